@@ -1,0 +1,71 @@
+/* The checker: whether a kernel is right and, if not, where and why. */
+#ifndef QUANTCHECK_VERIFY_H
+#define QUANTCHECK_VERIFY_H
+
+#include <quantcheck/ops.h>
+
+QC_BEGIN_DECLS
+
+typedef struct qc_shape {
+    int64_t m, n, k;
+} qc_shape;
+
+/* Zero is the default in every field. */
+typedef struct qc_verify_options {
+    /* What to check: `backend`, or else the plug-in file, or else our backend of that name, or
+     * else all of ours. A plug-in file runs in a worker process. */
+    const qc_backend *backend;
+    const char *plugin;
+    const char *backend_name;
+    const qc_device *device; /* replaces the one that `backend` names */
+    /* A command, ending in NULL, whose process calls qc_verify_serve. If given, the kernels run
+     * there, and `backend` only describes them. */
+    const char *const *worker_command;
+    double timeout_seconds; /* for one case in a worker; by default 300 */
+
+    const char *format;     /* only this one */
+    const char *op;         /* only this one */
+    const char *checkpoint; /* use its layers' weights and shapes */
+    const qc_shape *shapes; /* use these instead of the built-in list */
+    size_t shape_count;
+    uint64_t seed;
+    const char *only_case; /* a case's name, from a report */
+    bool thorough;
+    bool try_strided; /* offer a strided x even if not declared; any refusal of it is fine */
+
+    /* A report's replay line is this prefix, a case's name and this suffix. The name holds the
+     * seed. By default the line is a quantcheck command. */
+    const char *replay_prefix;
+    const char *replay_suffix;
+    const char *save_case; /* write the first failure's smallest case to this safetensors file */
+    qc_progress progress;
+} qc_verify_options;
+
+typedef struct qc_report qc_report;
+
+/* QC_OK means that the check ran, whatever it found. */
+QC_API qc_status qc_verify(const qc_verify_options *options, qc_report **report, qc_error *error);
+
+/* The worker's side of `worker_command`: runs what the parent asks on `backend` until the parent
+ * is done. `device` may be NULL for the backend's own. */
+QC_API qc_status qc_verify_serve(const qc_backend *backend, const qc_device *device,
+                                 qc_error *error);
+
+/* Nothing failed, and something was tested. */
+QC_API bool qc_report_passed(const qc_report *report);
+QC_API qc_tally qc_report_tally(const qc_report *report);
+
+typedef enum qc_report_style {
+    QC_REPORT_TEXT, /* ends with "N passed, N failed, N skipped" */
+    QC_REPORT_COLOUR,
+    QC_REPORT_JSON,
+    QC_REPORT_JUNIT
+} qc_report_style;
+
+/* Text for qc_free, or NULL if memory ran out. */
+QC_API char *qc_report_render(const qc_report *report, qc_report_style style);
+/* `report` may be NULL. */
+QC_API void qc_report_free(qc_report *report);
+
+QC_END_DECLS
+#endif

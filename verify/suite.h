@@ -1,0 +1,98 @@
+/* A suite checks one operation of one format family. A new operation adds a row. */
+#ifndef VERIFY_SUITE_H
+#define VERIFY_SUITE_H
+
+#include "verify/subject.h"
+
+typedef struct check_suite check_suite;
+
+/* One kernel under test. A copy with another `contract` asks what another declaration would do. */
+typedef struct target {
+    const check_suite *suite;
+    subject *subject;
+    size_t row;
+    const qc_format_info *format; /* gptq_v2 if the kernel, or else the user, named it */
+    /* With its defaults filled in: `bits` (if the format has widths), `accumulate`, `alignment`,
+     * `zero_rule` (if it has those) and `scale_rule` are never 0. `dtypes` may be. */
+    qc_contract contract;
+    const qc_verify_options *options; /* for `seed`, `shapes`, `thorough` and `try_strided` */
+    /* NULL, or the checkpoint layer in use: its format, parameters, n, k, bits, group size and
+     * dtype, and its tensors as inputs. */
+    const qc_call *layer;
+    int32_t layer_number; /* for check_case.layer */
+    /* The kernel is the scalar reference, at some 4 ns a term: leave the large cases out. */
+    bool slow;
+} target;
+
+/* A case's data and its answer. It owns every tensor in it, and frees `detail` with free(). */
+typedef struct problem {
+    qc_call call; /* planned; its outputs have no data */
+    /* In the order of the call's outputs. With a bound, or with `by_value`, it may be f64 or f32
+     * whatever the output's type. An optional output with none gets NULL data. A NaN matches any
+     * NaN. */
+    qc_tensor expected[QC_MAX_OUTPUTS];
+    /* If present, f64 or f32: an element is right if |actual - expected| <= bound. */
+    qc_tensor bound[QC_MAX_OUTPUTS];
+    /* If present, f64 or f32, for the first output that has a bound: the root mean square of
+     * (actual - expected) / spread is at most `rms_limit`. */
+    qc_tensor spread;
+    double rms_limit;
+    /* If present, f64 or f32: the unit of each element's error, u * |x o w|, for the accuracy. */
+    qc_tensor unit;
+    bool by_value;     /* -0 equals +0; otherwise, without a bound, bits are compared */
+    qc_status refusal; /* if not QC_OK, the kernel must return an error or set `refused` */
+    void *detail;      /* the suite's own */
+} problem;
+
+/* Of an output that has a bound. */
+typedef struct accuracy {
+    int64_t count;         /* elements measured; 0 if there are no figures */
+    double relative_rms;   /* |actual - expected| / |expected|, as 2-norms */
+    double rms, max;       /* in the problem's units; 0 if it has none */
+    double share_of_bound; /* the largest error / bound */
+} accuracy;
+
+/* Of the first output that is wrong. */
+typedef struct judgement {
+    int64_t wrong, total; /* elements */
+    int32_t output;       /* its index */
+    int64_t first;        /* the first wrong element */
+    uint8_t *mask;        /* for free(): 1 for each wrong element; NULL if none is */
+    /* Over 1 if the rms is past its limit; that fails even with no wrong element. */
+    double share_of_rms_limit;
+    accuracy accuracy;
+} judgement;
+
+struct check_suite {
+    const char *format; /* the family */
+    const char *op;
+    /* Each ends in NULL, and `options` may be NULL. Case names use them, so they hold only
+     * lower-case letters, digits, '-' and '_'. */
+    const char *const *probes;
+    const char *const *options;
+
+    /* Adds the cases for the target's contract: those on `layer`, if it has one, where adding none
+     * says that the operation has nothing to do with the layer. The runner drops the scenarios
+     * that the device lacks, and counts cases that the kernel does not take as declined. */
+    qc_status (*enumerate)(const target *t, case_list *list, qc_error *error);
+    /* Cheap. Sets the parameters, and the inputs' dtypes and shapes with NULL data; `format` and
+     * `op` are set already. An error, here or from qc_plan, means that there is no such case. */
+    qc_status (*describe)(const target *t, const check_case *c, qc_call *call, qc_error *error);
+    /* Writes the inputs, which are planned, allocated and zeroed, and makes the answer. */
+    qc_status (*fill)(const target *t, const check_case *c, problem *p, qc_error *error);
+    /* NULL for judge_outputs. */
+    qc_status (*judge)(const problem *p, const qc_tensor *outputs, judgement *j, qc_error *error);
+    const void *context;
+};
+
+/* NULL if the operation has no suite. */
+const check_suite *check_suite_find(const char *family, const char *op);
+
+/* Compares each output with `expected`, as `problem` says. */
+qc_status judge_outputs(const problem *p, const qc_tensor *outputs, judgement *j, qc_error *error);
+
+static inline bool judgement_failed(const judgement *j) {
+    return j->wrong > 0 || j->share_of_rms_limit > 1;
+}
+
+#endif

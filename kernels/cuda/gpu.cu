@@ -1,0 +1,154 @@
+#include "kernels/cuda/gpu.cuh"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+namespace {
+
+constexpr int MAX_GPUS = 64;
+constexpr int HOPPER_MARK = 64;
+constexpr size_t DEFAULT_SHARED_BYTES = 48 << 10;
+constexpr const char *LEVEL_VARIABLE = "QUANTCHECK_CUDA_LEVEL";
+
+// Never launched. Its launch bound tells the host which of the module's images the driver chose.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+__global__ void __launch_bounds__(HOPPER_MARK) image_marker() {}
+#else
+__global__ void __launch_bounds__(2 * HOPPER_MARK) image_marker() {}
+#endif
+
+const char *level_cap() {
+    const char *level = getenv(LEVEL_VARIABLE);
+    return level && *level ? level : "sm_90a";
+}
+
+int attribute_of(int ordinal, cudaDeviceAttr attribute) {
+    int value = 0;
+    cudaDeviceGetAttribute(&value, attribute, ordinal);
+    return value;
+}
+
+Gpu describe(int ordinal) {
+    cudaFuncAttributes marker = {};
+    cudaFuncGetAttributes(&marker, image_marker);
+    return {attribute_of(ordinal, cudaDevAttrMultiProcessorCount),
+            attribute_of(ordinal, cudaDevAttrMaxSharedMemoryPerBlockOptin),
+            marker.maxThreadsPerBlock == HOPPER_MARK && strcmp(level_cap(), "sm_80") != 0};
+}
+
+qc_status check_driver(qc_error *error) {
+    int version = 0, count = 0;
+    if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0) {
+        return QC_FAIL(error, QC_ERROR_UNAVAILABLE, "no NVIDIA driver is installed");
+    }
+    const cudaError_t result = cudaGetDeviceCount(&count);
+    cudaGetLastError();
+    if (result == cudaErrorInsufficientDriver) {
+        return QC_FAIL(error, QC_ERROR_UNAVAILABLE,
+                       "the NVIDIA driver supports CUDA %d.%d, but this build needs CUDA %d; "
+                       "update the driver, or build with an older toolkit",
+                       version / 1000, version % 1000 / 10, CUDART_VERSION / 1000);
+    }
+    if (result != cudaSuccess || count == 0) {
+        return QC_FAIL(error, QC_ERROR_UNAVAILABLE,
+                       "no NVIDIA GPU is visible (%s); check nvidia-smi and CUDA_VISIBLE_DEVICES",
+                       cudaGetErrorString(result));
+    }
+    return QC_OK;
+}
+
+qc_status check_image(qc_error *error) {
+    int ordinal = 0;
+    cudaGetDevice(&ordinal);
+    const int major = attribute_of(ordinal, cudaDevAttrComputeCapabilityMajor);
+    const int minor = attribute_of(ordinal, cudaDevAttrComputeCapabilityMinor);
+    if (major < 8) {
+        return QC_FAIL(error, QC_ERROR_UNAVAILABLE,
+                       "the GPU is sm_%d%d; the CUDA backend needs sm_80 or newer", major, minor);
+    }
+    cudaFuncAttributes marker = {};
+    const cudaError_t result = cudaFuncGetAttributes(&marker, image_marker);
+    cudaGetLastError();
+    if (result == cudaErrorNoKernelImageForDevice || result == cudaErrorInvalidDeviceFunction ||
+        result == cudaErrorUnsupportedPtxVersion) {
+        return QC_FAIL(error, QC_ERROR_UNAVAILABLE,
+                       "this build has no code for the GPU; configure with --with-cuda-archs=%d%d",
+                       major, minor);
+    }
+    if (result != cudaSuccess) {
+        return QC_FAIL(error, QC_ERROR_UNAVAILABLE, "the GPU cannot be used: %s",
+                       cudaGetErrorString(result));
+    }
+    return QC_OK;
+}
+
+} // namespace
+
+qc_status cuda_failure(cudaError_t result, const char *what, qc_error *error) {
+    cudaGetLastError();
+    const qc_status status =
+        result == cudaErrorMemoryAllocation ? QC_ERROR_MEMORY : QC_ERROR_DEVICE;
+    return QC_FAIL(error, status, "%.*s failed: %s", static_cast<int>(strcspn(what, "(")), what,
+                   cudaGetErrorString(result));
+}
+
+qc_status check_gpu(qc_error *error) {
+    if (strcmp(level_cap(), "sm_80") != 0 && strcmp(level_cap(), "sm_90a") != 0) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s must be sm_80 or sm_90a", LEVEL_VARIABLE);
+    }
+    TRY(check_driver(error));
+    return check_image(error);
+}
+
+const Gpu &current_gpu() {
+    static Gpu gpus[MAX_GPUS];
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    int ordinal = 0;
+    cudaGetDevice(&ordinal);
+    Gpu &gpu = gpus[ordinal % MAX_GPUS];
+    pthread_mutex_lock(&lock);
+    if (gpu.multiprocessors == 0) {
+        gpu = describe(ordinal);
+    }
+    pthread_mutex_unlock(&lock);
+    return gpu;
+}
+
+qc_status launch_kernel(const void *kernel, const Launch &shape, void **arguments, void *stream,
+                        qc_error *error) {
+    if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) {
+        return QC_OK;
+    }
+    if (shape.shared_bytes > DEFAULT_SHARED_BYTES / 2) {
+        // Always the most that fits: threads that launch one kernel must not undo each other.
+        cudaFuncAttributes facts = {};
+        CUDA_TRY(cudaFuncGetAttributes(&facts, kernel));
+        const int most = current_gpu().shared_bytes - static_cast<int>(facts.sharedSizeBytes);
+        if (facts.maxDynamicSharedSizeBytes < most) {
+            CUDA_TRY(
+                cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
+        }
+    }
+    cudaLaunchAttribute attributes[2] = {};
+    cudaLaunchConfig_t config = {shape.grid,         shape.block,
+                                 shape.shared_bytes, static_cast<cudaStream_t>(stream),
+                                 attributes,         0};
+    if (shape.cluster.x * shape.cluster.y * shape.cluster.z > 1) {
+        cudaLaunchAttribute &cluster = attributes[config.numAttrs++];
+        cluster.id = cudaLaunchAttributeClusterDimension;
+        cluster.val.clusterDim = {shape.cluster.x, shape.cluster.y, shape.cluster.z};
+    }
+    if (shape.overlap && current_gpu().hopper) {
+        cudaLaunchAttribute &overlap = attributes[config.numAttrs++];
+        overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        overlap.val.programmaticStreamSerializationAllowed = 1;
+    }
+    CUDA_TRY(cudaLaunchKernelExC(&config, kernel, arguments));
+    return QC_OK;
+}
+
+Launch each_of(int64_t count) {
+    constexpr int64_t threads = 256, most_blocks = 1 << 20;
+    const int64_t blocks = ceil_div(count, threads);
+    return {static_cast<unsigned>(blocks < most_blocks ? blocks : most_blocks), threads};
+}

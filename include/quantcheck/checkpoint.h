@@ -1,0 +1,231 @@
+/* Reading, judging and writing safetensors checkpoints; see docs/checkpoints.md.
+ *
+ *     qc_checkpoint_open("model", &checkpoint, &error);
+ *     qc_checkpoint_load_layer(checkpoint, 0, &layer, &error);
+ *     qc_loaded_layer_call(&layer, layer.info.product, &call, &error);
+ *     qc_set_input(&call, "x", x);
+ *     qc_run(qc_reference(), &call, NULL, &error);
+ *
+ * Names, problems and error messages hold text from the files: pass them through qc_escape before
+ * showing them. A NUL in a name is the two bytes C0 80. Threads may share an open checkpoint. */
+#ifndef QUANTCHECK_CHECKPOINT_H
+#define QUANTCHECK_CHECKPOINT_H
+
+#include <quantcheck/ops.h>
+
+QC_BEGIN_DECLS
+
+typedef struct qc_checkpoint qc_checkpoint;
+
+/* A linear layer, y = x * W^T with W [out_features, in_features]. */
+typedef struct qc_stored_layer {
+    const char *name;
+    const char *format;  /* "sym4", "gptq", "gptq_v2", "dashq", "orbit" or "dense" */
+    const char *variant; /* "", or in orbit "adaln" or "debug" (rotated, but not quantized) */
+    const char *product; /* the operation that multiplies by these tensors, or NULL */
+    int32_t bits;        /* of a code, or of a dense element */
+    int64_t in_features, out_features;
+    int64_t group_size; /* never -1; 0 without groups */
+    qc_dtype dtype;     /* of W: that of GPTQ's scales, DASH-Q's linear_dtype, a dense weight's */
+    bool has_bias;
+    bool transposed; /* a dense weight stored as [K,N]; loading gives [N,K] */
+    int64_t bytes;   /* in the files, without the bias */
+
+    /* Rotated orbit layers only. */
+    int32_t activation_bits;
+    int64_t block;
+    double eps;
+    const char *runtime_mode;
+} qc_stored_layer;
+
+typedef struct qc_stored_tensor {
+    const char *name;
+    const char *file;       /* relative to the checkpoint's folder */
+    const char *dtype_name; /* as in the file: "F16", "F8_E4M3" */
+    qc_dtype dtype;         /* QC_NONE if the library has no such type */
+    int32_t rank;
+    const int64_t *shape;
+    int64_t bytes;
+    bool in_layer; /* false for embeddings, norms and the like */
+} qc_stored_tensor;
+
+typedef enum qc_severity {
+    QC_PROBLEM_WARNING,
+    QC_PROBLEM_ERROR,
+    QC_PROBLEM_UNSUPPORTED /* the files may be sound, but their format is not one of ours */
+} qc_severity;
+
+typedef struct qc_problem {
+    qc_severity severity;
+    const char *code;   /* a stable name for this kind of problem: "missing-shard" */
+    const char *file;   /* "" if it concerns no one file */
+    const char *tensor; /* a tensor or layer, or "" */
+    const char *cause;
+    const char *remedy;
+} qc_problem;
+
+/* `path` is a folder, a safetensors file, an index, or a model or snapshot in the Hub cache. Reads
+ * headers and configs, and fails on the first problem that is not a warning, with QC_ERROR_CORRUPT
+ * or QC_ERROR_UNSUPPORTED. A path that holds no checkpoint, or cannot be read, is QC_ERROR_IO. */
+QC_API qc_status qc_checkpoint_open(const char *path, qc_checkpoint **checkpoint, qc_error *error);
+
+typedef struct qc_inspect_options {
+    bool thorough; /* also look for NaN and infinity in large dense tensors */
+    qc_progress progress;
+} qc_inspect_options;
+
+/* Like qc_checkpoint_open, but also checks values and checksums, and succeeds whatever it finds.
+ * Layers whose shapes are at fault are not listed. `options` may be NULL. */
+QC_API qc_status qc_checkpoint_inspect(const char *path, const qc_inspect_options *options,
+                                       qc_checkpoint **checkpoint, qc_error *error);
+
+typedef struct qc_memory_file {
+    const char *name; /* "config.json", "model.safetensors", "benchmark/summary.json" */
+    const void *bytes;
+    size_t size;
+} qc_memory_file;
+
+/* The same for a folder held in memory. The names and bytes must outlive the checkpoint. */
+QC_API qc_status qc_checkpoint_inspect_memory(const qc_memory_file *files, size_t count,
+                                              qc_checkpoint **checkpoint, qc_error *error);
+
+/* `checkpoint` may be NULL. Every name and description from it becomes invalid. */
+QC_API void qc_checkpoint_close(qc_checkpoint *checkpoint);
+
+/* Enumeration ends with NULL. Layers, dense ones included, are sorted by name with numbers in
+ * order; tensors by the bytes of their names. */
+QC_API const qc_stored_layer *qc_checkpoint_layer_at(const qc_checkpoint *checkpoint, size_t index);
+QC_API const qc_stored_tensor *qc_checkpoint_tensor_at(const qc_checkpoint *checkpoint,
+                                                       size_t index);
+QC_API const qc_problem *qc_checkpoint_problem_at(const qc_checkpoint *checkpoint, size_t index);
+
+typedef struct qc_checkpoint_summary {
+    size_t files, tensors, layers;
+    size_t errors; /* unsupported formats included */
+    size_t warnings;
+    int64_t bytes; /* of all tensors */
+} qc_checkpoint_summary;
+
+QC_API qc_checkpoint_summary qc_checkpoint_summarize(const qc_checkpoint *checkpoint);
+
+/* A value of `__metadata__` in the first weights file, or NULL. */
+QC_API const char *qc_checkpoint_metadata(const qc_checkpoint *checkpoint, const char *key);
+
+/* Reads one tensor as stored, into memory for qc_tensor_free. An unknown name is QC_ERROR_VALUE. */
+QC_API qc_status qc_checkpoint_load_tensor(const qc_checkpoint *checkpoint, const char *name,
+                                           qc_tensor *tensor, qc_error *error);
+
+/* A layer in host memory, with the tensor names of docs/operations.md. Any may have `bias`.
+ *
+ *   sym4         q_weight, scales; its bias is f32
+ *   gptq         qweight, qzeros, scales, and g_idx unless the file has none or a placeholder
+ *   dashq        W_q_packed, scale, zero; 8-bit floats are widened to f16
+ *   orbit        packed, row_norms, perm, signs, centroids, boundaries, and the activations'
+ *                a_centroids and a_boundaries
+ *   orbit adaln  packed, scales
+ *   orbit debug  weight, f32 [N,K] in the rotated basis, perm, signs
+ *   dense        weight [N,K] */
+typedef struct qc_loaded_layer {
+    qc_stored_layer info;
+    qc_argument tensors[QC_MAX_INPUTS];
+} qc_loaded_layer;
+
+/* Its g_idx, rotation and codebooks are validated: QC_ERROR_CORRUPT. On failure nothing is left to
+ * free. The tensors outlive the checkpoint; `info.name` does not. */
+QC_API qc_status qc_checkpoint_load_layer(const qc_checkpoint *checkpoint, size_t index,
+                                          qc_loaded_layer *layer, qc_error *error);
+QC_API void qc_loaded_layer_free(qc_loaded_layer *layer);
+
+/* Never NULL: an absent tensor has dtype QC_NONE. */
+static inline const qc_tensor *qc_loaded_tensor(const qc_loaded_layer *layer, const char *name) {
+    return qc_find_tensor(layer->tensors, QC_MAX_INPUTS, name);
+}
+
+/* Starts a call of `op` with every parameter and input of it that the layer knows; a product then
+ * lacks only x. `bits` and the codebook are the weights', and `basis` is "original". */
+QC_API qc_status qc_loaded_layer_call(const qc_loaded_layer *layer, const char *op, qc_call *call,
+                                      qc_error *error);
+/* Allocates W, [N,K] of `info.dtype` in the original basis, for a layer of any format. */
+QC_API qc_status qc_loaded_layer_weight(const qc_loaded_layer *layer, const qc_backend *backend,
+                                        qc_tensor *weight, qc_error *error);
+
+typedef struct qc_metadata {
+    const char *key, *value;
+} qc_metadata;
+
+/* Writes one safetensors file of contiguous host tensors, whole or not at all, replacing any file
+ * at `path`. An array may be NULL if its count is 0. */
+QC_API qc_status qc_safetensors_write(const char *path, const qc_argument *tensors,
+                                      size_t tensor_count, const qc_metadata *metadata,
+                                      size_t metadata_count, qc_error *error);
+
+/* Where a checkpoint is written. It appears whole or not at all. */
+typedef struct qc_destination {
+    const char *path;    /* a folder; unless it is absent or empty, QC_ERROR_STATE */
+    bool replace;        /* replace a checkpoint there, unless it holds the input */
+    int64_t shard_bytes; /* the most in one weights file; 0 means 5 GB */
+    qc_progress progress;
+} qc_destination;
+
+typedef struct qc_save_contents {
+    /* Dense layers, and those of one other format with its config. Of `info` it reads name, format,
+     * variant, bits, in_features, out_features, group_size, dtype, transposed and orbit's own. */
+    const qc_loaded_layer *layers;
+    size_t layer_count;
+    const qc_argument *tensors; /* written as they are, under these names */
+    size_t tensor_count;
+    /* NULL, or a checkpoint whose config and tokenizer files are copied, and so are its tensors
+     * that belong to no layer and are not in `tensors`. */
+    const qc_checkpoint *source;
+} qc_save_contents;
+
+QC_API qc_status qc_checkpoint_save(const qc_save_contents *contents,
+                                    const qc_destination *destination, qc_error *error);
+
+typedef struct qc_converted_layer {
+    qc_stored_layer info; /* its quantized form, or its dense one if it was kept */
+    const char *kept;     /* NULL, or why it stayed dense and what would fit */
+    /* Of quantizing: |W' - W| / |W| in the Frobenius norm, and the largest |W' - W|. */
+    double relative_error, max_error;
+} qc_converted_layer;
+
+typedef struct qc_conversion {
+    const char *backend;
+    const qc_converted_layer *layers;
+    size_t layer_count;
+    const char *const *warnings;
+    size_t warning_count;
+    int64_t input_bytes, output_bytes; /* of all tensors */
+} qc_conversion;
+
+/* Zero is the default in every field but `format`. */
+typedef struct qc_quantize_options {
+    const char *format;
+    int32_t bits;            /* 4 */
+    int64_t group_size;      /* 128, but 64 for orbit's AdaLN layers; -1 means a whole row */
+    bool asymmetric;         /* GPTQ; DASH-Q always is */
+    const char *scale_rule;  /* sym4 */
+    int32_t activation_bits; /* orbit; 4 */
+    const char *const *skip; /* whole layer names, or patterns with * and ? */
+    size_t skip_count;
+} qc_quantize_options;
+
+/* Both work a layer at a time on the fastest host backend. A fault of the input's is
+ * QC_ERROR_CORRUPT or QC_ERROR_UNSUPPORTED. `*report` is for qc_conversion_free. */
+QC_API qc_status qc_checkpoint_quantize(const char *input, const qc_quantize_options *options,
+                                        const qc_destination *destination, qc_conversion **report,
+                                        qc_error *error);
+
+typedef struct qc_dequantize_options {
+    qc_dtype dtype; /* of every f32, f16 and bf16 tensor; by default f32 */
+    bool conv1d;    /* write GPT-2's Conv1D weights as [K,N], as its loaders expect */
+} qc_dequantize_options;
+
+QC_API qc_status qc_checkpoint_dequantize(const char *input, const qc_dequantize_options *options,
+                                          const qc_destination *destination, qc_conversion **report,
+                                          qc_error *error);
+/* `report` may be NULL. */
+QC_API void qc_conversion_free(qc_conversion *report);
+
+QC_END_DECLS
+#endif

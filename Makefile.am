@@ -1,0 +1,65 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir) \
+	$(CJSON_CFLAGS) $(OPENBLAS_CFLAGS) $(MD_CFLAGS)
+# Every format rounds each step on its own, so the compiler may not fuse a multiply and an add.
+AM_CFLAGS = -std=c11 -ffp-contract=off -fvisibility=hidden $(OPENMP_CFLAGS) \
+	$(WARNING_FLAGS) $(INSTRUMENT_FLAGS)
+
+# All of the library's code. Tests link it directly, to reach hidden symbols.
+noinst_LTLIBRARIES = libcore.la
+libcore_la_SOURCES =
+libcore_la_LIBADD = $(CJSON_LIBS) $(OPENBLAS_LIBS) $(MD_LIBS)
+
+lib_LTLIBRARIES = libquantcheck.la
+libquantcheck_la_SOURCES =
+libquantcheck_la_LIBADD = libcore.la
+libquantcheck_la_LDFLAGS = -version-info 0:0:0 -export-symbols-regex '^qc_'
+pkginclude_HEADERS = include/quantcheck/base.h include/quantcheck/device.h \
+	include/quantcheck/kernel.h include/quantcheck/ops.h
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = quantcheck.pc
+
+bin_PROGRAMS = cli/quantcheck
+cli_quantcheck_SOURCES =
+cli_quantcheck_LDADD = libquantcheck.la $(CJSON_LIBS)
+
+# The library finds its modules, its worker and the vectors in the folder quantcheck/ beside it,
+# so an installed tree can be moved. BUILT_MODULES links the same names into the build tree.
+moduledir = $(pkglibdir)
+module_PROGRAMS =
+BUILT_MODULES =
+all-local: quantcheck
+quantcheck: cli/quantcheck $(BUILT_MODULES)
+	$(AM_V_GEN)ln -sf cli/quantcheck $@
+
+noinst_PROGRAMS =
+check_PROGRAMS =
+check_LTLIBRARIES =
+TESTS =
+EXTRA_DIST = docs scripts .clang-format .clang-tidy
+CLEANFILES = quantcheck $(BUILT_MODULES)
+
+include base/Makefile.am
+include reference/Makefile.am
+include kernels/host/Makefile.am
+include kernels/blas/Makefile.am
+include kernels/x86/Makefile.am
+include kernels/cuda/Makefile.am
+include kernels/cuda/grouped/Makefile.am
+include dispatch/Makefile.am
+include checkpoint/Makefile.am
+include runtime/Makefile.am
+include verify/Makefile.am
+include verify/operations/Makefile.am
+include verify/diagnosis/Makefile.am
+include verify/policy/Makefile.am
+include verify/vectors/Makefile.am
+include timing/Makefile.am
+include cli/Makefile.am
+include python/Makefile.am
+include vectors/Makefile.am
+include tests/Makefile.am
+include fuzz/Makefile.am
+include examples/Makefile.am

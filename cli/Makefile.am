@@ -1,0 +1,1 @@
+cli_quantcheck_SOURCES += cli/cli.c cli/cli.h cli/main.c cli/progress.c

@@ -1,0 +1,69 @@
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    {"verify", command_verify, "check a plug-in's kernels, or our own"},
+    {"vectors", command_vectors, "run the golden vectors"},
+    {"inspect", command_inspect, "list a checkpoint's layers and problems"},
+    {"quantize", command_quantize, "write a quantized checkpoint"},
+    {"dequantize", command_dequantize, "write a dense checkpoint"},
+    {"bench", command_bench, "verify, then time beside the dense product"},
+};
+enum {
+    COMMAND_COUNT = sizeof commands / sizeof commands[0]
+};
+
+static void print_help(FILE *stream) {
+    fputs("usage: quantcheck COMMAND [OPTION]...\n\n"
+          "Says whether a low-bit GEMM kernel is right and, if not, where and why.\n\n",
+          stream);
+    for (int i = 0; i < COMMAND_COUNT; i++) {
+        fprintf(stream, "  %-12s%s\n", commands[i].name, commands[i].summary);
+    }
+    fputs("\nEvery command takes --help and --json; 'quantcheck --version' prints the version.\n"
+          "Exit status: 0 all is well, 1 the kernel or file is at fault, 2 the call is wrong or\n"
+          "could not run.\n\n"
+          "example:\n  quantcheck verify ./my_kernel.so\n",
+          stream);
+}
+
+static int run(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    const char *name = argv[1];
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_help(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(name, "--version") == 0) {
+        printf("quantcheck %s\n", qc_version());
+        return EXIT_SUCCESS;
+    }
+    for (int i = 0; i < COMMAND_COUNT; i++) {
+        if (strcmp(name, commands[i].name) == 0 && commands[i].run) {
+            cli_begin(argc - 1, argv + 1);
+            return commands[i].run(argc - 1, argv + 1);
+        }
+    }
+    argv[0] = "";
+    cli_begin(argc, argv);
+    cli_usage("unknown command '%s'", name);
+}
+
+int main(int argc, char **argv) {
+    int exit_status = run(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fprintf(stderr, "quantcheck: cannot write the output: %s\n", strerror(errno));
+        exit_status = EXIT_USAGE;
+    }
+    cli_progress_finish();
+    return exit_status;
+}

@@ -1,0 +1,35 @@
+dnl QC_CUDA: finds nvcc and cuBLAS, and sets HAVE_CUDA, CUDA_ARCH_FLAGS, CUDA_LIBDIR and cuda_summary.
+AC_DEFUN([QC_CUDA], [
+AC_ARG_WITH([cuda], [AS_HELP_STRING([--without-cuda], [leave out the CUDA backend even if nvcc is found])],
+  [], [with_cuda=auto])
+AC_ARG_WITH([cuda-archs],
+  [AS_HELP_STRING([--with-cuda-archs=LIST], [GPU architectures to build for @<:@80,90a@:>@])],
+  [], [with_cuda_archs=80,90a])
+AC_ARG_VAR([NVCC], [the CUDA compiler])
+AC_ARG_VAR([NVCCFLAGS], [more flags for the CUDA compiler])
+
+have_cuda=no
+cuda_summary="no (--without-cuda)"
+AS_IF([test "$with_cuda" != no], [
+  AC_PATH_PROG([NVCC], [nvcc], [], [$PATH$PATH_SEPARATOR${CUDA_HOME:-/usr/local/cuda}/bin])
+  cuda_summary="no (nvcc not found: install NVIDIA's CUDA toolkit, version 12 or later)"
+  AS_IF([test -n "$NVCC"], [
+    CUDA_ARCH_FLAGS=
+    for arch in $(echo "$with_cuda_archs" | tr , ' '); do
+      CUDA_ARCH_FLAGS="$CUDA_ARCH_FLAGS -gencode=arch=compute_$arch,code=sm_$arch"
+    done
+    CUDA_LIBDIR=$(dirname "$(readlink -f "$NVCC")")/../lib64
+    AC_MSG_CHECKING([whether nvcc builds for $with_cuda_archs and links cuBLAS])
+    printf '#include <cublas_v2.h>\nint main() { return cublasCreate(0); }\n' >conftest.cu
+    AS_IF([$NVCC $NVCCFLAGS $CUDA_ARCH_FLAGS conftest.cu -o conftest -lcublas >&AS_MESSAGE_LOG_FD 2>&1],
+      [have_cuda=yes; cuda_summary="yes ($with_cuda_archs)"],
+      [cuda_summary="no ($NVCC cannot build for $with_cuda_archs with cuBLAS: see config.log)"])
+    rm -f conftest conftest.cu
+    AC_MSG_RESULT([$have_cuda])
+  ])
+])
+AS_IF([test "$with_cuda" = yes && test "$have_cuda" = no], [AC_MSG_ERROR([cuda: $cuda_summary])])
+AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
+AC_SUBST([CUDA_ARCH_FLAGS])
+AC_SUBST([CUDA_LIBDIR])
+])

@@ -19,6 +19,13 @@ qc_status case_plan(const target *t, const check_case *c, qc_call *call, qc_erro
 /* Cheap: the case exists, and the kernel takes it. */
 bool case_is_taken(const target *t, const check_case *c);
 
+/* The same, but for kernels that decline only when called: it may run the case, ahead of its turn.
+ * For use in `enumerate`, on a case that is then added. */
+bool case_scout(const target *t, const check_case *c);
+
+/* The case whose call comes first in `c`'s scenario. */
+check_case case_earlier(const target *t, const check_case *c);
+
 /* `p` is fit for problem_free even on failure. */
 qc_status problem_build(const target *t, const check_case *c, problem *p, qc_error *error);
 void problem_free(problem *p);

@@ -16,9 +16,18 @@ typedef enum scenario {
     SCENARIO_COUNT
 } scenario;
 
+/* Where each tensor lies. Only the host has guard pages. */
+typedef enum placement {
+    PLACEMENT_MARGINS,     /* between poisoned margins, with the least alignment allowed */
+    PLACEMENT_GUARD_END,   /* its end against a guard page; on a device, aligned to 256 */
+    PLACEMENT_GUARD_START, /* likewise its start */
+    PLACEMENT_COUNT
+} placement;
+
 enum {
     REPEAT_CALLS = 3,
-    SOAK_CALLS = 400
+    SOAK_CALLS = 400,
+    MAX_NOTES = 8
 };
 
 /* A plain value. A suite leaves at 0 the fields that it has no use for. */
@@ -31,26 +40,32 @@ typedef struct check_case {
     qc_dtype dtype;
     qc_dtype scale_dtype;
     scenario scenario;
-    bool strided;  /* the rows of x lie apart, with NaN between them */
-    int32_t layer; /* 1 + the index of the checkpoint layer whose weights it uses; else 0 */
+    placement placement; /* the runner chooses it */
+    bool strided;        /* the rows of x lie apart, with NaN between them */
+    int32_t layer;       /* 1 + the index of the checkpoint layer whose weights it uses; else 0 */
     uint64_t seed;
 } check_case;
 
 typedef struct case_list {
     check_case *cases;
     size_t count, capacity;
+    const char *notes[MAX_NOTES]; /* what the list leaves out, and why; ends at a NULL */
 } case_list;
 
-const char *scenario_name(scenario value);
+/* Each ends in NULL. */
+extern const char *const scenario_names[];
+extern const char *const placement_names[];
 
 bool case_equal(const check_case *a, const check_case *b);
 
-/* A seed for the case's data, different for each `stream`. It ignores the scenario and the stride,
- * so that a case keeps its data when those are dropped. */
+/* A seed for the case's data, different for each `stream`. It ignores the scenario, the placement
+ * and the stride, so that a case keeps its data when those are dropped. */
 uint64_t case_seed(const check_case *c, uint64_t stream);
 
 /* Does nothing if the list has the case already. */
 qc_status case_list_add(case_list *list, const check_case *c, qc_error *error);
+/* `note` is static. */
+void case_list_note(case_list *list, const char *note);
 void case_list_free(case_list *list);
 
 #endif

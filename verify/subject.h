@@ -23,8 +23,8 @@ typedef struct trial {
     uint8_t output_fill;    /* what the outputs hold beforehand: usually POISON_BYTE */
     uint8_t margin_fill;    /* and the memory around each tensor, and between strided rows */
     uint8_t workspace_fill; /* and the workspace, and scratch inputs */
-    uint32_t alignment;     /* each tensor has this alignment, or its element's, and no more */
-    bool guard_front;       /* tensors start at a guard page, instead of ending at one */
+    uint32_t alignment;
+    placement placement;
 } trial;
 
 typedef enum verdict {

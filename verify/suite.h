@@ -4,6 +4,8 @@
 
 #include "verify/subject.h"
 
+#include <quantcheck/checkpoint.h>
+
 typedef struct check_suite check_suite;
 
 /* One kernel under test. A copy with another `contract` asks what another declaration would do. */
@@ -16,12 +18,11 @@ typedef struct target {
      * `zero_rule` (if it has those) and `scale_rule` are never 0. `dtypes` may be. */
     qc_contract contract;
     const qc_verify_options *options; /* for `seed`, `shapes`, `thorough` and `try_strided` */
-    /* NULL, or the checkpoint layer in use: its format, parameters, n, k, bits, group size and
-     * dtype, and its tensors as inputs. */
-    const qc_call *layer;
-    int32_t layer_number; /* for check_case.layer */
+    const qc_loaded_layer *layer;     /* NULL, or the checkpoint layer in use */
+    int32_t layer_number;             /* for check_case.layer */
     /* The kernel is the scalar reference, at some 4 ns a term: leave the large cases out. */
     bool slow;
+    struct kernel_run *run; /* the runner's own, for case_scout; may be NULL */
 } target;
 
 /* A case's data and its answer. It owns every tensor in it, and frees `detail` with free(). */
@@ -78,7 +79,8 @@ struct check_suite {
     /* Cheap. Sets the parameters, and the inputs' dtypes and shapes with NULL data; `format` and
      * `op` are set already. An error, here or from qc_plan, means that there is no such case. */
     qc_status (*describe)(const target *t, const check_case *c, qc_call *call, qc_error *error);
-    /* Writes the inputs, which are planned, allocated and zeroed, and makes the answer. */
+    /* Writes the inputs, which are planned, allocated and zeroed, and makes the answer.
+     * QC_ERROR_UNSUPPORTED declines the case, when the contract excludes a real layer's data. */
     qc_status (*fill)(const target *t, const check_case *c, problem *p, qc_error *error);
     /* NULL for judge_outputs. */
     qc_status (*judge)(const problem *p, const qc_tensor *outputs, judgement *j, qc_error *error);

@@ -23,14 +23,21 @@ typedef struct qc_verify_options {
     const char *const *worker_command;
     double timeout_seconds; /* for one case in a worker; by default 300 */
 
-    const char *format;     /* only this one */
-    const char *op;         /* only this one */
+    const char *format; /* only this one */
+    const char *op;     /* only this one */
+    int32_t bits;       /* only cases of this width, */
+    qc_dtype dtype;     /* type of x, */
+    int64_t group_size; /* and group size; -1 is a whole row */
+    qc_choice act_order;
     const char *checkpoint; /* use its layers' weights and shapes */
     const qc_shape *shapes; /* use these instead of the built-in list */
     size_t shape_count;
     uint64_t seed;
     const char *only_case; /* a case's name, from a report */
     bool thorough;
+    bool brief;       /* with `shapes`: only a few cases on each, as before timing it */
+    bool fail_fast;   /* leave a kernel at its first failure */
+    int32_t threads;  /* for the kernels; by default all */
     bool try_strided; /* offer a strided x even if not declared; any refusal of it is fine */
 
     /* A report's replay line is this prefix, a case's name and this suffix. The name holds the

@@ -1,0 +1,26 @@
+/* The error bound for a product of untidy values; docs/checker.md derives it. It holds when the
+ * signs of x are independent and even. */
+#ifndef VERIFY_BOUND_H
+#define VERIFY_BOUND_H
+
+#include "verify/oracle.h"
+
+/* What a correct kernel may do. */
+typedef struct arithmetic {
+    qc_dtype output;
+    qc_dtype accumulate;
+    qc_dtype scale; /* a third type that operands may pass through; `output` if there is none */
+    /* How often a term, and each of its parts, is rounded to the narrowest of those types: by the
+     * kernel and by the format's own W together. */
+    int32_t weight_roundings;
+    int32_t part_roundings;
+    /* 0, or a constant that is added to the codes for `group_size` terms at a time, as a fraction
+     * of the least part. */
+    double offset;
+    int64_t group_size;
+} arithmetic;
+
+/* Sets expected[0], bound[0], spread, rms_limit and unit. */
+qc_status bound_product(const product *terms, const arithmetic *a, problem *p, qc_error *error);
+
+#endif

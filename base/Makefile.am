@@ -1,4 +1,4 @@
-libcore_la_SOURCES += base/clock.h base/file.c base/file.h base/half.h base/host_device.c \
+libcore_la_SOURCES += base/call.c base/clock.h base/file.c base/file.h base/half.h base/host_device.c \
 	base/json.c base/json.h base/random.h base/sizes.h base/status.c base/status.h base/tensor.c \
 	base/tensor.h base/text.c base/text.h base/threads.c base/threads.h
 

@@ -1,0 +1,3 @@
+libcore_la_SOURCES += dispatch/backends.c dispatch/formats.c dispatch/formats.h dispatch/modules.c \
+	dispatch/modules.h dispatch/plan.c dispatch/prepared.c dispatch/run.c dispatch/select.c \
+	dispatch/staging.c dispatch/staging.h

@@ -142,7 +142,7 @@ typedef struct qc_contract {
     uint32_t alignment;     /* bytes, of every tensor; by default 16. 1 means the element's own */
     const char *zero_rule;  /* GPTQ; by default the format's */
     const char *scale_rule; /* sym4; by default "divide" */
-    int64_t group_sizes[QC_MAX_GROUP_SIZES]; /* ends at a 0; by default any */
+    int64_t group_sizes[QC_MAX_GROUP_SIZES]; /* up to a 0; -1 is one group; by default any */
     qc_choice symmetric;                     /* every zero point is 2^(bits-1) */
     qc_choice act_order;
     qc_choice bias;

@@ -72,10 +72,10 @@ QC_API void qc_set_input(qc_call *call, const char *name, qc_tensor tensor);
 /* After qc_plan: says where a planned output is to be written. */
 QC_API void qc_set_output_data(qc_call *call, const char *name, void *data);
 
-/* Validates names, parameters, dtypes and shapes, and reads no data. It replaces `format` with its
- * family, adds default parameters, fills the derived fields, and lists the outputs in the order of
- * qc_op_info with their dtypes and shapes and NULL data. An output that this call does not produce
- * has dtype QC_NONE. */
+/* Validates names, parameters, dtypes and shapes, and reads no data (but for `shard`, whose shapes
+ * depend on g_idx). It replaces `format` with its family, adds default parameters, fills the
+ * derived fields, and lists the outputs in the order of qc_op_info with their dtypes and shapes and
+ * NULL data. An output that this call does not produce has dtype QC_NONE. */
 QC_API qc_status qc_plan(qc_call *call, qc_error *error);
 
 /* Validates the small tables that kernels trust (g_idx, perm, signs, boundaries) of a planned call

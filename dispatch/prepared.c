@@ -1,0 +1,190 @@
+/* Weights that stay on a device, in a kernel's own layout, between calls. */
+#include "base/text.h"
+#include "dispatch/formats.h"
+#include "dispatch/staging.h"
+
+#include <stdlib.h>
+
+/* Longer than any text that planning accepts. */
+enum {
+    PARAM_TEXT_SIZE = 32
+};
+
+struct qc_prepared {
+    const qc_backend *backend;
+    const qc_kernel *kernel;
+    const operation *op;
+    qc_call call; /* the parameters and the weights, with device, context and state */
+    char param_texts[QC_MAX_PARAMS][PARAM_TEXT_SIZE];
+    staging weights;
+};
+
+static bool is_weight(const operation *op, const char *name) {
+    const qc_argument_info *info = input_info(op, name);
+    return info && (info->flags & QC_ARG_WEIGHT);
+}
+
+/* Scratch belongs to each call, so here it is taken to be ample. */
+static qc_status plan_weights(qc_prepared *prepared, qc_error *error) {
+    qc_call *call = &prepared->call;
+    TRY(operation_find(call->format, call->op, &prepared->op, error));
+    const qc_argument_info *inputs = prepared->op->info.inputs;
+    for (int i = 0; i < QC_MAX_INPUTS && inputs[i].name; i++) {
+        if ((inputs[i].flags & QC_ARG_SCRATCH) && !tensor_present(qc_input(call, inputs[i].name))) {
+            qc_set_input(call, inputs[i].name, vector_view(NULL, QC_F16, TENSOR_MAX_COUNT));
+        }
+    }
+    TRY(qc_plan(call, error));
+    for (int i = 0; i < QC_MAX_PARAMS; i++) {
+        if (call->params[i].kind == QC_PARAM_TEXT) {
+            snprintf(prepared->param_texts[i], PARAM_TEXT_SIZE, "%s", call->params[i].text);
+            call->params[i].text = prepared->param_texts[i];
+        }
+    }
+    bool has_weights = false;
+    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
+        if (is_weight(prepared->op, call->inputs[i].name)) {
+            TRY(require_data(&call->inputs[i], error));
+            has_weights = true;
+        } else {
+            call->inputs[i].tensor.data = NULL;
+        }
+    }
+    return has_weights ? qc_check_tables(call, error) : QC_OK;
+}
+
+static qc_status place_weights(qc_prepared *prepared, qc_error *error) {
+    const qc_kernel *kernel = prepared->kernel;
+    qc_call *call = &prepared->call;
+    bool repacks = kernel->prepare && kernel->contract.owns_weights;
+    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
+        qc_tensor *tensor = &call->inputs[i].tensor;
+        if (tensor->data && tensor_present(tensor)) {
+            TRY(repacks ? staging_present(&prepared->weights, kernel, tensor, error)
+                        : staging_upload(&prepared->weights, tensor, error));
+        }
+    }
+    if (!kernel->prepare) {
+        return QC_OK;
+    }
+    TRY(kernel->prepare(call, &call->state, error));
+    qc_status status = call->device->synchronize(call->device, NULL, error);
+    if (status != QC_OK && kernel->release) {
+        kernel->release(call->state);
+    }
+    if (repacks) {
+        staging_release(&prepared->weights);
+        for (int i = 0; i < QC_MAX_INPUTS; i++) {
+            call->inputs[i].tensor.data = NULL;
+        }
+    }
+    return status;
+}
+
+static qc_status prepare(qc_prepared *prepared, const qc_device *device, qc_error *error) {
+    qc_call *call = &prepared->call;
+    TRY(plan_weights(prepared, error));
+    prepared->kernel = qc_kernel_find(prepared->backend, call);
+    if (!prepared->kernel) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "%s has no kernel for this %s %s",
+                       escaped(prepared->backend->name).text, call->format, call->op);
+    }
+    TRY(staging_begin(&prepared->weights, prepared->backend, device, error));
+    call->device = prepared->weights.device;
+    call->context = prepared->kernel->context;
+    call->stream = call->workspace = call->state = NULL;
+    call->refused = NULL;
+    return place_weights(prepared, error);
+}
+
+qc_status qc_prepare(const qc_backend *backend, const qc_device *device, const qc_call *call,
+                     qc_prepared **prepared, qc_error *error) {
+    *prepared = NULL;
+    qc_prepared *made = calloc(1, sizeof *made);
+    if (!made) {
+        return OUT_OF_MEMORY(error);
+    }
+    made->backend = backend;
+    made->call = *call;
+    qc_status status = prepare(made, device, error);
+    if (status != QC_OK) {
+        staging_release(&made->weights);
+        free(made);
+        return status;
+    }
+    *prepared = made;
+    return QC_OK;
+}
+
+qc_status qc_prepared_plan(const qc_prepared *prepared, qc_call *call, size_t *workspace_bytes,
+                           qc_route *route, qc_error *error) {
+    const qc_call *fixed = &prepared->call;
+    call->format = fixed->format;
+    call->op = fixed->op;
+    memcpy(call->params, fixed->params, sizeof call->params);
+    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
+        if (is_weight(prepared->op, call->inputs[i].name)) {
+            call->inputs[i].tensor = (qc_tensor){0};
+        }
+    }
+    for (int i = 0; i < QC_MAX_INPUTS && fixed->inputs[i].name; i++) {
+        if (is_weight(prepared->op, fixed->inputs[i].name)) {
+            qc_set_input(call, fixed->inputs[i].name, fixed->inputs[i].tensor);
+        }
+    }
+    TRY(qc_plan(call, error));
+    call->device = fixed->device;
+    call->context = fixed->context;
+    call->state = fixed->state;
+    if (!qc_kernel_takes(prepared->kernel, call)) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the prepared kernel does not take this call");
+    }
+    if (qc_input(call, "x")->row_stride && !prepared->kernel->contract.strided) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "this kernel needs a contiguous x");
+    }
+    *workspace_bytes = kernel_workspace_bytes(prepared->kernel, call);
+    if (route) {
+        *route = kernel_route(prepared->backend, prepared->kernel, call);
+    }
+    return QC_OK;
+}
+
+static qc_status check_placed(const qc_kernel *kernel, const qc_argument *argument, bool needed,
+                              qc_error *error) {
+    if (!kernel_aligned(kernel, &argument->tensor)) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s at %p is less aligned than this kernel needs",
+                       argument->name, argument->tensor.data);
+    }
+    return needed ? require_data(argument, error) : QC_OK;
+}
+
+qc_status qc_prepared_run(const qc_prepared *prepared, const qc_call *call, qc_error *error) {
+    const qc_kernel *kernel = prepared->kernel;
+    if (call->op != prepared->call.op || call->state != prepared->call.state) {
+        return QC_FAIL(error, QC_ERROR_STATE, "pass the call to qc_prepared_plan first");
+    }
+    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
+        TRY(check_placed(kernel, &call->inputs[i], !is_weight(prepared->op, call->inputs[i].name),
+                         error));
+    }
+    for (int i = 0; i < QC_MAX_OUTPUTS && call->outputs[i].name; i++) {
+        TRY(check_placed(kernel, &call->outputs[i],
+                         !(prepared->op->info.outputs[i].flags & QC_ARG_OPTIONAL), error));
+    }
+    if (!call->workspace && kernel_workspace_bytes(kernel, call) > 0) {
+        return QC_FAIL(error, QC_ERROR_STATE, "this call needs a workspace of %zu bytes",
+                       kernel_workspace_bytes(kernel, call));
+    }
+    return kernel_launch(kernel, call, error);
+}
+
+void qc_prepared_free(qc_prepared *prepared) {
+    if (!prepared) {
+        return;
+    }
+    if (prepared->kernel->prepare && prepared->kernel->release) {
+        prepared->kernel->release(prepared->call.state);
+    }
+    staging_release(&prepared->weights);
+    free(prepared);
+}

@@ -1,0 +1,68 @@
+/* Which kernel takes a call. */
+#include "dispatch/formats.h"
+
+static bool mask_admits(uint32_t mask, int value) {
+    return mask == 0 || value == 0 || (mask & QC_BIT(value));
+}
+
+static bool group_size_admitted(const qc_contract *contract, const qc_call *call) {
+    for (int i = 0; i < QC_MAX_GROUP_SIZES && contract->group_sizes[i]; i++) {
+        int64_t size = contract->group_sizes[i];
+        if (call->group_size == (size == -1 ? call->k : size)) {
+            return true;
+        }
+    }
+    return contract->group_sizes[0] == 0 || call->group_size == 0;
+}
+
+static bool bias_admitted(const qc_contract *contract, const qc_call *call) {
+    bool has_bias = tensor_present(qc_input(call, "bias"));
+    return contract->bias == QC_EITHER || has_bias == (contract->bias == QC_ALWAYS);
+}
+
+static bool rule_admitted(const qc_call *call, const char *name, const char *declared,
+                          const char *usual) {
+    const qc_param *rule = qc_parameter(call, name);
+    return !rule->name || strcmp(rule->text, declared ? declared : usual) == 0;
+}
+
+static bool open_dtypes_admitted(const qc_contract *contract, const qc_call *call) {
+    const operation *op = NULL;
+    operation_find(call->format, call->op, &op, NULL);
+    return !op || !op->has_usual_dtypes || op->has_usual_dtypes(call, contract->scale_dtype);
+}
+
+bool qc_kernel_takes(const qc_kernel *kernel, const qc_call *call) {
+    const qc_contract *contract = &kernel->contract;
+    const qc_format_info *format = NULL;
+    if (strcmp(kernel->op, call->op) != 0 ||
+        qc_format_find(kernel->format, &format, NULL) != QC_OK ||
+        strcmp(format->family, call->format) != 0) {
+        return false;
+    }
+    if (!mask_admits(contract->bits, call->bits) || !mask_admits(contract->dtypes, call->dtype) ||
+        !group_size_admitted(contract, call) || !bias_admitted(contract, call)) {
+        return false;
+    }
+    if (!contract->complete &&
+        !(rule_admitted(call, "zero_rule", contract->zero_rule, format->zero_rule) &&
+          rule_admitted(call, "scale_rule", contract->scale_rule, "divide") &&
+          open_dtypes_admitted(contract, call))) {
+        return false;
+    }
+    if (!kernel->supports) {
+        return true;
+    }
+    qc_call offered = *call;
+    offered.context = kernel->context;
+    return kernel->supports(&offered);
+}
+
+const qc_kernel *qc_kernel_find(const qc_backend *backend, const qc_call *call) {
+    for (size_t i = 0; i < backend->kernel_count; i++) {
+        if (qc_kernel_takes(&backend->kernels[i], call)) {
+            return &backend->kernels[i];
+        }
+    }
+    return NULL;
+}

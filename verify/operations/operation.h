@@ -1,0 +1,155 @@
+/* What the suites in this folder share. */
+#ifndef VERIFY_OPERATIONS_OPERATION_H
+#define VERIFY_OPERATIONS_OPERATION_H
+
+#include "base/random.h"
+#include "verify/suite.h"
+
+/* The probes; docs/operation-checks.md describes them. */
+typedef enum data_kind {
+    DATA_CODES,
+    DATA_TIES,
+    DATA_NEAR_TIES,
+    DATA_INTEGERS,
+    DATA_EDGES,
+    DATA_SPARSE_X,
+    DATA_SPARSE_W,
+    DATA_DENSE,
+    DATA_DENSE_TOP,
+    DATA_BITS_X,
+    DATA_BITS_SCALE,
+    DATA_BITS_TABLE,
+    DATA_BITS_BIAS,
+    DATA_LOW_X,
+    DATA_LOW_SCALE,
+    DATA_HIGH_X,
+    DATA_HIGH_SCALE,
+    DATA_ISOLATION,
+    DATA_REALISTIC,
+    /* The rest are for complete kernels only. */
+    DATA_BAD_NAN,
+    DATA_BAD_INFINITY,
+    DATA_BAD_LARGE,
+    DATA_BAD_SMALL,
+    DATA_BAD_CODE,
+    DATA_BAD_ZERO,
+    DATA_BAD_GROUPS,
+    DATA_COUNT
+} data_kind;
+
+enum {
+    DECODER_PROBES = QC_BIT(DATA_CODES) | QC_BIT(DATA_EDGES),
+    NON_FINITE_PROBES = QC_BIT(DATA_BAD_NAN) | QC_BIT(DATA_BAD_INFINITY),
+    QUANTIZER_PROBES = QC_BIT(DATA_TIES) | QC_BIT(DATA_NEAR_TIES) | QC_BIT(DATA_EDGES) |
+                       QC_BIT(DATA_REALISTIC) | NON_FINITE_PROBES
+};
+
+/* The options, as masks. With none on, a case is the plainest that the operation has. */
+enum {
+    WITH_BIAS = 1 << 0,
+    WITH_ASYMMETRY = 1 << 1,
+    WITH_ACT_ORDER = 1 << 2,
+    WITH_SHARD = 1 << 3, /* with act-order: uneven groups */
+    WITH_INVERSE = 1 << 4,
+    WITH_ORIGINAL_BASIS = 1 << 5,
+    WITH_W_INT8 = 1 << 6,
+    WITH_ACC = 1 << 7,
+    WITHOUT_CODES = 1 << 8,
+    WITH_DEQUANTIZED = 1 << 9,
+    WITHOUT_G_IDX = 1 << 10,
+    WITH_OTHER_SCALE_RULE = 1 << 11,
+    WITH_LARGE_EPS = 1 << 12,
+    WITH_V1_ADD = 1 << 13,
+    WITH_V1_WORD = 1 << 14,
+    WITH_V2 = 1 << 15,
+    FOR_COMPLETE_KERNELS = WITHOUT_G_IDX | WITH_OTHER_SCALE_RULE | WITH_LARGE_EPS | WITH_V1_ADD |
+                           WITH_V1_WORD | WITH_V2
+};
+
+/* The fields of a case that an operation uses, besides k. */
+enum {
+    USES_M = 1 << 0,
+    USES_N = 1 << 1,
+    USES_BITS = 1 << 2,
+    USES_DTYPE = 1 << 3,
+    USES_SCALE_DTYPE = 1 << 4,
+    USES_STRIDE = 1 << 5
+};
+
+typedef enum grouping {
+    NO_GROUPS,
+    WHOLE_GROUPS,  /* the group size divides K */
+    FLAT_GROUPS,   /* it divides N * K */
+    RAGGED_GROUPS, /* the last group may be short */
+    BLOCKS         /* a case's group size is the rotation's block, or 0 for the default */
+} grouping;
+
+enum {
+    MAX_VARIANTS = 10
+};
+
+/* A suite's `context`: the cases that an operation has. Without m or n, k counts all its codes. */
+typedef struct operation {
+    uint32_t uses;
+    grouping grouping;
+    int64_t k_multiple;
+    bool k_fills_words, n_fills_words; /* times the width, it is a multiple of 32 */
+    uint32_t probes;                   /* QC_BIT of each data_kind */
+    /* The sets of options to try besides the empty one. It ends at a 0. */
+    uint32_t variants[MAX_VARIANTS];
+    /* NULL, or whether a checkpoint's layer has a use for the operation. */
+    bool (*serves)(const qc_loaded_layer *layer);
+    uint32_t layer_options; /* tried on such a layer too */
+    /* NULL, or whether the case's probe is sound for the target. */
+    bool (*has_case)(const target *t, const check_case *c);
+    /* As in check_suite, for a case whose fields are all in range. */
+    void (*describe)(const target *t, const check_case *c, qc_call *call);
+    qc_status (*fill)(const target *t, const check_case *c, problem *p, qc_error *error);
+} operation;
+
+extern const char *const operation_probes[];
+extern const char *const operation_options[];
+
+qc_status operation_enumerate(const target *t, case_list *list, qc_error *error);
+qc_status operation_describe(const target *t, const check_case *c, qc_call *call, qc_error *error);
+qc_status operation_fill(const target *t, const check_case *c, problem *p, qc_error *error);
+
+/* The members of the check_suite for the `operation` called `name`. */
+#define OPERATION_SUITE(family, name)                                                              \
+    .format = (family), .op = #name, .probes = operation_probes, .options = operation_options,     \
+    .enumerate = operation_enumerate, .describe = operation_describe, .fill = operation_fill,      \
+    .context = &(name)
+
+/* Every option that the operation's variants have. */
+uint32_t offered_options(const operation *op);
+
+/* Each ends at a NULL format. */
+extern const check_suite sym4_suites[], gptq_suites[], dashq_suites[], orbit_code_suites[],
+    orbit_row_suites[], table_product_suites[];
+
+static inline bool case_has(const check_case *c, uint32_t option) {
+    return c->options & option;
+}
+
+static inline rng case_rng(const check_case *c) {
+    return rng_seeded(case_seed(c, 0), 0);
+}
+
+/* For `describe`: an input with no data yet. */
+void declare_vector(qc_call *call, const char *name, qc_dtype dtype, int64_t count);
+void declare_matrix(qc_call *call, const char *name, qc_dtype dtype, int64_t rows, int64_t columns);
+/* If the case has one. */
+void declare_bias(const check_case *c, qc_call *call);
+
+/* If the target has a layer, copies each of its tensors over the input of the same name. */
+void adopt_layer(const target *t, const qc_call *call);
+/* The same for one tensor, converting between floating-point types. Either may be absent. */
+void adopt_tensor(const target *t, const char *name, const qc_tensor *input);
+
+bool layer_is(const qc_loaded_layer *layer, const char *variant);
+bool layer_is_plain(const qc_loaded_layer *layer);
+
+/* Takes the answer, or on a probe of bad data the refusal, from the reference. */
+qc_status answer_from_reference(const check_case *c, problem *p, qc_error *error);
+
+#endif

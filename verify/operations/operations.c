@@ -1,0 +1,158 @@
+#include "verify/operations/operations.h"
+
+#include "base/sizes.h"
+#include "base/status.h"
+#include "base/tensor.h"
+#include "verify/operations/operation.h"
+
+const char *const operation_probes[] = {
+    [DATA_CODES] = "codes",
+    [DATA_TIES] = "ties",
+    [DATA_NEAR_TIES] = "near-ties",
+    [DATA_INTEGERS] = "integers",
+    [DATA_EDGES] = "edges",
+    [DATA_SPARSE_X] = "sparse-x",
+    [DATA_SPARSE_W] = "sparse-w",
+    [DATA_DENSE] = "dense",
+    [DATA_DENSE_TOP] = "dense-top",
+    [DATA_BITS_X] = "bits-x",
+    [DATA_BITS_SCALE] = "bits-scale",
+    [DATA_BITS_TABLE] = "bits-table",
+    [DATA_BITS_BIAS] = "bits-bias",
+    [DATA_LOW_X] = "low-x",
+    [DATA_LOW_SCALE] = "low-scale",
+    [DATA_HIGH_X] = "high-x",
+    [DATA_HIGH_SCALE] = "high-scale",
+    [DATA_ISOLATION] = "isolation",
+    [DATA_REALISTIC] = "realistic",
+    [DATA_BAD_NAN] = "bad-nan",
+    [DATA_BAD_INFINITY] = "bad-infinity",
+    [DATA_BAD_LARGE] = "bad-large",
+    [DATA_BAD_SMALL] = "bad-small",
+    [DATA_BAD_CODE] = "bad-code",
+    [DATA_BAD_ZERO] = "bad-zero",
+    [DATA_BAD_GROUPS] = "bad-groups",
+    [DATA_COUNT] = NULL,
+};
+
+/* In the order of their masks. */
+const char *const operation_options[] = {
+    "bias",      "asymmetric", "act-order", "shard",       "inverse",  "original-basis",
+    "w_int8",    "acc",        "no-codes",  "dequantized", "no-g_idx", "other-scale-rule",
+    "large-eps", "v1_add",     "v1_word",   "v2",          NULL,
+};
+
+const check_suite *operation_suite_at(size_t index) {
+    static const check_suite *const tables[] = {
+        sym4_suites,       gptq_suites,      dashq_suites,
+        orbit_code_suites, orbit_row_suites, table_product_suites,
+    };
+    for (size_t i = 0; i < LENGTH(tables); i++) {
+        for (const check_suite *suite = tables[i]; suite->format; suite++) {
+            if (index-- == 0) {
+                return suite;
+            }
+        }
+    }
+    return NULL;
+}
+
+uint32_t offered_options(const operation *op) {
+    uint32_t offered = 0;
+    for (size_t i = 0; i < MAX_VARIANTS; i++) {
+        offered |= op->variants[i];
+    }
+    return offered;
+}
+
+/* A case may come from a name that the user typed. */
+static bool is_in_range(const operation *op, const check_case *c) {
+    bool grouped = op->grouping != NO_GROUPS && op->grouping != BLOCKS;
+    int64_t elements = 0;
+    return (op->probes & QC_BIT(c->probe)) && !(c->options & ~offered_options(op)) &&
+           (op->uses & USES_M ? c->m > 0 : c->m == 0) &&
+           (op->uses & USES_N ? c->n > 0 : c->n == 0) && c->k > 0 &&
+           c->k % max_i64(op->k_multiple, 1) == 0 &&
+           size_multiply(max_i64(max_i64(c->m, c->n), 1), c->k, &elements) &&
+           elements < TENSOR_MAX_COUNT && (!grouped || c->group_size > 0) &&
+           (op->uses & USES_BITS ? c->bits >= 1 && c->bits <= 8 : c->bits == 0) &&
+           (!op->k_fills_words || c->k * c->bits % 32 == 0) &&
+           (!op->n_fills_words || c->n * c->bits % 32 == 0) &&
+           (!c->strided || (op->uses & USES_STRIDE));
+}
+
+qc_status operation_describe(const target *t, const check_case *c, qc_call *call, qc_error *error) {
+    const operation *op = t->suite->context;
+    if (!is_in_range(op, c) || (op->has_case && !op->has_case(t, c))) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s %s has no such case; copy a name from a report",
+                       t->suite->format, t->suite->op);
+    }
+    op->describe(t, c, call);
+    return QC_OK;
+}
+
+qc_status operation_fill(const target *t, const check_case *c, problem *p, qc_error *error) {
+    const operation *op = t->suite->context;
+    return op->fill(t, c, p, error);
+}
+
+void declare_vector(qc_call *call, const char *name, qc_dtype dtype, int64_t count) {
+    qc_set_input(call, name, vector_view(NULL, dtype, count));
+}
+
+void declare_matrix(qc_call *call, const char *name, qc_dtype dtype, int64_t rows,
+                    int64_t columns) {
+    qc_set_input(call, name, matrix_view(NULL, dtype, rows, columns));
+}
+
+void declare_bias(const check_case *c, qc_call *call) {
+    if (case_has(c, WITH_BIAS)) {
+        declare_vector(call, "bias", c->scale_dtype, c->n);
+    }
+}
+
+void adopt_tensor(const target *t, const char *name, const qc_tensor *input) {
+    if (!t->layer || !tensor_present(input)) {
+        return;
+    }
+    const qc_tensor *stored = qc_loaded_tensor(t->layer, name);
+    int64_t count = qc_tensor_count(input);
+    if (!tensor_present(stored) || qc_tensor_count(stored) != count) {
+        return;
+    }
+    if (stored->dtype == input->dtype) {
+        memcpy(input->data, stored->data, qc_tensor_bytes(input));
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        tensor_set_float(input, i, tensor_float(stored, i));
+    }
+}
+
+void adopt_layer(const target *t, const qc_call *call) {
+    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
+        adopt_tensor(t, call->inputs[i].name, &call->inputs[i].tensor);
+    }
+}
+
+bool layer_is(const qc_loaded_layer *layer, const char *variant) {
+    return strcmp(layer->info.variant, variant) == 0;
+}
+
+bool layer_is_plain(const qc_loaded_layer *layer) {
+    return layer_is(layer, "");
+}
+
+qc_status answer_from_reference(const check_case *c, problem *p, qc_error *error) {
+    qc_call call = p->call;
+    qc_status status = qc_run(qc_reference(), &call, NULL, error);
+    if (status == QC_ERROR_VALUE && c->probe >= DATA_BAD_NAN) {
+        p->refusal = status;
+        return QC_OK;
+    }
+    TRY(status);
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        p->expected[i] = call.outputs[i].tensor;
+    }
+    return QC_OK;
+}

@@ -1,0 +1,52 @@
+/* Inputs for the operations that are compared with the reference. */
+#ifndef VERIFY_OPERATIONS_VALUES_H
+#define VERIFY_OPERATIONS_VALUES_H
+
+#include "verify/operations/operation.h"
+
+/* Every bit is random, spare ones included. */
+void fill_bytes(rng *r, const qc_tensor *tensor);
+/* u8 codes of that width. DATA_BAD_CODE makes one too large. */
+void fill_codes(rng *r, data_kind kind, int32_t bits, const qc_tensor *codes);
+/* Of either sign if `is_signed`. DATA_EDGES adds zeros, subnormals and the largest values. */
+void fill_scales(rng *r, data_kind kind, bool is_signed, const qc_tensor *scales);
+
+/* A quantizer's levels, and the magnitudes that it takes. */
+typedef struct grid {
+    double steps; /* from the lowest level that a group's range sets to the highest */
+    bool symmetric;
+    bool f16_parameters; /* codes come from the scale and zero point rounded to f16 */
+    float least, most;   /* of a group's largest magnitude, unless that is 0 */
+} grid;
+
+/* Fills rows of `row_length`, each cut into groups. */
+void fill_groups(rng *r, data_kind kind, const grid *levels, int64_t row_length, int64_t group_size,
+                 const qc_tensor *weight);
+
+/* Rows to be normalized. Only if `extreme` may their squares leave f32's range. */
+void fill_rows(rng *r, data_kind kind, bool extreme, const qc_tensor *rows);
+
+/* If the call has one: Gaussian, or the target's layer's. */
+void fill_realistic_bias(const target *t, rng *r, const qc_call *call);
+
+/* The whole `fill` of an operation that unpacks its input, and of one that packs "codes". */
+qc_status fill_packed_input(const target *t, const check_case *c, problem *p, qc_error *error);
+qc_status fill_unpacked_input(const target *t, const check_case *c, problem *p, qc_error *error);
+
+void shuffle(rng *r, int32_t *values, int64_t count);
+
+/* A first, last or random place: where a kernel is likeliest to miss one value. */
+int64_t telling_index(rng *r, int64_t count);
+
+/* In [1, 2), with a first and a last bit of `precision`. */
+float full_significand(rng *r, int precision);
+
+static inline float random_sign(rng *r) {
+    return rng_bool(r) ? -1.0f : 1.0f;
+}
+
+static inline float power_of_two_between(rng *r, int low, int high) {
+    return ldexpf(1, (int)rng_between(r, low, high));
+}
+
+#endif

@@ -120,17 +120,27 @@ static qc_status check_inputs(qc_call *call, const operation *op, qc_error *erro
     return QC_OK;
 }
 
-qc_status qc_plan(qc_call *call, qc_error *error) {
+static qc_status resolve_names(qc_call *call, const operation **op, qc_error *error) {
     const qc_format_info *format = NULL;
+    TRY(qc_format_find(call->format, &format, error));
+    TRY(operation_find(call->format, call->op, op, error));
+    TRY(resolve_params(call, format, &(*op)->info, error));
+    TRY(check_inputs(call, *op, error));
+    call->format = format->family;
+    call->op = (*op)->info.name;
+    return QC_OK;
+}
+
+qc_status check_call_names(const qc_call *call, qc_error *error) {
+    qc_call copy = *call;
+    const operation *op = NULL;
+    return resolve_names(&copy, &op, error);
+}
+
+qc_status qc_plan(qc_call *call, qc_error *error) {
     const operation *op = NULL;
     memset(call->outputs, 0, sizeof call->outputs);
-    TRY(qc_format_find(call->format, &format, error));
-    TRY(operation_find(call->format, call->op, &op, error));
-    TRY(resolve_params(call, format, &op->info, error));
-    TRY(check_inputs(call, op, error));
-
-    call->format = format->family;
-    call->op = op->info.name;
+    TRY(resolve_names(call, &op, error));
     call->m = call->n = call->k = call->group_size = call->bits = 0;
     call->dtype = QC_NONE;
     for (int i = 0; i < QC_MAX_OUTPUTS; i++) {

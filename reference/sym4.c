@@ -58,30 +58,35 @@ static qc_status quantize(const qc_call *call, qc_error *error) {
     return QC_OK;
 }
 
-static qc_status plan_layer(qc_call *call, qc_error *error) {
+static qc_status plan_layer(qc_call *call, uint32_t scale_dtypes, qc_error *error) {
     TRY(EXPECT(call, error, "q_weight", QC_BIT(QC_I32), SOME, SOME));
     call->n = input_length(call, "q_weight", 0);
     call->k = input_length(call, "q_weight", 1) * 8;
     TRY(plan_groups(call, error));
-    return EXPECT(call, error, "scales", QC_BIT(QC_F32), call->n, call->k / call->group_size);
+    return EXPECT(call, error, "scales", scale_dtypes, call->n, call->k / call->group_size);
 }
 
 static void dequantize_row(const qc_call *call, int64_t n, float *row) {
     const uint32_t *words = input_data(call, "q_weight");
-    const float *scales = input_data(call, "scales");
+    const qc_tensor *scales = qc_input(call, "scales");
     for (int64_t k = 0; k < call->k; k++) {
         int64_t i = n * call->k + k;
         int field = (int)word_stream_get(words, 1, 4, i);
         int code = field < 8 ? field : field - 16;
-        row[k] = (float)code * scales[i / call->group_size];
+        row[k] = (float)code * tensor_float(scales, i / call->group_size);
     }
 }
 
 static qc_status plan_dequantize(qc_call *call, qc_error *error) {
-    TRY(plan_layer(call, error));
+    TRY(plan_layer(call, FLOAT_TYPES, error));
     call->dtype = QC_F32;
     DECLARE(call, "weight", QC_F32, call->n, call->k);
     return QC_OK;
+}
+
+static bool has_usual_dtypes(const qc_call *call, qc_dtype scale_dtype) {
+    (void)scale_dtype;
+    return absent_or_of_dtype(call, "scales", QC_F32);
 }
 
 static qc_status dequantize(const qc_call *call, qc_error *error) {
@@ -89,12 +94,12 @@ static qc_status dequantize(const qc_call *call, qc_error *error) {
 }
 
 static qc_status plan_gemm(qc_call *call, qc_error *error) {
-    TRY(plan_layer(call, error));
+    TRY(plan_layer(call, QC_BIT(QC_F32), error));
     return plan_product(call, QC_BIT(QC_F32), error);
 }
 
 static qc_status plan_linear(qc_call *call, qc_error *error) {
-    TRY(plan_layer(call, error));
+    TRY(plan_layer(call, QC_BIT(QC_F32), error));
     TRY(expect_dtype(call, "x", FLOAT_TYPES, error));
     TRY(EXPECT(call, error, "bias", QC_BIT(QC_F32), call->n));
     qc_tensor x = *qc_input(call, "x");
@@ -132,6 +137,7 @@ static const operation dequantize_operation = {
              .inputs = {{"q_weight"}, {"scales"}},
              .outputs = {{"weight"}}},
     .plan = plan_dequantize,
+    .has_usual_dtypes = has_usual_dtypes,
     .run = dequantize,
 };
 

@@ -1,0 +1,186 @@
+#include "verify/vectors/report.h"
+
+#include "base/status.h"
+#include "base/text.h"
+
+#include <stdlib.h>
+
+/* The report is kept as the object that --json prints. */
+struct qc_vectors_report {
+    cJSON *root;
+};
+
+enum {
+    FAILURES_SHOWN_FOR_A_FILE = 10
+};
+
+static const char *const count_names[] = {
+    [VECTOR_PASSED] = "passed", [VECTOR_FAILED] = "failed", [VECTOR_SKIPPED] = "skipped"};
+
+static bool add_text(cJSON *object, const char *name, const char *text) {
+    char safe[4 * sizeof(qc_error)];
+    return text ? cJSON_AddStringToObject(object, name, qc_escape(text, safe, sizeof safe)) != NULL
+                : cJSON_AddNullToObject(object, name) != NULL;
+}
+
+static bool add_counts(cJSON *object) {
+    bool added = true;
+    for (size_t i = 0; i < LENGTH(count_names); i++) {
+        added &= cJSON_AddNumberToObject(object, count_names[i], 0) != NULL;
+    }
+    return added;
+}
+
+static cJSON *member(const cJSON *object, const char *name) {
+    return cJSON_GetObjectItemCaseSensitive(object, name);
+}
+
+static cJSON *append_object(cJSON *parent, const char *list) {
+    cJSON *object = cJSON_CreateObject();
+    return cJSON_AddItemToArray(member(parent, list), object) ? object : NULL;
+}
+
+static void increment(cJSON *object, const char *name) {
+    cJSON *count = member(object, name);
+    cJSON_SetNumberValue(count, count->valuedouble + 1);
+}
+
+qc_status vectors_report_create(const char *backend, qc_vectors_report **report, qc_error *error) {
+    qc_vectors_report *made = calloc(1, sizeof *made);
+    if (!made || !(made->root = cJSON_CreateObject()) ||
+        !add_text(made->root, "backend", backend) || !add_counts(made->root) ||
+        !cJSON_AddArrayToObject(made->root, "files")) {
+        qc_vectors_free(made);
+        return OUT_OF_MEMORY(error);
+    }
+    *report = made;
+    return QC_OK;
+}
+
+qc_status vectors_report_file(qc_vectors_report *report, const char *path, const char *format,
+                              const char *op, cJSON **entry, qc_error *error) {
+    cJSON *file = *entry = append_object(report->root, "files");
+    bool added = file && add_text(file, "path", path) && add_text(file, "format", format) &&
+                 add_text(file, "op", op) && add_counts(file) &&
+                 cJSON_AddArrayToObject(file, "ran") && cJSON_AddArrayToObject(file, "failures") &&
+                 cJSON_AddArrayToObject(file, "skips");
+    return added ? QC_OK : OUT_OF_MEMORY(error);
+}
+
+static bool note_path(cJSON *paths, const char *path) {
+    escaped_text safe = escaped(path);
+    for (const cJSON *known = paths->child; known; known = known->next) {
+        if (strcmp(known->valuestring, safe.text) == 0) {
+            return true;
+        }
+    }
+    return !*path || cJSON_AddItemToArray(paths, cJSON_CreateString(safe.text));
+}
+
+qc_status vectors_report_case(qc_vectors_report *report, cJSON *entry, const char *id,
+                              const vector_result *result, qc_error *error) {
+    increment(report->root, count_names[result->verdict]);
+    increment(entry, count_names[result->verdict]);
+    bool added = note_path(member(entry, "ran"), result->path);
+    if (result->verdict != VECTOR_PASSED) {
+        cJSON *item = append_object(entry, result->verdict == VECTOR_FAILED ? "failures" : "skips");
+        added &= item && add_text(item, "id", id) && add_text(item, "reason", result->why.message);
+    }
+    return added ? QC_OK : OUT_OF_MEMORY(error);
+}
+
+static qc_tally tally_of(const cJSON *object) {
+    return (qc_tally){(int64_t)member(object, "passed")->valuedouble,
+                      (int64_t)member(object, "failed")->valuedouble,
+                      (int64_t)member(object, "skipped")->valuedouble};
+}
+
+qc_tally qc_vectors_tally(const qc_vectors_report *report) {
+    return tally_of(report->root);
+}
+
+bool qc_vectors_passed(const qc_vectors_report *report) {
+    qc_tally tally = qc_vectors_tally(report);
+    return tally.failed == 0 && tally.passed > 0;
+}
+
+static void print_failures(FILE *out, const cJSON *file) {
+    int shown = 0;
+    for (const cJSON *item = member(file, "failures")->child; item; item = item->next) {
+        if (shown++ == FAILURES_SHOWN_FOR_A_FILE) {
+            fputs("  --json lists the rest\n", out);
+            return;
+        }
+        const char *id = json_text(item, "id");
+        fprintf(out, "  FAIL %s%s%s: %s\n", json_text(file, "path"), id ? ", case " : "",
+                id ? id : "", json_text(item, "reason"));
+    }
+}
+
+/* Skips have a handful of reasons, and each is shown once. */
+static void print_skips(FILE *out, const cJSON *skips) {
+    const char *reasons[16];
+    int counts[LENGTH(reasons)] = {0};
+    size_t known = 0;
+    for (const cJSON *item = skips->child; item; item = item->next) {
+        size_t i = 0;
+        while (i < known && strcmp(reasons[i], json_text(item, "reason")) != 0) {
+            i++;
+        }
+        if (i < LENGTH(reasons)) {
+            reasons[i] = json_text(item, "reason");
+            counts[i]++;
+            known += i == known;
+        }
+    }
+    for (size_t i = 0; i < known; i++) {
+        fprintf(out, "  skipped %d: %s\n", counts[i], reasons[i]);
+    }
+}
+
+static void print_file(FILE *out, const cJSON *file) {
+    qc_tally tally = tally_of(file);
+    if (json_text(file, "format")) {
+        int width = fprintf(out, "%s/%s", json_text(file, "format"), json_text(file, "op"));
+        fprintf(out, "%*s %3d of %3d", width < 42 ? 42 - width : 0, "", (int)tally.passed,
+                (int)(tally.passed + tally.failed + tally.skipped));
+        const cJSON *paths = member(file, "ran");
+        for (const cJSON *path = paths->child; path; path = path->next) {
+            fprintf(out, "%s%s", path == paths->child ? "  " : ", ", path->valuestring);
+        }
+        fputc('\n', out);
+    }
+    print_failures(out, file);
+    print_skips(out, member(file, "skips"));
+}
+
+char *qc_vectors_render(const qc_vectors_report *report, bool json) {
+    if (json) {
+        return cJSON_Print(report->root);
+    }
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (!out) {
+        return NULL;
+    }
+    fprintf(out, "Golden vectors on %s\n\n", json_text(report->root, "backend"));
+    for (const cJSON *file = member(report->root, "files")->child; file; file = file->next) {
+        print_file(out, file);
+    }
+    qc_tally tally = qc_vectors_tally(report);
+    fputs(tally.passed + tally.failed == 0 ? "\nNo case ran, so the run fails.\n" : "\n", out);
+    print_tally(out, tally);
+    if (fclose(out) != 0) {
+        free(text);
+        return NULL;
+    }
+    return text;
+}
+
+void qc_vectors_free(qc_vectors_report *report) {
+    if (report) {
+        cJSON_Delete(report->root);
+        free(report);
+    }
+}

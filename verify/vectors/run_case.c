@@ -1,0 +1,172 @@
+#include "verify/vectors/run_case.h"
+
+#include "base/status.h"
+#include "base/tensor.h"
+#include "verify/grouped/layer.h"
+#include "verify/vectors/compare.h"
+
+#include <stdlib.h>
+
+#pragma weak subject_takes
+#pragma weak subject_run
+#pragma weak trial_for
+#pragma weak outcome_free
+__attribute__((weak)) qc_status policy_case_run(const char *op, const cJSON *test_case,
+                                                const qc_backend *backend, bool *passed,
+                                                qc_error *why);
+__attribute__((weak)) qc_status operation_within_allowance(const qc_call *call,
+                                                           const qc_tensor *actual_outputs,
+                                                           bool *within, qc_error *error);
+
+#define CONCLUDE(result, value, ...)                                                               \
+    (qc_describe(&(result)->why, __VA_ARGS__), (result)->verdict = (value), QC_OK)
+
+static qc_status run_policy_case(const vector_target *tested, const vector_file *file,
+                                 const cJSON *item, vector_result *result) {
+    if (!tested->is_ours || !policy_case_run) {
+        return CONCLUDE(result, VECTOR_SKIPPED, "policy belongs to the runtime, not to a kernel");
+    }
+    bool passed = false;
+    qc_status status = policy_case_run(file->op, item, tested->backend, &passed, &result->why);
+    result->verdict = status == QC_OK && passed ? VECTOR_PASSED : VECTOR_FAILED;
+    snprintf(result->path, sizeof result->path, "runtime");
+    return QC_OK;
+}
+
+static bool has_operation(const qc_backend *backend, const qc_call *call) {
+    const qc_format_info *wanted = NULL;
+    qc_format_find(call->format, &wanted, NULL);
+    for (size_t row = 0; wanted && row < backend->kernel_count; row++) {
+        const qc_format_info *format = NULL;
+        if (qc_format_find(backend->kernels[row].format, &format, NULL) == QC_OK &&
+            strcmp(format->family, wanted->family) == 0 &&
+            strcmp(backend->kernels[row].op, call->op) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static qc_status judge_refusal(const vector_case *test, qc_status status, const qc_error *message,
+                               vector_result *result) {
+    if (status == test->refusal) {
+        result->verdict = VECTOR_PASSED;
+        return QC_OK;
+    }
+    return CONCLUDE(result, VECTOR_FAILED, "expected %s%s; got a %s error: %s",
+                    test->refusal ? "a refusal of class " : "a result",
+                    test->refusal ? qc_status_name(test->refusal) : "", qc_status_name(status),
+                    message->message);
+}
+
+static qc_status judge_results(const qc_kernel *kernel, const vector_case *test,
+                               const qc_tensor *actual, const sum_bound *bounds,
+                               vector_result *result, qc_error *error) {
+    if (test->refusal) {
+        return CONCLUDE(result, VECTOR_FAILED, "expected a refusal of class %s; got a result",
+                        qc_status_name(test->refusal));
+    }
+    bool right = outputs_match(&test->call, actual, test->expected, bounds, &result->why);
+    if (!right && !kernel->contract.complete && operation_within_allowance) {
+        TRY(operation_within_allowance(&test->call, actual, &right, error));
+    }
+    result->verdict = right ? VECTOR_PASSED : VECTOR_FAILED;
+    return QC_OK;
+}
+
+static qc_status execute(const vector_target *tested, size_t row, const vector_case *test,
+                         const sum_bound *bounds, vector_result *result, qc_error *error) {
+    const qc_kernel *kernel = &tested->backend->kernels[row];
+    qc_call call = test->call;
+    qc_route route = {"", ""};
+    qc_error message;
+    qc_status status =
+        qc_run_kernel(tested->backend, kernel, tested->device, &call, &route, &message);
+    snprintf(result->path, sizeof result->path, "%s", route.path);
+    if (status == QC_ERROR_UNSUPPORTED) {
+        return CONCLUDE(result, VECTOR_SKIPPED, "the kernel declined it");
+    }
+    if (status != QC_OK) {
+        return judge_refusal(test, status, &message, result);
+    }
+    qc_tensor actual[QC_MAX_OUTPUTS];
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        actual[i] = call.outputs[i].tensor;
+    }
+    status = judge_results(kernel, test, actual, bounds, result, error);
+    qc_free_outputs(&call);
+    return status;
+}
+
+static qc_status run_on_kernel(const vector_target *tested, size_t row, const vector_case *test,
+                               vector_result *result, qc_error *error) {
+    const qc_contract *contract = &tested->backend->kernels[row].contract;
+    if (test->refusal && !contract->complete) {
+        return CONCLUDE(result, VECTOR_SKIPPED, "a kernel need not refuse bad data");
+    }
+    const qc_op_info *op = NULL;
+    TRY(qc_op_find(test->call.format, test->call.op, &op, error));
+    sum_bound *bounds = NULL;
+    if (op->kind == QC_OP_SUM && !test->refusal && tested->backend != qc_reference()) {
+        qc_status status =
+            sum_bounds(&test->call, contract->accumulate ? contract->accumulate : QC_F32, &bounds,
+                       &result->why);
+        if (status == QC_ERROR_UNSUPPORTED) {
+            result->verdict = VECTOR_SKIPPED;
+            return QC_OK;
+        }
+        if (status != QC_OK) {
+            return QC_FAIL(error, status, "%s", result->why.message);
+        }
+    }
+    qc_status status = execute(tested, row, test, bounds, result, error);
+    free(bounds);
+    return status;
+}
+
+static qc_status run_format_case(const vector_target *tested, vector_case *test,
+                                 vector_result *result, qc_error *error) {
+    if (!has_operation(tested->backend, &test->call)) {
+        return CONCLUDE(result, VECTOR_SKIPPED, "%s",
+                        tested->is_ours ? "a set-up step, which runs on the reference"
+                                        : "no kernel for this operation");
+    }
+    qc_error message;
+    qc_status status = qc_plan(&test->call, &message);
+    if (status == QC_OK) {
+        status = qc_check_tables(&test->call, &message);
+    }
+    if (status != QC_OK) {
+        if (status == test->refusal && !tested->is_ours) {
+            return CONCLUDE(result, VECTOR_SKIPPED, "quantcheck refuses it before any kernel runs");
+        }
+        return judge_refusal(test, status, &message, result);
+    }
+    if (!test->refusal && !outputs_are_as_planned(&test->call, test->expected, &result->why)) {
+        result->verdict = VECTOR_FAILED;
+        return QC_OK;
+    }
+    for (size_t row = 0; row < tested->backend->kernel_count; row++) {
+        if (qc_kernel_takes(&tested->backend->kernels[row], &test->call)) {
+            return run_on_kernel(tested, row, test, result, error);
+        }
+    }
+    return CONCLUDE(result, VECTOR_SKIPPED, "outside the kernel's contract");
+}
+
+qc_status vector_run_case(const vector_target *tested, const vector_file *file, const cJSON *item,
+                          vector_result *result, qc_error *error) {
+    *result = (vector_result){.verdict = VECTOR_FAILED};
+    if (vector_file_is_policy(file)) {
+        return run_policy_case(tested, file, item, result);
+    }
+    vector_case test;
+    qc_status status = QC_OK;
+    if (vector_case_read(file, item, &test, &result->why) == QC_OK) {
+        status = run_format_case(tested, &test, result, error);
+    } else {
+        error_prefix(&result->why, "malformed case");
+    }
+    vector_case_free(&test);
+    return status;
+}

@@ -1,0 +1,13 @@
+/* The templates, built for AVX-512. The order of the includes matters. */
+#include "kernels/x86/avx512.h"
+
+/* clang-format off */
+#include "kernels/x86/int16_operands.h"
+#include "kernels/x86/int8_template.h"
+#include "kernels/x86/grouped_template.h"
+#include "kernels/x86/primitives_template.h"
+/* clang-format on */
+
+const host_primitives avx512_primitives = VECTOR_PRIMITIVES;
+const grouped_kernels avx512_grouped = GROUPED_KERNELS;
+const int8_kernels avx512_int8 = INT8_KERNELS;

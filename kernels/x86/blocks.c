@@ -1,0 +1,147 @@
+#include "kernels/x86/blocks.h"
+
+#include "base/sizes.h"
+#include "base/status.h"
+#include "base/tensor.h"
+
+enum {
+    STAGED_WORDS = 1 << 22,
+    MOST_STAGED_ROWS = 1024,
+    /* A slice of so many rows and their totals fit the second-level cache together. */
+    MOST_BLOCK_ROWS = 264,
+    /* A multiple of every kernel's tile of rows. */
+    ROW_MULTIPLE = 12,
+    /* Narrow layers are cut into about this many blocks, to keep threads busy. */
+    COLUMN_BLOCKS = 16,
+    /* Multiply-adds that cost about as much as one element of an exact operation. */
+    WORK_PER_ELEMENT = 32
+};
+
+/* The product comes first, so that its functions can take this for their job. */
+typedef struct staged_job {
+    x86_product product;
+    int64_t first_row, rows;
+    int64_t capacity; /* in rows */
+    uint32_t *x;
+    float *notes;
+} staged_job;
+
+/* The size of the fewest, and most even, pieces of at most `most`. */
+static int64_t even_piece(int64_t total, int64_t most) {
+    return total ? ceil_div(total, ceil_div(total, most)) : 1;
+}
+
+static int64_t block_rows(const staged_job *job) {
+    return min_i64(round_up(even_piece(job->capacity, MOST_BLOCK_ROWS), ROW_MULTIPLE),
+                   job->capacity);
+}
+
+static int64_t block_columns(const qc_call *call, const staged_job *job) {
+    return min_i64(round_up(ceil_div(call->n, COLUMN_BLOCKS), job->product.tile_columns),
+                   OUTPUT_COLUMNS);
+}
+
+static qc_status stage_rows(const host_task *task) {
+    const staged_job *job = task->job;
+    const x86_product *product = &job->product;
+    float *words = task->values + 2 * round_up(task->call->k, STAGING_MULTIPLE);
+    for (int64_t row = task->first; row < task->first + task->count; row++) {
+        TRY(product->stage(task, job->first_row + row, words,
+                           job->notes + row * product->note_count));
+        for (int64_t first = 0; first < product->row_words; first += SLICE) {
+            memcpy(job->x + (first / SLICE * job->capacity + row) * SLICE_STRIDE, words + first,
+                   (size_t)min_i64(product->row_words - first, SLICE) * sizeof *words);
+        }
+    }
+    return QC_OK;
+}
+
+static host_loop staging_loop(const qc_call *call, const staged_job *job) {
+    int64_t length = round_up(call->k, STAGING_MULTIPLE);
+    host_loop loop = host_row_loop(stage_rows, job->rows, length);
+    loop.values += length;
+    return loop;
+}
+
+static qc_status compute_blocks(const host_task *task) {
+    const staged_job *job = task->job;
+    int64_t rows = block_rows(job);
+    int64_t columns = block_columns(task->call, job);
+    int64_t across = ceil_div(task->call->n, columns);
+    for (int64_t index = task->first; index < task->first + task->count; index++) {
+        int64_t row = index / across * rows;
+        int64_t column = index % across * columns;
+        x86_block block = {.first_row = job->first_row + row,
+                           .rows = min_i64(rows, job->rows - row),
+                           .first_column = column,
+                           .columns = min_i64(columns, task->call->n - column),
+                           .x = job->x + row * SLICE_STRIDE,
+                           .slice_words = job->capacity * SLICE_STRIDE,
+                           .notes = job->notes + row * job->product.note_count,
+                           .note_count = job->product.note_count,
+                           .totals = task->values};
+        for (int64_t i = 0; i < block.rows; i++) {
+            memset(task->values + i * TOTALS_STRIDE, 0, (size_t)columns * sizeof(float));
+        }
+        job->product.compute(task, &block);
+    }
+    return QC_OK;
+}
+
+static host_loop compute_loop(const qc_call *call, const staged_job *job) {
+    int64_t rows = block_rows(job);
+    int64_t columns = block_columns(call, job);
+    int64_t blocks = ceil_div(job->rows, rows) * ceil_div(call->n, columns);
+    return (host_loop){compute_blocks, blocks,
+                       host_grain(blocks, rows * columns * call->k / WORK_PER_ELEMENT, 1),
+                       .values = rows * TOTALS_STRIDE};
+}
+
+/* Returns the scratch of the two loops, which take turns with it. */
+static void *lay_out_workspace(const qc_call *call, staged_job *job, host_arena *arena) {
+    int64_t most = max_i64(STAGED_WORDS / job->product.row_words, ROW_MULTIPLE);
+    job->capacity = job->rows = even_piece(call->m, min_i64(most, MOST_STAGED_ROWS));
+    int64_t slices = ceil_div(job->product.row_words, SLICE);
+    job->x = host_take(arena, slices * job->capacity * SLICE_STRIDE, sizeof *job->x);
+    job->notes = host_take(arena, job->capacity * job->product.note_count, sizeof *job->notes);
+    int64_t staging = (int64_t)host_loop_bytes(staging_loop(call, job));
+    return host_take(arena, max_i64(staging, (int64_t)host_loop_bytes(compute_loop(call, job))), 1);
+}
+
+size_t x86_product_bytes(const qc_call *call, const x86_product *product) {
+    host_arena arena = {0};
+    lay_out_workspace(call, &(staged_job){.product = *product}, &arena);
+    return arena.used;
+}
+
+qc_status x86_product_run(const qc_call *call, const x86_product *product, qc_error *error) {
+    staged_job job = {.product = *product};
+    void *scratch = lay_out_workspace(call, &job, &(host_arena){call->workspace, 0});
+    for (; job.first_row < call->m; job.first_row += job.rows) {
+        job.rows = min_i64(job.capacity, call->m - job.first_row);
+        TRY(host_loop_run(staging_loop(call, &job), call, &job, scratch, error));
+        TRY(host_loop_run(compute_loop(call, &job), call, &job, scratch, error));
+    }
+    return QC_OK;
+}
+
+void keep_inputs(const qc_call *call, const char *const *names, host_arena *arena,
+                 kept_inputs *kept) {
+    kept->names = names;
+    for (int i = 0; names[i]; i++) {
+        const qc_tensor *tensor = qc_input(call, names[i]);
+        kept->data[i] = tensor_present(tensor)
+                            ? host_copy(arena, tensor->data, 1, qc_tensor_bytes(tensor))
+                            : NULL;
+    }
+}
+
+qc_call with_kept_inputs(const qc_call *call, const kept_inputs *kept) {
+    qc_call copy = *call;
+    for (int i = 0; kept->names[i]; i++) {
+        if (kept->data[i]) {
+            ((qc_tensor *)qc_input(&copy, kept->names[i]))->data = kept->data[i];
+        }
+    }
+    return copy;
+}

@@ -1,6 +1,7 @@
 /* sym4's quantizer and adapter. Its signed codes are handled as code + 8, with a zero point of 8.
  */
 #include "base/status.h"
+#include "base/tensor.h"
 #include "kernels/host/grouped.h"
 #include "kernels/host/table.h"
 
@@ -27,9 +28,9 @@ static void read_codes(const grouped_layer *layer, int64_t first, int64_t count,
 
 static void read_groups(const grouped_layer *layer, int64_t first, int64_t count, float *scales,
                         float *zeros) {
-    const float *stored = qc_input(layer->call, "scales")->data;
+    const qc_tensor *stored = qc_input(layer->call, "scales");
     for (int64_t i = 0; i < count * layer->groups; i++) {
-        scales[i] = stored[first * layer->groups + i];
+        scales[i] = tensor_float(stored, first * layer->groups + i);
         zeros[i] = ZERO_POINT;
     }
 }

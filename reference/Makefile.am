@@ -4,3 +4,9 @@ libcore_la_SOURCES += reference/bit_stream.h reference/dashq.c reference/dense.c
 	reference/op.c reference/op.h reference/orbit.c reference/orbit.h reference/orbit_adaln.c \
 	reference/orbit_codebook.c reference/orbit_quantize.c reference/orbit_rotation.c \
 	reference/orbit_w4a4.c reference/product.c reference/product.h reference/sym4.c
+
+reference_tests = tests/reference/exact_sum.test tests/reference/grouped.test \
+	tests/reference/orbit.test
+check_PROGRAMS += $(reference_tests)
+TESTS += $(reference_tests)
+tests_reference_exact_sum_test_LDADD = $(LDADD) $(MPFR_LIBS)

@@ -11,7 +11,8 @@ AM_TESTS_ENVIRONMENT = \
 	export CC='$(CC)' INSTRUMENT_FLAGS='$(INSTRUMENT_FLAGS)';
 
 check_LTLIBRARIES += tests/support/libsupport.la
-tests_support_libsupport_la_SOURCES = tests/support/suite.c tests/support/suite.h
+tests_support_libsupport_la_SOURCES = tests/support/suite.c tests/support/suite.h \
+	tests/support/tensors.c tests/support/tensors.h
 EXTRA_DIST += tests/support/tap.sh
 LDADD = tests/support/libsupport.la libcore.la $(CHECK_LIBS)
 

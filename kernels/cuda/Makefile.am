@@ -1,12 +1,27 @@
 # Fragments add their .cu and .cuh files to cuda_so_SOURCES, outside any conditional.
-cuda_so_SOURCES =
+cuda_so_SOURCES = \
+	kernels/cuda/async.cuh kernels/cuda/device.cu kernels/cuda/dtype.cuh kernels/cuda/gpu.cu \
+	kernels/cuda/gpu.cuh kernels/cuda/module.cu kernels/cuda/module.cuh \
+	kernels/cuda/prepared.cuh kernels/cuda/tensor_map.cu kernels/cuda/tensor_map.cuh \
+	kernels/cuda/wgmma.cuh kernels/cuda/codec/dashq.cu kernels/cuda/codec/dequantize.cuh \
+	kernels/cuda/codec/divide.cuh kernels/cuda/codec/floats.cuh kernels/cuda/codec/gptq_pack.cu \
+	kernels/cuda/codec/gptq_quantize.cu kernels/cuda/codec/gptq_unpack.cu \
+	kernels/cuda/codec/gptq_zeros.cuh kernels/cuda/codec/quantize.cu \
+	kernels/cuda/codec/quantize.cuh kernels/cuda/codec/stream.cu kernels/cuda/codec/stream.cuh \
+	kernels/cuda/codec/sym4.cu kernels/cuda/orbit/adaln.cu kernels/cuda/orbit/coded_rows.cuh \
+	kernels/cuda/orbit/float_products.cu kernels/cuda/orbit/hadamard.cuh \
+	kernels/cuda/orbit/int8.cu kernels/cuda/orbit/int8.cuh kernels/cuda/orbit/int8_schedule.cu \
+	kernels/cuda/orbit/int8_sm80.cu kernels/cuda/orbit/int8_sm90.cu \
+	kernels/cuda/orbit/int8_sm90.cuh kernels/cuda/orbit/layout.cu kernels/cuda/orbit/layout.cuh \
+	kernels/cuda/orbit/norm.cuh kernels/cuda/orbit/quantize.cu kernels/cuda/orbit/quantize.cuh \
+	kernels/cuda/orbit/quantize_rows.cu kernels/cuda/orbit/rotate.cu
 
 if HAVE_CUDA
 module_PROGRAMS += cuda.so
 BUILT_MODULES += .libs/quantcheck/cuda.so
 endif
 cuda_so_LDADD =
-cuda_so_LINK = $(AM_V_CCLD)$(NVCC) -shared $(CUDA_ARCH_FLAGS) -lcublas \
+cuda_so_LINK = $(NVCC) -shared $(CUDA_ARCH_FLAGS) -lcublasLt \
 	-Xlinker -rpath,$(CUDA_LIBDIR) -Xlinker --exclude-libs,ALL -o $@
 
 .cu.o:
@@ -17,3 +32,9 @@ CLEANFILES += $(cuda_so_OBJECTS:.o=.d)
 
 .libs/quantcheck/cuda.so: cuda.so
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && ln -sf ../../cuda.so $@
+
+cuda_tests = tests/cuda/codecs.test tests/cuda/device.test
+check_PROGRAMS += $(cuda_tests)
+TESTS += $(cuda_tests)
+tests_cuda_codecs_test_SOURCES = tests/cuda/codecs.c tests/cuda/calls.c tests/cuda/calls.h \
+	tests/cuda/gpu.h

@@ -122,6 +122,15 @@ __device__ inline uint32_t address_in_block(uint32_t address, uint32_t rank) {
     return mapped;
 }
 
+__device__ inline uint4 load_from_block(uint32_t address, uint32_t rank) {
+    uint4 value;
+    asm volatile("ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+                 : "r"(address_in_block(address, rank))
+                 : "memory");
+    return value;
+}
+
 __device__ inline void barrier_arrive_in_block(uint32_t barrier, uint32_t rank) {
     asm volatile(
         "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(barrier, rank))

@@ -16,6 +16,17 @@ qc_kernel &KernelTable::add(const char *format, const char *op, decltype(qc_kern
 
 static KernelTable all_kernels() {
     KernelTable table = {};
+    add_sym4_codecs(table);
+    add_gptq_quantizer(table);
+    add_gptq_writers(table);
+    add_gptq_readers(table);
+    add_dashq_codecs(table);
+    add_orbit_rotations(table);
+    add_orbit_quantizers(table);
+    add_orbit_layouts(table);
+    add_orbit_int8_products(table);
+    add_orbit_float_products(table);
+    add_adaln_codecs(table);
     if (add_grouped_kernels) {
         add_grouped_kernels(table);
     }

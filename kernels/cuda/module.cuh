@@ -17,6 +17,17 @@ struct KernelTable {
 // A `path` function for a kernel with one path.
 #define ONLY_PATH(name) [](const qc_call *) { return name; }
 
+void add_sym4_codecs(KernelTable &table);
+void add_gptq_quantizer(KernelTable &table);
+void add_gptq_writers(KernelTable &table);
+void add_gptq_readers(KernelTable &table);
+void add_dashq_codecs(KernelTable &table);
+void add_orbit_rotations(KernelTable &table);
+void add_orbit_quantizers(KernelTable &table);
+void add_orbit_layouts(KernelTable &table);
+void add_orbit_int8_products(KernelTable &table);
+void add_orbit_float_products(KernelTable &table);
+void add_adaln_codecs(KernelTable &table);
 __attribute__((weak)) void add_grouped_kernels(KernelTable &table);
 
 #endif

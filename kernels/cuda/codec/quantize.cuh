@@ -1,0 +1,164 @@
+// Round-to-nearest by groups, for every format that has it. A format supplies a Rule:
+//
+//     Fit fit(float lo, float hi) const            from the range of a group, which includes 0
+//     bool keep(Fit, int64_t group) const          stores the group's scale; false refuses it
+//
+// Groups that fit a warp are fitted and coded in one pass. Other shapes take two.
+#ifndef KERNELS_CUDA_CODEC_QUANTIZE_CUH
+#define KERNELS_CUDA_CODEC_QUANTIZE_CUH
+
+#include "kernels/cuda/codec/floats.cuh"
+#include "kernels/cuda/codec/stream.cuh"
+
+// code = (clamp(rint(w / scale + before), lowest, highest) + after) ^ flip
+struct Fit {
+    float scale, before, after, lowest, highest;
+    uint32_t flip;
+};
+
+// A matrix whose rows are cut into groups. A row has `coded_columns` codes: beyond `columns`,
+// those of zeros.
+struct Groups {
+    const void *weights;
+    qc_dtype dtype;
+    int64_t rows, columns, coded_columns, size, per_row;
+
+    Groups(const qc_tensor &weight, int64_t row_count, int64_t column_count, int64_t group_size,
+           bool padded = false)
+        : weights(weight.data), dtype(weight.dtype), rows(row_count), columns(column_count),
+          coded_columns(padded ? round_up(columns, group_size) : columns), size(group_size),
+          per_row(columns > 0 ? (columns - 1) / size + 1 : 0) {}
+
+    bool fit_a_warp() const {
+        return size >= WRITE_RUN && WARP * WRITE_RUN % size == 0 && columns % size == 0;
+    }
+
+    size_t workspace_bytes() const {
+        return fit_a_warp() ? 0 : rows * per_row * sizeof(Fit);
+    }
+
+    const char *path() const {
+        return fit_a_warp() ? "one-pass" : "two-pass";
+    }
+};
+
+// Unlike fminf and fmaxf, it keeps a NaN, so that the range shows every weight that is not finite.
+struct Range {
+    float lo = 0, hi = 0;
+
+    __device__ void include(float low, float high) {
+        asm("min.NaN.f32 %0, %0, %1;" : "+f"(lo) : "f"(low));
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(hi) : "f"(high));
+    }
+
+    __device__ void share_among(int lanes) {
+        for (int step = 1; step < lanes; step *= 2) {
+            include(__shfl_xor_sync(ALL_LANES, lo, step), __shfl_xor_sync(ALL_LANES, hi, step));
+        }
+    }
+};
+
+template <typename Rule>
+__device__ void keep_or_refuse(const Rule &rule, Range range, Fit fit, int64_t group,
+                               int32_t *refused) {
+    if (!rule.keep(fit, group) || !isfinite(range.lo) || !isfinite(range.hi)) {
+        refuse(refused);
+    }
+}
+
+// The code is the low byte. Adding 1.5 * 2^23 rounds to an integer, ties to even.
+__device__ inline uint32_t code_of(float quotient, const Fit &fit) {
+    const float clamped = fminf(fmaxf(__fadd_rn(quotient, fit.before), fit.lowest), fit.highest);
+    return __float_as_uint(__fadd_rn(__fadd_rn(clamped, 0x1.8p23f), fit.after));
+}
+
+// A quotient that divide_all leaves inexact is too small to move a code.
+__device__ inline uint4 codes_of(float (&weights)[WRITE_RUN], const Fit &fit) {
+    divide_all(weights, fit.scale, is_moderate(fit.scale));
+    const auto four_from = [&](int i) {
+        return low_bytes(code_of(weights[i], fit), code_of(weights[i + 1], fit),
+                         code_of(weights[i + 2], fit), code_of(weights[i + 3], fit)) ^
+               fit.flip * 0x01010101u;
+    };
+    return {four_from(0), four_from(4), four_from(8), four_from(12)};
+}
+
+template <typename Rule>
+__global__ void __launch_bounds__(WRITER_THREADS, 3)
+    fit_and_code(Groups groups, Rule rule, CodeStream to, int32_t *refused) {
+    const int64_t run = int64_t{blockIdx.x} * WRITER_THREADS + threadIdx.x;
+    const bool inside = run * WRITE_RUN < groups.rows * groups.columns;
+    const int lanes = static_cast<int>(groups.size) / WRITE_RUN;
+    float weights[WRITE_RUN] = {};
+    if (inside) {
+        load_floats(groups.weights, groups.dtype, run * WRITE_RUN, weights);
+    }
+    Range range;
+#pragma unroll
+    for (float weight : weights) {
+        range.include(weight, weight);
+    }
+    range.share_among(lanes);
+    const Fit fit = rule.fit(range.lo, range.hi);
+    if (inside && (threadIdx.x & (lanes - 1)) == 0) {
+        keep_or_refuse(rule, range, fit, run >> (__ffs(lanes) - 1), refused);
+    }
+    const uint4 codes = codes_of(weights, fit);
+    to.write(blockIdx.x, inside ? codes : uint4{});
+}
+
+template <typename Rule>
+__global__ void fit_groups(Groups groups, Rule rule, Fit *fits, int32_t *refused) {
+    FOR_EACH(thread, groups.rows * groups.per_row * WARP) {
+        const int64_t group = thread / WARP, row = group / groups.per_row;
+        const int64_t start = group % groups.per_row * groups.size;
+        const int64_t count = min(groups.size, groups.columns - start);
+        const int64_t first = row * groups.columns + start;
+        const bool in_pieces = first % 8 == 0 && count % 8 == 0;
+        Range range;
+        for (int64_t i = thread % WARP * 8; in_pieces && i < count; i += WARP * 8) {
+            float weights[8];
+            load_floats(groups.weights, groups.dtype, first + i, weights);
+            for (float weight : weights) {
+                range.include(weight, weight);
+            }
+        }
+        for (int64_t i = thread % WARP; !in_pieces && i < count; i += WARP) {
+            const float weight = load_float(groups.weights, groups.dtype, first + i);
+            range.include(weight, weight);
+        }
+        range.share_among(WARP);
+        if (thread % WARP == 0) {
+            fits[group] = rule.fit(range.lo, range.hi);
+            keep_or_refuse(rule, range, fits[group], group, refused);
+        }
+    }
+}
+
+qc_status code_groups(const qc_call *call, const Groups &groups, const Fit *fits,
+                      const CodeStream &to, qc_error *error);
+
+template <typename Rule>
+qc_status quantize_groups(const qc_call *call, const Groups &groups, const Rule &rule,
+                          const CodeStream &to, qc_error *error) {
+    if (groups.fit_a_warp()) {
+        const unsigned chunks = ceil_div(groups.rows * groups.columns, WRITER_CODES);
+        return launch(fit_and_code<Rule>, {chunks, WRITER_THREADS}, call->stream, error, groups,
+                      rule, to, call->refused);
+    }
+    Fit *fits = static_cast<Fit *>(call->workspace);
+    TRY(launch(fit_groups<Rule>, each_of(groups.rows * groups.per_row * WARP), call->stream, error,
+               groups, rule, fits, call->refused));
+    return code_groups(call, groups, fits, to, error);
+}
+
+// Adds the row of a quantizer whose groups GROUPS_OF describes.
+template <Groups (*GROUPS_OF)(const qc_call *), typename Table>
+void add_group_quantizer(Table &table, const char *format, const char *op,
+                         decltype(qc_kernel::run) run) {
+    qc_kernel &row =
+        table.add(format, op, run, [](const qc_call *call) { return GROUPS_OF(call).path(); });
+    row.workspace_bytes = [](const qc_call *call) { return GROUPS_OF(call).workspace_bytes(); };
+}
+
+#endif

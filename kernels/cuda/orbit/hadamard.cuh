@@ -1,0 +1,205 @@
+// The Hadamard transform of one row by one block, in the format's order of additions.
+//
+// A thread holds 32 values, and a warp 1024. Five stages run in registers, the warp transposes,
+// and five more follow. Wider blocks then trade values between warps. Rows too wide
+// for that stay in global memory, where each stage is a pass.
+#ifndef KERNELS_CUDA_ORBIT_HADAMARD_CUH
+#define KERNELS_CUDA_ORBIT_HADAMARD_CUH
+
+#include "kernels/cuda/async.cuh"
+#include "kernels/cuda/gpu.cuh"
+
+#include <math.h>
+
+constexpr int HELD = 32, WARP_SPAN = HELD * WARP, ROW_THREADS = 1024;
+
+// How a kernel that transforms `rows` rows of width `k` is launched. It needs `bytes_each` for
+// each value of a row: in shared memory if that fits, else in the workspace.
+struct RowPlan {
+    int64_t padded_k;
+    bool in_registers;
+    Launch shape;
+    size_t workspace_bytes;
+
+    RowPlan(int64_t rows, int64_t k, int bytes_each) : padded_k(round_up(k, WARP_SPAN)) {
+        constexpr int64_t static_bytes = 1024, most_blocks = 256;
+        const size_t bytes = padded_k * bytes_each;
+        in_registers = padded_k <= HELD * ROW_THREADS && rows <= INT32_MAX &&
+                       int64_t(bytes) + static_bytes <= current_gpu().shared_bytes;
+        shape = in_registers
+                    ? Launch{unsigned(rows), unsigned(padded_k / HELD), bytes}
+                    : Launch{unsigned(rows < most_blocks ? rows : most_blocks), ROW_THREADS};
+        workspace_bytes = in_registers ? 0 : shape.grid.x * bytes;
+    }
+
+    const char *path() const {
+        return in_registers ? "registers" : "memory";
+    }
+};
+
+struct Hadamard {
+    int stages;
+    float scale;
+
+    explicit Hadamard(const qc_call *call) {
+        const int64_t block = qc_parameter(call, "block")->integer;
+        stages = __builtin_ctzll(block);
+        scale = static_cast<float>(1 / sqrt(static_cast<double>(block)));
+        traded = stages < 10 ? 0 : stages > 13 ? 3 : stages - 10;
+        for (int quad = 0; quad < HELD / 4; quad++) {
+            quad_lines[quad] = quad % (1 << traded) * 8 + (quad >> traded);
+        }
+    }
+
+    // Thread t brings values 32t to 32t + 31, and leaves with those that `place_of` names.
+    // `shared` has a float for each value. No other warp may still be using this warp's part.
+    __device__ void apply(float (&values)[HELD], float4 *shared) const {
+        butterflies<0>(values, stages);
+        transpose(values, shared + threadIdx.x / WARP * (WARP_SPAN / 4));
+        butterflies<0>(values, stages - 5);
+        if (stages > 10) {
+            __syncwarp();
+            publish(values, shared);
+#pragma unroll
+            for (int quad = 0; quad < HELD / 4; quad++) {
+                unpack(shared[line_of(quad) * WARP + threadIdx.x % WARP], values + 4 * quad);
+            }
+            butterflies<2>(values, stages - 10);
+        }
+#pragma unroll 1
+        for (int stage = 13; stage < stages; stage++) {
+            butterfly_with_warp(values, shared, 1 << (stage - 10));
+        }
+#pragma unroll
+        for (float &value : values) {
+            value = __fmul_rn(value, scale);
+        }
+    }
+
+    __device__ int place_of(int held) const {
+        return line_of(held / 4) * 4 * WARP + held % 4 * WARP + threadIdx.x % WARP;
+    }
+
+    // In place, with the block synchronized before and after.
+    __device__ void apply_in_memory(float *values, int64_t count) const {
+        for (int64_t half = 1; half < int64_t{1} << stages; half *= 2) {
+            __syncthreads();
+            for (int64_t pair = threadIdx.x; pair < count / 2; pair += blockDim.x) {
+                const int64_t low = 2 * pair - (pair & (half - 1));
+                butterfly(values[low], values[low + half]);
+            }
+        }
+        __syncthreads();
+        for (int64_t i = threadIdx.x; i < count; i += blockDim.x) {
+            values[i] = __fmul_rn(values[i], scale);
+        }
+        __syncthreads();
+    }
+
+    // Where quad `quad` of thread `thread` lies so that neither rows nor columns share a bank.
+    __device__ static int swizzled(int thread, int quad) {
+        return thread * (HELD / 4) + (quad ^ thread % 8);
+    }
+
+    __device__ static void unpack(float4 quad, float *values) {
+        values[0] = quad.x, values[1] = quad.y, values[2] = quad.z, values[3] = quad.w;
+    }
+
+    __device__ static float4 pack(const float *values) {
+        return {values[0], values[1], values[2], values[3]};
+    }
+
+  private:
+    __device__ static void butterfly(float &low, float &high) {
+        const float sum = __fadd_rn(low, high);
+        high = __fsub_rn(low, high);
+        low = sum;
+    }
+
+    __device__ static void stage_on_bit(float (&values)[HELD], int bit) {
+#pragma unroll
+        for (int i = 0; i < HELD; i++) {
+            if ((i >> bit & 1) == 0) {
+                butterfly(values[i], values[i | 1 << bit]);
+            }
+        }
+    }
+
+    // Up to `count` stages, on the bits of the register's number from FIRST_BIT up. The usual case
+    // comes first, because a branch between stages costs a move for each butterfly.
+    template <int FIRST_BIT> __device__ static void butterflies(float (&values)[HELD], int count) {
+        if (count >= 5 - FIRST_BIT) {
+#pragma unroll
+            for (int bit = FIRST_BIT; bit < 5; bit++) {
+                stage_on_bit(values, bit);
+            }
+            return;
+        }
+#pragma unroll
+        for (int bit = FIRST_BIT; bit < 4; bit++) {
+            if (bit - FIRST_BIT < count) {
+                stage_on_bit(values, bit);
+            }
+        }
+    }
+
+    __device__ static void transpose(float (&values)[HELD], float4 *square) {
+        const unsigned lane = threadIdx.x % WARP;
+#pragma unroll
+        for (int quad = 0; quad < HELD / 4; quad++) {
+            square[swizzled(lane, quad)] = pack(values + 4 * quad);
+        }
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < HELD; i += 4) {
+            uint32_t words[4];
+            load_matrices(
+                words, shared_address(square + i / 8 * 64 + swizzled(i % 8 + lane / 8, lane % 8)));
+#pragma unroll
+            for (int j = 0; j < 4; j++) {
+                values[i + j] = __uint_as_float(words[j]);
+            }
+        }
+    }
+
+    __device__ static float4 &own_quad(float4 *shared, unsigned warp, int quad) {
+        return shared[(warp * (HELD / 4) + quad) * WARP + threadIdx.x % WARP];
+    }
+
+    __device__ static void publish(const float (&values)[HELD], float4 *shared) {
+#pragma unroll
+        for (int quad = 0; quad < HELD / 4; quad++) {
+            own_quad(shared, threadIdx.x / WARP, quad) = pack(values + 4 * quad);
+        }
+        __syncthreads();
+    }
+
+    __device__ static void butterfly_with_warp(float (&values)[HELD], float4 *shared,
+                                               int distance) {
+        const unsigned warp = threadIdx.x / WARP;
+        __syncthreads();
+        publish(values, shared);
+#pragma unroll
+        for (int quad = 0; quad < HELD / 4; quad++) {
+            float other[4];
+            unpack(own_quad(shared, warp ^ distance, quad), other);
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                float &value = values[4 * quad + i];
+                value = __fmaf_rn(value, warp & distance ? -1.0f : 1.0f, other[i]);
+            }
+        }
+    }
+
+    // A line is 128 consecutive values: a quad of each lane. After the trade, the low bits of a
+    // quad's number choose among the warps that traded.
+    __device__ int line_of(int quad) const {
+        const int warp = threadIdx.x / WARP, rank = warp & ((1 << traded) - 1);
+        return (warp - rank) * 8 + rank * (8 >> traded) + quad_lines[quad];
+    }
+
+    int traded; // stages that the trade serves
+    int quad_lines[HELD / 4];
+};
+
+#endif

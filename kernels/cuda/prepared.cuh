@@ -1,0 +1,64 @@
+// What `prepare` makes: a host object that owns one allocation from the call's device.
+#ifndef KERNELS_CUDA_PREPARED_CUH
+#define KERNELS_CUDA_PREPARED_CUH
+
+#include "kernels/cuda/gpu.cuh"
+
+#include <new>
+
+class DeviceArrays {
+  public:
+    DeviceArrays() = default;
+    DeviceArrays(const DeviceArrays &) = delete;
+    ~DeviceArrays() {
+        if (memory) {
+            device->release(device, memory);
+        }
+    }
+
+    // `place` is called twice, to measure and then to hand out, and calls `take` for each array.
+    template <typename Place>
+    qc_status allocate(const qc_call *call, Place place, qc_error *error) {
+        place();
+        device = call->device;
+        TRY(device->allocate(device, used, &memory, error));
+        used = 0;
+        place();
+        return QC_OK;
+    }
+
+    template <typename T> T *take(int64_t count) {
+        T *array = reinterpret_cast<T *>(reinterpret_cast<uintptr_t>(memory) + used);
+        used += round_up(count * sizeof(T), 256);
+        return array;
+    }
+
+  private:
+    const qc_device *device = nullptr;
+    void *memory = nullptr;
+    size_t used = 0;
+};
+
+// Gives the row a State, which has `qc_status fill(const qc_call *, qc_error *)`. It is complete
+// when `prepare` returns, so any stream may use it.
+template <typename State> void set_state_type(qc_kernel &row) {
+    row.prepare = [](const qc_call *call, void **made, qc_error *error) {
+        State *state = new (std::nothrow) State();
+        if (!state) {
+            return OUT_OF_MEMORY(error);
+        }
+        qc_status status = state->fill(call, error);
+        if (status == QC_OK) {
+            status = call->device->synchronize(call->device, call->stream, error);
+        }
+        if (status != QC_OK) {
+            delete state;
+            return status;
+        }
+        *made = state;
+        return QC_OK;
+    };
+    row.release = [](void *state) { delete static_cast<State *>(state); };
+}
+
+#endif

@@ -75,14 +75,11 @@ INLINE void fused_pass(const grouped_step *step, bool wide, int first_pair, int 
     }
     const uint8_t *codes = step->codes;
     const float *x = step->x;
-    for (int64_t left = step->length / 2; left; left--, codes += 2 * step_bytes(wide), x += 2) {
-        UNROLLED for (int line = 0; line < 2 * step_bytes(wide); line += CACHE_LINE) {
+#pragma GCC unroll 2
+    for (const float *end = x + step->length; x < end; x++, codes += step_bytes(wide)) {
+        UNROLLED for (int line = 0; line < step_bytes(wide); line += CACHE_LINE) {
             __builtin_prefetch(codes + line + PREFETCH_BYTES);
         }
-        fused_input(sums, codes, x, wide, first_pair, rows);
-        fused_input(sums, codes + step_bytes(wide), x + 1, wide, first_pair, rows);
-    }
-    if (step->length % 2) {
         fused_input(sums, codes, x, wide, first_pair, rows);
     }
     const float *terms = step->terms + first_pair * PAIR_COLUMNS;

@@ -50,7 +50,7 @@ typedef struct axis {
 
 typedef struct enumeration {
     const target *target;
-    const operation *op;
+    const checked_op *op;
     axis probes, refusals, widths, dtypes, variants;
     uint32_t main_probe; /* the one that shows most */
     size_t turn;         /* cases so far; it moves the axes that a caller leaves free */
@@ -94,7 +94,7 @@ static uint32_t options_within_contract(const enumeration *e, uint32_t options) 
     return (options | (required & offered_options(e->op))) & ~barred;
 }
 
-static bool is_product(const operation *op) {
+static bool is_product(const checked_op *op) {
     return (op->uses & USES_M) && (op->uses & USES_N);
 }
 
@@ -120,7 +120,7 @@ static int64_t pick_group_size(const enumeration *e, const extent *size) {
 
 /* Gives the case the nearest size at or above `size` that the format has, in whole tiles. */
 static void set_extent(const enumeration *e, extent size, int64_t tile, check_case *c) {
-    const operation *op = e->op;
+    const checked_op *op = e->op;
     int64_t per_word = c->bits ? 32 / gcd(32, c->bits) : 1;
     int64_t k_multiple = lcm(max_i64(op->k_multiple, tile), op->k_fills_words ? per_word : 1);
     int64_t n_multiple = lcm(tile, op->n_fills_words ? per_word : 1);
@@ -367,7 +367,7 @@ static qc_status add_layer(enumeration *e) {
     static const int64_t rows[] = {1, 33};
     const qc_loaded_layer *layer = e->target->layer;
     const qc_stored_layer *info = &layer->info;
-    const operation *op = e->op;
+    const checked_op *op = e->op;
     if (!op->serves || !op->serves(layer)) {
         return QC_OK;
     }
@@ -399,7 +399,7 @@ static qc_status add_layer(enumeration *e) {
 qc_status operation_enumerate(const target *t, case_list *list, qc_error *error) {
     const uint32_t floats = QC_BIT(QC_F32) | QC_BIT(QC_F16) | QC_BIT(QC_BF16);
     const uint32_t sound = QC_BIT(DATA_BAD_NAN) - 1;
-    const operation *op = t->suite->context;
+    const checked_op *op = t->suite->context;
     uint32_t dtypes = t->contract.dtypes ? t->contract.dtypes & floats : floats;
     enumeration e = {.target = t,
                      .op = op,

@@ -13,7 +13,7 @@ static void describe_pack(const target *t, const check_case *c, qc_call *call) {
     declare_vector(call, "codes", QC_U8, c->k);
 }
 
-static const operation pack = {
+static const checked_op pack = {
     .uses = USES_BITS,
     .probes = QC_BIT(DATA_CODES) | QC_BIT(DATA_BAD_CODE),
     .describe = describe_pack,
@@ -26,7 +26,7 @@ static void describe_unpack(const target *t, const check_case *c, qc_call *call)
     qc_set_int(call, "numel", c->k);
 }
 
-static const operation unpack = {
+static const checked_op unpack = {
     .uses = USES_BITS,
     .probes = QC_BIT(DATA_CODES),
     .describe = describe_unpack,
@@ -49,7 +49,7 @@ static qc_status fill_quantize(const target *t, const check_case *c, problem *p,
     return answer_from_reference(c, p, error);
 }
 
-static const operation quantize = {
+static const checked_op quantize = {
     .uses = USES_N | USES_BITS | USES_DTYPE,
     .grouping = FLAT_GROUPS,
     .probes = QUANTIZER_PROBES | QC_BIT(DATA_BAD_LARGE),
@@ -96,7 +96,7 @@ static qc_status fill_dequantize(const target *t, const check_case *c, problem *
     return answer_from_reference(c, p, error);
 }
 
-static const operation dequantize = {
+static const checked_op dequantize = {
     .uses = USES_N | USES_BITS | USES_DTYPE | USES_SCALE_DTYPE,
     .grouping = FLAT_GROUPS,
     .probes = DECODER_PROBES,

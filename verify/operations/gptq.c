@@ -82,7 +82,7 @@ static qc_status fill_quantize(const target *t, const check_case *c, problem *p,
     return answer_from_reference(c, p, error);
 }
 
-static const operation quantize = {
+static const checked_op quantize = {
     .uses = USES_N | USES_BITS | USES_DTYPE,
     .grouping = RAGGED_GROUPS,
     .probes = QUANTIZER_PROBES | QC_BIT(DATA_BAD_LARGE) | QC_BIT(DATA_BAD_SMALL),
@@ -115,7 +115,7 @@ static qc_status fill_pack(const target *t, const check_case *c, problem *p, qc_
     return answer_from_reference(c, p, error);
 }
 
-static const operation pack = {
+static const checked_op pack = {
     .uses = USES_N | USES_BITS,
     .grouping = RAGGED_GROUPS,
     .k_fills_words = true,
@@ -138,7 +138,7 @@ static qc_status fill_unpack(const target *t, const check_case *c, problem *p, q
     return answer_from_reference(c, p, error);
 }
 
-static const operation unpack = {
+static const checked_op unpack = {
     .uses = USES_N | USES_BITS,
     .grouping = RAGGED_GROUPS,
     .k_fills_words = true,
@@ -196,7 +196,7 @@ static qc_status fill_dequantize(const target *t, const check_case *c, problem *
     return status == QC_OK ? answer_from_reference(c, p, error) : status;
 }
 
-static const operation dequantize = {
+static const checked_op dequantize = {
     .uses = USES_N | USES_BITS | USES_DTYPE,
     .grouping = RAGGED_GROUPS,
     .k_fills_words = true,
@@ -233,7 +233,7 @@ static qc_status fill_make_sequential(const target *t, const check_case *c, prob
     return answer_from_reference(c, p, error);
 }
 
-static const operation make_sequential = {
+static const checked_op make_sequential = {
     .uses = USES_N | USES_BITS,
     .grouping = RAGGED_GROUPS,
     .k_fills_words = true,

@@ -89,7 +89,7 @@ enum {
 };
 
 /* A suite's `context`: the cases that an operation has. Without m or n, k counts all its codes. */
-typedef struct operation {
+typedef struct checked_op {
     uint32_t uses;
     grouping grouping;
     int64_t k_multiple;
@@ -105,7 +105,7 @@ typedef struct operation {
     /* As in check_suite, for a case whose fields are all in range. */
     void (*describe)(const target *t, const check_case *c, qc_call *call);
     qc_status (*fill)(const target *t, const check_case *c, problem *p, qc_error *error);
-} operation;
+} checked_op;
 
 extern const char *const operation_probes[];
 extern const char *const operation_options[];
@@ -114,14 +114,14 @@ qc_status operation_enumerate(const target *t, case_list *list, qc_error *error)
 qc_status operation_describe(const target *t, const check_case *c, qc_call *call, qc_error *error);
 qc_status operation_fill(const target *t, const check_case *c, problem *p, qc_error *error);
 
-/* The members of the check_suite for the `operation` called `name`. */
+/* The members of the check_suite for the checked_op called `name`. */
 #define OPERATION_SUITE(family, name)                                                              \
     .format = (family), .op = #name, .probes = operation_probes, .options = operation_options,     \
     .enumerate = operation_enumerate, .describe = operation_describe, .fill = operation_fill,      \
     .context = &(name)
 
 /* Every option that the operation's variants have. */
-uint32_t offered_options(const operation *op);
+uint32_t offered_options(const checked_op *op);
 
 /* Each ends at a NULL format. */
 extern const check_suite sym4_suites[], gptq_suites[], dashq_suites[], orbit_code_suites[],

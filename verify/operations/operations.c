@@ -57,7 +57,7 @@ const check_suite *operation_suite_at(size_t index) {
     return NULL;
 }
 
-uint32_t offered_options(const operation *op) {
+uint32_t offered_options(const checked_op *op) {
     uint32_t offered = 0;
     for (size_t i = 0; i < MAX_VARIANTS; i++) {
         offered |= op->variants[i];
@@ -66,7 +66,7 @@ uint32_t offered_options(const operation *op) {
 }
 
 /* A case may come from a name that the user typed. */
-static bool is_in_range(const operation *op, const check_case *c) {
+static bool is_in_range(const checked_op *op, const check_case *c) {
     bool grouped = op->grouping != NO_GROUPS && op->grouping != BLOCKS;
     int64_t elements = 0;
     return (op->probes & QC_BIT(c->probe)) && !(c->options & ~offered_options(op)) &&
@@ -82,7 +82,7 @@ static bool is_in_range(const operation *op, const check_case *c) {
 }
 
 qc_status operation_describe(const target *t, const check_case *c, qc_call *call, qc_error *error) {
-    const operation *op = t->suite->context;
+    const checked_op *op = t->suite->context;
     if (!is_in_range(op, c) || (op->has_case && !op->has_case(t, c))) {
         return QC_FAIL(error, QC_ERROR_VALUE, "%s %s has no such case; copy a name from a report",
                        t->suite->format, t->suite->op);
@@ -92,7 +92,7 @@ qc_status operation_describe(const target *t, const check_case *c, qc_call *call
 }
 
 qc_status operation_fill(const target *t, const check_case *c, problem *p, qc_error *error) {
-    const operation *op = t->suite->context;
+    const checked_op *op = t->suite->context;
     return op->fill(t, c, p, error);
 }
 

@@ -9,7 +9,7 @@ static void describe_pack(const target *t, const check_case *c, qc_call *call) {
     declare_vector(call, "codes", QC_U8, c->k);
 }
 
-static const operation pack = {
+static const checked_op pack = {
     .uses = USES_BITS,
     .probes = QC_BIT(DATA_CODES) | QC_BIT(DATA_BAD_CODE),
     .describe = describe_pack,
@@ -23,7 +23,7 @@ static void describe_unpack(const target *t, const check_case *c, qc_call *call)
     declare_stream(call, c->k, c->bits);
 }
 
-static const operation unpack = {
+static const checked_op unpack = {
     .uses = USES_BITS,
     .probes = QC_BIT(DATA_CODES),
     .describe = describe_unpack,
@@ -41,7 +41,7 @@ static void describe_to_gemm_layout(const target *t, const check_case *c, qc_cal
     declare_stream(call, c->n * c->k, 4);
 }
 
-static const operation to_gemm_layout = {
+static const checked_op to_gemm_layout = {
     .uses = USES_N,
     .k_multiple = 2,
     .probes = QC_BIT(DATA_CODES),
@@ -64,7 +64,7 @@ static qc_status fill_expand_int8(const target *t, const check_case *c, problem 
     return fill_packed_input(t, c, p, error);
 }
 
-static const operation expand_int8 = {
+static const checked_op expand_int8 = {
     .uses = USES_N,
     .k_multiple = 2,
     .probes = QC_BIT(DATA_CODES),
@@ -101,7 +101,7 @@ static qc_status fill_dequantize(const target *t, const check_case *c, problem *
     return answer_from_reference(c, p, error);
 }
 
-static const operation dequantize = {
+static const checked_op dequantize = {
     .uses = USES_N | USES_BITS | USES_DTYPE,
     .grouping = BLOCKS,
     .probes = DECODER_PROBES,
@@ -127,7 +127,7 @@ static qc_status fill_adaln_quantize(const target *t, const check_case *c, probl
     return answer_from_reference(c, p, error);
 }
 
-static const operation adaln_quantize = {
+static const checked_op adaln_quantize = {
     .uses = USES_N | USES_DTYPE,
     .grouping = RAGGED_GROUPS,
     .probes = QUANTIZER_PROBES,
@@ -157,7 +157,7 @@ static bool is_adaln(const qc_loaded_layer *layer) {
     return layer_is(layer, "adaln");
 }
 
-static const operation adaln_dequantize = {
+static const checked_op adaln_dequantize = {
     .uses = USES_N | USES_DTYPE,
     .grouping = RAGGED_GROUPS,
     .probes = DECODER_PROBES,

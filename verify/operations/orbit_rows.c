@@ -33,7 +33,7 @@ static qc_status fill_rotate(const target *t, const check_case *c, problem *p, q
     return answer_from_reference(c, p, error);
 }
 
-static const operation rotate = {
+static const checked_op rotate = {
     .uses = USES_M,
     .grouping = BLOCKS,
     .probes = QC_BIT(DATA_INTEGERS) | QC_BIT(DATA_EDGES) | QC_BIT(DATA_REALISTIC),
@@ -69,7 +69,7 @@ static qc_status fill_norm(const target *t, const check_case *c, problem *p, qc_
                                               : bound_norms(t, c, &p->expected[0], p, 0, error);
 }
 
-static const operation norm = {
+static const checked_op norm = {
     .uses = USES_M | USES_DTYPE,
     .probes = ROW_PROBES | QC_BIT(DATA_INTEGERS) | QC_BIT(DATA_NEAR_TIES),
     .has_case = fits_accumulator,
@@ -187,7 +187,7 @@ static qc_status judge_quantize_weight(const problem *p, const qc_tensor *output
     return status;
 }
 
-static const operation quantize_weight = {
+static const checked_op quantize_weight = {
     .uses = USES_N | USES_BITS | USES_DTYPE,
     .grouping = BLOCKS,
     .probes = ROW_QUANTIZER_PROBES,
@@ -270,7 +270,7 @@ static qc_status fill_quantize_activation(const target *t, const check_case *c, 
     return fill_quantizer(t, c, "x", answer_activation, p, error);
 }
 
-static const operation quantize_activation = {
+static const checked_op quantize_activation = {
     .uses = USES_M | USES_BITS | USES_DTYPE,
     .grouping = BLOCKS,
     .probes = ROW_QUANTIZER_PROBES,
@@ -326,7 +326,7 @@ static qc_status fill_linear_int8(const target *t, const check_case *c, problem 
     return fill_quantizer(t, c, "x", answer_linear_int8, p, error);
 }
 
-static const operation linear_int8 = {
+static const checked_op linear_int8 = {
     .uses = USES_M | USES_N | USES_DTYPE | USES_SCALE_DTYPE | USES_STRIDE,
     .grouping = BLOCKS,
     .k_multiple = 2,

@@ -16,7 +16,7 @@ static qc_status fill_quantize(const target *t, const check_case *c, problem *p,
     return answer_from_reference(c, p, error);
 }
 
-static const operation quantize = {
+static const checked_op quantize = {
     .uses = USES_N | USES_DTYPE,
     .grouping = WHOLE_GROUPS,
     .k_multiple = 8,
@@ -42,7 +42,7 @@ static qc_status fill_dequantize(const target *t, const check_case *c, problem *
     return answer_from_reference(c, p, error);
 }
 
-static const operation dequantize = {
+static const checked_op dequantize = {
     .uses = USES_N,
     .grouping = WHOLE_GROUPS,
     .k_multiple = 8,

@@ -132,7 +132,7 @@ static void describe_gemm_lut(const target *t, const check_case *c, qc_call *cal
     declare_vector(call, "w_centroids", QC_F32, 16);
 }
 
-static const operation gemm_lut = {
+static const checked_op gemm_lut = {
     .uses = PRODUCT_USES,
     .k_multiple = 2,
     .probes = PRODUCT_PROBES,
@@ -170,7 +170,7 @@ static qc_status fill_gemm_int8(const target *t, const check_case *c, problem *p
     return status;
 }
 
-static const operation gemm_int8 = {
+static const checked_op gemm_int8 = {
     .uses = PRODUCT_USES,
     .k_multiple = 2,
     .probes = PRODUCT_PROBES,
@@ -189,7 +189,7 @@ static void describe_gemm_packed(const target *t, const check_case *c, qc_call *
     declare_bias(c, call);
 }
 
-static const operation gemm_packed = {
+static const checked_op gemm_packed = {
     .uses = PRODUCT_USES | USES_BITS | USES_STRIDE,
     .probes = PRODUCT_PROBES,
     .variants = {WITH_BIAS},
@@ -210,7 +210,7 @@ static bool is_multiplied_densely(const qc_loaded_layer *layer) {
     return layer_is(layer, "adaln") || strcmp(layer->info.format, "dense") == 0;
 }
 
-static const operation gemm = {
+static const checked_op gemm = {
     .uses = PRODUCT_USES | USES_STRIDE,
     .probes = PRODUCT_PROBES & ~QC_BIT(DATA_BITS_TABLE),
     .variants = {WITH_BIAS},

@@ -1,0 +1,25 @@
+pkginclude_HEADERS += include/quantcheck/checkpoint.h
+libcore_la_SOURCES += checkpoint/checkpoint.h checkpoint/companions.c checkpoint/config.c \
+	checkpoint/config.h checkpoint/conversion.c checkpoint/conversion.h checkpoint/dequantize.c \
+	checkpoint/digest.c checkpoint/digest.h checkpoint/draft.c checkpoint/draft.h \
+	checkpoint/folder.c checkpoint/folder.h checkpoint/layers.c checkpoint/load.c \
+	checkpoint/load.h checkpoint/locate.c checkpoint/open.c checkpoint/output.c \
+	checkpoint/output.h checkpoint/pool.c checkpoint/pool.h checkpoint/problems.c \
+	checkpoint/problems.h checkpoint/quantize.c checkpoint/quantizer.h checkpoint/roles.c \
+	checkpoint/roles.h checkpoint/safetensors.c checkpoint/safetensors.h checkpoint/save.c \
+	checkpoint/scanner.c checkpoint/scanner.h checkpoint/selection.c checkpoint/selection.h \
+	checkpoint/shard_index.c checkpoint/shard_index.h checkpoint/signature.c \
+	checkpoint/tensors.c checkpoint/values.c checkpoint/weights.c checkpoint/writer.c \
+	checkpoint/writer.h
+libcore_la_SOURCES += checkpoint/formats/dashq.c checkpoint/formats/foreign.c \
+	checkpoint/formats/format.h checkpoint/formats/gptq.c checkpoint/formats/gptq.h \
+	checkpoint/formats/gptq_config.c checkpoint/formats/gptq_values.c \
+	checkpoint/formats/gptq_write.c checkpoint/formats/orbit.c checkpoint/formats/orbit.h \
+	checkpoint/formats/orbit_checksums.c checkpoint/formats/orbit_config.c \
+	checkpoint/formats/orbit_quantize.c checkpoint/formats/orbit_tables.c \
+	checkpoint/formats/orbit_write.c checkpoint/formats/pattern.c checkpoint/formats/pattern.h \
+	checkpoint/formats/sym4.c checkpoint/formats/table.c
+cli_quantcheck_SOURCES += cli/checkpoints.c cli/checkpoints.h cli/dequantize.c \
+	cli/inspect.c cli/quantize.c
+
+EXTRA_DIST += tests/checkpoint/data

@@ -33,7 +33,8 @@ typedef struct qc_stored_layer {
 
     /* Rotated orbit layers only. */
     int32_t activation_bits;
-    int64_t block;
+    int32_t codebook_version;
+    int64_t rotation_seed, block;
     double eps;
     const char *runtime_mode;
 } qc_stored_layer;
@@ -185,6 +186,7 @@ QC_API qc_status qc_checkpoint_save(const qc_save_contents *contents,
 typedef struct qc_converted_layer {
     qc_stored_layer info; /* its quantized form, or its dense one if it was kept */
     const char *kept;     /* NULL, or why it stayed dense and what would fit */
+    bool does_not_fit;    /* it was kept because the format cannot hold it */
     /* Of quantizing: |W' - W| / |W| in the Frobenius norm, and the largest |W' - W|. */
     double relative_error, max_error;
 } qc_converted_layer;

@@ -1,0 +1,87 @@
+/* An open checkpoint, as the reader's steps and the formats see it. */
+#ifndef CHECKPOINT_CHECKPOINT_H
+#define CHECKPOINT_CHECKPOINT_H
+
+#include "checkpoint/config.h"
+#include "checkpoint/folder.h"
+#include "checkpoint/shard_index.h"
+
+enum {
+    MAX_PARTS = 4
+};
+
+typedef struct layer_entry {
+    qc_stored_layer info;
+    const struct layout *layout;
+    stored_tensor *parts[MAX_PARTS]; /* in the layout's order; NULL if absent */
+    stored_tensor *bias;
+    const void *details; /* the format's own */
+} layer_entry;
+
+typedef struct config_file {
+    const char *name;
+    cJSON *root; /* NULL if it could not be parsed */
+} config_file;
+
+struct qc_checkpoint {
+    problem_log log;
+    folder files;
+    qc_inspect_options options;
+    LIST(config_file) configs;
+    struct { /* from config.json */
+        const char *type;
+        int64_t vocabulary;
+        qc_choice tied;
+    } model;
+
+    const char *weights_name; /* the index or the one file, or NULL */
+    shard_index index;
+    bool one_file;  /* named by the caller, so the configs beside it may describe more */
+    bool one_shard; /* ... and an index beside it lists more */
+    bool damaged;   /* a file could not be read, so what seems missing may be in it */
+    size_t file_count;
+    safetensors_header header; /* of all weights files together */
+    LIST(layer_entry) layers;
+    size_t quantized_count;
+};
+
+/* The steps of opening, in order. */
+qc_status locate_folder(qc_checkpoint *self, const char *path, qc_error *error);
+void read_weights(qc_checkpoint *self);
+void find_layers(qc_checkpoint *self);
+void check_values(qc_checkpoint *self);
+
+/* Inspects a checkpoint, and refuses one with errors or that is only a part. */
+qc_status checkpoint_open_whole(const char *path, const qc_progress *progress,
+                                qc_checkpoint **checkpoint, qc_error *error);
+
+/* A config in the folder, parsed once. Its object is NULL if it is absent or broken. */
+settings checkpoint_config(qc_checkpoint *self, const char *name);
+
+/* NAME.SUFFIX, or NULL. */
+stored_tensor *find_tensor(const qc_checkpoint *self, const char *name, const char *suffix);
+/* Whether a tensor's name begins with the first `size` bytes of `name` and then `suffix`. */
+bool has_tensor_under(const qc_checkpoint *self, const char *name, size_t size, const char *suffix);
+/* Whether NAME.SUFFIX, which is absent, may lie in a file that was not read. */
+bool may_lie_elsewhere(const qc_checkpoint *self, const char *name, const char *suffix);
+
+/* Its dtype and shape, without data. The rank is cut to QC_MAX_RANK. */
+qc_tensor stored_view(const stored_tensor *tensor);
+qc_status stored_load(const stored_tensor *from, qc_tensor *to, qc_error *error);
+/* Takes f32, f16, bf16 and the 8-bit floats E5M2 and E4M3, which it widens to f16. */
+qc_status stored_load_floats(const stored_tensor *from, qc_tensor *to, qc_error *error);
+bool is_float8(const stored_tensor *tensor);
+
+/* Logs and returns false unless the tensor has this type and shape. QC_NONE stands for f32, f16 or
+ * bf16, and ANY for any positive size. */
+enum {
+    ANY = -1
+};
+bool expect_vector(qc_checkpoint *self, const stored_tensor *tensor, qc_dtype dtype, int64_t count);
+bool expect_matrix(qc_checkpoint *self, const stored_tensor *tensor, qc_dtype dtype, int64_t rows,
+                   int64_t columns);
+
+/* Reports progress; false once reading has failed or been cancelled. */
+bool keep_checking(qc_checkpoint *self, int64_t done, int64_t total, const char *what);
+
+#endif

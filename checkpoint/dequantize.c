@@ -1,0 +1,77 @@
+#include "base/status.h"
+#include "base/tensor.h"
+#include "checkpoint/conversion.h"
+#include "checkpoint/roles.h"
+
+typedef struct dequantization {
+    conversion *job;
+    bool conv1d;
+} dequantization;
+
+/* Replaces a layer's packed tensors with its weight. */
+static qc_status make_dense(const conversion *job, qc_loaded_layer *layer, qc_error *error) {
+    qc_loaded_layer dense = {.info = layer->info};
+    qc_tensor tensor;
+    TRY(qc_loaded_layer_weight(layer, job->backend, &tensor, error));
+    layer_adopt(&dense, "weight", tensor);
+    layer_move(layer, &dense, "bias");
+    qc_loaded_layer_free(layer);
+    *layer = dense;
+    return QC_OK;
+}
+
+static qc_status write_layer(const dequantization *self, output *to, size_t index,
+                             qc_error *error) {
+    qc_loaded_layer layer;
+    TRY(conversion_load(self->job, to, index, &layer, error));
+    bool packed = self->job->input->layers.items[index].layout != &dense_layout;
+    qc_status status = to->writing && packed ? make_dense(self->job, &layer, error) : QC_OK;
+    layer.info.format = "dense";
+    layer.info.transposed = self->conv1d && has_conv1d_name(layer.info.name);
+    status = status == QC_OK ? output_layer(to, &layer, error) : status;
+    qc_loaded_layer_free(&layer);
+    return status;
+}
+
+static qc_status produce_dense(output *to, void *context, qc_error *error) {
+    const dequantization *self = context;
+    for (size_t i = 0; i < self->job->input->layers.count; i++) {
+        TRY(write_layer(self, to, i, error));
+    }
+    return copy_other_tensors(to, (name_list){0}, error);
+}
+
+static void warn_of_surprises(const dequantization *self) {
+    conversion *job = self->job;
+    bool wants_conv1d = false;
+    for (size_t i = 0; i < job->input->layers.count; i++) {
+        wants_conv1d |= loaders_expect_conv1d(job->input, job->layers[i].info.name);
+    }
+    if (wants_conv1d && !self->conv1d) {
+        LIST_ADD(&job->memory, job->warnings,
+                 "the weights are written as [N,K], but this model's Conv1D layers load [K,N]; add "
+                 "--conv1d for a checkpoint that transformers can load");
+    }
+    if (job->input->quantized_count == 0) {
+        LIST_ADD(&job->memory, job->warnings,
+                 "the input has no quantized layer, so only its dtype was changed");
+    }
+}
+
+qc_status qc_checkpoint_dequantize(const char *input, const qc_dequantize_options *options,
+                                   const qc_destination *destination, qc_conversion **report,
+                                   qc_error *error) {
+    *report = NULL;
+    qc_dtype dtype = options->dtype == QC_NONE ? QC_F32 : options->dtype;
+    if (!is_float_dtype(dtype)) {
+        return QC_FAIL(error, QC_ERROR_DTYPE, "the dtype must be f32, f16 or bf16, not %s",
+                       qc_dtype_name(dtype));
+    }
+    dequantization self = {.conv1d = options->conv1d};
+    qc_status status = conversion_begin(input, &destination->progress, &self.job, error);
+    if (status == QC_OK) {
+        warn_of_surprises(&self);
+        status = conversion_write(self.job, destination, dtype, produce_dense, &self, error);
+    }
+    return conversion_end(self.job, status, report, error);
+}

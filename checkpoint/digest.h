@@ -1,0 +1,14 @@
+#ifndef CHECKPOINT_DIGEST_H
+#define CHECKPOINT_DIGEST_H
+
+#include "checkpoint/folder.h"
+
+typedef struct digest {
+    char hex[65];
+} digest;
+
+/* A file's SHA-256. With `as_unix_text`, a BOM and every carriage return are left out. */
+qc_status source_digest(const source *file, bool as_unix_text, const qc_progress *progress,
+                        digest *result, qc_error *error);
+
+#endif

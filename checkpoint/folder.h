@@ -1,0 +1,42 @@
+/* The files of a checkpoint, on disk or in memory. Nothing else in the reader touches the disk. */
+#ifndef CHECKPOINT_FOLDER_H
+#define CHECKPOINT_FOLDER_H
+
+#include "checkpoint/safetensors.h"
+
+typedef struct source {
+    const char *name;
+    const char *path; /* NULL in memory */
+    const char *bytes;
+    int descriptor; /* -1 if the file is opened for each read */
+    int64_t size;
+} source;
+
+typedef struct folder {
+    problem_log *log;
+    const char *path; /* with links unresolved; NULL in memory */
+    const qc_memory_file *memory;
+    size_t memory_count;
+    LIST(source *) opened;
+} folder;
+
+/* A dangling link counts, so that opening it can say what is wrong. */
+bool folder_has(const folder *self, const char *name);
+/* Sorted, and without what is hidden. */
+name_list folder_list(const folder *self, pool *memory);
+/* Logs why it cannot, and returns NULL. The source lasts until folder_close. */
+const source *folder_open(folder *self, const char *name);
+void folder_close(folder *self);
+
+/* A whole text file, terminated, for free(); or NULL after logging why. */
+char *folder_read_text(folder *self, const char *name, size_t *size);
+bool folder_read_header(folder *self, const char *name, safetensors_header *header);
+
+/* Whether a path that a file gave stays inside the folder. If not, it logs that. */
+bool folder_admits(folder *self, const char *given_by, const char *name);
+
+/* The range must lie within the source. */
+qc_status source_read(const source *from, int64_t offset, void *buffer, size_t bytes,
+                      qc_error *error);
+
+#endif

@@ -1,0 +1,112 @@
+/* What a format supplies to be read and written. A new one is a file here and a row in table.c. */
+#ifndef CHECKPOINT_FORMATS_FORMAT_H
+#define CHECKPOINT_FORMATS_FORMAT_H
+
+#include "checkpoint/checkpoint.h"
+
+typedef struct output output;       /* see output.h */
+typedef struct quantizer quantizer; /* see quantizer.h */
+
+enum {
+    PART_OPTIONAL = 1,
+    PART_TELLTALE = 2, /* a tensor with this suffix shows that its layer has this layout */
+    PART_FINITE = 4,   /* floats that must be finite */
+    PART_SCALES = 8    /* factors of every weight */
+};
+
+typedef struct part {
+    const char *suffix;   /* in the file, NAME.SUFFIX */
+    const char *argument; /* in operations */
+    unsigned flags;
+} part;
+
+/* One way to store a layer. Functions other than `describe` may be NULL. */
+typedef struct layout {
+    const char *variant;
+    const char *product;
+    const char *dequantize; /* the operation that gives W, unless `weight` does */
+    part parts[MAX_PARTS];
+
+    /* Checks shapes against each other and the config, and fills in `layer->info`. */
+    bool (*describe)(qc_checkpoint *checkpoint, void *config, layer_entry *layer);
+    void (*check_values)(qc_checkpoint *checkpoint, const layer_entry *layer);
+    /* After the parts are loaded: adds shared tables, and validates what kernels trust. */
+    qc_status (*finish_load)(const layer_entry *layer, qc_loaded_layer *loaded, qc_error *error);
+    qc_status (*weight)(const qc_loaded_layer *layer, const qc_backend *backend, qc_tensor *weight,
+                        qc_error *error);
+} layout;
+
+/* Options of `quantize` that only some formats take. */
+enum {
+    OPTION_ASYMMETRIC = 1,
+    OPTION_SCALE_RULE = 2,
+    OPTION_ACTIVATION_BITS = 4
+};
+
+/* Functions other than `choose` and `quantize` may be NULL. */
+typedef struct checkpoint_format {
+    const char *family;
+    const char *method;         /* its quant_method in config.json, or NULL */
+    const layout *layouts[4];   /* ends with NULL */
+    const char *table_files[3]; /* safetensors files that are not weights; ends with NULL */
+    const char *config_keys[3]; /* what it may add to config.json; ends with NULL */
+    unsigned options;
+    bool single_file; /* its readers take no shards */
+
+    /* Adds the names, less their suffix, under which its writers save weights. */
+    void (*base_names)(qc_checkpoint *checkpoint, name_list *names);
+    /* Returns what `describe` is given, in the checkpoint's pool. */
+    void *(*read_config)(qc_checkpoint *checkpoint);
+    /* Once all layers are found: whether they are the ones that the config promises. */
+    void (*check_layers)(qc_checkpoint *checkpoint, void *config);
+    void (*check_files)(qc_checkpoint *checkpoint);
+
+    /* Refuses options that no layer could take. */
+    qc_status (*check_options)(const qc_quantize_options *options, qc_error *error);
+    /* Fills in what `layer`, named and sized, will be; or says why it cannot, and what would fit.
+     */
+    bool (*choose)(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason);
+    /* Adds the layer's tensors, running operations through quantizer_run. */
+    qc_status (*quantize)(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
+                          qc_error *error);
+    /* Sees each of its layers as it is written, and may keep notes in `to->notes`. */
+    qc_status (*note_layer)(output *to, const qc_loaded_layer *layer, qc_error *error);
+    /* Prints the object for config.json's quantization_config. */
+    void (*print_config)(FILE *stream, output *to);
+    /* Writes its configs, last of all. */
+    qc_status (*write_config)(output *to, qc_error *error);
+} checkpoint_format;
+
+extern const checkpoint_format sym4_checkpoint, gptq_checkpoint, dashq_checkpoint, orbit_checkpoint;
+extern const layout dense_layout;
+
+/* Ends with NULL. */
+extern const checkpoint_format *const checkpoint_formats[];
+
+/* For a name such as "gptq_v2". NULL for "dense" and for unknown names. */
+const checkpoint_format *checkpoint_format_named(const char *name);
+bool format_has_width(const char *name, int64_t bits);
+qc_status layout_find(const qc_stored_layer *layer, const layout **found, qc_error *error);
+
+static inline bool is_dense(const qc_stored_layer *layer) {
+    return strcmp(layer->format, "dense") == 0;
+}
+
+/* For a layer that the config `file` lists: logs if the weights lack NAME.SUFFIX. */
+void expect_listed_layer(qc_checkpoint *checkpoint, const char *file, const char *name,
+                         const char *suffix);
+
+/* Formats that are known but not read. Each logs what it refuses. */
+void refuse_foreign_method(const settings *config, const char *method);
+void refuse_foreign_tensors(qc_checkpoint *checkpoint);
+
+/* Gives a tensor to a layer, which will free it, in place of any of that name. */
+void layer_adopt(qc_loaded_layer *layer, const char *name, qc_tensor tensor);
+/* Gives it all outputs of a call. */
+void layer_adopt_outputs(qc_loaded_layer *layer, const qc_call *call);
+/* Hands one over to another layer, if it has it. */
+void layer_move(qc_loaded_layer *from, qc_loaded_layer *to, const char *name);
+/* Converts one of its tensors, if it has it. */
+qc_status layer_convert(qc_loaded_layer *layer, const char *name, qc_dtype dtype, qc_error *error);
+
+#endif

@@ -1,0 +1,188 @@
+/* Reads GPTQ layers. The tensors decide the width and the groups; the config must agree. */
+#include "checkpoint/formats/gptq.h"
+
+#include "base/sizes.h"
+#include "base/status.h"
+#include "base/tensor.h"
+#include "checkpoint/roles.h"
+
+#include <inttypes.h>
+
+static const problem_kind dense_among_quantized = {
+    QC_PROBLEM_WARNING, "dense-among-quantized",
+    "Exclude it with a \"-:\" pattern under `dynamic`, or loaders that go by the config will leave "
+    "its weights unloaded."};
+static const problem_kind nothing_quantized = {
+    QC_PROBLEM_WARNING, "nothing-quantized",
+    "Remove the quantization config, or fetch the quantized weights."};
+
+/* AWQ has the same names, but packs qweight along N. */
+static bool looks_like_awq(const layer_entry *layer) {
+    const qc_stored_tensor *qweight = &layer->parts[GPTQ_QWEIGHT]->info;
+    const int64_t *zeros_shape = layer->parts[GPTQ_QZEROS]->info.shape;
+    const int64_t *scales_shape = layer->parts[GPTQ_SCALES]->info.shape;
+    return !layer->parts[GPTQ_G_IDX] && qweight->shape[1] == zeros_shape[1] &&
+           scales_shape[1] == 8 * qweight->shape[1];
+}
+
+static bool find_sizes(qc_checkpoint *checkpoint, layer_entry *layer) {
+    const stored_tensor *qweight = layer->parts[GPTQ_QWEIGHT];
+    const stored_tensor *qzeros = layer->parts[GPTQ_QZEROS];
+    const stored_tensor *scales = layer->parts[GPTQ_SCALES];
+    if (!expect_matrix(checkpoint, qweight, QC_I32, ANY, ANY) ||
+        !expect_matrix(checkpoint, qzeros, QC_I32, ANY, ANY) ||
+        !expect_matrix(checkpoint, scales, QC_NONE, ANY, ANY)) {
+        return false;
+    }
+    if (looks_like_awq(layer)) {
+        return log_problem(&checkpoint->log, &unsupported_format, qweight->info.file,
+                           qweight->info.name,
+                           "its shape is that of AWQ, which is not supported, and not GPTQ's");
+    }
+    int64_t n = qweight->info.shape[1];
+    int64_t bits = 32 * qzeros->info.shape[1] / n;
+    if (!expect_matrix(checkpoint, scales, QC_NONE, qzeros->info.shape[0], n)) {
+        return false;
+    }
+    if (bits * n != 32 * qzeros->info.shape[1] || !format_has_width("gptq", bits)) {
+        return log_problem(&checkpoint->log, &bad_tensor, qzeros->info.file, qzeros->info.name,
+                           "its shape has %" PRId64 " columns, which do not hold N = %" PRId64
+                           " zero points of 2, 3, 4 or 8 bits",
+                           qzeros->info.shape[1], n);
+    }
+    if (32 * qweight->info.shape[0] % bits != 0) {
+        return log_problem(&checkpoint->log, &bad_tensor, qweight->info.file, qweight->info.name,
+                           "its shape has %" PRId64 " rows, which do not hold whole 3-bit codes",
+                           qweight->info.shape[0]);
+    }
+    layer->info.bits = (int32_t)bits;
+    layer->info.out_features = n;
+    layer->info.in_features = 32 * qweight->info.shape[0] / bits;
+    layer->info.dtype = scales->info.dtype;
+    return !layer->parts[GPTQ_G_IDX] ||
+           expect_vector(checkpoint, layer->parts[GPTQ_G_IDX], QC_I32, layer->info.in_features);
+}
+
+static bool find_group_size(problem_log *log, const gptq_claims *claims, layer_entry *layer) {
+    const char *file = claims->config->file.file;
+    const qc_stored_tensor *scales = &layer->parts[GPTQ_SCALES]->info;
+    int64_t k = layer->info.in_features;
+    int64_t groups = scales->shape[0];
+    int64_t size = claims->group_size;
+    if (size == ABSENT) {
+        layer->info.group_size = k / groups;
+        return k % groups == 0 || log_problem(log, &config_mismatch, scales->file, scales->name,
+                                              "its %" PRId64 " groups do not divide K = %" PRId64
+                                              ", and no config gives the group_size",
+                                              groups, k);
+    }
+    if (size < 1 && size != -1) {
+        return log_problem(log, &bad_setting, file, layer->info.name,
+                           "group_size is %" PRId64 ", but must be positive or -1", size);
+    }
+    layer->info.group_size = size == -1 ? k : min_i64(size, k);
+    return ceil_div(k, layer->info.group_size) == groups ||
+           log_problem(log, &config_mismatch, file, layer->info.name,
+                       "group_size is %" PRId64 ", but the shape of scales gives %" PRId64
+                       " groups for K = %" PRId64 ", which means %" PRId64,
+                       size, groups, k, ceil_div(k, groups));
+}
+
+static bool describe(qc_checkpoint *checkpoint, void *context, layer_entry *layer) {
+    problem_log *log = &checkpoint->log;
+    gptq_config *config = context;
+    const char *name = layer->info.name;
+    const gptq_claims *claims = layer->details = gptq_claims_for(config, name);
+    layer->info.format = config->v2 ? "gptq_v2" : "gptq";
+    config->layer_count++;
+    if (!find_sizes(checkpoint, layer)) {
+        return false;
+    }
+    if (claims->excluded) {
+        return log_problem(log, &config_mismatch, config->file.file, name,
+                           "a \"-:\" pattern under dynamic excludes it, but it is quantized");
+    }
+    if (claims->bits != ABSENT && claims->bits != layer->info.bits) {
+        return log_problem(log, &config_mismatch, config->file.file, name,
+                           "bits is %" PRId64 ", but the tensors hold %d bits", claims->bits,
+                           layer->info.bits);
+    }
+    return find_group_size(log, claims, layer) &&
+           (layer->parts[GPTQ_G_IDX] || !gptq_needs_g_idx(layer) ||
+            log_problem(log, &missing_layer, layer->parts[GPTQ_QWEIGHT]->info.file, name,
+                        "desc_act is true, but g_idx, which holds the order, is missing"));
+}
+
+static const char *parent_skeleton(pool *memory, const char *layer) {
+    const char *skeleton = name_skeleton(memory, layer, "0");
+    const char *dot = strrchr(skeleton, '.');
+    return dot && is_in_block(layer) ? pool_text(memory, skeleton, (size_t)(dot - skeleton))
+                                     : skeleton;
+}
+
+static void report_dense_layers(qc_checkpoint *checkpoint, gptq_config *config) {
+    pool scratch = {0};
+    name_list quantized = {0};
+    const layer_entry *end = checkpoint->layers.items + checkpoint->layers.count;
+    for (const layer_entry *layer = checkpoint->layers.items; layer < end; layer++) {
+        if (!is_dense(&layer->info)) {
+            LIST_ADD(&scratch, quantized, parent_skeleton(&scratch, layer->info.name));
+        }
+    }
+    sort_distinct(&quantized);
+    for (const layer_entry *layer = checkpoint->layers.items; layer < end; layer++) {
+        const char *name = layer->info.name;
+        if (is_dense(&layer->info) && LIST_FIND(quantized, parent_skeleton(&scratch, name)) &&
+            !reason_to_stay_dense(checkpoint, layer, NULL) &&
+            !gptq_claims_for(config, name)->excluded && config->budget >= 0) {
+            log_problem(&checkpoint->log, &dense_among_quantized, layer->parts[0]->info.file, name,
+                        "it holds a plain weight, and is read as dense, but the layers like it are "
+                        "quantized");
+        }
+    }
+    checkpoint->log.memory.exhausted |= scratch.exhausted;
+    pool_free(&scratch);
+}
+
+static void check_layers(qc_checkpoint *checkpoint, void *context) {
+    gptq_config *config = context;
+    size_t dense_count = checkpoint->layers.count - checkpoint->quantized_count;
+    if (!config->file.object || dense_count == 0) {
+        return;
+    }
+    if (config->layer_count > 0 && !setting(&config->file, "modules_in_block_to_quantize")) {
+        report_dense_layers(checkpoint, config);
+    } else if (checkpoint->quantized_count == 0 && checkpoint->log.errors == 0 &&
+               !checkpoint->one_file) {
+        log_problem(&checkpoint->log, &nothing_quantized, config->file.file, "",
+                    "it describes GPTQ, but no layer has a qweight");
+    }
+}
+
+static const layout gptq_layout = {
+    .variant = "",
+    .product = "gemm",
+    .dequantize = "dequantize",
+    .parts = {{"qweight", "qweight", PART_TELLTALE},
+              {"qzeros", "qzeros", PART_TELLTALE},
+              {"scales", "scales", PART_FINITE | PART_SCALES},
+              {"g_idx", "g_idx", PART_TELLTALE | PART_OPTIONAL}},
+    .describe = describe,
+    .check_values = gptq_check_values,
+    .finish_load = gptq_finish_load,
+};
+
+const checkpoint_format gptq_checkpoint = {
+    .family = "gptq",
+    .method = "gptq",
+    .layouts = {&gptq_layout},
+    .options = OPTION_ASYMMETRIC,
+    .base_names = gptq_base_names,
+    .read_config = gptq_read_config,
+    .check_layers = check_layers,
+    .choose = gptq_choose,
+    .quantize = gptq_quantize,
+    .note_layer = gptq_note_layer,
+    .print_config = gptq_print_config,
+    .write_config = gptq_write_config,
+};

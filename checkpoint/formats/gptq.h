@@ -1,0 +1,54 @@
+#ifndef CHECKPOINT_FORMATS_GPTQ_H
+#define CHECKPOINT_FORMATS_GPTQ_H
+
+#include "checkpoint/formats/format.h"
+#include "checkpoint/formats/pattern.h"
+
+enum {
+    GPTQ_QWEIGHT,
+    GPTQ_QZEROS,
+    GPTQ_SCALES,
+    GPTQ_G_IDX
+};
+
+/* What the config says of one layer. Numbers may be ABSENT. */
+typedef struct gptq_claims {
+    int64_t bits, group_size;
+    qc_choice sym, desc_act;
+    bool excluded; /* by a `-:` pattern */
+    const struct gptq_config *config;
+} gptq_claims;
+
+typedef struct gptq_rule {
+    const pattern *matches;
+    gptq_claims claims;
+} gptq_rule;
+
+typedef struct gptq_config {
+    settings file;
+    bool v2, static_groups, from_gptqmodel;
+    gptq_claims defaults, unknown;
+    LIST(gptq_rule) rules; /* in the order that they are tried */
+    int64_t budget;        /* of steps for matching them */
+    size_t layer_count;
+} gptq_config;
+
+void gptq_base_names(qc_checkpoint *checkpoint, name_list *names);
+void *gptq_read_config(qc_checkpoint *checkpoint);
+const gptq_claims *gptq_claims_for(gptq_config *config, const char *layer);
+
+bool gptq_needs_g_idx(const layer_entry *layer);
+void gptq_check_values(qc_checkpoint *checkpoint, const layer_entry *layer);
+qc_status gptq_finish_load(const layer_entry *layer, qc_loaded_layer *loaded, qc_error *error);
+/* How often each value occurs among the fields of `qzeros`. */
+void gptq_count_zero_fields(const qc_tensor *qzeros, int bits, int64_t counts[256]);
+bool g_idx_is_in_order(const qc_tensor *g_idx, int64_t group_size);
+
+bool gptq_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason);
+qc_status gptq_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
+                        qc_error *error);
+qc_status gptq_note_layer(output *to, const qc_loaded_layer *layer, qc_error *error);
+void gptq_print_config(FILE *stream, output *to);
+qc_status gptq_write_config(output *to, qc_error *error);
+
+#endif

@@ -1,0 +1,233 @@
+/* GPTQ's config, under the three file names and many key spellings that its writers have used. */
+#include "checkpoint/formats/gptq.h"
+
+#include "base/file.h"
+#include "base/status.h"
+
+#include <inttypes.h>
+#include <strings.h>
+
+#define BITS_KEYS "bits|w_bit|wbits"
+#define GROUP_KEYS "group_size|q_group_size|groupsize"
+#define METHOD_KEYS "quant_method|method"
+#define FORMAT_KEYS "checkpoint_format|format"
+
+enum {
+    MAX_PATTERN_BYTES = 4000000, /* all together; each takes 80 bytes when compiled */
+    PATTERN_STEPS = 200000000
+};
+
+static const problem_kind bad_pattern = {
+    QC_PROBLEM_UNSUPPORTED, "bad-pattern",
+    "Rewrite it as a POSIX extended regular expression; (?: and \\d are also understood."};
+static const problem_kind costly_patterns = {
+    QC_PROBLEM_WARNING, "costly-patterns", "Use fewer or simpler patterns, to have them checked."};
+static const problem_kind ignored_config = {QC_PROBLEM_WARNING, "ignored-config",
+                                            "Nothing needs doing unless you expected GPTQ."};
+static const problem_kind layout_mismatch = {QC_PROBLEM_ERROR, "layout-mismatch",
+                                             "Set is_marlin_format to false, or remove it."};
+static const problem_kind configs_differ = {
+    QC_PROBLEM_WARNING, "configs-differ",
+    "Make them agree: AutoGPTQ reads the first, transformers and vLLM the second."};
+
+static settings embedded_config(qc_checkpoint *checkpoint) {
+    settings config = checkpoint_config(checkpoint, "config.json");
+    config.object = setting_quietly(config.object, "quantization_config");
+    return config;
+}
+
+static settings first_config(qc_checkpoint *checkpoint) {
+    static const char *const names[] = {"quantize_config.json", "quant_config.json"};
+    for (size_t i = 0; i < 2; i++) {
+        if (folder_has(&checkpoint->files, names[i])) {
+            return checkpoint_config(checkpoint, names[i]);
+        }
+    }
+    return embedded_config(checkpoint);
+}
+
+void gptq_base_names(qc_checkpoint *checkpoint, name_list *names) {
+    pool *memory = &checkpoint->log.memory;
+    const cJSON *config = first_config(checkpoint).object;
+    const char *base = cJSON_GetStringValue(setting_quietly(config, "model_file_base_name"));
+    int64_t bits = 0;
+    int64_t group_size = 0;
+    if (base) {
+        LIST_ADD(memory, *names, base);
+    }
+    if (json_integer(setting_quietly(config, BITS_KEYS), &bits) &&
+        json_integer(setting_quietly(config, GROUP_KEYS), &group_size)) {
+        LIST_ADD(memory, *names,
+                 pool_print(memory, "gptq_model-%" PRId64 "bit-%" PRId64 "g", bits, group_size));
+    }
+}
+
+static bool has_qweight(const qc_checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->header.tensors.count; i++) {
+        if (has_suffix(checkpoint->header.tensors.items[i].info.name, ".qweight")) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool refuse(const settings *config, const char *what, const char *value) {
+    return log_problem(config->log, &unsupported_format, config->file, "",
+                       "%s \"%.200s\" is not supported", what, value);
+}
+
+/* Whether the config is GPTQ's. If it is another format's that we do not read, it logs that. */
+static bool is_gptq(qc_checkpoint *checkpoint, const settings *config) {
+    const char *method = setting_text(config, METHOD_KEYS, "gptq");
+    if (strcasecmp(method, "gptq") != 0) {
+        refuse_foreign_method(config, method);
+        return false;
+    }
+    const char *version = cJSON_GetStringValue(setting(config, "version"));
+    if (version && (strncasecmp(version, "gem", 3) == 0 || strcasecmp(version, "marlin") == 0)) {
+        return refuse(config, "the AWQ version", version);
+    }
+    if (setting(config, "per_model_config") || setting(config, "per_channel")) {
+        return log_problem(config->log,
+                           has_qweight(checkpoint) ? &unsupported_format : &ignored_config,
+                           config->file, "", "these settings are for ONNX Runtime, not for GPTQ");
+    }
+    if (setting_flag(config, "is_marlin_format") == QC_ALWAYS) {
+        return has_qweight(checkpoint)
+                   ? log_problem(config->log, &layout_mismatch, config->file, "",
+                                 "is_marlin_format is true, but the tensors are ordinary GPTQ "
+                                 "(qweight), not marlin's (B, s)")
+                   : refuse(config, "the checkpoint_format", "marlin");
+    }
+    const char *packing = setting_text(config, "pack_dtype", "int32");
+    if (strcasecmp(packing, "int32") != 0 && strcasecmp(packing, "torch.int32") != 0) {
+        return refuse(config, "the pack_dtype", packing);
+    }
+    const char *format = setting_text(config, FORMAT_KEYS, "gptq");
+    return strcasecmp(format, "gptq") == 0 || strcasecmp(format, "gptq_v2") == 0 ||
+           refuse(config, "the checkpoint_format", format);
+}
+
+static gptq_claims read_claims(const settings *from, gptq_claims claims) {
+    claims.bits = setting_integer(from, BITS_KEYS, claims.bits);
+    claims.group_size = setting_integer(from, GROUP_KEYS, claims.group_size);
+    qc_choice sym = setting_flag(from, "sym");
+    qc_choice zero_point = setting_flag(from, "zero_point");
+    qc_choice desc_act = setting_flag(from, "desc_act");
+    if (sym == QC_EITHER && zero_point != QC_EITHER) {
+        sym = zero_point == QC_ALWAYS ? QC_NEVER : QC_ALWAYS;
+    }
+    claims.sym = sym != QC_EITHER ? sym : claims.sym;
+    claims.desc_act = desc_act != QC_EITHER ? desc_act : claims.desc_act;
+    return claims;
+}
+
+static void add_rule(gptq_config *config, const cJSON *member, bool excludes) {
+    problem_log *log = config->file.log;
+    const char *text = member->string;
+    text += excludes || strncmp(text, "+:", 2) == 0 ? 2 : 0;
+    settings overrides = {log, config->file.file, member->string, member};
+    const char *fault = NULL;
+    gptq_rule rule = {pattern_compile(&log->memory, text, &fault),
+                      read_claims(&overrides, config->defaults)};
+    rule.claims.excluded = excludes;
+    if (!rule.matches) {
+        log_problem(log, &bad_pattern, overrides.file, "",
+                    "the dynamic pattern \"%.300s\" is not supported: %s", text, fault);
+    } else if (!excludes && !cJSON_IsObject(member)) {
+        log_problem(log, &bad_setting, overrides.file, "",
+                    "the dynamic pattern \"%.300s\" must have an object of settings", text);
+    } else {
+        LIST_ADD(&log->memory, config->rules, rule);
+    }
+}
+
+static void read_rules(gptq_config *config) {
+    const cJSON *dynamic = setting_object(&config->file, "dynamic");
+    const cJSON *first = dynamic ? dynamic->child : NULL;
+    size_t bytes = 0;
+    for (const cJSON *member = first; member; member = member->next) {
+        bytes += strlen(member->string) + 1;
+    }
+    if (bytes > MAX_PATTERN_BYTES) {
+        log_problem(config->file.log, &past_limit, config->file.file, "",
+                    "the dynamic patterns have %zu bytes; the limit is %d", bytes,
+                    MAX_PATTERN_BYTES);
+        return;
+    }
+    /* A repeated pattern keeps its first place and takes its last value, as in a Python dict. */
+    config_map latest = config_map_of(&config->file, dynamic);
+    for (int excludes = 1; excludes >= 0; excludes--) {
+        for (const cJSON *member = first; member; member = member->next) {
+            const config_entry *entry = LIST_FIND(latest, member->string);
+            if (entry && (strncmp(member->string, "-:", 2) == 0) == excludes) {
+                add_rule(config, entry->value, excludes);
+            }
+        }
+    }
+}
+
+static bool names_gptqmodel(const settings *config) {
+    const cJSON *names = json_member(setting(config, "meta"), "quantizer");
+    bool found = false;
+    for (const cJSON *name = cJSON_IsArray(names) ? names->child : names; name;
+         name = name == names ? NULL : name->next) {
+        found |= cJSON_IsString(name) && strcasestr(name->valuestring, "gptqmodel");
+    }
+    return found;
+}
+
+static void compare_configs(const settings *first, settings second) {
+    static const char *const keys[] = {BITS_KEYS, GROUP_KEYS, FORMAT_KEYS, "desc_act", "sym"};
+    for (size_t i = 0; second.object != first->object && i < LENGTH(keys); i++) {
+        const cJSON *a = setting_quietly(first->object, keys[i]);
+        const cJSON *b = setting_quietly(second.object, keys[i]);
+        if (a && b && !same_setting(a, b)) {
+            log_problem(first->log, &configs_differ, first->file, "",
+                        "%s is %s here, which is used, but %s in config.json", a->string,
+                        config_value_text(a).text, config_value_text(b).text);
+        }
+    }
+}
+
+void *gptq_read_config(qc_checkpoint *checkpoint) {
+    gptq_config *config = pool_allocate(&checkpoint->log.memory, 1, sizeof *config);
+    if (!config) {
+        return NULL;
+    }
+    config->file = first_config(checkpoint);
+    config->unknown = (gptq_claims){.bits = ABSENT, .group_size = ABSENT, .config = config};
+    config->budget = PATTERN_STEPS;
+    if (config->file.object && !cJSON_IsObject(config->file.object)) {
+        log_problem(&checkpoint->log, &bad_setting, config->file.file, "",
+                    "quantization_config must be an object");
+    }
+    if (!is_gptq(checkpoint, &config->file)) {
+        config->file.object = NULL;
+    }
+    const settings *file = &config->file;
+    const char *format = cJSON_GetStringValue(setting_quietly(file->object, FORMAT_KEYS));
+    config->v2 = format && strcasecmp(format, "gptq_v2") == 0;
+    config->static_groups = setting_flag(file, "static_groups") == QC_ALWAYS;
+    config->from_gptqmodel = names_gptqmodel(file);
+    config->defaults = read_claims(file, config->unknown);
+    read_rules(config);
+    compare_configs(file, embedded_config(checkpoint));
+    return config;
+}
+
+const gptq_claims *gptq_claims_for(gptq_config *config, const char *layer) {
+    bool could_match = config->budget >= 0;
+    for (size_t i = 0; i < config->rules.count && config->budget >= 0; i++) {
+        const gptq_rule *rule = &config->rules.items[i];
+        if (pattern_matches(rule->matches, layer, &config->budget) && config->budget >= 0) {
+            return &rule->claims;
+        }
+    }
+    if (could_match && config->budget < 0) {
+        log_problem(config->file.log, &costly_patterns, config->file.file, layer,
+                    "matching the dynamic patterns passes the limit on steps or on a name's "
+                    "length, so from here on widths and groups are taken from the tensors");
+    }
+    return config->budget >= 0 ? &config->defaults : &config->unknown;
+}

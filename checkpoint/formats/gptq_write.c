@@ -1,0 +1,198 @@
+/* Quantizes to GPTQ by rounding to nearest, and writes the config that its layers call for. */
+#include "checkpoint/formats/gptq.h"
+
+#include "base/status.h"
+#include "base/tensor.h"
+#include "checkpoint/output.h"
+#include "checkpoint/quantizer.h"
+#include "checkpoint/roles.h"
+
+#include <inttypes.h>
+
+#define ANY_NUMBER "\x01" /* stands for \d+ in a name's skeleton */
+
+static bool fills_words(const qc_stored_layer *layer, int bits) {
+    return layer->in_features * bits % 32 == 0 && layer->out_features * bits % 32 == 0;
+}
+
+bool gptq_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason) {
+    layer->group_size = chosen_group_size(options, layer->in_features);
+    if (fills_words(layer, layer->bits)) {
+        return true;
+    }
+    bool k_fits = layer->in_features * layer->bits % 32 == 0;
+    qc_describe(reason,
+                "%s = %" PRId64 " is not a multiple of %" PRId64
+                ", so %d-bit codes do not fill whole words; %s would fit",
+                k_fits ? "N" : "K", k_fits ? layer->out_features : layer->in_features,
+                32 / largest_power_dividing(layer->bits), layer->bits,
+                fills_words(layer, 4)   ? "--bits 4"
+                : fills_words(layer, 8) ? "--bits 8"
+                                        : "--format dashq with --group-size -1");
+    return false;
+}
+
+/* Some loaders insist on a g_idx. */
+static qc_status add_g_idx(const quantizer *self, qc_loaded_layer *layer, qc_error *error) {
+    qc_tensor g_idx = vector_view(NULL, QC_I32, layer->info.in_features);
+    if (!self->planning) {
+        TRY(qc_tensor_allocate(&g_idx, error));
+        for (int64_t k = 0; k < g_idx.shape[0]; k++) {
+            ((int32_t *)g_idx.data)[k] = (int32_t)(k / layer->info.group_size);
+        }
+    }
+    layer_adopt(layer, "g_idx", g_idx);
+    return QC_OK;
+}
+
+qc_status gptq_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
+                        qc_error *error) {
+    qc_call call;
+    TRY(qc_loaded_layer_call(layer, "quantize", &call, error));
+    qc_set_bool(&call, "sym", !self->options->asymmetric);
+    qc_set_input(&call, "weight", *weight);
+    TRY(quantizer_run(self, &call, error));
+    layer_adopt_outputs(layer, &call);
+    TRY(qc_loaded_layer_call(layer, "pack", &call, error));
+    TRY(quantizer_run(self, &call, error));
+    layer_adopt_outputs(layer, &call);
+    layer_adopt(layer, "q", (qc_tensor){0});
+    return add_g_idx(self, layer, error);
+}
+
+typedef struct gptq_notes {
+    qc_stored_layer first; /* its width and groups become the defaults */
+    bool whole_rows;       /* every layer is one group */
+    bool groups_differ, asymmetric, shuffled;
+} gptq_notes;
+
+qc_status gptq_note_layer(output *to, const qc_loaded_layer *layer, qc_error *error) {
+    const qc_stored_layer *info = &layer->info;
+    gptq_notes *notes = output_notes(to, sizeof *notes);
+    if (!notes) {
+        return OUT_OF_MEMORY(error);
+    }
+    if (!notes->first.name) {
+        *notes = (gptq_notes){.first = *info, .whole_rows = true};
+    }
+    if (strcmp(info->format, notes->first.format) != 0) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "gptq and gptq_v2 cannot share a checkpoint");
+    }
+    bool v2 = strcmp(info->format, "gptq_v2") == 0;
+    const qc_tensor *qzeros = qc_loaded_tensor(layer, "qzeros");
+    int64_t counts[256];
+    gptq_count_zero_fields(qzeros, info->bits, counts);
+    if (!v2 && counts[(1 << info->bits) - 1] > 0) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "%" PRId64 " zero points are 0, which gptq (v1) cannot store so that its "
+                       "readers agree; use --format gptq_v2",
+                       counts[(1 << info->bits) - 1]);
+    }
+    int symmetric = (1 << (info->bits - 1)) - !v2;
+    notes->asymmetric |= counts[symmetric] != qzeros->shape[0] * info->out_features;
+    notes->shuffled |= !g_idx_is_in_order(qc_loaded_tensor(layer, "g_idx"), info->group_size);
+    notes->groups_differ |= info->group_size != notes->first.group_size;
+    notes->whole_rows &= info->group_size == info->in_features;
+    return QC_OK;
+}
+
+static int64_t default_group_size(const output *to) {
+    const gptq_notes *notes = to->notes;
+    return notes->groups_differ && notes->whole_rows ? -1 : notes->first.group_size;
+}
+
+static bool follows_defaults(const output *to, const qc_stored_layer *layer) {
+    const gptq_notes *notes = to->notes;
+    int64_t size = default_group_size(to);
+    return layer->bits == notes->first.bits &&
+           layer->group_size == (size == -1 ? layer->in_features : size);
+}
+
+static const char *exact_pattern(pool *memory, const char *prefix, const char *name) {
+    char *text = pool_allocate(memory, strlen(name) + 2, 3);
+    if (!text) {
+        return "";
+    }
+    char *end = stpcpy(text, prefix);
+    for (; *name; name++) {
+        if (*name == ANY_NUMBER[0]) {
+            end = stpcpy(end, "\\d+");
+        } else {
+            end = stpcpy(end, strchr(".^$*+?()[]{}|\\", *name) ? "\\" : "");
+            *end++ = *name;
+        }
+    }
+    *end = '$';
+    return text;
+}
+
+/* One pattern serves a layer that is dense in every block. */
+static name_list exclusions(output *to) {
+    pool *memory = &to->memory;
+    name_list quantized = {0};
+    name_list patterns = {0};
+    const qc_stored_layer *end = to->layers.items + to->layers.count;
+    for (const qc_stored_layer *layer = to->layers.items; layer < end; layer++) {
+        if (!is_dense(layer)) {
+            LIST_ADD(memory, quantized, name_skeleton(memory, layer->name, ANY_NUMBER));
+        }
+    }
+    sort_distinct(&quantized);
+    for (const qc_stored_layer *layer = to->layers.items; layer < end; layer++) {
+        if (is_dense(layer) && strcmp(layer->name, "lm_head") != 0) {
+            const char *skeleton = name_skeleton(memory, layer->name, ANY_NUMBER);
+            const char *name = LIST_FIND(quantized, skeleton) ? layer->name : skeleton;
+            LIST_ADD(memory, patterns, exact_pattern(memory, "-:", name));
+        }
+    }
+    sort_distinct(&patterns);
+    return patterns;
+}
+
+static void print_dynamic(FILE *stream, output *to) {
+    const char *opening = ",\n    \"dynamic\": {\n      ";
+    size_t printed = 0;
+    name_list excluded = exclusions(to);
+    for (size_t i = 0; i < excluded.count; i++) {
+        fputs(printed++ ? ",\n      " : opening, stream);
+        print_json_string(stream, excluded.items[i]);
+        fputs(": {}", stream);
+    }
+    for (size_t i = 0; i < to->layers.count; i++) {
+        const qc_stored_layer *layer = &to->layers.items[i];
+        if (!is_dense(layer) && !follows_defaults(to, layer)) {
+            fputs(printed++ ? ",\n      " : opening, stream);
+            print_json_string(stream, exact_pattern(&to->memory, "+:", layer->name));
+            fprintf(stream, ": {\"bits\": %d, \"group_size\": %" PRId64 "}", layer->bits,
+                    layer->group_size);
+        }
+    }
+    fputs(printed ? "\n    }" : "", stream);
+}
+
+void gptq_print_config(FILE *stream, output *to) {
+    const gptq_notes *notes = to->notes;
+    bool head = false;
+    for (size_t i = 0; i < to->layers.count; i++) {
+        head |= !is_dense(&to->layers.items[i]) && strcmp(to->layers.items[i].name, "lm_head") == 0;
+    }
+    fprintf(stream,
+            "{\n    \"quant_method\": \"gptq\",\n    \"checkpoint_format\": \"%s\",\n"
+            "    \"bits\": %d,\n    \"group_size\": %" PRId64 ",\n    \"sym\": %s,\n"
+            "    \"desc_act\": %s,\n    \"static_groups\": false,\n    \"lm_head\": %s,\n"
+            "    \"pack_dtype\": \"int32\",\n    \"meta\": {\"quantizer\": [\"quantcheck:%s\"]}",
+            notes->first.format, notes->first.bits, default_group_size(to),
+            notes->asymmetric ? "false" : "true", notes->shuffled ? "true" : "false",
+            head ? "true" : "false", qc_version());
+    print_dynamic(stream, to);
+    fputs("\n  }", stream);
+}
+
+static void print_config_file(FILE *stream, output *to) {
+    gptq_print_config(stream, to);
+    fputc('\n', stream);
+}
+
+qc_status gptq_write_config(output *to, qc_error *error) {
+    return output_text(to, "quantize_config.json", print_config_file, error);
+}

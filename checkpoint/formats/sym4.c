@@ -1,0 +1,100 @@
+/* sym4 has no config: a layer is NAME.q_weight beside NAME.scales, whose shapes give the groups. */
+#include "base/sizes.h"
+#include "base/status.h"
+#include "checkpoint/quantizer.h"
+
+#include <inttypes.h>
+
+enum {
+    CODES_PER_WORD = 8
+};
+
+static bool describe(qc_checkpoint *checkpoint, void *config, layer_entry *layer) {
+    (void)config;
+    const stored_tensor *codes = layer->parts[0];
+    const stored_tensor *scales = layer->parts[1];
+    if (!expect_matrix(checkpoint, codes, QC_I32, ANY, ANY) ||
+        !expect_matrix(checkpoint, scales, QC_F32, codes->info.shape[0], ANY)) {
+        return false;
+    }
+    int64_t k = codes->info.shape[1] * CODES_PER_WORD;
+    int64_t groups = scales->info.shape[1];
+    if (k % groups != 0) {
+        return log_problem(&checkpoint->log, &bad_tensor, scales->info.file, scales->info.name,
+                           "its shape gives %" PRId64 " groups, which do not divide K = %" PRId64,
+                           groups, k);
+    }
+    layer->info.bits = 4;
+    layer->info.out_features = codes->info.shape[0];
+    layer->info.in_features = k;
+    layer->info.group_size = k / groups;
+    layer->info.dtype = QC_F32;
+    return true;
+}
+
+static qc_status widen_bias(const layer_entry *layer, qc_loaded_layer *loaded, qc_error *error) {
+    (void)layer;
+    return layer_convert(loaded, "bias", QC_F32, error);
+}
+
+static qc_status check_options(const qc_quantize_options *options, qc_error *error) {
+    const char *rule = options->scale_rule;
+    if (rule && strcmp(rule, "divide") != 0 && strcmp(rule, "reciprocal") != 0) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "--scale-rule takes divide or reciprocal, not '%s'",
+                       rule);
+    }
+    return QC_OK;
+}
+
+static bool choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason) {
+    int64_t k = layer->in_features;
+    layer->group_size = chosen_group_size(options, k);
+    layer->dtype = QC_F32;
+    if (k % CODES_PER_WORD != 0) {
+        qc_describe(reason,
+                    "K = %" PRId64 " is not a multiple of 8, the codes in a word; --format orbit "
+                    "would fit",
+                    k);
+        return false;
+    }
+    if (k % layer->group_size != 0) {
+        qc_describe(reason,
+                    "K = %" PRId64 " is not a multiple of the group size %" PRId64
+                    "; --group-size %" PRId64 " would fit",
+                    k, layer->group_size, min_i64(largest_power_dividing(k), DEFAULT_GROUP_SIZE));
+        return false;
+    }
+    return true;
+}
+
+static qc_status quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
+                          qc_error *error) {
+    qc_call call;
+    TRY(qc_loaded_layer_call(layer, "quantize", &call, error));
+    if (self->options->scale_rule) {
+        qc_set_text(&call, "scale_rule", self->options->scale_rule);
+    }
+    qc_set_input(&call, "weight", *weight);
+    TRY(quantizer_run(self, &call, error));
+    layer_adopt_outputs(layer, &call);
+    return layer_convert(layer, "bias", QC_F32, error);
+}
+
+static const layout sym4_layout = {
+    .variant = "",
+    .product = "linear",
+    .dequantize = "dequantize",
+    .parts = {{"q_weight", "q_weight", PART_TELLTALE},
+              {"scales", "scales", PART_FINITE | PART_SCALES}},
+    .describe = describe,
+    .finish_load = widen_bias,
+};
+
+const checkpoint_format sym4_checkpoint = {
+    .family = "sym4",
+    .layouts = {&sym4_layout},
+    .options = OPTION_SCALE_RULE,
+    .check_options = check_options,
+    .choose = choose,
+    .quantize = quantize,
+};

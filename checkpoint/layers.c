@@ -1,0 +1,205 @@
+/* Groups a checkpoint's tensors into layers. */
+#include "base/file.h"
+#include "base/half.h"
+#include "checkpoint/formats/format.h"
+#include "checkpoint/roles.h"
+
+static const problem_kind mixed_layer = {
+    QC_PROBLEM_ERROR, "mixed-layer",
+    "Two saves were merged. Export the model again into an empty folder."};
+static const problem_kind orphan_scales = {
+    QC_PROBLEM_WARNING, "orphan-scales",
+    "If this model is quantized, its packed weights are missing; download it again."};
+
+static bool describe_dense(qc_checkpoint *checkpoint, void *config, layer_entry *layer) {
+    (void)config;
+    const stored_tensor *weight = layer->parts[0];
+    qc_stored_layer *info = &layer->info;
+    info->transposed = is_stored_transposed(checkpoint, info->name, weight);
+    info->out_features = weight->info.shape[info->transposed];
+    info->in_features = weight->info.shape[!info->transposed];
+    info->dtype = weight->info.dtype;
+    info->bits = weight->type->bits;
+    return true;
+}
+
+const layout dense_layout = {.variant = "",
+                             .product = "gemm",
+                             .parts = {{"weight", "weight", 0}},
+                             .describe = describe_dense};
+
+/* NAME of NAME.SUFFIX. */
+static const char *layer_name(qc_checkpoint *self, const stored_tensor *tensor) {
+    const char *name = tensor->info.name;
+    return pool_text(&self->log.memory, name, (size_t)(strrchr(name, '.') - name));
+}
+
+static bool has_part(const layout *kind, const stored_tensor *tensor, unsigned flags) {
+    const char *dot = strrchr(tensor->info.name, '.');
+    for (const part *each = kind->parts; dot && each < kind->parts + MAX_PARTS; each++) {
+        if (each->suffix && (each->flags & flags) && strcmp(each->suffix, dot + 1) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Claims the layer's tensors, and says whether all that it needs are there and its own. */
+static bool gather_parts(qc_checkpoint *self, layer_entry *layer, const char *file) {
+    const char *name = layer->info.name;
+    bool whole = true;
+    for (int i = 0; i < MAX_PARTS && layer->layout->parts[i].suffix; i++) {
+        const part *wanted = &layer->layout->parts[i];
+        stored_tensor *tensor = layer->parts[i] = find_tensor(self, name, wanted->suffix);
+        if (tensor) {
+            tensor->info.in_layer = true;
+            layer->info.bytes += tensor->info.bytes;
+        } else if (!self->damaged && may_lie_elsewhere(self, name, wanted->suffix)) {
+            whole = false;
+        } else if (!(wanted->flags & PART_OPTIONAL)) {
+            whole = log_problem(&self->log, &missing_layer, file, name,
+                                "the %s layer is incomplete: %.300s.%s is missing",
+                                layer->info.format, name, wanted->suffix);
+        }
+    }
+    layer->bias = find_tensor(self, name, "bias");
+    if (layer->bias) {
+        layer->bias->info.in_layer = layer->info.has_bias = true;
+    }
+    return whole;
+}
+
+static void add_layer(qc_checkpoint *self, const char *name, const char *file, const char *format,
+                      const layout *kind, void *config) {
+    layer_entry layer = {.info = {.name = name,
+                                  .format = format,
+                                  .variant = kind->variant,
+                                  .product = kind->product,
+                                  .runtime_mode = ""},
+                         .layout = kind};
+    if (gather_parts(self, &layer, file) && kind->describe(self, config, &layer) &&
+        (!layer.bias || expect_vector(self, layer.bias, QC_NONE, layer.info.out_features))) {
+        LIST_ADD(&self->log.memory, self->layers, layer);
+    }
+}
+
+static void find_format(qc_checkpoint *self, const checkpoint_format *format, void *config,
+                        name_list *claimed) {
+    for (size_t i = 0; i < self->header.tensors.count && !self->log.foreign; i++) {
+        const stored_tensor *tensor = &self->header.tensors.items[i];
+        for (const layout *const *kind = format->layouts; *kind; kind++) {
+            if (!tensor->info.in_layer && has_part(*kind, tensor, PART_TELLTALE)) {
+                const char *name = layer_name(self, tensor);
+                LIST_ADD(&self->log.memory, *claimed, name);
+                add_layer(self, name, tensor->info.file, format->family, *kind, config);
+            }
+        }
+    }
+}
+
+static void refuse_mixed_layers(qc_checkpoint *self, name_list claimed) {
+    LIST_SORT(claimed, compare_names);
+    for (size_t i = 0; i < claimed.count; i++) {
+        stored_tensor *weight = find_tensor(self, claimed.items[i], "weight");
+        if (weight && !weight->info.in_layer) {
+            weight->info.in_layer = true;
+            log_problem(&self->log, &mixed_layer, weight->info.file, claimed.items[i],
+                        "the layer has both packed weights and a plain weight");
+        } else if (i > 0 && strcmp(claimed.items[i - 1], claimed.items[i]) == 0) {
+            log_problem(&self->log, &mixed_layer, self->weights_name, claimed.items[i],
+                        "the layer has tensors of two formats");
+        }
+    }
+}
+
+/* A matrix of scales or zero points that no layer has claimed. */
+static void report_orphan(qc_checkpoint *self, const stored_tensor *tensor) {
+    const char *name = layer_name(self, tensor);
+    if (self->one_shard || find_tensor(self, name, "weight")) {
+        return;
+    }
+    for (const checkpoint_format *const *any = checkpoint_formats; *any; any++) {
+        for (const layout *const *kind = (*any)->layouts; *kind; kind++) {
+            if (may_lie_elsewhere(self, name, (*kind)->parts[0].suffix)) {
+                return;
+            }
+        }
+    }
+    bool certain = self->quantized_count > 0 || has_suffix(tensor->info.name, ".scales");
+    log_problem(&self->log, certain ? &missing_layer : &orphan_scales, tensor->info.file, name,
+                "the layer is incomplete: it has %s, but its packed weights are missing",
+                strrchr(tensor->info.name, '.') + 1);
+}
+
+static bool looks_like_scales(const stored_tensor *tensor) {
+    for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {
+        for (const layout *const *kind = (*format)->layouts; *kind; kind++) {
+            if (has_part(*kind, tensor, PART_FINITE)) {
+                return tensor->info.rank == 2;
+            }
+        }
+    }
+    return false;
+}
+
+static void find_dense_layers(qc_checkpoint *self) {
+    for (size_t i = 0; i < self->header.tensors.count; i++) {
+        stored_tensor *tensor = &self->header.tensors.items[i];
+        if (tensor->info.in_layer) {
+            continue;
+        }
+        if (has_suffix(tensor->info.name, ".weight")) {
+            const char *name = layer_name(self, tensor);
+            if (is_linear_weight(self, name, tensor)) {
+                add_layer(self, name, tensor->info.file, "dense", &dense_layout, NULL);
+            }
+        } else if (!self->log.foreign && looks_like_scales(tensor)) {
+            report_orphan(self, tensor);
+        }
+    }
+}
+
+void expect_listed_layer(qc_checkpoint *checkpoint, const char *file, const char *name,
+                         const char *suffix) {
+    bool is_elsewhere = may_lie_elsewhere(checkpoint, name, suffix) ||
+                        (checkpoint->one_file && checkpoint->quantized_count == 0);
+    if (!is_elsewhere && !find_tensor(checkpoint, name, suffix)) {
+        log_problem(&checkpoint->log, &config_mismatch, file, name,
+                    "it is listed as quantized, but %.300s.%s is missing from the weights%s", name,
+                    suffix, find_tensor(checkpoint, name, "weight") ? ", which hold it dense" : "");
+    }
+}
+
+static int by_name_and_number(const void *left, const void *right) {
+    return strverscmp(((const layer_entry *)left)->info.name,
+                      ((const layer_entry *)right)->info.name);
+}
+
+void find_layers(qc_checkpoint *self) {
+    size_t count = 0;
+    while (checkpoint_formats[count]) {
+        count++;
+    }
+    void **configs = pool_allocate(&self->log.memory, count, sizeof *configs);
+    for (size_t i = 0; configs && i < count; i++) {
+        configs[i] =
+            checkpoint_formats[i]->read_config ? checkpoint_formats[i]->read_config(self) : NULL;
+    }
+    refuse_foreign_tensors(self);
+    if (!configs || log_stopped(&self->log)) {
+        return;
+    }
+    name_list claimed = {0};
+    for (size_t i = 0; i < count; i++) {
+        find_format(self, checkpoint_formats[i], configs[i], &claimed);
+    }
+    self->quantized_count = self->layers.count;
+    refuse_mixed_layers(self, claimed);
+    find_dense_layers(self);
+    LIST_SORT(self->layers, by_name_and_number);
+    for (size_t i = 0; i < count && !self->log.foreign; i++) {
+        if (checkpoint_formats[i]->check_layers) {
+            checkpoint_formats[i]->check_layers(self, configs[i]);
+        }
+    }
+}

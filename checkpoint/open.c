@@ -1,0 +1,150 @@
+#include "base/status.h"
+#include "checkpoint/formats/format.h"
+
+#include <stdlib.h>
+
+settings checkpoint_config(qc_checkpoint *self, const char *name) {
+    settings config = {&self->log, name, "", NULL};
+    for (size_t i = 0; i < self->configs.count; i++) {
+        if (strcmp(self->configs.items[i].name, name) == 0) {
+            config.object = self->configs.items[i].root;
+            return config;
+        }
+    }
+    size_t place = self->configs.count;
+    LIST_ADD(&self->log.memory, self->configs, ((config_file){name, NULL}));
+    if (self->configs.count > place && folder_has(&self->files, name)) {
+        size_t size = 0;
+        char *text = folder_read_text(&self->files, name, &size);
+        self->configs.items[place].root = text ? config_parse(&self->log, name, text, size) : NULL;
+        config.object = self->configs.items[place].root;
+        free(text);
+    }
+    return config;
+}
+
+/* These only help to tell layers apart, so a value of an odd type is no problem. */
+static void read_model_config(qc_checkpoint *self) {
+    settings config = checkpoint_config(self, "config.json");
+    const char *type = cJSON_GetStringValue(setting_quietly(config.object, "model_type"));
+    const cJSON *tied = setting_quietly(config.object, "tie_word_embeddings");
+    self->model.type = type ? type : "";
+    json_integer(setting_quietly(config.object, "vocab_size"), &self->model.vocabulary);
+    if (cJSON_IsBool(tied)) {
+        self->model.tied = cJSON_IsTrue(tied) ? QC_ALWAYS : QC_NEVER;
+    }
+}
+
+typedef struct request {
+    const char *path; /* NULL for files in memory */
+    const qc_memory_file *files;
+    size_t file_count;
+    qc_inspect_options options;
+    bool checks_values, refuses_errors;
+} request;
+
+static qc_status read_checkpoint(qc_checkpoint *self, const request *asked, qc_error *error) {
+    self->options = asked->options;
+    self->files =
+        (folder){.log = &self->log, .memory = asked->files, .memory_count = asked->file_count};
+    if (asked->path) {
+        TRY(locate_folder(self, asked->path, error));
+    }
+    read_model_config(self);
+    read_weights(self);
+    find_layers(self);
+    if (asked->checks_values && !(asked->refuses_errors && self->log.errors > 0)) {
+        check_values(self);
+    }
+    return log_verdict(&self->log, asked->refuses_errors, error);
+}
+
+static qc_status open_checkpoint(request asked, qc_checkpoint **checkpoint, qc_error *error) {
+    *checkpoint = calloc(1, sizeof **checkpoint);
+    qc_status status =
+        *checkpoint ? read_checkpoint(*checkpoint, &asked, error) : OUT_OF_MEMORY(error);
+    if (status != QC_OK) {
+        qc_checkpoint_close(*checkpoint);
+        *checkpoint = NULL;
+    }
+    return status;
+}
+
+qc_status qc_checkpoint_open(const char *path, qc_checkpoint **checkpoint, qc_error *error) {
+    return open_checkpoint((request){.path = path, .refuses_errors = true}, checkpoint, error);
+}
+
+qc_status qc_checkpoint_inspect(const char *path, const qc_inspect_options *options,
+                                qc_checkpoint **checkpoint, qc_error *error) {
+    request asked = {.path = path, .checks_values = true};
+    if (options) {
+        asked.options = *options;
+    }
+    return open_checkpoint(asked, checkpoint, error);
+}
+
+qc_status qc_checkpoint_inspect_memory(const qc_memory_file *files, size_t count,
+                                       qc_checkpoint **checkpoint, qc_error *error) {
+    request asked = {.files = files, .file_count = count, .checks_values = true};
+    return open_checkpoint(asked, checkpoint, error);
+}
+
+qc_status checkpoint_open_whole(const char *path, const qc_progress *progress,
+                                qc_checkpoint **checkpoint, qc_error *error) {
+    request asked = {
+        .path = path, .options.progress = *progress, .checks_values = true, .refuses_errors = true};
+    TRY(open_checkpoint(asked, checkpoint, error));
+    if ((*checkpoint)->one_shard) {
+        qc_checkpoint_close(*checkpoint);
+        *checkpoint = NULL;
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s is one shard of a model; give its folder", path);
+    }
+    return QC_OK;
+}
+
+void qc_checkpoint_close(qc_checkpoint *checkpoint) {
+    if (!checkpoint) {
+        return;
+    }
+    for (size_t i = 0; i < checkpoint->configs.count; i++) {
+        cJSON_Delete(checkpoint->configs.items[i].root);
+    }
+    folder_close(&checkpoint->files);
+    pool_free(&checkpoint->log.memory);
+    free(checkpoint);
+}
+
+const qc_stored_layer *qc_checkpoint_layer_at(const qc_checkpoint *checkpoint, size_t index) {
+    return index < checkpoint->layers.count ? &checkpoint->layers.items[index].info : NULL;
+}
+
+const qc_stored_tensor *qc_checkpoint_tensor_at(const qc_checkpoint *checkpoint, size_t index) {
+    const tensor_list *tensors = &checkpoint->header.tensors;
+    return index < tensors->count ? &tensors->items[index].info : NULL;
+}
+
+const qc_problem *qc_checkpoint_problem_at(const qc_checkpoint *checkpoint, size_t index) {
+    return index < checkpoint->log.found.count ? &checkpoint->log.found.items[index] : NULL;
+}
+
+qc_checkpoint_summary qc_checkpoint_summarize(const qc_checkpoint *checkpoint) {
+    qc_checkpoint_summary summary = {.files = checkpoint->file_count,
+                                     .tensors = checkpoint->header.tensors.count,
+                                     .layers = checkpoint->layers.count,
+                                     .errors = checkpoint->log.errors,
+                                     .warnings =
+                                         checkpoint->log.found.count - checkpoint->log.errors};
+    for (size_t i = 0; i < summary.tensors; i++) {
+        summary.bytes += checkpoint->header.tensors.items[i].info.bytes;
+    }
+    return summary;
+}
+
+const char *qc_checkpoint_metadata(const qc_checkpoint *checkpoint, const char *key) {
+    for (size_t i = checkpoint->header.metadata.count; i-- > 0;) {
+        if (strcmp(checkpoint->header.metadata.items[i].key, key) == 0) {
+            return checkpoint->header.metadata.items[i].value;
+        }
+    }
+    return NULL;
+}

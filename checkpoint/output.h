@@ -1,0 +1,56 @@
+/* A checkpoint being written. Its producer runs twice and must emit the same tensors each time:
+ * first without data, to plan the files, and then with it, a layer at a time. */
+#ifndef CHECKPOINT_OUTPUT_H
+#define CHECKPOINT_OUTPUT_H
+
+#include "checkpoint/draft.h"
+#include "checkpoint/formats/format.h"
+
+typedef struct shard_plan {
+    const char *name;
+    size_t end; /* the first tensor of the next shard */
+    span header;
+} shard_plan;
+
+struct output {
+    /* Set by the caller. */
+    const qc_destination *destination;
+    const qc_checkpoint *source; /* of the config and tokenizer files, or NULL */
+    qc_dtype dtype;              /* if not QC_NONE, every f32, f16 and bf16 tensor gets it */
+
+    pool memory;
+    draft draft;
+    bool writing;                    /* false while planning */
+    const checkpoint_format *format; /* of the quantized layers, or NULL */
+    void *notes;                     /* the format's own, in `memory` */
+    LIST(qc_stored_layer) layers;
+    tensor_list tensors;
+    LIST(shard_plan) shards;
+    size_t next_tensor, next_shard;
+    sink file;
+    int64_t total_bytes, written_bytes;
+    span model_config;    /* the source's, while it is being copied */
+    name_list overflowed; /* tensors in which `dtype` made a finite value infinite */
+};
+
+typedef qc_status producer(output *to, void *context, qc_error *error);
+
+/* Afterwards the caller frees `to->memory`. */
+qc_status output_write(output *to, producer *produce, void *context, qc_error *error);
+
+/* For producers. */
+qc_status output_tensor(output *to, const char *name, const qc_tensor *tensor, qc_error *error);
+qc_status output_layer(output *to, const qc_loaded_layer *layer, qc_error *error);
+/* Copies a tensor of any type, in pieces. */
+qc_status output_copy(output *to, const stored_tensor *tensor, qc_error *error);
+qc_status output_progress(output *to, const char *what, qc_error *error);
+
+/* For formats. Their notes, zeroed at first; NULL if memory ran out. */
+void *output_notes(output *to, size_t size);
+typedef void printer(FILE *stream, output *to);
+qc_status output_text(output *to, const char *name, printer *print, qc_error *error);
+
+/* Copies the source's config and tokenizer files, with config.json brought up to date. */
+qc_status output_companions(output *to, qc_error *error);
+
+#endif

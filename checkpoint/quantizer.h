@@ -1,0 +1,40 @@
+/* What a format's `quantize` works with. It is called twice for a layer, and the first time, while
+ * the files are planned, no tensor has data. */
+#ifndef CHECKPOINT_QUANTIZER_H
+#define CHECKPOINT_QUANTIZER_H
+
+#include "checkpoint/formats/format.h"
+
+enum {
+    DEFAULT_GROUP_SIZE = 128
+};
+
+struct quantizer {
+    const qc_quantize_options *options; /* with `bits` filled in */
+    const qc_backend *backend;
+    bool planning;
+    pool *memory; /* lasts for all layers */
+    void *cache;  /* the format's own, in `memory` */
+};
+
+/* qc_run, or qc_plan while planning. */
+static inline qc_status quantizer_run(const quantizer *self, qc_call *call, qc_error *error) {
+    return self->planning ? qc_plan(call, error) : qc_run(self->backend, call, NULL, error);
+}
+
+/* Runs the operation `op` on `weight` and the layer's tensors, and gives the layer its outputs. */
+qc_status quantizer_apply(const quantizer *self, const char *op, const qc_tensor *weight,
+                          qc_loaded_layer *layer, qc_error *error);
+
+/* The group size that was asked for, for rows of `k` weights. */
+static inline int64_t chosen_group_size(const qc_quantize_options *options, int64_t k) {
+    int64_t size = options->group_size;
+    return size == -1 ? k : size == 0 ? DEFAULT_GROUP_SIZE : size;
+}
+
+/* The largest power of two that divides `count`. */
+static inline int64_t largest_power_dividing(int64_t count) {
+    return count & -count;
+}
+
+#endif

@@ -1,0 +1,56 @@
+#include "base/status.h"
+#include "base/tensor.h"
+#include "checkpoint/conversion.h"
+
+/* A caller's layer is checked as an operation on it would be, so that what is saved loads. */
+static qc_status check_layer(const qc_loaded_layer *layer, qc_error *error) {
+    const layout *kind = NULL;
+    TRY(layout_find(&layer->info, &kind, error));
+    qc_tensor weight = *qc_loaded_tensor(layer, "weight");
+    if (kind->dequantize) {
+        qc_call call;
+        TRY(qc_loaded_layer_call(layer, kind->dequantize, &call, error));
+        TRY(qc_plan(&call, error));
+        TRY(qc_check_tables(&call, error));
+        weight = *qc_output(&call, "weight");
+    }
+    const qc_tensor *bias = qc_loaded_tensor(layer, "bias");
+    qc_tensor matrix = matrix_view(NULL, QC_F32, layer->info.out_features, layer->info.in_features);
+    qc_tensor vector = vector_view(NULL, QC_F32, layer->info.out_features);
+    if (!is_float_dtype(weight.dtype) || !tensor_same_shape(&weight, &matrix) ||
+        (tensor_present(bias) &&
+         (!is_float_dtype(bias->dtype) || !tensor_same_shape(bias, &vector)))) {
+        return QC_FAIL(error, QC_ERROR_SHAPE, "its tensors are not those of a %s layer of floats",
+                       tensor_shape_text(&matrix).text);
+    }
+    return QC_OK;
+}
+
+static qc_status produce_contents(output *to, void *context, qc_error *error) {
+    const qc_save_contents *contents = context;
+    for (size_t i = 0; i < contents->layer_count; i++) {
+        const qc_loaded_layer *layer = &contents->layers[i];
+        qc_status status = to->writing ? QC_OK : check_layer(layer, error);
+        status = status == QC_OK ? output_layer(to, layer, error) : status;
+        if (status != QC_OK) {
+            error_prefix(error, "%.300s", layer->info.name);
+            return status;
+        }
+    }
+    name_list given = {0};
+    for (size_t i = 0; i < contents->tensor_count; i++) {
+        TRY(output_tensor(to, contents->tensors[i].name, &contents->tensors[i].tensor, error));
+        LIST_ADD(&to->memory, given, contents->tensors[i].name);
+    }
+    LIST_SORT(given, compare_names);
+    return to->memory.exhausted ? OUT_OF_MEMORY(error) : copy_other_tensors(to, given, error);
+}
+
+qc_status qc_checkpoint_save(const qc_save_contents *contents, const qc_destination *destination,
+                             qc_error *error) {
+    output to = {.destination = destination, .source = contents->source};
+    qc_save_contents context = *contents;
+    qc_status status = output_write(&to, produce_contents, &context, error);
+    pool_free(&to.memory);
+    return status;
+}

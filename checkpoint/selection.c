@@ -1,0 +1,157 @@
+#include "checkpoint/selection.h"
+
+#include "base/status.h"
+#include "checkpoint/roles.h"
+
+#include <fnmatch.h>
+
+static qc_status check_width(const qc_format_info *format, const char *option, int32_t bits,
+                             qc_error *error) {
+    if (format_has_width(format->name, bits)) {
+        return QC_OK;
+    }
+    qc_describe(error, "%s %d is not a width of %s, which has", option, bits, format->name);
+    for (int width = 1, listed = 0; width < 32; width++) {
+        if (format->bits & QC_BIT(width)) {
+            error_append(error, "%s %d", listed++ ? "," : "", width);
+        }
+    }
+    return QC_ERROR_VALUE;
+}
+
+qc_status check_quantize_options(quantization *self, qc_error *error) {
+    qc_quantize_options *options = &self->options;
+    const qc_format_info *info = NULL;
+    self->format = options->format ? checkpoint_format_named(options->format) : NULL;
+    if (!self->format || qc_format_find(options->format, &info, error) != QC_OK) {
+        qc_describe(error, "cannot quantize to '%s'; the formats are",
+                    options->format ? options->format : "");
+        for (size_t i = 0; (info = qc_format_at(i)); i++) {
+            if (checkpoint_format_named(info->name)) {
+                error_append(error, "%s %s", i ? "," : "", info->name);
+            }
+        }
+        return QC_ERROR_VALUE;
+    }
+    options->format = info->name;
+    options->bits = options->bits ? options->bits : 4;
+    if (options->group_size < -1) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "the group size must be positive, or -1 for a row");
+    }
+    TRY(check_width(info, "--bits", options->bits, error));
+    unsigned given = (options->asymmetric ? OPTION_ASYMMETRIC : 0) |
+                     (options->scale_rule ? OPTION_SCALE_RULE : 0) |
+                     (options->activation_bits ? OPTION_ACTIVATION_BITS : 0);
+    unsigned refused = given & ~self->format->options;
+    if (refused) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s does not apply to %s; leave it out",
+                       refused & OPTION_ASYMMETRIC   ? "--asymmetric"
+                       : refused & OPTION_SCALE_RULE ? "--scale-rule"
+                                                     : "--activation-bits",
+                       info->name);
+    }
+    if (options->activation_bits) {
+        TRY(check_width(info, "--activation-bits", options->activation_bits, error));
+    }
+    return self->format->check_options ? self->format->check_options(options, error) : QC_OK;
+}
+
+static const char *skip_advice(const quantization *self, const char *name) {
+    const qc_checkpoint *input = self->job->input;
+    if (find_tensor(input, name, "weight")) {
+        return "it is no linear layer, and is left alone anyway";
+    }
+    return pool_print(&self->job->memory,
+                      has_tensor_under(input, name, strlen(name), ".")
+                          ? "only whole names match; for all that is under it, give '%s.*'"
+                          : "give a whole name, or a pattern such as '*%s*'",
+                      name);
+}
+
+static void apply_skips(const quantization *self) {
+    conversion *job = self->job;
+    for (size_t s = 0; s < self->options.skip_count; s++) {
+        const char *skip = self->options.skip[s];
+        bool matched = false;
+        for (size_t i = 0; i < job->input->layers.count; i++) {
+            const char *name = job->layers[i].info.name;
+            if (strcmp(skip, name) == 0 || fnmatch(skip, name, 0) == 0) {
+                job->layers[i].kept = "it was skipped on request";
+                matched = true;
+            }
+        }
+        if (!matched) {
+            LIST_ADD(&job->memory, job->warnings,
+                     pool_print(&job->memory, "--skip %s matches no layer: %s", skip,
+                                skip_advice(self, skip)));
+        }
+    }
+}
+
+static void choose_layers(const quantization *self) {
+    conversion *job = self->job;
+    const stored_tensor *embedding = find_token_embedding(job->input);
+    for (size_t i = 0; i < job->input->layers.count; i++) {
+        qc_converted_layer *layer = &job->layers[i];
+        qc_stored_layer chosen = {.name = layer->info.name,
+                                  .format = self->options.format,
+                                  .variant = "",
+                                  .bits = self->options.bits,
+                                  .in_features = layer->info.in_features,
+                                  .out_features = layer->info.out_features,
+                                  .dtype = layer->info.dtype,
+                                  .has_bias = layer->info.has_bias,
+                                  .runtime_mode = ""};
+        qc_error reason;
+        if (!layer->kept) {
+            layer->kept = reason_to_stay_dense(job->input, &job->input->layers.items[i], embedding);
+        }
+        if (!layer->kept && !self->format->choose(&self->options, &chosen, &reason)) {
+            layer->kept = pool_print(&job->memory, "%s", reason.message);
+            layer->does_not_fit = true;
+        }
+        layer->info = layer->kept ? layer->info : chosen;
+    }
+}
+
+/* Stacked experts are linear layers too, so leaving them alone deserves a word. */
+static void warn_of_stacked_experts(conversion *job) {
+    for (size_t i = 0; i < job->input->header.tensors.count; i++) {
+        const qc_stored_tensor *tensor = &job->input->header.tensors.items[i].info;
+        if (tensor->rank == 3 && strstr(tensor->name, "experts")) {
+            LIST_ADD(&job->memory, job->warnings,
+                     pool_print(&job->memory,
+                                "experts that are stacked in one tensor, such as %s, stay dense: "
+                                "these formats hold one matrix to a layer",
+                                tensor->name));
+            return;
+        }
+    }
+}
+
+void select_layers(const quantization *self) {
+    apply_skips(self);
+    choose_layers(self);
+    warn_of_stacked_experts(self->job);
+}
+
+qc_status check_something_converts(const quantization *self, qc_error *error) {
+    const qc_converted_layer *example = NULL;
+    for (size_t i = 0; i < self->job->input->layers.count; i++) {
+        const qc_converted_layer *layer = &self->job->layers[i];
+        if (!layer->kept) {
+            return QC_OK;
+        }
+        example = example && example->does_not_fit ? example : layer;
+    }
+    if (!example) {
+        return QC_FAIL(error, QC_ERROR_SHAPE,
+                       "nothing to quantize: the input has no linear layer, which is a matrix "
+                       "NAME.weight of f32, f16 or bf16 that is not an embedding");
+    }
+    return QC_FAIL(
+        error, QC_ERROR_SHAPE,
+        "no layer can be quantized, so nothing was written. For one, %.300s stays dense: "
+        "%s",
+        example->info.name, example->kept);
+}

@@ -1,0 +1,25 @@
+/* model.safetensors.index.json: which file holds each tensor. */
+#ifndef CHECKPOINT_SHARD_INDEX_H
+#define CHECKPOINT_SHARD_INDEX_H
+
+#include "checkpoint/problems.h"
+
+#define WEIGHTS_SUFFIX ".safetensors"
+#define INDEX_SUFFIX ".safetensors.index.json"
+
+typedef struct index_entry {
+    const char *tensor;
+    const char *file;
+    size_t place; /* in the text */
+    bool found;
+} index_entry;
+
+typedef struct shard_index {
+    LIST(index_entry) entries; /* sorted by tensor */
+    name_list files;           /* sorted and distinct */
+} shard_index;
+
+bool shard_index_parse(problem_log *log, const char *file, const char *text, size_t size,
+                       shard_index *index);
+
+#endif

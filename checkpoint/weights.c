@@ -1,0 +1,280 @@
+/* Chooses a folder's weights files, and merges their headers as the index says. */
+#include "base/file.h"
+#include "base/status.h"
+#include "checkpoint/formats/format.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+
+#define SHARD_PATTERN "*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]" WEIGHTS_SUFFIX
+#define SHARD_ENDING "-00001-of-00002" WEIGHTS_SUFFIX
+
+static const problem_kind no_weights = {
+    QC_PROBLEM_ERROR, "no-weights",
+    "Download the safetensors files too, or give the path of the one file or folder to read."};
+static const problem_kind missing_shard = {QC_PROBLEM_ERROR, "missing-shard",
+                                           "Download that shard; some loaders run without it."};
+static const problem_kind index_mismatch = {
+    QC_PROBLEM_ERROR, "index-mismatch",
+    "The index and the shards come from different saves; download them all again."};
+static const problem_kind unlisted_tensor = {
+    QC_PROBLEM_WARNING, "unlisted-tensor",
+    "Save the model again, because loaders differ on tensors that the index does not list."};
+static const problem_kind stray_file = {
+    QC_PROBLEM_WARNING, "stray-file",
+    "Move it out of the folder, because some loaders prefer it or merge it with the weights."};
+static const problem_kind one_shard = {QC_PROBLEM_WARNING, "one-shard",
+                                       "Give the folder, to read the whole model."};
+
+static bool is_weights_file(const char *name) {
+    for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {
+        for (const char *const *table = (*format)->table_files; *table; table++) {
+            if (strcmp(*table, name) == 0) {
+                return false;
+            }
+        }
+    }
+    return has_suffix(name, WEIGHTS_SUFFIX);
+}
+
+static bool is_index_file(const char *name) {
+    return has_suffix(name, INDEX_SUFFIX);
+}
+
+static bool is_shard_name(const char *name) {
+    return fnmatch(SHARD_PATTERN, name, 0) == 0;
+}
+
+static bool is_other_container(const char *name) {
+    static const char *const endings[] = {".gguf", ".onnx", ".bin", ".pt", ".pth", ".ckpt", ".h5"};
+    bool found = false;
+    for (size_t i = 0; i < LENGTH(endings); i++) {
+        found |= has_suffix(name, endings[i]);
+    }
+    return found;
+}
+
+static name_list select_names(qc_checkpoint *self, name_list names, bool (*wanted)(const char *)) {
+    name_list selected = {0};
+    for (size_t i = 0; i < names.count; i++) {
+        if (wanted(names.items[i])) {
+            LIST_ADD(&self->log.memory, selected, names.items[i]);
+        }
+    }
+    return selected;
+}
+
+static const char *weights_by_convention(qc_checkpoint *self, name_list listing) {
+    pool *memory = &self->log.memory;
+    name_list bases = {0};
+    for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {
+        if ((*format)->base_names) {
+            (*format)->base_names(self, &bases);
+        }
+    }
+    LIST_ADD(memory, bases, "model");
+    LIST_ADD(memory, bases, "diffusion_pytorch_model");
+    for (size_t i = 0; i < 2 * bases.count; i++) {
+        const char *name =
+            pool_print(memory, "%s%s", bases.items[i / 2], i % 2 ? WEIGHTS_SUFFIX : INDEX_SUFFIX);
+        if (LIST_FIND(listing, name)) {
+            return name;
+        }
+    }
+    return NULL;
+}
+
+static void explain_empty_folder(qc_checkpoint *self, name_list listing) {
+    problem_log *log = &self->log;
+    name_list others = select_names(self, listing, is_other_container);
+    for (size_t i = 0; i < others.count; i++) {
+        if (strcmp(others.items[i], "training_args.bin") != 0) {
+            log_problem(log, &unsupported_container, others.items[i], "",
+                        "the only weights here are in a %s file, not in safetensors",
+                        strrchr(others.items[i], '.'));
+            return;
+        }
+    }
+    bool has_config = false;
+    for (size_t i = 0; i < listing.count; i++) {
+        has_config |= has_suffix(listing.items[i], "config.json");
+    }
+    if (has_config || !self->files.path) {
+        log_problem(log, &no_weights, "", "", "the folder has no .safetensors file");
+        return;
+    }
+    log_status(log, QC_FAIL(&log->error, QC_ERROR_IO,
+                            "%s holds no checkpoint: it has no .safetensors file and no config. %s",
+                            self->files.path,
+                            LIST_FIND(listing, "model_index.json")
+                                ? "It is a pipeline; give one of its folders, such as transformer/"
+                                : "Give the folder that has them"));
+}
+
+static const char *choose_weights(qc_checkpoint *self, name_list listing) {
+    const char *usual = weights_by_convention(self, listing);
+    name_list indexes = select_names(self, listing, is_index_file);
+    name_list files = select_names(self, listing, is_weights_file);
+    if (usual || indexes.count == 1) {
+        return usual ? usual : indexes.items[0];
+    }
+    if (files.count == 0) {
+        explain_empty_folder(self, listing);
+    } else if (indexes.count == 0 && is_shard_name(files.items[0]) &&
+               !has_suffix(files.items[0], "-of-00001" WEIGHTS_SUFFIX)) {
+        log_problem(&self->log, &missing_file, files.items[0], "",
+                    "this is a shard, but the index (model" INDEX_SUFFIX ") is missing");
+    } else if (files.count > 1) {
+        log_problem(&self->log, &no_weights, "", "",
+                    "the folder has %zu .safetensors files (%s, %s%s) and nothing says which is "
+                    "the model",
+                    files.count, files.items[0], files.items[1], files.count > 2 ? ", ..." : "");
+    } else {
+        return files.items[0];
+    }
+    return NULL;
+}
+
+static bool read_index(qc_checkpoint *self, const char *name) {
+    size_t size = 0;
+    char *text = folder_read_text(&self->files, name, &size);
+    bool sound = text && shard_index_parse(&self->log, name, text, size, &self->index);
+    free(text);
+    if (!sound) {
+        self->index = (shard_index){0};
+    }
+    return sound;
+}
+
+static void merge_shard(qc_checkpoint *self, const char *file, const safetensors_header *shard) {
+    for (size_t i = 0; i < shard->tensors.count; i++) {
+        const stored_tensor *tensor = &shard->tensors.items[i];
+        index_entry *entry = LIST_FIND(self->index.entries, tensor->info.name);
+        if (entry && strcmp(entry->file, file) != 0) {
+            log_problem(&self->log, &unlisted_tensor, file, tensor->info.name,
+                        "the index puts this tensor in %s, so this copy is ignored", entry->file);
+            continue;
+        }
+        if (entry) {
+            entry->found = true;
+        } else {
+            log_problem(&self->log, &unlisted_tensor, file, tensor->info.name,
+                        "the index does not list this tensor");
+        }
+        LIST_ADD(&self->log.memory, self->header.tensors, *tensor);
+    }
+    if (self->file_count++ == 0) {
+        self->header.metadata = shard->metadata;
+    }
+}
+
+static bool read_shard(qc_checkpoint *self, const char *file) {
+    safetensors_header shard;
+    if (!folder_admits(&self->files, self->weights_name, file)) {
+        return false;
+    }
+    if (!folder_has(&self->files, file)) {
+        return log_problem(&self->log, &missing_shard, file, "",
+                           "%s names this shard, but it is missing", self->weights_name);
+    }
+    if (!folder_read_header(&self->files, file, &shard)) {
+        return false;
+    }
+    merge_shard(self, file, &shard);
+    return true;
+}
+
+/* Only tensors that the index does not list can be in the list twice. */
+static void sort_merged_tensors(qc_checkpoint *self) {
+    tensor_list *tensors = &self->header.tensors;
+    LIST_SORT(*tensors, compare_names);
+    size_t kept = 0;
+    for (size_t i = 0; i < tensors->count; i++) {
+        const qc_stored_tensor *next = &tensors->items[i].info;
+        if (kept > 0 && strcmp(tensors->items[kept - 1].info.name, next->name) == 0) {
+            log_problem(&self->log, &index_mismatch, next->file, next->name,
+                        "%s has it too, and the index does not say which to use",
+                        tensors->items[kept - 1].info.file);
+        } else {
+            tensors->items[kept++] = tensors->items[i];
+        }
+    }
+    tensors->count = kept;
+}
+
+static void read_shards(qc_checkpoint *self) {
+    const name_list *files = &self->index.files;
+    name_list read = {0};
+    for (size_t i = 0; i < files->count && !log_stopped(&self->log); i++) {
+        if (self->header.tensors.count > MAX_TENSORS) {
+            log_problem(&self->log, &past_limit, self->weights_name, "",
+                        "the shards pass the limit of %d tensors", MAX_TENSORS);
+            break;
+        }
+        if (read_shard(self, files->items[i])) {
+            LIST_ADD(&self->log.memory, read, files->items[i]);
+        }
+    }
+    sort_merged_tensors(self);
+    for (size_t i = 0; i < self->index.entries.count; i++) {
+        const index_entry *entry = &self->index.entries.items[i];
+        if (!entry->found && LIST_FIND(read, entry->file)) {
+            log_problem(&self->log, &index_mismatch, entry->file, entry->tensor,
+                        "the index puts this tensor here, but it is missing from the file");
+        }
+    }
+}
+
+/* A shard that is read alone may hold half a layer, whose other half its index lists. */
+static void read_sibling_index(qc_checkpoint *self) {
+    const char *name = self->weights_name;
+    if (!is_shard_name(name)) {
+        return;
+    }
+    const char *index = pool_print(&self->log.memory, "%.*s" INDEX_SUFFIX,
+                                   (int)(strlen(name) - strlen(SHARD_ENDING)), name);
+    self->one_shard =
+        folder_has(&self->files, index) && read_index(self, index) && self->index.files.count > 1;
+    if (self->one_shard) {
+        log_problem(&self->log, &one_shard, name, "",
+                    "this is one of %zu shards; layers that continue in the others are left out",
+                    self->index.files.count);
+    }
+}
+
+static void report_strays(qc_checkpoint *self, name_list listing) {
+    name_list files = select_names(self, listing, is_weights_file);
+    for (size_t i = 0; i < files.count; i++) {
+        const char *name = files.items[i];
+        if (strcmp(name, self->weights_name) != 0 && !LIST_FIND(self->index.files, name)) {
+            log_problem(&self->log, &stray_file, name, "",
+                        "this stray file is ignored, because the weights are those of %s",
+                        self->weights_name);
+        }
+    }
+}
+
+void read_weights(qc_checkpoint *self) {
+    name_list listing =
+        self->weights_name ? (name_list){0} : folder_list(&self->files, &self->log.memory);
+    if (!self->weights_name) {
+        self->weights_name = choose_weights(self, listing);
+    }
+    const char *name = self->weights_name;
+    bool sharded = name && has_suffix(name, ".json");
+    self->damaged = !name || !(sharded ? read_index(self, name)
+                                       : folder_read_header(&self->files, name, &self->header));
+    if (self->damaged) {
+        self->header = (safetensors_header){0};
+        return;
+    }
+    if (sharded) {
+        read_shards(self);
+    } else {
+        self->file_count = 1;
+    }
+    if (self->one_file) {
+        read_sibling_index(self);
+    }
+    report_strays(self, listing);
+}

@@ -1,0 +1,34 @@
+#include "cli/checkpoints.h"
+
+static const char help[] =
+    "usage: quantcheck dequantize IN OUT [OPTION]...\n\n"
+    "Writes the quantized checkpoint IN to the folder OUT as a dense one. Each layer becomes\n"
+    "NAME.weight, [N, K], in the original basis.\n\n"
+    "  --dtype T            f32 (the default), f16 or bf16, for every tensor of those types\n"
+    "  --conv1d             write GPT-2's Conv1D weights as [K, N], as transformers loads "
+    "them\n" DESTINATION_HELP "  --json               print one JSON object\n\n"
+    "example:\n  quantcheck dequantize model-gptq model-dense --dtype bf16\n";
+
+static const struct option long_options[] = {{"dtype", required_argument, NULL, 'd'},
+                                             {"conv1d", no_argument, NULL, 'c'},
+                                             DESTINATION_OPTIONS,
+                                             COMMON_OPTIONS};
+
+int command_dequantize(int argc, char **argv) {
+    qc_dequantize_options options = {0};
+    qc_destination destination = {0};
+    for (int option = 0; (option = cli_next_option(argc, argv, long_options, help)) != -1;) {
+        if (option == 'd') {
+            options.dtype = cli_float_dtype("--dtype", optarg);
+        } else if (option == 'c') {
+            options.conv1d = true;
+        } else {
+            take_destination_option(option, &destination);
+        }
+    }
+    const char *input = take_paths(argc, argv, &destination);
+    qc_conversion *report = NULL;
+    qc_error error;
+    qc_status status = qc_checkpoint_dequantize(input, &options, &destination, &report, &error);
+    return finish_conversion(status, &error, report, destination.path, false);
+}

@@ -1,0 +1,80 @@
+#include "cli/checkpoints.h"
+
+#include <stdlib.h>
+
+static const char help[] =
+    "usage: quantcheck quantize IN OUT --format F [OPTION]...\n\n"
+    "Quantizes the linear layers of the dense safetensors model IN, writes the format's own\n"
+    "checkpoint to the folder OUT, and reports each layer's error.\n\n"
+    "  --format F           sym4, gptq, gptq_v2, dashq or orbit\n"
+    "  --bits B             the width of a weight's code (4)\n"
+    "  --group-size G       weights to a scale, or -1 for a whole row (128; orbit's AdaLN: 64)\n"
+    "  --asymmetric         gptq and gptq_v2: fit a zero point to each group\n"
+    "  --scale-rule R       sym4: divide, as on a CPU (the default), or reciprocal, as on a GPU\n"
+    "  --activation-bits B  orbit: the width of an activation's code (4)\n"
+    "  --skip NAME          leave this layer dense; it takes * and ?, and may be "
+    "repeated\n" DESTINATION_HELP "  --json               print one JSON object\n\n"
+    "example:\n  quantcheck quantize model model-gptq --format gptq --skip lm_head\n";
+
+static const struct option long_options[] = {{"format", required_argument, NULL, 'f'},
+                                             {"bits", required_argument, NULL, 'b'},
+                                             {"group-size", required_argument, NULL, 'g'},
+                                             {"asymmetric", no_argument, NULL, 'a'},
+                                             {"scale-rule", required_argument, NULL, 'r'},
+                                             {"activation-bits", required_argument, NULL, 'A'},
+                                             {"skip", required_argument, NULL, 's'},
+                                             DESTINATION_OPTIONS,
+                                             COMMON_OPTIONS};
+
+static void take_option(int option, qc_quantize_options *options, const char **skips,
+                        qc_destination *destination) {
+    switch (option) {
+    case 'f':
+        options->format = optarg;
+        break;
+    case 'b':
+        options->bits = (int32_t)cli_integer("--bits", optarg, 1, 8);
+        break;
+    case 'g':
+        options->group_size = cli_integer("--group-size", optarg, -1, INT32_MAX);
+        if (options->group_size == 0) {
+            cli_usage("--group-size must be positive, or -1 for a whole row, not 0");
+        }
+        break;
+    case 'a':
+        options->asymmetric = true;
+        break;
+    case 'r':
+        options->scale_rule = optarg;
+        break;
+    case 'A':
+        options->activation_bits = (int32_t)cli_integer("--activation-bits", optarg, 1, 8);
+        break;
+    case 's':
+        skips[options->skip_count++] = optarg;
+        break;
+    default:
+        take_destination_option(option, destination);
+    }
+}
+
+int command_quantize(int argc, char **argv) {
+    const char **skips = calloc((size_t)argc, sizeof *skips);
+    if (!skips) {
+        return cli_print(NULL, EXIT_USAGE);
+    }
+    qc_quantize_options options = {.skip = skips};
+    qc_destination destination = {0};
+    for (int option = 0; (option = cli_next_option(argc, argv, long_options, help)) != -1;) {
+        take_option(option, &options, skips, &destination);
+    }
+    const char *input = take_paths(argc, argv, &destination);
+    if (!options.format) {
+        cli_usage("--format is required: sym4, gptq, gptq_v2, dashq or orbit");
+    }
+    qc_conversion *report = NULL;
+    qc_error error;
+    qc_status status = qc_checkpoint_quantize(input, &options, &destination, &report, &error);
+    free(skips);
+    return finish_conversion(status, &error, report, destination.path, true);
+}

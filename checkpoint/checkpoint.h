@@ -49,7 +49,7 @@ struct qc_checkpoint {
 qc_status locate_folder(qc_checkpoint *self, const char *path, qc_error *error);
 void read_weights(qc_checkpoint *self);
 void find_layers(qc_checkpoint *self);
-void check_values(qc_checkpoint *self);
+void check_stored_values(qc_checkpoint *self);
 
 /* Inspects a checkpoint, and refuses one with errors or that is only a part. */
 qc_status checkpoint_open_whole(const char *path, const qc_progress *progress,

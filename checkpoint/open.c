@@ -54,7 +54,7 @@ static qc_status read_checkpoint(qc_checkpoint *self, const request *asked, qc_e
     read_weights(self);
     find_layers(self);
     if (asked->checks_values && !(asked->refuses_errors && self->log.errors > 0)) {
-        check_values(self);
+        check_stored_values(self);
     }
     return log_verdict(&self->log, asked->refuses_errors, error);
 }

@@ -122,7 +122,7 @@ static bool is_dense_parameter(const qc_stored_tensor *tensor) {
             (has_suffix(tensor->name, ".bias") && tensor->rank == 1));
 }
 
-void check_values(qc_checkpoint *self) {
+void check_stored_values(qc_checkpoint *self) {
     int64_t count = (int64_t)self->layers.count;
     for (int64_t i = 0; i < count && keep_checking(self, i, count, "checking layers"); i++) {
         if (self->layers.items[i].layout != &dense_layout) {

@@ -1,6 +1,7 @@
 #include "cli/checkpoints.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <math.h>
 #include <signal.h>
 
@@ -135,10 +136,13 @@ void take_destination_option(int option, qc_destination *destination) {
     }
 }
 
-const char *take_paths(int argc, char **argv, qc_destination *destination) {
+const char *begin_conversion(int argc, char **argv, qc_destination *destination) {
     if (argc - optind != 2) {
         cli_usage("give two paths, the input and then the folder to write, not %d", argc - optind);
     }
+    /* Left to adapt, glibc keeps freed layers in its heap, and the peak grows several times over.
+     */
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
     signal(SIGXFSZ, SIG_IGN); /* a file size limit is then an error like a full disk */
     destination->path = argv[optind + 1];
     destination->progress = cli_progress();

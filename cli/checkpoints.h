@@ -39,8 +39,8 @@ static inline bool is_dense_layer(const qc_stored_layer *layer) {
     "  --shard-size MB      the most in one weights file (5000)\n"
 
 void take_destination_option(int option, qc_destination *destination);
-/* Takes IN and OUT from what is left of the arguments, and returns IN. */
-const char *take_paths(int argc, char **argv, qc_destination *destination);
+/* Takes IN and OUT from what is left of the arguments, readies the process, and returns IN. */
+const char *begin_conversion(int argc, char **argv, qc_destination *destination);
 
 /* Reports a finished or failed conversion, frees the report, and returns the exit status. */
 int finish_conversion(qc_status status, const qc_error *error, qc_conversion *report,

@@ -26,7 +26,7 @@ int command_dequantize(int argc, char **argv) {
             take_destination_option(option, &destination);
         }
     }
-    const char *input = take_paths(argc, argv, &destination);
+    const char *input = begin_conversion(argc, argv, &destination);
     qc_conversion *report = NULL;
     qc_error error;
     qc_status status = qc_checkpoint_dequantize(input, &options, &destination, &report, &error);

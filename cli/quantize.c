@@ -68,7 +68,7 @@ int command_quantize(int argc, char **argv) {
     for (int option = 0; (option = cli_next_option(argc, argv, long_options, help)) != -1;) {
         take_option(option, &options, skips, &destination);
     }
-    const char *input = take_paths(argc, argv, &destination);
+    const char *input = begin_conversion(argc, argv, &destination);
     if (!options.format) {
         cli_usage("--format is required: sym4, gptq, gptq_v2, dashq or orbit");
     }

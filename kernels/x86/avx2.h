@@ -7,7 +7,6 @@
 enum {
     LANES = 8,
     REGISTERS = 16,
-    TILE_ROWS = 6,
     FUSED_ROWS = 48
 };
 
@@ -36,6 +35,13 @@ INLINE vec_i32 vec_rint_within(vec_f32 values, vec_f32 low, vec_f32 high) {
 
 INLINE vec_f32 vec_permute(vec_f32 values, vec_i32 lanes) {
     return _mm256_permutevar8x32_ps(values, (__m256i)lanes);
+}
+
+/* Lane i takes lane i ^ distance, for a constant power of two. */
+INLINE vec_f32 vec_swap_lanes(vec_f32 values, int distance) {
+    return distance == 1   ? _mm256_permute_ps(values, 0xb1)
+           : distance == 2 ? _mm256_permute_ps(values, 0x4e)
+                           : _mm256_permute2f128_ps(values, values, 1);
 }
 
 /* table[index], for an index below 16. */

@@ -4,8 +4,6 @@
 #include "kernels/x86/avx2.h"
 #include "kernels/x86/level.h"
 
-typedef uint64_t vec_u64 __attribute__((vector_size(VECTOR_BYTES)));
-
 /* 32 codes move at a time, while the stream has room for each half's 16 bytes. */
 static int64_t codes_moved_whole(int bits, int64_t count) {
     return max_i64(count - 128 / bits, 0) / 32 * 32;

@@ -7,7 +7,6 @@
 enum {
     LANES = 16,
     REGISTERS = 32,
-    TILE_ROWS = 12,
     FUSED_ROWS = 48
 };
 
@@ -35,6 +34,10 @@ INLINE vec_i32 vec_rint_within(vec_f32 values, vec_f32 low, vec_f32 high) {
 
 INLINE vec_f32 vec_permute(vec_f32 values, vec_i32 lanes) {
     return _mm512_permutexvar_ps((__m512i)lanes, values);
+}
+
+INLINE vec_f32 vec_swap_lanes(vec_f32 values, int distance) {
+    return vec_permute(values, vec_lane_numbers() ^ distance);
 }
 
 INLINE vec_f32 vec_look_up(const float *table, vec_i32 index) {

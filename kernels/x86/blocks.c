@@ -23,7 +23,7 @@ typedef struct staged_job {
     int64_t first_row, rows;
     int64_t capacity; /* in rows */
     uint32_t *x;
-    float *notes;
+    uint32_t *notes;
 } staged_job;
 
 /* The size of the fewest, and most even, pieces of at most `most`. */

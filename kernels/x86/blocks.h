@@ -12,10 +12,10 @@ enum {
 /* In both functions, the task's job is the x86_product. */
 typedef struct x86_product {
     int tile_columns;
-    int64_t row_words; /* of staged x; at most k rounded up as above */
-    int64_t note_count;
+    int64_t row_words;  /* of staged x; at most k rounded up as above */
+    int64_t note_count; /* of 32 bits */
     /* Writes one row's words and notes. The task has the scratch of host_row_loop. */
-    qc_status (*stage)(const host_task *task, int64_t row, void *words, float *notes);
+    qc_status (*stage)(const host_task *task, int64_t row, void *words, void *notes);
     /* Multiplies into the block's zeroed totals, and stores them in y. */
     void (*compute)(const host_task *task, const x86_block *block);
     const void *source;

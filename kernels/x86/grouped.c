@@ -27,7 +27,7 @@ static bool has_few_rows(const qc_call *call) {
 
 /* For the fused kernel, a row's notes are its segments' sums, then whether it is within the limit.
  */
-static qc_status stage(const host_task *task, int64_t row, void *words, float *notes) {
+static qc_status stage(const host_task *task, int64_t row, void *words, void *notes) {
     const operands *given = operands_of(task);
     const grouped_weights *weights = &given->state->weights;
     read_row(task->use, given->x, row, given->order ? task->values : words);
@@ -37,7 +37,8 @@ static qc_status stage(const host_task *task, int64_t row, void *words, float *n
     if (given->fused) {
         x86_level_of(task->call)->grouped->sum_segments(weights, words, notes);
         value_range range = task->use->range(QC_F32, words, weights->k);
-        notes[weights->segments] = range.finite && range_magnitude(range, 0) < FUSED_LIMIT;
+        ((float *)notes)[weights->segments] =
+            range.finite && range_magnitude(range, 0) < FUSED_LIMIT;
     }
     return QC_OK;
 }
@@ -48,7 +49,7 @@ static void compute(const host_task *task, const x86_block *block) {
     const grouped_kernels *kernels = x86_level_of(task->call)->grouped;
     bool fused = given->fused;
     for (int64_t row = 0; fused && row < block->rows; row++) {
-        fused = block->notes[row * block->note_count + weights->segments] != 0;
+        fused = ((const float *)block->notes)[row * block->note_count + weights->segments] != 0;
     }
     (fused ? kernels->fused : kernels->panels)(weights, block);
     output_columns columns;

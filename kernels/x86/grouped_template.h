@@ -8,7 +8,8 @@
 #include "kernels/x86/level.h"
 
 enum {
-    PAIRS = 4, /* in a tile */
+    TILE_ROWS = REGISTERS * 3 / 8, /* their sums for one pair fill most of the registers */
+    PAIRS = 4,                     /* in a tile */
     PAIR_COLUMNS = 2 * LANES,
     TILE_COLUMNS = PAIRS * PAIR_COLUMNS
 };
@@ -104,11 +105,11 @@ INLINE void fused_rows(const grouped_step *step, bool wide, int rows) {
 }
 
 static __attribute__((noinline)) void fused_nibbles(const grouped_step *step, int rows) {
-    WITH_CONSTANT_ROWS(rows, fused_rows, step, false)
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS, fused_rows, step, false)
 }
 
 static __attribute__((noinline)) void fused_bytes(const grouped_step *step, int rows){
-    WITH_CONSTANT_ROWS(rows, fused_rows, step, true)}
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS, fused_rows, step, true)}
 
 /* The block's first rows against one segment of the tile at `column` of the block. */
 INLINE grouped_step step_at(const grouped_weights *weights, const x86_block *block, int64_t column,
@@ -133,8 +134,8 @@ static void fused(const grouped_weights *weights, const x86_block *block) {
                 __builtin_prefetch(step.terms + 4 * TILE_COLUMNS + i);
             }
             for (int row = 0, rows; row < block->rows; row += rows) {
-                rows = next_tile_rows((int)block->rows - row);
-                step.x_sums = block->notes + row * block->note_count + segment;
+                rows = next_tile_rows((int)block->rows - row, TILE_ROWS);
+                step.x_sums = (const float *)block->notes + row * block->note_count + segment;
                 (weights->wide ? fused_bytes : fused_nibbles)(&step, rows);
                 step.x += rows * SLICE_STRIDE;
                 step.totals += rows * TOTALS_STRIDE;
@@ -152,7 +153,7 @@ static void sum_segments(const grouped_weights *weights, const float *x, float *
             lanes += vec_load(x + k);
         }
         UNROLLED for (int distance = LANES / 2; distance; distance /= 2) {
-            lanes += vec_permute(lanes, vec_lane_numbers() ^ distance);
+            lanes += vec_swap_lanes(lanes, distance);
         }
         float sum = lanes[0];
         for (; k < end; k++) {
@@ -205,8 +206,8 @@ INLINE void panel_rows(const vec_f32 *panel, int64_t length, const float *x, flo
 static __attribute__((noinline)) void multiply_panel(const vec_f32 *panel, int64_t length,
                                                      const float *x, float *totals, int all_rows) {
     for (int row = 0, rows; row < all_rows; row += rows) {
-        rows = next_tile_rows(all_rows - row);
-        WITH_CONSTANT_ROWS(rows, panel_rows, panel, length, x + row * SLICE_STRIDE,
+        rows = next_tile_rows(all_rows - row, TILE_ROWS);
+        WITH_CONSTANT_ROWS(rows, TILE_ROWS, panel_rows, panel, length, x + row * SLICE_STRIDE,
                            totals + row * TOTALS_STRIDE)
     }
 }

@@ -21,7 +21,7 @@ typedef struct x86_block {
     int64_t first_column, columns; /* from a whole tile; the kernel completes the last one */
     const void *x;                 /* [slice][row][SLICE_STRIDE] */
     int64_t slice_words;           /* from one slice to the next */
-    const float *notes;            /* [row][note_count]: what staging found out about each row */
+    const void *notes;             /* [row][note_count] words: what staging found out */
     int64_t note_count;
     void *totals; /* [rows][TOTALS_STRIDE] of f32 or i32 */
 } x86_block;
@@ -68,7 +68,7 @@ typedef struct int8_kernels {
     /* Looks activation codes up, and writes them as `multiply` reads them. `count` is a multiple of
      * 64, and a code of 0x80 stands for 0. Returns the row's excess: what `multiply` adds to each
      * of its totals beyond the true sum. */
-    int32_t (*stage)(const uint8_t *codes, const int8_t *table, void *words, int64_t count);
+    uint32_t (*stage)(const uint8_t *codes, const int8_t *table, void *words, int64_t count);
     void (*multiply)(const int8_weights *weights, const x86_block *block);
 } int8_kernels;
 

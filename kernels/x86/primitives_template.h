@@ -75,7 +75,7 @@ static void round_values(qc_dtype dtype, float *values, int64_t count) {
 
 INLINE float largest_lane(vec_i32 magnitudes) {
     UNROLLED for (int distance = LANES / 2; distance; distance /= 2) {
-        vec_f32 partners = vec_permute((vec_f32)magnitudes, vec_lane_numbers() ^ distance);
+        vec_f32 partners = vec_swap_lanes((vec_f32)magnitudes, distance);
         magnitudes = vec_max_int(magnitudes, (vec_i32)partners);
     }
     return ((vec_f32)magnitudes)[0];
@@ -157,11 +157,35 @@ INLINE vec_f32 mix_lanes(vec_f32 values, int64_t block) {
     UNROLLED for (int half = 1; half < LANES; half *= 2) {
         if (half < block) {
             vec_i32 signs = ((vec_lane_numbers() & half) != 0) & INT32_MIN;
-            values =
-                vec_permute(values, vec_lane_numbers() ^ half) + (vec_f32)((vec_i32)values ^ signs);
+            values = vec_swap_lanes(values, half) + (vec_f32)((vec_i32)values ^ signs);
         }
     }
     return values;
+}
+
+/* `stages` stages, from the one whose partners are `half` apart, in one pass over the values. */
+INLINE void mix_vectors(float *values, int64_t half, int stages, int64_t count) {
+    const int ways = 1 << stages;
+    for (float *run = values; run < values + count; run += ways * half) {
+        for (int64_t i = 0; i < half; i += LANES) {
+            vec_f32 parts[8];
+            UNROLLED for (int way = 0; way < ways; way++) {
+                parts[way] = vec_load(run + i + way * half);
+            }
+            UNROLLED for (int distance = 1; distance < ways; distance *= 2) {
+                UNROLLED for (int way = 0; way < ways; way++) {
+                    if (!(way & distance)) {
+                        vec_f32 first = parts[way];
+                        parts[way] = first + parts[way + distance];
+                        parts[way + distance] = first - parts[way + distance];
+                    }
+                }
+            }
+            UNROLLED for (int way = 0; way < ways; way++) {
+                vec_store(run + i + way * half, parts[way]);
+            }
+        }
+    }
 }
 
 static void hadamard(float *values, int64_t block, float scale, int64_t count) {
@@ -169,15 +193,12 @@ static void hadamard(float *values, int64_t block, float scale, int64_t count) {
     for (int64_t i = 0; i < whole; i += LANES) {
         vec_store(values + i, mix_lanes(vec_load(values + i), block));
     }
-    for (int64_t half = LANES; half < block; half *= 2) {
-        for (float *run = values; run < values + count; run += 2 * half) {
-            for (int64_t i = 0; i < half; i += LANES) {
-                vec_f32 a = vec_load(run + i);
-                vec_f32 b = vec_load(run + i + half);
-                vec_store(run + i, a + b);
-                vec_store(run + i + half, a - b);
-            }
-        }
+    int64_t half = LANES;
+    for (; half * 8 <= block; half *= 8) {
+        mix_vectors(values, half, 3, count);
+    }
+    for (; half < block; half *= 2) {
+        mix_vectors(values, half, 1, count);
     }
     for (int64_t i = 0; i < whole; i += LANES) {
         vec_store(values + i, vec_load(values + i) * scale);
@@ -187,26 +208,38 @@ static void hadamard(float *values, int64_t block, float scale, int64_t count) {
     }
 }
 
-/* Counting beats a search while there are at most 15 boundaries. A true comparison is -1. */
-INLINE vec_i32 classify_vector(vec_f32 values, const float *boundaries, int bits) {
-    vec_i32 codes = {0};
-    if (bits <= 4) {
-        for (int i = 0; i < (1 << bits) - 1; i++) {
-            codes -= vec_splat(boundaries[i]) < values;
+enum {
+    NEAR_LEVELS = 4 /* of a search, whose boundaries fit a register each */
+};
+
+/* A binary search, a bit at a time. A true comparison is -1. */
+INLINE vec_i32 classify_vector(vec_f32 values, const vec_f32 *near, const float *boundaries,
+                               int bits) {
+    vec_i32 codes = -(near[0] < values);
+    UNROLLED for (int level = 1; level < NEAR_LEVELS; level++) {
+        if (level < bits) {
+            codes = codes + codes - (vec_permute(near[level], codes) < values);
         }
-        return codes;
     }
-    for (int step = 1 << (bits - 1); step; step /= 2) {
-        codes += (vec_gather(boundaries + step - 1, codes) < values) & step;
+    for (int left = bits - NEAR_LEVELS; left > 0; left--) {
+        vec_f32 middles = vec_gather(boundaries + (1 << (left - 1)) - 1, codes << left);
+        codes = codes + codes - (middles < values);
     }
     return codes;
 }
 
 static void classify(const float *values, const float *boundaries, int bits, uint8_t *codes,
                      int64_t count) {
+    vec_f32 near[NEAR_LEVELS] = {{0}};
+    for (int level = 0; level < NEAR_LEVELS && level < bits; level++) {
+        for (int lane = 0; lane < LANES; lane++) {
+            near[level][lane] =
+                boundaries[((lane % (1 << level) * 2 + 1) << (bits - level - 1)) - 1];
+        }
+    }
     int64_t whole = whole_vectors(count);
     for (int64_t i = 0; i < whole; i += LANES) {
-        vec_store_bytes(codes + i, classify_vector(vec_load(values + i), boundaries, bits));
+        vec_store_bytes(codes + i, classify_vector(vec_load(values + i), near, boundaries, bits));
     }
     portable_primitives.classify(values + whole, boundaries, bits, codes + whole, count - whole);
 }

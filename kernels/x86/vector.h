@@ -24,6 +24,7 @@ typedef double vec_f64 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vec_i32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t vec_u32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef int16_t vec_i16 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t vec_u64 __attribute__((vector_size(VECTOR_BYTES)));
 
 typedef vec_f32 unaligned_f32 __attribute__((aligned(1), may_alias));
 typedef vec_i32 unaligned_i32 __attribute__((aligned(1), may_alias));
@@ -57,16 +58,15 @@ INLINE vec_i32 vec_lane_numbers(void) {
     return vec_load_int(numbers);
 }
 
-/* The next of the fewest, and most even, tiles that cover `rows`. */
-INLINE int next_tile_rows(int rows) {
-    int tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
-    return (rows + tiles - 1) / tiles;
+/* The height of the next tile. The last two share their rows evenly, since a low one is slow. */
+INLINE int next_tile_rows(int rows, int most) {
+    return rows > 2 * most ? most : rows > most ? (rows + 1) / 2 : rows;
 }
 
-/* Calls function(..., rows) with `rows`, from 1 to TILE_ROWS, as a constant. */
+/* Calls function(..., rows) with `rows`, from 1 to `most` <= 12, as a constant. */
 /* clang-format off */
-#define ROWS_CASE(count, ...) case count: if ((count) <= TILE_ROWS) { ROWS_CALL(count, __VA_ARGS__); } break;
-#define ROWS_CALL(count, function, ...) function(__VA_ARGS__, (count) <= TILE_ROWS ? (count) : 1)
+#define ROWS_CASE(rows, most, function, ...)                                                       \
+    case rows: if ((rows) <= (most)) { function(__VA_ARGS__, (rows) <= (most) ? (rows) : 1); } break;
 #define WITH_CONSTANT_ROWS(rows, ...)                                                              \
     switch (rows) {                                                                                \
         ROWS_CASE(1, __VA_ARGS__) ROWS_CASE(2, __VA_ARGS__) ROWS_CASE(3, __VA_ARGS__)              \

@@ -11,12 +11,10 @@ typedef struct int8_state {
     kept_inputs kept;
 } int8_state;
 
-/* An excess is an i32 and a multiple of 128, so f32 holds it exactly. */
-enum {
-    NOTE_TOKEN_NORM,
-    NOTE_EXCESS,
-    NOTE_COUNT
-};
+typedef struct row_notes {
+    float token_norm;
+    uint32_t excess;
+} row_notes;
 
 static qc_status repack_tiles(const host_task *task) {
     const qc_call *call = task->call;
@@ -64,13 +62,14 @@ static qc_status prepare(const qc_call *call, void **state, qc_error *error) {
     return host_loop_run(loop, call, *state, NULL, error);
 }
 
-static qc_status stage(const host_task *task, int64_t row, void *words, float *notes) {
+static qc_status stage(const host_task *task, int64_t row, void *words, void *notes) {
+    row_notes *found = notes;
     const qc_call *call = task->call;
-    TRY(w4a4_read_codes(task, row, &notes[NOTE_TOKEN_NORM]));
+    TRY(w4a4_read_codes(task, row, &found->token_norm));
     int64_t padded = round_up(call->k, STAGING_MULTIPLE);
     memset(task->bytes + call->k, 0x80, (size_t)(padded - call->k));
     const int8_t *table = qc_input(call, "a_table")->data;
-    notes[NOTE_EXCESS] = (float)x86_level_of(call)->int8->stage(task->bytes, table, words, padded);
+    found->excess = x86_level_of(call)->int8->stage(task->bytes, table, words, padded);
     return QC_OK;
 }
 
@@ -82,14 +81,13 @@ static void compute(const host_task *task, const x86_block *block) {
     int8_epilogue epilogue;
     int8_epilogue_init(&epilogue, call, block->first_column, block->columns);
     for (int64_t row = 0; row < block->rows; row++) {
-        const float *notes = block->notes + row * NOTE_COUNT;
+        row_notes notes = ((const row_notes *)block->notes)[row];
         uint32_t *totals = (uint32_t *)block->totals + row * TOTALS_STRIDE;
-        uint32_t excess = (uint32_t)(int32_t)notes[NOTE_EXCESS];
 #pragma omp simd
         for (int64_t i = 0; i < block->columns; i++) {
-            totals[i] -= excess;
+            totals[i] -= notes.excess;
         }
-        int8_epilogue_store(&epilogue, block->first_row + row, notes[NOTE_TOKEN_NORM],
+        int8_epilogue_store(&epilogue, block->first_row + row, notes.token_norm,
                             (const int32_t *)totals);
     }
 }
@@ -98,7 +96,7 @@ static x86_product product_of(const qc_call *call) {
     const int8_kernels *kernels = x86_level_of(call)->int8;
     return (x86_product){.tile_columns = kernels->tile_columns,
                          .row_words = ceil_div(call->k, OCTET) * kernels->octet_words,
-                         .note_count = NOTE_COUNT,
+                         .note_count = sizeof(row_notes) / sizeof(uint32_t),
                          .stage = stage,
                          .compute = compute};
 }

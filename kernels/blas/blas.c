@@ -2,7 +2,9 @@
 
 #include "kernels/blas/products.h"
 
+#include <cblas.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 static pthread_once_t table_once = PTHREAD_ONCE_INIT;
 static host_table portable_table;
@@ -24,4 +26,19 @@ qc_status blas_backend_open(const qc_backend **backend, qc_error *error) {
     pthread_once(&table_once, build_table);
     *backend = &portable_table.backend;
     return QC_OK;
+}
+
+const char *blas_core_name(void) {
+    return openblas_get_corename();
+}
+
+const char *blas_better_core(void) {
+#ifdef __x86_64__
+    if (!getenv("OPENBLAS_CORETYPE") && strcmp(blas_core_name(), "Prescott") == 0 &&
+        __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        bool has_avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+        return has_avx512 ? "SkylakeX" : "Haswell";
+    }
+#endif
+    return NULL;
 }

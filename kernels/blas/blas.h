@@ -6,4 +6,12 @@
 
 qc_status blas_backend_open(const qc_backend **backend, qc_error *error);
 
+/* The kernels that OpenBLAS chose when it was loaded: "Zen", "SkylakeX". */
+const char *blas_core_name(void);
+
+/* On an x86 processor newer than itself, OpenBLAS falls back to its SSE3 kernels, which are several
+ * times slower. If that has happened, and OPENBLAS_CORETYPE is not set, this is the value to set it
+ * to before the process starts. Otherwise NULL. */
+const char *blas_better_core(void);
+
 #endif

@@ -7,8 +7,7 @@
 enum {
     STAGED_WORDS = 1 << 22,
     MOST_STAGED_ROWS = 1024,
-    /* A slice of so many rows and their totals fit the second-level cache together. */
-    MOST_BLOCK_ROWS = 264,
+    MOST_BLOCK_ROWS = 528,
     /* A multiple of every kernel's tile of rows. */
     ROW_MULTIPLE = 12,
     /* Narrow layers are cut into about this many blocks, to keep threads busy. */
@@ -79,7 +78,8 @@ static qc_status compute_blocks(const host_task *task) {
                            .slice_words = job->capacity * SLICE_STRIDE,
                            .notes = job->notes + row * job->product.note_count,
                            .note_count = job->product.note_count,
-                           .totals = task->values};
+                           .totals = task->values,
+                           .panels = task->bytes};
         for (int64_t i = 0; i < block.rows; i++) {
             memset(task->values + i * TOTALS_STRIDE, 0, (size_t)columns * sizeof(float));
         }
@@ -94,7 +94,7 @@ static host_loop compute_loop(const qc_call *call, const staged_job *job) {
     int64_t blocks = ceil_div(job->rows, rows) * ceil_div(call->n, columns);
     return (host_loop){compute_blocks, blocks,
                        host_grain(blocks, rows * columns * call->k / WORK_PER_ELEMENT, 1),
-                       .values = rows * TOTALS_STRIDE};
+                       (rows + SPARE_ROWS) * TOTALS_STRIDE, PANEL_BYTES};
 }
 
 /* Returns the scratch of the two loops, which take turns with it. */
@@ -102,7 +102,7 @@ static void *lay_out_workspace(const qc_call *call, staged_job *job, host_arena 
     int64_t most = max_i64(STAGED_WORDS / job->product.row_words, ROW_MULTIPLE);
     job->capacity = job->rows = even_piece(call->m, min_i64(most, MOST_STAGED_ROWS));
     int64_t slices = ceil_div(job->product.row_words, SLICE);
-    job->x = host_take(arena, slices * job->capacity * SLICE_STRIDE, sizeof *job->x);
+    job->x = host_take(arena, (slices * job->capacity + SPARE_ROWS) * SLICE_STRIDE, sizeof *job->x);
     job->notes = host_take(arena, job->capacity * job->product.note_count, sizeof *job->notes);
     int64_t staging = (int64_t)host_loop_bytes(staging_loop(call, job));
     return host_take(arena, max_i64(staging, (int64_t)host_loop_bytes(compute_loop(call, job))), 1);

@@ -4,13 +4,11 @@
 #ifndef KERNELS_X86_GROUPED_TEMPLATE_H
 #define KERNELS_X86_GROUPED_TEMPLATE_H
 
-#include "base/sizes.h"
-#include "kernels/x86/level.h"
+#include "kernels/x86/panel_template.h"
 
 enum {
     TILE_ROWS = REGISTERS * 3 / 8, /* their sums for one pair fill most of the registers */
     PAIRS = 4,                     /* in a tile */
-    PAIR_COLUMNS = 2 * LANES,
     TILE_COLUMNS = PAIRS * PAIR_COLUMNS
 };
 
@@ -111,34 +109,38 @@ static __attribute__((noinline)) void fused_nibbles(const grouped_step *step, in
 static __attribute__((noinline)) void fused_bytes(const grouped_step *step, int rows){
     WITH_CONSTANT_ROWS(rows, TILE_ROWS, fused_rows, step, true)}
 
-/* The block's first rows against one segment of the tile at `column` of the block. */
-INLINE grouped_step step_at(const grouped_weights *weights, const x86_block *block, int64_t column,
-                            int64_t segment) {
-    int64_t tile = (block->first_column + column) / TILE_COLUMNS;
-    uint32_t start = (uint32_t)weights->bounds[segment];
+/* The weights' side of a step, for the tile that holds `column`. */
+INLINE grouped_step step_at(const grouped_weights *weights, int64_t column, int64_t segment) {
+    int64_t tile = column / TILE_COLUMNS;
+    int64_t start = weights->bounds[segment];
     return (grouped_step){
         .codes = weights->codes + (tile * weights->k + start) * step_bytes(weights->wide),
         .terms = weights->terms + (tile * weights->segments + segment) * 2 * TILE_COLUMNS,
-        .length = weights->bounds[segment + 1] - start,
-        .x = (const float *)block->x + start / SLICE * block->slice_words + start % SLICE,
-        .note_count = block->note_count,
-        .totals = (float *)block->totals + column};
+        .length = weights->bounds[segment + 1] - start};
+}
+
+/* The codes follow the terms in memory, so this stays within the state. */
+INLINE void prefetch_terms(const float *terms) {
+    UNROLLED for (int i = 0; i < 2 * TILE_COLUMNS; i += CACHE_LINE / sizeof(float)) {
+        __builtin_prefetch(terms + 4 * TILE_COLUMNS + i);
+    }
 }
 
 static void fused(const grouped_weights *weights, const x86_block *block) {
     for (int64_t column = 0; column < block->columns; column += TILE_COLUMNS) {
         for (int64_t segment = 0; segment < weights->segments; segment++) {
-            grouped_step step = step_at(weights, block, column, segment);
-            /* The codes follow the terms in memory, so this stays within the state. */
-            UNROLLED for (int i = 0; i < 2 * TILE_COLUMNS; i += CACHE_LINE / sizeof(float)) {
-                __builtin_prefetch(step.terms + 4 * TILE_COLUMNS + i);
-            }
+            grouped_step step = step_at(weights, block->first_column + column, segment);
+            prefetch_terms(step.terms);
+            uint32_t start = (uint32_t)weights->bounds[segment];
+            const float *x =
+                (const float *)block->x + start / SLICE * block->slice_words + start % SLICE;
+            step.note_count = block->note_count;
             for (int row = 0, rows; row < block->rows; row += rows) {
                 rows = next_tile_rows((int)block->rows - row, TILE_ROWS);
+                step.x = x + row * SLICE_STRIDE;
                 step.x_sums = (const float *)block->notes + row * block->note_count + segment;
+                step.totals = (float *)block->totals + row * TOTALS_STRIDE + column;
                 (weights->wide ? fused_bytes : fused_nibbles)(&step, rows);
-                step.x += rows * SLICE_STRIDE;
-                step.totals += rows * TOTALS_STRIDE;
             }
         }
     }
@@ -163,83 +165,81 @@ static void sum_segments(const grouped_weights *weights, const float *x, float *
     }
 }
 
-INLINE void decode_pair(const grouped_step *step, bool wide, int pair, vec_f32 *panel) {
+INLINE void decode_pair(const grouped_step *step, bool wide, int pair, vec_i32 *words) {
     const float *terms = step->terms + pair * PAIR_COLUMNS;
     const vec_f32 scales[2] = {vec_load(terms), vec_load(terms + LANES)};
     const vec_f32 zeros[2] = {vec_load(terms + TILE_COLUMNS),
                               vec_load(terms + TILE_COLUMNS + LANES)};
     const uint8_t *codes = step->codes;
-    for (int64_t k = 0; k < step->length; k++, codes += step_bytes(wide)) {
+    for (int64_t k = 0, length = step->length; k < length; k++, codes += step_bytes(wide)) {
         __builtin_prefetch(codes + PREFETCH_BYTES, 0, 2);
         vec_f32 two[2];
         load_pair(codes, wide, pair, two);
         UNROLLED for (int v = 0; v < 2; v++) {
-            panel[2 * k + v] = (true_size(two[v], wide, v) - zeros[v]) * scales[v];
+            words[2 * k + v] = (vec_i32)((true_size(two[v], wide, v) - zeros[v]) * scales[v]);
         }
     }
 }
 
-INLINE void panel_rows(const vec_f32 *panel, int64_t length, const float *x, float *totals,
-                       int rows) {
-    vec_f32 sums[TILE_ROWS][2];
-    UNROLLED for (int row = 0; row < rows; row++) {
-        sums[row][0] = sums[row][1] = (vec_f32){0};
-        __builtin_prefetch(totals + row * TOTALS_STRIDE);
-        __builtin_prefetch(totals + row * TOTALS_STRIDE + LANES);
+/* The one that starts at input `first`. */
+static int64_t find_segment(const grouped_weights *weights, int64_t first) {
+    int64_t low = 0;
+    for (int64_t high = weights->segments; high - low > 1;) {
+        int64_t middle = (low + high) / 2;
+        *(weights->bounds[middle] <= first ? &low : &high) = middle;
     }
-#pragma GCC unroll 2
-    for (int64_t k = 0; k < length; k++) {
-        UNROLLED for (int row = 0; row < rows; row++) {
-            vec_f32 value = vec_splat(x[row * SLICE_STRIDE + k]);
-            sums[row][0] = vec_fma(panel[2 * k], value, sums[row][0]);
-            sums[row][1] = vec_fma(panel[2 * k + 1], value, sums[row][1]);
-        }
-    }
-    UNROLLED for (int row = 0; row < rows; row++) {
-        UNROLLED for (int v = 0; v < 2; v++) {
-            float *total = totals + row * TOTALS_STRIDE + v * LANES;
-            vec_store(total, vec_load(total) + sums[row][v]);
-        }
-    }
+    return low;
 }
 
-static __attribute__((noinline)) void multiply_panel(const vec_f32 *panel, int64_t length,
-                                                     const float *x, float *totals, int all_rows) {
-    for (int row = 0, rows; row < all_rows; row += rows) {
-        rows = next_tile_rows(all_rows - row, TILE_ROWS);
-        WITH_CONSTANT_ROWS(rows, TILE_ROWS, panel_rows, panel, length, x + row * SLICE_STRIDE,
-                           totals + row * TOTALS_STRIDE)
-    }
-}
-
-/* Decodes the slice that starts with `segment`, for the pair at `column` of the block. Returns the
- * next slice's first segment. */
-static int64_t decode_panel(const grouped_weights *weights, const x86_block *block, int64_t column,
-                            int64_t segment, vec_f32 *panel) {
+static void decode_panel(const void *source, int64_t column, int64_t first, panel *to) {
+    const grouped_weights *weights = source;
     int pair = (int)(column % TILE_COLUMNS / PAIR_COLUMNS);
-    do {
-        grouped_step step = step_at(weights, block, column, segment);
+    int64_t end = min_i64(first + SLICE, weights->k);
+    for (int64_t segment = find_segment(weights, first); weights->bounds[segment] < end;
+         segment++) {
+        grouped_step step = step_at(weights, column, segment);
+        prefetch_terms(step.terms);
         if (weights->wide) {
-            decode_pair(&step, true, pair, panel);
+            decode_pair(&step, true, pair, to->words + 2 * (weights->bounds[segment] - first));
         } else {
-            decode_pair(&step, false, pair, panel);
+            decode_pair(&step, false, pair, to->words + 2 * (weights->bounds[segment] - first));
         }
-        panel += 2 * step.length;
-    } while (++segment < weights->segments && weights->bounds[segment] % SLICE);
-    return segment;
+    }
+}
+
+INLINE void panel_rows(const panel_step *step, int rows) {
+    for (int64_t index = 0; index < step->count; index++) {
+        prefetch_next_rows(step, index, rows);
+        vec_f32 sums[TILE_ROWS][2];
+        UNROLLED for (int row = 0; row < rows; row++) {
+            sums[row][0] = sums[row][1] = (vec_f32){0};
+        }
+        const panel *from = &step->panels[index];
+        const float *x = step->x;
+#pragma GCC unroll 2
+        for (int64_t k = 0; k < step->length; k++) {
+            UNROLLED for (int row = 0; row < rows; row++) {
+                vec_f32 value = vec_splat(x[row * SLICE_STRIDE + k]);
+                sums[row][0] = vec_fma((vec_f32)from->words[2 * k], value, sums[row][0]);
+                sums[row][1] = vec_fma((vec_f32)from->words[2 * k + 1], value, sums[row][1]);
+            }
+        }
+        float *totals = (float *)step->totals + index * PAIR_COLUMNS;
+        UNROLLED for (int row = 0; row < rows; row++) {
+            UNROLLED for (int v = 0; v < 2; v++) {
+                float *total = totals + row * TOTALS_STRIDE + v * LANES;
+                vec_store(total, vec_load(total) + sums[row][v]);
+            }
+        }
+    }
+}
+
+static __attribute__((noinline)) void multiply_panels(const panel_step *step, int rows) {
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS, panel_rows, step)
 }
 
 static void panels(const grouped_weights *weights, const x86_block *block) {
-    vec_f32 panel[2 * SLICE];
-    const float *x = block->x;
-    for (int64_t k = 0, segment = 0, next = 0; k < weights->k; k += SLICE, segment = next) {
-        for (int64_t column = 0; column < block->columns; column += PAIR_COLUMNS) {
-            next = decode_panel(weights, block, column, segment, panel);
-            multiply_panel(panel, min_i64(weights->k - k, SLICE),
-                           x + k / SLICE * block->slice_words, (float *)block->totals + column,
-                           (int)block->rows);
-        }
-    }
+    multiply_by_panels(weights, block, weights->k, TILE_ROWS, decode_panel, multiply_panels);
 }
 
 #define GROUPED_KERNELS                                                                            \

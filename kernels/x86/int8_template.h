@@ -1,6 +1,5 @@
-/* The W4A4 product for any vector width; level.h has the layout. Codes are looked up into a panel
- * in the first-level cache, which then serves every row. Sums are i32 and may wrap on the way: the
- * format's limit on k makes the result fit.
+/* The W4A4 product for any vector width; level.h has the layout. Sums are i32 and may wrap on the
+ * way: the format's limit on k makes the result fit.
  *
  * The including file defines OCTET_WORDS, the words that eight values take, and:
  *  - operand_order: which of the eight values stands at each place, twice over;
@@ -12,11 +11,9 @@
 #ifndef KERNELS_X86_INT8_TEMPLATE_H
 #define KERNELS_X86_INT8_TEMPLATE_H
 
-#include "base/sizes.h"
-#include "kernels/x86/level.h"
+#include "kernels/x86/panel_template.h"
 
 enum {
-    INT8_TILE_COLUMNS = 2 * LANES,
     INT8_TILE_ROWS = REGISTERS / 2 - 4, /* eight registers are left for operands */
     SLICE_OCTETS = SLICE / OCTET_WORDS
 };
@@ -37,22 +34,19 @@ static uint32_t stage_int8(const uint8_t *codes, const int8_t *table, void *word
     return total;
 }
 
-typedef struct int8_panel {
-    vec_i32 start[2];         /* of each sum: minus its column's excess */
-    vec_i32 words[2 * SLICE]; /* [word][vector] */
-    int64_t length;           /* in words; even */
-} int8_panel;
-
-static void look_up_panel(const uint8_t *codes, const int8_t *table, int64_t octets,
-                          int8_panel *panel) {
+static void look_up_panel(const void *source, int64_t column, int64_t first, panel *to) {
+    const int8_weights *weights = source;
     const vec_i32 none = {0};
-    vec_i32 values = vec_repeat_16_bytes(table);
+    const vec_i32 values = vec_repeat_16_bytes(weights->table);
+    const uint8_t *codes =
+        weights->codes + (column * weights->octets + first / OCTET_WORDS * PAIR_COLUMNS) * 4;
+    int64_t octets = min_i64(weights->octets - first / OCTET_WORDS, SLICE_OCTETS);
     vec_i32 excess[2] = {none, none};
     for (int64_t octet = 0; octet < octets; octet++) {
         UNROLLED for (int v = 0; v < 2; v++, codes += VECTOR_BYTES) {
             __builtin_prefetch(codes + PREFETCH_BYTES, 0, 2);
             vec_i32 nibbles = vec_load_int(codes);
-            vec_i32 *words = panel->words + 2 * octet * OCTET_WORDS + v;
+            vec_i32 *words = to->words + 2 * octet * OCTET_WORDS + v;
             split_operands(vec_shuffle_bytes(values, nibbles & 0x0f0f0f0f), words);
             split_operands(vec_shuffle_bytes(values, nibbles >> 4 & 0x0f0f0f0f),
                            words + OCTET_WORDS);
@@ -61,61 +55,51 @@ static void look_up_panel(const uint8_t *codes, const int8_t *table, int64_t oct
             }
         }
     }
-    panel->start[0] = -excess[0];
-    panel->start[1] = -excess[1];
-    panel->length = octets * OCTET_WORDS;
+    to->start[0] = -excess[0];
+    to->start[1] = -excess[1];
 }
 
-INLINE void int8_rows(const int8_panel *panel, const int32_t *x, int32_t *totals, int rows) {
-    vec_i32 sums[INT8_TILE_ROWS][2];
-    UNROLLED for (int row = 0; row < rows; row++) {
-        UNROLLED for (int v = 0; v < 2; v++) {
-            sums[row][v] = panel->start[v];
-            __builtin_prefetch(totals + row * TOTALS_STRIDE + v * LANES);
-        }
-    }
-    const vec_i32 *words = panel->words;
-#pragma GCC unroll 2
-    for (const int32_t *end = x + panel->length; x < end; x += 2, words += 4) {
+INLINE void int8_rows(const panel_step *step, int rows) {
+    for (int64_t index = 0; index < step->count; index++) {
+        prefetch_next_rows(step, index, rows);
+        const panel *from = &step->panels[index];
+        vec_i32 sums[INT8_TILE_ROWS][2];
         UNROLLED for (int row = 0; row < rows; row++) {
-            vec_i32 first = vec_splat_int(x[row * SLICE_STRIDE]);
-            vec_i32 second = vec_splat_int(x[row * SLICE_STRIDE + 1]);
-            sums[row][0] = accumulate(sums[row][0], words, first, second);
-            sums[row][1] = accumulate(sums[row][1], words + 1, first, second);
+            sums[row][0] = from->start[0];
+            sums[row][1] = from->start[1];
         }
-    }
-    UNROLLED for (int row = 0; row < rows; row++) {
-        UNROLLED for (int v = 0; v < 2; v++) {
-            int32_t *total = totals + row * TOTALS_STRIDE + v * LANES;
-            vec_store_int(total, (vec_i32)((vec_u32)vec_load_int(total) + (vec_u32)sums[row][v]));
+        const vec_i32 *words = from->words;
+        const int32_t *x = step->x;
+#pragma GCC unroll 2
+        for (const int32_t *end = x + step->length; x < end; x += 2, words += 4) {
+            UNROLLED for (int row = 0; row < rows; row++) {
+                vec_i32 first = vec_splat_int(x[row * SLICE_STRIDE]);
+                vec_i32 second = vec_splat_int(x[row * SLICE_STRIDE + 1]);
+                sums[row][0] = accumulate(sums[row][0], words, first, second);
+                sums[row][1] = accumulate(sums[row][1], words + 1, first, second);
+            }
+        }
+        int32_t *totals = (int32_t *)step->totals + index * PAIR_COLUMNS;
+        UNROLLED for (int row = 0; row < rows; row++) {
+            UNROLLED for (int v = 0; v < 2; v++) {
+                int32_t *total = totals + row * TOTALS_STRIDE + v * LANES;
+                vec_store_int(total,
+                              (vec_i32)((vec_u32)vec_load_int(total) + (vec_u32)sums[row][v]));
+            }
         }
     }
 }
 
-static __attribute__((noinline)) void multiply_int8_panel(const int8_panel *panel, const int32_t *x,
-                                                          int32_t *totals, int all_rows) {
-    for (int row = 0, rows; row < all_rows; row += rows) {
-        rows = next_tile_rows(all_rows - row, INT8_TILE_ROWS);
-        WITH_CONSTANT_ROWS(rows, INT8_TILE_ROWS, int8_rows, panel, x + row * SLICE_STRIDE,
-                           totals + row * TOTALS_STRIDE)
-    }
+static __attribute__((noinline)) void multiply_int8_panels(const panel_step *step, int rows) {
+    WITH_CONSTANT_ROWS(rows, INT8_TILE_ROWS, int8_rows, step)
 }
 
 static void multiply_int8(const int8_weights *weights, const x86_block *block) {
-    int8_panel panel;
-    for (int64_t first = 0; first < weights->octets; first += SLICE_OCTETS) {
-        const int32_t *x = (const int32_t *)block->x + first / SLICE_OCTETS * block->slice_words;
-        int64_t octets = min_i64(weights->octets - first, SLICE_OCTETS);
-        for (int64_t column = 0; column < block->columns; column += INT8_TILE_COLUMNS) {
-            int64_t tile = (block->first_column + column) / INT8_TILE_COLUMNS;
-            look_up_panel(weights->codes + (tile * weights->octets + first) * 2 * VECTOR_BYTES,
-                          weights->table, octets, &panel);
-            multiply_int8_panel(&panel, x, (int32_t *)block->totals + column, (int)block->rows);
-        }
-    }
+    multiply_by_panels(weights, block, weights->octets * OCTET_WORDS, INT8_TILE_ROWS, look_up_panel,
+                       multiply_int8_panels);
 }
 
 #define INT8_KERNELS                                                                               \
-    { INT8_TILE_COLUMNS, OCTET_WORDS, stage_int8, multiply_int8 }
+    { PAIR_COLUMNS, OCTET_WORDS, stage_int8, multiply_int8 }
 
 #endif

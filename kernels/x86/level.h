@@ -11,6 +11,9 @@ enum {
     /* Rows are a cache line longer than they need be, to spread them over the cache's sets. */
     SLICE_STRIDE = SLICE + 16,
     TOTALS_STRIDE = OUTPUT_COLUMNS + 16,
+    /* Kernels prefetch the rows after their own, so x and the totals are followed by spare ones. */
+    SPARE_ROWS = 12,
+    PANEL_BYTES = OUTPUT_COLUMNS * (SLICE + 1) * 4,
     /* Kernels prefetch this far ahead, and the codes are followed by as many spare bytes. */
     PREFETCH_BYTES = 4096
 };
@@ -24,6 +27,7 @@ typedef struct x86_block {
     const void *notes;             /* [row][note_count] words: what staging found out */
     int64_t note_count;
     void *totals; /* [rows][TOTALS_STRIDE] of f32 or i32 */
+    void *panels; /* scratch of PANEL_BYTES */
 } x86_block;
 
 /* A grouped layer, repacked. Inputs are sorted by group, then cut into segments that cross neither
@@ -46,7 +50,7 @@ typedef struct grouped_kernels {
     /* Decodes in registers, and gives scale * (sum(x * code) - zero * sum(x)) for each segment.
      * A row's first notes are its sums of x. */
     void (*fused)(const grouped_weights *weights, const x86_block *block);
-    /* Decodes (code - zero) * scale into a panel in the first-level cache, and multiplies that. */
+    /* Decodes (code - zero) * scale into panels, and multiplies those. */
     void (*panels)(const grouped_weights *weights, const x86_block *block);
 } grouped_kernels;
 

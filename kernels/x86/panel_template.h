@@ -1,0 +1,72 @@
+/* The loops of a product with many rows, for f32 and for int8. One slice of the block's weights is
+ * decoded into panels in the second-level cache. Then a few rows of x at a time, which stay in the
+ * first level, meet every panel. */
+#ifndef KERNELS_X86_PANEL_TEMPLATE_H
+#define KERNELS_X86_PANEL_TEMPLATE_H
+
+#include "base/sizes.h"
+#include "kernels/x86/level.h"
+
+enum {
+    PAIR_COLUMNS = 2 * LANES,
+    /* Up to so many rows, panels are made one at a time, and so never leave the first level. */
+    FEW_ROWS = 32
+};
+
+/* One slice of two vectors of columns. */
+typedef struct panel {
+    vec_i32 start[2];         /* of each int8 sum: minus its column's excess */
+    vec_i32 words[SLICE * 2]; /* [word][vector]: the bits of f32, or the int8 kernel's operands */
+} panel;
+
+_Static_assert(OUTPUT_COLUMNS / PAIR_COLUMNS * sizeof(panel) == PANEL_BYTES, "see level.h");
+
+typedef struct panel_step {
+    const panel *panels;
+    int64_t count;
+    int64_t length; /* in words */
+    const void *x;
+    void *totals;
+} panel_step;
+
+/* While panel `index` is multiplied, this fetches the next rows' totals for it, and part of their
+ * x. */
+INLINE void prefetch_next_rows(const panel_step *step, int64_t index, int rows) {
+    const int line = CACHE_LINE / sizeof(float);
+    UNROLLED for (int row = rows; row < 2 * rows; row++) {
+        __builtin_prefetch((const float *)step->x + row * SLICE_STRIDE + index * line % SLICE, 0,
+                           2);
+        UNROLLED for (int i = 0; i < PAIR_COLUMNS; i += line) {
+            __builtin_prefetch(
+                (float *)step->totals + row * TOTALS_STRIDE + index * PAIR_COLUMNS + i, 0, 2);
+        }
+    }
+}
+
+/* `decode` makes the panel for the layer's `column`, from word `first` of a row of x. */
+INLINE void
+multiply_by_panels(const void *weights, const x86_block *block, int64_t row_words, int tile_rows,
+                   void (*decode)(const void *weights, int64_t column, int64_t first, panel *to),
+                   void (*multiply)(const panel_step *step, int rows)) {
+    panel *panels = block->panels;
+    int64_t pairs = ceil_div(block->columns, PAIR_COLUMNS);
+    int64_t at_once = block->rows <= FEW_ROWS ? 1 : pairs;
+    for (int64_t first = 0; first < row_words; first += SLICE) {
+        const float *x = (const float *)block->x + first / SLICE * block->slice_words;
+        for (int64_t pair = 0; pair < pairs; pair += at_once) {
+            for (int64_t i = 0; i < at_once; i++) {
+                decode(weights, block->first_column + (pair + i) * PAIR_COLUMNS, first, &panels[i]);
+            }
+            for (int row = 0, rows; row < block->rows; row += rows) {
+                rows = next_tile_rows((int)block->rows - row, tile_rows);
+                multiply(&(panel_step){panels, at_once, min_i64(row_words - first, SLICE),
+                                       x + row * SLICE_STRIDE,
+                                       (float *)block->totals + row * TOTALS_STRIDE +
+                                           pair * PAIR_COLUMNS},
+                         rows);
+            }
+        }
+    }
+}
+
+#endif

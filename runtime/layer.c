@@ -1,0 +1,217 @@
+#include "runtime/layer.h"
+
+#include "runtime/model.h"
+
+#include <stdlib.h>
+
+static const layer_kind *const kinds[] = {&dense_layer, &sym4_layer,  &gptq_layer, &gptq_v2_layer,
+                                          &dashq_layer, &orbit_layer, &adaln_layer};
+
+qc_status layer_kind_find(const char *format, const layer_kind **kind, qc_error *error) {
+    for (size_t i = 0; format && i < LENGTH(kinds); i++) {
+        if (strcmp(kinds[i]->format, format) == 0) {
+            *kind = kinds[i];
+            return QC_OK;
+        }
+    }
+    qc_describe(error, "no layer has the format \"%s\"; use one of", format ? format : "");
+    for (size_t i = 0; i < LENGTH(kinds); i++) {
+        error_append(error, "%s %s", i ? "," : "", kinds[i]->format);
+    }
+    return QC_ERROR_VALUE;
+}
+
+static qc_status take_param(layer *self, const qc_param *given, qc_error *error) {
+    for (int i = 0; i < QC_MAX_PARAMS && self->description.params[i].name; i++) {
+        qc_param *own = &self->description.params[i];
+        if (strcmp(own->name, given->name) != 0) {
+            continue;
+        }
+        const char *text = given->kind == QC_PARAM_TEXT ? given->text : "";
+        if (given->kind != own->kind || !text || strlen(text) >= sizeof self->texts[i]) {
+            return QC_FAIL(error, QC_ERROR_VALUE, "the parameter %s cannot have this kind of value",
+                           own->name);
+        }
+        own->integer = given->integer;
+        own->real = given->real;
+        own->text = memcpy(self->texts[i], text, strlen(text) + 1);
+        return QC_OK;
+    }
+    return QC_FAIL(error, QC_ERROR_VALUE, "a %s layer has no parameter \"%s\"", self->kind->format,
+                   given->name);
+}
+
+/* The kind's own copy of the name, or NULL. */
+static const char *tensor_name(const layer_kind *kind, const char *name) {
+    for (int i = 0; i < QC_MAX_INPUTS && kind->tensors[i]; i++) {
+        if (strcmp(kind->tensors[i], name) == 0) {
+            return kind->tensors[i];
+        }
+    }
+    return strcmp(name, "bias") == 0 ? "bias" : NULL;
+}
+
+static qc_status put_copy(const layer_kind *kind, const qc_argument *given, qc_call *copies,
+                          qc_error *error) {
+    const char *name = tensor_name(kind, given->name);
+    if (!name) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "a %s layer has no tensor \"%s\"", kind->format,
+                       given->name);
+    }
+    if (has_input(copies, name)) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "the tensor %s is given twice", name);
+    }
+    qc_tensor copy;
+    TRY(check_values(name, &given->tensor, error));
+    TRY(qc_tensor_convert(&given->tensor, given->tensor.dtype, &copy, error));
+    qc_set_input(copies, name, copy);
+    return QC_OK;
+}
+
+static qc_status check_description(const layer *self, qc_call *description, qc_error *error) {
+    TRY(self->kind->check(description, error));
+    if (description->n < 1 || description->k < 1) {
+        return QC_FAIL(error, QC_ERROR_SHAPE, "a layer needs at least one input and one output");
+    }
+    if (self->description.k != 0 &&
+        (description->n != self->description.n || description->k != self->description.k)) {
+        return QC_FAIL(error, QC_ERROR_SHAPE, "new tensors cannot change a layer's size");
+    }
+    const qc_tensor *bias = qc_input(description, "bias");
+    if (bias->dtype != QC_NONE && !is_float_dtype(bias->dtype)) {
+        return QC_FAIL(error, QC_ERROR_DTYPE, "bias is %s; it must be f32, f16 or bf16",
+                       qc_dtype_name(bias->dtype));
+    }
+    if (bias->dtype != QC_NONE && (bias->rank != 1 || bias->shape[0] != description->n)) {
+        return QC_FAIL(error, QC_ERROR_SHAPE, "bias must have one value for each of %lld outputs",
+                       (long long)description->n);
+    }
+    return QC_OK;
+}
+
+static void free_inputs(qc_call *call) {
+    for (int i = 0; i < QC_MAX_INPUTS; i++) {
+        qc_tensor_free(&call->inputs[i].tensor);
+    }
+}
+
+qc_status layer_set_tensors(layer *self, const qc_argument *tensors, size_t count,
+                            qc_error *error) {
+    qc_call copies = {0};
+    qc_status status = QC_OK;
+    for (size_t i = 0; i < count && tensors[i].name && status == QC_OK; i++) {
+        if (tensors[i].tensor.dtype != QC_NONE) {
+            status = put_copy(self->kind, &tensors[i], &copies, error);
+        }
+    }
+    qc_call changed = self->description;
+    qc_call displaced = {0};
+    for (int i = 0; i < QC_MAX_INPUTS && copies.inputs[i].name; i++) {
+        displaced.inputs[i].tensor = *qc_input(&changed, copies.inputs[i].name);
+        qc_set_input(&changed, copies.inputs[i].name, copies.inputs[i].tensor);
+    }
+    if (status == QC_OK) {
+        status = check_description(self, &changed, error);
+    }
+    free_inputs(status == QC_OK ? &displaced : &copies);
+    if (status == QC_OK) {
+        self->description = changed;
+        layer_drop(self, ALL_SLOTS);
+    }
+    return status;
+}
+
+void layer_release_tensor(layer *self, const char *name) {
+    qc_tensor tensor = *layer_tensor(self, name);
+    qc_tensor_free(&tensor);
+    qc_set_input(&self->description, name, (qc_tensor){0});
+}
+
+qc_status layer_create(const layer_kind *kind, const qc_call *description, layer **made,
+                       qc_error *error) {
+    layer *self = calloc(1, sizeof *self);
+    if (!self) {
+        return OUT_OF_MEMORY(error);
+    }
+    pthread_mutex_init(&self->lock, NULL);
+    self->kind = kind;
+    self->description.format = kind->format;
+    memcpy(self->description.params, kind->params, sizeof kind->params);
+    qc_status status = QC_OK;
+    for (int i = 0; i < QC_MAX_PARAMS && description->params[i].name && status == QC_OK; i++) {
+        status = take_param(self, &description->params[i], error);
+    }
+    if (status == QC_OK) {
+        status = layer_set_tensors(self, description->inputs, QC_MAX_INPUTS, error);
+    }
+    if (status != QC_OK) {
+        layer_free(self);
+        return status;
+    }
+    *made = self;
+    return QC_OK;
+}
+
+void layer_free(layer *self) {
+    if (self) {
+        layer_drop(self, ALL_SLOTS);
+        free_inputs(&self->description);
+        pthread_mutex_destroy(&self->lock);
+        free(self);
+    }
+}
+
+qc_call call_for(const qc_call *description, const char *format, const char *op) {
+    qc_call call = {.format = format, .op = op};
+    const qc_op_info *info = NULL;
+    if (qc_op_find(format, op, &info, NULL) != QC_OK) {
+        return call; /* planning it will say why */
+    }
+    for (int i = 0, used = 0; i < QC_MAX_PARAMS && info->params[i].value.name; i++) {
+        const qc_param *param = qc_parameter(description, info->params[i].value.name);
+        if (param->name) {
+            call.params[used++] = *param;
+        }
+    }
+    for (int i = 0; i < QC_MAX_INPUTS && info->inputs[i].name; i++) {
+        if (has_input(description, info->inputs[i].name)) {
+            qc_set_input(&call, info->inputs[i].name, *qc_input(description, info->inputs[i].name));
+        }
+    }
+    return call;
+}
+
+qc_status check_as(qc_call *description, qc_call call, qc_error *error) {
+    TRY(qc_plan(&call, error));
+    TRY(qc_check_tables(&call, error));
+    description->n = call.n;
+    description->k = call.k;
+    return QC_OK;
+}
+
+void resident_free(resident *item) {
+    qc_prepared_free(item->prepared);
+    qc_array_free(item->array);
+    *item = (resident){0};
+}
+
+void layer_drop(layer *self, unsigned slots) {
+    for (int i = 0; i < SLOT_COUNT; i++) {
+        if (slots & QC_BIT(i)) {
+            resident_free(&self->held[i]);
+        }
+    }
+}
+
+void layer_commit(layer *self, place *where, bool keep) {
+    for (int i = 0; i < SLOT_COUNT; i++) {
+        resident *staged = &self->staged[i];
+        if (keep && !staged->transient && (staged->prepared || staged->array)) {
+            resident_free(&self->held[i]);
+            self->held[i] = *staged;
+            self->place = where;
+            *staged = (resident){0};
+        }
+        resident_free(staged);
+    }
+}

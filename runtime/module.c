@@ -1,0 +1,186 @@
+/* What callers do with one module: look at it, change its tensors, and run it. */
+#include "runtime/array.h"
+#include "runtime/pass.h"
+
+qc_status require_layer(const qc_module *module, qc_error *error) {
+    if (!module->layer) {
+        return REFUSE(module, error, QC_ERROR_STATE, "it is a container, not a layer");
+    }
+    return QC_OK;
+}
+
+qc_module_info qc_module_describe(const qc_module *module) {
+    residence home = module_residence(module);
+    qc_module_info info = {
+        .name = module->name, .placement = home.place->name, .offloaded = home.offloaded};
+    layer *self = module->layer;
+    if (!self) {
+        return info;
+    }
+    info.format = self->kind->format;
+    info.in_features = self->description.k;
+    info.out_features = self->description.n;
+    for (int i = 0; i < QC_MAX_INPUTS; i++) {
+        const qc_tensor *tensor = &self->description.inputs[i].tensor;
+        info.host_bytes += tensor->data ? qc_tensor_bytes(tensor) : 0;
+    }
+    pthread_mutex_lock(&self->lock);
+    info.calls = self->calls;
+    info.dequantized_cache_filled = self->held[SLOT_DEQUANTIZED].prepared != NULL;
+    pthread_mutex_unlock(&self->lock);
+    if (self->kind->describe) {
+        self->kind->describe(self, &info);
+    }
+    return info;
+}
+
+const qc_param *qc_module_parameter(const qc_module *module, const char *name) {
+    const qc_param *param = module->layer ? qc_parameter(&module->layer->description, name) : NULL;
+    return param && param->name ? param : NULL;
+}
+
+const qc_tensor *qc_module_tensor(const qc_module *module, const char *name) {
+    if (!module->layer || !has_input(&module->layer->description, name)) {
+        return NULL;
+    }
+    return layer_tensor(module->layer, name);
+}
+
+qc_status qc_module_set_tensor(qc_module *module, const char *name, const qc_tensor *tensor,
+                               qc_error *error) {
+    TRY(require_layer(module, error));
+    if (module->layer->released) {
+        return REFUSE(module, error, QC_ERROR_STATE,
+                      "its kernel is built, which fixes its tensors; set them before building");
+    }
+    TRY(BLAME(module, check_layout(name, tensor, error), error));
+    qc_argument argument = {name, *tensor};
+    return BLAME(module, layer_set_tensors(module->layer, &argument, 1, error), error);
+}
+
+static qc_status plan_output(const layer *self, const qc_tensor *x, qc_tensor *y, qc_error *error) {
+    TRY(check_layout("x", x, error));
+    TRY(check_input_dtype(x->dtype, error));
+    if (x->rank == 0 || x->shape[x->rank - 1] != self->description.k) {
+        return QC_FAIL(error, QC_ERROR_SHAPE, "x is %s, but its last dimension must be %lld",
+                       tensor_shape_text(x).text, (long long)self->description.k);
+    }
+    qc_tensor result = *x;
+    result.data = NULL;
+    result.row_stride = 0;
+    result.shape[x->rank - 1] = self->description.n;
+    if (self->kind->output_dtype) {
+        result.dtype = self->kind->output_dtype(self, x->dtype);
+    }
+    TRY(check_layout("y", &result, error));
+    *y = result;
+    return QC_OK;
+}
+
+qc_status qc_module_output(const qc_module *module, const qc_tensor *x, qc_tensor *y,
+                           qc_error *error) {
+    TRY(require_layer(module, error));
+    return BLAME(module, plan_output(module->layer, x, y, error), error);
+}
+
+pass pass_without_rows(const qc_module *module, qc_dtype dtype) {
+    return (pass){.model = module->model,
+                  .layer = module->layer,
+                  .home = module_residence(module),
+                  .dtype = dtype,
+                  .k = module->layer->description.k,
+                  .trace = {"", "", {"", ""}, 0}};
+}
+
+qc_status module_stage(const qc_module *module, qc_dtype dtype, qc_error *error) {
+    pass run = pass_without_rows(module, dtype);
+    qc_status status = run.home.offloaded ? QC_OK : run.layer->kind->forward(&run, error);
+    pass_end(&run);
+    return BLAME(module, status, error);
+}
+
+qc_status qc_module_prepare(qc_module *module, qc_dtype dtype, qc_error *error) {
+    TRY(require_layer(module, error));
+    TRY(BLAME(module, check_input_dtype(dtype, error), error));
+    pthread_mutex_lock(&module->layer->lock);
+    qc_status status = module_stage(module, dtype, error);
+    layer_commit(module->layer, module_residence(module).place, status == QC_OK);
+    pthread_mutex_unlock(&module->layer->lock);
+    return status;
+}
+
+static uintptr_t end_of(const qc_tensor *tensor) {
+    size_t bytes = qc_tensor_bytes(tensor);
+    if (!is_contiguous(tensor) && bytes > 0) {
+        int64_t gaps = (tensor->shape[0] - 1) * (tensor->row_stride - tensor->shape[1]);
+        bytes += (size_t)gaps * qc_dtype_bytes(tensor->dtype);
+    }
+    return (uintptr_t)tensor->data + bytes;
+}
+
+static bool overlap(const qc_array *a, const qc_array *b) {
+    return same_memory(a->device, b->device) && (uintptr_t)a->tensor.data < end_of(&b->tensor) &&
+           (uintptr_t)b->tensor.data < end_of(&a->tensor);
+}
+
+static qc_status take_arrays(pass *run, const qc_array *x, qc_array *y, qc_error *error) {
+    qc_tensor wanted;
+    TRY(plan_output(run->layer, &x->tensor, &wanted, error));
+    if (y->tensor.dtype != wanted.dtype) {
+        return QC_FAIL(error, QC_ERROR_DTYPE, "y is %s, but the result is %s; see qc_module_output",
+                       qc_dtype_name(y->tensor.dtype), qc_dtype_name(wanted.dtype));
+    }
+    if (!tensor_same_shape(&y->tensor, &wanted)) {
+        return QC_FAIL(error, QC_ERROR_SHAPE, "y is %s, but the result is %s",
+                       tensor_shape_text(&y->tensor).text, tensor_shape_text(&wanted).text);
+    }
+    if (overlap(x, y)) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "y overlaps x");
+    }
+    run->x = x;
+    run->y = y;
+    run->m = qc_tensor_count(&x->tensor) / run->k;
+    return QC_OK;
+}
+
+static qc_status take_scratch(pass *run, qc_array *scratch, qc_error *error) {
+    if (!scratch) {
+        return QC_OK;
+    }
+    if (!same_memory(scratch->device, pass_settings(run)->device) ||
+        !is_contiguous(&scratch->tensor) || (uintptr_t)scratch->tensor.data % 256 != 0 ||
+        overlap(scratch, run->x) || overlap(scratch, run->y)) {
+        return QC_FAIL(
+            error, QC_ERROR_VALUE,
+            "scratch must be contiguous memory on \"%s\", aligned to 256 bytes and apart "
+            "from x and y",
+            run->home.place->name);
+    }
+    run->scratch = qc_array_modify(scratch);
+    run->scratch_bytes = qc_tensor_bytes(&scratch->tensor);
+    return QC_OK;
+}
+
+qc_status qc_forward(qc_module *module, const qc_array *x, qc_array *y, qc_array *scratch,
+                     qc_trace *trace, qc_error *error) {
+    TRY(require_layer(module, error));
+    layer *self = module->layer;
+    pass run = pass_without_rows(module, x->tensor.dtype);
+    TRY(BLAME(module, take_arrays(&run, x, y, error), error));
+    TRY(BLAME(module, take_scratch(&run, scratch, error), error));
+
+    pthread_mutex_lock(&self->lock);
+    qc_status status = self->kind->forward(&run, error);
+    pass_end(&run);
+    layer_commit(self, run.home.place, status == QC_OK);
+    if (status == QC_OK) {
+        self->calls++;
+        layer_drop(self, run.home.offloaded ? ALL_SLOTS : 0);
+    }
+    pthread_mutex_unlock(&self->lock);
+
+    if (status == QC_OK && trace) {
+        *trace = run.trace;
+    }
+    return BLAME(module, status, error);
+}

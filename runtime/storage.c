@@ -1,0 +1,179 @@
+/* Loading a model from a checkpoint, and saving one. */
+#include "runtime/model.h"
+
+#include <stdlib.h>
+
+static bool is_variant(const qc_stored_layer *info, const char *variant) {
+    return strcmp(info->variant, variant) == 0;
+}
+
+/* Gives each parameter that the kind has, and that a checkpoint can state, its stored value. */
+static void load_params(const layer_kind *kind, const qc_loaded_layer *loaded,
+                        qc_call *description) {
+    const qc_stored_layer *info = &loaded->info;
+    const qc_param stored[] = {INT_PARAM("bits", info->bits),
+                               INT_PARAM("nbits", info->bits),
+                               INT_PARAM("group_size", info->group_size),
+                               INT_PARAM("n", info->out_features),
+                               INT_PARAM("out_features", info->out_features),
+                               INT_PARAM("k", info->in_features),
+                               INT_PARAM("quant_in_features", info->in_features),
+                               TEXT_PARAM("linear_dtype", qc_dtype_name(info->dtype)),
+                               INT_PARAM("activation_bits", info->activation_bits),
+                               INT_PARAM("block", info->block),
+                               REAL_PARAM("eps", info->eps),
+                               TEXT_PARAM("runtime_mode", info->runtime_mode)};
+    for (int i = 0; i < QC_MAX_PARAMS && kind->params[i].name; i++) {
+        description->params[i] = kind->params[i];
+        for (size_t j = 0; j < LENGTH(stored); j++) {
+            if (strcmp(stored[j].name, kind->params[i].name) == 0) {
+                description->params[i] = stored[j];
+            }
+        }
+    }
+}
+
+static qc_status add_loaded(qc_model *model, const qc_loaded_layer *loaded, qc_error *error) {
+    const layer_kind *kind = &adaln_layer;
+    if (!is_variant(&loaded->info, "adaln")) {
+        TRY(layer_kind_find(loaded->info.format, &kind, error));
+    }
+    qc_call description = {.format = kind->format};
+    load_params(kind, loaded, &description);
+    memcpy(description.inputs, loaded->tensors, sizeof loaded->tensors);
+    qc_module *module = NULL;
+    TRY(qc_model_add_layer(model, loaded->info.name, &description, &module, error));
+    module->transposed = loaded->info.transposed;
+    return QC_OK;
+}
+
+/* Quantized layers leave the model's own type in the tensors that stayed dense. */
+static void vote_for_dtype(qc_model *model, qc_dtype dtype, int64_t bytes, int64_t *most_bytes) {
+    if (is_float_dtype(dtype) && bytes > *most_bytes) {
+        model->dtype = dtype;
+        *most_bytes = bytes;
+    }
+}
+
+static qc_status load_contents(qc_model *model, qc_error *error) {
+    int64_t most_bytes = 0;
+    const qc_stored_layer *info = NULL;
+    for (size_t i = 0; (info = qc_checkpoint_layer_at(model->source, i)); i++) {
+        qc_loaded_layer loaded;
+        TRY(qc_checkpoint_load_layer(model->source, i, &loaded, error));
+        qc_status status = add_loaded(model, &loaded, error);
+        qc_loaded_layer_free(&loaded);
+        TRY(status);
+        if (strcmp(info->format, dense_layer.format) == 0) {
+            vote_for_dtype(model, info->dtype, info->bytes, &most_bytes);
+        }
+    }
+    const qc_stored_tensor *tensor = NULL;
+    for (size_t i = 0; (tensor = qc_checkpoint_tensor_at(model->source, i)); i++) {
+        if (!tensor->in_layer && tensor->dtype != QC_NONE && tensor->rank <= QC_MAX_RANK) {
+            qc_module *module = NULL;
+            TRY(blame_name(tensor->name, model_reach(model, tensor->name, &module, error), error));
+            TRY(qc_checkpoint_load_tensor(model->source, tensor->name, &module->tensor, error));
+            vote_for_dtype(model, tensor->dtype, tensor->bytes, &most_bytes);
+        }
+    }
+    return QC_OK;
+}
+
+qc_status qc_model_load(const char *path, const qc_placement *placement, qc_model **model,
+                        qc_error *error) {
+    qc_model *made = NULL;
+    TRY(qc_model_create(placement, &made, error));
+    qc_status status = qc_checkpoint_open(path, &made->source, error);
+    if (status == QC_OK) {
+        status = load_contents(made, error);
+    }
+    if (status != QC_OK) {
+        qc_model_free(made);
+        return status;
+    }
+    *model = made;
+    return QC_OK;
+}
+
+static qc_status check_can_save(const layer *self, qc_error *error) {
+    if (self->released) {
+        return QC_FAIL(error, QC_ERROR_STATE,
+                       "its kernel is built and its tensors are released, so the checkpoint would "
+                       "be incomplete; load the model again, and save before building");
+    }
+    if (self->kind == &w4a4_layer) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "no checkpoint format holds an engine's layer; save before adopting it");
+    }
+    const qc_param *rule = qc_parameter(&self->description, "zero_rule");
+    const qc_format_info *format = NULL;
+    if (rule->name && qc_format_find(self->kind->format, &format, NULL) == QC_OK &&
+        strcmp(rule->text, format->zero_rule) != 0) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "a %s checkpoint cannot say that its zero rule is %s; repack it as gptq_v2",
+                       format->name, rule->text);
+    }
+    return QC_OK;
+}
+
+static qc_dtype stored_dtype(const layer *self) {
+    const qc_param *linear_dtype = qc_parameter(&self->description, "linear_dtype");
+    if (linear_dtype->name) {
+        return qc_dtype_from_name(linear_dtype->text);
+    }
+    return layer_tensor(self, has_input(&self->description, "scales") ? "scales" : "weight")->dtype;
+}
+
+static qc_loaded_layer to_stored(const qc_module *module) {
+    const layer *self = module->layer;
+    const qc_call *description = &self->description;
+    int64_t bits = layer_int(self, "bits") + layer_int(self, "nbits"); /* no format has both */
+    int64_t group_size = layer_int(self, "group_size");
+    qc_loaded_layer stored = {
+        .info = {.name = module->name,
+                 .format = self->kind == &adaln_layer ? orbit_layer.format : self->kind->format,
+                 .variant = self->kind == &adaln_layer ? "adaln" : "",
+                 .bits = bits ? (int32_t)bits : 4,
+                 .in_features = description->k,
+                 .out_features = description->n,
+                 .group_size = group_size < 0 ? description->k : group_size,
+                 .dtype = stored_dtype(self),
+                 .has_bias = has_input(description, "bias"),
+                 .transposed = module->transposed && self->kind == &dense_layer,
+                 .activation_bits = (int32_t)layer_int(self, "activation_bits"),
+                 .block = layer_int(self, "block"),
+                 .eps = qc_parameter(description, "eps")->real,
+                 .runtime_mode = qc_parameter(description, "runtime_mode")->text}};
+    if (self->kind == &orbit_layer) {
+        stored.info.variant = has_input(description, "packed") ? "" : "debug";
+        stored.info.block =
+            stored.info.block ? stored.info.block : description->k & -description->k;
+    }
+    memcpy(stored.tensors, description->inputs, sizeof stored.tensors);
+    return stored;
+}
+
+qc_status qc_model_save(const qc_model *model, const char *path, qc_error *error) {
+    qc_save_contents contents = {.source = model->source};
+    FOR_EACH_MODULE(module, model->root) {
+        if (module->layer) {
+            TRY(BLAME(module, check_can_save(module->layer, error), error));
+            contents.layer_count++;
+        }
+    }
+    qc_loaded_layer *layers = calloc(contents.layer_count + 1, sizeof *layers);
+    if (!layers) {
+        return OUT_OF_MEMORY(error);
+    }
+    size_t count = 0;
+    FOR_EACH_MODULE(module, model->root) {
+        if (module->layer) {
+            layers[count++] = to_stored(module);
+        }
+    }
+    contents.layers = layers;
+    qc_status status = qc_checkpoint_save(&contents, &(qc_destination){.path = path}, error);
+    free(layers);
+    return status;
+}

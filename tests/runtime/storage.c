@@ -1,0 +1,156 @@
+/* Checkpoints of every format: loading, running on every backend, and saving. */
+#include "tests/runtime/support.h"
+
+#include <ftw.h>
+#include <stdlib.h>
+
+static const char *const checkpoints[] = {
+    "dense-bf16",        "sym4",          "gptq-3bit",   "gptq-4bit-actorder",
+    "gptq-8bit-sharded", "gptq-v2-mixed", "dashq-mixed", "orbit-w4a4"};
+
+static void check_layer(qc_module *module, const qc_loaded_layer *stored, qc_dtype dtype) {
+    qc_tensor weight;
+    ASSERT_OK(qc_loaded_layer_weight(stored, qc_reference(), &weight, &error));
+    qc_tensor x = random_matrix(dtype, 9, stored->info.in_features);
+    qc_tensor y = forward(module, x, NULL);
+    double gap =
+        distance(y, dense_product(converted(x, QC_F32), weight, qc_loaded_tensor(stored, "bias")));
+    /* Four roundings to bf16 at the most; 4-bit activations alone are about 10% off. */
+    ck_assert_msg(gap < (stored->info.activation_bits ? 0.2 : 0x1p-6), "%s in %s is off by %g",
+                  stored->info.name, qc_dtype_name(dtype), gap);
+    qc_tensor_free(&weight);
+}
+
+static void check_checkpoint(const char *name, const qc_backend *backend) {
+    world w = world_load(name);
+    qc_placement placement = {.name = "chosen", .backend = backend, .threads = 1};
+    ASSERT_OK(qc_model_add_placement(w.model, &placement, &error));
+    ASSERT_OK(qc_module_move(qc_model_find(w.model, ""), "chosen", &error));
+    qc_checkpoint *checkpoint = NULL;
+    ASSERT_OK(qc_checkpoint_open(fixture_path(name), &checkpoint, &error));
+    for (size_t i = 0; qc_checkpoint_layer_at(checkpoint, i); i++) {
+        qc_loaded_layer stored;
+        ASSERT_OK(qc_checkpoint_load_layer(checkpoint, i, &stored, &error));
+        qc_module *module = qc_model_find(w.model, stored.info.name);
+        for (qc_dtype dtype = QC_F32; dtype <= QC_BF16; dtype++) {
+            check_layer(module, &stored, dtype);
+        }
+        qc_loaded_layer_free(&stored);
+    }
+    qc_checkpoint_close(checkpoint);
+    world_free(&w);
+}
+
+static void check_backend(const char *name) {
+    const qc_backend *backend = NULL;
+    if (qc_backend_open(name, &backend, &error) != QC_OK) {
+        SKIP_TEST(error.message);
+    }
+    for (size_t i = 0; i < LENGTH(checkpoints); i++) {
+        check_checkpoint(checkpoints[i], backend);
+    }
+}
+
+START_TEST(every_format_runs_on_the_reference) {
+    check_backend("reference");
+}
+END_TEST
+
+START_TEST(every_format_runs_on_blas) {
+    check_backend("blas");
+}
+END_TEST
+
+START_TEST(every_format_runs_on_x86) {
+    check_backend("x86");
+}
+END_TEST
+
+START_TEST(every_format_runs_on_cuda) {
+    check_backend("cuda");
+}
+END_TEST
+
+START_TEST(a_loaded_model_has_its_dtype_and_other_tensors) {
+    world w = world_load("sym4");
+    ck_assert_int_eq(qc_model_dtype(w.model), QC_BF16);
+    ck_assert_str_eq(tensor_shape_text(qc_model_tensor(w.model, "model.embed_tokens.weight")).text,
+                     "[48, 128]");
+    ck_assert_ptr_null(qc_model_tensor(w.model, "model.layers"));
+    ck_assert_uint_eq(w.probe->allocations, 0);
+    qc_model *broken = NULL;
+    ASSERT_STATUS(qc_model_load(fixture_path("files/bad-hole.safetensors"), NULL, &broken, &error),
+                  QC_ERROR_CORRUPT);
+    world_free(&w);
+}
+END_TEST
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status;
+    (void)kind;
+    (void)walk;
+    return remove(path);
+}
+
+/* Saves the model, and expects what then loads to be the checkpoint of that name. */
+static void check_saved(const world *w, const char *name) {
+    char folder[] = "saved-XXXXXX";
+    ck_assert_ptr_nonnull(mkdtemp(folder));
+    qc_model *saved = NULL;
+    qc_model *expected = NULL;
+    ASSERT_OK(qc_model_save(w->model, folder, &error));
+    ASSERT_STATUS(qc_model_save(w->model, folder, &error), QC_ERROR_STATE);
+    ASSERT_OK(qc_model_load(folder, NULL, &saved, &error));
+    ASSERT_OK(qc_model_load(fixture_path(name), NULL, &expected, &error));
+    qc_module *root = qc_model_find(expected, "");
+    for (qc_module *module = root; module; module = qc_module_next(module, root)) {
+        qc_module_info info = qc_module_describe(module);
+        qc_module *copy = qc_model_find(saved, info.name);
+        ck_assert_msg(copy, "%s of %s was not saved", info.name, name);
+        if (info.format) {
+            qc_tensor x = random_matrix(QC_F32, 1, info.in_features);
+            ASSERT_SAME(forward(copy, x, NULL), forward(module, x, NULL));
+        } else if (qc_model_tensor(expected, info.name)) {
+            ASSERT_SAME(*qc_model_tensor(saved, info.name), *qc_model_tensor(expected, info.name));
+        }
+    }
+    qc_model_free(saved);
+    qc_model_free(expected);
+    ck_assert_int_eq(nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
+}
+
+START_TEST(every_format_is_saved_as_it_was_loaded) {
+    for (size_t i = 0; i < LENGTH(checkpoints); i++) {
+        world w = world_load(checkpoints[i]);
+        check_saved(&w, checkpoints[i]);
+        world_free(&w);
+    }
+}
+END_TEST
+
+START_TEST(a_dense_model_with_its_layers_replaced_is_saved_as_sym4) {
+    world w = world_load("dense-bf16");
+    ASSERT_OK(qc_replace_linear_layers(w.model, (const char *[]){"lm_head"}, 1, NULL, &error));
+    check_saved(&w, "sym4");
+    world_free(&w);
+}
+END_TEST
+
+START_TEST(a_zero_rule_that_no_file_can_state_is_not_saved) {
+    world w = world_create(NULL);
+    qc_call gptq = gptq_description(8, 32, 32, false);
+    qc_set_text(&gptq, "zero_rule", "v1_add");
+    add_layer(&w, "fc", gptq);
+    ASSERT_REFUSED(qc_model_save(w.model, "unwritten", &error), QC_ERROR_UNSUPPORTED, "v1_add");
+    world_free(&w);
+}
+END_TEST
+
+int main(void) {
+    return RUN_TESTS(every_format_runs_on_the_reference, every_format_runs_on_blas,
+                     every_format_runs_on_x86, every_format_runs_on_cuda,
+                     a_loaded_model_has_its_dtype_and_other_tensors,
+                     every_format_is_saved_as_it_was_loaded,
+                     a_dense_model_with_its_layers_replaced_is_saved_as_sym4,
+                     a_zero_rule_that_no_file_can_state_is_not_saved);
+}

@@ -28,8 +28,8 @@ struct qc_module {
     qc_tensor tensor;   /* a checkpoint's tensor of this name that belongs to no layer */
     place *place;
     qc_hook *hook;
-    qc_hook *staged_hint; /* waits for the other layers to accept theirs */
-    bool transposed;      /* its checkpoint has the dense weight as [K, N] */
+    qc_hook *staged_hint;          /* waits for the other layers to accept theirs */
+    const qc_stored_layer *stored; /* in the model's source, or NULL */
     char name[];
 };
 

@@ -33,7 +33,8 @@ static void load_params(const layer_kind *kind, const qc_loaded_layer *loaded,
     }
 }
 
-static qc_status add_loaded(qc_model *model, const qc_loaded_layer *loaded, qc_error *error) {
+static qc_status add_loaded(qc_model *model, const qc_stored_layer *stored,
+                            const qc_loaded_layer *loaded, qc_error *error) {
     const layer_kind *kind = &adaln_layer;
     if (!is_variant(&loaded->info, "adaln")) {
         TRY(layer_kind_find(loaded->info.format, &kind, error));
@@ -43,7 +44,7 @@ static qc_status add_loaded(qc_model *model, const qc_loaded_layer *loaded, qc_e
     memcpy(description.inputs, loaded->tensors, sizeof loaded->tensors);
     qc_module *module = NULL;
     TRY(qc_model_add_layer(model, loaded->info.name, &description, &module, error));
-    module->transposed = loaded->info.transposed;
+    module->stored = stored;
     return QC_OK;
 }
 
@@ -61,7 +62,7 @@ static qc_status load_contents(qc_model *model, qc_error *error) {
     for (size_t i = 0; (info = qc_checkpoint_layer_at(model->source, i)); i++) {
         qc_loaded_layer loaded;
         TRY(qc_checkpoint_load_layer(model->source, i, &loaded, error));
-        qc_status status = add_loaded(model, &loaded, error);
+        qc_status status = add_loaded(model, info, &loaded, error);
         qc_loaded_layer_free(&loaded);
         TRY(status);
         if (strcmp(info->format, dense_layer.format) == 0) {
@@ -122,6 +123,9 @@ static qc_dtype stored_dtype(const layer *self) {
     if (linear_dtype->name) {
         return qc_dtype_from_name(linear_dtype->text);
     }
+    if (self->kind == &orbit_layer || self->kind == &adaln_layer) {
+        return QC_F32;
+    }
     return layer_tensor(self, has_input(&self->description, "scales") ? "scales" : "weight")->dtype;
 }
 
@@ -140,11 +144,16 @@ static qc_loaded_layer to_stored(const qc_module *module) {
                  .group_size = group_size < 0 ? description->k : group_size,
                  .dtype = stored_dtype(self),
                  .has_bias = has_input(description, "bias"),
-                 .transposed = module->transposed && self->kind == &dense_layer,
+                 .codebook_version = 2,
                  .activation_bits = (int32_t)layer_int(self, "activation_bits"),
                  .block = layer_int(self, "block"),
                  .eps = qc_parameter(description, "eps")->real,
                  .runtime_mode = qc_parameter(description, "runtime_mode")->text}};
+    if (module->stored) {
+        stored.info.transposed = module->stored->transposed && self->kind == &dense_layer;
+        stored.info.rotation_seed = module->stored->rotation_seed;
+        stored.info.codebook_version = module->stored->codebook_version;
+    }
     if (self->kind == &orbit_layer) {
         stored.info.variant = has_input(description, "packed") ? "" : "debug";
         stored.info.block =

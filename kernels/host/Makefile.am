@@ -6,9 +6,10 @@ libcore_la_SOURCES += \
 	kernels/host/primitives.h kernels/host/rows.c kernels/host/rows.h kernels/host/sym4.c \
 	kernels/host/table.c kernels/host/table.h kernels/host/w4a4.c kernels/host/w4a4.h
 
-cpu_tests = tests/cpu/exact.test tests/cpu/products.test
+cpu_tests = tests/cpu/exact.test tests/cpu/products.test tests/cpu/threads.test
 check_PROGRAMS += $(cpu_tests)
 TESTS += $(cpu_tests)
 cpu_test_support = tests/cpu/calls.c tests/cpu/calls.h
 tests_cpu_exact_test_SOURCES = tests/cpu/exact.c $(cpu_test_support)
 tests_cpu_products_test_SOURCES = tests/cpu/products.c $(cpu_test_support)
+tests_cpu_threads_test_SOURCES = tests/cpu/threads.c $(cpu_test_support)

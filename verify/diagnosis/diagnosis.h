@@ -4,7 +4,7 @@
 
 #include "verify/attempt.h"
 
-#include <cjson/cJSON.h>
+#include <cJSON.h>
 
 enum {
     DIAGNOSIS_SAMPLES = 4,
@@ -31,15 +31,16 @@ typedef struct sample {
 
 /* An output's wrong elements, in cells of several. */
 typedef struct error_map {
-    int64_t rows, columns; /* of the output; 0 if there is no map */
+    const char *output; /* static; NULL if there is no map */
+    int64_t rows, columns;
     int64_t cell_rows, cell_columns;
     char lines[MAP_ROWS][MAP_COLUMNS + 1]; /* '.' none is wrong, '+' some are, '#' all are */
 } error_map;
 
 /* A plain value. */
 typedef struct diagnosis {
-    /* If false, the failure did not come back: `smallest` is the case as it was given, and only
-     * `patterns` says more. */
+    /* If false, the failure did not come back, or would take too long to: `smallest` is the case as
+     * it was given, and only `patterns` says more. */
     bool recurred;
     check_case smallest;
     verdict verdict;  /* of the smallest case */
@@ -47,11 +48,12 @@ typedef struct diagnosis {
 
     /* Of the smallest case's first wrong output. Packed codes count one by one. */
     const char *output; /* static; NULL if no element is wrong */
+    bool packed;
     int64_t wrong, total;
     sample samples[DIAGNOSIS_SAMPLES];
     int32_t sample_count;
 
-    error_map map; /* of the case as it was given */
+    error_map map; /* of a larger case that fails too */
     statement patterns[DIAGNOSIS_PATTERNS];
     int32_t pattern_count;
     statement cause;       /* "none" if none matched, and "several" if several did */
@@ -67,7 +69,9 @@ void diagnosis_text(FILE *out, const diagnosis *d, int indent);
  * if memory ran out. */
 bool diagnosis_json(const diagnosis *d, cJSON *object);
 
-/* Runs the case, and writes its inputs and its expected and actual outputs as safetensors. */
-qc_status diagnosis_save(const target *t, const check_case *c, const char *path, qc_error *error);
+/* Writes the case's inputs and its expected and actual outputs as safetensors. `seen` is its
+ * verdict so far: a case that crashed or hung is not run again. */
+qc_status diagnosis_save(const target *t, const check_case *c, verdict seen, const char *path,
+                         qc_error *error);
 
 #endif

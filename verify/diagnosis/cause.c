@@ -1,0 +1,349 @@
+/* Finding the one mistake that gives the kernel's very output. Every guess is tried on one failing
+ * case. Those that match must then match other data, other probes and other shapes, the cases that
+ * the kernel gets right included. */
+#include "base/sizes.h"
+#include "base/status.h"
+#include "verify/diagnosis/exhibit.h"
+#include "verify/diagnosis/steps.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_EXHIBITS = 48,
+    SEEDS = 3,
+    MAX_SEEDS = 16,
+    /* Wrong elements that a cause is to explain, if that many can be found; and at the least. */
+    ENOUGH_WRONG = 32,
+    MIN_WRONG = 4,
+    MAX_NAMED = 3
+};
+
+typedef struct hearing {
+    inquiry *q;
+    exhibit *exhibits[MAX_EXHIBITS]; /* all of one shape; the first fails */
+    bool binding[MAX_EXHIBITS];      /* the others can only choose between guesses */
+    size_t exhibit_count;
+    size_t wrong_count;
+    region region; /* no rows, unless a mistake need only hold where the output is wrong */
+
+    guess *guesses;
+    size_t guess_count, capacity;
+    uint64_t serial;
+    bool complete; /* every guess was tried */
+} hearing;
+
+/* On these probes a mistake leaves the sums exact; on others it may not. */
+static bool is_sturdy(const hearing *h, const exhibit *e) {
+    int32_t probe = e->attempt.c.probe;
+    return !scene_has(&e->scene, SUMS) || probe == probe_named(h->q, "sparse-x") ||
+           probe == probe_named(h->q, "dense");
+}
+
+static void admit(hearing *h, const check_case *c, bool binding) {
+    exhibit *e = h->exhibit_count < MAX_EXHIBITS ? exhibit_make(h->q, c, true) : NULL;
+    if (e) {
+        binding = binding || !e->fails || is_sturdy(h, e);
+        h->wrong_count += binding ? e->wrong_count : 0;
+        h->binding[h->exhibit_count] = binding;
+        h->exhibits[h->exhibit_count++] = e;
+    }
+}
+
+/* Guesses start from a case that they can match exactly. */
+static void choose_anchor(hearing *h) {
+    int32_t tidy[] = {probe_named(h->q, "sparse-x"), probe_named(h->q, "integers")};
+    for (size_t i = 1; i < h->exhibit_count && h->exhibits[0]->inexact; i++) {
+        exhibit *e = h->exhibits[i];
+        int32_t probe = e->attempt.c.probe;
+        if (e->fails && (!e->inexact || probe == tidy[0] || probe == tidy[1])) {
+            h->exhibits[i] = h->exhibits[0];
+            h->exhibits[0] = e;
+            h->binding[i] = true;
+            break;
+        }
+    }
+    h->exhibits[0]->inexact = false;
+}
+
+static bool gather(hearing *h, const check_case *smallest) {
+    admit(h, smallest, true);
+    if (h->exhibit_count == 0 || !h->exhibits[0]->fails) {
+        return false;
+    }
+    check_case other = *smallest;
+    for (other.probe = 0; h->q->target->suite->probes[other.probe]; other.probe++) {
+        bool realistic = strncmp(h->q->target->suite->probes[other.probe], "realistic", 9) == 0;
+        bool needs_f32 = strncmp(h->q->target->suite->probes[other.probe], "dense", 5) == 0;
+        if (other.probe != smallest->probe &&
+            !(realistic && scene_has(&h->exhibits[0]->scene, SUMS)) &&
+            !(needs_f32 && h->q->target->contract.accumulate != QC_F32) &&
+            case_is_taken(h->q->target, &other)) {
+            admit(h, &other, false);
+        }
+    }
+    choose_anchor(h);
+    for (int turn = 1; turn <= SEEDS || (turn <= MAX_SEEDS && h->wrong_count < ENOUGH_WRONG);
+         turn++) {
+        other = reseeded(h->exhibits[0]->attempt.c, turn);
+        admit(h, &other, true);
+    }
+    return true;
+}
+
+static const region *region_of(const hearing *h) {
+    return h->region.rows ? &h->region : NULL;
+}
+
+static void consider(hearing *h, guess g) {
+    for (size_t i = 0; i < h->exhibit_count; i++) {
+        if (h->binding[i] && !exhibit_bears_out(h->exhibits[i], &g, region_of(h))) {
+            return;
+        }
+    }
+    if (h->guess_count == h->capacity) {
+        guess *more = realloc(h->guesses, (2 * h->capacity + 16) * sizeof *more);
+        if (!inquiry_allocated(h->q, more)) {
+            return;
+        }
+        h->guesses = more;
+        h->capacity = 2 * h->capacity + 16;
+    }
+    h->guesses[h->guess_count++] = g;
+}
+
+static choices resolved(const scene *s, choices values) {
+    int32_t low = scene_has(s, HAS_SIGNED_CODES) ? -8 : 0;
+    int32_t beyond = values.progression == EACH_LEVEL && !scene_has(s, HAS_TABLE)
+                         ? (s->bits <= 4 ? s->top + 1 : 1)
+                         : 0;
+    if (values.progression == EACH_K) {
+        values.to = (int32_t)min_i64(s->k - 1, INT32_MAX - 1);
+    } else if (values.progression >= EACH_CODE) {
+        values.from = low - beyond;
+        values.to = low + s->top + beyond;
+    }
+    return values;
+}
+
+static int32_t next_value(choices values, int32_t value) {
+    return values.progression == DOUBLING ? 2 * value : value + 1;
+}
+
+static void try_hypothesis(hearing *h, const theory *t, const hypothesis *row) {
+    const scene *s = &h->exhibits[0]->scene;
+    choices firsts = resolved(s, row->first);
+    choices seconds = resolved(s, row->second);
+    uint32_t styles = !scene_has(s, SUMS)      ? 1
+                      : scene_has(s, HAS_BIAS) ? STYLE_COUNT
+                                               : STYLE_LATE_BIAS;
+    for (int32_t first = firsts.from; first <= firsts.to && h->complete;
+         first = next_value(firsts, first)) {
+        h->complete = inquiry_has_time(h->q);
+        for (int32_t second = seconds.from; second <= seconds.to;
+             second = next_value(seconds, second)) {
+            for (uint32_t style = 0; style < styles; style++) {
+                consider(h, (guess){t, row, first, second, style, ++h->serial});
+            }
+        }
+    }
+}
+
+static void try_every_guess(hearing *h) {
+    const scene *s = &h->exhibits[0]->scene;
+    h->complete = true;
+    h->guess_count = 0;
+    for (const theory *const *t = theories; *t; t++) {
+        for (const hypothesis *row = (*t)->table; row->id && (s->traits & (*t)->covers); row++) {
+            if (scene_has(s, row->needs)) {
+                try_hypothesis(h, *t, row);
+            }
+        }
+    }
+}
+
+static bool open_region(inquiry *q, const exhibit *e, region *r) {
+    const view *v = &e->outputs[0].actual;
+    r->rows = calloc((size_t)(v->rows + v->columns), 1);
+    r->columns = r->rows ? r->rows + v->rows : NULL;
+    return inquiry_allocated(q, r->rows);
+}
+
+static void widen_region(const exhibit *e, const region *r) {
+    const comparison *c = &e->outputs[0];
+    for (int64_t i = 0; comparison_next_wrong(c, &i); i++) {
+        r->rows[i / c->actual.columns] = r->columns[i % c->actual.columns] = 1;
+    }
+}
+
+typedef enum weight_of_evidence {
+    ADVISORY, /* it removes guesses only if that leaves some */
+    BINDING,
+    BINDING_ELSEWHERE /* binding, except that local guesses survive if nothing else does */
+} weight_of_evidence;
+
+static void sift(hearing *h, exhibit *e, const region *where, weight_of_evidence weight) {
+    size_t kept = 0;
+    for (size_t i = 0; i < h->guess_count; i++) {
+        if (exhibit_bears_out(e, &h->guesses[i], where)) {
+            h->guesses[kept++] = h->guesses[i];
+        }
+    }
+    bool none = kept == 0;
+    for (size_t i = 0; none && weight != BINDING && i < h->guess_count; i++) {
+        if (weight == ADVISORY || h->guesses[i].hypothesis->local) {
+            h->guesses[kept++] = h->guesses[i];
+        }
+    }
+    h->guess_count = kept;
+}
+
+/* A mistake may lie on a path that only some shapes take, so a pass elsewhere refutes nothing. */
+static void hear_other_shape(hearing *h, const check_case *c, bool binding) {
+    exhibit *e = h->guess_count ? exhibit_make(h->q, c, true) : NULL;
+    region own = {0};
+    if (e && e->fails && (!region_of(h) || open_region(h->q, e, &own))) {
+        if (own.rows) {
+            widen_region(e, &own);
+        }
+        h->wrong_count += binding ? e->wrong_count : 0;
+        sift(h, e, own.rows ? &own : NULL, binding ? BINDING_ELSEWHERE : ADVISORY);
+    }
+    free(own.rows);
+    exhibit_free(e);
+}
+
+static bool is_undecided(const hearing *h) {
+    for (size_t i = 1; i < h->guess_count; i++) {
+        const guess *g = &h->guesses[i];
+        if (g->hypothesis != h->guesses[0].hypothesis || g->first != h->guesses[0].first ||
+            g->second != h->guesses[0].second) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void hear_others(hearing *h, const check_case *large) {
+    const failure *f = h->q->failure;
+    const check_case *anchor = &h->exhibits[0]->attempt.c;
+    check_case c = *large;
+    c.probe = anchor->probe;
+    hear_other_shape(h, &c, true);
+    for (size_t i = 0; i < h->exhibit_count; i++) {
+        if (!h->binding[i]) {
+            sift(h, h->exhibits[i], region_of(h), ADVISORY);
+        }
+    }
+    hear_other_shape(h, &f->c, f->c.probe == anchor->probe && f->c.options == anchor->options);
+    for (int64_t step = 1; step <= 256 && is_undecided(h); step *= 2) {
+        c = *large;
+        c.m = anchor->m;
+        c.probe = anchor->probe;
+        if (case_resize(h->q, &c, DIMENSION_K, large->k + step)) {
+            hear_other_shape(h, &c, false);
+        }
+    }
+    /* The run's other failures bring other options, widths and group sizes. */
+    size_t failures = 0;
+    for (size_t i = 0; i < f->result_count; i++) {
+        failures += inquiry_concerns(h->q, f->results[i].verdict);
+    }
+    for (size_t i = 0, seen = 0; i < f->result_count && is_undecided(h); i++) {
+        const check_case *other = &f->results[i].c;
+        if (inquiry_concerns(h->q, f->results[i].verdict) && seen++ % (failures / 12 + 1) == 0 &&
+            case_work(other) < 1 << 24 && other->scenario == anchor->scenario &&
+            other->layer == anchor->layer) {
+            hear_other_shape(h, other, false);
+        }
+    }
+}
+
+static void state_guess(statement *s, const guess *g) {
+    for (const char *text = g->hypothesis->sentence; *text; text++) {
+        if (*text != '$') {
+            state_more(s, "%c", *text);
+            continue;
+        }
+        bool first = *++text == '1';
+        const choices *values = first ? &g->hypothesis->first : &g->hypothesis->second;
+        int32_t value = first ? g->first : g->second;
+        if (values->names) {
+            state_more(s, "%s", values->names[value]);
+        } else {
+            state_more(s, "%d", value);
+        }
+    }
+}
+
+/* The first guess of each id, leaving out general ones if there are others. */
+static size_t distinct_guesses(const hearing *h, const guess *named[MAX_NAMED]) {
+    size_t count = 0;
+    for (int general = 0; general < 2 && count == 0; general++) {
+        for (size_t i = 0; i < h->guess_count; i++) {
+            const guess *g = &h->guesses[i];
+            bool known = g->hypothesis->general != general;
+            for (size_t j = 0; j < count; j++) {
+                known |= strcmp(named[j]->hypothesis->id, g->hypothesis->id) == 0;
+            }
+            if (strcmp(g->hypothesis->id, NOTHING_SUMMED) == 0) {
+                return 0;
+            }
+            if (!known && count < MAX_NAMED) {
+                named[count++] = g;
+            }
+        }
+    }
+    return count;
+}
+
+static void state_cause(const hearing *h, statement *cause) {
+    const guess *named[MAX_NAMED];
+    size_t count = h->complete && h->wrong_count >= MIN_WRONG ? distinct_guesses(h, named) : 0;
+    if (count == 0) {
+        state(cause, "none", "%s",
+              h->complete ? "No known mistake reproduces the output exactly."
+                          : "Time ran out before every known mistake was tried.");
+        return;
+    }
+    state(cause, count == 1 ? named[0]->hypothesis->id : "several", "%s",
+          count == 1 ? "" : "Each of these reproduces the output, and no input told them apart. ");
+    for (size_t i = 0; i < count; i++) {
+        state_more(cause, "%s", i ? " " : "");
+        state_guess(cause, named[i]);
+    }
+    if (count == 1) {
+        state_more(cause, " That reproduces the output exactly%s.",
+                   region_of(h) ? " in the rows and columns that are wrong" : "");
+    }
+}
+
+static void search(hearing *h, const check_case *large) {
+    try_every_guess(h);
+    hear_others(h, large);
+    if (h->guess_count > 0 || !h->q->placed || !h->complete ||
+        !open_region(h->q, h->exhibits[0], &h->region)) {
+        return;
+    }
+    for (size_t i = 0; i < h->exhibit_count; i++) {
+        widen_region(h->exhibits[i], &h->region);
+    }
+    try_every_guess(h);
+    hear_others(h, large);
+}
+
+void find_cause(inquiry *q, const check_case *smallest, const check_case *large) {
+    hearing h = {.q = q, .complete = true};
+    if (q->erratic || q->unwritten) {
+        return;
+    }
+    if (gather(&h, smallest)) {
+        search(&h, large);
+    }
+    h.complete &= h.exhibit_count > 0;
+    state_cause(&h, &q->diagnosis->cause);
+    for (size_t i = 0; i < h.exhibit_count; i++) {
+        exhibit_free(h.exhibits[i]);
+    }
+    free(h.region.rows);
+    free(h.guesses);
+}

@@ -1,0 +1,189 @@
+/* What a failure needs. A condition is stated only if the case fails on every seed with it and
+ * passes on every seed without, and no case of the run failed without it. */
+#include "base/sizes.h"
+#include "base/status.h"
+#include "verify/diagnosis/steps.h"
+
+enum {
+    SEEDS = 6
+};
+
+typedef struct phrase {
+    const char *key, *id, *text;
+} phrase;
+
+static const phrase option_phrases[] = {
+    {"bias", "only-with-bias", "with a bias"},
+    {"asymmetric", "only-asymmetric", "with zero points other than the middle code"},
+    {"act-order", "only-act-order", "with act-order"},
+    {"shard", "only-uneven-groups",
+     "when the groups are uneven, as in a row shard of an act-order layer"},
+};
+
+static const phrase scenario_phrases[SCENARIO_COUNT] = {
+    [SCENARIO_NEW_WEIGHTS] = {NULL, "only-after-other-weights",
+                              "when other weights were at the same addresses before: something "
+                              "is cached by address"},
+    [SCENARIO_AFTER_LARGE] =
+        {NULL, "only-after-larger-call",
+         "after a call with more rows: its state or workspace leaks into the next"},
+    [SCENARIO_STREAM] = {NULL, "only-on-stream",
+                         "on a stream whose earlier work is still writing the inputs: queue all "
+                         "work on the caller's stream"},
+    [SCENARIO_GRAPH] = {NULL, "only-in-graph",
+                        "when captured in a graph and replayed: queue all work on the caller's "
+                        "stream, and wait for none"},
+};
+
+/* Whether a case that failed has what `steady` has and `without` lacks. */
+static bool shares(const check_case *c, const check_case *steady, const check_case *without) {
+    uint32_t options = steady->options & ~without->options;
+    return (c->options & options) == options &&
+           (steady->strided == without->strided || c->strided) &&
+           (steady->dtype == without->dtype || c->dtype != without->dtype) &&
+           (steady->bits == without->bits || c->bits != without->bits);
+}
+
+static bool is_needed(inquiry *q, const check_case *steady, const check_case *without) {
+    const failure *f = q->failure;
+    for (size_t i = 0; i < f->result_count; i++) {
+        if (inquiry_concerns(q, f->results[i].verdict) &&
+            !shares(&f->results[i].c, steady, without)) {
+            return false;
+        }
+    }
+    return !case_equal(steady, without) && inquiry_ask_often(q, without, SEEDS) == ANSWER_PASSES;
+}
+
+static void find_options(inquiry *q, const check_case *steady) {
+    for (int option = 0; option < 32; option++) {
+        check_case without = *steady;
+        if (!case_drop_option(q, &without, option) || !is_needed(q, steady, &without)) {
+            continue;
+        }
+        const char *name = q->target->suite->options[option];
+        const phrase *known = NULL;
+        for (size_t i = 0; i < LENGTH(option_phrases); i++) {
+            known = strcmp(option_phrases[i].key, name) == 0 ? &option_phrases[i] : known;
+        }
+        state_pattern(q, known ? known->id : "only-with-option", "It fails only %s%s.",
+                      known ? known->text : "with the option ", known ? "" : name);
+    }
+}
+
+static void find_surroundings(inquiry *q, const check_case *steady) {
+    const phrase *scenario_phrase = &scenario_phrases[steady->scenario];
+    check_case without = *steady;
+    without.scenario = SCENARIO_PLAIN;
+    if (scenario_phrase->id && is_needed(q, steady, &without)) {
+        state_pattern(q, scenario_phrase->id, "It fails only %s.", scenario_phrase->text);
+    }
+    without = *steady;
+    without.strided = false;
+    if (is_needed(q, steady, &without)) {
+        state_pattern(q, "only-strided", "It fails only when the rows of x lie apart in memory.");
+    }
+    without = *steady;
+    without.placement = PLACEMENT_MARGINS;
+    bool at_end = steady->placement == PLACEMENT_GUARD_END;
+    if (q->diagnosis->verdict == VERDICT_CRASH && !case_equal(steady, &without) &&
+        inquiry_ask_often(q, &without, 2) != ANSWER_FAILS && inquiry_has_time(q)) {
+        state_pattern(q, "out-of-bounds",
+                      "It crashes only when its tensors %s at a guard page: it reaches %s one.",
+                      at_end ? "end" : "start", at_end ? "past the end of" : "before the start of");
+    }
+}
+
+/* The values of one field that the run tried, if the case passes with each of the others. */
+static void find_types(inquiry *q, const check_case *steady, const check_case *large) {
+    const failure *f = q->failure;
+    uint32_t dtypes = 0;
+    uint32_t widths = 0;
+    for (size_t i = 0; i < f->result_count; i++) {
+        if (f->results[i].verdict == VERDICT_PASSED) {
+            dtypes |= QC_BIT(f->results[i].c.dtype);
+            widths |= QC_BIT(f->results[i].c.bits);
+        }
+    }
+    dtypes &= ~QC_BIT(steady->dtype);
+    widths &= ~QC_BIT(steady->bits);
+    bool one_dtype = dtypes != 0;
+    bool one_width = widths != 0;
+    for (int value = 0; value <= 8; value++) {
+        check_case other = *large;
+        other.dtype = (qc_dtype)value;
+        other.scale_dtype = large->scale_dtype == large->dtype && !q->target->contract.scale_dtype
+                                ? other.dtype
+                                : large->scale_dtype;
+        one_dtype = one_dtype && (!(dtypes & QC_BIT(value)) || is_needed(q, large, &other));
+        other = *large;
+        other.bits = value;
+        if (!case_is_taken(q->target, &other) && !other.layer) {
+            other.n = round_up(other.n, 32);
+            other.k = round_up(other.k, 32);
+        }
+        one_width = one_width && (!(widths & QC_BIT(value)) || is_needed(q, large, &other));
+    }
+    if (one_dtype) {
+        state_pattern(q, "only-dtype", "It fails only in %s.", qc_dtype_name(steady->dtype));
+    }
+    if (one_width) {
+        state_pattern(q, "only-width", "It fails only with %d-bit codes.", steady->bits);
+    }
+}
+
+static bool has_huge_tensor(const check_case *c) {
+    double m = (double)c->m;
+    double n = (double)c->n;
+    double k = (double)c->k;
+    return m * n >= 0x1p31 || m * k >= 0x1p31 || n * k >= 0x1p31;
+}
+
+/* Such cases take too long to vary, so the run's own results decide. */
+void find_huge(inquiry *q) {
+    const failure *f = q->failure;
+    bool only_huge = has_huge_tensor(&q->diagnosis->smallest);
+    size_t passed = 0;
+    for (size_t i = 0; i < f->result_count; i++) {
+        only_huge &=
+            has_huge_tensor(&f->results[i].c) || !inquiry_concerns(q, f->results[i].verdict);
+        passed += f->results[i].verdict == VERDICT_PASSED;
+    }
+    if (only_huge && passed > 0) {
+        state_pattern(
+            q, "only-huge",
+            "It fails only when a tensor has 2^31 elements or more, past a 32-bit index.");
+    }
+}
+
+/* The smallest case often fails by luck. Conditions need one that fails on any seed. */
+static bool find_steady(inquiry *q, const check_case *smallest, const check_case *large,
+                        check_case *steady) {
+    check_case candidates[] = {*smallest, *smallest, *smallest, *large, q->failure->c};
+    candidates[0].probe = q->target->contract.accumulate == QC_F32 ? probe_named(q, "dense") : -1;
+    case_resize_up(q, &candidates[0], DIMENSION_N, smallest->n < 8 ? 8 + smallest->n : smallest->n);
+    candidates[2].m = large->m;
+    candidates[2].n = large->n;
+    for (size_t i = 0; i < LENGTH(candidates); i++) {
+        if (candidates[i].probe >= 0 &&
+            inquiry_ask_often(q, &candidates[i], 2 * SEEDS) == ANSWER_FAILS) {
+            *steady = candidates[i];
+            return true;
+        }
+    }
+    return false;
+}
+
+void find_conditions(inquiry *q, const check_case *smallest, const check_case *large) {
+    check_case steady;
+    find_huge(q);
+    if (!find_steady(q, smallest, large, &steady)) {
+        return;
+    }
+    find_surroundings(q, &steady);
+    find_options(q, &steady);
+    for (dimension d = DIMENSION_M; d < DIMENSION_COUNT; d++) {
+        find_size_condition(q, &steady, d);
+    }
+    find_types(q, &steady, large);
+}

@@ -1,0 +1,136 @@
+#include "base/tensor.h"
+#include "verify/diagnosis/steps.h"
+#include "verify/diagnosis/view.h"
+
+enum {
+    RETRIES = 3
+};
+
+static bool same_outputs(const outcome *a, const outcome *b) {
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        const qc_tensor *first = &a->outputs[i];
+        for (int64_t j = 0; first->data && b->outputs[i].data && j < qc_tensor_count(first); j++) {
+            if (!tensor_elements_match(first, &b->outputs[i], j)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+/* Whether the failure comes back. One that does not at once is given many calls to. */
+static answer reproduce(inquiry *q, attempt *a) {
+    check_case c = q->failure->c;
+    answer result = inquiry_run(q, &c, a);
+    for (int retry = 0; retry < RETRIES && result == ANSWER_PASSES; retry++) {
+        q->erratic = true;
+        c.scenario = c.scenario <= SCENARIO_SOAK ? SCENARIO_SOAK : c.scenario;
+        attempt_free(a);
+        result = inquiry_run(q, &c, a);
+    }
+    q->erratic |= a->outcome.verdict == VERDICT_UNREPEATABLE;
+    if (result == ANSWER_FAILS && !q->erratic && a->outcome.verdict == VERDICT_WRONG &&
+        a->outcome.seconds < q->budget / 16) {
+        attempt again;
+        answer second = inquiry_run(q, &c, &again);
+        q->erratic = second == ANSWER_PASSES ||
+                     (second == ANSWER_FAILS && !q->target->contract.nondeterministic &&
+                      !same_outputs(&a->outcome, &again.outcome));
+        attempt_free(&again);
+    }
+    return result;
+}
+
+static uint64_t bits_of(const view *v, double value) {
+    if (v->codes.bits || !is_float_dtype(v->tensor.dtype)) {
+        return (uint32_t)(int64_t)value &
+               (qc_dtype_bytes(v->tensor.dtype) == 1 ? 0xff : UINT32_MAX);
+    }
+    float rounded = round_double(v->tensor.dtype, value);
+    return v->tensor.dtype == QC_F32   ? f32_bits(rounded)
+           : v->tensor.dtype == QC_F16 ? f32_to_f16(rounded)
+                                       : f32_to_bf16(rounded);
+}
+
+static sample sample_at(const comparison *c, int64_t row, int64_t column) {
+    const view *v = &c->actual;
+    sample s = {row, column, view_value(&c->expected, row, column), view_value(v, row, column),
+                comparison_bound(c, row, column)};
+    s.expected_bits = bits_of(v, s.expected);
+    s.actual_bits = v->codes.bits ? bits_of(v, s.actual)
+                                  : tensor_element_bits(&v->tensor, view_element(v, row, column));
+    s.hex_digits =
+        v->codes.bits ? (v->codes.bits + 3) / 4 : 2 * (int32_t)qc_dtype_bytes(v->tensor.dtype);
+    return s;
+}
+
+static void record_smallest(const attempt *a, diagnosis *d) {
+    comparison c;
+    d->recurred = true;
+    d->smallest = a->c;
+    d->verdict = a->outcome.verdict;
+    d->message = a->outcome.message;
+    if (!compare_first_wrong(a, &c)) {
+        return;
+    }
+    d->output = c.name;
+    d->packed = c.actual.codes.bits != 0;
+    d->total = c.actual.rows * c.actual.columns;
+    for (int64_t i = 0; comparison_next_wrong(&c, &i); i++) {
+        if (d->wrong++ < DIAGNOSIS_SAMPLES) {
+            d->samples[d->sample_count++] =
+                sample_at(&c, i / c.actual.columns, i % c.actual.columns);
+        }
+    }
+}
+
+/* Each step may use what the earlier ones leave of its share of the time. */
+static void explain(inquiry *q) {
+    diagnosis *d = q->diagnosis;
+    const check_case *smallest = &d->smallest;
+    inquiry_allow(q, 0.5);
+    check_case large = enlarge(q, smallest);
+    if (d->output) {
+        find_symptoms(q, &large);
+    }
+    inquiry_allow(q, 0.7);
+    find_conditions(q, smallest, &large);
+    inquiry_allow(q, 0.9);
+    if (d->output) {
+        find_places(q, &large);
+        find_cause(q, smallest, &large);
+        read_out_weights(q, &large);
+    }
+    inquiry_allow(q, 1);
+    find_declaration(q, smallest);
+}
+
+qc_status diagnose(const failure *f, diagnosis *d, qc_error *error) {
+    *d = (diagnosis){.smallest = f->c, .verdict = f->verdict};
+    inquiry q;
+    attempt smallest;
+    inquiry_open(&q, f, d, error);
+    answer result = reproduce(&q, &smallest);
+    if (result == ANSWER_PASSES) {
+        state_pattern(&q, "did-not-recur",
+                      "The case passed when it was run again: the failure depends on timing, or on "
+                      "the calls before it.");
+    } else if (q.erratic) {
+        state_pattern(&q, "differs-between-calls", "Equal calls give different results.");
+    }
+    if (result == ANSWER_FAILS) {
+        inquiry_allow(&q, 0.4);
+        if (f->budget_seconds > 0) {
+            shrink(&q, &smallest);
+        }
+        record_smallest(&smallest, d);
+    }
+    attempt_free(&smallest);
+    if (result == ANSWER_FAILS) {
+        explain(&q);
+    } else {
+        find_huge(&q);
+    }
+    inquiry_close(&q);
+    return q.status;
+}

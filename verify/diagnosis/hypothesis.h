@@ -1,0 +1,106 @@
+/* A hypothesis is a mistake that a kernel may have made, as a change to a model of its operation.
+ * A new one is a row in one of the theories' tables, and a row in docs/diagnosis.md. */
+#ifndef VERIFY_DIAGNOSIS_HYPOTHESIS_H
+#define VERIFY_DIAGNOSIS_HYPOTHESIS_H
+
+#include "verify/diagnosis/view.h"
+
+typedef struct scene scene;
+typedef struct guess guess;
+typedef struct term term;
+typedef struct summing summing;
+typedef struct ending ending;
+
+/* What an operation is made of. A hypothesis needs some of these. */
+enum {
+    SUMS = 1 << 0,
+    DECODES = 1 << 1,     /* it makes weights, to sum or to output */
+    MOVES_CODES = 1 << 2, /* it reads codes, or packs them as they are */
+    PACKS = 1 << 3,
+    HAS_GROUPS = 1 << 4,
+    HAS_ZEROS = 1 << 5,
+    HAS_ZERO_FIELDS = 1 << 6,
+    HAS_G_IDX = 1 << 7,
+    HAS_FLAT_GROUPS = 1 << 8,
+    HAS_SIGNED_CODES = 1 << 9,
+    HAS_TABLE = 1 << 10,
+    HAS_TWO_TABLES = 1 << 11,
+    HAS_INTEGER_SUM = 1 << 12,
+    HAS_DENSE_X = 1 << 13,
+    HAS_BIAS = 1 << 14,
+    HAS_EARLIER = 1 << 15,
+    HAS_STRIDE = 1 << 16,
+    OUTPUTS_WEIGHTS = 1 << 17,
+    FITS_GROUPS = 1 << 18, /* a quantizer with a scale for each group */
+    ROTATES = 1 << 19,
+    NORMALIZES = 1 << 20,
+    HAS_BOUNDARIES = 1 << 21,
+    SORTS = 1 << 22
+};
+
+typedef enum progression {
+    EACH,      /* from `from` to `to` */
+    DOUBLING,  /* the same, by powers of two */
+    EACH_K,    /* 0 to K - 1 */
+    EACH_CODE, /* of the call's width */
+    EACH_LEVEL /* those, and a few beyond */
+} progression;
+
+/* The values of a hypothesis's parameter. Left zeroed, it has the one value 0. */
+typedef struct choices {
+    progression progression;
+    int32_t from, to;
+    const char *const *names; /* NULL, or a phrase for each value from 0 on */
+} choices;
+
+#define NAMED(list)                                                                                \
+    { EACH, 0, (int32_t)(sizeof(list) / sizeof((list)[0])) - 1, list }
+
+typedef struct hypothesis {
+    const char *id;
+    const char *sentence; /* $1 and $2 stand for the parameters */
+    uint32_t needs;
+    choices first, second;
+    /* It says the same as a plainer hypothesis wherever both match, and then gives way. */
+    bool general;
+    /* Its parameters name places, so it speaks of one shape only. */
+    bool local;
+
+    /* The mistake. The theory of products calls the functions, and the others read the number. */
+    void (*summing)(const scene *s, const guess *g, summing *how);
+    void (*term)(const scene *s, const guess *g, term *t);
+    void (*ending)(const scene *s, const guess *g, ending *e);
+    int mistake;
+} hypothesis;
+
+typedef struct theory {
+    uint32_t covers;         /* an operation with any of these */
+    const hypothesis *table; /* ends at a NULL id */
+    /* The value that a kernel with the guessed mistake gives, in the output's view. */
+    double (*predict)(scene *s, const guess *g, const comparison *output, int64_t row,
+                      int64_t column);
+} theory;
+
+/* Choices that every correct product is free to make. */
+enum {
+    STYLE_UNROUNDED = 1 << 0, /* weights and the epilogue's steps */
+    STYLE_LATE_BIAS = 1 << 1, /* added after the rounding to the output's type */
+    STYLE_COUNT = 1 << 2
+};
+
+struct guess {
+    const theory *theory;
+    const hypothesis *hypothesis;
+    int32_t first, second;
+    uint32_t style;
+    uint64_t serial; /* different for each guess, and never 0 */
+};
+
+/* Ends in NULL. */
+extern const theory *const theories[];
+
+/* The id of the hypothesis that no product was computed. It explains nothing, but any other that
+ * matches no better than it is unfounded. */
+#define NOTHING_SUMMED "nothing-summed"
+
+#endif

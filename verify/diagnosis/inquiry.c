@@ -1,0 +1,254 @@
+#include "verify/diagnosis/inquiry.h"
+
+#include "base/clock.h"
+#include "base/sizes.h"
+#include "base/status.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    REPLAY_SECONDS = 20,
+    MAX_HANGS = 4,
+    /* A case of fewer terms that takes long was compiled for. */
+    SMALL_WORK = 1 << 24
+};
+
+static check_case shape_of(const check_case *c) {
+    return (check_case){
+        .n = c->n, .k = c->k, .group_size = c->group_size, .bits = c->bits, .dtype = c->dtype};
+}
+
+static void note_run(inquiry *q, const check_case *c, verdict value, double seconds) {
+    check_case shape = shape_of(c);
+    if (case_list_add(&q->shapes, &shape, q->error) != QC_OK) {
+        q->status = QC_ERROR_MEMORY;
+    }
+    if (value != VERDICT_HANG && case_work(c) < SMALL_WORK) {
+        q->compile_seconds = fmax(q->compile_seconds, seconds);
+    }
+}
+
+void inquiry_open(inquiry *q, const failure *f, diagnosis *d, qc_error *error) {
+    *q = (inquiry){.failure = f,
+                   .target = f->target,
+                   .diagnosis = d,
+                   .error = error,
+                   .start = monotonic_seconds(),
+                   .budget = f->budget_seconds > 0 ? f->budget_seconds : REPLAY_SECONDS};
+    for (size_t i = 0; i < f->result_count; i++) {
+        const case_result *result = &f->results[i];
+        note_run(q, &result->c, result->verdict, result->seconds);
+        q->given_seconds = case_equal(&result->c, &f->c) ? result->seconds : q->given_seconds;
+    }
+    inquiry_allow(q, 1);
+}
+
+void inquiry_close(inquiry *q) {
+    case_list_free(&q->shapes);
+}
+
+void inquiry_allow(inquiry *q, double share) {
+    q->deadline = q->start + q->budget * share;
+}
+
+bool inquiry_has_time(const inquiry *q) {
+    return q->status == QC_OK && monotonic_seconds() < q->deadline;
+}
+
+bool inquiry_allocated(inquiry *q, const void *pointer) {
+    if (!pointer) {
+        q->status = OUT_OF_MEMORY(q->error);
+    }
+    return pointer != NULL;
+}
+
+static bool is_miscalculation(verdict value) {
+    return value == VERDICT_WRONG || value == VERDICT_UNREPEATABLE;
+}
+
+bool inquiry_concerns(const inquiry *q, verdict value) {
+    return value == q->failure->verdict ||
+           (is_miscalculation(value) && is_miscalculation(q->failure->verdict));
+}
+
+static double expected_seconds(const inquiry *q, const check_case *c) {
+    const check_case *given = &q->failure->c;
+    check_case shape = shape_of(c);
+    bool met = false;
+    for (size_t i = 0; i < q->shapes.count; i++) {
+        met |= case_equal(&q->shapes.cases[i], &shape);
+    }
+    double running = q->failure->verdict == VERDICT_HANG ? q->given_seconds
+                     : case_work(given) < SMALL_WORK
+                         ? 0
+                         : q->given_seconds * case_work(c) / case_work(given);
+    return running + (met ? 0 : q->compile_seconds);
+}
+
+static bool can_afford(const inquiry *q, const check_case *c) {
+    return q->status == QC_OK && q->hangs < MAX_HANGS && subject_is_usable(q->target->subject) &&
+           monotonic_seconds() + expected_seconds(q, c) < q->deadline;
+}
+
+/* Only a cancellation ends the inquiry: any other trouble leaves one question open. */
+static answer conclude(inquiry *q, qc_status status, const attempt *a) {
+    if (status != QC_OK) {
+        q->status = status == QC_ERROR_CANCELLED ? status : q->status;
+        return ANSWER_NONE;
+    }
+    verdict value = a->outcome.verdict;
+    q->hangs += value == VERDICT_HANG;
+    note_run(q, &a->c, value, a->outcome.seconds);
+    return value == VERDICT_PASSED     ? ANSWER_PASSES
+           : verdict_is_failure(value) ? ANSWER_FAILS
+                                       : ANSWER_NONE;
+}
+
+static answer narrowed(const inquiry *q, answer any, const attempt *a) {
+    return any == ANSWER_FAILS && !inquiry_concerns(q, a->outcome.verdict) ? ANSWER_NONE : any;
+}
+
+answer inquiry_run_as(inquiry *q, const target *t, const check_case *c, attempt *a) {
+    *a = (attempt){0};
+    return can_afford(q, c) ? conclude(q, attempt_run(t, c, a, q->error), a) : ANSWER_NONE;
+}
+
+answer inquiry_run(inquiry *q, const check_case *c, attempt *a) {
+    return narrowed(q, inquiry_run_as(q, q->target, c, a), a);
+}
+
+answer inquiry_ask(inquiry *q, const check_case *c) {
+    attempt a;
+    answer result = inquiry_run(q, c, &a);
+    attempt_free(&a);
+    return result;
+}
+
+answer inquiry_ask_often(inquiry *q, const check_case *c, int seeds) {
+    answer first = ANSWER_NONE;
+    for (int turn = 1; turn <= seeds; turn++) {
+        check_case other = reseeded(*c, turn);
+        answer next = inquiry_ask(q, &other);
+        if (next == ANSWER_NONE || (turn > 1 && next != first)) {
+            return ANSWER_NONE;
+        }
+        first = next;
+    }
+    return first;
+}
+
+answer inquiry_rerun(inquiry *q, attempt *a, const trial *edited) {
+    const target *t = q->target;
+    if (a->c.scenario >= SCENARIO_NEW_WEIGHTS || a->problem.refusal || !can_afford(q, &a->c)) {
+        return ANSWER_NONE;
+    }
+    outcome_free(&a->outcome);
+    free(a->judgement.mask);
+    a->judgement = (judgement){0};
+    qc_status status = subject_run(t->subject, t->row, edited, &a->outcome, q->error);
+    if (status == QC_OK && a->outcome.verdict == VERDICT_PASSED) {
+        status = (t->suite->judge ? t->suite->judge : judge_outputs)(
+            &a->problem, a->outcome.outputs, &a->judgement, q->error);
+        a->outcome.verdict = judgement_failed(&a->judgement) ? VERDICT_WRONG : VERDICT_PASSED;
+    }
+    return narrowed(q, conclude(q, status, a), a);
+}
+
+int64_t case_size(const check_case *c, dimension d) {
+    const int64_t sizes[] = {c->m, c->n, c->k, c->group_size};
+    return sizes[d];
+}
+
+double case_work(const check_case *c) {
+    return (double)max_i64(c->m, 1) * (double)max_i64(c->n, 1) * (double)max_i64(c->k, 1);
+}
+
+bool case_resize(const inquiry *q, check_case *c, dimension d, int64_t size) {
+    if (case_size(c, d) == 0 || (c->layer && d != DIMENSION_M)) {
+        return false;
+    }
+    check_case other = *c;
+    int64_t *sizes[] = {&other.m, &other.n, &other.k, &other.group_size};
+    *sizes[d] = size;
+    bool one_group = d == DIMENSION_K && c->group_size == c->k;
+    if (!case_is_taken(q->target, &other)) {
+        other.group_size = size;
+        if (!one_group || !case_is_taken(q->target, &other)) {
+            return false;
+        }
+    }
+    *c = other;
+    return true;
+}
+
+bool case_resize_up(const inquiry *q, check_case *c, dimension d, int64_t size) {
+    for (int64_t multiple = 1; multiple <= 1024; multiple *= 2) {
+        if (case_resize(q, c, d, round_up(size, multiple))) {
+            return true;
+        }
+    }
+    return d == DIMENSION_K && c->group_size > 0 &&
+           case_resize(q, c, d, round_up(size, c->group_size));
+}
+
+bool case_drop_option(const inquiry *q, check_case *c, int option) {
+    const qc_contract *contract = &q->target->contract;
+    if (!(c->options & QC_BIT(option))) {
+        return false;
+    }
+    const char *name = q->target->suite->options[option];
+    bool required = (contract->act_order == QC_ALWAYS && strcmp(name, "act-order") == 0) ||
+                    (contract->symmetric == QC_NEVER && strcmp(name, "asymmetric") == 0);
+    check_case other = *c;
+    other.options &= ~QC_BIT(option);
+    if (required || !case_is_taken(q->target, &other)) {
+        return false;
+    }
+    *c = other;
+    return true;
+}
+
+int32_t probe_named(const inquiry *q, const char *name) {
+    const char *const *probes = q->target->suite->probes;
+    for (int32_t i = 0; probes[i]; i++) {
+        if (strcmp(probes[i], name) == 0) {
+            return i;
+        }
+    }
+    return -1;
+}
+
+__attribute__((format(printf, 2, 0))) static void append(statement *s, const char *format,
+                                                         va_list arguments) {
+    size_t used = strlen(s->text);
+    vsnprintf(s->text + used, sizeof s->text - used, format, arguments);
+}
+
+void state(statement *s, const char *id, const char *format, ...) {
+    *s = (statement){.id = id};
+    va_list arguments;
+    va_start(arguments, format);
+    append(s, format, arguments);
+    va_end(arguments);
+}
+
+void state_more(statement *s, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    append(s, format, arguments);
+    va_end(arguments);
+}
+
+void state_pattern(inquiry *q, const char *id, const char *format, ...) {
+    diagnosis *d = q->diagnosis;
+    if (d->pattern_count == DIAGNOSIS_PATTERNS) {
+        return;
+    }
+    statement *s = &d->patterns[d->pattern_count++];
+    *s = (statement){.id = id};
+    va_list arguments;
+    va_start(arguments, format);
+    append(s, format, arguments);
+    va_end(arguments);
+}

@@ -1,0 +1,74 @@
+/* The model of every operation that reads codes: products, decoders and layouts. A hypothesis edits
+ * how it sums, each term, or what it does with the sum. */
+#ifndef VERIFY_DIAGNOSIS_PRODUCT_H
+#define VERIFY_DIAGNOSIS_PRODUCT_H
+
+#include "verify/diagnosis/scene.h"
+
+struct term {
+    int64_t m, n, k, group;
+    int32_t a_code, code;
+    double x, zero, scale;
+    /* From the code, unless a hypothesis sets the flag. */
+    double level, weight;
+    bool has_level, has_weight;
+};
+
+typedef enum accumulation {
+    SUM_EXACTLY,
+    SUM_RUNNING,        /* each block is exact, and the running sum is rounded */
+    SUM_ROUNDED_BLOCKS, /* each block is rounded too */
+    SUM_BLOCKS_ONLY,    /* each block is rounded, and the running sum exact */
+    SUM_WITHIN_BLOCKS,  /* each step within a block is rounded, and the running sum exact */
+    SUM_IN_LANES,       /* `block` sums take the terms in turn, and each step is rounded */
+    SUM_UNSCALED,       /* a group's sum is rounded before it is scaled */
+    SUM_UNSCALED_RANGE, /* it keeps its precision, but overflows */
+    SUM_PAIRS_SATURATE, /* `block` is 0 if x is the operand made unsigned, or 1 if the weight is */
+    SUM_I16_WRAPS,      /* each block */
+    SUM_I16_SATURATES
+} accumulation;
+
+struct summing {
+    accumulation way;
+    qc_dtype dtype;
+    int64_t block;
+};
+
+struct ending {
+    int64_t m, n;
+    double sum;
+    double token_norm, row_scale, table_scale;
+    double bias;
+    double late; /* added after the rounding to the output's type */
+    qc_dtype dtype;
+    /* From the above, unless a hypothesis sets the flag. It is still to be rounded. */
+    double value;
+    bool has_value;
+};
+
+term term_at(const scene *s, int64_t m, int64_t n, int64_t k);
+double term_level(const scene *s, const term *t);
+double term_weight(const scene *s, const guess *g, const term *t);
+
+/* The terms from `from` to before `to`, with no mistake. */
+double partial_sum(const scene *s, const guess *g, const ending *e, int64_t from, int64_t to);
+double ending_value(const scene *s, const guess *g, const ending *e);
+
+/* The prediction for a scene whose x, if it is quantized on the way, is in s->row already. */
+double predict_product(scene *s, const guess *g, const comparison *output, int64_t row,
+                       int64_t column);
+/* The same, after quantizing that row with no mistake. */
+double predict_from_codes(scene *s, const guess *g, const comparison *output, int64_t row,
+                          int64_t column);
+
+/* Puts row `row`, as the guess transforms it, in s->row. */
+void transform_row(scene *s, const guess *g, int64_t row);
+
+/* The ways that an index goes wrong. */
+extern const char *const slip_names[19];
+int64_t slipped(int slip, int64_t index, int64_t count);
+
+extern const theory code_theory, parameter_theory, sum_theory, precision_theory;
+extern const theory quantizer_theory, rotation_theory, output_theory;
+
+#endif

@@ -1,0 +1,128 @@
+/* A case is made from its name, so each step here makes new data: the result can be replayed. */
+#include "base/sizes.h"
+#include "base/status.h"
+#include "verify/diagnosis/steps.h"
+
+static bool adopt_if_it_fails(inquiry *q, attempt *best, const check_case *c) {
+    if (case_equal(c, &best->c)) {
+        return false;
+    }
+    attempt other;
+    bool fails = inquiry_run(q, c, &other) == ANSWER_FAILS;
+    attempt_free(fails ? best : &other);
+    if (fails) {
+        *best = other;
+    }
+    return fails;
+}
+
+/* A small case may miss the fault by luck, so it gets a second seed. */
+static bool adopt_either_seed(inquiry *q, attempt *best, const check_case *c) {
+    check_case second = reseeded(*c, 1);
+    return adopt_if_it_fails(q, best, c) || adopt_if_it_fails(q, best, &second);
+}
+
+static void simplify(inquiry *q, attempt *best) {
+    check_case c = best->c;
+    /* A failure that comes and goes needs its repeats in order to be replayed. */
+    if (!q->erratic && best->outcome.verdict != VERDICT_UNREPEATABLE) {
+        c.scenario = SCENARIO_PLAIN;
+        adopt_if_it_fails(q, best, &c);
+    }
+    c = best->c;
+    c.strided = false;
+    adopt_if_it_fails(q, best, &c);
+    c = best->c;
+    c.placement = PLACEMENT_MARGINS;
+    adopt_if_it_fails(q, best, &c);
+    for (int option = 31; option >= 0; option--) {
+        c = best->c;
+        if (case_drop_option(q, &c, option)) {
+            adopt_either_seed(q, best, &c);
+        }
+    }
+}
+
+/* 1, 2, 3, 4, 5, 8, 9, 16, 17, ...: tile sizes, and the first size past each. */
+static int64_t next_landmark(int64_t size) {
+    return size < 4 || is_power_of_two(size) ? size + 1
+                                             : (int64_t)1 << (64 - __builtin_clzll((uint64_t)size));
+}
+
+/* Failures come and go with the remainder of a size, so this climbs from 1 instead of halving. */
+static void shrink_dimension(inquiry *q, attempt *best, dimension d) {
+    int64_t passes = 0;
+    for (int64_t size = 1; size < case_size(&best->c, d); size = next_landmark(size)) {
+        check_case c = best->c;
+        if (size <= passes || !case_resize_up(q, &c, d, size) ||
+            case_size(&c, d) >= case_size(&best->c, d)) {
+            continue;
+        }
+        if (!adopt_either_seed(q, best, &c)) {
+            passes = case_size(&c, d);
+        }
+    }
+    for (int64_t high = case_size(&best->c, d); high - passes > 1 && d != DIMENSION_GROUP;) {
+        int64_t middle = passes + (high - passes) / 2;
+        check_case c = best->c;
+        if (!case_resize_up(q, &c, d, middle) || case_size(&c, d) >= high ||
+            adopt_if_it_fails(q, best, &c)) {
+            high = middle;
+        } else {
+            passes = case_size(&c, d);
+        }
+    }
+}
+
+/* These shapes cost no compilation. */
+static void start_from_results(inquiry *q, attempt *best) {
+    const failure *f = q->failure;
+    const check_case *least = &f->c;
+    for (size_t i = 0; i < f->result_count; i++) {
+        const check_case *c = &f->results[i].c;
+        if (f->results[i].verdict == f->verdict && c->probe == f->c.probe &&
+            c->layer == f->c.layer && c->scenario == best->c.scenario &&
+            case_work(c) < case_work(least)) {
+            least = c;
+        }
+    }
+    if (least != &f->c) {
+        adopt_if_it_fails(q, best, least);
+    }
+}
+
+void shrink(inquiry *q, attempt *smallest) {
+    static const dimension order[] = {DIMENSION_M, DIMENSION_K, DIMENSION_N, DIMENSION_GROUP,
+                                      DIMENSION_K};
+    start_from_results(q, smallest);
+    simplify(q, smallest);
+    for (size_t i = 0; i < LENGTH(order); i++) {
+        shrink_dimension(q, smallest, order[i]);
+    }
+}
+
+/* Adding whole tiles keeps a size's remainders, and so a fault in a tail. */
+check_case enlarge(inquiry *q, const check_case *c) {
+    static const struct {
+        dimension d;
+        int64_t enough, steps[3];
+    } growth[] = {{DIMENSION_M, 64, {64, 4}},
+                  {DIMENSION_N, 256, {256, 64, 32}},
+                  {DIMENSION_K, 512, {256, 64}}};
+    check_case large = *c;
+    for (size_t i = 0; i < LENGTH(growth) && c->scenario != SCENARIO_SOAK; i++) {
+        dimension d = growth[i].d;
+        int64_t size = case_size(c, d);
+        for (size_t j = 0; j < 3 && growth[i].steps[j] && size < growth[i].enough; j++) {
+            check_case other = large;
+            int64_t least = d == DIMENSION_K && c->group_size < 256 ? c->group_size * 3 : 0;
+            if (case_resize_up(q, &other, d,
+                               size + round_up(max_i64(least, 1), growth[i].steps[j])) &&
+                inquiry_ask(q, &other) == ANSWER_FAILS) {
+                large = other;
+                break;
+            }
+        }
+    }
+    return large;
+}

@@ -1,0 +1,28 @@
+/* The steps of a diagnosis. Each writes its findings into the inquiry's diagnosis. */
+#ifndef VERIFY_DIAGNOSIS_STEPS_H
+#define VERIFY_DIAGNOSIS_STEPS_H
+
+#include "verify/diagnosis/inquiry.h"
+
+/* Replaces a failed attempt with the smallest and plainest that still fails. */
+void shrink(inquiry *q, attempt *smallest);
+/* A case that fails and is large enough to show a pattern; at worst `c` itself. */
+check_case enlarge(inquiry *q, const check_case *c);
+
+/* Which sizes, options and surroundings the failure needs. */
+void find_conditions(inquiry *q, const check_case *smallest, const check_case *large);
+void find_size_condition(inquiry *q, const check_case *steady, dimension d);
+/* The one condition that takes no more runs. */
+void find_huge(inquiry *q);
+
+/* What the wrong values are like, and whether they depend on memory that is not the kernel's. */
+void find_symptoms(inquiry *q, const check_case *c);
+/* The map, and the rows and columns that the wrong elements keep to. */
+void find_places(inquiry *q, const check_case *large);
+/* What one-hot rows of x show of the weights that a product really uses. */
+void read_out_weights(inquiry *q, const check_case *large);
+
+void find_cause(inquiry *q, const check_case *smallest, const check_case *large);
+void find_declaration(inquiry *q, const check_case *smallest);
+
+#endif

@@ -1,0 +1,235 @@
+/* Mistakes in which terms a product sums. */
+#include "base/sizes.h"
+#include "base/tensor.h"
+#include "verify/diagnosis/product.h"
+
+static void sum_nothing(const scene *s, const guess *g, ending *e) {
+    (void)s;
+    e->sum = 0;
+    e->bias = g->first ? 0 : e->bias;
+}
+
+/* A hypothesis that counts some terms once less, or once more. */
+#define LOST_AND_DOUBLED(name, terms)                                                              \
+    static void lose_##name(const scene *s, const guess *g, ending *e) {                           \
+        e->sum -= terms(s, g, e);                                                                  \
+    }                                                                                              \
+    static void double_##name(const scene *s, const guess *g, ending *e) {                         \
+        e->sum += terms(s, g, e);                                                                  \
+    }
+
+static double one_term(const scene *s, const guess *g, const ending *e) {
+    return partial_sum(s, g, e, g->first, g->first + 1);
+}
+LOST_AND_DOUBLED(one, one_term)
+
+/* Each start is tried with the largest tile that it aligns to, and the smaller ones. */
+static double one_tile(const scene *s, const guess *g, const ending *e) {
+    return g->first % g->second ? 0 : partial_sum(s, g, e, g->first, g->first + g->second);
+}
+LOST_AND_DOUBLED(tile, one_tile)
+
+static double last_terms(const scene *s, const guess *g, const ending *e) {
+    return partial_sum(s, g, e, s->k - (g->first ? g->first : s->group_size), s->k);
+}
+LOST_AND_DOUBLED(last, last_terms)
+
+static double tile_edges(const scene *s, const guess *g, const ending *e) {
+    int64_t tile = g->first ? g->first : s->group_size;
+    double sum = 0;
+    for (int64_t k = g->second == 0 ? tile - 1 : g->second == 1 ? tile : 0; k < s->k; k += tile) {
+        sum += partial_sum(s, g, e, k, k + 1);
+    }
+    return sum;
+}
+LOST_AND_DOUBLED(edges, tile_edges)
+
+static const char *const edges[] = {"last term of each", "first term of each later",
+                                    "first term of each"};
+
+static void lose_remainder(const scene *s, const guess *g, ending *e) {
+    int64_t tile = g->first ? g->first : s->group_size;
+    e->sum -= partial_sum(s, g, e, s->k - s->k % tile, s->k);
+}
+
+static void lose_last_tile(const scene *s, const guess *g, ending *e) {
+    e->sum -= partial_sum(s, g, e, (s->k - 1) / g->first * g->first, s->k);
+}
+
+static void lose_split_remainder(const scene *s, const guess *g, ending *e) {
+    int64_t step = (int64_t)g->first * g->second;
+    e->sum -= partial_sum(s, g, e, s->k - s->k % step, s->k);
+}
+
+static void stop_early(const scene *s, const guess *g, ending *e) {
+    e->sum -= partial_sum(s, g, e, g->first, s->k);
+}
+
+static void keep_last_tile(const scene *s, const guess *g, ending *e) {
+    int64_t tile = g->first ? g->first : s->group_size;
+    e->sum = partial_sum(s, g, e, (s->k - 1) / tile * tile, s->k);
+}
+
+/* The last tile is moved back so as to end at K. */
+static void overlap_last_tile(const scene *s, const guess *g, ending *e) {
+    e->sum += s->k % g->first ? partial_sum(s, g, e, s->k - g->first, s->k - s->k % g->first) : 0;
+}
+
+static void repeat_last_term(const scene *s, const guess *g, ending *e) {
+    e->sum += (double)(round_up(s->k, g->first) - s->k) * partial_sum(s, g, e, s->k - 1, s->k);
+}
+
+/* x in memory, with `gap` elements of margin after each row. */
+static double stored_x(const scene *s, int64_t index, int64_t gap) {
+    int64_t m = index / (s->k + gap);
+    int64_t k = index % (s->k + gap);
+    return m < s->m && k < s->k ? tensor_float(&s->x.tensor, m * s->k + k)
+                                : filled_value(s->x.tensor.dtype, s->margin_fill);
+}
+
+static void ignore_stride(const scene *s, const guess *g, term *t) {
+    t->x = stored_x(s, t->m * s->k + t->k, g->first);
+}
+
+static void slip_row(const scene *s, const guess *g, term *t) {
+    t->x = term_at(s, slipped(g->first, t->m, s->m), t->n, t->k).x;
+}
+
+static void keep_earlier_x(const scene *s, const guess *g, term *t) {
+    (void)g;
+    t->x = term_at(s->earlier, t->m, t->n, t->k).x;
+}
+
+static void misread_x(const scene *s, const guess *g, term *t) {
+    (void)g;
+    qc_dtype dtype = s->x.tensor.dtype;
+    t->x = dtype == QC_F16    ? bf16_to_f32(f32_to_f16((float)t->x))
+           : dtype == QC_BF16 ? f16_to_f32(f32_to_bf16((float)t->x))
+                              : t->x;
+}
+
+static const hypothesis table[] = {
+    {NOTHING_SUMMED, "", SUMS, {EACH, 0, 1}, .ending = sum_nothing},
+    {"term-lost",
+     "The last term, k = K - 1, is left out.",
+     SUMS,
+     {EACH, 1, 1},
+     .ending = lose_last},
+    {"term-lost", "The $2 group is left out.", SUMS | HAS_GROUPS, .second = NAMED(edges),
+     .ending = lose_edges},
+    {"term-lost",
+     "The $2 tile of $1 is left out.",
+     SUMS,
+     {DOUBLING, 2, 8192},
+     NAMED(edges),
+     .ending = lose_edges},
+    {"k-tail-lost",
+     "The last K mod $1 terms are left out.",
+     SUMS,
+     {DOUBLING, 2, 4096},
+     .ending = lose_remainder},
+    {"k-tail-lost", "The terms of a short last group are left out.", SUMS | HAS_GROUPS,
+     .ending = lose_remainder},
+    {"k-tail-lost",
+     "The last $1 terms are left out.",
+     SUMS,
+     {DOUBLING, 2, 1024},
+     .ending = lose_last},
+    {"k-tail-lost", "The last group is left out.", SUMS | HAS_GROUPS, .ending = lose_last},
+    {"k-tail-lost",
+     "The last tile of $1 terms, whole or not, is left out.",
+     SUMS,
+     {DOUBLING, 2, 1024},
+     .ending = lose_last_tile},
+    {"k-tail-lost",
+     "K is split $1 ways in steps of $2, and what remains is left out.",
+     SUMS,
+     {EACH, 3, 7},
+     {DOUBLING, 1, 256},
+     .ending = lose_split_remainder},
+    {"k-tail-lost",
+     "The terms from k = $1 on are left out.",
+     SUMS,
+     {DOUBLING, 32, 32768},
+     .general = true,
+     .ending = stop_early},
+    {"term-lost",
+     "Term k = $1 is left out.",
+     SUMS,
+     {EACH_K},
+     .general = true,
+     .local = true,
+     .ending = lose_one},
+    {"term-lost",
+     "The $2 terms from k = $1 on are left out.",
+     SUMS,
+     {EACH_K},
+     {DOUBLING, 2, 256},
+     .general = true,
+     .local = true,
+     .ending = lose_tile},
+    {"term-doubled",
+     "The last $1 terms are counted twice.",
+     SUMS,
+     {DOUBLING, 2, 1024},
+     .ending = double_last},
+    {"term-doubled",
+     "The last term, k = K - 1, is counted twice.",
+     SUMS,
+     {EACH, 1, 1},
+     .ending = double_last},
+    {"term-doubled", "The $2 group is counted twice.", SUMS | HAS_GROUPS, .second = NAMED(edges),
+     .ending = double_edges},
+    {"term-doubled",
+     "The $2 tile of $1 is counted twice.",
+     SUMS,
+     {DOUBLING, 2, 8192},
+     NAMED(edges),
+     .ending = double_edges},
+    {"term-doubled",
+     "The last tile of $1 is moved back to end at K, and what it overlaps is counted twice.",
+     SUMS,
+     {DOUBLING, 2, 1024},
+     .ending = overlap_last_tile},
+    {"term-doubled",
+     "The last term is repeated to fill a tile of $1: its index is clamped, but it is not masked.",
+     SUMS,
+     {DOUBLING, 2, 1024},
+     .ending = repeat_last_term},
+    {"term-doubled",
+     "Term k = $1 is counted twice.",
+     SUMS,
+     {EACH_K},
+     .general = true,
+     .local = true,
+     .ending = double_one},
+    {"term-doubled",
+     "The $2 terms from k = $1 on are counted twice.",
+     SUMS,
+     {EACH_K},
+     {DOUBLING, 2, 256},
+     .general = true,
+     .local = true,
+     .ending = double_tile},
+    {"sum-overwritten", "Only the last group's terms are kept: each group overwrites the sum.",
+     SUMS | HAS_GROUPS, .ending = keep_last_tile},
+    {"sum-overwritten",
+     "Only the last tile of $1 terms is kept: each tile overwrites the sum.",
+     SUMS,
+     {DOUBLING, 8, 4096},
+     .ending = keep_last_tile},
+    {"stride-ignored",
+     "The rows of x are read as if they were contiguous.",
+     HAS_DENSE_X | HAS_STRIDE,
+     {EACH, 1, 256},
+     .local = true,
+     .term = ignore_stride},
+    {"row-index", "For each row of the output, x is taken from $1.", SUMS, NAMED(slip_names),
+     .term = slip_row},
+    {"stale-input", "The x of the earlier call is used.", HAS_DENSE_X | HAS_EARLIER,
+     .term = keep_earlier_x},
+    {"x-type", "The bits of x are read as the other 16-bit type.", HAS_DENSE_X, .term = misread_x},
+    {0},
+};
+
+const theory sum_theory = {SUMS, table, predict_from_codes};

@@ -1,0 +1,160 @@
+#include "verify/diagnosis/view.h"
+
+#include "base/sizes.h"
+#include "base/status.h"
+#include "base/tensor.h"
+
+static const struct {
+    const char *name;
+    int32_t word_bits;
+    packing packing;
+} packed_tensors[] = {
+    {"q_weight", 32, PACKED_FLAT},    {"qweight", 32, PACKED_TRANSPOSED},
+    {"qzeros", 32, PACKED_FLAT},      {"W_q_packed", 32, PACKED_FLAT_WORDS},
+    {"packed", 8, PACKED_FLAT},       {"a_packed", 8, PACKED_FLAT},
+    {"native", 8, PACKED_TRANSPOSED}, {"w_native", 8, PACKED_TRANSPOSED},
+};
+
+static void size_codes(const qc_call *call, const char *name, view *v) {
+    const qc_tensor *loose =
+        qc_input(call, "codes")->dtype ? qc_input(call, "codes") : qc_output(call, "codes");
+    v->rows = call->n;
+    v->columns = call->k;
+    if (loose->rank == 1) {
+        v->rows = 1;
+        v->columns = loose->shape[0];
+    } else if (strcmp(name, "a_packed") == 0) {
+        v->rows = call->m;
+    } else if (strcmp(name, "qzeros") == 0) {
+        v->rows = v->tensor.shape[0];
+        v->columns = call->n;
+    } else if (strcmp(name, "packed") == 0 && call->group_size) {
+        v->columns = round_up(call->k, call->group_size);
+    }
+}
+
+static view plain_view(const qc_call *call, const qc_tensor *tensor) {
+    view v = {.tensor = *tensor};
+    if (tensor_present(tensor)) {
+        /* A vector with a value for each row of the input stands upright. */
+        int64_t rows = call->m ? call->m : call->n;
+        bool upright = tensor->rank == 1 && tensor->shape[0] == rows && tensor->dtype != QC_I32;
+        v.columns = upright ? 1 : tensor->shape[tensor->rank - 1];
+        v.rows = qc_tensor_count(tensor) / max_i64(v.columns, 1);
+    }
+    return v;
+}
+
+view view_of(const qc_call *call, const char *name, const qc_tensor *tensor) {
+    view v = plain_view(call, tensor);
+    for (size_t i = 0; i < LENGTH(packed_tensors) && tensor_present(tensor); i++) {
+        if (strcmp(packed_tensors[i].name, name) == 0) {
+            size_codes(call, name, &v);
+            v.codes = (code_matrix){tensor->data,
+                                    v.rows,
+                                    v.columns,
+                                    call->bits,
+                                    packed_tensors[i].word_bits,
+                                    packed_tensors[i].packing};
+        }
+    }
+    return v;
+}
+
+view input_view(const qc_call *call, const char *name) {
+    return view_of(call, name, qc_input(call, name));
+}
+
+int64_t view_element(const view *v, int64_t row, int64_t column) {
+    if (!v->codes.bits) {
+        return row * v->columns + column;
+    }
+    return code_byte(&v->codes, row, code_bit(&v->codes, row, column)) / (v->codes.word_bits / 8);
+}
+
+double view_value(const view *v, int64_t row, int64_t column) {
+    return v->codes.bits ? code_get(&v->codes, row, column)
+                         : tensor_value(&v->tensor, row * v->columns + column);
+}
+
+bool compare_output(const attempt *a, int32_t output, comparison *c) {
+    const problem *p = &a->problem;
+    const judgement *j = &a->judgement;
+    if (!tensor_present(&p->expected[output]) || !a->outcome.outputs[output].data) {
+        return false;
+    }
+    const char *name = p->call.outputs[output].name;
+    *c = (comparison){.name = name,
+                      .output = output,
+                      .expected = view_of(&p->call, name, &p->expected[output]),
+                      .actual = view_of(&p->call, name, &a->outcome.outputs[output]),
+                      .bound = tensor_present(&p->bound[output]) ? &p->bound[output] : NULL,
+                      .mask = output == j->output ? j->mask : NULL,
+                      .accepted = !j->mask || output < j->output,
+                      .by_value = p->by_value || tensor_present(&p->bound[output])};
+    return true;
+}
+
+static bool compare_calls(const attempt *a, int32_t output, comparison *c) {
+    const qc_tensor *first = &a->outcome.first_outputs[output];
+    if (!first->data || !compare_output(a, output, c)) {
+        return false;
+    }
+    *c = (comparison){c->name, output, view_of(&a->problem.call, c->name, first), c->actual};
+    return comparison_next_wrong(c, &(int64_t){0});
+}
+
+bool compare_first_wrong(const attempt *a, comparison *c) {
+    if (a->judgement.mask && compare_output(a, a->judgement.output, c)) {
+        /* If every code is right, the bits between them are not. */
+        if (!comparison_next_wrong(c, &(int64_t){0})) {
+            c->expected = plain_view(&a->problem.call, &c->expected.tensor);
+            c->actual = plain_view(&a->problem.call, &c->actual.tensor);
+        }
+        return true;
+    }
+    for (int32_t output = 0; output < QC_MAX_OUTPUTS; output++) {
+        if (compare_calls(a, output, c)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool comparison_equal(const comparison *c, double a, double b) {
+    bool signed_zeros = !c->by_value && is_float_dtype(c->actual.tensor.dtype);
+    return (isnan(a) && isnan(b)) || (a == b && (!signed_zeros || !signbit(a) == !signbit(b)));
+}
+
+double comparison_bound(const comparison *c, int64_t row, int64_t column) {
+    return c->bound ? tensor_value(c->bound, view_element(&c->actual, row, column)) : 0;
+}
+
+bool comparison_admits(const comparison *c, int64_t row, int64_t column, double value) {
+    double expected = view_value(&c->expected, row, column);
+    return comparison_equal(c, value, expected) ||
+           (c->bound && fabs(value - expected) <= comparison_bound(c, row, column));
+}
+
+bool comparison_is_wrong(const comparison *c, int64_t row, int64_t column) {
+    const code_matrix *codes = &c->actual.codes;
+    bool may_straddle = codes->bits && codes->word_bits % codes->bits;
+    if (c->accepted ||
+        (c->mask && !may_straddle && !c->mask[view_element(&c->actual, row, column)])) {
+        return false;
+    }
+    return !comparison_admits(c, row, column, view_value(&c->actual, row, column));
+}
+
+bool comparison_next_wrong(const comparison *c, int64_t *index) {
+    int64_t columns = c->actual.columns;
+    int64_t count = c->actual.rows * columns;
+    if (c->mask && !c->actual.codes.bits && *index < count) {
+        const uint8_t *next = memchr(c->mask + *index, 1, (size_t)(count - *index));
+        *index = next ? next - c->mask : count;
+    }
+    while (*index < count && !comparison_is_wrong(c, *index / columns, *index % columns)) {
+        ++*index;
+    }
+    return *index < count;
+}

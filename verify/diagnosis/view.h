@@ -1,0 +1,48 @@
+/* Any of a call's tensors as a matrix of values, with packed codes one by one. */
+#ifndef VERIFY_DIAGNOSIS_VIEW_H
+#define VERIFY_DIAGNOSIS_VIEW_H
+
+#include "verify/diagnosis/inquiry.h"
+#include "verify/operations/codes.h"
+
+typedef struct view {
+    qc_tensor tensor; /* has no dtype if the call lacks it */
+    int64_t rows, columns;
+    code_matrix codes; /* has no bits unless the tensor is packed */
+} view;
+
+/* `tensor` has the shape of the call's input or output of that name. */
+view view_of(const qc_call *call, const char *name, const qc_tensor *tensor);
+view input_view(const qc_call *call, const char *name);
+
+/* A packed code's is its unsigned field. */
+double view_value(const view *v, int64_t row, int64_t column);
+/* The tensor's element in which it starts. */
+int64_t view_element(const view *v, int64_t row, int64_t column);
+
+/* One output of an attempt, beside what it should be. */
+typedef struct comparison {
+    const char *name;
+    int32_t output;
+    view expected, actual;
+    const qc_tensor *bound; /* may be NULL */
+    const uint8_t *mask;    /* NULL, or the elements that the judge found wrong */
+    bool accepted;          /* the judge found nothing wrong with it */
+    bool by_value;
+} comparison;
+
+/* False if the attempt has no such output. */
+bool compare_output(const attempt *a, int32_t output, comparison *c);
+/* The first output with a wrong element or, failing that, one that differed between calls. */
+bool compare_first_wrong(const attempt *a, comparison *c);
+
+/* A NaN equals a NaN, and -0 equals 0 only `by_value`. */
+bool comparison_equal(const comparison *c, double a, double b);
+double comparison_bound(const comparison *c, int64_t row, int64_t column);
+bool comparison_admits(const comparison *c, int64_t row, int64_t column, double value);
+bool comparison_is_wrong(const comparison *c, int64_t row, int64_t column);
+
+/* Moves `*index`, which counts row by row, to the first wrong value from there on. */
+bool comparison_next_wrong(const comparison *c, int64_t *index);
+
+#endif

@@ -105,6 +105,9 @@ typedef struct checked_op {
     /* As in check_suite, for a case whose fields are all in range. */
     void (*describe)(const target *t, const check_case *c, qc_call *call);
     qc_status (*fill)(const target *t, const check_case *c, problem *p, qc_error *error);
+    /* NULL unless a kernel that is not complete has leeway: the part of `fill` that makes the
+     * answer from the inputs. */
+    qc_status (*answer)(const target *t, const check_case *c, problem *p, qc_error *error);
 } checked_op;
 
 extern const char *const operation_probes[];
@@ -148,6 +151,9 @@ void adopt_tensor(const target *t, const char *name, const qc_tensor *input);
 
 bool layer_is(const qc_loaded_layer *layer, const char *variant);
 bool layer_is_plain(const qc_loaded_layer *layer);
+
+/* Frees an expected output, so that the kernel is not asked for it. */
+void omit_output(problem *p, int output);
 
 /* Takes the answer, or on a probe of bad data the refusal, from the reference. */
 qc_status answer_from_reference(const check_case *c, problem *p, qc_error *error);

@@ -3,7 +3,10 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "verify/attempt.h"
 #include "verify/operations/operation.h"
+
+#include <stdlib.h>
 
 const char *const operation_probes[] = {
     [DATA_CODES] = "codes",
@@ -143,6 +146,11 @@ bool layer_is_plain(const qc_loaded_layer *layer) {
     return layer_is(layer, "");
 }
 
+void omit_output(problem *p, int output) {
+    qc_tensor_free(&p->expected[output]);
+    p->expected[output] = (qc_tensor){0};
+}
+
 qc_status answer_from_reference(const check_case *c, problem *p, qc_error *error) {
     qc_call call = p->call;
     qc_status status = qc_run(qc_reference(), &call, NULL, error);
@@ -155,4 +163,41 @@ qc_status answer_from_reference(const check_case *c, problem *p, qc_error *error
         p->expected[i] = call.outputs[i].tensor;
     }
     return QC_OK;
+}
+
+static qc_status judge_with_leeway(const check_suite *suite, const qc_tensor *outputs, problem *p,
+                                   bool *within, qc_error *error) {
+    const checked_op *op = suite->context;
+    const qc_call *call = &p->call;
+    target t = {.suite = suite, .contract.accumulate = QC_F32};
+    check_case c = {DATA_REALISTIC,     WITH_ACC | WITH_DEQUANTIZED, call->m, call->n, call->k,
+                    .bits = call->bits, .dtype = call->dtype};
+    TRY(op->answer(&t, &c, p, error));
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        if (tensor_present(&p->expected[i]) && !outputs[i].data) {
+            omit_output(p, i);
+        }
+    }
+    judgement j = {0};
+    qc_status status = (suite->judge ? suite->judge : judge_outputs)(p, outputs, &j, error);
+    *within = status == QC_OK && !judgement_failed(&j);
+    free(j.mask);
+    return status;
+}
+
+qc_status operation_within_allowance(const qc_call *call, const qc_tensor *actual_outputs,
+                                     bool *within, qc_error *error) {
+    const check_suite *suite = check_suite_find(call->format, call->op);
+    *within = false;
+    if (!suite || suite->fill != operation_fill || !((const checked_op *)suite->context)->answer) {
+        return QC_OK;
+    }
+    problem p = {.call = *call};
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        p.call.outputs[i].tensor.data = NULL;
+    }
+    qc_status status = judge_with_leeway(suite, actual_outputs, &p, within, error);
+    p.call = (qc_call){0};
+    problem_free(&p);
+    return status;
 }

@@ -61,12 +61,16 @@ static void describe_norm(const target *t, const check_case *c, qc_call *call) {
     declare_matrix(call, "x", c->dtype, c->m, c->k);
 }
 
-static qc_status fill_norm(const target *t, const check_case *c, problem *p, qc_error *error) {
-    rng r = case_rng(c);
-    fill_rows(&r, c->probe, t->contract.complete, qc_input(&p->call, "x"));
+static qc_status answer_norm(const target *t, const check_case *c, problem *p, qc_error *error) {
     TRY(answer_from_reference(c, p, error));
     return t->contract.complete || p->refusal ? QC_OK
                                               : bound_norms(t, c, &p->expected[0], p, 0, error);
+}
+
+static qc_status fill_norm(const target *t, const check_case *c, problem *p, qc_error *error) {
+    rng r = case_rng(c);
+    fill_rows(&r, c->probe, t->contract.complete, qc_input(&p->call, "x"));
+    return answer_norm(t, c, p, error);
 }
 
 static const checked_op norm = {
@@ -75,6 +79,7 @@ static const checked_op norm = {
     .has_case = fits_accumulator,
     .describe = describe_norm,
     .fill = fill_norm,
+    .answer = answer_norm,
 };
 
 static void declare_quantizer(const check_case *c, int32_t bits, qc_call *call) {
@@ -107,21 +112,24 @@ static void put_boundaries_on_values(const qc_call *call, const unit_rows *units
 typedef qc_status answer_function(const target *t, const check_case *c, const unit_rows *units,
                                   const code_range *ranges, problem *p, qc_error *error);
 
-static qc_status fill_quantizer(const target *t, const check_case *c, const char *input,
-                                answer_function *answer, problem *p, qc_error *error) {
+static qc_status fill_quantizer(const target *t, const check_case *c, problem *p, qc_error *error) {
+    const checked_op *op = t->suite->context;
     const qc_call *call = &p->call;
     rng r = case_rng(c);
-    fill_rows(&r, c->probe, t->contract.complete, qc_input(call, input));
+    fill_rows(&r, c->probe, t->contract.complete, qc_input(call, c->m ? "x" : "weight"));
     fill_rotation(&r, call);
-    fill_codebook(c->bits ? c->bits : 4, c->k, qc_input(call, "centroids"),
-                  qc_input(call, "boundaries"));
+    fill_codebook(call->bits, c->k, qc_input(call, "centroids"), qc_input(call, "boundaries"));
     adopt_tensor(t, "perm", qc_input(call, "perm"));
     adopt_tensor(t, "signs", qc_input(call, "signs"));
     adopt_tensor(t, "a_centroids", qc_input(call, "centroids"));
     adopt_tensor(t, "a_boundaries", qc_input(call, "boundaries"));
-    if (c->probe >= DATA_BAD_NAN) {
-        return answer_from_reference(c, p, error);
-    }
+    return c->probe >= DATA_BAD_NAN ? answer_from_reference(c, p, error)
+                                    : op->answer(t, c, p, error);
+}
+
+static qc_status answer_from_ranges(const target *t, const check_case *c, answer_function *answer,
+                                    problem *p, qc_error *error) {
+    const qc_call *call = &p->call;
     unit_rows units;
     code_range *ranges = NULL;
     qc_status status = unit_rows_compute(call, &units, error);
@@ -142,7 +150,7 @@ static void describe_quantize_weight(const target *t, const check_case *c, qc_ca
     declare_quantizer(c, c->bits, call);
 }
 
-static qc_status answer_weight(const target *t, const check_case *c, const unit_rows *units,
+static qc_status expect_weight(const target *t, const check_case *c, const unit_rows *units,
                                const code_range *ranges, problem *p, qc_error *error) {
     TRY(answer_from_reference(c, p, error));
     if (t->contract.complete) {
@@ -159,9 +167,9 @@ static qc_status answer_weight(const target *t, const check_case *c, const unit_
     return bound_norms(t, c, &units->norms, p, 1, error);
 }
 
-static qc_status fill_quantize_weight(const target *t, const check_case *c, problem *p,
-                                      qc_error *error) {
-    return fill_quantizer(t, c, "weight", answer_weight, p, error);
+static qc_status answer_quantize_weight(const target *t, const check_case *c, problem *p,
+                                        qc_error *error) {
+    return answer_from_ranges(t, c, expect_weight, p, error);
 }
 
 /* Packed codes cannot have a bound, so each code that is in its range becomes the expected one. */
@@ -194,7 +202,8 @@ static const checked_op quantize_weight = {
     .variants = {WITH_LARGE_EPS},
     .has_case = fits_accumulator,
     .describe = describe_quantize_weight,
-    .fill = fill_quantize_weight,
+    .fill = fill_quantizer,
+    .answer = answer_quantize_weight,
 };
 
 enum {
@@ -243,31 +252,26 @@ static qc_status bound_dequantized(const target *t, const check_case *c, const f
     return QC_OK;
 }
 
-static void omit(problem *p, int output) {
-    qc_tensor_free(&p->expected[output]);
-    p->expected[output] = (qc_tensor){0};
-}
-
-static qc_status answer_activation(const target *t, const check_case *c, const unit_rows *units,
+static qc_status expect_activation(const target *t, const check_case *c, const unit_rows *units,
                                    const code_range *ranges, problem *p, qc_error *error) {
     bool exact = t->contract.complete;
     TRY(answer_from_reference(c, p, error));
     if (case_has(c, WITHOUT_CODES)) {
-        omit(p, OUTPUT_CODES);
+        omit_output(p, OUTPUT_CODES);
     } else if (!exact) {
         TRY(bound_codes(ranges, p, error));
     }
     if (!case_has(c, WITH_DEQUANTIZED)) {
-        omit(p, OUTPUT_DEQUANTIZED);
+        omit_output(p, OUTPUT_DEQUANTIZED);
     } else if (!exact) {
         TRY(bound_dequantized(t, c, units->norms.data, ranges, p, error));
     }
     return exact ? QC_OK : bound_norms(t, c, &units->norms, p, OUTPUT_NORMS, error);
 }
 
-static qc_status fill_quantize_activation(const target *t, const check_case *c, problem *p,
-                                          qc_error *error) {
-    return fill_quantizer(t, c, "x", answer_activation, p, error);
+static qc_status answer_quantize_activation(const target *t, const check_case *c, problem *p,
+                                            qc_error *error) {
+    return answer_from_ranges(t, c, expect_activation, p, error);
 }
 
 static const checked_op quantize_activation = {
@@ -279,7 +283,8 @@ static const checked_op quantize_activation = {
     .layer_options = WITH_DEQUANTIZED,
     .has_case = fits_accumulator,
     .describe = describe_quantize_activation,
-    .fill = fill_quantize_activation,
+    .fill = fill_quantizer,
+    .answer = answer_quantize_activation,
 };
 
 static void describe_linear_int8(const target *t, const check_case *c, qc_call *call) {
@@ -290,11 +295,16 @@ static void describe_linear_int8(const target *t, const check_case *c, qc_call *
     declare_int8_tables(c, call);
 }
 
-static qc_status answer_linear_int8(const target *t, const check_case *c, const unit_rows *units,
-                                    const code_range *ranges, problem *p, qc_error *error) {
+static qc_status expect_product(const target *t, const check_case *c, const unit_rows *units,
+                                const code_range *ranges, problem *p, qc_error *error) {
     bool bounded = !t->contract.complete;
     int8_rows rows = {ranges, units->norms.data, bounded ? norm_error(t, c) : 0, bounded};
     return int8_answer(&rows, false, p, error);
+}
+
+static qc_status answer_linear_int8(const target *t, const check_case *c, problem *p,
+                                    qc_error *error) {
+    return answer_from_ranges(t, c, expect_product, p, error);
 }
 
 /* With exact norms and these, no order of the epilogue rounds, so a diagnosis can match any. */
@@ -323,7 +333,7 @@ static qc_status fill_linear_int8(const target *t, const check_case *c, problem 
         make_weight_tidy(&r, &p->call);
     }
     fill_w_int8(&p->call);
-    return fill_quantizer(t, c, "x", answer_linear_int8, p, error);
+    return fill_quantizer(t, c, p, error);
 }
 
 static const checked_op linear_int8 = {
@@ -337,6 +347,7 @@ static const checked_op linear_int8 = {
     .has_case = fits_accumulator,
     .describe = describe_linear_int8,
     .fill = fill_linear_int8,
+    .answer = answer_linear_int8,
 };
 
 const check_suite orbit_row_suites[] = {

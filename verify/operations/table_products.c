@@ -149,9 +149,8 @@ static void describe_gemm_int8(const target *t, const check_case *c, qc_call *ca
     declare_int8_tables(c, call);
 }
 
-static qc_status fill_gemm_int8(const target *t, const check_case *c, problem *p, qc_error *error) {
-    TRY(fill_inputs(t, c, &p->call, error));
-    fill_w_int8(&p->call);
+static qc_status answer_gemm_int8(const target *t, const check_case *c, problem *p,
+                                  qc_error *error) {
     code_matrix packed = activation_codes(&p->call);
     code_range *codes = malloc((size_t)(c->m * c->k) * sizeof *codes);
     if (!codes) {
@@ -170,6 +169,12 @@ static qc_status fill_gemm_int8(const target *t, const check_case *c, problem *p
     return status;
 }
 
+static qc_status fill_gemm_int8(const target *t, const check_case *c, problem *p, qc_error *error) {
+    TRY(fill_inputs(t, c, &p->call, error));
+    fill_w_int8(&p->call);
+    return answer_gemm_int8(t, c, p, error);
+}
+
 static const checked_op gemm_int8 = {
     .uses = PRODUCT_USES,
     .k_multiple = 2,
@@ -180,6 +185,7 @@ static const checked_op gemm_int8 = {
     .has_case = table_probe_is_exact,
     .describe = describe_gemm_int8,
     .fill = fill_gemm_int8,
+    .answer = answer_gemm_int8,
 };
 
 static void describe_gemm_packed(const target *t, const check_case *c, qc_call *call) {

@@ -42,7 +42,7 @@ static qc_status multiply_columns(const host_task *task) {
 
 /* Each thread makes one call, for its share of the columns. */
 static qc_status run_plain(const qc_call *call, qc_error *error) {
-    int64_t share = ceil_div(call->n, min_i64(thread_count(call->threads), host_thread_limit()));
+    int64_t share = ceil_div(call->n, host_threads(call));
     int64_t grain = max_i64(round_up(share, 16), host_grain(call->n, call->m * call->k, 16));
     host_loop loop = {multiply_columns, call->m ? call->n : 0, .grain = grain};
     blas_serial_begin();

@@ -81,41 +81,29 @@ static void read_codes(const grouped_layer *layer, int64_t first, int64_t count,
                  first * call->k, codes, count * call->k);
 }
 
+static void read_terms(const grouped_layer *layer, const char *name, int64_t row, float *terms) {
+    const host_primitives *use = host_primitives_of(layer->call);
+    const qc_tensor *stored = qc_input(layer->call, name);
+    int64_t first = row * layer->call->k / layer->group_size;
+    int64_t count = ceil_div(row_phase(layer, row) + layer->call->k, layer->group_size);
+    use->widen(stored->dtype, float_address(stored->data, stored->dtype, first), terms, count);
+    use->round(layer->weight_dtype, terms, count);
+}
+
 static void read_groups(const grouped_layer *layer, int64_t first, int64_t count, float *scales,
                         float *zeros) {
-    const qc_tensor *scale = qc_input(layer->call, "scale");
-    const qc_tensor *zero = qc_input(layer->call, "zero");
-    int64_t pieces = layer->call->group_size / layer->group_size;
-    int64_t stored = first * layer->groups / pieces;
-    int64_t piece = first * layer->groups % pieces;
-    int64_t total = count * layer->groups;
-    for (int64_t i = 0; i < total; i++) {
-        scales[i] = tensor_float(scale, stored);
-        zeros[i] = tensor_float(zero, stored);
-        if (++piece == pieces) {
-            piece = 0;
-            stored++;
-        }
+    for (int64_t i = 0; i < count; i++) {
+        read_terms(layer, "scale", first + i, scales + i * layer->groups);
+        read_terms(layer, "zero", first + i, zeros + i * layer->groups);
     }
-    host_primitives_of(layer->call)->round(layer->weight_dtype, scales, total);
-    host_primitives_of(layer->call)->round(layer->weight_dtype, zeros, total);
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    while (b) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
-/* A group that crosses rows is cut into pieces of gcd(k, group size), which never do. */
 grouped_layer dashq_host_layer(const qc_call *call) {
-    int64_t piece = common_divisor(call->k, call->group_size);
+    bool crosses_rows = call->k % call->group_size != 0;
     return (grouped_layer){.call = call,
-                           .group_size = piece,
-                           .groups = call->k / piece,
+                           .group_size = call->group_size,
+                           .groups = ceil_div(call->k, call->group_size) + crosses_rows,
+                           .crosses_rows = crosses_rows,
                            .weight_dtype = call->dtype,
                            .rounds_bias = true,
                            .read_codes = read_codes,

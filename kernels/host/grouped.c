@@ -13,6 +13,16 @@ grouped_layer grouped_layer_of(const qc_call *call) {
     return strcmp(call->format, "dashq") == 0 ? dashq_host_layer(call) : gptq_host_layer(call);
 }
 
+int64_t grouped_common_run(const grouped_layer *layer) {
+    int64_t divisor = layer->group_size;
+    for (int64_t rest = layer->crosses_rows ? layer->call->k : 0; rest;) {
+        int64_t next = divisor % rest;
+        divisor = rest;
+        rest = next;
+    }
+    return divisor;
+}
+
 bool grouped_is_sequential(const grouped_layer *layer) {
     int32_t differences = 0;
     int32_t group = 0;
@@ -68,11 +78,11 @@ int64_t grouped_scratch_bytes(const grouped_layer *layer) {
     return (int64_t)arena.used;
 }
 
-static void decode_sequential(const grouped_layer *layer, const uint8_t *codes, const float *scales,
-                              const float *zeros, float *row) {
+static void decode_sequential(const grouped_layer *layer, int64_t phase, const uint8_t *codes,
+                              const float *scales, const float *zeros, float *row) {
     const host_primitives *use = host_primitives_of(layer->call);
-    for (int64_t first = 0, group = 0; first < layer->call->k; group++) {
-        int64_t count = min_i64(layer->group_size, layer->call->k - first);
+    for (int64_t first = 0, group = 0; first < layer->call->k; group++, phase = 0) {
+        int64_t count = min_i64(layer->group_size - phase, layer->call->k - first);
         use->decode(layer->weight_dtype, codes + first, zeros[group], scales[group], row + first,
                     count);
         first += count;
@@ -99,9 +109,15 @@ void grouped_read_rows(const grouped_layer *layer, int64_t first, int64_t count,
         layer->read_codes(layer, first + done, batch, parts.codes, parts.words);
         layer->read_groups(layer, first + done, batch, parts.scales, parts.zeros);
         for (int64_t row = 0; row < batch; row++) {
-            (sequential ? decode_sequential : decode_shuffled)(
-                layer, parts.codes + row * k, parts.scales + row * layer->groups,
-                parts.zeros + row * layer->groups, rows + (done + row) * k);
+            const float *scales = parts.scales + row * layer->groups;
+            const float *zeros = parts.zeros + row * layer->groups;
+            float *to = rows + (done + row) * k;
+            if (sequential) {
+                decode_sequential(layer, row_phase(layer, first + done + row),
+                                  parts.codes + row * k, scales, zeros, to);
+            } else {
+                decode_shuffled(layer, parts.codes + row * k, scales, zeros, to);
+            }
         }
     }
 }

@@ -13,8 +13,9 @@ typedef struct grouped_layer grouped_layer;
 struct grouped_layer {
     const qc_call *call;
     int64_t group_size;
-    int64_t groups;          /* of one row */
-    const int32_t *group_of; /* each k's group; if NULL, k / group_size */
+    int64_t groups;          /* the most that one row touches */
+    const int32_t *group_of; /* each k's group; if NULL, (row_phase + k) / group_size */
+    bool crosses_rows;       /* groups run through the flat matrix */
     qc_dtype weight_dtype;   /* T */
     bool rounds_bias;        /* to the type of y */
     /* Unsigned codes [count][k] of at most GROUPED_ROWS rows, from a multiple of that number.
@@ -31,6 +32,15 @@ grouped_layer sym4_host_layer(const qc_call *call);
 grouped_layer gptq_host_layer(const qc_call *call);
 grouped_layer dashq_host_layer(const qc_call *call);
 grouped_layer grouped_layer_of(const qc_call *call);
+
+/* How much of the row's first group lies in the rows before it. */
+static inline int64_t row_phase(const grouped_layer *layer, int64_t row) {
+    return layer->crosses_rows ? row * layer->call->k % layer->group_size : 0;
+}
+
+/* A run of so many inputs, from a multiple of that number, is in one group in every row, unless
+ * `group_of` says otherwise. */
+int64_t grouped_common_run(const grouped_layer *layer);
 
 /* Whether each k is in group k / group_size. */
 bool grouped_is_sequential(const grouped_layer *layer);

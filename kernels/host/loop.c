@@ -26,6 +26,10 @@ int host_thread_limit(void) {
     return thread_limit;
 }
 
+int host_threads(const qc_call *call) {
+    return (int)min_i64(thread_count(call->threads), host_thread_limit());
+}
+
 int64_t host_grain(int64_t items, int64_t item_size, int64_t multiple) {
     int64_t grain = round_up(ceil_div(TASK_ELEMENTS, max_i64(item_size, 1)), multiple);
     return max_i64(min_i64(grain, items), 1);
@@ -96,7 +100,7 @@ qc_status host_loop_run(host_loop loop, const qc_call *call, const void *job, vo
     host_task task = {.call = call, .use = host_primitives_of(call), .job = job};
     size_t scratch_bytes = lay_out_scratch(&loop, scratch, &task);
     int64_t workers = worker_limit(&loop);
-    int threads = (int)min_i64(thread_count(call->threads), host_thread_limit());
+    int threads = host_threads(call);
     if (workers <= 1 || threads == 1) {
         take_tasks(&loop, task, &progress);
         return progress.status;

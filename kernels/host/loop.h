@@ -1,5 +1,4 @@
-/* The one parallel loop of the CPU backends. The items are cut into tasks by the call's shape
- * alone, so a result does not depend on which thread takes which task, or on how many there are. */
+/* The one parallel loop of the CPU backends. */
 #ifndef KERNELS_HOST_LOOP_H
 #define KERNELS_HOST_LOOP_H
 
@@ -29,6 +28,9 @@ enum {
 /* The most threads that a loop uses. A workspace is sized before the caller chooses `threads`, so
  * it has room for this many. */
 int host_thread_limit(void);
+
+/* How many of them the call asks for. */
+int host_threads(const qc_call *call);
 
 /* A grain that makes a task worth handing out, for items of `item_size` elements. Tasks then start
  * at multiples of `multiple`. */

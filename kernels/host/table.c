@@ -21,36 +21,45 @@ static const char *primitives_name(const qc_call *call) {
     return host_primitives_of(call)->name;
 }
 
-static size_t slot_for(host_table *table, const host_op *op) {
-    for (size_t i = 0; i < table->backend.kernel_count; i++) {
-        const qc_kernel *kernel = &table->kernels[i];
-        if (strcmp(kernel->format, op->format) == 0 && strcmp(kernel->op, op->op) == 0) {
-            return i;
-        }
+static void fill_slot(host_table *table, size_t slot, const host_op *op) {
+    assert(slot < HOST_TABLE_SIZE);
+    table->backend.kernel_count += slot == table->backend.kernel_count;
+    table->contexts[slot] = (host_context){table->primitives, op};
+    table->kernels[slot] = (qc_kernel){
+        .format = op->format,
+        .op = op->op,
+        .contract = {.alignment = 1,
+                     .strided = true,
+                     .owns_weights = op->owns_weights,
+                     .complete = true},
+        .supports = op->supports,
+        .prepare = op->prepare,
+        .workspace_bytes = op->loop ? loop_workspace_bytes : op->workspace_bytes,
+        .run = op->loop ? loop_run : op->run,
+        .release = op->prepare ? host_state_release : NULL,
+        .path = op->path ? op->path : primitives_name,
+        .context = &table->contexts[slot],
+    };
+}
+
+/* The operation's own slot, or else the first free one. */
+static size_t slot_for(const host_table *table, const host_op *op) {
+    size_t slot = 0;
+    while (slot < table->backend.kernel_count &&
+           (strcmp(table->kernels[slot].format, op->format) != 0 ||
+            strcmp(table->kernels[slot].op, op->op) != 0)) {
+        slot++;
     }
-    assert(table->backend.kernel_count < HOST_TABLE_SIZE);
-    return table->backend.kernel_count++;
+    return slot;
 }
 
 void host_table_add(host_table *table, const host_op *ops) {
     for (const host_op *op = ops; op->format; op++) {
         size_t slot = slot_for(table, op);
-        table->contexts[slot] = (host_context){table->primitives, op};
-        table->kernels[slot] = (qc_kernel){
-            .format = op->format,
-            .op = op->op,
-            .contract = {.alignment = 1,
-                         .strided = true,
-                         .owns_weights = op->owns_weights,
-                         .complete = true},
-            .supports = op->supports,
-            .prepare = op->prepare,
-            .workspace_bytes = op->loop ? loop_workspace_bytes : op->workspace_bytes,
-            .run = op->loop ? loop_run : op->run,
-            .release = op->prepare ? host_state_release : NULL,
-            .path = op->path ? op->path : primitives_name,
-            .context = &table->contexts[slot],
-        };
+        if (op->partial) {
+            fill_slot(table, table->backend.kernel_count, table->contexts[slot].op);
+        }
+        fill_slot(table, slot, op);
     }
 }
 

@@ -15,6 +15,7 @@ typedef struct host_op {
     qc_status (*run)(const qc_call *call, qc_error *error);
     const char *(*path)(const qc_call *call); /* by default the name of the primitives */
     bool owns_weights;
+    bool partial; /* what it declines goes to the kernel that it would otherwise replace */
 } host_op;
 
 typedef struct host_context {

@@ -8,10 +8,9 @@ enum {
     STAGED_WORDS = 1 << 22,
     MOST_STAGED_ROWS = 1024,
     MOST_BLOCK_ROWS = 528,
-    /* A multiple of every kernel's tile of rows. */
-    ROW_MULTIPLE = 12,
-    /* Narrow layers are cut into about this many blocks, to keep threads busy. */
-    COLUMN_BLOCKS = 16,
+    /* Each block decodes its weights anew, which fewer rows than this would not repay. */
+    LEAST_BLOCK_ROWS = 96,
+    BLOCKS_PER_THREAD = 4,
     /* Multiply-adds that cost about as much as one element of an exact operation. */
     WORK_PER_ELEMENT = 32
 };
@@ -21,6 +20,7 @@ typedef struct staged_job {
     x86_product product;
     int64_t first_row, rows;
     int64_t capacity; /* in rows */
+    int64_t block_rows, block_columns;
     uint32_t *x;
     uint32_t *notes;
 } staged_job;
@@ -30,14 +30,15 @@ static int64_t even_piece(int64_t total, int64_t most) {
     return total ? ceil_div(total, ceil_div(total, most)) : 1;
 }
 
-static int64_t block_rows(const staged_job *job) {
-    return min_i64(round_up(even_piece(job->capacity, MOST_BLOCK_ROWS), ROW_MULTIPLE),
-                   job->capacity);
-}
-
-static int64_t block_columns(const qc_call *call, const staged_job *job) {
-    return min_i64(round_up(ceil_div(call->n, COLUMN_BLOCKS), job->product.tile_columns),
-                   OUTPUT_COLUMNS);
+/* Blocks are as large as they may be while every thread gets a few. */
+static void choose_blocks(const qc_call *call, staged_job *job) {
+    int64_t wanted = host_threads(call) > 1 ? BLOCKS_PER_THREAD * host_threads(call) : 1;
+    int64_t across = ceil_div(call->n, OUTPUT_COLUMNS);
+    int64_t down = max_i64(ceil_div(job->capacity, MOST_BLOCK_ROWS),
+                           min_i64(ceil_div(wanted, across), job->capacity / LEAST_BLOCK_ROWS));
+    across = max_i64(across, ceil_div(wanted, down));
+    job->block_rows = ceil_div(job->capacity, down);
+    job->block_columns = round_up(ceil_div(call->n, across), job->product.tile_columns);
 }
 
 static qc_status stage_rows(const host_task *task) {
@@ -64,8 +65,8 @@ static host_loop staging_loop(const qc_call *call, const staged_job *job) {
 
 static qc_status compute_blocks(const host_task *task) {
     const staged_job *job = task->job;
-    int64_t rows = block_rows(job);
-    int64_t columns = block_columns(task->call, job);
+    int64_t rows = job->block_rows;
+    int64_t columns = job->block_columns;
     int64_t across = ceil_div(task->call->n, columns);
     for (int64_t index = task->first; index < task->first + task->count; index++) {
         int64_t row = index / across * rows;
@@ -89,23 +90,32 @@ static qc_status compute_blocks(const host_task *task) {
 }
 
 static host_loop compute_loop(const qc_call *call, const staged_job *job) {
-    int64_t rows = block_rows(job);
-    int64_t columns = block_columns(call, job);
-    int64_t blocks = ceil_div(job->rows, rows) * ceil_div(call->n, columns);
-    return (host_loop){compute_blocks, blocks,
-                       host_grain(blocks, rows * columns * call->k / WORK_PER_ELEMENT, 1),
-                       (rows + SPARE_ROWS) * TOTALS_STRIDE, PANEL_BYTES};
+    int64_t blocks = ceil_div(job->rows, job->block_rows) * ceil_div(call->n, job->block_columns);
+    int64_t work = job->block_rows * job->block_columns * call->k / WORK_PER_ELEMENT;
+    return (host_loop){compute_blocks, blocks, host_grain(blocks, work, 1),
+                       (min_i64(job->capacity, MOST_BLOCK_ROWS) + SPARE_ROWS) * TOTALS_STRIDE,
+                       (job->capacity <= FEW_ROWS ? WIDEST_PANEL : OUTPUT_COLUMNS) *
+                           PANEL_COLUMN_BYTES};
+}
+
+/* Enough for any number of threads, and so for any blocks. */
+static size_t compute_bytes(const qc_call *call, staged_job job) {
+    job.block_rows = LEAST_BLOCK_ROWS;
+    job.block_columns = job.product.tile_columns;
+    host_loop loop = compute_loop(call, &job);
+    loop.grain = 1;
+    return host_loop_bytes(loop);
 }
 
 /* Returns the scratch of the two loops, which take turns with it. */
 static void *lay_out_workspace(const qc_call *call, staged_job *job, host_arena *arena) {
-    int64_t most = max_i64(STAGED_WORDS / job->product.row_words, ROW_MULTIPLE);
+    int64_t most = max_i64(STAGED_WORDS / job->product.row_words, SPARE_ROWS);
     job->capacity = job->rows = even_piece(call->m, min_i64(most, MOST_STAGED_ROWS));
     int64_t slices = ceil_div(job->product.row_words, SLICE);
     job->x = host_take(arena, (slices * job->capacity + SPARE_ROWS) * SLICE_STRIDE, sizeof *job->x);
     job->notes = host_take(arena, job->capacity * job->product.note_count, sizeof *job->notes);
     int64_t staging = (int64_t)host_loop_bytes(staging_loop(call, job));
-    return host_take(arena, max_i64(staging, (int64_t)host_loop_bytes(compute_loop(call, job))), 1);
+    return host_take(arena, max_i64(staging, (int64_t)compute_bytes(call, *job)), 1);
 }
 
 size_t x86_product_bytes(const qc_call *call, const x86_product *product) {
@@ -117,6 +127,7 @@ size_t x86_product_bytes(const qc_call *call, const x86_product *product) {
 qc_status x86_product_run(const qc_call *call, const x86_product *product, qc_error *error) {
     staged_job job = {.product = *product};
     void *scratch = lay_out_workspace(call, &job, &(host_arena){call->workspace, 0});
+    choose_blocks(call, &job);
     for (; job.first_row < call->m; job.first_row += job.rows) {
         job.rows = min_i64(job.capacity, call->m - job.first_row);
         TRY(host_loop_run(staging_loop(call, &job), call, &job, scratch, error));

@@ -1,5 +1,6 @@
 /* The frame of every x86 product: stage rows of x, then hand out blocks of y to the threads. One
- * thread sums each output over all of k, so the bits do not depend on the thread count. */
+ * thread sums each output over all of k, in an order that the blocks do not affect, so the bits do
+ * not depend on the thread count. */
 #ifndef KERNELS_X86_BLOCKS_H
 #define KERNELS_X86_BLOCKS_H
 

@@ -107,18 +107,22 @@ static const char *exllama_path(const qc_call *call) {
     return exllama_is_fused(call) ? path(call) : panels_path(call);
 }
 
+/* Where groups cross rows, each common run needs its own copy of the scales. Very short runs would
+ * take more memory than the dense layer, so those layers are decoded for OpenBLAS instead. */
+static bool supports(const qc_call *call) {
+    grouped_layer layer = grouped_layer_of(call);
+    return panels_support(call) && (!layer.crosses_rows || grouped_common_run(&layer) >= 4);
+}
+
 #define GROUPED_OP(format, op)                                                                     \
-    {                                                                                              \
-        format, op, .supports = panels_support, .prepare = grouped_repack,                         \
-                    .workspace_bytes = workspace_bytes, .run = run, .path = path,                  \
-                    .owns_weights = true                                                           \
-    }
+    format, op, .supports = supports, .prepare = grouped_repack,                                   \
+                .workspace_bytes = workspace_bytes, .run = run, .path = path, .owns_weights = true
 
 const host_op x86_grouped_ops[] = {
-    GROUPED_OP("sym4", "gemm"),
-    GROUPED_OP("sym4", "linear"),
-    GROUPED_OP("gptq", "gemm"),
-    GROUPED_OP("dashq", "gemm"),
+    {GROUPED_OP("sym4", "gemm")},
+    {GROUPED_OP("sym4", "linear")},
+    {GROUPED_OP("gptq", "gemm")},
+    {GROUPED_OP("dashq", "gemm"), .partial = true},
     /* Its other path reconstructs from the original weights. */
     {"gptq", "exllama", .supports = panels_support, .prepare = grouped_repack,
      .workspace_bytes = exllama_workspace_bytes, .run = exllama, .path = exllama_path},

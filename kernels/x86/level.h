@@ -13,7 +13,10 @@ enum {
     TOTALS_STRIDE = OUTPUT_COLUMNS + 16,
     /* Kernels prefetch the rows after their own, so x and the totals are followed by spare ones. */
     SPARE_ROWS = 12,
-    PANEL_BYTES = OUTPUT_COLUMNS * (SLICE + 1) * 4,
+    /* Up to so many rows, panels are made one at a time, and so stay in the first-level cache. */
+    FEW_ROWS = 32,
+    WIDEST_PANEL = 32,
+    PANEL_COLUMN_BYTES = (SLICE + 1) * 4,
     /* Kernels prefetch this far ahead, and the codes are followed by as many spare bytes. */
     PREFETCH_BYTES = 4096
 };
@@ -27,7 +30,7 @@ typedef struct x86_block {
     const void *notes;             /* [row][note_count] words: what staging found out */
     int64_t note_count;
     void *totals; /* [rows][TOTALS_STRIDE] of f32 or i32 */
-    void *panels; /* scratch of PANEL_BYTES */
+    void *panels; /* scratch: with FEW_ROWS for one panel, else for all the columns */
 } x86_block;
 
 /* A grouped layer, repacked. Inputs are sorted by group, then cut into segments that cross neither

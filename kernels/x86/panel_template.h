@@ -8,9 +8,7 @@
 #include "kernels/x86/level.h"
 
 enum {
-    PAIR_COLUMNS = 2 * LANES,
-    /* Up to so many rows, panels are made one at a time, and so never leave the first level. */
-    FEW_ROWS = 32
+    PAIR_COLUMNS = 2 * LANES
 };
 
 /* One slice of two vectors of columns. */
@@ -19,7 +17,7 @@ typedef struct panel {
     vec_i32 words[SLICE * 2]; /* [word][vector]: the bits of f32, or the int8 kernel's operands */
 } panel;
 
-_Static_assert(OUTPUT_COLUMNS / PAIR_COLUMNS * sizeof(panel) == PANEL_BYTES, "see level.h");
+_Static_assert(sizeof(panel) == PAIR_COLUMNS * PANEL_COLUMN_BYTES, "the scratch is sized for this");
 
 typedef struct panel_step {
     const panel *panels;

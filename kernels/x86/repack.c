@@ -6,6 +6,7 @@
 
 typedef struct repack_job {
     grouped_layer layer;
+    grouped_layer runs; /* the same, with groups cut so that they are alike in every row */
     int64_t tile_columns;
     int64_t step_bytes; /* of a tile, for each k */
     bool sequential;
@@ -16,14 +17,22 @@ typedef struct repack_job {
     float *terms;
 } repack_job;
 
+static grouped_layer runs_of(grouped_layer layer) {
+    if (layer.crosses_rows) {
+        layer.group_size = grouped_common_run(&layer);
+        layer.groups = layer.call->k / layer.group_size;
+    }
+    return layer;
+}
+
 int64_t most_segments(const qc_call *call) {
-    return min_i64(grouped_layer_of(call).groups + call->k / SLICE, call->k);
+    return min_i64(runs_of(grouped_layer_of(call)).groups + call->k / SLICE, call->k);
 }
 
 static void cut_segments(repack_job *job) {
     int64_t start = 0;
     job->bounds[0] = 0;
-    for (int64_t group = 0; group < job->layer.groups; group++) {
+    for (int64_t group = 0; group < job->runs.groups; group++) {
         while (start < job->group_ends[group]) {
             start = min_i64(job->group_ends[group], round_up(start + 1, SLICE));
             job->group_of_segment[job->segments++] = (int32_t)group;
@@ -66,12 +75,15 @@ static void place_codes(const repack_job *job, const tile_scratch *scratch, int6
     }
 }
 
-static void place_terms(const repack_job *job, const float *scales, const float *zeros,
-                        float *column_terms) {
+static void place_terms(const repack_job *job, int64_t phase, const float *scales,
+                        const float *zeros, float *column_terms) {
     for (int64_t segment = 0; segment < job->segments; segment++) {
+        int64_t group = job->layer.crosses_rows
+                            ? (phase + job->bounds[segment]) / job->layer.group_size
+                            : job->group_of_segment[segment];
         float *terms = column_terms + segment * 2 * job->tile_columns;
-        terms[0] = scales[job->group_of_segment[segment]];
-        terms[job->tile_columns] = zeros[job->group_of_segment[segment]];
+        terms[0] = scales[group];
+        terms[job->tile_columns] = zeros[group];
     }
 }
 
@@ -89,8 +101,9 @@ static void read_tile(const repack_job *job, const tile_scratch *scratch, int64_
         layer->read_groups(layer, first + done, count, scratch->scales, scratch->zeros);
         for (int64_t i = 0; i < count; i++) {
             place_codes(job, scratch, done + i, scratch->codes + i * layer->call->k);
-            place_terms(job, scratch->scales + i * layer->groups,
-                        scratch->zeros + i * layer->groups, terms + done + i);
+            place_terms(job, row_phase(layer, first + done + i),
+                        scratch->scales + i * layer->groups, scratch->zeros + i * layer->groups,
+                        terms + done + i);
         }
     }
 }
@@ -126,7 +139,7 @@ static host_loop tile_loop(const repack_job *job) {
 static void *lay_out_job(repack_job *job, host_arena *arena) {
     const qc_call *call = job->layer.call;
     job->order = host_take(arena, call->k, sizeof *job->order);
-    job->group_ends = host_take(arena, job->layer.groups, sizeof *job->group_ends);
+    job->group_ends = host_take(arena, job->runs.groups, sizeof *job->group_ends);
     job->bounds = host_take(arena, most_segments(call) + 1, sizeof *job->bounds);
     job->group_of_segment = host_take(arena, most_segments(call), sizeof *job->group_of_segment);
     return host_take(arena, (int64_t)host_loop_bytes(tile_loop(job)), 1);
@@ -157,7 +170,7 @@ static void lay_out_state(repack_job *job, host_arena *arena) {
 
 static qc_status build_state(repack_job *job, void *scratch, void **state, qc_error *error) {
     const qc_call *call = job->layer.call;
-    grouped_sort(&job->layer, job->order, job->group_ends);
+    grouped_sort(&job->runs, job->order, job->group_ends);
     cut_segments(job);
     host_arena sizes = {0};
     lay_out_state(job, &sizes);
@@ -173,6 +186,7 @@ qc_status grouped_repack(const qc_call *call, void **state, qc_error *error) {
     repack_job job = {.layer = grouped_layer_of(call),
                       .tile_columns = x86_level_of(call)->grouped->tile_columns};
     job.step_bytes = call->bits > 4 ? job.tile_columns : job.tile_columns / 2;
+    job.runs = runs_of(job.layer);
     job.sequential = grouped_is_sequential(&job.layer);
     host_arena sizes = {0};
     lay_out_job(&job, &sizes);

@@ -56,10 +56,11 @@ BACKEND_TEST(a_row_shard_may_have_uneven_and_empty_groups) {
 }
 
 BACKEND_TEST(dashq_groups_and_words_may_cross_rows) {
-    static const int64_t shapes[][3] = {{20, 192, 128}, {35, 33, 7}, {18, 25, 90}};
-    for (int i = 0; i < 24; i++) {
-        const int64_t *shape = shapes[i % 3];
-        expect_same_product(dashq_layer(i / 3 + 1, shape[0], shape[1], shape[2]),
+    static const int64_t shapes[][3] = {
+        {20, 192, 128}, {35, 33, 7}, {18, 25, 90}, {18, 20, 72}, {5, 96, 32}};
+    for (int i = 0; i < 40; i++) {
+        const int64_t *shape = shapes[i % 5];
+        expect_same_product(dashq_layer(i / 5 + 1, shape[0], shape[1], shape[2]),
                             float_dtypes[rng_below(&generator, 3)], i % 4 ? 3 : 50, shape[0],
                             shape[1]);
     }

@@ -166,8 +166,8 @@ BACKEND_TEST(every_operation_but_set_up_has_a_complete_kernel) {
                 found += strcmp(kernel->format, format) == 0 && strcmp(kernel->op, op->name) == 0 &&
                          kernel->contract.complete;
             }
-            ck_assert_msg(found == (op->kind != QC_OP_SETUP), "%s %s has %d", format, op->name,
-                          found);
+            ck_assert_msg((found > 0) == (op->kind != QC_OP_SETUP), "%s %s has %d", format,
+                          op->name, found);
         }
     }
 }

@@ -168,8 +168,22 @@ static void divide(float *values, float divisor, int64_t count) {
     }
 }
 
+/* The first two stages together, since their runs are too short for a loop. */
+static void mix_fours(float *values, int64_t count) {
+    for (float *run = values; run < values + count; run += 4) {
+        const float first[4] = {run[0] + run[1], run[0] - run[1], run[2] + run[3], run[2] - run[3]};
+        run[0] = first[0] + first[2];
+        run[1] = first[1] + first[3];
+        run[2] = first[0] - first[2];
+        run[3] = first[1] - first[3];
+    }
+}
+
 static void hadamard(float *values, int64_t block, float scale, int64_t count) {
-    for (int64_t half = 1; half < block; half *= 2) {
+    if (block >= 4) {
+        mix_fours(values, count);
+    }
+    for (int64_t half = block >= 4 ? 4 : 1; half < block; half *= 2) {
         for (float *run = values; run < values + count; run += 2 * half) {
 #pragma omp simd
             for (int64_t i = 0; i < half; i++) {
@@ -183,14 +197,15 @@ static void hadamard(float *values, int64_t block, float scale, int64_t count) {
     multiply(values, scale, count);
 }
 
+/* All the binary searches advance together, so that none waits for its own last step. */
 static void classify(const float *values, const float *boundaries, int bits, uint8_t *codes,
                      int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        int code = 0;
-        for (int step = 1 << (bits - 1); step; step /= 2) {
-            code += (boundaries[code + step - 1] < values[i]) * step;
+    memset(codes, 0, (size_t)count);
+    for (int step = 1 << (bits - 1); step; step /= 2) {
+        const float *middles = boundaries + step - 1;
+        for (int64_t i = 0; i < count; i++) {
+            codes[i] += (uint8_t)choose(middles[codes[i]] < values[i], (uint32_t)step, 0);
         }
-        codes[i] = (uint8_t)code;
     }
 }
 

@@ -50,6 +50,9 @@ typedef struct case_result {
     check_case c;
     verdict verdict;
     double seconds;
+    char *message; /* NULL if it passed. Not escaped */
+    char path[sizeof((outcome){0}.path)];
+    accuracy accuracy; /* if its problem has units */
 } case_result;
 
 /* What diagnosis is given: a failed case, and all the kernel's results, for contrast. */

@@ -62,6 +62,7 @@ bool case_equal(const check_case *a, const check_case *b);
  * and the stride, so that a case keeps its data when those are dropped. */
 uint64_t case_seed(const check_case *c, uint64_t stream);
 
+bool case_list_has(const case_list *list, const check_case *c);
 /* Does nothing if the list has the case already. */
 qc_status case_list_add(case_list *list, const check_case *c, qc_error *error);
 /* `note` is static. */

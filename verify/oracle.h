@@ -2,6 +2,7 @@
 #ifndef VERIFY_ORACLE_H
 #define VERIFY_ORACLE_H
 
+#include "base/sizes.h"
 #include "verify/suite.h"
 
 /* y[m, n] = x[m, k] * W[n, k]^T + bias[n]. */

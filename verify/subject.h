@@ -72,6 +72,9 @@ bool subject_is_isolated(const subject *s);
 /* False after a device fault in this process: nothing more may run. */
 bool subject_is_usable(const subject *s);
 
+/* Reports progress, which is repeated while a worker is awaited. `what` is copied. */
+void subject_set_progress(subject *s, int64_t done, int64_t total, const char *what);
+
 /* qc_kernel_takes for kernel `row`. A `supports` that crashes takes the call, so that running it
  * finds the crash. */
 bool subject_takes(subject *s, size_t row, const qc_call *call);

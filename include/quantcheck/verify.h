@@ -19,7 +19,8 @@ typedef struct qc_verify_options {
     const char *backend_name;
     const qc_device *device; /* replaces the one that `backend` names */
     /* A command, ending in NULL, whose process calls qc_verify_serve. If given, the kernels run
-     * there, and `backend` only describes them. */
+     * there, and of `backend`, which may be NULL, only `supports` is used. The process inherits
+     * the connection as descriptor 3, and its standard output goes to standard error. */
     const char *const *worker_command;
     double timeout_seconds; /* for one case in a worker; by default 300 */
 
@@ -57,6 +58,9 @@ QC_API qc_status qc_verify(const qc_verify_options *options, qc_report **report,
  * is done. `device` may be NULL for the backend's own. */
 QC_API qc_status qc_verify_serve(const qc_backend *backend, const qc_device *device,
                                  qc_error *error);
+
+/* The same for a plug-in file, which is all that the installed worker does. */
+QC_API qc_status qc_verify_serve_plugin(const char *path, qc_error *error);
 
 /* Nothing failed, and something was tested. */
 QC_API bool qc_report_passed(const qc_report *report);

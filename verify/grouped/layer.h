@@ -28,6 +28,19 @@ static inline int64_t grouped_index(const grouped_layer *layer, int64_t n, int64
                              : (n * layer->k + k) / layer->group_size;
 }
 
+/* The end of the run of weights, from k on in row n, that share a group. */
+static inline int64_t grouped_run_end(const grouped_layer *layer, int64_t n, int64_t k) {
+    if (!layer->row_groups) {
+        int64_t end = k + layer->group_size - (n * layer->k + k) % layer->group_size;
+        return end < layer->k ? end : layer->k;
+    }
+    int64_t end = k + 1;
+    while (end < layer->k && layer->group_of[end] == layer->group_of[k]) {
+        end++;
+    }
+    return end;
+}
+
 /* In each, `call` is a planned product of one of the three formats. A layer is fit for
  * grouped_layer_free even on failure. */
 

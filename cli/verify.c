@@ -1,0 +1,174 @@
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static const char help[] =
+    "Usage: quantcheck verify [PLUGIN.so] [OPTION]...\n"
+    "Checks the kernels of a plug-in, or else of quantcheck's own backends, on inputs for which\n"
+    "every correct kernel gives the same bits. A failure is shrunk and explained.\n"
+    "\n"
+    "What to check:\n"
+    "  --backend B        only reference, blas, x86 or cuda\n"
+    "  --format F         only sym4, gptq, gptq_v2, dashq, orbit or dense\n"
+    "  --op OP            only one operation, such as gemm or quantize\n"
+    "  --bits B, --dtype f16|bf16|f32, --group-size G\n"
+    "                     only this width, type of x, or group size (-1 is a whole row)\n"
+    "On what:\n"
+    "  --checkpoint PATH  the real weights and shapes of its layers\n"
+    "  --shape M,N,K      this shape, instead of the built-in ones; may be repeated\n"
+    "  --case NAME        one case, as a report names it\n"
+    "  --seed N           other data for the same cases (default 0)\n"
+    "  --thorough         more shapes, and sizes past 2^31 elements; takes minutes and many GiB\n"
+    "How:\n"
+    "  --timeout SECONDS  when a plug-in's call counts as a hang (default 300)\n"
+    "  --threads T        host threads for the kernels (default all)\n"
+    "  --fail-fast        leave each kernel at its first failure\n"
+    "Output:\n"
+    "  --json             print one JSON object\n"
+    "  --junit FILE       also write JUnit XML\n"
+    "  --save-case FILE   write the first failure's smallest case as safetensors\n"
+    "\n"
+    "Exit status: 0 all passed; 1 a kernel failed, nothing was tested, or the checkpoint is\n"
+    "broken; 2 the check could not run.\n"
+    "\n"
+    "Example: quantcheck verify ./kernel.so --shape 16,4096,4096 --junit report.xml\n";
+
+static const struct option flags[] = {
+    {"backend", required_argument, NULL, 'b'},
+    {"format", required_argument, NULL, 'f'},
+    {"op", required_argument, NULL, 'o'},
+    {"bits", required_argument, NULL, 'w'},
+    {"dtype", required_argument, NULL, 'd'},
+    {"group-size", required_argument, NULL, 'g'},
+    {"checkpoint", required_argument, NULL, 'k'},
+    {"shape", required_argument, NULL, 's'},
+    {"case", required_argument, NULL, 'c'},
+    {"seed", required_argument, NULL, 'r'},
+    {"thorough", no_argument, NULL, 'a'},
+    {"timeout", required_argument, NULL, 't'},
+    {"threads", required_argument, NULL, 'p'},
+    {"fail-fast", no_argument, NULL, 'x'},
+    {"junit", required_argument, NULL, 'u'},
+    {"save-case", required_argument, NULL, 'v'},
+    COMMON_OPTIONS,
+};
+
+enum {
+    MOST_SHAPES = 1024,
+    MOST_THREADS = 1024
+};
+
+typedef struct request {
+    qc_verify_options options;
+    qc_shape shapes[MOST_SHAPES];
+    const char *junit;
+} request;
+
+static void add_shape(request *r) {
+    if (r->options.shape_count == MOST_SHAPES) {
+        cli_usage("--shape can be given at most %d times", MOST_SHAPES);
+    }
+    r->shapes[r->options.shape_count++] = cli_shape(optarg);
+    r->options.shapes = r->shapes;
+}
+
+static void apply(request *r, int flag) {
+    qc_verify_options *options = &r->options;
+    /* clang-format off */
+    switch (flag) {
+    case 'b': options->backend_name = optarg; break;
+    case 'f': options->format = optarg; break;
+    case 'o': options->op = optarg; break;
+    case 'w': options->bits = (int32_t)cli_integer("--bits", optarg, 1, 8); break;
+    case 'd': options->dtype = cli_float_dtype("--dtype", optarg); break;
+    case 'g': options->group_size = cli_integer("--group-size", optarg, -1, 1 << 30); break;
+    case 'k': options->checkpoint = optarg; break;
+    case 's': add_shape(r); break;
+    case 'c': options->only_case = optarg; break;
+    case 'r': options->seed = cli_seed(optarg); break;
+    case 'a': options->thorough = true; break;
+    case 't': options->timeout_seconds = cli_seconds("--timeout", optarg); break;
+    case 'p': options->threads = (int32_t)cli_integer("--threads", optarg, 1, MOST_THREADS); break;
+    case 'x': options->fail_fast = true; break;
+    case 'u': r->junit = optarg; break;
+    default: options->save_case = optarg; break;
+    }
+    /* clang-format on */
+    if (flag == 'g' && options->group_size == 0) {
+        cli_usage("--group-size takes a positive number, or -1 for a whole row");
+    }
+}
+
+static void parse(int argc, char **argv, request *r) {
+    for (int flag; (flag = cli_next_option(argc, argv, flags, help)) != -1;) {
+        apply(r, flag);
+    }
+    if (argc - optind > 1) {
+        cli_usage("verify takes one plug-in, and '%s' is a second", argv[optind + 1]);
+    }
+    r->options.plugin = optind < argc ? argv[optind] : NULL;
+    if (r->options.plugin && r->options.backend_name) {
+        cli_usage("give either a plug-in or --backend");
+    }
+    if (r->options.only_case && r->options.shape_count > 0) {
+        cli_usage("a case has its own shape; give either --case or --shape");
+    }
+}
+
+static int cannot_write(const char *path) {
+    qc_error error;
+    qc_describe(&error, "cannot write %s: %s; give --junit a file in a folder that exists", path,
+                strerror(errno));
+    return cli_error(EXIT_USAGE, QC_ERROR_IO, &error);
+}
+
+/* Learns before a long run whether it can be written, and leaves no trace. */
+static bool can_write(const char *path) {
+    int created = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (created < 0) {
+        return errno == EEXIST && access(path, W_OK) == 0;
+    }
+    close(created);
+    return unlink(path) == 0;
+}
+
+static bool write_junit(const qc_report *report, const char *path) {
+    char *text = qc_report_render(report, QC_REPORT_JUNIT);
+    FILE *file = text ? fopen(path, "we") : NULL;
+    bool written = file && fputs(text, file) >= 0;
+    written = file && fclose(file) == 0 && written;
+    qc_free(text);
+    return written;
+}
+
+int command_verify(int argc, char **argv) {
+    request r = {0};
+    parse(argc, argv, &r);
+    if (r.junit && !can_write(r.junit)) {
+        return cannot_write(r.junit);
+    }
+    r.options.progress = cli_progress();
+    qc_report *report = NULL;
+    qc_error error;
+    qc_status status = qc_verify(&r.options, &report, &error);
+    cli_progress_finish();
+    if (status != QC_OK) {
+        return cli_error(status == QC_ERROR_CORRUPT ? EXIT_FAULT : EXIT_USAGE, status, &error);
+    }
+    qc_report_style style = cli_json()     ? QC_REPORT_JSON
+                            : cli_colour() ? QC_REPORT_COLOUR
+                                           : QC_REPORT_TEXT;
+    int exit_status = qc_report_passed(report) ? EXIT_SUCCESS : EXIT_FAULT;
+    if (r.junit && !write_junit(report, r.junit)) {
+        exit_status = cannot_write(r.junit);
+    }
+    /* Under --json, an error has been the one object. */
+    if (exit_status != EXIT_USAGE || !cli_json()) {
+        exit_status = cli_print(qc_report_render(report, style), exit_status);
+    }
+    qc_report_free(report);
+    return exit_status;
+}

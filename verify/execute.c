@@ -1,0 +1,387 @@
+#include "verify/execute.h"
+
+#include "base/clock.h"
+#include "base/status.h"
+#include "base/tensor.h"
+#include "dispatch/staging.h"
+#include "verify/site.h"
+#include "verify/unpacked.h"
+
+#include <inttypes.h>
+
+enum {
+    WORKSPACE_ALIGNMENT = 256,
+    GRAPH_REPLAYS = 2
+};
+
+/* The slow work has to outlast the host's part of a call. */
+static const double LEAST_DELAY = 0.003;
+static const double MOST_DELAY = 0.05;
+
+/* A step that fails returns its status and says why in `result->message`. */
+typedef struct session {
+    const executor *how;
+    const qc_kernel *kernel;
+    const trial *t;
+    outcome *result;
+    qc_error *error; /* the result's message */
+    region_set memory;
+    site main;
+    const region *workspace, *refused;
+    void *state, *graph;
+    bool prepared;
+    bool kernel_failed; /* the status is the kernel's, not ours */
+    bool capturing;
+} session;
+
+static qc_status synchronize(session *s) {
+    return s->how->device->synchronize(s->how->device, s->memory.stream, s->error);
+}
+
+static qc_status from_kernel(session *s, qc_status status) {
+    s->kernel_failed = status != QC_OK;
+    return status;
+}
+
+static qc_call placed(const session *s, qc_call call) {
+    call.device = s->how->device;
+    call.stream = s->memory.stream;
+    call.threads = s->how->threads;
+    call.workspace = s->workspace ? s->workspace->data : NULL;
+    call.refused = (int32_t *)s->refused->data;
+    call.context = s->kernel->context;
+    call.state = s->state;
+    return call;
+}
+
+static void announce(const session *s) {
+    if (s->how->placed) {
+        s->how->placed(&s->memory);
+    }
+}
+
+static void release_state(session *s) {
+    if (s->prepared && s->kernel->release) {
+        s->kernel->release(s->state);
+    }
+    s->prepared = false;
+    s->state = NULL;
+}
+
+static qc_status check_inputs(session *s, const qc_call *source, int which) {
+    bool changed = false;
+    qc_error description;
+    TRY(site_check(&s->main, source, which, &changed, &description, s->error));
+    if (changed && s->result->verdict == VERDICT_PASSED) {
+        s->result->verdict = VERDICT_INPUT_CHANGED;
+        s->result->message = description;
+    }
+    return QC_OK;
+}
+
+/* Prepares the main site's weights, which came from `source`, for a call like that of `sized`. */
+static qc_status prepare(session *s, const site *sized, const qc_call *source) {
+    release_state(s);
+    if (!s->kernel->prepare) {
+        return QC_OK;
+    }
+    announce(s);
+    qc_call call = placed(s, site_weights_only(sized));
+    call.workspace = NULL;
+    TRY(from_kernel(s, s->kernel->prepare(&call, &s->state, s->error)));
+    s->prepared = true;
+    if (!s->kernel->contract.owns_weights) {
+        return QC_OK;
+    }
+    TRY(synchronize(s));
+    TRY(check_inputs(s, source, WEIGHTS));
+    return site_poison(&s->main, WEIGHTS, s->error);
+}
+
+/* One workspace serves the main site and `other`, which may be the same. */
+static qc_status add_workspace(session *s, const site *other) {
+    qc_call calls[] = {placed(s, s->main.call), placed(s, other->call)};
+    size_t first = kernel_workspace_bytes(s->kernel, &calls[0]);
+    size_t second = kernel_workspace_bytes(s->kernel, &calls[1]);
+    TRY(region_add(&s->memory, "the workspace", first > second ? first : second,
+                   WORKSPACE_ALIGNMENT, &s->workspace, s->error));
+    announce(s);
+    return QC_OK;
+}
+
+static qc_status soil(session *s, const site *where) {
+    const qc_device *device = s->how->device;
+    TRY(device->fill(device, s->workspace->data, s->t->workspace_fill, s->workspace->bytes,
+                     s->memory.stream, s->error));
+    return site_soil(where, s->error);
+}
+
+static qc_status launch(session *s, const site *where) {
+    qc_call call = placed(s, where->call);
+    if (where == &s->main && s->kernel->path && !*s->result->path) {
+        const char *path = s->kernel->path(&call);
+        snprintf(s->result->path, sizeof s->result->path, "%s", path ? path : "");
+    }
+    return from_kernel(s, kernel_launch(s->kernel, &call, s->error));
+}
+
+static qc_status soil_and_launch(session *s, const site *where) {
+    TRY(soil(s, where));
+    return launch(s, where);
+}
+
+/* Loads a call into the main site, and gets ready to launch it. */
+static qc_status set_up(session *s, const qc_call *weights, const qc_call *activations) {
+    TRY(site_load(&s->main, weights, WEIGHTS, s->error));
+    TRY(site_load(&s->main, activations, ACTIVATIONS, s->error));
+    TRY(prepare(s, &s->main, weights));
+    return add_workspace(s, &s->main);
+}
+
+static qc_status fetch(session *s) {
+    TRY(synchronize(s));
+    return site_fetch(&s->main, s->result->outputs, s->error);
+}
+
+/* A kernel that need not repeat itself may also vary its zeros' signs and its NaNs. */
+static bool outputs_agree(const session *s, const qc_tensor *a, const qc_tensor *b) {
+    if (!a->data || memcmp(a->data, b->data, qc_tensor_bytes(a)) == 0) {
+        return true;
+    }
+    bool agree = s->kernel->contract.nondeterministic;
+    for (int64_t i = 0, count = qc_tensor_count(a); agree && i < count; i++) {
+        agree = tensor_elements_match(a, b, i) || tensor_value(a, i) == tensor_value(b, i);
+    }
+    return agree;
+}
+
+/* Calls `once` so many times, or until its outputs change. */
+static qc_status repeat(session *s, qc_status (*once)(session *), int calls) {
+    outcome *result = s->result;
+    TRY(once(s));
+    TRY(synchronize(s));
+    TRY(site_fetch(&s->main, calls > 1 ? result->first_outputs : result->outputs, s->error));
+    for (int call = 2; call <= calls; call++) {
+        TRY(once(s));
+        TRY(fetch(s));
+        for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+            if (!outputs_agree(s, &result->outputs[i], &result->first_outputs[i])) {
+                result->verdict = VERDICT_UNREPEATABLE;
+                qc_describe(s->error, "call %d gave other bits in %s than call 1, on equal inputs",
+                            call, s->main.call.outputs[i].name);
+                return QC_OK;
+            }
+        }
+    }
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        qc_tensor_free(&result->first_outputs[i]);
+    }
+    return QC_OK;
+}
+
+static qc_status call_once(session *s) {
+    return soil_and_launch(s, &s->main);
+}
+
+/* Scenarios */
+
+static qc_status run_plain(session *s) {
+    scenario which = s->t->scenario;
+    TRY(set_up(s, s->t->call, s->t->call));
+    return repeat(s, call_once,
+                  which == SCENARIO_SOAK     ? SOAK_CALLS
+                  : which == SCENARIO_REPEAT ? REPEAT_CALLS
+                                             : 1);
+}
+
+static qc_status run_new_weights(session *s) {
+    TRY(set_up(s, s->t->earlier, s->t->earlier));
+    TRY(call_once(s));
+    TRY(synchronize(s));
+    release_state(s);
+    return run_plain(s);
+}
+
+static qc_status run_after_large(session *s) {
+    site large;
+    TRY(site_create(&large, &s->memory, s->t, s->t->earlier, &s->main, s->error));
+    TRY(site_load(&large, s->t->earlier, ACTIVATIONS, s->error));
+    TRY(site_load(&s->main, s->t->call, WEIGHTS | ACTIVATIONS, s->error));
+    TRY(prepare(s, &large, s->t->call));
+    TRY(add_workspace(s, &large));
+    TRY(soil_and_launch(s, &large));
+    TRY(site_soil(&s->main, s->error));
+    TRY(launch(s, &s->main));
+    return fetch(s);
+}
+
+/* Work on another stream runs too soon: it reads the old inputs, and what it writes is soiled. */
+static qc_status run_behind_slow_work(session *s) {
+    site staged;
+    TRY(site_create(&staged, &s->memory, s->t, s->t->call, &s->main, s->error));
+    TRY(site_load(&staged, s->t->call, ACTIVATIONS, s->error));
+    TRY(set_up(s, s->t->call, s->t->earlier));
+    TRY(call_once(s));
+    double start = monotonic_seconds();
+    TRY(call_once(s));
+    double delay = fmin(LEAST_DELAY + 4 * (monotonic_seconds() - start), MOST_DELAY);
+    TRY(synchronize(s));
+    TRY(s->how->device->delay(s->how->device, s->memory.stream, delay, s->error));
+    TRY(site_copy(&s->main, &staged, ACTIVATIONS, s->error));
+    TRY(call_once(s));
+    return fetch(s);
+}
+
+static qc_status captured_work(void *argument, qc_error *error) {
+    (void)error; /* it is the session's own */
+    session *s = argument;
+    return launch(s, &s->main);
+}
+
+static qc_status replay_once(session *s) {
+    TRY(soil(s, &s->main));
+    return s->how->device->replay(s->how->device, s->graph, s->memory.stream, s->error);
+}
+
+static qc_status run_graph(session *s) {
+    const qc_device *device = s->how->device;
+    TRY(set_up(s, s->t->call, s->t->earlier));
+    TRY(call_once(s));
+    TRY(synchronize(s));
+    s->capturing = true;
+    TRY(from_kernel(
+        s, device->capture(device, s->memory.stream, captured_work, s, &s->graph, s->error)));
+    s->capturing = false;
+    /* A launch that escaped the capture must not be taken for the replay's work. */
+    TRY(device->synchronize(device, NULL, s->error));
+    TRY(site_load(&s->main, s->t->call, ACTIVATIONS, s->error));
+    return repeat(s, replay_once, GRAPH_REPLAYS);
+}
+
+static qc_status (*const scenarios[SCENARIO_COUNT])(session *) = {
+    [SCENARIO_PLAIN] = run_plain,
+    [SCENARIO_REPEAT] = run_plain,
+    [SCENARIO_SOAK] = run_plain,
+    [SCENARIO_NEW_WEIGHTS] = run_new_weights,
+    [SCENARIO_AFTER_LARGE] = run_after_large,
+    [SCENARIO_STREAM] = run_behind_slow_work,
+    [SCENARIO_GRAPH] = run_graph,
+};
+
+static qc_status inspect_memory(session *s) {
+    const qc_device *device = s->how->device;
+    int32_t refused = 0;
+    TRY(device->copy(device, &refused, s->refused->data, sizeof refused, s->memory.stream,
+                     s->error));
+    if (refused) {
+        return from_kernel(s, QC_FAIL(s->error, QC_ERROR_VALUE, "it set the flag `refused`"));
+    }
+    bool written = false;
+    qc_error description;
+    TRY(region_check_margins(&s->memory, &written, &description, s->error));
+    if (written) {
+        s->result->verdict = VERDICT_MARGIN_WRITTEN;
+        s->result->message = description;
+    }
+    bool weights_gone = s->kernel->contract.owns_weights && s->kernel->prepare;
+    return check_inputs(s, s->t->call, weights_gone ? ACTIVATIONS : WEIGHTS | ACTIVATIONS);
+}
+
+static qc_status run_session(session *s) {
+    const qc_device *device = s->how->device;
+    if (s->t->scenario == SCENARIO_STREAM || s->t->scenario == SCENARIO_GRAPH) {
+        TRY(device->create_stream(device, &s->memory.stream, s->error));
+    }
+    TRY(region_add(&s->memory, "the flag `refused`", sizeof(int32_t), sizeof(int32_t), &s->refused,
+                   s->error));
+    TRY(device->fill(device, s->refused->data, 0, sizeof(int32_t), s->memory.stream, s->error));
+    TRY(site_create(&s->main, &s->memory, s->t, s->t->call, NULL, s->error));
+    qc_call offered = placed(s, s->main.call);
+    if (s->t->strided && s->kernel->supports && !s->kernel->supports(&offered)) {
+        return QC_FAIL(s->error, QC_ERROR_UNSUPPORTED, "`supports` declines a strided x");
+    }
+    TRY(scenarios[s->t->scenario](s));
+    return inspect_memory(s);
+}
+
+static verdict verdict_of_failure(session *s, qc_status status) {
+    /* A failed capture looks like a device fault, but leaves the device in working order. */
+    const qc_device *device = s->how->device;
+    qc_error fault = {""};
+    if (status == QC_ERROR_DEVICE && !s->capturing) {
+        return VERDICT_DEVICE_FAULT;
+    }
+    if (device->synchronize(device, s->memory.stream, &fault) == QC_ERROR_DEVICE) {
+        s->result->message = fault;
+        return VERDICT_DEVICE_FAULT;
+    }
+    if (status == QC_ERROR_UNSUPPORTED) {
+        return VERDICT_DECLINED;
+    }
+    size_t bytes = 0;
+    for (int32_t i = 0; i < s->memory.count; i++) {
+        bytes += s->memory.regions[i].bytes;
+    }
+    /* A kernel may lack the room for a huge case, as we may, but not for an ordinary one. */
+    bool no_room = status == QC_ERROR_MEMORY && (!s->kernel_failed || bytes > (size_t)1 << 30);
+    return no_room ? VERDICT_NOT_TRIED : VERDICT_ERROR;
+}
+
+static void end_session(session *s) {
+    const qc_device *device = s->how->device;
+    if (s->graph) {
+        device->destroy_graph(device, s->graph);
+    }
+    release_state(s);
+    region_set_release(&s->memory);
+    if (s->memory.stream) {
+        device->destroy_stream(device, s->memory.stream);
+    }
+}
+
+static qc_status execute_as_given(const executor *how, const qc_kernel *kernel, const trial *t,
+                                  outcome *result, qc_error *error) {
+    session s = {.how = how, .kernel = kernel, .t = t, .result = result, .error = &result->message};
+    s.memory = (region_set){.device = how->device,
+                            .guard_pages = how->guard_pages,
+                            .placement = t->placement,
+                            .margin_fill = t->margin_fill};
+    qc_status status = run_session(&s);
+    if (status != QC_OK) {
+        outcome_free(result);
+        result->status = status;
+        result->verdict = verdict_of_failure(&s, status);
+    }
+    end_session(&s);
+    result->message.message[sizeof result->message.message - 1] = '\0';
+    return status == QC_ERROR_CANCELLED ? QC_FAIL(error, status, "cancelled") : QC_OK;
+}
+
+qc_status execute(const executor *how, const qc_kernel *kernel, const trial *t, outcome *result,
+                  qc_error *error) {
+    *result = (outcome){0};
+    bool needs_streams = t->scenario == SCENARIO_STREAM || t->scenario == SCENARIO_GRAPH;
+    if (needs_streams && !device_has_streams(how->device)) {
+        result->verdict = VERDICT_NOT_TRIED;
+        qc_describe(&result->message, "the device has no streams");
+        return QC_OK;
+    }
+    if (!kernel->contract.unpacked_codes) {
+        return execute_as_given(how, kernel, t, result, error);
+    }
+    unpacked_call call;
+    unpacked_call earlier = {0};
+    qc_status status = unpacked_call_make(t->call, &call, error);
+    if (status == QC_OK && t->earlier) {
+        status = unpacked_call_make(t->earlier, &earlier, error);
+    }
+    if (status == QC_OK) {
+        trial extended = *t;
+        extended.call = &call.call;
+        extended.earlier = t->earlier ? &earlier.call : NULL;
+        status = execute_as_given(how, kernel, &extended, result, error);
+    }
+    unpacked_call_free(&call);
+    unpacked_call_free(&earlier);
+    return status;
+}

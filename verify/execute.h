@@ -1,0 +1,23 @@
+/* Running a trial on a kernel in this process. */
+#ifndef VERIFY_EXECUTE_H
+#define VERIFY_EXECUTE_H
+
+#include "verify/region.h"
+
+typedef struct executor {
+    const qc_device *device;
+    int32_t threads;
+    bool guard_pages;
+    /* May be NULL. Told where the tensors lie before the kernel sees them. */
+    void (*placed)(const region_set *memory);
+} executor;
+
+/* As subject_run. */
+qc_status execute(const executor *how, const qc_kernel *kernel, const trial *t, outcome *result,
+                  qc_error *error);
+
+static inline bool device_has_streams(const qc_device *device) {
+    return device->create_stream && device->delay && device->capture;
+}
+
+#endif

@@ -1,0 +1,36 @@
+/* Running all of one kernel's cases. */
+#ifndef VERIFY_KERNEL_RUN_H
+#define VERIFY_KERNEL_RUN_H
+
+#include "verify/attempt.h"
+
+typedef struct kernel_run {
+    /* Set by the caller. */
+    target target;
+    const qc_checkpoint *checkpoint; /* may be NULL */
+    size_t position, kernel_count;   /* in its backend, for progress */
+
+    case_result *results;
+    size_t result_count, result_capacity;
+    case_list notes; /* only its notes */
+    qc_loaded_layer layer;
+
+    case_list scouted, scouted_declined;
+    qc_status scout_status;
+    qc_error scout_error;
+
+    int64_t failures, hangs;
+    double crash_seconds;
+} kernel_run;
+
+/* Fills in the target for kernel `row`. False if the options leave that kernel out. */
+bool target_for(subject *s, size_t row, const qc_verify_options *options, target *t);
+
+qc_status kernel_run_all(kernel_run *run, qc_error *error);
+/* Runs the named case. QC_ERROR_UNSUPPORTED if it is another kernel's. */
+qc_status kernel_run_named(kernel_run *run, const char *name, qc_error *error);
+/* Makes checkpoint layer `number`, counted from 1, the target's; 0 unloads it. */
+qc_status kernel_run_use_layer(kernel_run *run, int32_t number, qc_error *error);
+void kernel_run_free(kernel_run *run);
+
+#endif

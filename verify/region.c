@@ -1,0 +1,159 @@
+#include "verify/region.h"
+
+#include "base/sizes.h"
+#include "base/status.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    MARGIN_BYTES = 4096,
+    DEVICE_ALIGNMENT = 256,
+    COMPARED_BYTES = 1 << 24
+};
+
+static uint8_t *align_down(uint8_t *address, size_t alignment) {
+    return address - (uintptr_t)address % alignment;
+}
+
+static uint8_t *align_up(uint8_t *address, size_t alignment) {
+    return align_down(address + alignment - 1, alignment);
+}
+
+static void set_guards(const region *r, int protection) {
+    /* Should the system refuse, the margins still stand. */
+    mprotect(r->start - GUARD_BYTES, GUARD_BYTES, protection);
+    mprotect(r->end, GUARD_BYTES, protection);
+}
+
+static uint8_t *place_data(const region *r, placement where, size_t alignment) {
+    if (where == PLACEMENT_MARGINS) {
+        return align_up(r->start + MARGIN_BYTES, 2 * alignment) + alignment;
+    }
+    if (!r->guarded) {
+        return r->start + MARGIN_BYTES;
+    }
+    return where == PLACEMENT_GUARD_END ? align_down(r->end - r->bytes, alignment) : r->start;
+}
+
+qc_status region_add(region_set *set, const char *name, size_t bytes, size_t alignment,
+                     const region **added, qc_error *error) {
+    const qc_device *device = set->device;
+    region *r = &set->regions[set->count];
+    *r = (region){.bytes = bytes, .guarded = set->guard_pages && device->is_host};
+    snprintf(r->name, sizeof r->name, "%s", name);
+    size_t unit = r->guarded ? (size_t)sysconf(_SC_PAGESIZE) : DEVICE_ALIGNMENT;
+    size_t guard = r->guarded ? GUARD_BYTES : 0;
+    if (bytes > (size_t)1 << 56) {
+        return QC_FAIL(error, QC_ERROR_MEMORY, "no room for the %zu bytes of %s", bytes, name);
+    }
+    size_t inner =
+        (size_t)round_up((int64_t)(bytes + 2 * (MARGIN_BYTES + alignment)), (int64_t)unit);
+    void *block = NULL;
+    TRY(device->allocate(device, inner + 2 * guard + unit, &block, error));
+    set->count++;
+    r->block = block;
+    r->start = align_up(r->block + guard, unit);
+    r->end = r->start + inner;
+    r->data = place_data(r, set->placement, alignment);
+    if (r->guarded) {
+        set_guards(r, PROT_NONE);
+    }
+    *added = r;
+    uint8_t *after = r->data + bytes;
+    TRY(device->fill(device, r->start, set->margin_fill, (size_t)(r->data - r->start), set->stream,
+                     error));
+    return device->fill(device, after, set->margin_fill, (size_t)(r->end - after), set->stream,
+                        error);
+}
+
+void region_set_release(region_set *set) {
+    while (set->count > 0) {
+        const region *r = &set->regions[--set->count];
+        if (r->guarded) {
+            set_guards(r, PROT_READ | PROT_WRITE);
+        }
+        set->device->release(set->device, r->block);
+    }
+}
+
+/* Against `expected` or, if that is NULL, against a run of `fill`. */
+static int64_t first_difference(const uint8_t *seen, size_t bytes, const uint8_t *expected,
+                                uint8_t fill) {
+    if (bytes == 0 || (expected ? memcmp(seen, expected, bytes) == 0
+                                : seen[0] == fill && memcmp(seen, seen + 1, bytes - 1) == 0)) {
+        return -1;
+    }
+    size_t i = 0;
+    while (i + 1 < bytes && seen[i] == (expected ? expected[i] : fill)) {
+        i++;
+    }
+    return (int64_t)i;
+}
+
+static qc_status compare(const region_set *set, const uint8_t *memory, size_t bytes,
+                         const uint8_t *expected, int64_t *offset, qc_error *error) {
+    *offset = -1;
+    if (set->device->is_host || bytes == 0) {
+        *offset = first_difference(memory, bytes, expected, set->margin_fill);
+        return QC_OK;
+    }
+    size_t step = bytes < COMPARED_BYTES ? bytes : COMPARED_BYTES;
+    uint8_t *seen = malloc(step);
+    qc_status status = seen ? QC_OK : OUT_OF_MEMORY(error);
+    for (size_t done = 0; status == QC_OK && done < bytes && *offset < 0; done += step) {
+        size_t count = bytes - done < step ? bytes - done : step;
+        status = set->device->copy(set->device, seen, memory + done, count, set->stream, error);
+        if (status == QC_OK) {
+            int64_t found =
+                first_difference(seen, count, expected ? expected + done : NULL, set->margin_fill);
+            *offset = found < 0 ? -1 : (int64_t)done + found;
+        }
+    }
+    free(seen);
+    return status;
+}
+
+qc_status region_compare(const region_set *set, const region *r, const void *expected,
+                         int64_t *offset, qc_error *error) {
+    return compare(set, r->data, r->bytes, expected, offset, error);
+}
+
+qc_status region_check_margins(const region_set *set, bool *written, qc_error *description,
+                               qc_error *error) {
+    *written = false;
+    for (int32_t i = 0; i < 2 * set->count && !*written; i++) {
+        const region *r = &set->regions[i / 2];
+        const uint8_t *from = i % 2 ? r->start : r->data + r->bytes;
+        const uint8_t *to = i % 2 ? r->data : r->end;
+        int64_t offset = -1;
+        TRY(compare(set, from, (size_t)(to - from), NULL, &offset, error));
+        if (offset >= 0) {
+            *written = true;
+            qc_describe(description, "it wrote ");
+            region_locate(r, 1, (uintptr_t)(from + offset), description);
+        }
+    }
+    return QC_OK;
+}
+
+bool region_locate(const region *regions, int32_t count, uintptr_t address, qc_error *description) {
+    for (const region *r = regions; r < regions + count; r++) {
+        uintptr_t data = (uintptr_t)r->data;
+        if (address + GUARD_BYTES < (uintptr_t)r->start ||
+            address >= (uintptr_t)r->end + GUARD_BYTES) {
+            continue;
+        }
+        if (address < data) {
+            error_append(description, "%" PRIuPTR " bytes before the start of %s", data - address,
+                         r->name);
+        } else {
+            error_append(description, "past the end of %s, at byte %" PRIuPTR " of its %zu",
+                         r->name, address - data, r->bytes);
+        }
+        return true;
+    }
+    return false;
+}

@@ -1,0 +1,50 @@
+/* Device memory for a kernel's tensors, each between poisoned margins or guard pages. */
+#ifndef VERIFY_REGION_H
+#define VERIFY_REGION_H
+
+#include "verify/subject.h"
+
+enum {
+    GUARD_BYTES = 1 << 16,
+    /* Two calls' tensors, a staged copy of one's inputs, a workspace and a flag. */
+    MAX_REGIONS = 3 * QC_MAX_INPUTS + 2 * QC_MAX_OUTPUTS + 2
+};
+
+typedef struct region {
+    char name[24];
+    uint8_t *block; /* from the device */
+    uint8_t *start; /* the margins lie in [start, data) and [data + bytes, end) */
+    uint8_t *data;
+    size_t bytes;
+    uint8_t *end;
+    bool guarded; /* GUARD_BYTES before `start` and after `end` cannot be touched */
+} region;
+
+typedef struct region_set {
+    const qc_device *device;
+    void *stream;
+    bool guard_pages; /* a fault is contained, so the host may use them */
+    placement placement;
+    uint8_t margin_fill;
+    region regions[MAX_REGIONS];
+    int32_t count;
+} region_set;
+
+/* Adds a region and fills its margins. */
+qc_status region_add(region_set *set, const char *name, size_t bytes, size_t alignment,
+                     const region **added, qc_error *error);
+void region_set_release(region_set *set);
+
+/* These two need a stream that has no work left. */
+
+/* The offset of the first byte of the data that differs from `expected`, or else -1. */
+qc_status region_compare(const region_set *set, const region *r, const void *expected,
+                         int64_t *offset, qc_error *error);
+/* Describes the first margin that was written, if one was. */
+qc_status region_check_margins(const region_set *set, bool *written, qc_error *description,
+                               qc_error *error);
+
+/* Appends "8 bytes past the end of y" or the like, if the address is near a region. */
+bool region_locate(const region *regions, int32_t count, uintptr_t address, qc_error *description);
+
+#endif

@@ -1,0 +1,343 @@
+/* The report for people. The JSON's strings are safe to show already. */
+#include "base/text.h"
+#include "base/status.h"
+#include "verify/report/report.h"
+
+enum {
+    LINE_WIDTH = 100,
+    LABEL_WIDTH = 11,
+    DETAILED_KERNELS = 6, /* with more than this, each gets a line or two */
+    MOST_LISTED = 40
+};
+
+typedef struct page {
+    FILE *out;
+    bool colour;
+    int column, indent; /* of the field being written */
+} page;
+
+static const char RED[] = "1;31";
+static const char GREEN[] = "32";
+static const char YELLOW[] = "33";
+static const char BOLD[] = "1";
+
+static void print_styled(const page *p, const char *style, const char *text) {
+    if (p->colour) {
+        fprintf(p->out, "\033[%sm%s\033[0m", style, text);
+    } else {
+        fputs(text, p->out);
+    }
+}
+
+/* A field is a label and pieces, which wrap under each other. */
+static void begin_field(page *p, int indent, const char *label) {
+    p->indent = p->column = indent + LABEL_WIDTH;
+    fprintf(p->out, "%*s%-*s", indent, "", LABEL_WIDTH, label);
+}
+
+__attribute__((format(printf, 3, 4))) static void add_piece(page *p, const char *separator,
+                                                            const char *format, ...) {
+    char text[sizeof(qc_error)];
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (p->column > p->indent) {
+        bool wraps = p->column + 3 + length > LINE_WIDTH;
+        fprintf(p->out, "%s%s%*s", separator, wraps ? "\n" : " ", wraps ? p->indent : 0, "");
+        p->column = wraps ? p->indent : p->column + (int)strlen(separator) + 1;
+    }
+    fputs(text, p->out);
+    p->column += length;
+}
+
+static void add_list(page *p, const char *separator, const char *title, const cJSON *values) {
+    int listed = 0;
+    const cJSON *value = NULL;
+    cJSON_ArrayForEach(value, values) {
+        if (listed == MOST_LISTED) {
+            add_piece(p, ",", "and %d more", cJSON_GetArraySize(values) - listed);
+            break;
+        }
+        add_piece(p, listed ? "," : separator, "%s%s", listed ? "" : title, value->valuestring);
+        listed++;
+    }
+}
+
+/* Text of several lines, as a traceback is, keeps them. */
+static void print_field(page *p, int indent, const char *label, const char *text) {
+    if (!text || !*text) {
+        return;
+    }
+    begin_field(p, indent, label);
+    for (; *text; text++) {
+        fputc(*text, p->out);
+        fprintf(p->out, "%*s", *text == '\n' ? p->indent : 0, "");
+    }
+    fputc('\n', p->out);
+}
+
+static const struct {
+    const char *key, *label, *title;
+} facets[] = {
+    {"probes", "probes", "probes "}, {"bits", "bits", "bits "},
+    {"dtypes", "types", "types "},   {"m", "M", "M = "},
+    {"layers", "N x K", "N x K = "}, {"options", "options", "options "},
+    {"state", "state", "state "},    {"paths", "code", "code "},
+};
+
+static void print_covered(page *p, const cJSON *kernel) {
+    const cJSON *contract = json_member(kernel, "contract");
+    begin_field(p, 4, "contract");
+    add_piece(p, ",", "sums in %s", json_text_or_empty(contract, "accumulate"));
+    add_piece(p, ",", "alignment %.0f", json_number(contract, "alignment"));
+    add_piece(p, ",", "%s",
+              cJSON_IsTrue(json_member(contract, "deterministic")) ? "deterministic"
+                                                                   : "not deterministic");
+    if (json_text(contract, "zero_rule")) {
+        add_piece(p, ",", "zero rule %s", json_text(contract, "zero_rule"));
+    }
+    fputc('\n', p->out);
+    for (size_t i = 0; i < LENGTH(facets); i++) {
+        const cJSON *values = json_member(json_member(kernel, "covered"), facets[i].key);
+        if (cJSON_GetArraySize(values) > 0) {
+            begin_field(p, 4, facets[i].label);
+            add_list(p, "", "", values);
+            fputc('\n', p->out);
+        }
+    }
+}
+
+static void print_accuracy(page *p, const cJSON *kernel, bool detailed) {
+    const cJSON *entries = json_member(kernel, "accuracy");
+    const cJSON *entry = NULL;
+    cJSON_ArrayForEach(entry, entries) {
+        if (detailed || entry == entries->child) {
+            begin_field(p, 4, entry == entries->child ? "accuracy" : "");
+        }
+        const char *dtype = json_text_or_empty(entry, "dtype");
+        if (detailed) {
+            add_piece(p, "", "%s: relative error %.1e; rms %.2f u, max %.1f u; %.0f%% of the bound",
+                      dtype, json_number(entry, "relative_rms"), json_number(entry, "rms"),
+                      json_number(entry, "max"), 100 * json_number(entry, "share_of_bound"));
+        } else {
+            add_piece(p, ",", "%s %.1e (%.2f u)", dtype, json_number(entry, "relative_rms"),
+                      json_number(entry, "rms"));
+        }
+        fputs(detailed || !entry->next ? "\n" : "", p->out);
+    }
+}
+
+static void print_declined(page *p, const cJSON *kernel) {
+    const cJSON *declined = json_member(kernel, "declined");
+    if (json_number(declined, "cases") == 0) {
+        return;
+    }
+    begin_field(p, 4, "declined");
+    add_piece(p, "", "%.0f case%s", json_number(declined, "cases"),
+              json_number(declined, "cases") == 1 ? "" : "s");
+    for (size_t i = 0; i < LENGTH(facets); i++) {
+        add_list(p, ";", facets[i].title, json_member(declined, facets[i].key));
+    }
+    fputc('\n', p->out);
+    const cJSON *reason = NULL;
+    cJSON_ArrayForEach(reason, json_member(declined, "reasons")) {
+        print_field(p, 4, "", reason->valuestring);
+    }
+}
+
+static void print_failed_probes(page *p, const cJSON *kernel) {
+    const cJSON *probes = json_member(kernel, "failed_by_probe");
+    if (cJSON_GetArraySize(probes) > 0) {
+        begin_field(p, 4, "failed");
+        const cJSON *probe = NULL;
+        cJSON_ArrayForEach(probe, probes) {
+            add_piece(p, ",", "%s %.0f of %.0f", probe->string, json_number(probe, "failed"),
+                      json_number(probe, "of"));
+        }
+        fputc('\n', p->out);
+    }
+}
+
+static const cJSON *reasons_not_tried(const cJSON *kernel) {
+    return json_member(json_member(kernel, "not_tried"), "reasons");
+}
+
+static bool given_earlier(const cJSON *first, const cJSON *kernel, const char *text) {
+    for (; first != kernel; first = first->next) {
+        const cJSON *reason = NULL;
+        cJSON_ArrayForEach(reason, reasons_not_tried(first)) {
+            if (strcmp(reason->valuestring, text) == 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* Of the kernels from `first` up to `end`, each reason once. */
+static void print_not_tried(page *p, int indent, const cJSON *first, const cJSON *end) {
+    const char *label = "not tried";
+    for (const cJSON *kernel = first; kernel != end; kernel = kernel->next) {
+        const cJSON *reason = NULL;
+        cJSON_ArrayForEach(reason, reasons_not_tried(kernel)) {
+            if (!given_earlier(first, kernel, reason->valuestring)) {
+                print_field(p, indent, label, reason->valuestring);
+                label = "";
+            }
+        }
+    }
+}
+
+static void print_kernel(page *p, const cJSON *kernel, bool detailed) {
+    double passed = json_number(kernel, "passed");
+    double failed = json_number(kernel, "failed");
+    double skipped = json_number(kernel, "skipped");
+    fputs("  ", p->out);
+    print_styled(p,
+                 failed   ? RED
+                 : passed ? GREEN
+                          : YELLOW,
+                 failed   ? "FAIL"
+                 : passed ? "ok  "
+                          : "skip");
+    qc_error name;
+    qc_describe(&name, "%s.%s", json_text_or_empty(kernel, "format"),
+                json_text_or_empty(kernel, "op"));
+    p->column = 6 + fprintf(p->out, " %-*s", detailed ? 0 : 26, name.message);
+    p->column += fprintf(p->out, detailed ? ": %.0f passed" : "%5.0f passed", passed);
+    p->column += failed ? fprintf(p->out, ", %.0f failed", failed) : 0;
+    p->column += skipped ? fprintf(p->out, ", %.0f skipped", skipped) : 0;
+    p->indent = 4 + LABEL_WIDTH;
+    if (!detailed) {
+        add_list(p, ";", "ran ", json_member(json_member(kernel, "covered"), "paths"));
+    }
+    fputc('\n', p->out);
+    print_failed_probes(p, kernel);
+    if (detailed) {
+        print_covered(p, kernel);
+    }
+    print_accuracy(p, kernel, detailed);
+    print_declined(p, kernel);
+    if (detailed) {
+        print_not_tried(p, 4, kernel, kernel->next);
+    }
+}
+
+/* Operations that were skipped for one reason share a field. */
+static void print_skipped_operations(page *p, const cJSON *backend) {
+    const cJSON *entry = NULL;
+    bool begun = false;
+    cJSON_ArrayForEach(entry, json_member(backend, "skipped_operations")) {
+        const char *reason = json_text_or_empty(entry, "reason");
+        if (!begun) {
+            begin_field(p, 2, "skipped");
+        }
+        add_piece(p, ",", "%s.%s", json_text_or_empty(entry, "format"),
+                  json_text_or_empty(entry, "op"));
+        begun = entry->next && strcmp(json_text_or_empty(entry->next, "reason"), reason) == 0;
+        if (!begun) {
+            add_piece(p, ":", "%s\n", reason);
+        }
+    }
+}
+
+static void print_backend(page *p, const cJSON *backend, bool detailed) {
+    print_styled(p, BOLD, json_text_or_empty(backend, "name"));
+    if (json_text(backend, "unavailable")) {
+        fprintf(p->out, ": skipped: %s\n\n", json_text(backend, "unavailable"));
+        return;
+    }
+    const char *model = json_text_or_empty(backend, "model");
+    fprintf(p->out, " on %s%s%s%s\n", json_text_or_empty(backend, "device"), *model ? " (" : "",
+            model, *model ? ")" : "");
+    const cJSON *kernels = json_member(backend, "kernels");
+    const cJSON *kernel = NULL;
+    cJSON_ArrayForEach(kernel, kernels) {
+        print_kernel(p, kernel, detailed);
+    }
+    print_skipped_operations(p, backend);
+    if (!detailed && kernels) {
+        print_not_tried(p, 2, kernels->child, NULL);
+    }
+    fputc('\n', p->out);
+}
+
+static const char *headline(const char *verdict_text) {
+    static const char *const headlines[VERDICT_COUNT] = {
+        [VERDICT_WRONG] = "gives a wrong result",
+        [VERDICT_UNREPEATABLE] = "gives different results for the same call",
+        [VERDICT_INPUT_CHANGED] = "changes an input",
+        [VERDICT_MARGIN_WRITTEN] = "writes out of bounds",
+        [VERDICT_ERROR] = "reports an error on a valid call",
+        [VERDICT_NOT_REFUSED] = "accepts invalid data",
+        [VERDICT_DEVICE_FAULT] = "causes a device fault",
+        [VERDICT_CRASH] = "crashes",
+        [VERDICT_HANG] = "hangs",
+    };
+    for (int value = VERDICT_WRONG; value < VERDICT_COUNT; value++) {
+        if (strcmp(verdict_name((verdict)value), verdict_text) == 0) {
+            return headlines[value];
+        }
+    }
+    return "fails";
+}
+
+void render_finding(FILE *out, const cJSON *finding, bool colour) {
+    page p = {.out = out, .colour = colour};
+    print_styled(&p, RED, "FAIL");
+    fprintf(out, " %s: %s.%s %s\n", json_text_or_empty(finding, "backend"),
+            json_text_or_empty(finding, "format"), json_text_or_empty(finding, "op"),
+            headline(json_text_or_empty(finding, "verdict")));
+    const cJSON *first = json_member(finding, "found_in");
+    const char *name = json_text_or_empty(finding, "case");
+    bool shrunk = strcmp(json_text_or_empty(first, "case"), name) != 0;
+    if (shrunk) {
+        print_field(&p, 2, "found in", json_text(first, "case"));
+    }
+    print_field(&p, 2, shrunk ? "smallest" : "case", name);
+    print_field(&p, 2, "layer", json_text(finding, "layer"));
+    print_field(&p, 2, "code", json_text(first, "path"));
+    print_field(&p, 2, "what", json_text(finding, "message"));
+    fputs(json_text_or_empty(finding, "explanation"), out);
+    print_field(&p, 2, "saved", json_text(finding, "saved"));
+    print_field(&p, 2, "not saved", json_text(finding, "not_saved"));
+    print_field(&p, 2, "replay", json_text(finding, "replay"));
+}
+
+void render_text(FILE *out, const qc_report *report, bool colour) {
+    page p = {.out = out, .colour = colour};
+    const cJSON *backends = json_member(report->root, "backends");
+    const cJSON *item = NULL;
+    int kernel_count = 0;
+    bool has_accuracy = false;
+    cJSON_ArrayForEach(item, backends) {
+        const cJSON *kernel = NULL;
+        cJSON_ArrayForEach(kernel, json_member(item, "kernels")) {
+            kernel_count++;
+            has_accuracy |= cJSON_GetArraySize(json_member(kernel, "accuracy")) > 0;
+        }
+    }
+    cJSON_ArrayForEach(item, backends) {
+        print_backend(&p, item, kernel_count <= DETAILED_KERNELS);
+    }
+    if (has_accuracy && report->tally.failed == 0) {
+        fputs("Accuracy is against the exact product; u is the output's unit roundoff times the "
+              "terms' 2-norm.\n",
+              out);
+    }
+    if (kernel_count > DETAILED_KERNELS) {
+        fputs(
+            "The JSON report, or a run on one format and operation, lists all that was covered.\n",
+            out);
+    }
+    cJSON_ArrayForEach(item, json_member(report->root, "findings")) {
+        render_finding(out, item, colour);
+        fputc('\n', out);
+    }
+    if (report->tally.passed + report->tally.failed == 0) {
+        print_styled(&p, RED, "FAIL");
+        fputs(" nothing was tested: every case was declined, or none fits these options\n", out);
+    }
+    print_tally(out, report->tally);
+}

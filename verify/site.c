@@ -1,0 +1,195 @@
+#include "verify/site.h"
+
+#include "dispatch/formats.h"
+#include "verify/subject.h"
+
+#include <stdlib.h>
+
+static bool is_among(const site *s, int input, int which) {
+    return s->inputs[input] && !(s->flags[input] & QC_ARG_SCRATCH) &&
+           which & (s->flags[input] & QC_ARG_WEIGHT ? WEIGHTS : ACTIVATIONS);
+}
+
+static size_t alignment_of(const trial *t, const qc_tensor *tensor) {
+    size_t element = qc_dtype_bytes(tensor->dtype);
+    return t->alignment > element ? t->alignment : element;
+}
+
+/* Rows stay as aligned as the contract asks, and an odd number of such steps lies between them. */
+static size_t spread_rows(const trial *t, qc_tensor *tensor) {
+    int64_t element = (int64_t)qc_dtype_bytes(tensor->dtype);
+    int64_t step = (int64_t)alignment_of(t, tensor) / element;
+    tensor->row_stride = round_up(tensor->shape[1], step) + 3 * step;
+    return (size_t)(((tensor->shape[0] - 1) * tensor->row_stride + tensor->shape[1]) * element);
+}
+
+static qc_status add_input(site *s, const operation *op, int i, const site *weights_from,
+                           qc_error *error) {
+    qc_argument *input = &s->call.inputs[i];
+    const qc_argument_info *info = input_info(op, input->name);
+    s->flags[i] = info->flags;
+    if (weights_from && info->flags & QC_ARG_WEIGHT) {
+        input->tensor = *qc_input(&weights_from->call, input->name);
+        return QC_OK;
+    }
+    size_t bytes = qc_tensor_bytes(&input->tensor);
+    if (s->trial->strided && info == &op->info.inputs[0] && input->tensor.rank == 2 && bytes > 0) {
+        bytes = spread_rows(s->trial, &input->tensor);
+    }
+    TRY(region_add(s->memory, input->name, bytes, alignment_of(s->trial, &input->tensor),
+                   &s->inputs[i], error));
+    input->tensor.data = s->inputs[i]->data;
+    return QC_OK;
+}
+
+qc_status site_create(site *s, region_set *memory, const trial *t, const qc_call *call,
+                      const site *weights_from, qc_error *error) {
+    *s = (site){.memory = memory, .trial = t, .call = *call};
+    const operation *op = NULL;
+    TRY(operation_find(call->format, call->op, &op, error));
+    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
+        if (tensor_present(&call->inputs[i].tensor)) {
+            TRY(add_input(s, op, i, weights_from, error));
+        }
+    }
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        qc_tensor *output = &s->call.outputs[i].tensor;
+        output->data = NULL;
+        if (tensor_present(output) && !(t->omitted & QC_BIT(i))) {
+            TRY(region_add(memory, call->outputs[i].name, qc_tensor_bytes(output),
+                           alignment_of(t, output), &s->outputs[i], error));
+            output->data = s->outputs[i]->data;
+        }
+    }
+    return QC_OK;
+}
+
+/* What a region should hold. `*owned` is for free(). NULL if memory ran out. */
+static const void *image_of(const site *s, int input, const qc_call *source, void **owned) {
+    const qc_tensor *placed = &s->call.inputs[input].tensor;
+    const char *rows = qc_input(source, s->call.inputs[input].name)->data;
+    *owned = NULL;
+    if (placed->row_stride == 0) {
+        return rows ? rows : "";
+    }
+    char *image = malloc(s->inputs[input]->bytes);
+    if (image) {
+        size_t element = qc_dtype_bytes(placed->dtype);
+        size_t row_bytes = (size_t)placed->shape[1] * element;
+        memset(image, s->trial->margin_fill, s->inputs[input]->bytes);
+        for (size_t row = 0; row < (size_t)placed->shape[0]; row++) {
+            memcpy(image + row * (size_t)placed->row_stride * element, rows + row * row_bytes,
+                   row_bytes);
+        }
+    }
+    *owned = image;
+    return image;
+}
+
+static qc_status copy(const site *s, void *to, const void *from, size_t bytes, qc_error *error) {
+    return s->memory->device->copy(s->memory->device, to, from, bytes, s->memory->stream, error);
+}
+
+static qc_status fill(const site *s, const region *r, uint8_t value, qc_error *error) {
+    return s->memory->device->fill(s->memory->device, r->data, value, r->bytes, s->memory->stream,
+                                   error);
+}
+
+qc_status site_load(const site *s, const qc_call *source, int which, qc_error *error) {
+    for (int i = 0; i < QC_MAX_INPUTS; i++) {
+        if (is_among(s, i, which)) {
+            void *owned = NULL;
+            const void *image = image_of(s, i, source, &owned);
+            qc_status status = image
+                                   ? copy(s, s->inputs[i]->data, image, s->inputs[i]->bytes, error)
+                                   : OUT_OF_MEMORY(error);
+            free(owned);
+            TRY(status);
+        }
+    }
+    return QC_OK;
+}
+
+qc_status site_check(const site *s, const qc_call *source, int which, bool *changed,
+                     qc_error *description, qc_error *error) {
+    *changed = false;
+    for (int i = 0; i < QC_MAX_INPUTS && !*changed; i++) {
+        if (!is_among(s, i, which)) {
+            continue;
+        }
+        void *owned = NULL;
+        int64_t offset = -1;
+        const void *image = image_of(s, i, source, &owned);
+        qc_status status = image ? region_compare(s->memory, s->inputs[i], image, &offset, error)
+                                 : OUT_OF_MEMORY(error);
+        free(owned);
+        TRY(status);
+        if (offset >= 0) {
+            const qc_argument *input = &s->call.inputs[i];
+            *changed = true;
+            qc_describe(description, "it changed its input %s, first at element %" PRId64,
+                        input->name, offset / (int64_t)qc_dtype_bytes(input->tensor.dtype));
+        }
+    }
+    return QC_OK;
+}
+
+qc_status site_copy(const site *to, const site *from, int which, qc_error *error) {
+    for (int i = 0; i < QC_MAX_INPUTS; i++) {
+        if (is_among(to, i, which)) {
+            TRY(copy(to, to->inputs[i]->data, from->inputs[i]->data, to->inputs[i]->bytes, error));
+        }
+    }
+    return QC_OK;
+}
+
+qc_status site_poison(const site *s, int which, qc_error *error) {
+    for (int i = 0; i < QC_MAX_INPUTS; i++) {
+        if (is_among(s, i, which)) {
+            TRY(fill(s, s->inputs[i], POISON_BYTE, error));
+        }
+    }
+    return QC_OK;
+}
+
+qc_status site_soil(const site *s, qc_error *error) {
+    for (int i = 0; i < QC_MAX_INPUTS; i++) {
+        if (s->inputs[i] && s->flags[i] & QC_ARG_SCRATCH) {
+            TRY(fill(s, s->inputs[i], s->trial->workspace_fill, error));
+        }
+    }
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        if (s->outputs[i]) {
+            TRY(fill(s, s->outputs[i], s->trial->output_fill, error));
+        }
+    }
+    return QC_OK;
+}
+
+qc_status site_fetch(const site *s, qc_tensor *outputs, qc_error *error) {
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        if (!s->outputs[i]) {
+            continue;
+        }
+        if (!outputs[i].data) {
+            outputs[i] = s->call.outputs[i].tensor;
+            outputs[i].data = NULL;
+            TRY(qc_tensor_allocate(&outputs[i], error));
+        }
+        TRY(copy(s, outputs[i].data, s->outputs[i]->data, s->outputs[i]->bytes, error));
+    }
+    return QC_OK;
+}
+
+qc_call site_weights_only(const site *s) {
+    qc_call call = s->call;
+    for (int i = 0; i < QC_MAX_INPUTS; i++) {
+        if (!(s->flags[i] & QC_ARG_WEIGHT)) {
+            call.inputs[i].tensor.data = NULL;
+        }
+    }
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        call.outputs[i].tensor.data = NULL;
+    }
+    return call;
+}

@@ -1,0 +1,20 @@
+/* The extra inputs "q" and "zeros", for kernels that pack the codes their own way. */
+#ifndef VERIFY_UNPACKED_H
+#define VERIFY_UNPACKED_H
+
+#include <quantcheck/ops.h>
+
+/* A planned call in host memory, with those of the two that its operation has:
+ *
+ *   q      u8 [N,K]; in sym4, i8 from -8 to 7
+ *   zeros  [G,N]; GPTQ's as i32, DASH-Q's in their own type unless groups run across rows */
+typedef struct unpacked_call {
+    qc_call call;
+    qc_tensor codes, zeros;
+} unpacked_call;
+
+/* `unpacked` is fit for unpacked_call_free even on failure. */
+qc_status unpacked_call_make(const qc_call *call, unpacked_call *unpacked, qc_error *error);
+void unpacked_call_free(unpacked_call *unpacked);
+
+#endif

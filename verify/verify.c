@@ -1,0 +1,245 @@
+/* A whole run: over backends, and over their kernels. */
+#include "base/half.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "verify/report/report.h"
+
+#include <inttypes.h>
+
+enum {
+    FORMAT_NAME_SIZE = 32,
+    LARGEST_SIDE = 1 << 30
+};
+
+typedef struct check {
+    qc_verify_options options;
+    char case_format[FORMAT_NAME_SIZE];
+    qc_checkpoint *checkpoint;
+    qc_report *report;
+    size_t kernels_matched;
+} check;
+
+static bool checks_our_own(const qc_verify_options *options) {
+    return !options->backend && !options->plugin && !options->worker_command;
+}
+
+static qc_status validate_op(const qc_verify_options *options, qc_error *error) {
+    const qc_op_info *op = NULL;
+    if (options->format) {
+        return qc_op_find(options->format, options->op, &op, error);
+    }
+    for (size_t i = 0; qc_format_at(i); i++) {
+        if (qc_op_find(qc_format_at(i)->name, options->op, &op, NULL) == QC_OK) {
+            return QC_OK;
+        }
+    }
+    return QC_FAIL(error, QC_ERROR_VALUE,
+                   "no format has an operation '%s'; give a format too, to see those that it has",
+                   escaped(options->op).text);
+}
+
+static qc_status validate_shape(qc_shape shape, qc_error *error) {
+    if (shape.m < 1 || shape.n < 1 || shape.k < 1 || shape.m > LARGEST_SIDE ||
+        shape.n > LARGEST_SIDE || shape.k > LARGEST_SIDE ||
+        (double)shape.m * (double)shape.n * (double)shape.k > 0x1p50) {
+        return QC_FAIL(
+            error, QC_ERROR_SHAPE,
+            "cannot check the shape %" PRId64 ",%" PRId64 ",%" PRId64
+            "; each of M, N and K must be from 1 to 2^30, and their product at most 2^50",
+            shape.m, shape.n, shape.k);
+    }
+    return QC_OK;
+}
+
+static qc_status validate(const qc_verify_options *options, qc_error *error) {
+    const qc_format_info *format = NULL;
+    if (options->format) {
+        TRY(qc_format_find(options->format, &format, error));
+    }
+    if (options->op) {
+        TRY(validate_op(options, error));
+    }
+    if (options->bits < 0 || options->bits > 8 || options->group_size < -1 ||
+        options->group_size > LARGEST_SIDE || options->threads < 0 ||
+        (options->dtype && !is_float_dtype(options->dtype))) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "bits must be from 1 to 8, the group size -1 or from 1 to 2^30, threads "
+                       "positive, and the dtype f32, f16 or bf16");
+    }
+    if (options->shape_count > 0 && options->checkpoint) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "a checkpoint brings its own shapes; give either it or shapes");
+    }
+    for (size_t i = 0; i < options->shape_count; i++) {
+        TRY(validate_shape(options->shapes[i], error));
+    }
+    return QC_OK;
+}
+
+/* A case's name says all, so that a replay needs none of the options of the run that found it. */
+static void follow_case_name(check *c) {
+    qc_verify_options *options = &c->options;
+    snprintf(c->case_format, sizeof c->case_format, "%.*s", (int)strcspn(options->only_case, "."),
+             options->only_case);
+    options->format = c->case_format;
+    options->op = NULL;
+    options->bits = 0;
+    options->dtype = QC_NONE;
+    options->group_size = 0;
+    options->act_order = QC_EITHER;
+}
+
+static qc_status check_kernel(check *c, cJSON *backend, kernel_run *run, qc_error *error) {
+    const char *only_case = c->options.only_case;
+    qc_status status =
+        only_case ? kernel_run_named(run, only_case, error) : kernel_run_all(run, error);
+    if (only_case && status == QC_ERROR_UNSUPPORTED) {
+        return QC_OK;
+    }
+    TRY(status);
+    c->kernels_matched++;
+    if (run->result_count == 0 &&
+        (c->checkpoint || (checks_our_own(&c->options) && !run->notes.notes[0]))) {
+        return QC_OK; /* the operation has nothing to do with what was asked */
+    }
+    report_add_kernel(c->report, backend, run);
+    return report_add_findings(c->report, run, error);
+}
+
+static bool has_kernel(const qc_backend *backend, const char *format, const char *op) {
+    for (size_t i = 0; i < backend->kernel_count; i++) {
+        if (strcmp(backend->kernels[i].format, format) == 0 &&
+            strcmp(backend->kernels[i].op, op) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool checkpoint_has_family(const qc_checkpoint *checkpoint, const char *family) {
+    for (size_t i = 0; qc_checkpoint_layer_at(checkpoint, i); i++) {
+        const qc_format_info *format = NULL;
+        if (qc_format_find(qc_checkpoint_layer_at(checkpoint, i)->format, &format, NULL) == QC_OK &&
+            strcmp(format->family, family) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* What one of our backends leaves to the reference has not been checked on it. */
+static void skip_inherited(check *c, cJSON *entry, subject *s) {
+    const qc_backend *reference = qc_reference();
+    const qc_format_info *wanted = NULL;
+    qc_format_find(c->options.format, &wanted, NULL);
+    for (const qc_kernel *kernel = reference->kernels;
+         kernel < reference->kernels + reference->kernel_count; kernel++) {
+        if ((!wanted || strcmp(wanted->family, kernel->format) == 0) &&
+            (!c->options.op || strcmp(c->options.op, kernel->op) == 0) &&
+            (!c->checkpoint || checkpoint_has_family(c->checkpoint, kernel->format)) &&
+            check_suite_find(kernel->format, kernel->op) &&
+            !has_kernel(subject_backend(s), kernel->format, kernel->op)) {
+            report_skip(c->report, entry, kernel->format, kernel->op, "left to another backend");
+            c->kernels_matched++;
+        }
+    }
+}
+
+static qc_status check_subject(check *c, subject *s, qc_error *error) {
+    const qc_backend *backend = subject_backend(s);
+    cJSON *entry = report_add_backend(c->report, backend->name, s, NULL);
+    size_t count = 0;
+    for (size_t row = 0; row < backend->kernel_count; row++) {
+        target t;
+        count += target_for(s, row, &c->options, &t);
+    }
+    for (size_t row = 0, position = 0; row < backend->kernel_count; row++) {
+        kernel_run run = {.checkpoint = c->checkpoint, .position = position, .kernel_count = count};
+        if (!target_for(s, row, &c->options, &run.target)) {
+            continue;
+        }
+        position++;
+        if (run.target.suite) {
+            qc_status status = check_kernel(c, entry, &run, error);
+            kernel_run_free(&run);
+            TRY(status);
+        } else if (!c->options.only_case && (!checks_our_own(&c->options) || c->options.op)) {
+            report_skip(c->report, entry, backend->kernels[row].format, backend->kernels[row].op,
+                        "only the golden vectors check a set-up operation");
+            c->kernels_matched++;
+        }
+    }
+    if (checks_our_own(&c->options) && !c->options.only_case) {
+        skip_inherited(c, entry, s);
+    }
+    return QC_OK;
+}
+
+static qc_status refuse_no_match(const check *c, const qc_backend *backend, qc_error *error) {
+    if (c->options.only_case) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "no kernel here has the case '%s'; copy the whole replay line from a report",
+                       escaped(c->options.only_case).text);
+    }
+    qc_describe(error, "no kernel has the format, operation, width and type that were asked for");
+    for (size_t i = 0; backend && i < backend->kernel_count; i++) {
+        error_append(error, "%s %s.%s", i ? "," : "; there is", backend->kernels[i].format,
+                     backend->kernels[i].op);
+    }
+    return QC_ERROR_VALUE;
+}
+
+static qc_status check_one(check *c, qc_error *error) {
+    subject *s = NULL;
+    TRY(subject_open(&c->options, &s, error));
+    qc_status status = check_subject(c, s, error);
+    if (status == QC_OK && c->kernels_matched == 0) {
+        status = refuse_no_match(c, checks_our_own(&c->options) ? NULL : subject_backend(s), error);
+    }
+    subject_close(s);
+    return status;
+}
+
+static qc_status check_all_of_ours(check *c, qc_error *error) {
+    for (size_t i = 0; qc_backend_name_at(i); i++) {
+        subject *s = NULL;
+        qc_error reason = {""};
+        c->options.backend_name = qc_backend_name_at(i);
+        qc_status status = subject_open(&c->options, &s, &reason);
+        if (status == QC_ERROR_UNAVAILABLE) {
+            report_add_backend(c->report, c->options.backend_name, NULL, reason.message);
+            continue;
+        }
+        status = status == QC_OK ? check_subject(c, s, error)
+                                 : QC_FAIL(error, status, "%s", reason.message);
+        subject_close(s);
+        TRY(status);
+    }
+    return c->kernels_matched > 0 ? QC_OK : refuse_no_match(c, NULL, error);
+}
+
+static qc_status run_check(check *c, qc_error *error) {
+    TRY(validate(&c->options, error));
+    if (c->options.only_case) {
+        follow_case_name(c);
+    }
+    if (c->options.checkpoint) {
+        TRY(qc_checkpoint_open(c->options.checkpoint, &c->checkpoint, error));
+    }
+    TRY(report_create(&c->options, &c->report, error));
+    bool all = checks_our_own(&c->options) && !c->options.backend_name;
+    TRY(all ? check_all_of_ours(c, error) : check_one(c, error));
+    return report_finish(c->report, error);
+}
+
+qc_status qc_verify(const qc_verify_options *options, qc_report **report, qc_error *error) {
+    check c = {.options = *options};
+    qc_status status = run_check(&c, error);
+    qc_checkpoint_close(c.checkpoint);
+    if (status != QC_OK) {
+        qc_report_free(c.report);
+        c.report = NULL;
+    }
+    *report = c.report;
+    return status;
+}

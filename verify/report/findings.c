@@ -10,11 +10,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#pragma weak diagnose
-#pragma weak diagnosis_text
-#pragma weak diagnosis_json
-#pragma weak diagnosis_save
-
 enum {
     MOST_FINDINGS = 3, /* for a kernel, each with another verdict */
     PROBES_TO_TRY = 3, /* in search of a cause */
@@ -50,7 +45,7 @@ static qc_status explain(kernel_run *run, const case_result *seen, double deadli
     const target *t = &run->target;
     *d = (diagnosis){.smallest = seen->c, .verdict = seen->verdict};
     TRY(kernel_run_use_layer(run, seen->c.layer, error));
-    if (!subject_is_usable(t->subject) || !diagnose) {
+    if (!subject_is_usable(t->subject)) {
         return QC_OK;
     }
     double budget = t->options->only_case ? 0 : fmax(deadline - monotonic_seconds(), 1);
@@ -146,8 +141,7 @@ static qc_status add_texts(cJSON *finding, const target *t, const diagnosis *d, 
     char name[CASE_NAME_SIZE];
     print_replay(out, t, case_name(t, &d->smallest, name), d->verdict);
     fputc('\0', out);
-    if (diagnosis_text)
-        diagnosis_text(out, d, TEXT_INDENT);
+    diagnosis_text(out, d, TEXT_INDENT);
     bool written = fclose(out) == 0;
     if (written) {
         json_add_foreign_text(finding, "replay", texts);
@@ -158,14 +152,14 @@ static qc_status add_texts(cJSON *finding, const target *t, const diagnosis *d, 
 }
 
 /* A file that cannot be written must not cost the report. */
-static qc_status save(qc_report *report, cJSON *finding, const target *t, const check_case *c,
+static qc_status save(qc_report *report, cJSON *finding, const target *t, const diagnosis *d,
                       qc_error *error) {
     const char *path = t->options->save_case;
     if (!path || report->case_saved) {
         return QC_OK;
     }
     qc_error reason = {""};
-    qc_status status = diagnosis_save(t, c, path, &reason);
+    qc_status status = diagnosis_save(t, &d->smallest, d->verdict, path, &reason);
     report->case_saved = status == QC_OK;
     json_add_foreign_text(finding, report->case_saved ? "saved" : "not_saved",
                           report->case_saved ? path : reason.message);
@@ -191,11 +185,11 @@ static qc_status add_finding(qc_report *report, kernel_run *run, const case_resu
     cJSON_AddStringToObject(first, "verdict", verdict_name(seen->verdict));
     json_add_foreign_text(first, "message", seen->message);
     cJSON_AddStringToObject(first, "path", escaped(seen->path).text);
-    if (!finding || (diagnosis_json && !diagnosis_json(&d, finding))) {
+    if (!finding || !diagnosis_json(&d, finding)) {
         return OUT_OF_MEMORY(error);
     }
     TRY(add_texts(finding, t, &d, error));
-    return save(report, finding, t, &d.smallest, error);
+    return save(report, finding, t, &d, error);
 }
 
 qc_status report_add_findings(qc_report *report, kernel_run *run, qc_error *error) {

@@ -170,9 +170,18 @@ void expect_listed_layer(qc_checkpoint *checkpoint, const char *file, const char
     }
 }
 
+/* strverscmp is slow, and names share most of their length, so it starts where they part. */
 static int by_name_and_number(const void *left, const void *right) {
-    return strverscmp(((const layer_entry *)left)->info.name,
-                      ((const layer_entry *)right)->info.name);
+    const char *a = ((const layer_entry *)left)->info.name;
+    const char *b = ((const layer_entry *)right)->info.name;
+    size_t same = 0;
+    while (a[same] && a[same] == b[same]) {
+        same++;
+    }
+    while (same > 0 && a[same - 1] >= '0' && a[same - 1] <= '9') {
+        same--;
+    }
+    return strverscmp(a + same, b + same);
 }
 
 void find_layers(qc_checkpoint *self) {

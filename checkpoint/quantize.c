@@ -51,11 +51,10 @@ static qc_status keep_after_refusal(quantization *self, size_t index, const qc_t
         }
     }
     conversion *job = self->job;
-    job->layers[index] = (qc_converted_layer){
-        .info = job->input->layers.items[index].info,
-        .kept = pool_print(&job->memory, "its values are beyond the range of %s (%s)",
-                           self->options.format, error->message),
-        .does_not_fit = true};
+    job->layers[index] =
+        (qc_converted_layer){.info = job->input->layers.items[index].info,
+                             .kept = pool_print(&job->memory, "%s", error->message),
+                             .does_not_fit = true};
     self->plan_is_stale = true;
     return QC_OK;
 }
@@ -119,6 +118,24 @@ static qc_status produce_quantized(output *to, void *context, qc_error *error) {
     return self->plan_is_stale ? QC_ERROR_VALUE : copy_other_tensors(to, (name_list){0}, error);
 }
 
+/* Among hundreds of layers, a line for each is easily missed. */
+static void warn_of_misfits(conversion *job) {
+    size_t count = 0;
+    const char *reason = NULL;
+    for (size_t i = 0; i < job->input->layers.count; i++) {
+        if (job->layers[i].does_not_fit && count++ == 0) {
+            reason = job->layers[i].kept;
+        }
+    }
+    if (count > 0) {
+        LIST_ADD(&job->memory, job->warnings,
+                 pool_print(&job->memory, "%zu %s %s", count,
+                            count == 1 ? "layer does not fit the format, and stays dense:"
+                                       : "layers do not fit the format, and stay dense. The first:",
+                            reason));
+    }
+}
+
 static qc_status quantize(quantization *self, const qc_destination *destination, qc_error *error) {
     conversion *job = self->job;
     for (size_t i = 0; i < job->input->layers.count; i++) {
@@ -138,6 +155,7 @@ static qc_status quantize(quantization *self, const qc_destination *destination,
         self->plan_is_stale = false;
         status = conversion_write(job, destination, QC_NONE, produce_quantized, self, error);
     }
+    warn_of_misfits(job);
     return status;
 }
 

@@ -3,7 +3,6 @@
 #include "base/half.h"
 #include "base/sizes.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
 
 /* Each list is of patterns for a name's last component, and ends with NULL. */
@@ -47,8 +46,8 @@ static bool is_called(const char *layer, const char *const *patterns) {
     if (is_number(last) && last > layer) {
         last = component_before(layer, last - 1);
     }
-    char component[64];
-    snprintf(component, sizeof component, "%.*s", (int)min_i64(strcspn(last, "."), 63), last);
+    char component[64] = "";
+    memcpy(component, last, min_i64(strcspn(last, "."), sizeof component - 1));
     return matches_any(component, patterns);
 }
 
@@ -79,7 +78,7 @@ bool is_linear_weight(const qc_checkpoint *checkpoint, const char *layer,
         return bias->info.rank == 1 && bias->info.shape[0] == outputs &&
                is_float_dtype(bias->info.dtype);
     }
-    if (is_head(layer) || strcasestr(component_before(layer, layer + strlen(layer)), "proj")) {
+    if (strcasestr(component_before(layer, layer + strlen(layer)), "proj") || is_head(layer)) {
         return true;
     }
     return !is_called(layer, table_names) &&

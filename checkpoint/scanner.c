@@ -16,7 +16,7 @@ bool scan_fail(scanner *json, const char *fault) {
     return false;
 }
 
-static bool take(scanner *json, const char *word) {
+static inline bool take(scanner *json, const char *word) {
     size_t size = strlen(word);
     if ((size_t)(json->end - json->at) < size || memcmp(json->at, word, size) != 0) {
         return false;
@@ -150,6 +150,13 @@ static bool take_utf8(scanner *json) {
     return size > 0 || scan_fail(json, "a string is not valid UTF-8");
 }
 
+static const char *skip_plain_ascii(const char *at, const char *end) {
+    while (at < end && (signed char)*at > '"' && *at != '\\') {
+        at++;
+    }
+    return at;
+}
+
 bool scan_string(scanner *json, span *string) {
     if (!expect(json, '"', "expected a string in double quotes")) {
         return false;
@@ -168,7 +175,7 @@ bool scan_string(scanner *json, span *string) {
         } else if (next >= 0x80 && !json->lenient) {
             take_utf8(json);
         } else {
-            json->at++;
+            json->at = skip_plain_ascii(json->at + 1, json->end);
         }
     }
     return scan_fail(json, "the text ends inside a string");
@@ -247,18 +254,19 @@ static char *put_utf8(char *text, int32_t point) {
 }
 
 void span_decode(span string, char *text) {
-    const char *end = string.text + string.size;
-    for (const char *at = string.text; at < end;) {
-        if (*at != '\\') {
-            *text++ = *at++;
-        } else if (at[1] == 'u') {
+    const char *at = string.text;
+    const char *end = at + string.size;
+    for (const char *escape = NULL; (escape = memchr(at, '\\', (size_t)(end - at)));) {
+        text = mempcpy(text, at, (size_t)(escape - at));
+        at = escape;
+        if (at[1] == 'u') {
             text = put_utf8(text, take_code_point(&at, end));
         } else {
             *text++ = escaped_bytes[strchr(escape_letters, at[1]) - escape_letters];
             at += 2;
         }
     }
-    *text = '\0';
+    *(char *)mempcpy(text, at, (size_t)(end - at)) = '\0';
 }
 
 const char *span_keep(span string, pool *memory) {
@@ -272,8 +280,8 @@ const char *span_keep(span string, pool *memory) {
 
 bool span_is(span string, const char *word) {
     char text[6 * 32]; /* any byte may be written as \uXXXX */
-    if (string.size >= sizeof text) {
-        return false;
+    if (string.size >= sizeof text || !memchr(string.text, '\\', string.size)) {
+        return string.size == strlen(word) && memcmp(string.text, word, string.size) == 0;
     }
     span_decode(string, text);
     return strcmp(text, word) == 0;

@@ -5,19 +5,25 @@
 
 #include <inttypes.h>
 
-/* Orders the start of `name` against the first `size` bytes of `stem`, `dot` and `suffix`, without
- * building that string. */
+/* Orders the start of `name` against the first `size` bytes of `stem`, perhaps a dot, and `suffix`,
+ * without building that string. */
 typedef struct name_key {
     const char *stem;
     size_t size;
-    const char *dot, *suffix;
+    bool dotted;
+    const char *suffix;
 } name_key;
 
 static int compare_start(const char *name, const name_key *key) {
-    size_t dot = strlen(key->dot);
     int order = strncmp(name, key->stem, key->size);
-    order = order ? order : strncmp(name + key->size, key->dot, dot);
-    return order ? order : strncmp(name + key->size + dot, key->suffix, strlen(key->suffix));
+    if (order != 0) {
+        return order;
+    }
+    const char *rest = name + key->size;
+    if (key->dotted && *rest++ != '.') {
+        return (unsigned char)rest[-1] - '.';
+    }
+    return strncmp(rest, key->suffix, strlen(key->suffix));
 }
 
 /* The first of the sorted items whose name, their first member, begins with the key. */
@@ -40,7 +46,7 @@ static const char *const *first_under(const void *items, size_t count, size_t si
 
 static void *find_joined(const void *items, size_t count, size_t size, const char *name,
                          const char *suffix) {
-    name_key key = {name, strlen(name), ".", suffix};
+    name_key key = {name, strlen(name), true, suffix};
     const char *const *found = first_under(items, count, size, &key);
     return found && !(*found)[key.size + 1 + strlen(suffix)] ? (void *)found : NULL;
 }
@@ -53,7 +59,7 @@ stored_tensor *find_tensor(const qc_checkpoint *self, const char *name, const ch
 bool has_tensor_under(const qc_checkpoint *self, const char *name, size_t size,
                       const char *suffix) {
     const tensor_list *list = &self->header.tensors;
-    name_key key = {name, size, "", suffix};
+    name_key key = {name, size, false, suffix};
     return first_under(list->items, list->count, sizeof *list->items, &key) != NULL;
 }
 

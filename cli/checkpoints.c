@@ -39,6 +39,10 @@ void show_text(FILE *stream, const char *text) {
 /* A run without quotes or backslashes of its own, so each backslash begins one of qc_escape's. */
 static void show_json_run(const char *text, const char *end) {
     while (text < end) {
+        if (*text >= ' ' && *text <= '~') {
+            putchar_unlocked(*text++);
+            continue;
+        }
         escaped_piece piece = take_piece(&text, (size_t)(end - text));
         for (const char *at = piece.text; *at; at++) {
             if (strncmp(at, "\\xc0\\x80", 8) == 0) {
@@ -67,8 +71,15 @@ static void show_json_string(const char *text) {
     putchar('"');
 }
 
+static void show_json_key(const char *separator, const char *key) {
+    fputs_unlocked(separator, stdout);
+    putchar_unlocked('"');
+    fputs_unlocked(key, stdout);
+    fputs_unlocked("\": ", stdout);
+}
+
 void show_json_text(const char *separator, const char *key, const char *text) {
-    printf("%s\"%s\": ", separator, key);
+    show_json_key(separator, key);
     show_json_string(text);
 }
 
@@ -203,12 +214,8 @@ static void show_layer_errors(const qc_conversion *report) {
 
 static void show_conversion(const qc_conversion *report, const char *path, bool quantized) {
     size_t converted = 0;
-    size_t misfits = 0;
-    const qc_converted_layer *misfit = NULL;
     for (size_t i = 0; i < report->layer_count; i++) {
         converted += !is_dense_layer(&report->layers[i].info);
-        misfits += report->layers[i].does_not_fit;
-        misfit = misfit || !report->layers[i].does_not_fit ? misfit : &report->layers[i];
     }
     if (quantized) {
         show_layer_errors(report);
@@ -219,12 +226,6 @@ static void show_conversion(const qc_conversion *report, const char *path, bool 
            size_label(report->output_bytes).text);
     show_text(stdout, path);
     putchar('\n');
-    if (misfit) {
-        printf("%zu layer%s did not fit the format and stayed dense%s ", misfits, plural(misfits),
-               misfits == 1 ? ":" : "; in the first,");
-        show_text(stdout, misfit->kept);
-        putchar('\n');
-    }
     fflush(stdout);
     for (size_t i = 0; i < report->warning_count; i++) {
         fputs("quantcheck: warning: ", stderr);

@@ -32,6 +32,17 @@ bool gptq_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_
     return false;
 }
 
+/* v1 stores a zero point of 0 as all ones, which its readers decode in different ways. */
+static qc_status refuse_wrapped_zeros(const qc_stored_layer *layer, const int64_t *field_counts,
+                                      qc_error *error) {
+    int64_t wrapped = strcmp(layer->format, "gptq") == 0 ? field_counts[(1 << layer->bits) - 1] : 0;
+    return wrapped == 0 ? QC_OK
+                        : QC_FAIL(error, QC_ERROR_VALUE,
+                                  "gptq (v1) cannot store a zero point of 0, and it has %" PRId64
+                                  "; --format gptq_v2 would fit",
+                                  wrapped);
+}
+
 /* Some loaders insist on a g_idx. */
 static qc_status add_g_idx(const quantizer *self, qc_loaded_layer *layer, qc_error *error) {
     qc_tensor g_idx = vector_view(NULL, QC_I32, layer->info.in_features);
@@ -57,6 +68,11 @@ qc_status gptq_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_laye
     TRY(quantizer_run(self, &call, error));
     layer_adopt_outputs(layer, &call);
     layer_adopt(layer, "q", (qc_tensor){0});
+    if (!self->planning) {
+        int64_t counts[256];
+        gptq_count_zero_fields(qc_loaded_tensor(layer, "qzeros"), layer->info.bits, counts);
+        TRY(refuse_wrapped_zeros(&layer->info, counts, error));
+    }
     return add_g_idx(self, layer, error);
 }
 
@@ -82,12 +98,7 @@ qc_status gptq_note_layer(output *to, const qc_loaded_layer *layer, qc_error *er
     const qc_tensor *qzeros = qc_loaded_tensor(layer, "qzeros");
     int64_t counts[256];
     gptq_count_zero_fields(qzeros, info->bits, counts);
-    if (!v2 && counts[(1 << info->bits) - 1] > 0) {
-        return QC_FAIL(error, QC_ERROR_VALUE,
-                       "%" PRId64 " zero points are 0, which gptq (v1) cannot store so that its "
-                       "readers agree; use --format gptq_v2",
-                       counts[(1 << info->bits) - 1]);
-    }
+    TRY(refuse_wrapped_zeros(info, counts, error));
     int symmetric = (1 << (info->bits - 1)) - !v2;
     notes->asymmetric |= counts[symmetric] != qzeros->shape[0] * info->out_features;
     notes->shuffled |= !g_idx_is_in_order(qc_loaded_tensor(layer, "g_idx"), info->group_size);

@@ -11,11 +11,11 @@ enum {
 };
 
 /* Each takes its own name as argv[0], and returns the exit status. */
-__attribute__((weak)) int command_verify(int argc, char **argv);
-__attribute__((weak)) int command_vectors(int argc, char **argv);
-__attribute__((weak)) int command_inspect(int argc, char **argv);
-__attribute__((weak)) int command_quantize(int argc, char **argv);
-__attribute__((weak)) int command_dequantize(int argc, char **argv);
+int command_verify(int argc, char **argv);
+int command_vectors(int argc, char **argv);
+int command_inspect(int argc, char **argv);
+int command_quantize(int argc, char **argv);
+int command_dequantize(int argc, char **argv);
 __attribute__((weak)) int command_bench(int argc, char **argv);
 
 /* Notes the command's name and whether --json is among its arguments. */

@@ -2,9 +2,8 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "dispatch/modules.h"
-
-__attribute__((weak)) qc_status blas_backend_open(const qc_backend **backend, qc_error *error);
-__attribute__((weak)) qc_status x86_backend_open(const qc_backend **backend, qc_error *error);
+#include "kernels/blas/blas.h"
+#include "kernels/x86/x86.h"
 
 static qc_status open_reference(const qc_backend **backend, qc_error *error) {
     (void)error;
@@ -12,14 +11,13 @@ static qc_status open_reference(const qc_backend **backend, qc_error *error) {
     return QC_OK;
 }
 
-static qc_status open_blas(const qc_backend **backend, qc_error *error) {
-    return blas_backend_open ? blas_backend_open(backend, error)
-                             : QC_FAIL(error, QC_ERROR_UNAVAILABLE, "not built");
-}
-
 static qc_status open_x86(const qc_backend **backend, qc_error *error) {
-    return x86_backend_open ? x86_backend_open(backend, error)
-                            : QC_FAIL(error, QC_ERROR_UNAVAILABLE, "it needs an x86-64 processor");
+#ifdef HAVE_X86
+    return x86_backend_open(backend, error);
+#else
+    (void)backend;
+    return QC_FAIL(error, QC_ERROR_UNAVAILABLE, "it needs an x86-64 processor");
+#endif
 }
 
 static qc_status open_cuda(const qc_backend **backend, qc_error *error) {
@@ -32,7 +30,7 @@ static const struct {
     qc_status (*open)(const qc_backend **backend, qc_error *error);
 } backends[] = {
     {"reference", open_reference},
-    {"blas", open_blas},
+    {"blas", blas_backend_open},
     {"x86", open_x86},
     {"cuda", open_cuda},
 };

@@ -2,28 +2,22 @@
 
 #include "base/status.h"
 #include "base/tensor.h"
+#include "reference/gptq.h"
 #include "verify/grouped/layer.h"
+#include "verify/operations/operations.h"
+#include "verify/policy/policy_vectors.h"
 #include "verify/vectors/compare.h"
 
 #include <stdlib.h>
 
-#pragma weak subject_takes
-#pragma weak subject_run
-#pragma weak trial_for
-#pragma weak outcome_free
-__attribute__((weak)) qc_status policy_case_run(const char *op, const cJSON *test_case,
-                                                const qc_backend *backend, bool *passed,
-                                                qc_error *why);
-__attribute__((weak)) qc_status operation_within_allowance(const qc_call *call,
-                                                           const qc_tensor *actual_outputs,
-                                                           bool *within, qc_error *error);
+#define OUTSIDE_CONTRACT "outside the kernel's contract"
 
 #define CONCLUDE(result, value, ...)                                                               \
     (qc_describe(&(result)->why, __VA_ARGS__), (result)->verdict = (value), QC_OK)
 
 static qc_status run_policy_case(const vector_target *tested, const vector_file *file,
                                  const cJSON *item, vector_result *result) {
-    if (!tested->is_ours || !policy_case_run) {
+    if (!tested->is_ours) {
         return CONCLUDE(result, VECTOR_SKIPPED, "policy belongs to the runtime, not to a kernel");
     }
     bool passed = false;
@@ -67,34 +61,64 @@ static qc_status judge_results(const qc_kernel *kernel, const vector_case *test,
                         qc_status_name(test->refusal));
     }
     bool right = outputs_match(&test->call, actual, test->expected, bounds, &result->why);
-    if (!right && !kernel->contract.complete && operation_within_allowance) {
+    if (!right && !kernel->contract.complete) {
         TRY(operation_within_allowance(&test->call, actual, &right, error));
     }
     result->verdict = right ? VECTOR_PASSED : VECTOR_FAILED;
     return QC_OK;
 }
 
+static qc_status judge_outcome(const qc_kernel *kernel, const vector_case *test,
+                               const outcome *seen, const sum_bound *bounds, vector_result *result,
+                               qc_error *error) {
+    snprintf(result->path, sizeof result->path, "%s", seen->path);
+    result->ends_file = seen->verdict == VERDICT_HANG;
+    switch (seen->verdict) {
+    case VERDICT_PASSED:
+        return judge_results(kernel, test, seen->outputs, bounds, result, error);
+    case VERDICT_DECLINED:
+        return CONCLUDE(result, VECTOR_SKIPPED, "the kernel declined it");
+    case VERDICT_NOT_TRIED:
+        return CONCLUDE(result, VECTOR_SKIPPED, "%s", seen->message.message);
+    case VERDICT_ERROR:
+        return judge_refusal(test, seen->status, &seen->message, result);
+    default:
+        return CONCLUDE(result, VECTOR_FAILED, "%s", seen->message.message);
+    }
+}
+
 static qc_status execute(const vector_target *tested, size_t row, const vector_case *test,
                          const sum_bound *bounds, vector_result *result, qc_error *error) {
     const qc_kernel *kernel = &tested->backend->kernels[row];
-    qc_call call = test->call;
-    qc_route route = {"", ""};
-    qc_error message;
-    qc_status status =
-        qc_run_kernel(tested->backend, kernel, tested->device, &call, &route, &message);
-    snprintf(result->path, sizeof result->path, "%s", route.path);
-    if (status == QC_ERROR_UNSUPPORTED) {
-        return CONCLUDE(result, VECTOR_SKIPPED, "the kernel declined it");
+    trial plain = trial_for(&test->call, &kernel->contract);
+    outcome seen;
+    qc_status status = subject_run(tested->subject, row, &plain, &seen, error);
+    if (status == QC_OK) {
+        status = judge_outcome(kernel, test, &seen, bounds, result, error);
     }
-    if (status != QC_OK) {
-        return judge_refusal(test, status, &message, result);
+    outcome_free(&seen);
+    return status;
+}
+
+static bool choice_admits(qc_choice choice, bool fact) {
+    return choice == QC_EITHER || fact == (choice == QC_ALWAYS);
+}
+
+/* The part of a grouped product's contract that depends on the data. A kernel for zero points of
+ * any value takes symmetric ones too. */
+static qc_status weights_admitted(const qc_contract *contract, const qc_call *call, bool *admitted,
+                                  qc_error *error) {
+    *admitted = !tensor_present(qc_input(call, "qweight")) ||
+                choice_admits(contract->act_order, !gptq_is_sequential(call));
+    if (contract->symmetric != QC_ALWAYS) {
+        return QC_OK;
     }
-    qc_tensor actual[QC_MAX_OUTPUTS];
-    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
-        actual[i] = call.outputs[i].tensor;
+    grouped_layer layer;
+    qc_status status = grouped_layer_read(call, &layer, error);
+    for (int64_t i = 0; status == QC_OK && i < layer.group_count; i++) {
+        *admitted &= layer.zeros[i] == (float)(1 << (call->bits - 1));
     }
-    status = judge_results(kernel, test, actual, bounds, result, error);
-    qc_free_outputs(&call);
+    grouped_layer_free(&layer);
     return status;
 }
 
@@ -106,6 +130,13 @@ static qc_status run_on_kernel(const vector_target *tested, size_t row, const ve
     }
     const qc_op_info *op = NULL;
     TRY(qc_op_find(test->call.format, test->call.op, &op, error));
+    bool admitted = true;
+    if (op->kind == QC_OP_SUM && test->call.group_size > 0) {
+        TRY(weights_admitted(contract, &test->call, &admitted, error));
+    }
+    if (!admitted) {
+        return CONCLUDE(result, VECTOR_SKIPPED, OUTSIDE_CONTRACT);
+    }
     sum_bound *bounds = NULL;
     if (op->kind == QC_OP_SUM && !test->refusal && tested->backend != qc_reference()) {
         qc_status status =
@@ -147,16 +178,19 @@ static qc_status run_format_case(const vector_target *tested, vector_case *test,
         return QC_OK;
     }
     for (size_t row = 0; row < tested->backend->kernel_count; row++) {
-        if (qc_kernel_takes(&tested->backend->kernels[row], &test->call)) {
+        if (subject_takes(tested->subject, row, &test->call)) {
             return run_on_kernel(tested, row, test, result, error);
         }
     }
-    return CONCLUDE(result, VECTOR_SKIPPED, "outside the kernel's contract");
+    return CONCLUDE(result, VECTOR_SKIPPED, OUTSIDE_CONTRACT);
 }
 
 qc_status vector_run_case(const vector_target *tested, const vector_file *file, const cJSON *item,
                           vector_result *result, qc_error *error) {
     *result = (vector_result){.verdict = VECTOR_FAILED};
+    if (!subject_is_usable(tested->subject)) {
+        return CONCLUDE(result, VECTOR_SKIPPED, "the device is unusable after its fault");
+    }
     if (vector_file_is_policy(file)) {
         return run_policy_case(tested, file, item, result);
     }

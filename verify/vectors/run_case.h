@@ -13,13 +13,13 @@ typedef enum vector_verdict {
 
 typedef struct vector_result {
     vector_verdict verdict;
-    qc_error why;  /* unless it passed */
-    char path[64]; /* the code that ran, if any did */
+    qc_error why;   /* unless it passed */
+    char path[64];  /* the code that ran, if any did */
+    bool ends_file; /* the kernel hung, and each further case could take as long */
 } vector_result;
 
 typedef struct vector_target {
     const qc_backend *backend;
-    const qc_device *device;
     subject *subject;
     bool is_ours; /* then planning's refusals and the runtime's policy are its own too */
 } vector_target;

@@ -6,8 +6,6 @@
 
 #include <float.h>
 #include <stdlib.h>
-#pragma weak grouped_layer_read
-#pragma weak grouped_layer_free
 
 enum {
     /* DASH-Q rounds a weight four times; a kernel that takes another route may do so as well. */
@@ -129,7 +127,7 @@ static qc_status bound_all(const qc_call *call, const grouped_layer *layer, qc_d
 qc_status sum_bounds(const qc_call *call, qc_dtype accumulate, sum_bound **bounds,
                      qc_error *error) {
     bool has_tables = strcmp(call->op, "gemm_lut") == 0;
-    if (!grouped_layer_read || (!has_tables && call->group_size == 0)) {
+    if (!has_tables && call->group_size == 0) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "only the reference runs vectors of this sum");
     }
     *bounds = calloc(call->m * call->n + 1, sizeof **bounds);

@@ -28,9 +28,14 @@ static qc_status run_cases(vectors_run *run, const char *path, const vector_file
                            qc_error *error) {
     cJSON *entry = NULL;
     TRY(vectors_report_file(run->report, path, file->format, file->op, &entry, error));
+    vector_result result = {0};
     for (const cJSON *item = file->cases->child; item; item = item->next) {
-        vector_result result;
-        TRY(vector_run_case(&run->target, file, item, &result, error));
+        if (result.ends_file) {
+            result = (vector_result){
+                VECTOR_SKIPPED, {"the kernel hung on an earlier case"}, .ends_file = true};
+        } else {
+            TRY(vector_run_case(&run->target, file, item, &result, error));
+        }
         TRY(vectors_report_case(run->report, entry, json_text(item, "id"), &result, error));
     }
     return QC_OK;
@@ -106,18 +111,21 @@ qc_status qc_vectors_run(const qc_vectors_options *options, qc_vectors_report **
     *report = NULL;
     vectors_run run = {.options = options};
     TRY(choose_family(&run, error));
-    run.target = (vector_target){options->backend, options->device, NULL,
-                                 !options->backend && !options->plugin};
-    if (options->plugin) {
-        TRY(qc_plugin_open(options->plugin, &run.target.backend, error));
-    } else if (!options->backend) {
-        TRY(qc_backend_open(options->backend_name ? options->backend_name : "reference",
-                            &run.target.backend, error));
-    }
+    qc_verify_options chosen = {.backend = options->backend,
+                                .plugin = options->plugin,
+                                .backend_name =
+                                    options->backend_name ? options->backend_name : "reference",
+                                .device = options->device,
+                                .timeout_seconds = options->timeout_seconds,
+                                .progress = options->progress};
+    TRY(subject_open(&chosen, &run.target.subject, error));
+    run.target.backend = subject_backend(run.target.subject);
+    run.target.is_ours = !options->backend && !options->plugin;
     qc_status status = vectors_report_create(run.target.backend->name, &run.report, error);
     if (status == QC_OK) {
         status = run_files(&run, error);
     }
+    subject_close(run.target.subject);
     if (status != QC_OK) {
         qc_vectors_free(run.report);
         return status;

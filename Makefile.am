@@ -24,6 +24,7 @@ pkgconfig_DATA = quantcheck.pc
 bin_PROGRAMS = cli/quantcheck
 cli_quantcheck_SOURCES =
 cli_quantcheck_LDADD = libquantcheck.la $(CJSON_LIBS)
+cli_quantcheck_LDFLAGS = -Wl,-rpath,'$$ORIGIN/../lib'
 
 # The library finds its modules, its worker and the vectors in the folder quantcheck/ beside it,
 # so an installed tree can be moved. BUILT_MODULES links the same names into the build tree.
@@ -61,5 +62,6 @@ include cli/Makefile.am
 include python/Makefile.am
 include vectors/Makefile.am
 include tests/Makefile.am
+include tests/kernels/Makefile.am
 include fuzz/Makefile.am
 include examples/Makefile.am

@@ -1,0 +1,15 @@
+/* The specimens that run on the CPU. */
+#include "tests/kernels/specimen.h"
+
+extern const specimen faulty_decoding[], faulty_arithmetic[], faulty_tiling[], faulty_state[],
+    faulty_codecs[], faulty_w4a4[], sound_products[], sound_codecs[], sound_w4a4[];
+
+const char specimen_device[] = "cpu";
+const specimen *const faulty_specimens[] = {
+    faulty_decoding, faulty_arithmetic, faulty_tiling, faulty_state,
+    faulty_codecs,   faulty_w4a4,       NULL};
+const specimen *const sound_specimens[] = {sound_products, sound_codecs, sound_w4a4, NULL};
+
+const qc_backend *qc_plugin(void) {
+    return chosen_specimen();
+}

@@ -1,0 +1,2 @@
+#!/usr/bin/env bash
+exec "$builddir/tests/kernels/specimens" "$builddir/tests/kernels/.libs/cpu.so" sound

@@ -1,0 +1,117 @@
+#include "cli/cli.h"
+
+#include <quantcheck/bench.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static const char help[] =
+    "usage: quantcheck bench [PLUGIN.so] [OPTION]...\n\n"
+    "Verifies a kernel on the given shapes, then times it beside the dense product (other\n"
+    "operations: beside a copy) and this machine's limits. A kernel that fails gets no time.\n\n"
+    "  --backend B      reference, blas, x86 or cuda; by default the fastest that runs here\n"
+    "  --format F       sym4, gptq, gptq_v2, dashq or orbit; by default gptq, or the plug-in's\n"
+    "  --op OP          by default the format's product; also quantize, pack, dequantize, ...\n"
+    "  --shape M,N,K    may be repeated; by default a few M at N = K = 4096\n"
+    "  --bits B         by default 4\n"
+    "  --group-size G   by default 128; -1 is one group\n"
+    "  --dtype T        f32, f16 or bf16; by default f32 on a CPU and 16 bits on a GPU\n"
+    "  --act-order      shuffle g_idx\n"
+    "  --threads T      CPU threads; by default all\n"
+    "  --seconds S      of timing for each shape; by default 1 on a CPU and 0.15 on a GPU\n"
+    "  --seed N         of the data\n"
+    "  --json           print one JSON object\n\n"
+    "example:\n"
+    "  quantcheck bench --backend x86 --format gptq --threads 1 --shape 16,4096,4096\n";
+
+static const struct option long_options[] = {
+    {"backend", required_argument, NULL, 'B'}, {"format", required_argument, NULL, 'f'},
+    {"op", required_argument, NULL, 'o'},      {"shape", required_argument, NULL, 's'},
+    {"bits", required_argument, NULL, 'b'},    {"group-size", required_argument, NULL, 'g'},
+    {"dtype", required_argument, NULL, 'd'},   {"act-order", no_argument, NULL, 'a'},
+    {"threads", required_argument, NULL, 't'}, {"seconds", required_argument, NULL, 'S'},
+    {"seed", required_argument, NULL, 'r'},    COMMON_OPTIONS,
+};
+
+enum {
+    MAX_SHAPES = 1024,
+    MAX_THREADS = 1024
+};
+
+static void take_option(int option, qc_bench_options *options, qc_shape *shapes) {
+    switch (option) {
+    case 'B':
+        options->backend_name = optarg;
+        break;
+    case 'f':
+        options->format = optarg;
+        break;
+    case 'o':
+        options->op = optarg;
+        break;
+    case 's':
+        if (options->shape_count == MAX_SHAPES) {
+            cli_usage("at most %d shapes fit in one run", MAX_SHAPES);
+        }
+        shapes[options->shape_count++] = cli_shape(optarg);
+        break;
+    case 'b':
+        options->bits = (int32_t)cli_integer("--bits", optarg, 1, 8);
+        break;
+    case 'g':
+        options->group_size =
+            strcmp(optarg, "-1") == 0 ? -1 : cli_integer("--group-size", optarg, 1, INT32_MAX);
+        break;
+    case 'd':
+        options->dtype = cli_float_dtype("--dtype", optarg);
+        break;
+    case 'a':
+        options->act_order = true;
+        break;
+    case 't':
+        options->threads = (int32_t)cli_integer("--threads", optarg, 1, MAX_THREADS);
+        break;
+    case 'S':
+        options->seconds = cli_seconds("--seconds", optarg);
+        break;
+    default:
+        options->seed = cli_seed(optarg);
+    }
+}
+
+/* OpenBLAS chooses its kernels as it loads. If this cannot start again, the report says so. */
+static void restart_with_better_blas(int argc, char **argv) {
+    const char *core = qc_bench_better_blas_core();
+    char **words = core ? calloc((size_t)argc + 2, sizeof *words) : NULL;
+    if (words && setenv("OPENBLAS_CORETYPE", core, 0) == 0) {
+        words[0] = "quantcheck";
+        memcpy(words + 1, argv, (size_t)argc * sizeof *argv);
+        execv("/proc/self/exe", words);
+        unsetenv("OPENBLAS_CORETYPE");
+    }
+    free(words);
+}
+
+int command_bench(int argc, char **argv) {
+    restart_with_better_blas(argc, argv);
+    qc_shape shapes[MAX_SHAPES];
+    qc_bench_options options = {.shapes = shapes};
+    for (int option; (option = cli_next_option(argc, argv, long_options, help)) != -1;) {
+        take_option(option, &options, shapes);
+    }
+    if (argc - optind > (options.backend_name ? 0 : 1)) {
+        cli_usage("bench takes one plug-in or one --backend");
+    }
+    options.plugin = optind < argc ? argv[optind] : NULL;
+    options.progress = cli_progress();
+
+    qc_bench_report *report = NULL;
+    qc_error error;
+    qc_status status = qc_bench(&options, &report, &error);
+    if (status != QC_OK) {
+        return cli_error(EXIT_USAGE, status, &error);
+    }
+    bool passed = qc_report_passed(qc_bench_verification(report));
+    char *text = qc_bench_render(report, cli_json());
+    qc_bench_free(report);
+    return cli_print(text, passed ? EXIT_SUCCESS : EXIT_FAULT);
+}

@@ -1,0 +1,84 @@
+/* Timing a kernel that has passed the checker. docs/bench.md has the method. */
+#ifndef QUANTCHECK_BENCH_H
+#define QUANTCHECK_BENCH_H
+
+#include <quantcheck/verify.h>
+
+QC_BEGIN_DECLS
+
+/* Zero is the default in every field. */
+typedef struct qc_bench_options {
+    /* What to time: `backend`, or else the plug-in file, or else our backend of that name, or else
+     * the fastest of ours that runs here. It is timed in this process. */
+    const qc_backend *backend;
+    const char *plugin;
+    const char *backend_name;
+    const qc_device *device;    /* replaces the one that the backend names */
+    const qc_backend *baseline; /* has dense gemm; by default "cuda" or "blas", by the device */
+
+    /* Each defaults to a usual value that the kernel takes: gptq, the format's product, 4 bits,
+     * groups of 128, and f32 on the host or 16 bits elsewhere. */
+    const char *format;
+    const char *op;
+    int32_t bits;
+    int64_t group_size; /* -1 is one group */
+    qc_dtype dtype;
+    bool act_order;
+
+    const qc_shape *shapes; /* by default a few m at n = k = 4096 */
+    size_t shape_count;
+    int32_t threads; /* host threads; by default all */
+    double seconds;  /* of timing for each shape; by default 1 on the host and 0.15 elsewhere */
+    uint64_t seed;
+    /* The kernel makes outputs of its own, so timed calls get NULL for the outputs' data. */
+    bool own_outputs;
+
+    const char *replay_prefix; /* as in qc_verify_options */
+    const char *replay_suffix;
+    qc_progress progress;
+} qc_bench_options;
+
+/* Of one call, over the rounds. */
+typedef struct qc_timing {
+    double microseconds; /* the median */
+    double fastest_microseconds;
+    double spread;    /* the interquartile range over the median */
+    const char *path; /* the code that ran, or "" */
+} qc_timing;
+
+typedef struct qc_bench_result {
+    qc_shape shape;
+    bool declined; /* then nothing below is set */
+    qc_timing kernel;
+    qc_timing baseline;
+    int32_t rounds;
+    double bytes;              /* that a call must read and write */
+    double operations;         /* 2mnk for a product, else 0 */
+    double floor_microseconds; /* the longer of the two at this machine's measured limits */
+    bool memory_bound;         /* `bytes` sets the floor */
+    bool cached;               /* all the copies of the data together fit the cache */
+    bool graph;                /* the calls were replayed from a graph */
+} qc_bench_result;
+
+typedef struct qc_bench_report qc_bench_report;
+
+/* Verifies the kernel on the shapes, then times it. QC_OK means that the check ran; a kernel that
+ * failed it has no results. QC_ERROR_UNSUPPORTED if no kernel takes any of the shapes. */
+QC_API qc_status qc_bench(const qc_bench_options *options, qc_bench_report **report,
+                          qc_error *error);
+
+/* The checker's verdict, which lives as long as `report`. */
+QC_API const qc_report *qc_bench_verification(const qc_bench_report *report);
+/* One for each shape, in order; NULL after the last. */
+QC_API const qc_bench_result *qc_bench_result_at(const qc_bench_report *report, size_t index);
+/* Text for qc_free, or NULL if memory ran out. */
+QC_API char *qc_bench_render(const qc_bench_report *report, bool json);
+/* `report` may be NULL. */
+QC_API void qc_bench_free(qc_bench_report *report);
+
+/* NULL, unless OpenBLAS did not know this processor and fell back to kernels that are several times
+ * slower. Then a fair baseline needs OPENBLAS_CORETYPE set to this before the process starts. */
+QC_API const char *qc_bench_better_blas_core(void);
+
+QC_END_DECLS
+#endif

@@ -1,0 +1,177 @@
+#include "timing/report.h"
+
+#include "base/json.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static double speedup(const qc_bench_result *result) {
+    return result->baseline.microseconds / result->kernel.microseconds;
+}
+
+static double share_of_limit(const qc_bench_result *result) {
+    return result->floor_microseconds / result->kernel.microseconds;
+}
+
+static const char *limit_name(const qc_bench_result *result) {
+    return result->memory_bound ? "memory" : "arithmetic";
+}
+
+static void print_heading(FILE *out, const qc_bench_report *report) {
+    fprintf(out, "%s: %s %s", report->backend, report->format, report->op);
+    if (report->bits) {
+        fprintf(out, ", %d bits", report->bits);
+    }
+    if (report->group_size > 0) {
+        fprintf(out, ", groups of %" PRId64, report->group_size);
+    } else if (report->group_size < 0) {
+        fputs(", one group", out);
+    }
+    if (report->dtype != QC_NONE) {
+        fprintf(out, ", %s", qc_dtype_name(report->dtype));
+    }
+    fprintf(out, "%s\ndevice:   %s", report->act_order ? ", act-order" : "", report->processor);
+    if (report->threads) {
+        fprintf(out, ", %d thread%s", report->threads, report->threads == 1 ? "" : "s");
+    }
+    fprintf(out, "\nverified: %" PRId64 " cases passed\nbaseline: %s\nlimits:   %.1f GB/s",
+            qc_report_tally(report->verification).passed, report->baseline,
+            report->bytes_per_second / 1e9);
+    if (report->operations_per_second > 0) {
+        fprintf(out, ", %.0f GFLOP/s", report->operations_per_second / 1e9);
+    }
+    fprintf(out, ", as measured in this run\n\n%6s %6s %6s %10s %6s %10s %6s %7s  %-15s  %s\n", "M",
+            "N", "K", "median us", "spread", "baseline", "spread", "speedup", "share of limit",
+            "path");
+}
+
+static void print_result(FILE *out, const qc_bench_result *result, bool on_host) {
+    fprintf(out, "%6" PRId64 " %6" PRId64 " %6" PRId64, result->shape.m, result->shape.n,
+            result->shape.k);
+    if (result->declined) {
+        fputs("   declined\n", out);
+        return;
+    }
+    fprintf(out, " %10.2f %5.1f%% %10.2f %5.1f%% %6.2fx  %3.0f%% %-10s  %s%s%s\n",
+            result->kernel.microseconds, 100 * result->kernel.spread, result->baseline.microseconds,
+            100 * result->baseline.spread, speedup(result), 100 * share_of_limit(result),
+            limit_name(result), result->kernel.path, result->cached ? " (fits the cache)" : "",
+            on_host || result->graph ? "" : " (refuses graph capture)");
+}
+
+static char *render_text(const qc_bench_report *report) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (!out) {
+        return NULL;
+    }
+    if (qc_report_passed(report->verification)) {
+        print_heading(out, report);
+    } else {
+        char *findings = qc_report_render(report->verification, QC_REPORT_TEXT);
+        fprintf(out, "%s\nNot timed: the kernel did not pass the checker.\n",
+                findings ? findings : "");
+        qc_free(findings);
+    }
+    for (size_t i = 0; i < report->cell_count; i++) {
+        print_result(out, &report->cells[i].result, report->threads > 0);
+    }
+    if (report->cell_count > 0 && report->better_blas_core) {
+        fprintf(out,
+                "\nOpenBLAS does not know this processor, so the baseline is too slow. Run again "
+                "with OPENBLAS_CORETYPE=%s.\n",
+                report->better_blas_core);
+    }
+    fclose(out);
+    return text;
+}
+
+static bool add_timings(cJSON *item, const qc_bench_result *result) {
+    const qc_timing *baseline = &result->baseline;
+    return cJSON_AddNumberToObject(item, "microseconds", result->kernel.microseconds) &&
+           cJSON_AddNumberToObject(item, "fastest_microseconds",
+                                   result->kernel.fastest_microseconds) &&
+           cJSON_AddNumberToObject(item, "spread", result->kernel.spread) &&
+           cJSON_AddStringToObject(item, "path", result->kernel.path) &&
+           cJSON_AddNumberToObject(item, "baseline_microseconds", baseline->microseconds) &&
+           cJSON_AddNumberToObject(item, "baseline_fastest_microseconds",
+                                   baseline->fastest_microseconds) &&
+           cJSON_AddNumberToObject(item, "baseline_spread", baseline->spread) &&
+           cJSON_AddStringToObject(item, "baseline_path", baseline->path) &&
+           cJSON_AddNumberToObject(item, "speedup", speedup(result)) &&
+           cJSON_AddNumberToObject(item, "bytes", result->bytes) &&
+           cJSON_AddNumberToObject(item, "operations", result->operations) &&
+           cJSON_AddNumberToObject(item, "floor_microseconds", result->floor_microseconds) &&
+           cJSON_AddStringToObject(item, "limit", limit_name(result)) &&
+           cJSON_AddNumberToObject(item, "share_of_limit", share_of_limit(result)) &&
+           cJSON_AddBoolToObject(item, "cached", result->cached) &&
+           cJSON_AddBoolToObject(item, "graph", result->graph) &&
+           json_add_integer(item, "rounds", result->rounds);
+}
+
+static bool add_results(cJSON *root, const qc_bench_report *report) {
+    cJSON *results = cJSON_AddArrayToObject(root, "results");
+    cJSON *declined = cJSON_AddArrayToObject(root, "declined");
+    bool added = results && declined;
+    for (size_t i = 0; added && i < report->cell_count; i++) {
+        const qc_bench_result *result = &report->cells[i].result;
+        cJSON *item = cJSON_CreateObject();
+        added = cJSON_AddItemToArray(result->declined ? declined : results, item) &&
+                json_add_integer(item, "m", result->shape.m) &&
+                json_add_integer(item, "n", result->shape.n) &&
+                json_add_integer(item, "k", result->shape.k) &&
+                (result->declined || add_timings(item, result));
+    }
+    return added;
+}
+
+static bool add_settings(cJSON *root, const qc_bench_report *report) {
+    return cJSON_AddBoolToObject(root, "passed", qc_report_passed(report->verification)) &&
+           cJSON_AddStringToObject(root, "backend", report->backend) &&
+           cJSON_AddStringToObject(root, "format", report->format) &&
+           cJSON_AddStringToObject(root, "op", report->op) &&
+           json_add_integer(root, "bits", report->bits) &&
+           json_add_integer(root, "group_size", report->group_size) &&
+           cJSON_AddStringToObject(root, "dtype", qc_dtype_name(report->dtype)) &&
+           cJSON_AddBoolToObject(root, "act_order", report->act_order) &&
+           cJSON_AddStringToObject(root, "device", report->device) &&
+           cJSON_AddStringToObject(root, "processor", report->processor) &&
+           json_add_integer(root, "threads", report->threads) &&
+           cJSON_AddStringToObject(root, "baseline", report->baseline) &&
+           cJSON_AddBoolToObject(root, "baseline_is_untuned", report->better_blas_core != NULL) &&
+           cJSON_AddNumberToObject(root, "bytes_per_second", report->bytes_per_second) &&
+           cJSON_AddNumberToObject(root, "operations_per_second", report->operations_per_second);
+}
+
+static char *render_json(const qc_bench_report *report) {
+    cJSON *root = cJSON_CreateObject();
+    char *verification = qc_report_render(report->verification, QC_REPORT_JSON);
+    bool complete = root && verification && add_settings(root, report) &&
+                    add_results(root, report) &&
+                    cJSON_AddRawToObject(root, "verification", verification);
+    char *text = complete ? cJSON_PrintUnformatted(root) : NULL;
+    qc_free(verification);
+    cJSON_Delete(root);
+    return text;
+}
+
+char *qc_bench_render(const qc_bench_report *report, bool json) {
+    return json ? render_json(report) : render_text(report);
+}
+
+const qc_report *qc_bench_verification(const qc_bench_report *report) {
+    return report->verification;
+}
+
+const qc_bench_result *qc_bench_result_at(const qc_bench_report *report, size_t index) {
+    return index < report->cell_count ? &report->cells[index].result : NULL;
+}
+
+void qc_bench_free(qc_bench_report *report) {
+    if (report) {
+        qc_report_free(report->verification);
+        free(report->cells);
+        free(report);
+    }
+}

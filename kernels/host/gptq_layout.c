@@ -118,10 +118,25 @@ static size_t make_sequential_bytes(const qc_call *call) {
     return (size_t)max_i64(loop_bytes, gptq_host_layer(call).groups * (int64_t)sizeof(int64_t));
 }
 
+static qc_status require_even_groups(const grouped_layer *layer, const int64_t *ends,
+                                     qc_error *error) {
+    for (int64_t group = 0, start = 0; group < layer->groups; start = ends[group++]) {
+        int64_t expected = min_i64(layer->group_size, layer->call->k - start);
+        if (ends[group] - start != expected) {
+            return QC_FAIL(error, QC_ERROR_VALUE,
+                           "g_idx puts %" PRId64 " inputs in group %" PRId64 ", not %" PRId64
+                           ", so the layer cannot be made sequential; use gemm, which reads g_idx",
+                           ends[group] - start, group, expected);
+        }
+    }
+    return QC_OK;
+}
+
 static qc_status make_sequential(const qc_call *call, qc_error *error) {
     int32_t *x_map = qc_output(call, "x_map")->data;
     grouped_layer layer = gptq_host_layer(call);
     grouped_sort(&layer, x_map, call->workspace);
+    TRY(require_even_groups(&layer, call->workspace, error));
     TRY(gptq_gather_x(call, x_map, qc_output(call, "x")->data, error));
     return host_loop_run(column_loop(call, reorder_columns, 3), call, x_map, call->workspace,
                          error);

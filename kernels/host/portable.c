@@ -44,16 +44,18 @@ static void widen(qc_dtype dtype, const void *from, float *to, int64_t count) {
     const uint16_t *halves = from;
     if (dtype == QC_F32) {
         memcpy(to, from, (size_t)count * sizeof *to);
-    } else if (dtype == QC_F16) {
+        return;
+    }
+    if (dtype == QC_F16) {
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) {
             to[i] = widen_f16(halves[i]);
         }
-    } else {
+        return;
+    }
 #pragma omp simd
-        for (int64_t i = 0; i < count; i++) {
-            to[i] = bf16_to_f32(halves[i]);
-        }
+    for (int64_t i = 0; i < count; i++) {
+        to[i] = bf16_to_f32(halves[i]);
     }
 }
 
@@ -79,7 +81,8 @@ static void round_values(qc_dtype dtype, float *values, int64_t count) {
         for (int64_t i = 0; i < count; i++) {
             values[i] = round_to_f16(values[i]);
         }
-    } else if (dtype == QC_BF16) {
+    }
+    if (dtype == QC_BF16) {
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) {
             values[i] = round_to_bf16(values[i]);

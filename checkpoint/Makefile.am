@@ -22,4 +22,13 @@ libcore_la_SOURCES += checkpoint/formats/dashq.c checkpoint/formats/foreign.c \
 cli_quantcheck_SOURCES += cli/checkpoints.c cli/checkpoints.h cli/dequantize.c \
 	cli/inspect.c cli/quantize.c
 
-EXTRA_DIST += tests/checkpoint/data
+checkpoint_tests = tests/checkpoint/container.test tests/checkpoint/convert.test \
+	tests/checkpoint/gptq.test tests/checkpoint/layers.test
+checkpoint_samples = tests/checkpoint/sample.c tests/checkpoint/sample.h
+tests_checkpoint_container_test_SOURCES = tests/checkpoint/container.c $(checkpoint_samples)
+tests_checkpoint_convert_test_SOURCES = tests/checkpoint/convert.c $(checkpoint_samples)
+tests_checkpoint_gptq_test_SOURCES = tests/checkpoint/gptq.c $(checkpoint_samples)
+tests_checkpoint_layers_test_SOURCES = tests/checkpoint/layers.c $(checkpoint_samples)
+check_PROGRAMS += $(checkpoint_tests)
+TESTS += $(checkpoint_tests) tests/checkpoint/commands.sh
+EXTRA_DIST += tests/checkpoint/commands.sh tests/checkpoint/data

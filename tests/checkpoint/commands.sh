@@ -1,0 +1,166 @@
+#!/usr/bin/env bash
+# inspect, quantize and dequantize as a user runs them.
+. "$srcdir/tests/support/tap.sh"
+
+data=$srcdir/tests/checkpoint/data
+
+copy() { cp -R "$data/$1" "$2" && chmod -R u+w "$2"; }
+
+inspect_summarizes_and_lists() {
+    run 0 "$QUANTCHECK" inspect "$data/orbit-w4a4" --tensors
+    contains out "12 layers  orbit, 4 bits, 4-bit activations"
+    contains out "orbit adaln, 4 bits, groups of 64     4.25 bits per weight"
+    contains out "BF16  x_embedder.weight [64, 16]"
+    contains out "No problems found"
+    run 0 "$QUANTCHECK" inspect "$data/gptq-v2-mixed" --json
+    json "([.layers[] | {name, bits, in_features, out_features}] | sort) ==
+        ($(jq '[.layers[] | del(.sha256)] | sort' "$data/gptq-v2-mixed.expected.json")) and
+        .problems == [] and .layers[0].format == \"gptq_v2\" and (.dense_layers | length) == 2"
+}
+
+exit_status_says_who_is_at_fault() {
+    copy sym4 model
+    cp model/model.safetensors model/old.safetensors
+    run 0 "$QUANTCHECK" inspect model
+    contains out "warning: old.safetensors"
+    run 1 "$QUANTCHECK" inspect "$data/files/bad-hole.safetensors" --json
+    json '.problems[0] | .severity == "error" and .file != "" and .tensor != "" and .remedy != ""'
+    echo '{"quant_method": "awq"}' >model/quant_config.json
+    run 1 "$QUANTCHECK" inspect model
+    contains out 'unsupported: quant_config.json: the quant_method "awq"'
+    lacks out corrupt
+    run 1 "$QUANTCHECK" dequantize model dense
+    run 2 "$QUANTCHECK" inspect absent --json
+    json '.class == "io"'
+    mkdir empty
+    run 2 "$QUANTCHECK" inspect empty
+    run 2 "$QUANTCHECK" inspect
+    run 2 "$QUANTCHECK" quantize model new
+    run 2 "$QUANTCHECK" quantize model new --format sym4 --group-size 0
+    run 2 "$QUANTCHECK" dequantize model
+}
+
+names_stay_text() {
+    run 0 "$QUANTCHECK" inspect "$data/files/ok-name-terminal-escape.safetensors" --tensors
+    contains out '\x1b[31mred'
+    run 0 "$QUANTCHECK" inspect "$data/files/ok-names-escaped.safetensors" --tensors --json
+    json '[.tensor_list[].name] == ["back\\slash", "größe.weight", "quote\".weight",
+        "tab\tand\nnewline", "重み.weight", "𝑤.weight"]'
+    local long header
+    long=$(printf 'é%.0s' {1..200})
+    header='{"\u0000\u202ex'$long'":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}}'
+    printf '\x00\x02\0\0\0\0\0\0%-512s' "$header" >$'odd\xff'
+    run 0 "$QUANTCHECK" inspect $'odd\xff' --tensors --json
+    contains out '"\u0000\u202ex'"$long"'"'
+    contains out 'odd\u00ff'
+}
+
+hub_cache_is_read_through_its_links() {
+    local model="hub é/models--a--b" snapshot file blob=0
+    snapshot=$model/snapshots/c0ffee
+    mkdir -p "$model/blobs" "$model/refs" "$snapshot" "$model/snapshots/0ld"
+    for file in "$data"/gptq-8bit-sharded/*; do
+        cp "$file" "$model/blobs/blob$((++blob))"
+        ln -s "../../blobs/blob$blob" "$snapshot/${file##*/}"
+    done
+    run 2 "$QUANTCHECK" inspect "$model"
+    printf c0ffee >"$model/refs/main"
+    for file in "$model" "$snapshot/" "$snapshot"/{model.safetensors.index,config}.json; do
+        run 0 "$QUANTCHECK" inspect "$file" --json
+        json '.problems == [] and (.layers | length) == 14'
+    done
+    run 0 "$QUANTCHECK" inspect "$snapshot/model-00002-of-00002.safetensors" --json
+    json '[.problems[].code] == ["one-shard"]'
+    run 2 "$QUANTCHECK" dequantize "$snapshot/model-00002-of-00002.safetensors" dense
+    run 2 "$QUANTCHECK" dequantize "$snapshot" "$model/blobs" --force
+    contains err "holds the input"
+    rm -f "$model"/blobs/*
+    run 1 "$QUANTCHECK" inspect "$model"
+    contains out "[dangling-link]"
+}
+
+pipes_and_folders_are_not_files() {
+    mkdir -p model/config.json
+    mkfifo model/model.safetensors
+    run 1 "$QUANTCHECK" inspect model --json
+    json '[.problems[].code] == ["not-a-file", "not-a-file"]'
+    run 2 "$QUANTCHECK" inspect model/model.safetensors
+}
+
+more_shards_than_open_files_are_read() {
+    local shard map=
+    for shard in {100..399}; do
+        printf '\x40\0\0\0\0\0\0\0%-64sx' \
+            '{"'"$shard"'":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}' >"$shard"
+        map+=",\"$shard\":\"$shard\""
+    done
+    echo "{\"weight_map\":{${map#,}}}" >model.safetensors.index.json
+    ulimit -n 256
+    run 0 "$QUANTCHECK" dequantize . dense
+    [ "$(tail -c 301 dense/model.safetensors | tr -cd x | wc -c)" = 300 ]
+}
+
+sym4_is_reproduced_byte_for_byte() {
+    run 0 "$QUANTCHECK" quantize "$data/dense-bf16" a/b/ --format sym4 --skip lm_head
+    cmp a/b/model.safetensors "$data/sym4/model.safetensors"
+    cmp a/b/config.json "$data/dense-bf16/config.json"
+    cmp a/b/generation_config.json "$data/dense-bf16/generation_config.json"
+    contains out "model.layers.0.mlp.up_proj [128, 128]"
+    contains out "Quantized 7 of 8"
+}
+
+options_reach_the_files() {
+    run 0 "$QUANTCHECK" quantize "$data/dense-bf16" q --format gptq_v2 --bits 3 --group-size 32 \
+        --asymmetric --skip nothing --shard-size 1 --json
+    json '(.layers | all(.bits == 3 and .group_size == 32 and .relative_error > 0.1)) and
+        (.dense_layers[0].reason | contains("N = 48")) and (.warnings[0] | contains("nothing"))'
+    contains q/quantize_config.json '"sym": false'
+    run 0 "$QUANTCHECK" dequantize q d --dtype bf16 --conv1d
+    run 0 "$QUANTCHECK" quantize d o --format orbit --activation-bits 3 --skip nothing
+    contains err "warning: --skip nothing"
+    contains o/quantization_config.json '"activation_bits": 3'
+    (cd o && sha256sum --quiet -c SHA256SUMS)
+}
+
+nothing_is_overwritten_unasked() {
+    copy sym4 model
+    mkdir empty notes
+    touch notes/mine file
+    run 0 "$QUANTCHECK" dequantize model empty
+    cp empty/model.safetensors first
+    run 2 "$QUANTCHECK" dequantize model empty --dtype f16
+    contains err --force
+    cmp first empty/model.safetensors
+    run 0 "$QUANTCHECK" dequantize model empty --dtype f16 --force
+    contains empty/config.json '"float16"'
+    ln -s model link
+    for target in model link notes file . ""; do
+        run 2 "$QUANTCHECK" dequantize model "$target" --force
+    done
+    diff -r model "$data/sym4"
+    [ -f notes/mine ]
+    mkdir .busy.partial
+    run 2 flock .busy.partial "$QUANTCHECK" dequantize model busy
+    contains err "another run"
+}
+
+a_failed_write_leaves_nothing() {
+    (ulimit -f 100 && run 2 "$QUANTCHECK" dequantize "$data/sym4" dense)
+    contains err "cannot write dense/model.safetensors"
+    [ ! -e dense ] && [ ! -e .dense.partial ]
+}
+
+every_problem_is_documented() {
+    local code
+    cat "$srcdir"/checkpoint/{,formats/}*.c | tr -d '\n' |
+        grep -oE 'QC_PROBLEM_[A-Z]+, +"[a-z-]+"' | cut -d'"' -f2 >codes
+    contains codes missing-shard
+    while read -r code; do
+        contains "$srcdir/docs/checkpoints.md" "\`$code\`"
+    done <codes
+}
+
+run_tests inspect_summarizes_and_lists exit_status_says_who_is_at_fault names_stay_text \
+    hub_cache_is_read_through_its_links pipes_and_folders_are_not_files \
+    more_shards_than_open_files_are_read sym4_is_reproduced_byte_for_byte options_reach_the_files \
+    nothing_is_overwritten_unasked a_failed_write_leaves_nothing every_problem_is_documented

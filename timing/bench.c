@@ -108,6 +108,7 @@ static qc_status verify(const session *s, qc_error *error) {
         .shape_count = options->shape_count,
         .seed = options->seed,
         .brief = true,
+        .fail_fast = true,
         .bits = report->bits,
         .dtype = report->dtype,
         .group_size = report->group_size,

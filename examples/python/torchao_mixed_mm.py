@@ -1,0 +1,40 @@
+"""torchao's Triton kernel for signed 4-bit codes: pip install torchao"""
+
+import sys
+from typing import Any
+
+import torch
+from torchao.prototype.hqq import kernels, pack_2xint4, triton_mixed_mm
+
+import quantcheck
+
+
+def prepare(layer: dict[str, Any]) -> dict[str, Any]:
+    layer["packed"] = pack_2xint4(layer["q"].T.to(torch.int8) - 8).contiguous()
+    # The kernel misreads these unless a column's groups are adjacent; docs/peers.md has the case.
+    layer["scales"] = layer["scales"].T.contiguous().T
+    layer["zeros"] = (layer["zeros"] - 8).to(layer["scales"].dtype).T.contiguous().T
+    return layer
+
+
+def kernel(x: torch.Tensor, layer: dict[str, Any]) -> torch.Tensor:
+    y = triton_mixed_mm(x, layer["packed"], layer["scales"], layer["zeros"], layer["group_size"])
+    return y if layer["bias"] is None else y + layer["bias"]
+
+
+DECLARATION: dict[str, Any] = {
+    "format": "gptq_v2",
+    "device": "cuda",
+    "bits": 4,
+    "dtype": "f16",
+    "group_sizes": [128],
+    "act_order": False,
+    "prepare": prepare,
+    "supports": lambda k: k % 128 == 0,
+}
+
+if __name__ == "__main__":
+    del kernels.mixed_mm_kernel_compute_bound.configs[1:]  # or it times 18 for every shape
+    report = quantcheck.verify(kernel, **DECLARATION)
+    print(report)
+    sys.exit(not report.passed)

@@ -1,0 +1,51 @@
+"""Says whether a low-bit GEMM kernel is right and, if not, where and why.
+
+    def kernel(x, layer):
+        return my_gemm(x, layer["qweight"], layer["qzeros"], layer["scales"], layer["g_idx"])
+
+    report = quantcheck.verify(kernel, format="gptq_v2", bits=4, dtype="f16", device="cuda")
+    assert report.passed, report
+
+Each format is an attribute that holds its reference operations: `quantcheck.sym4.quantize(w)`.
+"""
+
+from typing import Any
+
+from . import _catalog, _library
+from ._library import ArgumentError, Error, UnsupportedError
+from ._operations import Format
+from ._prepared import Prepared
+from ._report import BenchReport, Report, VerifyReport
+from ._runs import bench, vectors, verify
+
+__all__ = [
+    "ArgumentError",
+    "BenchReport",
+    "Error",
+    "Format",
+    "Prepared",
+    "Report",
+    "UnsupportedError",
+    "VerifyReport",
+    "bench",
+    "include_dir",
+    "vectors",
+    "verify",
+]
+
+
+def include_dir() -> str:
+    """The folder to give a compiler's -I, for a C or CUDA plug-in."""
+    return str(_library.PREFIX / "include")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return _library.text(_library.library().qc_version())
+    if not name.startswith("_") and name in _catalog.format_names():
+        return Format(name)
+    raise AttributeError(f"module 'quantcheck' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_catalog.format_names(), "__version__"]

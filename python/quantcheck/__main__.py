@@ -1,0 +1,17 @@
+"""The `quantcheck` command of a wheel: it becomes the C program."""
+
+import os
+import signal
+import sys
+
+from ._library import PREFIX
+
+
+def main() -> None:
+    program = str(PREFIX / "bin" / "quantcheck")
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that
+    os.execv(program, [program, *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,186 @@
+"""The keywords that describe a kernel, and the qc_contract that they make."""
+
+import dataclasses
+import difflib
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from . import _abi as abi
+from ._arrays import DTYPE_NAMES, dtype_name
+from ._catalog import Operation, default_product, find_operation, format_widths
+
+FLOATS = {"f32": abi.QC_F32, "f16": abi.QC_F16, "bf16": abi.QC_BF16}
+TOLERANCES = ("tolerance", "atol", "rtol", "tol")
+
+
+def whole_number(keyword: str, value: Any, least: int, most: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{keyword} takes whole numbers, not {value!r}") from None
+    if not least <= number <= most:
+        raise ValueError(f"{keyword} takes numbers from {least} to {most}, not {number}")
+    return number
+
+
+def _float_code(keyword: str, value: object) -> int:
+    for name, code in FLOATS.items():
+        if dtype_name(value) in (name, DTYPE_NAMES[code]):
+            return code
+    raise ValueError(f'{keyword} takes "f32", "f16" or "bf16", not {value!r}')
+
+
+def _several(keyword: str, value: Any) -> list[Any]:
+    if value is None:
+        return []
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return [value]
+    values = list(value)
+    if not values:
+        raise ValueError(f"{keyword} is empty, so nothing would be tried; None means all")
+    return values
+
+
+def _choice(keyword: str, value: object) -> int:
+    if value not in (None, True, False):
+        raise TypeError(f"{keyword} takes True (always), False (never) or None, not {value!r}")
+    return abi.QC_EITHER if value is None else abi.QC_ALWAYS if value else abi.QC_NEVER
+
+
+def _mask(positions: Iterable[int]) -> int:
+    return sum(1 << position for position in set(positions))
+
+
+def encoded(keyword: str, value: str | None) -> bytes | None:
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"{keyword} takes a string, not {value!r}")
+    return None if value is None else value.encode()
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    """docs/python.md describes each field, as a keyword of verify."""
+
+    kernel: Callable[..., Any]
+    format: str
+    op: str | None = None
+    arrays: str = "torch"
+    device: Any = "cpu"
+    bits: Any = None
+    dtype: Any = None
+    scale_dtype: Any = None
+    accumulate: Any = "f32"
+    deterministic: bool = True
+    alignment: int = 16
+    strided: bool = False
+    zero_rule: str | None = None
+    scale_rule: str | None = None
+    group_sizes: Any = None
+    symmetric: bool | None = None
+    act_order: bool | None = None
+    bias: bool | None = None
+    prepare: Callable[..., Any] | None = None
+    supports: Callable[..., Any] | None = None
+    out: bool = False
+
+    def __post_init__(self) -> None:
+        for keyword in ("kernel", "prepare", "supports"):
+            value = getattr(self, keyword)
+            if not callable(value) and (value is not None or keyword == "kernel"):
+                raise TypeError(f"{keyword} must be a function, not {value!r}")
+        for keyword in ("deterministic", "strided", "out"):
+            if getattr(self, keyword) not in (True, False):
+                raise TypeError(f"{keyword} takes True or False, not {getattr(self, keyword)!r}")
+        if self.device_kind not in ("cpu", "cuda"):
+            raise ValueError(f'device must be "cpu" or "cuda", not {self.device!r}')
+        if self.arrays == "numpy" and self.device_kind != "cpu":
+            raise ValueError('numpy arrays live on the CPU; use arrays="torch" for a GPU')
+
+    @property
+    def device_kind(self) -> str:
+        return str(self.device).partition(":")[0]
+
+    def _dtypes(self) -> list[int]:
+        codes = [_float_code("dtype", value) for value in _several("dtype", self.dtype)]
+        if self.arrays == "numpy" and abi.QC_BF16 in codes:
+            raise ValueError('numpy has no bf16; use arrays="torch"')
+        return codes
+
+    def operation(self) -> Operation:
+        if encoded("format", self.format) is None:
+            raise TypeError('format must name a format, such as "gptq_v2"')
+        encoded("op", self.op)
+        sixteen_bits = any(code != abi.QC_F32 for code in self._dtypes())
+        return find_operation(self.format, self.op or default_product(self.format, sixteen_bits))
+
+    def _widths(self) -> list[int]:
+        widths = [whole_number("bits", bits, 1, 8) for bits in _several("bits", self.bits)]
+        if not set(widths) <= set(known := format_widths(self.format)):
+            raise ValueError(f"{self.format} has bits {known}, not {self.bits!r}")
+        return widths
+
+    def _group_sizes(self) -> tuple[int, ...]:
+        values = _several("group_sizes", self.group_sizes)
+        sizes = tuple(whole_number("group_sizes", value, -1, 2**31) for value in values)
+        if 0 in sizes or len(sizes) > abi.QC_MAX_GROUP_SIZES:
+            raise ValueError(
+                f"group_sizes takes up to {abi.QC_MAX_GROUP_SIZES} sizes, each positive or -1, "
+                f"not {sizes}; `supports` can express any rule"
+            )
+        return sizes
+
+    def contract(self) -> abi.qc_contract:
+        alignment = whole_number("alignment", self.alignment, 1, 256)
+        if alignment & (alignment - 1):
+            raise ValueError(f"alignment must be a power of two, not {alignment}")
+        usual_dtypes = [abi.QC_F32, abi.QC_F16] if self.arrays == "numpy" else []
+        scale_dtype = self.scale_dtype
+        return abi.qc_contract(
+            bits=_mask(self._widths()),
+            dtypes=_mask(self._dtypes() or usual_dtypes),
+            scale_dtype=0 if scale_dtype is None else _float_code("scale_dtype", scale_dtype),
+            accumulate=_float_code("accumulate", self.accumulate),
+            alignment=alignment,
+            zero_rule=encoded("zero_rule", self.zero_rule),
+            scale_rule=encoded("scale_rule", self.scale_rule),
+            group_sizes=self._group_sizes(),
+            symmetric=_choice("symmetric", self.symmetric),
+            act_order=_choice("act_order", self.act_order),
+            bias=_choice("bias", self.bias),
+            nondeterministic=not self.deterministic,
+            strided=self.strided,
+            unpacked_codes=True,
+        )
+
+    def replay_prefix(self, **more: object) -> bytes:
+        """A call of verify, up to the case's name."""
+        fields = dataclasses.fields(self)[1:]
+        given = {f.name: v for f in fields if (v := getattr(self, f.name)) != f.default}
+        given |= {keyword: value for keyword, value in more.items() if value}
+        keywords = "".join(f"{keyword}={_source(value)}, " for keyword, value in given.items())
+        return f"quantcheck.verify({_source(self.kernel, 'kernel')}, {keywords}case='".encode()
+
+
+def _source(value: object, nameless: str = "...") -> str:
+    if isinstance(value, type):
+        return repr(dtype_name(value))
+    if callable(value):
+        name = str(getattr(value, "__name__", ""))
+        return name if name.isidentifier() else nameless
+    return repr(value)
+
+
+def declare(caller: Callable[..., Any], kernel: Any, keywords: dict[str, Any]) -> Declaration:
+    """Like Declaration(kernel, **keywords), with advice on a keyword that `caller` lacks."""
+    known = [field.name for field in dataclasses.fields(Declaration)[1:]]
+    for keyword in keywords:
+        if keyword in known:
+            continue
+        every = [*known, *(caller.__kwdefaults__ or {})]
+        close = difflib.get_close_matches(keyword, every, n=1)
+        advice = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(every)}"
+        if keyword in TOLERANCES:
+            advice = "there is no tolerance. If the kernel sums in 16 bits, declare accumulate="
+        raise TypeError(f"{caller.__name__}() has no keyword {keyword!r}; {advice}")
+    return Declaration(kernel, **keywords)

@@ -1,0 +1,223 @@
+"""A Python function as a row of the kernel table."""
+
+import ctypes
+import dataclasses
+import inspect
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from . import _abi as abi
+from ._arrays import DTYPE_NAMES, Array, arrays_named, dtype_name, shape_of
+from ._callbacks import Bridge, StatusError, describe_exception, fill_slots
+from ._catalog import named
+from ._cuda import CudaDevice
+from ._declaration import Declaration
+from ._device import HostDevice
+from ._library import library, text
+from ._report import Record
+
+Device = HostDevice | CudaDevice
+
+
+def open_device(bridge: Bridge, declaration: Declaration) -> Device:
+    arrays = arrays_named(declaration.arrays)
+    if declaration.device_kind == "cpu":
+        return HostDevice(bridge, arrays)
+    return CudaDevice(bridge, arrays, str(declaration.device))
+
+
+def _parameters(call: abi.qc_call) -> dict[str, Any]:
+    return {
+        name: (p.integer, bool(p.integer), p.real, text(p.text or b""))[p.kind]
+        for name, p in named(call.params).items()
+    }
+
+
+def _present(arguments: Any) -> dict[str, abi.qc_tensor]:
+    return {name: a.tensor for name, a in named(arguments).items() if a.tensor.dtype}
+
+
+def _case(call: abi.qc_call) -> Record:
+    """What `supports` is told. The derived fields win, so group_size is never -1."""
+    derived = {name: getattr(call, name) for name in ("m", "n", "k", "group_size", "bits")}
+    return Record(
+        _parameters(call) | derived,
+        dtype=text(library().qc_dtype_name(call.dtype)),
+        bias="bias" in _present(call.inputs),
+    )
+
+
+def _ask(supports: Callable[..., Any], case: Record) -> bool:
+    """Passes the case whole, or by keyword if the predicate names fields of it."""
+    parameters = inspect.signature(supports).parameters.values()
+    if any(p.kind is p.VAR_KEYWORD for p in parameters) and all(
+        p.kind is p.VAR_KEYWORD or p.name in case for p in parameters
+    ):
+        return bool(supports(**case))
+    if all(p.name in case for p in parameters):
+        return bool(supports(**{p.name: case[p.name] for p in parameters}))
+    return bool(supports(case))
+
+
+@dataclasses.dataclass
+class _Weights:
+    """One set of weights: views of the library's, and what `prepare` made of them."""
+
+    layer: dict[str, Any]
+    prepared: Any = None
+
+
+class Kernel:
+    """`backend` is the table to give the library. It is valid while this object lives."""
+
+    def __init__(self, bridge: Bridge, device: Device, declaration: Declaration) -> None:
+        self.bridge, self.device, self.declaration = bridge, device, declaration
+        self.arrays = device.arrays
+        self.operation = operation = declaration.operation()
+        self._weights: dict[int, _Weights] = {}
+        self._serials = itertools.count(1)
+
+        row = abi.qc_kernel(operation.format.encode(), operation.name.encode())
+        row.contract = declaration.contract()
+        fill_slots(
+            row,
+            supports=self._supports,
+            prepare=bridge.status(self._prepare, abi.QC_ERROR_STATE),
+            run=bridge.status(self._run, abi.QC_ERROR_STATE),
+            release=self._weights.pop,
+        )
+        name = getattr(declaration.kernel, "__name__", type(declaration.kernel).__name__)
+        self.backend = abi.qc_backend(
+            abi.QC_ABI_VERSION, name.encode(), device.table.name, ctypes.pointer(row), 1
+        )
+
+    def _supports(self, pointer: Any) -> bool:
+        call = pointer.contents
+        tensors = [*_present(call.inputs).values(), *_present(call.outputs).values()]
+        if not all(hasattr(self.arrays.module, DTYPE_NAMES[t.dtype]) for t in tensors):
+            return False
+        supports = self.declaration.supports
+        return not supports or self.bridge.consult(_ask, supports, _case(call))
+
+    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return self.bridge.call_user(function, *arguments)
+        except NotImplementedError as refusal:
+            raise StatusError(abi.QC_ERROR_UNSUPPORTED, str(refusal) or "declined") from None
+        except (Exception, SystemExit) as exception:
+            status = self.device.status_of_exception()
+            raise StatusError(status, describe_exception(exception)) from None
+
+    def _expose(self, call: abi.qc_call, weights: bool) -> dict[str, Any]:
+        present = _present(call.inputs)
+        return {
+            name: self.device.expose(present[name]) if name in present else None
+            for name in {**self.operation.inputs, **present}
+            if self.operation.is_weight(name) == weights
+        }
+
+    def _complete(self, call: abi.qc_call, layer: dict[str, Any]) -> dict[str, Any]:
+        """A stored vector may leave g_idx out, but a layer always has it."""
+        if "g_idx" in layer and layer["g_idx"] is None:
+            module = self.arrays.module
+            groups = module.arange(call.k, dtype=module.int32) // min(call.group_size, call.k or 1)
+            layer["g_idx"] = self.arrays.dense(groups, self.device.name)
+        return layer
+
+    def _user_prepare(self, prepare: Callable[..., Any], layer: dict[str, Any]) -> Any:
+        copy = {k: self.arrays.copy(v) if self.arrays.is_array(v) else v for k, v in layer.items()}
+        prepared = self._call(prepare, copy)
+        return copy if prepared is None else prepared
+
+    def _prepare(self, pointer: Any, state: Any) -> None:
+        call = pointer.contents
+        with self.device.on(call.stream):
+            tensors = self._complete(call, self._expose(call, weights=True))
+            weights = _Weights(tensors | _parameters(call))
+            if self.declaration.prepare and tensors:
+                weights.prepared = self._user_prepare(self.declaration.prepare, weights.layer)
+        state[0] = serial = next(self._serials)
+        self._weights[serial] = weights
+
+    def _layer(self, weights: _Weights, changing: dict[str, Any]) -> Any:
+        prepare, prepared = self.declaration.prepare, weights.prepared
+        if not prepare:
+            return weights.layer | changing
+        if prepared is not None and not changing:
+            return prepared
+        if isinstance(prepared, dict):
+            return prepared | changing
+        # There is no other way for this call's inputs to reach the kernel.
+        return self._user_prepare(prepare, weights.layer | changing)
+
+    def _run(self, pointer: Any) -> None:
+        call = pointer.contents
+        outputs = _present(call.outputs)
+        wanted = {name: tensor for name, tensor in outputs.items() if tensor.data}
+        with self.device.on(call.stream):
+            changing = self._complete(call, self._expose(call, weights=False))
+            first = changing.pop(self.operation.first_input or "", None)
+            given = {name: value for name, value in changing.items() if self._given(name, value)}
+            layer = self._layer(self._weights[call.state], given)
+            if self.declaration.out:
+                self._run_into(first, layer, outputs)
+            else:
+                self._store(self._call(self.declaration.kernel, first, layer), outputs, wanted)
+
+    def _given(self, name: str, value: object) -> bool:
+        """An absent optional input is None in a plain layer, and is not added to a prepared one."""
+        return value is not None or not self.declaration.prepare
+
+    def _run_into(self, first: Array, layer: Any, outputs: dict[str, abi.qc_tensor]) -> None:
+        out = {
+            name: self.device.expose(t) if t.data else self.arrays.empty(t, self.device.name)
+            for name, t in outputs.items()
+        }
+        single = len(self.operation.outputs) == 1
+        self._call(self.declaration.kernel, first, layer, [*out.values()][0] if single else {**out})
+        for name, tensor in outputs.items():
+            self._check(name, out[name], tensor)
+            if tensor.data and self.arrays.address(out[name]) != tensor.data:
+                self.device.store(tensor, out[name])
+
+    def _by_name(self, result: object, outputs: dict[str, abi.qc_tensor]) -> Mapping[str, Any]:
+        if isinstance(result, Mapping):
+            return result
+        if isinstance(result, tuple) and len(result) == len(self.operation.outputs) > 1:
+            return dict(zip(self.operation.outputs, result, strict=True))
+        required = [n for n in outputs if not self.operation.outputs[n] & abi.QC_ARG_OPTIONAL]
+        if len(required) == 1:
+            return {required[0]: result}
+        message = f"returned {type(result).__name__}; expected a dict of {', '.join(outputs)}"
+        raise StatusError(abi.QC_ERROR_STATE, message)
+
+    def _store(
+        self, result: object, outputs: dict[str, abi.qc_tensor], wanted: dict[str, abi.qc_tensor]
+    ) -> None:
+        values = self._by_name(result, outputs)
+        for name, tensor in wanted.items():
+            if values.get(name) is None and self.operation.outputs[name] & abi.QC_ARG_OPTIONAL:
+                raise StatusError(abi.QC_ERROR_UNSUPPORTED, f"does not return the optional {name}")
+            if name not in values:
+                raise StatusError(abi.QC_ERROR_STATE, f"returned {list(values)}, and no {name!r}")
+            self._check(name, values[name], tensor)
+            self.device.store(tensor, values[name])
+
+    def _check(self, name: str, value: Any, tensor: abi.qc_tensor) -> None:
+        """A copy would broadcast, convert or move a wrong result without a word."""
+        if not self.arrays.is_array(value):
+            got = "None" if value is None else f"{type(value).__module__}.{type(value).__name__}"
+            advice = "; pass out=True if the kernel writes in place" if value is None else ""
+            message = (
+                f"returned {got.removeprefix('builtins.')} as {name}, not a {self.arrays.kind}"
+            )
+            raise StatusError(abi.QC_ERROR_STATE, message + advice)
+        facts = (
+            ("shape", abi.QC_ERROR_SHAPE, list(value.shape), list(shape_of(tensor))),
+            ("dtype", abi.QC_ERROR_DTYPE, dtype_name(value.dtype), DTYPE_NAMES[tensor.dtype]),
+            ("device", abi.QC_ERROR_STATE, self.arrays.device_of(value), self.device.name),
+        )
+        for fact, status, actual, expected in facts:
+            if actual != expected:
+                raise StatusError(status, f"returned {name} with {fact} {actual}, not {expected}")

@@ -1,0 +1,126 @@
+"""The formats' operations as functions of arrays."""
+
+import ctypes
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from . import _abi as abi
+from ._arrays import DTYPE_NAMES, Array, Arrays, arrays_named, arrays_of, dtype_name
+from ._catalog import Operation, find_operation, named, op_names
+from ._declaration import FLOATS, whole_number
+from ._library import checked, fetch, library
+
+SHORT_NAMES = {DTYPE_NAMES[code]: name for name, code in FLOATS.items()}
+
+
+def open_backend(name: str) -> Any:
+    return fetch(library().qc_backend_open, abi.Backend, name.encode())
+
+
+def gather(
+    operation: Operation, values: tuple[Any, ...], keywords: dict[str, Any]
+) -> dict[str, Any]:
+    """Arguments by name. Arrays are the inputs in order; a dict may hold more than is needed."""
+    known = [*operation.inputs, *operation.parameters]
+    arrays = [value for value in values if not isinstance(value, Mapping)]
+    if len(arrays) > len(operation.inputs):
+        raise TypeError(f"{operation} takes the inputs {list(operation.inputs)}; name the rest")
+    for keyword in keywords:
+        if keyword not in known:
+            raise TypeError(f"{operation} has no {keyword!r}; it takes {', '.join(known)}")
+    arguments = {}
+    for value in values:
+        if isinstance(value, Mapping):
+            arguments.update({name: value[name] for name in known if name in value})
+    arguments |= dict(zip(operation.inputs, arrays, strict=False)) | keywords
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _parameter(name: str, kind: int, value: Any) -> abi.qc_param:
+    if kind == abi.QC_PARAM_TEXT:
+        word = dtype_name(value)
+        return abi.qc_param(name.encode(), kind, text=SHORT_NAMES.get(word, word).encode())
+    if kind != abi.QC_PARAM_REAL:
+        return abi.qc_param(name.encode(), kind, whole_number(name, value, -(2**63), 2**63 - 1))
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} takes a number, not {value!r}")
+    return abi.qc_param(name.encode(), kind, real=float(value))
+
+
+class Request:
+    """A qc_call, and the arrays that it points to."""
+
+    def __init__(self, operation: Operation) -> None:
+        self.operation = operation
+        self.call = abi.qc_call(operation.format.encode(), operation.name.encode())
+        self._arrays: list[Array] = []
+
+    def set_parameters(self, arguments: Mapping[str, Any]) -> None:
+        given = [name for name in self.operation.parameters if name in arguments]
+        for index, name in enumerate(given):
+            kind = self.operation.parameters[name]
+            self.call.params[index] = _parameter(name, kind, arguments[name])
+
+    def add_input(self, name: str, value: Array, device: str, with_data: bool = True) -> None:
+        arrays = arrays_of(name, value)
+        array = arrays.dense(value, device) if with_data else value
+        tensor = arrays.describe(name, array)
+        tensor.data = tensor.data if with_data else None
+        self.call.inputs[len(self._arrays)] = abi.qc_argument(name.encode(), tensor)
+        self._arrays.append(array)
+
+    def outputs(self, make: Callable[[abi.qc_tensor], Array]) -> Any:
+        """One array, or a dict if the operation has several outputs."""
+        planned = named(self.call.outputs).items()
+        made = {name: make(output.tensor) for name, output in planned if output.tensor.dtype}
+        return made if len(self.operation.outputs) > 1 else next(iter(made.values()))
+
+
+def _run(operation: Operation, arguments: dict[str, Any], backend: str, arrays: str | None) -> Any:
+    request = Request(operation)
+    request.set_parameters(arguments)
+    inputs = {name: arguments[name] for name in operation.inputs if name in arguments}
+    for name, value in inputs.items():
+        request.add_input(name, value, "cpu")
+    first = next(iter(inputs.items()), None)
+    kind: Arrays = arrays_of(*first) if first and not arrays else arrays_named(arrays or "torch")
+    device = kind.device_of(first[1]) if first and not arrays else "cpu"
+
+    checked(library().qc_run, open_backend(backend), request.call, None)
+    try:
+        return request.outputs(lambda tensor: kind.dense(kind.copy(kind.borrow(tensor)), device))
+    finally:
+        library().qc_free_outputs(ctypes.byref(request.call))
+
+
+class Format:
+    """A format's operations, as attributes: `quantcheck.gptq_v2.dequantize(layer)`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"<format {self._name}: {', '.join(dir(self))}>"
+
+    def __dir__(self) -> list[str]:
+        return op_names(self._name)
+
+    def __getattr__(self, op: str) -> Callable[..., Any]:
+        if op.startswith("_"):
+            raise AttributeError(op)
+        if op not in dir(self):
+            raise AttributeError(f"{self._name} has no {op!r}; it has {', '.join(dir(self))}")
+        operation = find_operation(self._name, op)
+
+        def function(
+            *values: Any, backend: str = "reference", arrays: str | None = None, **keywords: Any
+        ) -> Any:
+            return _run(operation, gather(operation, values, keywords), backend, arrays)
+
+        function.__name__ = function.__qualname__ = op
+        function.__doc__ = (
+            f"{operation}: ({', '.join([*operation.inputs, *operation.parameters])}) -> "
+            f"{', '.join(operation.outputs)}"
+        )
+        return function

@@ -1,0 +1,223 @@
+"""verify, vectors and bench: each describes the kernel to the library, and lets it do the work."""
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from . import _abi as abi
+from ._callbacks import Bridge, Listener
+from ._declaration import Declaration, declare, encoded, whole_number
+from ._isolation import worker_command
+from ._kernel import Kernel, open_device
+from ._library import checked, library, take_text
+from ._report import BenchReport, Record, Report, VerifyReport
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Shapes: TypeAlias = Iterable[Sequence[int]]
+R = TypeVar("R", bound=Report)
+
+
+def _open_kernel(declaration: Declaration) -> Kernel:
+    bridge = Bridge()
+    return Kernel(bridge, open_device(bridge, declaration), declaration)
+
+
+def _shape_fields(shapes: Shapes | None) -> dict[str, Any]:
+    if shapes is None:
+        return {}
+    try:
+        rows = [(m, n, k) for m, n, k in shapes]
+    except (TypeError, ValueError):
+        rows = []
+    if not rows:
+        raise ValueError(
+            f"shapes takes a list of (m, n, k), such as [(16, 64, 128)], not {shapes!r}"
+        )
+    sides = [
+        abi.qc_shape(*(whole_number("shapes", side, 1, 2**62) for side in row)) for row in rows
+    ]
+    return {"shapes": (abi.qc_shape * len(sides))(*sides), "shape_count": len(sides)}
+
+
+def _seconds(keyword: str, value: float | None) -> float:
+    if value is not None and not (isinstance(value, int | float) and value > 0):
+        raise ValueError(f"{keyword} takes a positive number of seconds, not {value!r}")
+    return value or 0
+
+
+def _path(path: PathLike | None) -> bytes | None:
+    return None if path is None else os.fsencode(path)
+
+
+@contextlib.contextmanager
+def _outcome(kernel: Kernel, run: Any, options: Any, free: Any) -> Iterator[ctypes.c_void_p]:
+    """Runs the library on the kernel, and gives the report's handle."""
+    options.backend = ctypes.pointer(kernel.backend)
+    options.device = ctypes.pointer(kernel.device.table)
+    options.format = kernel.operation.format.encode()
+    options.op = kernel.operation.name.encode()
+    handle = ctypes.c_void_p()
+    try:
+        with kernel.bridge.running():
+            checked(run, options, ctypes.byref(handle))
+        yield handle
+    finally:
+        free(handle)
+
+
+def _report(kind: type[R], text: int, json: int, passed: bool, tally: abi.qc_tally) -> R:
+    report = kind(take_text(text).rstrip("\n"))
+    report.json = take_text(json)
+    report.passed = passed
+    report.tally = Record(passed=tally.passed, failed=tally.failed, skipped=tally.skipped)
+    return report
+
+
+def verify(
+    kernel: Callable[..., Any],
+    format: str,
+    *,
+    isolate: bool = False,
+    timeout: float | None = None,
+    checkpoint: PathLike | None = None,
+    shapes: Shapes | None = None,
+    seed: int = 0,
+    case: str | None = None,
+    thorough: bool = False,
+    fail_fast: bool = False,
+    save_case: PathLike | None = None,
+    progress: Listener | None = None,
+    **declaration: Any,
+) -> VerifyReport:
+    """Checks `kernel(x, layer)`, and says whether it is right and, if not, where and why.
+
+    `layer` is a dict of the operation's other tensors and its parameters. The kernel declines a
+    case by raising NotImplementedError; any other exception is a finding.
+
+        report = quantcheck.verify(kernel, format="gptq_v2", bits=4, dtype="f16", device="cuda")
+        assert report.passed, report
+
+    How to call the kernel: op, arrays, device, prepare, out.
+    What it takes: bits, dtype, scale_dtype, group_sizes, symmetric, act_order, bias, zero_rule,
+    scale_rule, supports.
+    Its contract: accumulate, deterministic, alignment, strided.
+    """
+    declared = declare(verify, kernel, {"format": format, **declaration})
+    if timeout is not None and not isolate:
+        raise ValueError("timeout needs isolate=True: only another process can be stopped")
+    subject = _open_kernel(declared)
+    options = abi.qc_verify_options(
+        timeout_seconds=_seconds("timeout", timeout),
+        checkpoint=_path(checkpoint),
+        seed=whole_number("seed", seed, 0, 2**64 - 1),
+        only_case=encoded("case", case),
+        thorough=thorough,
+        fail_fast=fail_fast,
+        try_strided=True,
+        replay_prefix=declared.replay_prefix(
+            isolate=isolate, timeout=timeout, checkpoint=checkpoint and os.fspath(checkpoint)
+        ),
+        replay_suffix=b"')",
+        save_case=_path(save_case),
+        progress=subject.bridge.progress(progress),
+        **_shape_fields(shapes),
+    )
+    c = library()
+    with contextlib.ExitStack() as stack:
+        if isolate:
+            options.worker_command = stack.enter_context(worker_command(declared))
+        handle = stack.enter_context(_outcome(subject, c.qc_verify, options, c.qc_report_free))
+        report = _report(
+            VerifyReport,
+            c.qc_report_render(handle, abi.QC_REPORT_TEXT),
+            c.qc_report_render(handle, abi.QC_REPORT_JSON),
+            c.qc_report_passed(handle),
+            c.qc_report_tally(handle),
+        )
+        report.junit = take_text(c.qc_report_render(handle, abi.QC_REPORT_JUNIT))
+    return report
+
+
+def vectors(
+    function: Callable[..., Any],
+    format: str,
+    *,
+    paths: PathLike | Iterable[PathLike] = (),
+    **declaration: Any,
+) -> Report:
+    """Runs the golden vectors of one operation, or those in `paths`, on `function(x, layer)`.
+
+    It takes the keywords of verify that describe a kernel, such as op and arrays.
+    """
+    subject = _open_kernel(declare(vectors, function, {"format": format, **declaration}))
+    files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    options = abi.qc_vectors_options(
+        paths=(ctypes.c_char_p * len(files))(*map(_path, files)),
+        path_count=len(files),
+        progress=subject.bridge.progress(None),
+    )
+    c = library()
+    with _outcome(subject, c.qc_vectors_run, options, c.qc_vectors_free) as handle:
+        return _report(
+            Report,
+            c.qc_vectors_render(handle, False),
+            c.qc_vectors_render(handle, True),
+            c.qc_vectors_passed(handle),
+            c.qc_vectors_tally(handle),
+        )
+
+
+def _torch_baseline(subject: Kernel) -> Kernel:
+    """cuBLAS through torch, since the library may have been built without CUDA."""
+    matmul = subject.arrays.module.matmul
+
+    def torch(x: Any, layer: dict[str, Any], out: Any) -> None:
+        matmul(x, layer["weight"].T, out=out)
+
+    declaration = Declaration(torch, "dense", device=subject.device.name, out=True)
+    return Kernel(subject.bridge, subject.device, declaration)
+
+
+def bench(
+    kernel: Callable[..., Any],
+    format: str,
+    *,
+    shapes: Shapes | None = None,
+    group_size: int | None = None,
+    threads: int | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    progress: Listener | None = None,
+    **declaration: Any,
+) -> BenchReport:
+    """Verifies `kernel(x, layer)` on the shapes, then times it beside the dense product.
+
+    A kernel that fails has no results. It takes the keywords of verify that describe a kernel.
+    """
+    declared = declare(bench, kernel, {"format": format, **declaration})
+    subject = _open_kernel(declared)
+    baseline = None if subject.device.table.is_host else _torch_baseline(subject)
+    options = abi.qc_bench_options(
+        baseline=ctypes.pointer(baseline.backend) if baseline else None,
+        group_size=whole_number("group_size", group_size or 0, -1, 2**31),
+        threads=whole_number("threads", threads or 0, 0, 1024),
+        seconds=_seconds("seconds", seconds),
+        seed=whole_number("seed", seed, 0, 2**64 - 1),
+        own_outputs=not declared.out,
+        replay_prefix=declared.replay_prefix(),
+        replay_suffix=b"')",
+        progress=subject.bridge.progress(progress),
+        **_shape_fields(shapes),
+    )
+    c = library()
+    with _outcome(subject, c.qc_bench, options, c.qc_bench_free) as handle:
+        verification = c.qc_bench_verification(handle)
+        return _report(
+            BenchReport,
+            c.qc_bench_render(handle, False),
+            c.qc_bench_render(handle, True),
+            c.qc_report_passed(verification),
+            c.qc_report_tally(verification),
+        )

@@ -1,0 +1,48 @@
+import subprocess
+import sys
+
+import pytest
+from kernels import GPTQ, crashes_on_three_rows, gptq_gemm, hangs
+
+import quantcheck
+
+ISOLATED = GPTQ | {"isolate": True}
+
+
+def test_supports_may_be_a_lambda():
+    shapes = {"shapes": [(3, 32, 128), (5, 32, 128)]}
+    report = quantcheck.verify(crashes_on_three_rows, supports=lambda m: m > 3, **ISOLATED | shapes)
+    assert report.passed, report
+
+
+def test_a_crash_is_a_finding():
+    report = quantcheck.verify(crashes_on_three_rows, fail_fast=True, **ISOLATED)
+    assert report.tally.failed == 1, report
+    assert "crash" in report
+
+
+def test_a_hang_is_a_finding():
+    report = quantcheck.verify(hangs, timeout=0.2, fail_fast=True, **ISOLATED)
+    assert report.tally.failed == 1, report
+    assert "hang" in report.json
+
+
+def test_a_kernel_that_cannot_be_imported_is_refused():
+    with pytest.raises(ValueError, match="top level of a file"):
+        quantcheck.verify(lambda x, layer: gptq_gemm(x, layer), **ISOLATED)
+
+
+@pytest.mark.parametrize(
+    ("guard", "status", "message"),
+    [("__name__ == '__main__'", 0, ""), ("True", 1, "put that call under `if __name__")],
+    ids=["guarded", "unguarded"],
+)
+def test_a_script_may_define_the_kernel(tmp_path, guard, status, message):
+    (tmp_path / "script.py").write_text(
+        "import kernels, quantcheck\n"
+        "def mine(x, layer): return kernels.gptq_gemm(x, layer)\n"
+        f"if {guard}: assert quantcheck.verify(mine, isolate=True, **kernels.GPTQ)\n"
+    )
+    run = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
+    assert run.returncode == status, run.stderr
+    assert message in run.stderr

@@ -1,0 +1,98 @@
+"""What differs under torch: bf16, and on a GPU its streams and graphs."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+
+import quantcheck
+
+torch = pytest.importorskip("torch")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
+devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+
+GPTQ = {"format": "gptq_v2", "bits": 4, "dtype": torch.bfloat16, "shapes": [(3, 64, 256)]}
+
+
+@pytest.fixture
+def example(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples" / "python")
+    return importlib.import_module
+
+
+@pytest.fixture
+def gemm(example):
+    return example("dequantize_matmul").kernel
+
+
+@devices
+def test_the_examples_pass(example, gemm, device):
+    report = quantcheck.verify(gemm, device=device, **GPTQ)
+    assert report.passed, report
+    int4 = example("torch_int4")
+    report = quantcheck.verify(int4.kernel, **int4.declaration(device) | GPTQ)
+    assert report.passed, report
+
+
+@devices
+def test_a_wrong_kernel_fails(gemm, device):
+    def ignores_bias(x, layer):
+        return gemm(x, layer | {"bias": None})
+
+    assert quantcheck.verify(ignores_bias, device=device, fail_fast=True, **GPTQ).tally.failed
+
+
+@devices
+def test_operations_return_tensors_where_their_inputs_are(device):
+    weight = torch.tensor([[7.0, -7, 1, 0, 0, 0, 0, 2]], dtype=torch.bfloat16, device=device)
+    layer = quantcheck.sym4.quantize(weight.requires_grad_(), group_size=8)
+    assert layer["q_weight"].device == weight.device
+    assert layer["q_weight"].tolist() == [[0x20000197]]
+
+
+@devices
+def test_prepared_kernels_pass_the_checker(device):
+    def prepare(layer):
+        return quantcheck.Prepared(layer, "gptq_v2")
+
+    report = quantcheck.verify(
+        lambda x, product: product(x), prepare=prepare, device=device, **GPTQ
+    )
+    if "cuda.so" in report or "without CUDA" in report:
+        pytest.skip("built without CUDA")
+    assert report.passed, report
+
+
+@needs_gpu
+def test_a_result_on_another_device_is_named(gemm):
+    report = quantcheck.verify(lambda *a: gemm(*a).cpu(), device="cuda", fail_fast=True, **GPTQ)
+    assert "returned y with device cpu, not cuda:0" in report
+
+
+@needs_gpu
+def test_work_on_the_wrong_stream_fails(gemm):
+    def on_default_stream(x, layer, out):
+        with torch.cuda.stream(torch.cuda.default_stream()):
+            out.copy_(gemm(x, layer))
+
+    assert quantcheck.verify(on_default_stream, device="cuda", out=True, **GPTQ).tally.failed
+
+
+@needs_gpu
+def test_refusing_capture_declines_those_cases_and_leaves_torch_usable(gemm):
+    def waits(x, layer):
+        x.sum().item()
+        return gemm(x, layer)
+
+    report = quantcheck.verify(waits, device="cuda", **GPTQ)
+    assert report.passed, report
+    assert report.tally.skipped > quantcheck.verify(gemm, device="cuda", **GPTQ).tally.skipped
+    assert torch.randn(4, device="cuda").isfinite().all()
+
+
+@needs_gpu
+def test_bench_replays_a_graph(gemm):
+    report = quantcheck.bench(gemm, device="cuda", seconds=0.01, **GPTQ)
+    assert report.passed, report
+    assert report.results[0].graph
+    assert report.data.baseline == "dense bf16 on torch"

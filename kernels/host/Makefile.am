@@ -8,7 +8,8 @@ libcore_la_SOURCES += \
 
 cpu_tests = tests/cpu/exact.test tests/cpu/products.test tests/cpu/threads.test
 check_PROGRAMS += $(cpu_tests)
-TESTS += $(cpu_tests)
+TESTS += $(cpu_tests) tests/cpu/levels.sh
+EXTRA_DIST += tests/cpu/levels.sh
 cpu_test_support = tests/cpu/calls.c tests/cpu/calls.h
 tests_cpu_exact_test_SOURCES = tests/cpu/exact.c $(cpu_test_support)
 tests_cpu_products_test_SOURCES = tests/cpu/products.c $(cpu_test_support)

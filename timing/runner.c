@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 enum {
-    CACHE_MULTIPLE = 8, /* a cache that is not LRU keeps part of a loop that just exceeds it */
+    AMPLE_BYTES = 512 << 20,
     MAX_COPIES = 256,
     MAX_BATCH_CALLS = 2048,
     ALIGNMENT = 256
@@ -60,6 +60,14 @@ static size_t rotating_bytes(const qc_call *call) {
         }
     }
     return bytes;
+}
+
+/* A cache that is not LRU keeps part of a loop that just exceeds it. A very large one is shared by
+ * many cores, so a smaller multiple of it will do. */
+static size_t copies_needed(const qc_device *device, size_t bytes) {
+    int64_t cache = (int64_t)device->cache_bytes;
+    int64_t total = max_i64(2 * cache, min_i64(8 * cache, AMPLE_BYTES));
+    return (size_t)max_i64(1, min_i64(ceil_div(total, max_i64((int64_t)bytes, 1)), MAX_COPIES));
 }
 
 /* Repeats the first `filled` bytes up to `total`, by doubling. */
@@ -197,8 +205,7 @@ static qc_status size_batch(runner *r, qc_error *error) {
 static qc_status set_up(runner *r, const workload *w, const qc_call *call, bool own_outputs,
                         qc_error *error) {
     r->rotating_bytes = rotating_bytes(call);
-    size_t wanted = CACHE_MULTIPLE * r->where.device->cache_bytes / (r->rotating_bytes + 1) + 1;
-    r->copy_count = wanted < MAX_COPIES ? wanted : MAX_COPIES;
+    r->copy_count = copies_needed(r->where.device, r->rotating_bytes);
     r->copies = calloc(r->copy_count, sizeof *r->copies);
     if (!r->copies) {
         return OUT_OF_MEMORY(error);

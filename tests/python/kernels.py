@@ -53,11 +53,18 @@ def sym4_quantize(weight, layer):
     return {"q_weight": words, "scales": scales}
 
 
-def crashes_on_three_rows(x, layer):
-    if len(x) == 3:
+def is_the_nan_case(x, layer):
+    """One case only, so that shrinking does not start a process for every step."""
+    return (len(x), *layer["q"].shape) == SMALL[0] and np.isnan(x).any()
+
+
+def crashes_once(x, layer):
+    if is_the_nan_case(x, layer):
         os.kill(os.getpid(), signal.SIGKILL)
     return gptq_gemm(x, layer)
 
 
-def hangs(x, layer):
-    time.sleep(600)
+def hangs_once(x, layer):
+    if is_the_nan_case(x, layer):
+        time.sleep(600)
+    return gptq_gemm(x, layer)

@@ -2,29 +2,29 @@ import subprocess
 import sys
 
 import pytest
-from kernels import GPTQ, crashes_on_three_rows, gptq_gemm, hangs
+from kernels import GPTQ, crashes_once, gptq_gemm, hangs_once
 
 import quantcheck
 
-ISOLATED = GPTQ | {"isolate": True}
+ISOLATED = GPTQ | {"isolate": True, "group_sizes": [128], "bias": False, "act_order": False}
 
 
 def test_supports_may_be_a_lambda():
     shapes = {"shapes": [(3, 32, 128), (5, 32, 128)]}
-    report = quantcheck.verify(crashes_on_three_rows, supports=lambda m: m > 3, **ISOLATED | shapes)
+    report = quantcheck.verify(crashes_once, supports=lambda m: m > 3, **ISOLATED | shapes)
     assert report.passed, report
 
 
-def test_a_crash_is_a_finding():
-    report = quantcheck.verify(crashes_on_three_rows, fail_fast=True, **ISOLATED)
-    assert report.tally.failed == 1, report
-    assert "crash" in report
+def test_a_crash_is_a_finding_and_the_run_goes_on():
+    report = quantcheck.verify(crashes_once, **ISOLATED)
+    assert "died of signal 9" in report
+    total = quantcheck.verify(gptq_gemm, **ISOLATED | {"isolate": False}).tally.passed
+    assert 0 < report.tally.failed == total - report.tally.passed < total
 
 
 def test_a_hang_is_a_finding():
-    report = quantcheck.verify(hangs, timeout=0.2, fail_fast=True, **ISOLATED)
-    assert report.tally.failed == 1, report
-    assert "hang" in report.json
+    report = quantcheck.verify(hangs_once, timeout=0.5, **ISOLATED)
+    assert report.data.findings[0].verdict == "hang", report
 
 
 def test_a_kernel_that_cannot_be_imported_is_refused():

@@ -223,8 +223,9 @@ def test_operations_other_than_products():
     sym4 = {"format": "sym4", "arrays": "numpy", "shapes": SMALL}
     report = quantcheck.verify(sym4_quantize, op="quantize", **sym4)
     assert report.passed, report
-    assert quantcheck.verify(sym4_dequantize, op="dequantize", **sym4).passed
-    assert not quantcheck.verify(lambda *a: -sym4_dequantize(*a), op="dequantize", **sym4).passed
+    with np.errstate(over="ignore"):
+        assert quantcheck.verify(sym4_dequantize, op="dequantize", **sym4).passed
+        assert not quantcheck.verify(lambda *a: -sym4_dequantize(*a), op="dequantize", **sym4)
 
 
 @pytest.mark.parametrize(

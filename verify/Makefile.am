@@ -27,3 +27,13 @@ verify_worker_worker_LINK = $(CC) $(AM_CFLAGS) $(CFLAGS) $(LDFLAGS) \
 BUILT_MODULES += .libs/quantcheck/worker
 .libs/quantcheck/worker: verify/worker/worker
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && rm -f $@ && cp verify/worker/worker $@
+
+verify_tests = tests/verify/probes.test tests/verify/runs.test tests/verify/surroundings.test
+verify_scripts = tests/verify/backends.sh tests/verify/command.sh tests/verify/worker.sh
+check_PROGRAMS += $(verify_tests)
+TESTS += $(verify_tests) $(verify_scripts)
+EXTRA_DIST += $(verify_scripts)
+tests_verify_surroundings_test_SOURCES = tests/verify/surroundings.c tests/verify/product.h \
+	tests/verify/queue_device.c tests/verify/queue_device.h
+check_LTLIBRARIES += tests/verify/unruly.la
+tests_verify_unruly_la_LDFLAGS = -module -avoid-version -shared -rpath $(abs_builddir)

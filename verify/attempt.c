@@ -17,9 +17,22 @@ qc_status case_plan(const target *t, const check_case *c, qc_call *call, qc_erro
     return qc_plan(call, error);
 }
 
+/* A target may try a kernel under other rules than it declares, and asks about its own. */
+static bool kernel_takes(const target *t, qc_call call) {
+    const qc_contract *declared = &subject_backend(t->subject)->kernels[t->row].contract;
+    if (!declared->complete && qc_parameter(&call, "zero_rule")->name) {
+        qc_set_text(&call, "zero_rule",
+                    declared->zero_rule ? declared->zero_rule : t->format->zero_rule);
+    }
+    if (!declared->complete && qc_parameter(&call, "scale_rule")->name) {
+        qc_set_text(&call, "scale_rule", declared->scale_rule ? declared->scale_rule : "divide");
+    }
+    return subject_takes(t->subject, t->row, &call);
+}
+
 bool case_is_taken(const target *t, const check_case *c) {
     qc_call call;
-    return case_plan(t, c, &call, NULL) == QC_OK && subject_takes(t->subject, t->row, &call);
+    return case_plan(t, c, &call, NULL) == QC_OK && kernel_takes(t, call);
 }
 
 check_case case_earlier(const target *t, const check_case *c) {
@@ -178,9 +191,8 @@ qc_status attempt_run(const target *t, const check_case *c, attempt *a, qc_error
     qc_call call;
     TRY(case_plan(t, c, &call, error));
     qc_error reason = {""};
-    qc_status status = subject_takes(t->subject, t->row, &call)
-                           ? require_memory(bytes_needed(t, &call), &reason)
-                           : QC_ERROR_UNSUPPORTED;
+    qc_status status = kernel_takes(t, call) ? require_memory(bytes_needed(t, &call), &reason)
+                                             : QC_ERROR_UNSUPPORTED;
     if (status == QC_OK) {
         status = build_and_run(t, a, &reason);
     }

@@ -343,7 +343,7 @@ static qc_status execute_as_given(const executor *how, const qc_kernel *kernel, 
                                   outcome *result, qc_error *error) {
     session s = {.how = how, .kernel = kernel, .t = t, .result = result, .error = &result->message};
     s.memory = (region_set){.device = how->device,
-                            .guard_pages = how->guard_pages,
+                            .guards = how->guards,
                             .placement = t->placement,
                             .margin_fill = t->margin_fill};
     qc_status status = run_session(&s);

@@ -7,7 +7,7 @@
 typedef struct executor {
     const qc_device *device;
     int32_t threads;
-    bool guard_pages;
+    guarding guards;
     /* May be NULL. Told where the tensors lie before the kernel sees them. */
     void (*placed)(const region_set *memory);
 } executor;

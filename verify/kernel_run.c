@@ -1,5 +1,6 @@
 #include "verify/kernel_run.h"
 
+#include "base/clock.h"
 #include "base/status.h"
 #include "base/tensor.h"
 
@@ -65,9 +66,6 @@ static qc_status record(kernel_run *run, const attempt *a, qc_error *error) {
     }
     run->failures += verdict_is_failure(seen->verdict);
     run->hangs += seen->verdict == VERDICT_HANG;
-    if (seen->verdict == VERDICT_CRASH || seen->verdict == VERDICT_DEVICE_FAULT) {
-        run->crash_seconds += seen->seconds;
-    }
     if (seen->verdict == VERDICT_PASSED) {
         return QC_OK;
     }
@@ -89,8 +87,14 @@ static qc_status try_case(kernel_run *run, const check_case *c, attempt *a, qc_e
     const char *stop = reason_to_stop(run);
     qc_error reason = {""};
     *a = (attempt){.c = *c};
+    double start = monotonic_seconds();
     qc_status status = stop ? QC_FAIL(&reason, QC_ERROR_VALUE, "%s", stop)
                             : attempt_run(&run->target, c, a, &reason);
+    /* The case after a crash pays for a new worker. */
+    bool crashed =
+        a->outcome.verdict == VERDICT_CRASH || a->outcome.verdict == VERDICT_DEVICE_FAULT;
+    run->crash_seconds += crashed || run->just_crashed ? monotonic_seconds() - start : 0;
+    run->just_crashed = crashed;
     if (says_no_such_case(status)) {
         attempt_free(a);
         a->outcome = (outcome){.verdict = VERDICT_NOT_TRIED, .message = reason};
@@ -121,8 +125,13 @@ static qc_status scout(kernel_run *run, const check_case *c, bool *taken, qc_err
     return case_list_add(*taken ? &run->scouted : &run->scouted_declined, c, error);
 }
 
+static bool device_lacks_scenario(const target *t, const check_case *c) {
+    return (c->scenario == SCENARIO_STREAM || c->scenario == SCENARIO_GRAPH) &&
+           !subject_has_streams(t->subject);
+}
+
 bool case_scout(const target *t, const check_case *c) {
-    kernel_run *run = t->run;
+    kernel_run *run = device_lacks_scenario(t, c) ? NULL : t->run;
     if (run && case_list_has(&run->scouted, c)) {
         return true;
     }
@@ -160,8 +169,7 @@ static qc_status run_list(kernel_run *run, const case_list *list, double from, d
     const target *t = &run->target;
     for (size_t i = 0; i < list->count; i++) {
         check_case c = list->cases[i];
-        if (!subject_has_streams(t->subject) &&
-            (c.scenario == SCENARIO_STREAM || c.scenario == SCENARIO_GRAPH)) {
+        if (device_lacks_scenario(t, &c)) {
             case_list_note(&run->notes, "streams and graph capture: the device has none");
         } else if (is_wanted(run, &c)) {
             char name[CASE_NAME_SIZE];
@@ -224,6 +232,13 @@ qc_status kernel_run_use_layer(kernel_run *run, int32_t number, qc_error *error)
 }
 
 qc_status kernel_run_all(kernel_run *run, qc_error *error) {
+    const qc_verify_options *options = run->target.options;
+    if (run->target.slow) {
+        case_list_note(&run->notes,
+                       "large cases and the 400 repeats: the scalar reference is slow");
+    } else if (!options->thorough && options->shape_count == 0 && !run->checkpoint) {
+        case_list_note(&run->notes, "sizes past 2^31 elements: they wait for a thorough run");
+    }
     if (!run->checkpoint) {
         return run_suite(run, 0, 1, error);
     }

@@ -21,6 +21,7 @@ typedef struct kernel_run {
 
     int64_t failures, hangs;
     double crash_seconds;
+    bool just_crashed;
 } kernel_run;
 
 /* Fills in the target for kernel `row`. False if the options leave that kernel out. */

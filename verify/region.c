@@ -24,15 +24,24 @@ static uint8_t *align_up(uint8_t *address, size_t alignment) {
 
 static void set_guards(const region *r, int protection) {
     /* Should the system refuse, the margins still stand. */
-    mprotect(r->start - GUARD_BYTES, GUARD_BYTES, protection);
-    mprotect(r->end, GUARD_BYTES, protection);
+    if (r->start_guarded) {
+        mprotect(r->start - GUARD_BYTES, GUARD_BYTES, protection);
+    }
+    if (r->end_guarded) {
+        mprotect(r->end, GUARD_BYTES, protection);
+    }
+}
+
+static bool is_guarded(const region_set *set, placement side) {
+    return set->device->is_host && set->guards != GUARD_NONE &&
+           (set->guards == GUARD_BOTH || set->placement == side);
 }
 
 static uint8_t *place_data(const region *r, placement where, size_t alignment) {
     if (where == PLACEMENT_MARGINS) {
         return align_up(r->start + MARGIN_BYTES, 2 * alignment) + alignment;
     }
-    if (!r->guarded) {
+    if (!r->start_guarded && !r->end_guarded) {
         return r->start + MARGIN_BYTES;
     }
     return where == PLACEMENT_GUARD_END ? align_down(r->end - r->bytes, alignment) : r->start;
@@ -42,10 +51,13 @@ qc_status region_add(region_set *set, const char *name, size_t bytes, size_t ali
                      const region **added, qc_error *error) {
     const qc_device *device = set->device;
     region *r = &set->regions[set->count];
-    *r = (region){.bytes = bytes, .guarded = set->guard_pages && device->is_host};
+    *r = (region){.bytes = bytes,
+                  .start_guarded = is_guarded(set, PLACEMENT_GUARD_START),
+                  .end_guarded = is_guarded(set, PLACEMENT_GUARD_END)};
+    bool guarded = r->start_guarded || r->end_guarded;
     snprintf(r->name, sizeof r->name, "%s", name);
-    size_t unit = r->guarded ? (size_t)sysconf(_SC_PAGESIZE) : DEVICE_ALIGNMENT;
-    size_t guard = r->guarded ? GUARD_BYTES : 0;
+    size_t unit = guarded ? (size_t)sysconf(_SC_PAGESIZE) : DEVICE_ALIGNMENT;
+    size_t guard = guarded ? GUARD_BYTES : 0;
     if (bytes > (size_t)1 << 56) {
         return QC_FAIL(error, QC_ERROR_MEMORY, "no room for the %zu bytes of %s", bytes, name);
     }
@@ -58,9 +70,7 @@ qc_status region_add(region_set *set, const char *name, size_t bytes, size_t ali
     r->start = align_up(r->block + guard, unit);
     r->end = r->start + inner;
     r->data = place_data(r, set->placement, alignment);
-    if (r->guarded) {
-        set_guards(r, PROT_NONE);
-    }
+    set_guards(r, PROT_NONE);
     *added = r;
     uint8_t *after = r->data + bytes;
     TRY(device->fill(device, r->start, set->margin_fill, (size_t)(r->data - r->start), set->stream,
@@ -72,9 +82,7 @@ qc_status region_add(region_set *set, const char *name, size_t bytes, size_t ali
 void region_set_release(region_set *set) {
     while (set->count > 0) {
         const region *r = &set->regions[--set->count];
-        if (r->guarded) {
-            set_guards(r, PROT_READ | PROT_WRITE);
-        }
+        set_guards(r, PROT_READ | PROT_WRITE);
         set->device->release(set->device, r->block);
     }
 }

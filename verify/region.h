@@ -10,6 +10,13 @@ enum {
     MAX_REGIONS = 3 * QC_MAX_INPUTS + 2 * QC_MAX_OUTPUTS + 2
 };
 
+/* Which of a host region's sides get guard pages, which cost four system calls a pair. */
+typedef enum guarding {
+    GUARD_NONE,
+    GUARD_PLACED_SIDE, /* the one that the placement names */
+    GUARD_BOTH
+} guarding;
+
 typedef struct region {
     char name[24];
     uint8_t *block; /* from the device */
@@ -17,13 +24,14 @@ typedef struct region {
     uint8_t *data;
     size_t bytes;
     uint8_t *end;
-    bool guarded; /* GUARD_BYTES before `start` and after `end` cannot be touched */
+    /* GUARD_BYTES before `start`, and after `end`, cannot be touched. */
+    bool start_guarded, end_guarded;
 } region;
 
 typedef struct region_set {
     const qc_device *device;
     void *stream;
-    bool guard_pages; /* a fault is contained, so the host may use them */
+    guarding guards;
     placement placement;
     uint8_t margin_fill;
     region regions[MAX_REGIONS];

@@ -63,7 +63,8 @@ static qc_status open_worker(subject *s, const qc_verify_options *options, qc_er
 
 static qc_status open_here(subject *s, const qc_verify_options *options, qc_error *error) {
     /* A stranger's stray read must not end the caller's process; ours may. */
-    s->local = (executor){options->device, options->threads, !options->backend, NULL};
+    s->local = (executor){options->device, options->threads,
+                          options->backend ? GUARD_NONE : GUARD_PLACED_SIDE, NULL};
     s->backend = options->backend;
     if (s->backend) {
         TRY(backend_validate(s->backend, error));
@@ -149,7 +150,7 @@ trial trial_for(const qc_call *call, const qc_contract *contract) {
     return (trial){.call = call,
                    .output_fill = POISON_BYTE,
                    .margin_fill = POISON_BYTE,
-                   .workspace_fill = POISON_BYTE,
+                   .workspace_fill = contract->zeroed_workspace ? 0 : POISON_BYTE,
                    .alignment = contract->alignment ? contract->alignment : USUAL_ALIGNMENT};
 }
 

@@ -98,9 +98,12 @@ static qc_status check_kernel(check *c, cJSON *backend, kernel_run *run, qc_erro
     }
     TRY(status);
     c->kernels_matched++;
-    if (run->result_count == 0 &&
-        (c->checkpoint || (checks_our_own(&c->options) && !run->notes.notes[0]))) {
-        return QC_OK; /* the operation has nothing to do with what was asked */
+    if (run->result_count == 0 && c->checkpoint) {
+        case_list_note(&run->notes, "all: no layer of the checkpoint uses this operation");
+    }
+    /* Of our own many operations, those that have nothing to do with the request go unlisted. */
+    if (run->result_count == 0 && checks_our_own(&c->options) && !c->options.op) {
+        return QC_OK;
     }
     report_add_kernel(c->report, backend, run);
     return report_add_findings(c->report, run, error);

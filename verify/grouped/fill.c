@@ -78,15 +78,14 @@ static void exact_row(const void *context, int64_t n, float *weights, float *par
     (void)parts;
     const grouped_layer *layer = context;
     const uint8_t *codes = layer->codes + n * layer->k;
-    if (!layer->row_groups) {
-        grouped_layer_row(layer, n, weights, NULL);
-        return;
-    }
-    const float *zeros = layer->zeros + n * layer->row_groups;
-    const float *scales = layer->scales + n * layer->row_groups;
-    for (int64_t k = 0; k < layer->k; k++) {
-        int32_t group = layer->group_of[k];
-        weights[k] = ((float)codes[k] - zeros[group]) * scales[group];
+    for (int64_t start = 0, end = 0; start < layer->k; start = end) {
+        float zero = layer->zeros[grouped_index(layer, n, start)];
+        float scale = layer->scales[grouped_index(layer, n, start)];
+        end = grouped_run_end(layer, n, start);
+#pragma omp simd
+        for (int64_t k = start; k < end; k++) {
+            weights[k] = ((float)codes[k] - zero) * scale;
+        }
     }
 }
 
@@ -207,6 +206,7 @@ qc_status grouped_fill(const target *t, const check_case *c, problem *p, qc_erro
     grouped_layer layer;
     qc_status status = grouped_layer_create(&p->call, &layer, error);
     if (status == QC_OK) {
+        layer.sequential = !has_option(c, OPTION_ACT_ORDER);
         recipe r = recipe_for(t, c, &layer, &p->call);
         int32_t *order = malloc((size_t)c->k * sizeof *order);
         r.order = order;

@@ -99,12 +99,17 @@ void pack_row(const grouped_layer *layer, int64_t n, uint32_t *words, int64_t st
     int bits = layer->bits;
     uint64_t pending = 0;
     int held = 0;
-    for (int64_t k = 0, count = layer->k; k < count; k++) {
-        pending |= (uint64_t)codes[k] << held;
-        held += bits;
+    /* Whole words mean that 4 divides K, at any width. */
+    for (int64_t k = 0, count = layer->k; k < count; k += 4) {
+        uint32_t four;
+        memcpy(&four, codes + k, sizeof four);
+        four = (four & 0x00ff00ff) | (four & 0xff00ff00) >> (8 - bits);
+        four = (four & 0x0000ffff) | (four & 0xffff0000) >> (16 - 2 * bits);
+        pending |= (uint64_t)four << held;
+        held += 4 * bits;
         if (held >= 32) {
             *words = (uint32_t)pending;
-            words += k + 1 < count ? stride : 0;
+            words += k + 4 < count ? stride : 0;
             pending >>= 32;
             held -= 32;
         }

@@ -19,6 +19,7 @@ typedef struct grouped_layer {
     uint8_t *codes;    /* [n, k] */
     float *zeros;      /* [group_count], by grouped_index: [n, G], unlike GPTQ's tensors */
     float *scales;     /* the same */
+    bool sequential;   /* a promise, for speed, that group_of[k] is k / group_size */
     int32_t *group_of; /* [k], each below G; unused if groups run across rows */
     float *bias;       /* [n], or NULL */
 } grouped_layer;
@@ -30,8 +31,9 @@ static inline int64_t grouped_index(const grouped_layer *layer, int64_t n, int64
 
 /* The end of the run of weights, from k on in row n, that share a group. */
 static inline int64_t grouped_run_end(const grouped_layer *layer, int64_t n, int64_t k) {
-    if (!layer->row_groups) {
-        int64_t end = k + layer->group_size - (n * layer->k + k) % layer->group_size;
+    if (!layer->row_groups || layer->sequential) {
+        int64_t first = layer->row_groups ? 0 : n * layer->k;
+        int64_t end = k + layer->group_size - (first + k) % layer->group_size;
         return end < layer->k ? end : layer->k;
     }
     int64_t end = k + 1;

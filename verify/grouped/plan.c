@@ -15,8 +15,9 @@ enum {
     LARGEST_ALIGNMENT = 1024,
     SHARING_TURNS = 4,         /* so many widths and types run a case of SHARE_SOME, at most */
     SCOUTED_WEIGHTS = 1 << 25, /* a larger layer costs too much to ask about by running it */
+    LARGE_WEIGHTS = 1 << 23,
     SCOUTED_ROWS = 4096,
-    SLOW_TERMS = 1 << 20
+    SLOW_TERMS = 1 << 18
 };
 
 grouped_probe plan_every_term(const planner *p) {
@@ -32,8 +33,9 @@ static bool too_slow(const target *t, const check_case *c) {
 
 void plan_add(planner *p, const check_case *c) {
     if (too_slow(p->t, c)) {
-        case_list_note(p->list, "large cases and the 400 repeats: the scalar reference is slow");
-    } else if (probe_is_realistic(c->probe) && (double)c->m * (double)c->n > 0x1p23) {
+        return;
+    }
+    if (probe_is_realistic(c->probe) && (double)c->m * (double)c->n > 0x1p23) {
         case_list_note(p->list, "the realistic probe past 2^23 outputs: its bounds are too large");
     } else if (p->status == QC_OK) {
         p->status = case_list_add(p->list, c, p->error);
@@ -201,6 +203,10 @@ void plan_offer(planner *p, check_case c, share who) {
     rng random = rng_seeded((uint64_t)p->offered, ~(uint64_t)p->turn);
     check_case mixed = c;
     mixed.options = mix_of_options(p, c.options, &random);
+    if (c.n * c.k > LARGE_WEIGHTS && !p->t->options->thorough) {
+        /* These are slow to make and to run, and smaller layers show all that they can. */
+        mixed.options &= c.options | ~(QC_BIT(OPTION_ACT_ORDER) | QC_BIT(OPTION_SHARD));
+    }
     c.options |= has_option(&c, OPTION_SHARD) ? QC_BIT(OPTION_ACT_ORDER) : 0;
     c = case_is_taken(p->t, &mixed) ? mixed : c;
     plan_add(p, &c);
@@ -285,16 +291,6 @@ static void plan_shape(planner *p, qc_shape shape) {
 
 /* Checkpoints */
 
-static bool is_act_order(const qc_loaded_layer *layer) {
-    const qc_tensor *g_idx = qc_loaded_tensor(layer, "g_idx");
-    for (int64_t k = 0; g_idx->data && k < layer->info.in_features; k++) {
-        if (((const int32_t *)g_idx->data)[k] != k / layer->info.group_size) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static qc_dtype scale_dtype_for(const target *t, qc_dtype dtype) {
     const grouped_format *format = operation_of(t)->format;
     if (format->scale_dtype != QC_NONE) {
@@ -331,7 +327,7 @@ static void plan_real_weights(planner *p) {
                     .layer = t->layer_number,
                     .seed = t->options->seed};
     c.options = (info->has_bias ? QC_BIT(OPTION_BIAS) : 0) & ~options_excluded(&t->contract);
-    c.options |= is_act_order(t->layer) ? QC_BIT(OPTION_ACT_ORDER) : 0;
+    c.options |= layer_has_act_order(t->layer) ? QC_BIT(OPTION_ACT_ORDER) : 0;
     c.options |=
         t->contract.complete && strcmp(info->format, "gptq_v2") == 0 ? QC_BIT(OPTION_V2) : 0;
     c.options = (c.options | options_required(t)) & options_for(operation_of(t), true);

@@ -38,6 +38,8 @@ static inline bool probe_is_realistic(int32_t probe) {
 /* Whether the case's probe suits its options and the kernel's accumulator. */
 bool probe_applies(const target *t, const check_case *c);
 
+bool layer_has_act_order(const qc_loaded_layer *layer);
+
 qc_status grouped_fill(const target *t, const check_case *c, problem *p, qc_error *error);
 qc_status grouped_enumerate(const target *t, case_list *list, qc_error *error);
 

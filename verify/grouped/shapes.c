@@ -103,9 +103,11 @@ static void offer_scenarios(planner *p, check_case c, int64_t m, share who) {
 }
 
 static void plan_primary(planner *p) {
+    /* On a host, our own backends' widths differ only in decoding, which one row shows. */
+    bool brief = p->t->contract.complete && !subject_has_streams(p->t->subject);
     for (size_t i = 0; i < LENGTH(row_classes); i++) {
         int64_t m = row_classes[i];
-        offer_probes(p, p->primary, m, m == 1 || m == 33 ? SHARE_ALL : SHARE_SOME);
+        offer_probes(p, p->primary, m, m == 1 || (m == 33 && !brief) ? SHARE_ALL : SHARE_SOME);
         offer_options(p, p->primary, m);
         offer_scenarios(p, p->primary, m, SHARE_SOME);
     }
@@ -232,8 +234,6 @@ void plan_built_in(planner *p) {
     plan_soak(p);
     if (p->t->options->thorough) {
         plan_thorough(p);
-    } else {
-        case_list_note(p->list, "sizes past 2^31 elements: they wait for a thorough run");
     }
 }
 

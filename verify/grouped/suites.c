@@ -37,10 +37,21 @@ static const char *const options[OPTION_COUNT + 1] = {
     [OPTION_BATCHED] = "batched",
 };
 
+bool layer_has_act_order(const qc_loaded_layer *layer) {
+    const qc_tensor *g_idx = qc_loaded_tensor(layer, "g_idx");
+    for (int64_t k = 0; g_idx->data && k < layer->info.in_features; k++) {
+        if (((const int32_t *)g_idx->data)[k] != k / layer->info.group_size) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static qc_status check_layer(const target *t, const check_case *c, qc_error *error) {
     const qc_stored_layer *info = t->layer ? &t->layer->info : NULL;
     if (!info || c->n != info->out_features || c->k != info->in_features || c->bits != info->bits ||
-        c->group_size != info->group_size) {
+        c->group_size != info->group_size ||
+        (layer_has_act_order(t->layer) && !has_option(c, OPTION_ACT_ORDER))) {
         return QC_FAIL(error, QC_ERROR_SHAPE, "the case does not fit its checkpoint layer");
     }
     return QC_OK;

@@ -93,7 +93,7 @@ static void serve_run(wire *w, const qc_kernel *kernel, const qc_device *device,
         request->trial.earlier = &earlier.call;
     }
     if (!w->failed) {
-        executor how = {device, request->threads, true, send_regions};
+        executor how = {device, request->threads, GUARD_BOTH, send_regions};
         wire_outcome answer = {0};
         answer.status = execute(&how, kernel, &request->trial, &answer.outcome, &answer.error);
         fflush(stdout);

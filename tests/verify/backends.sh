@@ -1,0 +1,17 @@
+#!/bin/bash
+# The default run on each of our backends.
+# shellcheck source=tests/support/tap.sh disable=SC2154
+. "$srcdir/tests/support/tap.sh"
+
+passes_the_default_run() {
+    local status=0
+    "$QUANTCHECK" verify --backend "$1" --json >out 2>err || status=$?
+    if [ $status = 2 ] && [ "$(jq -r .class out)" = unavailable ]; then
+        skip "$(jq -r .error out)"
+    fi
+    [ $status = 0 ] || fail "exit $status: $(cat err; jq '.findings' out)"
+    json '.passed > 1000 and (.backends[0].kernels | all(.passed > 0))'
+}
+
+run_tests 'passes_the_default_run reference' 'passes_the_default_run blas' \
+    'passes_the_default_run x86' 'passes_the_default_run cuda'

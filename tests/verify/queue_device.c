@@ -1,0 +1,164 @@
+#include "tests/verify/queue_device.h"
+
+#include <stdlib.h>
+
+enum {
+    MOST_TASKS = 64
+};
+
+typedef struct task {
+    void (*work)(const qc_call *);
+    qc_call call;
+    void *to;
+    const void *from; /* NULL for a fill */
+    uint8_t value;
+    size_t bytes;
+} task;
+
+typedef struct queue {
+    task tasks[MOST_TASKS];
+    int count;
+} queue;
+
+static queue stream_queue, graph_queue;
+static bool capturing;
+static int blocks;
+static struct {
+    char *start;
+    size_t bytes;
+} allocations[MOST_TASKS];
+
+static void perform(const task *t) {
+    if (t->work) {
+        t->work(&t->call);
+    } else if (t->bytes > 0 && t->from) {
+        memcpy(t->to, t->from, t->bytes);
+    } else if (t->bytes > 0) {
+        memset(t->to, t->value, t->bytes);
+    }
+}
+
+static void submit(void *stream, const task *t) {
+    queue *q = capturing ? &graph_queue : &stream_queue;
+    if (!stream) {
+        perform(t);
+    } else if (q->count < MOST_TASKS) {
+        q->tasks[q->count++] = *t;
+    } else {
+        abort();
+    }
+}
+
+void queue_launch(void *stream, void (*work)(const qc_call *), const qc_call *call) {
+    submit(stream, &(task){.work = work, .call = *call});
+}
+
+int queue_device_blocks(void) {
+    return blocks;
+}
+
+static qc_status synchronize(const qc_device *self, void *stream, qc_error *error) {
+    (void)self;
+    if (stream && capturing) {
+        return QC_FAIL(error, QC_ERROR_DEVICE, "waiting is not allowed during a capture");
+    }
+    for (int i = 0; stream && i < stream_queue.count; i++) {
+        perform(&stream_queue.tasks[i]);
+    }
+    stream_queue.count = stream ? 0 : stream_queue.count;
+    return QC_OK;
+}
+
+static qc_status allocate(const qc_device *self, size_t bytes, void **memory, qc_error *error) {
+    (void)self;
+    qc_status status = qc_host_device()->allocate(qc_host_device(), bytes, memory, error);
+    if (status == QC_OK) {
+        allocations[blocks].start = *memory;
+        allocations[blocks++].bytes = bytes;
+    }
+    return status;
+}
+
+/* The checker releases the latest block first. */
+static void release(const qc_device *self, void *memory) {
+    synchronize(self, &stream_queue, NULL);
+    blocks--;
+    free(memory);
+}
+
+static bool is_on_device(const void *memory) {
+    for (int i = 0; i < blocks; i++) {
+        if ((uintptr_t)memory - (uintptr_t)allocations[i].start < allocations[i].bytes) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static qc_status copy(const qc_device *self, void *to, const void *from, size_t bytes, void *stream,
+                      qc_error *error) {
+    submit(stream, &(task){.to = to, .from = from, .bytes = bytes});
+    return is_on_device(to) && is_on_device(from) ? QC_OK : synchronize(self, stream, error);
+}
+
+static qc_status fill(const qc_device *self, void *memory, uint8_t value, size_t bytes,
+                      void *stream, qc_error *error) {
+    (void)self, (void)error;
+    submit(stream, &(task){.to = memory, .value = value, .bytes = bytes});
+    return QC_OK;
+}
+
+static qc_status create_stream(const qc_device *self, void **stream, qc_error *error) {
+    (void)self, (void)error;
+    *stream = &stream_queue;
+    return QC_OK;
+}
+
+static void forget(const qc_device *self, void *stream_or_graph) {
+    (void)self;
+    ((queue *)stream_or_graph)->count = 0;
+}
+
+static qc_status delay(const qc_device *self, void *stream, double seconds, qc_error *error) {
+    (void)self, (void)stream, (void)seconds, (void)error;
+    return QC_OK;
+}
+
+static qc_status capture(const qc_device *self, void *stream, qc_status (*work)(void *, qc_error *),
+                         void *argument, void **graph, qc_error *error) {
+    (void)self, (void)stream;
+    graph_queue.count = 0;
+    capturing = true;
+    qc_status status = work(argument, error);
+    capturing = false;
+    *graph = status == QC_OK ? &graph_queue : NULL;
+    return status;
+}
+
+static qc_status replay(const qc_device *self, void *graph, void *stream, qc_error *error) {
+    (void)self, (void)error;
+    const queue *recorded = graph;
+    for (int i = 0; i < recorded->count; i++) {
+        submit(stream, &recorded->tasks[i]);
+    }
+    return QC_OK;
+}
+
+const qc_device *queue_device(void) {
+    static const qc_device device = {
+        .name = "cuda",
+        .model = "a queue",
+        .allocate = allocate,
+        .release = release,
+        .copy = copy,
+        .fill = fill,
+        .synchronize = synchronize,
+        .create_stream = create_stream,
+        .destroy_stream = forget,
+        .delay = delay,
+        .capture = capture,
+        .replay = replay,
+        .destroy_graph = forget,
+    };
+    return &device;
+}

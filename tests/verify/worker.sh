@@ -1,0 +1,117 @@
+#!/bin/bash
+# A plug-in runs in a worker, whatever it does there.
+# shellcheck source=tests/support/tap.sh disable=SC2154
+. "$srcdir/tests/support/tap.sh"
+
+plugin=$builddir/tests/verify/.libs/unruly.so
+shapes=(--shape '3,8,32' --shape '2,8,32')
+
+# verify STATUS BEHAVIOUR OPTION...
+verify() {
+    local status=$1
+    export BEHAVIOUR=$2
+    shift 2
+    run "$status" "$QUANTCHECK" verify "$plugin" "$@"
+}
+
+a_sound_plugin_passes_and_says_what_was_covered() {
+    verify 0 sound "${shapes[@]}"
+    contains out 'sparse-x'
+    contains out '8x32/g32'
+    contains out 'not tried'
+    lacks out $'\033'
+    tail -n 1 out | grep -Eq '^[1-9][0-9]* passed, 0 failed, 0 skipped$'
+}
+
+its_output_does_not_reach_the_json() {
+    verify 0 prints "${shapes[@]}" --json
+    json '.ok and .backends[0].isolated'
+    contains err 'noise from the kernel'
+}
+
+# BEHAVIOUR VERDICT TEXT
+the_run_goes_on_after() {
+    verify 1 "$1" "${shapes[@]}" --json
+    json ".passed >= 15 and .findings[0].verdict == \"$2\" and .findings[0].m == 3"
+    json ".findings[0].message | contains(\"$3\")"
+}
+
+a_guard_page_names_the_tensor() {
+    verify 1 over-reads "${shapes[@]}"
+    contains out 'crashes'
+    contains out 'past the end of x'
+}
+
+a_kernel_that_always_hangs_is_given_up() {
+    verify 1 hangs-always "${shapes[@]}" --timeout 0.1 --json
+    json '.failed == 5 and .skipped > 0 and .findings[0].verdict == "hang"'
+    json '.findings[0].replay | contains("--timeout 0.1")'
+}
+
+the_replay_line_fails_again_and_passes_once_mended() {
+    cp "$plugin" "it's mine.so"
+    plugin="./it's mine.so"
+    verify 1 is-wrong "${shapes[@]}" --seed 7 --json --save-case case.safetensors
+    json '.findings[0].saved == "case.safetensors" and (.findings[0].case | endswith("/seed7"))'
+    local replay
+    replay=$(jq -r '.findings[0].replay' out)
+    # shellcheck disable=SC2317 # the replay line calls it
+    quantcheck() { "$QUANTCHECK" "$@"; }
+    run 1 eval "$replay"
+    contains out '0 passed, 1 failed, 0 skipped'
+    BEHAVIOUR=sound run 0 eval "$replay"
+    run 0 "$QUANTCHECK" inspect case.safetensors
+}
+
+junit_has_each_case_and_the_diagnosis() {
+    verify 1 faults "${shapes[@]}" --json --junit report.xml
+    [ "$(grep -c '<failure' report.xml)" = "$(jq .failed out)" ]
+    [ "$(grep -c '<testcase' report.xml)" = "$(jq '.passed + .failed + .skipped' out)" ]
+    contains report.xml '&#60;address&#62; &#38; \x1b[2J'
+    contains report.xml 'replay'
+}
+
+declining_everything_fails() {
+    verify 1 declines-always --junit report.xml
+    contains out 'nothing was tested'
+    contains report.xml '<failure'
+}
+
+fail_fast_stops_at_the_first_failure() {
+    verify 1 is-wrong-always --fail-fast --json
+    json '.failed == 1'
+}
+
+a_plugin_that_cannot_load_is_exit_2() {
+    verify 2 is-newer
+    contains err 'rebuild'
+    verify 2 aborts-on-loading
+    contains err 'signal 6'
+    verify 2 sound --format gptq
+    contains err 'there is sym4.gemm'
+    run 2 "$QUANTCHECK" verify "$builddir/.libs/libquantcheck.so"
+    contains err 'no symbol qc_plugin'
+    run 2 "$QUANTCHECK" verify absent.so --json
+    json '.error | contains("absent.so")'
+    QUANTCHECK_MODULE_DIR=$PWD verify 2 sound
+    contains err 'cannot start the worker'
+    run 2 "$builddir/.libs/quantcheck/worker" 3</dev/null
+    contains err 'only the checker'
+}
+
+a_signal_ends_a_run_that_waits_for_a_hang() {
+    BEHAVIOUR=hangs "$QUANTCHECK" verify "$plugin" "${shapes[@]}" >out 2>err &
+    local checker=$! status=0
+    until [ -e hanging ] || ! kill -0 $checker; do sleep 0.02; done
+    kill -TERM $checker
+    wait $checker || status=$?
+    [ $status = 143 ] || fail "exit $status"
+}
+
+run_tests a_sound_plugin_passes_and_says_what_was_covered its_output_does_not_reach_the_json \
+    'the_run_goes_on_after exits crash status' 'the_run_goes_on_after supports-aborts crash supports' \
+    'the_run_goes_on_after faults device-fault illegal' a_guard_page_names_the_tensor \
+    a_kernel_that_always_hangs_is_given_up the_replay_line_fails_again_and_passes_once_mended \
+    junit_has_each_case_and_the_diagnosis declining_everything_fails \
+    fail_fast_stops_at_the_first_failure a_plugin_that_cannot_load_is_exit_2 \
+    a_signal_ends_a_run_that_waits_for_a_hang

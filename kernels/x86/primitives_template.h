@@ -74,7 +74,7 @@ static void round_values(qc_dtype dtype, float *values, int64_t count) {
 }
 
 INLINE float largest_lane(vec_i32 magnitudes) {
-    UNROLLED for (int distance = LANES / 2; distance; distance /= 2) {
+    UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
         vec_f32 partners = vec_swap_lanes((vec_f32)magnitudes, distance);
         magnitudes = vec_max_int(magnitudes, (vec_i32)partners);
     }

@@ -10,9 +10,12 @@
 
 /* For a loop whose count is a constant once inlined, so that its arrays become registers. */
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* instrumented builds leave some loops rolled */
 #define UNROLLED _Pragma("clang loop unroll(full)")
+#define UNROLLED_TWICE /* it would leave the sums in memory */
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED_TWICE _Pragma("GCC unroll 2")
 #endif
 
 enum {

@@ -145,7 +145,7 @@ static void restart_groups_in_each_row(column *c) {
 const specimen faulty_decoding[] = {
     {"nibbles-reversed", "code-order", "", GPTQ(.edit_column = reverse_nibbles)},
     {"high-nibble-first", "code-order", "", SYM4(.edit_column = read_high_nibble_first)},
-    {"awq-order", "code-order", "",
+    {"awq-order", "code-order code-index", "",
      PRODUCT("dashq", "gemm", AND(TAKES(4, QC_F16)), .edit_column = read_awq_order)},
     {"one-wrong-code", "code-value", "one-code", GPTQ(.edit_column = read_13_as_12)},
     {"offset-binary-codes", "code-sign", "", SYM4(.edit_column = read_offset_binary)},

@@ -7,10 +7,6 @@
 #include <quantcheck/verify.h>
 #include <stdlib.h>
 
-/* These report what one output holds, and make no claim about the fault. */
-static const char observations[] =
-    "weights-right weights-wrong nan infinite zero one-step-off one-step-short proportional";
-
 qc_status specimen_set_open(const char *plugin, specimen_set *set, qc_error *error) {
     void *library = dlopen(plugin, RTLD_NOW | RTLD_LOCAL);
     if (!library) {
@@ -33,6 +29,14 @@ static bool lists(const char *words, const char *id) {
     return false;
 }
 
+/* Other patterns give the sizes and places at which outputs were seen to be wrong, which any fault
+ * has. These say what the fault is, so they can be wrong as a cause can. */
+static bool names_a_fault(const char *pattern) {
+    return strncmp(pattern, "only-", 5) == 0 || strncmp(pattern, "reads-", 6) == 0 ||
+           lists("unwritten out-of-bounds differs-between-calls one-code nan-lost spare-bits",
+                 pattern);
+}
+
 static void note(grade *result, const char *id, bool is_true, bool is_claim) {
     size_t used = strlen(result->said);
     snprintf(result->said + used, sizeof result->said - used, "%s%s%s", used ? " " : "", id,
@@ -49,7 +53,7 @@ static void grade_finding(const specimen *s, const cJSON *finding, grade *result
     const cJSON *pattern = NULL;
     cJSON_ArrayForEach(pattern, json_member(finding, "patterns")) {
         const char *id = json_text(pattern, "id");
-        note(result, id, lists(s->patterns, id), !lists(observations, id));
+        note(result, id, lists(s->patterns, id), names_a_fault(id));
     }
 }
 

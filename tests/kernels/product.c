@@ -4,12 +4,18 @@
 
 #include <stdlib.h>
 
+/* $QUANTCHECK_SPECIMEN_TERMS lowers both limits, for runs over hundreds of seeds. */
+static bool within(int64_t terms, int64_t limit) {
+    const char *lower = getenv("QUANTCHECK_SPECIMEN_TERMS");
+    return terms <= limit && (!lower || terms <= strtoll(lower, NULL, 10));
+}
+
 bool takes_moderate_sizes(const qc_call *call) {
-    return (call->m + 16) * call->n * call->k <= 1 << 28;
+    return within((call->m + 4) * call->n * call->k, 1 << 27);
 }
 
 bool takes_small_sizes(const qc_call *call) {
-    return (call->m + 1) * call->n * call->k <= 1 << 23;
+    return within((call->m + 4) * call->n * call->k, 1 << 22);
 }
 
 float dot(const float *a, const float *b, int64_t count) {

@@ -5,3 +5,6 @@ libcore_la_SOURCES += verify/vectors/compare.c verify/vectors/compare.h verify/v
 	verify/vectors/sum_bound.h verify/vectors/vector_file.c verify/vectors/vector_file.h \
 	verify/vectors/vectors.c
 cli_quantcheck_SOURCES += cli/vectors.c
+
+TESTS += tests/vectors/vectors.sh
+EXTRA_DIST += tests/vectors/vectors.sh

@@ -61,7 +61,7 @@ static qc_status record(kernel_run *run, const attempt *a, qc_error *error) {
     case_result *result = &run->results[run->result_count++];
     *result = (case_result){a->c, seen->verdict, seen->seconds};
     memcpy(result->path, seen->path, sizeof result->path);
-    if (tensor_present(&a->problem.unit)) {
+    if (tensor_present(&a->problem.unit) && seen->verdict == VERDICT_PASSED) {
         result->accuracy = a->judgement.accuracy;
     }
     run->failures += verdict_is_failure(seen->verdict);

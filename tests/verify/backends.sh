@@ -1,5 +1,5 @@
 #!/bin/bash
-# The default run on each of our backends.
+# The default run on the reference and on CUDA; tests/cpu/levels.sh has blas and each x86 level.
 # shellcheck source=tests/support/tap.sh disable=SC2154
 . "$srcdir/tests/support/tap.sh"
 
@@ -13,5 +13,4 @@ passes_the_default_run() {
     json '.passed > 1000 and (.backends[0].kernels | all(.passed > 0))'
 }
 
-run_tests 'passes_the_default_run reference' 'passes_the_default_run blas' \
-    'passes_the_default_run x86' 'passes_the_default_run cuda'
+run_tests 'passes_the_default_run reference' 'passes_the_default_run cuda'

@@ -5,7 +5,8 @@
 
 enum {
     LINE_WIDTH = 100,
-    LABEL_WIDTH = 11,
+    KERNEL_LABEL_WIDTH = 11,
+    FINDING_LABEL_WIDTH = 9, /* as in a diagnosis */
     DETAILED_KERNELS = 6, /* with more than this, each gets a line or two */
     MOST_LISTED = 40
 };
@@ -13,6 +14,7 @@ enum {
 typedef struct page {
     FILE *out;
     bool colour;
+    int label_width;
     int column, indent; /* of the field being written */
 } page;
 
@@ -31,8 +33,8 @@ static void print_styled(const page *p, const char *style, const char *text) {
 
 /* A field is a label and pieces, which wrap under each other. */
 static void begin_field(page *p, int indent, const char *label) {
-    p->indent = p->column = indent + LABEL_WIDTH;
-    fprintf(p->out, "%*s%-*s", indent, "", LABEL_WIDTH, label);
+    p->indent = p->column = indent + p->label_width;
+    fprintf(p->out, "%*s%-*s", indent, "", p->label_width, label);
 }
 
 __attribute__((format(printf, 3, 4))) static void add_piece(page *p, const char *separator,
@@ -208,12 +210,15 @@ static void print_kernel(page *p, const cJSON *kernel, bool detailed) {
     p->column += fprintf(p->out, detailed ? ": %.0f passed" : "%5.0f passed", passed);
     p->column += failed ? fprintf(p->out, ", %.0f failed", failed) : 0;
     p->column += skipped ? fprintf(p->out, ", %.0f skipped", skipped) : 0;
-    p->indent = 4 + LABEL_WIDTH;
+    p->indent = 4 + p->label_width;
     if (!detailed) {
         add_list(p, ";", "ran ", json_member(json_member(kernel, "covered"), "paths"));
     }
     fputc('\n', p->out);
     print_failed_probes(p, kernel);
+    if (failed) {
+        return; /* what matters follows below */
+    }
     if (detailed) {
         print_covered(p, kernel);
     }
@@ -284,7 +289,7 @@ static const char *headline(const char *verdict_text) {
 }
 
 void render_finding(FILE *out, const cJSON *finding, bool colour) {
-    page p = {.out = out, .colour = colour};
+    page p = {.out = out, .colour = colour, .label_width = FINDING_LABEL_WIDTH};
     print_styled(&p, RED, "FAIL");
     fprintf(out, " %s: %s.%s %s\n", json_text_or_empty(finding, "backend"),
             json_text_or_empty(finding, "format"), json_text_or_empty(finding, "op"),
@@ -293,20 +298,20 @@ void render_finding(FILE *out, const cJSON *finding, bool colour) {
     const char *name = json_text_or_empty(finding, "case");
     bool shrunk = strcmp(json_text_or_empty(first, "case"), name) != 0;
     if (shrunk) {
-        print_field(&p, 2, "found in", json_text(first, "case"));
+        print_field(&p, 2, "found:", json_text(first, "case"));
     }
-    print_field(&p, 2, shrunk ? "smallest" : "case", name);
-    print_field(&p, 2, "layer", json_text(finding, "layer"));
-    print_field(&p, 2, "code", json_text(first, "path"));
-    print_field(&p, 2, "what", json_text(finding, "message"));
+    print_field(&p, 2, shrunk ? "shrunk:" : "case:", name);
+    print_field(&p, 2, "layer:", json_text(finding, "layer"));
+    print_field(&p, 2, "code:", json_text(first, "path"));
+    print_field(&p, 2, "what:", json_text(finding, "message"));
     fputs(json_text_or_empty(finding, "explanation"), out);
-    print_field(&p, 2, "saved", json_text(finding, "saved"));
-    print_field(&p, 2, "not saved", json_text(finding, "not_saved"));
-    print_field(&p, 2, "replay", json_text(finding, "replay"));
+    print_field(&p, 2, "saved:", json_text(finding, "saved"));
+    print_field(&p, 2, "unsaved:", json_text(finding, "not_saved"));
+    print_field(&p, 2, "replay:", json_text(finding, "replay"));
 }
 
 void render_text(FILE *out, const qc_report *report, bool colour) {
-    page p = {.out = out, .colour = colour};
+    page p = {.out = out, .colour = colour, .label_width = KERNEL_LABEL_WIDTH};
     const cJSON *backends = json_member(report->root, "backends");
     const cJSON *item = NULL;
     int kernel_count = 0;

@@ -114,7 +114,10 @@ static bool needs_editing(const output *to) {
     return needs;
 }
 
-static qc_status write_model_config(output *to, qc_error *error) {
+qc_status output_model_config(output *to, qc_error *error) {
+    if (!to->source || !to->source->files.path || !folder_has(&to->source->files, "config.json")) {
+        return QC_OK;
+    }
     const char *path = pool_print(&to->memory, "%s/config.json", to->source->files.path);
     char *text = NULL;
     TRY(file_read(path, MAX_HEADER_BYTES, &text, &to->model_config.size, error));
@@ -127,11 +130,8 @@ static qc_status write_model_config(output *to, qc_error *error) {
 }
 
 qc_status output_companions(output *to, qc_error *error) {
-    if (!to->source->files.path) {
+    if (!to->source || !to->source->files.path) {
         return QC_OK;
-    }
-    if (folder_has(&to->source->files, "config.json")) {
-        TRY(write_model_config(to, error));
     }
     name_list names = folder_list(&to->source->files, &to->memory);
     for (size_t i = 0; i < names.count; i++) {

@@ -39,9 +39,12 @@ static bool lies_within(const char *path, const char *folder_path) {
 }
 
 static bool holds_input(const char *path, const qc_checkpoint *input) {
-    bool holds = input && lies_within(input->files.path, path);
-    for (size_t i = 0; input && i < input->files.opened.count; i++) {
-        holds |= lies_within(input->files.opened.items[i]->path, path);
+    if (!input) {
+        return false;
+    }
+    bool holds = lies_within(input->files.path, path);
+    for (const source *file = input->files.last_opened; file; file = file->earlier) {
+        holds |= lies_within(file->path, path);
     }
     return holds;
 }

@@ -78,7 +78,7 @@ static bool open_on_disk(folder *self, source *file) {
     if (!log_status(log, file_open(file->path, &file->descriptor, &file->size, &log->error))) {
         return false;
     }
-    if (self->opened.count >= MAX_DESCRIPTORS) {
+    if (self->opened_count >= MAX_DESCRIPTORS) {
         close(file->descriptor);
         file->descriptor = -1;
     }
@@ -95,8 +95,11 @@ const source *folder_open(folder *self, const char *name) {
     if (!file) {
         return NULL;
     }
-    *file = (source){.name = pool_print(&log->memory, "%s", name), .descriptor = -1};
-    LIST_ADD(&log->memory, self->opened, file);
+    *file = (source){.name = pool_print(&log->memory, "%s", name),
+                     .descriptor = -1,
+                     .earlier = self->last_opened};
+    self->last_opened = file;
+    self->opened_count++;
     const qc_memory_file *held = find_in_memory(self, name);
     if (held) {
         file->bytes = held->bytes;
@@ -106,9 +109,9 @@ const source *folder_open(folder *self, const char *name) {
 }
 
 void folder_close(folder *self) {
-    for (size_t i = 0; i < self->opened.count; i++) {
-        if (self->opened.items[i]->descriptor >= 0) {
-            close(self->opened.items[i]->descriptor);
+    for (const source *file = self->last_opened; file; file = file->earlier) {
+        if (file->descriptor >= 0) {
+            close(file->descriptor);
         }
     }
 }

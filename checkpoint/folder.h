@@ -10,6 +10,7 @@ typedef struct source {
     const char *bytes;
     int descriptor; /* -1 if the file is opened for each read */
     int64_t size;
+    const struct source *earlier; /* opened from the same folder */
 } source;
 
 typedef struct folder {
@@ -17,7 +18,8 @@ typedef struct folder {
     const char *path; /* with links unresolved; NULL in memory */
     const qc_memory_file *memory;
     size_t memory_count;
-    LIST(source *) opened;
+    const source *last_opened;
+    size_t opened_count;
 } folder;
 
 /* A dangling link counts, so that opening it can say what is wrong. */

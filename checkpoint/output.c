@@ -255,14 +255,13 @@ static qc_status write_files(output *to, producer *produce, void *context, qc_er
     TRY(plan_shards(to, error));
     to->writing = true;
     TRY(open_shard(to, error));
+    TRY(output_companions(to, error)); /* early, so that an unreadable one wastes no work */
     TRY(produce(to, context, error));
     TRY(close_shard(to, error));
     if (to->shards.count > 1) {
         TRY(output_text(to, "model" INDEX_SUFFIX, print_index, error));
     }
-    if (to->source) {
-        TRY(output_companions(to, error));
-    }
+    TRY(output_model_config(to, error));
     if (to->format && to->format->write_config) {
         TRY(to->format->write_config(to, error));
     }

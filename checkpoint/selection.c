@@ -75,7 +75,9 @@ static void apply_skips(const quantization *self) {
         bool matched = false;
         for (size_t i = 0; i < job->input->layers.count; i++) {
             const char *name = job->layers[i].info.name;
-            if (strcmp(skip, name) == 0 || fnmatch(skip, name, 0) == 0) {
+            const char *weight = job->input->layers.items[i].parts[0]->info.name;
+            if (strcmp(skip, name) == 0 || strcmp(skip, weight) == 0 ||
+                fnmatch(skip, name, 0) == 0) {
                 job->layers[i].kept = "it was skipped on request";
                 matched = true;
             }

@@ -27,6 +27,7 @@ typedef struct gptq_rule {
 typedef struct gptq_config {
     settings file;
     bool v2, static_groups, from_gptqmodel;
+    bool broken; /* so the zero convention is unknown */
     gptq_claims defaults, unknown;
     LIST(gptq_rule) rules; /* in the order that they are tried */
     int64_t budget;        /* of steps for matching them */

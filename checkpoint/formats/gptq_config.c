@@ -195,6 +195,7 @@ void *gptq_read_config(qc_checkpoint *checkpoint) {
     if (!config) {
         return NULL;
     }
+    size_t errors = checkpoint->log.errors;
     config->file = first_config(checkpoint);
     config->unknown = (gptq_claims){.bits = ABSENT, .group_size = ABSENT, .config = config};
     config->budget = PATTERN_STEPS;
@@ -213,6 +214,9 @@ void *gptq_read_config(qc_checkpoint *checkpoint) {
     config->defaults = read_claims(file, config->unknown);
     read_rules(config);
     compare_configs(file, embedded_config(checkpoint));
+    config->broken =
+        checkpoint->log.errors > errors || (folder_has(&checkpoint->files, file->file) &&
+                                            !checkpoint_config(checkpoint, file->file).object);
     return config;
 }
 

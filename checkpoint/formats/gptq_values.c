@@ -153,7 +153,9 @@ void gptq_check_values(qc_checkpoint *checkpoint, const layer_entry *layer) {
         check_g_idx(log, layer, &tensor);
         qc_tensor_free(&tensor);
     }
-    if (log_status(log, stored_load(layer->parts[GPTQ_QZEROS], &tensor, &log->error))) {
+    const gptq_claims *claims = layer->details;
+    if (!claims->config->broken &&
+        log_status(log, stored_load(layer->parts[GPTQ_QZEROS], &tensor, &log->error))) {
         check_zeros(log, layer, &tensor);
         qc_tensor_free(&tensor);
     }

@@ -48,7 +48,7 @@ typedef struct orbit_tables {
 } orbit_tables;
 
 void *orbit_read_config(qc_checkpoint *checkpoint);
-void orbit_check_manifest(qc_checkpoint *checkpoint, void *config);
+void orbit_check_manifest(qc_checkpoint *checkpoint, void *context);
 void orbit_check_files(qc_checkpoint *checkpoint);
 
 /* The stored permutation for rows of `k` weights, or NULL. */

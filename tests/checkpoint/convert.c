@@ -263,7 +263,7 @@ START_TEST(conv1d_is_quantized_as_n_by_k_and_restored_on_request) {
             WRITE("config.json", "{'model_type':'gpt2'}"),
             TENSORS(MODEL, "h.0.c_attn.weight F32 [32,96] ~; h.0.c_proj.weight F32 [32,32] ~")});
     qc_conversion_free(quantize((qc_quantize_options){
-        "gptq", .bits = 8, .skip = (const char *[]){"h.0.c_proj"}, .skip_count = 1}));
+        "gptq", .bits = 8, .skip = (const char *[]){"h.0.c_proj.weight"}, .skip_count = 1}));
     ck_assert_double_eq(relative_distance("in", "out", "h.0.c_proj.weight"), 0);
     dequantize_to_back((qc_dequantize_options){0}, "--conv1d");
     qc_tensor weight = tensor_in("back", "h.0.c_attn.weight");

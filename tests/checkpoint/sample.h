@@ -55,7 +55,7 @@ sample sample_make(const char *fixture, const edit edits[MAX_EDITS]);
 void sample_set(sample *self, const char *file, const void *bytes, size_t size);
 const qc_memory_file *sample_file(const sample *self, const char *file);
 qc_checkpoint *sample_inspect(const sample *self);
-void sample_save(const sample *self, const char *folder);
+void sample_save(const sample *self, const char *path);
 
 typedef struct verdict {
     const char *fixture;

@@ -5,10 +5,10 @@
 #include "base/tensor.h"
 
 /* How many of its own scales each kind of error may reach: a sub-Gaussian sum, and a product of
- * two. Each is passed with a probability below 3e-14. */
+ * two. Each is exceeded with a probability below 2e-13. */
 static const double GAUSSIAN_TAIL = 8;
 static const double PRODUCT_TAIL = 35;
-/* The rms passes its limit with a probability below exp(-RMS_TAIL). */
+/* The rms exceeds its limit with a probability below exp(-RMS_TAIL). */
 static const double RMS_TAIL = 25;
 
 static double unit_roundoff(qc_dtype dtype) {

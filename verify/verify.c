@@ -229,7 +229,7 @@ static qc_status run_check(check *c, qc_error *error) {
     if (c->options.checkpoint) {
         TRY(qc_checkpoint_open(c->options.checkpoint, &c->checkpoint, error));
     }
-    TRY(report_create(&c->options, &c->report, error));
+    TRY(report_create(&c->options, c->checkpoint, &c->report, error));
     bool all = checks_our_own(&c->options) && !c->options.backend_name;
     TRY(all ? check_all_of_ours(c, error) : check_one(c, error));
     return report_finish(c->report, error);

@@ -223,6 +223,7 @@ START_TEST(a_kernel_that_declines_only_when_called_is_still_covered) {
     ck_assert_int_eq(tally.failed, 0);
     ck_assert_int_gt(tally.passed, 60);
     ASSERT_CONTAINS(text, "128x256/g64");
+    ASSERT_CONTAINS(text, "64x256/g64"); /* N is aligned for it, and K no further than it must be */
     ASSERT_CONTAINS(text, "only a GEMV");
 }
 END_TEST

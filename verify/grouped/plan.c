@@ -24,6 +24,10 @@ grouped_probe plan_every_term(const planner *p) {
     return p->t->contract.accumulate == QC_F32 ? PROBE_DENSE : PROBE_SPARSE_W;
 }
 
+bool plan_is_thin(const planner *p) {
+    return p->t->contract.complete && !subject_has_streams(p->t->subject);
+}
+
 static bool too_slow(const target *t, const check_case *c) {
     double terms = (double)c->m * (double)c->n * (double)c->k;
     bool chosen = t->options->shape_count > 0 || c->layer;
@@ -89,37 +93,32 @@ static void list_group_sizes(const planner *p, layer_shape wanted, int64_t *size
     sizes[count] = 0;
 }
 
-/* Undoes what the kernel does not need of an alignment, so that one tail or the other survives. */
-static void loosen(const planner *p, layer_shape wanted, layer_shape found, check_case *c) {
-    for (int side = 0; side < 2; side++) {
-        int64_t *size = side ? &found.k : &found.n;
-        int64_t least = side ? wanted.k : wanted.n;
-        for (int64_t alignment = 1, taken = *size; round_up(least, alignment) < taken;
-             alignment *= 2) {
-            check_case looser = *c;
-            *size = round_up(least, alignment);
-            set_layer(p, found, &looser);
-            if (is_taken(p, &looser)) {
-                *c = looser;
-                break;
-            }
-            *size = taken;
-        }
-    }
+static bool takes_aligned(const planner *p, layer_shape layer, int64_t n_alignment,
+                          int64_t k_alignment, check_case *c) {
+    int64_t weights = layer.n * layer.k;
+    layer.n = round_up(layer.n, n_alignment);
+    layer.k = round_up(layer.k, k_alignment);
+    set_layer(p, layer, c);
+    bool swollen = c->n * c->k > SCOUTED_WEIGHTS && weights <= SCOUTED_WEIGHTS;
+    return !swollen && is_taken(p, c);
 }
 
+/* The least alignments come first, so the tails that the kernel takes survive, and it compiles for
+ * no shape but the one that is found. */
 static bool find_layer(const planner *p, layer_shape wanted, check_case *c) {
+    static const int64_t alignments[] = {1, 8, 16, 32, 64, 128, 256};
     int64_t sizes[QC_MAX_GROUP_SIZES + 2];
     list_group_sizes(p, wanted, sizes);
     for (const int64_t *size = sizes; *size; size++) {
-        for (int64_t alignment = 1; alignment <= LARGEST_ALIGNMENT; alignment *= 4) {
-            layer_shape layer = {round_up(wanted.n, alignment), round_up(wanted.k, alignment),
-                                 *size};
-            set_layer(p, layer, c);
-            if (is_taken(p, c)) {
-                loosen(p, wanted, layer, c);
+        wanted.group_size = *size;
+        for (size_t i = 0; i < LENGTH(alignments) * LENGTH(alignments); i++) {
+            if (takes_aligned(p, wanted, alignments[i % LENGTH(alignments)],
+                              alignments[i / LENGTH(alignments)], c)) {
                 return true;
             }
+        }
+        if (takes_aligned(p, wanted, LARGEST_ALIGNMENT, LARGEST_ALIGNMENT, c)) {
+            return true;
         }
     }
     return false;
@@ -138,9 +137,13 @@ static void add_if_declined(planner *p, layer_shape wanted, const check_case *fo
 }
 
 bool plan_layer(planner *p, layer_shape wanted, check_case *c) {
-    /* Each width and type scouts the small layers, but only the first runs the large ones for it.
-     */
+    /* Only the first width and type runs a large layer to see if it is taken. The others go by the
+     * group size that the primary layer has shown to work. */
     p->ask_only = p->turn > 0 && wanted.n * wanted.k > THREADED_WEIGHTS;
+    if (p->ask_only && wanted.group_size == PRIMARY_LAYER.group_size &&
+        !p->t->contract.group_sizes[0]) {
+        wanted.group_size = p->primary.group_size == p->primary.k ? -1 : p->primary.group_size;
+    }
     bool found = find_layer(p, wanted, c);
     p->ask_only = false;
     add_if_declined(p, wanted, found ? c : NULL);
@@ -175,15 +178,15 @@ static uint32_t mix_of_options(const planner *p, uint32_t given, rng *random) {
     return options & QC_BIT(OPTION_SHARD) ? options | QC_BIT(OPTION_ACT_ORDER) : options;
 }
 
-/* Our own backends take every width and type through the same code, so they share more thinly. */
+/* Neighbouring turns share a case, and they differ in type. */
 static bool is_my_turn(const planner *p, const check_case *c, share who) {
     if (who == SHARE_ALL || (who == SHARE_SOME && p->t->options->thorough)) {
         return true;
     }
-    int64_t runners = who == SHARE_ONE || p->t->contract.complete ? 1 : SHARING_TURNS;
-    int64_t period = ceil_div(p->turns, runners);
+    int64_t runners = p->turns <= SHARING_TURNS ? p->turns : (int64_t)LENGTH(DTYPES);
+    runners = who == SHARE_ONE || plan_is_thin(p) ? 1 : runners;
     rng random = rng_seeded((uint64_t)p->offered, (uint64_t)c->m);
-    return rng_below(&random, period) == p->turn % period;
+    return rng_below(&random, ceil_div(p->turns, runners)) == p->turn / runners;
 }
 
 static bool takes_rows(const planner *p, const check_case *c, int64_t m) {
@@ -326,6 +329,10 @@ static void plan_real_weights(planner *p) {
                     .bits = info->bits,
                     .layer = t->layer_number,
                     .seed = t->options->seed};
+    if (operation_of(t)->even_groups && (c.k % c.group_size != 0 || c.group_size % 8 != 0)) {
+        case_list_note(p->list, "exllama on layers whose groups are uneven: it cannot take them");
+        return;
+    }
     c.options = (info->has_bias ? QC_BIT(OPTION_BIAS) : 0) & ~options_excluded(&t->contract);
     c.options |= layer_has_act_order(t->layer) ? QC_BIT(OPTION_ACT_ORDER) : 0;
     c.options |=

@@ -103,11 +103,10 @@ static void offer_scenarios(planner *p, check_case c, int64_t m, share who) {
 }
 
 static void plan_primary(planner *p) {
-    /* On a host, our own backends' widths differ only in decoding, which one row shows. */
-    bool brief = p->t->contract.complete && !subject_has_streams(p->t->subject);
     for (size_t i = 0; i < LENGTH(row_classes); i++) {
         int64_t m = row_classes[i];
-        offer_probes(p, p->primary, m, m == 1 || (m == 33 && !brief) ? SHARE_ALL : SHARE_SOME);
+        offer_probes(p, p->primary, m,
+                     m == 1 || (m == 33 && !plan_is_thin(p)) ? SHARE_ALL : SHARE_SOME);
         offer_options(p, p->primary, m);
         offer_scenarios(p, p->primary, m, SHARE_SOME);
     }
@@ -162,7 +161,8 @@ static void plan_soak(planner *p) {
         offer_pair(p, c, 1, SHARE_SOME);
         offer_pair(p, c, 1025, SHARE_ONE);
         c.scenario = SCENARIO_SOAK;
-        offer(p, c, 256, plan_every_term(p), SHARE_ONE);
+        offer(p, c, 256, plan_every_term(p),
+              subject_has_streams(p->t->subject) ? SHARE_SOME : SHARE_ONE);
     }
 }
 
@@ -172,19 +172,19 @@ static void plan_long(planner *p) {
     if (!plan_layer(p, long_layer, &c)) {
         return;
     }
-    offer(p, c, 1, PROBE_SPARSE_W, SHARE_ONE);
-    offer(p, c, 33, PROBE_SPARSE_W, SHARE_ONE);
-    offer(p, c, 2, PROBE_DENSE_TOP, SHARE_ONE);
-    offer(p, c, 16, PROBE_DENSE, SHARE_ONE);
+    offer(p, c, 1, PROBE_SPARSE_W, SHARE_SOME);
+    offer(p, c, 33, PROBE_SPARSE_W, SHARE_SOME);
+    offer(p, c, 2, PROBE_DENSE_TOP, SHARE_SOME);
+    offer(p, c, 16, PROBE_DENSE, SHARE_SOME);
     c.scenario = SCENARIO_REPEAT;
-    offer(p, c, 1, PROBE_REALISTIC, SHARE_ONE);
-    offer(p, c, 9, PROBE_REALISTIC, SHARE_ONE);
+    offer(p, c, 1, PROBE_REALISTIC, SHARE_SOME);
+    offer(p, c, 9, PROBE_REALISTIC, SHARE_SOME);
     c.scenario = SCENARIO_AFTER_LARGE;
-    offer(p, c, 1, PROBE_SPARSE_W, SHARE_ONE);
+    offer(p, c, 1, PROBE_SPARSE_W, SHARE_SOME);
     c.scenario = SCENARIO_STREAM;
-    offer(p, c, 4, PROBE_SPARSE_W, SHARE_ONE);
+    offer(p, c, 4, PROBE_SPARSE_W, SHARE_SOME);
     c.scenario = SCENARIO_GRAPH;
-    offer(p, c, 4, PROBE_SPARSE_W, SHARE_ONE);
+    offer(p, c, 4, PROBE_SPARSE_W, SHARE_SOME);
 }
 
 /* A device has time for the paths that only many rows reach. */

@@ -39,6 +39,10 @@ void plan_offer(planner *p, check_case c, share who);
 /* Adds the case as it is. */
 void plan_add(planner *p, const check_case *c);
 
+/* Our own host backends take every width and type through much the same code, and all have to fit
+ * in one short run, so those share their cases more thinly. */
+bool plan_is_thin(const planner *p);
+
 /* The probe that shows any lost term most plainly, for the kernel's accumulator. */
 grouped_probe plan_every_term(const planner *p);
 

@@ -44,7 +44,8 @@ void json_add_foreign_text(cJSON *object, const char *name, const char *text) {
     free(lines);
 }
 
-qc_status report_create(const qc_verify_options *options, qc_report **report, qc_error *error) {
+qc_status report_create(const qc_verify_options *options, const qc_checkpoint *checkpoint,
+                        qc_report **report, qc_error *error) {
     *report = calloc(1, sizeof **report);
     if (!*report) {
         return OUT_OF_MEMORY(error);
@@ -56,7 +57,8 @@ qc_status report_create(const qc_verify_options *options, qc_report **report, qc
     cJSON_AddNumberToObject(root, "version", REPORT_VERSION);
     cJSON_AddRawToObject(root, "seed", seed);
     cJSON_AddBoolToObject(root, "thorough", options->thorough);
-    if (options->checkpoint) {
+    if (checkpoint) {
+        json_add_integer(root, "layers", (int64_t)qc_checkpoint_summarize(checkpoint).layers);
         json_add_foreign_text(root, "checkpoint", options->checkpoint);
     }
     bool made = cJSON_AddArrayToObject(root, "findings") &&

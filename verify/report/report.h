@@ -13,7 +13,9 @@ struct qc_report {
     bool case_saved;
 };
 
-qc_status report_create(const qc_verify_options *options, qc_report **report, qc_error *error);
+/* `checkpoint` may be NULL. `*report` is fit for qc_report_free even on failure. */
+qc_status report_create(const qc_verify_options *options, const qc_checkpoint *checkpoint,
+                        qc_report **report, qc_error *error);
 /* `s` is NULL for a backend that cannot run here, and `reason` then says why. */
 cJSON *report_add_backend(qc_report *report, const char *name, const subject *s,
                           const char *reason);

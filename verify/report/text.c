@@ -7,7 +7,7 @@ enum {
     LINE_WIDTH = 100,
     KERNEL_LABEL_WIDTH = 11,
     FINDING_LABEL_WIDTH = 9, /* as in a diagnosis */
-    DETAILED_KERNELS = 6, /* with more than this, each gets a line or two */
+    DETAILED_KERNELS = 6,    /* with more than this, each gets a line or two */
     MOST_LISTED = 40
 };
 
@@ -119,7 +119,7 @@ static void print_accuracy(page *p, const cJSON *kernel, bool detailed) {
         }
         const char *dtype = json_text_or_empty(entry, "dtype");
         if (detailed) {
-            add_piece(p, "", "%s: relative error %.1e; rms %.2f u, max %.1f u; %.0f%% of the bound",
+            add_piece(p, "", "%s: relative error %.1e; rms %.2f u, max %.1f u; %.2g%% of the bound",
                       dtype, json_number(entry, "relative_rms"), json_number(entry, "rms"),
                       json_number(entry, "max"), 100 * json_number(entry, "share_of_bound"));
         } else {
@@ -322,6 +322,10 @@ void render_text(FILE *out, const qc_report *report, bool colour) {
             kernel_count++;
             has_accuracy |= cJSON_GetArraySize(json_member(kernel, "accuracy")) > 0;
         }
+    }
+    if (json_text(report->root, "checkpoint")) {
+        fprintf(out, "The weights are those of %s, which has %.0f linear layers.\n\n",
+                json_text(report->root, "checkpoint"), json_number(report->root, "layers"));
     }
     cJSON_ArrayForEach(item, backends) {
         print_backend(&p, item, kernel_count <= DETAILED_KERNELS);

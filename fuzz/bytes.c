@@ -1,0 +1,57 @@
+#include "fuzz/fuzz.h"
+
+bytes bytes_copy(const void *data, size_t size) {
+    bytes copy = {0};
+    bytes_append(&copy, data, size);
+    return copy;
+}
+
+bytes bytes_quoted(const char *text) {
+    bytes copy = bytes_copy(text, strlen(text));
+    for (size_t i = 0; i < copy.size; i++) {
+        copy.data[i] = text[i] == '\'' ? '"' : (uint8_t)text[i];
+    }
+    return copy;
+}
+
+void bytes_append(bytes *self, const void *data, size_t size) {
+    uint8_t *grown = realloc(self->data, self->size + size ? self->size + size : 1);
+    REQUIRE(grown, "out of memory");
+    if (size > 0) {
+        memcpy(grown + self->size, data, size);
+    }
+    *self = (bytes){grown, self->size + size};
+}
+
+void bytes_replace(bytes *self, bytes contents) {
+    free(self->data);
+    *self = contents;
+}
+
+bytes bytes_of_json(cJSON *json) {
+    char *text = cJSON_PrintUnformatted(json);
+    REQUIRE(text, "out of memory");
+    bytes copy = bytes_copy(text, strlen(text));
+    cJSON_free(text);
+    cJSON_Delete(json);
+    return copy;
+}
+
+cJSON *json_of_bytes(bytes text) {
+    return cJSON_ParseWithLength((const char *)text.data, text.size);
+}
+
+void list_add(bytes_list *list, bytes item) {
+    bytes *grown = realloc(list->items, (list->count + 1) * sizeof item);
+    REQUIRE(grown, "out of memory");
+    list->items = grown;
+    list->items[list->count++] = item;
+}
+
+void list_free(bytes_list *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        free(list->items[i].data);
+    }
+    free(list->items);
+    *list = (bytes_list){0};
+}

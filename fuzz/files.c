@@ -1,0 +1,230 @@
+#include "fuzz/files.h"
+
+#include "base/file.h"
+#include "base/half.h"
+#include "base/sizes.h"
+
+int64_t element_bits(const char *dtype) {
+    const char *digits = dtype + strcspn(dtype, "123456789");
+    return *digits ? min_i64(strtol(digits, NULL, 10), 64) : 8;
+}
+
+static void append_filler(bytes *data, const char *dtype, int64_t size) {
+    qc_dtype real = strcmp(dtype, "F32") == 0    ? QC_F32
+                    : strcmp(dtype, "F16") == 0  ? QC_F16
+                    : strcmp(dtype, "BF16") == 0 ? QC_BF16
+                                                 : QC_NONE;
+    size_t step = real == QC_NONE ? 1 : qc_dtype_bytes(real);
+    rng random = rng_seeded(0, data->size);
+    for (int64_t done = 0; done < size; done += (int64_t)step) {
+        uint32_t noise = (uint32_t)rng_below(&random, 0x70);
+        float wide = (float)(noise + 1) / 64;
+        uint16_t half = real == QC_F16 ? f32_to_f16(wide) : f32_to_bf16(wide);
+        bytes_append(data, step == 4 ? (void *)&wide : step == 2 ? (void *)&half : &noise, step);
+    }
+}
+
+static void set_offsets(cJSON *entry, size_t begin, size_t end) {
+    cJSON_DeleteItemFromObjectCaseSensitive(entry, "data_offsets");
+    cJSON_AddItemToObject(entry, "data_offsets",
+                          cJSON_CreateIntArray((int[]){(int)begin, (int)end}, 2));
+}
+
+void tensor_file_add(tensor_file *file, const char *description, const void *values) {
+    char name[96];
+    char dtype[16];
+    int used = 0;
+    REQUIRE(sscanf(description, "%95s %15s%n", name, dtype, &used) == 2, "%s", description);
+    file->header = file->header ? file->header : cJSON_CreateObject();
+    cJSON *entry = cJSON_AddObjectToObject(file->header, name);
+    cJSON_AddStringToObject(entry, "dtype", dtype);
+    cJSON *shape = cJSON_AddArrayToObject(entry, "shape");
+    int64_t bits = element_bits(dtype);
+    for (char *rest = (char *)description + used; *rest;) {
+        long length = strtol(rest, &rest, 10);
+        cJSON_AddItemToArray(shape, cJSON_CreateNumber((double)length));
+        bits *= length;
+    }
+    size_t begin = file->data.size;
+    if (values) {
+        bytes_append(&file->data, values, (size_t)bits / 8);
+    } else {
+        append_filler(&file->data, dtype, bits / 8);
+    }
+    set_offsets(entry, begin, file->data.size);
+}
+
+/* Takes both parts. */
+static bytes join_file(bytes header, bytes data) {
+    uint64_t length = header.size;
+    bytes file = bytes_copy(&length, sizeof length);
+    bytes_append(&file, header.data, header.size);
+    bytes_append(&file, data.data, data.size);
+    free(header.data);
+    free(data.data);
+    return file;
+}
+
+bytes tensor_file_finish(tensor_file *file) {
+    bytes whole = join_file(bytes_of_json(file->header), file->data);
+    *file = (tensor_file){0};
+    return whole;
+}
+
+/* The bytes that a header's entry asks for, or -1 if that is unclear or too many. */
+static int64_t entry_bytes(const cJSON *entry) {
+    const cJSON *shape = json_member(entry, "shape");
+    if (!json_text(entry, "dtype") || !cJSON_IsArray(shape)) {
+        return -1;
+    }
+    int64_t bits = element_bits(json_text(entry, "dtype"));
+    for (const cJSON *axis = shape->child; axis; axis = axis->next) {
+        int64_t length = 0;
+        if (!json_integer(axis, &length) || length < 0 || !size_multiply(bits, length, &bits)) {
+            return -1;
+        }
+    }
+    return bits / 8 < MAX_INPUT_BYTES / 2 ? bits / 8 : -1;
+}
+
+/* Lays the tensors out afresh for their shapes, each beginning with the bytes that it had. */
+static void mend_offsets(bytes *header, bytes *data) {
+    cJSON *root = json_of_bytes(*header);
+    if (!root) {
+        return;
+    }
+    bytes mended = bytes_copy("", 0);
+    for (cJSON *entry = root->child; entry && mended.size < MAX_INPUT_BYTES; entry = entry->next) {
+        int64_t size = entry_bytes(entry);
+        if (size < 0) {
+            continue;
+        }
+        int64_t begin = 0;
+        json_integer(cJSON_GetArrayItem(json_member(entry, "data_offsets"), 0), &begin);
+        begin = min_i64(max_i64(begin, 0), (int64_t)data->size);
+        int64_t kept = min_i64(size, (int64_t)data->size - begin);
+        set_offsets(entry, mended.size, mended.size + (size_t)size);
+        bytes_append(&mended, data->data + begin, (size_t)kept);
+        append_filler(&mended, "U8", size - kept);
+    }
+    bytes_replace(header, bytes_of_json(root));
+    bytes_replace(data, mended);
+}
+
+void mutate_safetensors(mutator *self, bytes *input) {
+    uint64_t length = UINT64_MAX;
+    if (input->size >= sizeof length) {
+        memcpy(&length, input->data, sizeof length);
+    }
+    int64_t choice = rng_below(&self->random, 8);
+    if (choice == 0 || input->size < sizeof length || length > input->size - sizeof length) {
+        mutate_bytes(self, input);
+        return;
+    }
+    bytes header = bytes_copy(input->data + sizeof length, length);
+    bytes data =
+        bytes_copy(input->data + sizeof length + length, input->size - sizeof length - length);
+    if (choice <= 2 && data.size >= 4) {
+        /* The high bytes of NaNs and infinities, zeros, and all ones. */
+        static const uint32_t edges[] = {0, 0xffffffff, 0x7f807f80, 0x7c007c00, 1, 0x80008000};
+        int64_t at = rng_below(&self->random, (int64_t)data.size - 3);
+        size_t pick = (size_t)rng_below(&self->random, LENGTH(edges));
+        for (int64_t words = rng_bool(&self->random) ? 1 : 32;
+             words-- && at + 4 <= (int64_t)data.size; at += 4) {
+            memcpy(data.data + at, &edges[pick], 4);
+        }
+    } else {
+        mutate_json(self, &header);
+    }
+    if (choice >= 5) {
+        mend_offsets(&header, &data);
+    }
+    bytes_replace(input, join_file(header, data));
+}
+
+void file_set_put(file_set *files, const char *name, bytes contents) {
+    size_t at = 0;
+    while (at < files->count && strcmp(files->names[at], name) != 0) {
+        at++;
+    }
+    if (at == MAX_FILES) {
+        free(contents.data);
+        return;
+    }
+    snprintf(files->names[at], MAX_FILE_NAME, "%s", name);
+    bytes_replace(&files->contents[at], contents);
+    files->count += at == files->count;
+}
+
+void file_set_free(file_set *files) {
+    for (size_t i = 0; i < files->count; i++) {
+        free(files->contents[i].data);
+    }
+    *files = (file_set){0};
+}
+
+file_set file_set_read(const uint8_t *data, size_t size) {
+    file_set files = {0};
+    for (const uint8_t *end = NULL; size > 0 && (end = memchr(data, '\n', size));) {
+        uint32_t length = 0;
+        size_t used = (size_t)(end - data) + 1 + sizeof length;
+        if (end == data || !data[0] || end - data >= MAX_FILE_NAME || used > size) {
+            break;
+        }
+        char name[MAX_FILE_NAME] = "";
+        memcpy(name, data, (size_t)(end - data));
+        memcpy(&length, end + 1, sizeof length);
+        length = (uint32_t)min_i64(length, (int64_t)(size - used));
+        file_set_put(&files, name, bytes_copy(data + used, length));
+        data += used + length;
+        size -= used + length;
+    }
+    return files;
+}
+
+bytes file_set_write(file_set *files) {
+    bytes whole = bytes_copy("", 0);
+    for (size_t i = 0; i < files->count; i++) {
+        uint32_t length = (uint32_t)files->contents[i].size;
+        if (files->names[i][0]) {
+            bytes_append(&whole, files->names[i], strlen(files->names[i]));
+            bytes_append(&whole, "\n", 1);
+            bytes_append(&whole, &length, sizeof length);
+            bytes_append(&whole, files->contents[i].data, length);
+        }
+    }
+    file_set_free(files);
+    return whole;
+}
+
+void mutate_folder(mutator *self, bytes *input) {
+    static const char *const other_names[] = {"",
+                                              "",
+                                              "model.safetensors",
+                                              "other.safetensors",
+                                              "pytorch_model.bin",
+                                              "config.json",
+                                              "quantize_config.json",
+                                              "quant_config.json",
+                                              "quantization_config.json",
+                                              "gptq_model-4bit-16g.safetensors",
+                                              "other.safetensors.index.json"};
+    file_set files = file_set_read(input->data, input->size);
+    if (files.count == 0) {
+        mutate_bytes(self, input);
+        return;
+    }
+    size_t at = (size_t)rng_below(&self->random, (int64_t)files.count);
+    int64_t choice = rng_below(&self->random, 16);
+    const char *other = other_names[rng_below(&self->random, LENGTH(other_names))];
+    if (choice == 0) {
+        snprintf(files.names[at], MAX_FILE_NAME, "%s", other); /* an empty name removes it */
+    } else if (choice == 1) {
+        file_set_put(&files, other, bytes_copy(files.contents[at].data, files.contents[at].size));
+    } else if (has_suffix(files.names[at], ".safetensors")) {
+        mutate_safetensors(self, &files.contents[at]);
+    } else {
+        mutate_json(self, &files.contents[at]);
+    }
+    bytes_replace(input, file_set_write(&files));
+}

@@ -1,0 +1,87 @@
+/* Fuzz targets. Each is plain C, which libfuzzer.c drives under clang and corpus.c under any
+ * compiler. A target that finds a property broken prints it and aborts. */
+#ifndef FUZZ_FUZZ_H
+#define FUZZ_FUZZ_H
+
+#include "base/json.h"
+#include "base/random.h"
+#include "base/status.h"
+
+#include <quantcheck/ops.h>
+
+#include <stdlib.h>
+
+enum {
+    MAX_INPUT_BYTES = 1 << 14
+};
+
+#define REQUIRE(holds, ...) ((holds) ? (void)0 : broken(__FILE__, __LINE__, __VA_ARGS__))
+__attribute__((noreturn, format(printf, 3, 4))) void broken(const char *file, int line,
+                                                            const char *format, ...);
+
+/* Owns exactly `size` bytes, so that the sanitizer sees a read past them. */
+typedef struct bytes {
+    uint8_t *data;
+    size_t size;
+} bytes;
+
+bytes bytes_copy(const void *data, size_t size);
+/* JSON is easier to write in C with single quotes; this makes them double. */
+bytes bytes_quoted(const char *text);
+void bytes_append(bytes *self, const void *data, size_t size);
+/* Frees the old contents, and takes the new. */
+void bytes_replace(bytes *self, bytes contents);
+/* Takes `json`. */
+bytes bytes_of_json(cJSON *json);
+cJSON *json_of_bytes(bytes text);
+
+typedef struct bytes_list {
+    bytes *items;
+    size_t count;
+} bytes_list;
+
+/* Takes `item`. */
+void list_add(bytes_list *list, bytes item);
+void list_free(bytes_list *list);
+
+typedef struct mutator {
+    rng random;
+    const bytes_list *words; /* the keys and strings of the seeds */
+    /* Changes bytes without regard to structure, and returns the new size. */
+    size_t (*scramble)(uint8_t *data, size_t size, size_t most);
+} mutator;
+
+/* Each leaves, more often than not, something that gets past the first checks of its reader. */
+void mutate_bytes(mutator *self, bytes *input);
+void mutate_json(mutator *self, bytes *input);
+void mutate_safetensors(mutator *self, bytes *input);
+void mutate_folder(mutator *self, bytes *input);
+
+/* Adds the keys and strings in JSON text anywhere in the input. */
+void collect_words(bytes input, bytes_list *words);
+
+typedef struct fuzz_target {
+    const char *name;
+    /* Returns whether the input was accepted as valid. */
+    bool (*run)(const uint8_t *data, size_t size);
+    void (*seeds)(bytes_list *seeds);
+    void (*mutate)(mutator *self, bytes *input);
+} fuzz_target;
+
+extern const fuzz_target safetensors_target, shard_index_target, model_config_target,
+    gptq_config_target, dashq_config_target, orbit_config_target, orbit_manifest_target,
+    checkpoint_target, sym4_layout_target, gptq_layout_target, dashq_layout_target,
+    orbit_layout_target, adaln_layout_target, vector_file_target;
+
+/* Ends with NULL. */
+extern const fuzz_target *const fuzz_targets[];
+/* Exits with a list of the targets if there is none of that name. */
+const fuzz_target *fuzz_target_named(const char *name);
+/* Generates a target's seeds, and the words in them. */
+void fuzz_target_corpus(const fuzz_target *target, bytes_list *seeds, bytes_list *words);
+
+/* Runs a call on the reference and on each fast host backend, which must refuse alike and agree on
+ * every exact result. Returns whether it ran; the reference's outputs are then the call's. */
+bool run_everywhere(qc_call *call);
+
+#endif

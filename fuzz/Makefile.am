@@ -35,7 +35,8 @@ fuzz/instrumented/kernels/x86/avx512_vnni.o: \
 fuzz/instrumented/%.o: %.c
 	@$(MKDIR_P) $(@D)
 	$(AM_V_CC)$(FUZZ_CC) $(DEFS) $(AM_CPPFLAGS) -std=c11 -ffp-contract=off -fopenmp \
-		$(fuzz_optimization) -gline-tables-only -MMD -MP $(fuzz_sanitizers) $(fuzz_guidance) \
+		$(fuzz_optimization) -gline-tables-only -Wno-pass-failed -MMD -MP \
+		$(fuzz_sanitizers) $(fuzz_guidance) \
 		$(fuzz_isa) -c -o $@ $<
 -include $(wildcard $(fuzz_objects:.o=.d))
 

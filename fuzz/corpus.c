@@ -72,7 +72,7 @@ static void write_corpus(const fuzz_target *target, char *folder, long mutants) 
         snprintf(name, sizeof name, "seed-%zu", i);
         write_file(folder, "/", name, seeds.items[i]);
     }
-    for (long i = 0; i < mutants; i++) {
+    for (long i = 0; i < mutants && seeds.count > 0; i++) {
         mutator changes = {rng_seeded(1, (uint64_t)i), &words, NULL};
         bytes seed = seeds.items[(size_t)i % seeds.count];
         bytes mutant = bytes_copy(seed.data, seed.size);

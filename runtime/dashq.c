@@ -105,7 +105,7 @@ static qc_status stage_kernel(const qc_module *module, qc_error *error) {
     qc_dtype dtype = linear_dtype(&self->description);
     pass run = pass_without_rows(module, dtype);
     int64_t group_size = layer_int(self, "group_size");
-    if (self->released || pass_settings(&run)->backend == qc_reference() ||
+    if (self->released || group_size < 2 || pass_settings(&run)->backend == qc_reference() ||
         run.k % group_size != 0 || group_size % 2 != 0 || run.home.offloaded) {
         return QC_OK;
     }

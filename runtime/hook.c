@@ -86,7 +86,7 @@ void module_settle(qc_module *top) {
     }
 }
 
-static qc_status check_may_reside(const qc_module *module, residence home, qc_error *error) {
+qc_status check_may_reside(const qc_module *module, residence home, qc_error *error) {
     const layer *self = module->layer;
     if (self && self->released && (home.offloaded || home.place != self->place)) {
         return REFUSE(module, error, QC_ERROR_STATE,

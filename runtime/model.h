@@ -55,7 +55,13 @@ typedef struct residence {
     for (qc_module * (module) = (top); (module); (module) = qc_module_next(module, top))
 
 /* Puts the module's name before the message of a failure, and returns `status`. */
-qc_status blame_name(const char *name, qc_status status, qc_error *error);
+static inline qc_status blame_name(const char *name, qc_status status, qc_error *error) {
+    if (status != QC_OK) {
+        error_prefix(error, "module \"%s\"", escaped(name).text);
+    }
+    return status;
+}
+
 #define BLAME(module, status, error) blame_name((module)->name, status, error)
 #define REFUSE(module, error, status, ...) BLAME(module, QC_FAIL(error, status, __VA_ARGS__), error)
 
@@ -85,6 +91,8 @@ static inline void report_count(int64_t *count, int64_t value) {
 }
 
 residence module_residence(const qc_module *module);
+/* Refuses to displace a layer that has released its tensors. */
+qc_status check_may_reside(const qc_module *module, residence home, qc_error *error);
 /* Frees what the layers under `top` may no longer hold, now that their residence has changed. */
 void module_settle(qc_module *top);
 

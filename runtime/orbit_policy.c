@@ -107,6 +107,9 @@ qc_status qc_validate_native_w4_compute_dtype(const qc_model *model, qc_compute_
 }
 
 static qc_status stage_hint(qc_module *module, const char *execution_device, qc_error *error) {
+    FOR_EACH_MODULE(below, module) {
+        TRY(check_may_reside(below, (residence){.offloaded = true}, error));
+    }
     if (!module->hook) {
         qc_hook hint = {.offload = true, .execution_device = execution_device};
         return hook_copy(module->model, &hint, &module->staged_hint, error);

@@ -101,7 +101,7 @@ qc_status model_reach(qc_model *model, const char *name, qc_module **module, qc_
             free_chain(missing);
             return OUT_OF_MEMORY(error);
         }
-        memcpy(made->name, name, length);
+        snprintf(made->name, length + 1, "%s", name);
         made->first_child = missing;
         missing = made;
         length = parent_length(name, length);
@@ -142,11 +142,4 @@ qc_status model_attach(qc_model *model, const char *name, layer *made, qc_module
         *module = vacant;
     }
     return QC_OK;
-}
-
-qc_status blame_name(const char *name, qc_status status, qc_error *error) {
-    if (status != QC_OK) {
-        error_prefix(error, "module \"%s\"", escaped(name).text);
-    }
-    return status;
 }

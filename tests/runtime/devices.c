@@ -18,7 +18,7 @@ static qc_status allocate(const qc_device *self, size_t bytes, void **memory, qc
     *(size_t *)block = bytes;
     *memory = (char *)block + HEADER_BYTES;
     probe_device *probe = probe_of(self);
-    size_t held = probe->bytes += bytes;
+    size_t held = atomic_fetch_add(&probe->bytes, bytes) + bytes;
     if (held > probe->peak_bytes) {
         probe->peak_bytes = held;
     }

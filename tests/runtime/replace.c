@@ -103,6 +103,9 @@ START_TEST(a_built_kernel_releases_the_tensors_and_cannot_be_saved_or_moved) {
     ASSERT_STATUS(qc_module_set_hook(root, &(qc_hook){.offload = true}, &error), QC_ERROR_STATE);
     ASSERT_STATUS(qc_module_set_tensor(layer, "bias", qc_input(&dashq, "bias"), &error),
                   QC_ERROR_STATE);
+    add_layer(&w, "mlp", orbit_description(N, K, 2));
+    ASSERT_STATUS(qc_disable_dequantized_weight_cache(w.model, "gpu", NULL, &error),
+                  QC_ERROR_STATE);
     ASSERT_SAME(forward(layer, x, NULL), dashq_product(&dashq, converted(x, QC_F16)));
     ck_assert_int_eq(spy_runs("dashq", "gemm"), 1);
     world_free(&w);

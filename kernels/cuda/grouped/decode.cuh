@@ -1,0 +1,259 @@
+// From a record to registers. A code becomes a float by being masked into the significand of a
+// power of two, which an exact subtraction then removes.
+#ifndef KERNELS_CUDA_GROUPED_DECODE_CUH
+#define KERNELS_CUDA_GROUPED_DECODE_CUH
+
+#include "kernels/cuda/grouped/tiles.cuh"
+
+// These two return their argument, but hide where it came from. The assembler would otherwise
+// save a register by working it out again in every turn of a hot loop.
+template <typename T> __device__ T kept(T value) {
+    return __shfl_xor_sync(ALL_LANES, value, 0);
+}
+
+__device__ inline uint32_t kept_for_warp(uint32_t same_in_all_lanes) {
+    return __shfl_sync(ALL_LANES, same_in_all_lanes, 0);
+}
+
+__device__ inline uint8_t *shared_pointer(uint32_t address) {
+    return static_cast<uint8_t *>(__cvta_shared_to_generic(address));
+}
+
+// Arithmetic on two 16-bit floats in one word, each result rounded once.
+template <typename T> struct Twin;
+
+#define TWIN_OPERATION(name, instruction)                                                          \
+    __device__ static uint32_t name(uint32_t a, uint32_t b) {                                      \
+        uint32_t result;                                                                           \
+        asm(instruction : "=r"(result) : "r"(a), "r"(b));                                          \
+        return result;                                                                             \
+    }
+
+#define TWIN_FMA(type)                                                                             \
+    __device__ static uint32_t fma(uint32_t a, uint32_t b, uint32_t c) {                           \
+        uint32_t result;                                                                           \
+        asm("fma.rn." type " %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));            \
+        return result;                                                                             \
+    }
+
+template <> struct Twin<f16> {
+    static constexpr int FRACTION = 10, BIAS = 15;
+    TWIN_OPERATION(add, "add.rn.f16x2 %0, %1, %2;")
+    TWIN_OPERATION(subtract, "sub.rn.f16x2 %0, %1, %2;")
+    TWIN_OPERATION(multiply, "mul.rn.f16x2 %0, %1, %2;")
+    TWIN_FMA("f16x2")
+
+    __device__ static float2 widen(uint32_t pair) {
+        return __half22float2(reinterpret_cast<const __half2 &>(pair));
+    }
+};
+
+template <> struct Twin<bf16> {
+    static constexpr int FRACTION = 7, BIAS = 127;
+    TWIN_FMA("bf16x2")
+#if __CUDA_ARCH__ >= 900
+    TWIN_OPERATION(add, "add.rn.bf16x2 %0, %1, %2;")
+    TWIN_OPERATION(subtract, "sub.rn.bf16x2 %0, %1, %2;")
+    TWIN_OPERATION(multiply, "mul.rn.bf16x2 %0, %1, %2;")
+#else
+    // Ampere has only the fused form: these are b * 1 + a, b * -1 + a and a * b - 0.
+    TWIN_OPERATION(add, "{.reg .b32 c; mov.b32 c, 0x3f803f80; fma.rn.bf16x2 %0, %2, c, %1;}")
+    TWIN_OPERATION(subtract, "{.reg .b32 c; mov.b32 c, 0xbf80bf80; fma.rn.bf16x2 %0, %2, c, %1;}")
+    TWIN_OPERATION(multiply, "{.reg .b32 c; mov.b32 c, 0x80008000; fma.rn.bf16x2 %0, %1, %2, c;}")
+#endif
+
+    __device__ static float2 widen(uint32_t pair) {
+        return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)};
+    }
+};
+
+__device__ constexpr uint32_t twice(uint32_t half) {
+    return half * 0x10001u;
+}
+
+template <typename T> __device__ constexpr uint32_t twin_power_of_two(int exponent) {
+    return twice((Twin<T>::BIAS + exponent) << Twin<T>::FRACTION);
+}
+
+// (word & mask) | fill. The compiler would spend two instructions on two constants.
+__device__ inline uint32_t mask_into(uint32_t word, uint32_t mask, uint32_t fill) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(word), "r"(mask), "r"(fill));
+    return result;
+}
+
+// One lane's codes of one quarter. `pair` must be a constant once loops are unrolled.
+template <int BITS> struct Codes {
+    uint32_t words[BITS];
+
+    __device__ Codes(const uint8_t *record, int quarter, int lane) {
+        struct alignas(4 * run_words(BITS)) Run {
+            uint32_t words[run_words(BITS)];
+        };
+#pragma unroll
+        for (int first = 0; first < BITS; first += run_words(BITS)) {
+            const Run run =
+                *reinterpret_cast<const Run *>(record + word_offset(BITS, quarter, lane, first));
+#pragma unroll
+            for (int i = 0; i < run_words(BITS); i++) {
+                words[first + i] = run.words[i];
+            }
+        }
+    }
+
+    // Every code - zero: exact for a whole zero, and otherwise rounded once.
+    template <typename T, bool FRACTIONAL>
+    __device__ void subtract(const uint32_t (&zeros)[LANE_COLUMNS],
+                             uint32_t (&steps)[PAIRS]) const {
+#pragma unroll
+        for (int pair = 0; pair < PAIRS; pair++) {
+            const uint32_t zero = zeros[pair_column(pair)];
+            if constexpr (FRACTIONAL || BITS > Twin<T>::FRACTION) {
+                steps[pair] = Twin<T>::subtract(value<T>(pair), zero);
+            } else {
+                steps[pair] =
+                    Twin<T>::subtract(biased<T>(pair), Twin<T>::add(zero, offset<T>(pair)));
+            }
+        }
+    }
+
+    template <typename T> __device__ uint32_t value(int pair) const {
+        if constexpr (BITS > Twin<T>::FRACTION) {
+            // The eighth bit lands in bf16's exponent, so alone it gives 128 or 256.
+            const uint32_t field = words[pair / 2] >> (pair % 2 * 8);
+            const uint32_t low = mask_into(field, twice(0x7f), twin_power_of_two<T>(7));
+            const uint32_t high = mask_into(field, twice(0x80), twin_power_of_two<T>(7));
+            return Twin<T>::add(low, Twin<T>::subtract(high, twin_power_of_two<T>(8)));
+        } else {
+            return Twin<T>::subtract(biased<T>(pair), offset<T>(pair));
+        }
+    }
+
+    // code + offset(pair), exactly.
+    template <typename T> __device__ uint32_t biased(int pair) const {
+        const Place place = place_of(BITS, pair, 0);
+        const int low = lowest_bit<T>(pair);
+        const uint32_t field =
+            pair < whole_pairs(BITS) ? words[place.word] >> (place.bit - low) : scattered(pair);
+        return mask_into(field, twice(((1u << BITS) - 1) << low), offset<T>(pair));
+    }
+
+    template <typename T> __device__ static uint32_t offset(int pair) {
+        return twin_power_of_two<T>(Twin<T>::FRACTION - lowest_bit<T>(pair));
+    }
+
+  private:
+    // Codes that fit the significand where they lie share a shift, and get a smaller offset.
+    template <typename T> __device__ static int lowest_bit(int pair) {
+        constexpr int fitting = Twin<T>::FRACTION / BITS;
+        constexpr int window = BITS * (fitting >= 4 ? 4 : fitting >= 2 ? 2 : 1);
+        return pair < whole_pairs(BITS) ? place_of(BITS, pair, 0).bit % window : 0;
+    }
+
+    __device__ uint32_t scattered(int pair) const {
+        uint32_t field = 0;
+#pragma unroll
+        for (int bit = 0; bit < BITS; bit++) {
+            const Place place = place_of(BITS, pair, bit);
+            field |= words[place.word] >> (place.bit - bit) & twice(1u << bit);
+        }
+        return field;
+    }
+};
+
+template <typename T>
+__device__ void load_floats(const uint8_t *from, float (&values)[LANE_COLUMNS]) {
+    float4 all;
+    if constexpr (sizeof(T) == sizeof(float)) {
+        all = *reinterpret_cast<const float4 *>(from);
+    } else {
+        const uint2 pairs = *reinterpret_cast<const uint2 *>(from);
+        const float2 low = Twin<T>::widen(pairs.x), high = Twin<T>::widen(pairs.y);
+        all = {low.x, low.y, high.x, high.y};
+    }
+    values[0] = all.x, values[1] = all.y, values[2] = all.z, values[3] = all.w;
+}
+
+// Reads the scales and zeros of one lane's columns, for x of type T. It is made once, outside
+// the loop over K, and its methods take a record moved on by Tiles::segment_offset.
+template <typename T> struct SegmentReader {
+    int scale_offset, zero_offset;
+    bool wide, has_zeros;
+    float shared_zero;
+    uint32_t shared_twin, low_choice, high_choice;
+
+    __device__ SegmentReader(const Tiles &tiles, int lane)
+        : wide(tiles.scale_bytes == sizeof(float)), has_zeros(tiles.zero_bytes),
+          shared_zero(tiles.zero) {
+        const int column = lane / 4 * LANE_COLUMNS, start = code_bytes(tiles.bits);
+        scale_offset = kept(start + column * tiles.scale_bytes);
+        // Without zeros, the load reads scales and the byte choices ignore it: no branch.
+        zero_offset = kept<int>(start + has_zeros * STRIP * tiles.scale_bytes + column * sizeof(T));
+        low_choice = kept_for_warp(has_zeros ? LOW_TWICE : OTHER_WORD);
+        high_choice = kept_for_warp(has_zeros ? HIGH_TWICE : OTHER_WORD);
+        if constexpr (sizeof(T) == 2) {
+            shared_twin = narrow_pair<T>(tiles.zero, tiles.zero);
+        }
+    }
+
+    __device__ void scales(const uint8_t *segment, float (&values)[LANE_COLUMNS]) const {
+        if (wide) {
+            load_floats<float>(segment + scale_offset, values);
+        } else {
+            load_floats<T>(segment + scale_offset, values);
+        }
+    }
+
+    __device__ void zeros(const uint8_t *segment, float (&values)[LANE_COLUMNS]) const {
+        values[0] = values[1] = values[2] = values[3] = shared_zero;
+        if (has_zeros) {
+            load_floats<T>(segment + zero_offset, values);
+        }
+    }
+
+    // These two copy each value into both halves of a word.
+    __device__ void scales(const uint8_t *segment, uint32_t (&twins)[LANE_COLUMNS]) const {
+        spread(segment + scale_offset, LOW_TWICE, HIGH_TWICE, twins);
+    }
+
+    __device__ void zeros(const uint8_t *segment, uint32_t (&twins)[LANE_COLUMNS]) const {
+        spread(segment + zero_offset, low_choice, high_choice, twins);
+    }
+
+  private:
+    static constexpr uint32_t LOW_TWICE = 0x1010, HIGH_TWICE = 0x3232, OTHER_WORD = 0x7654;
+
+    __device__ void spread(const uint8_t *from, uint32_t low, uint32_t high,
+                           uint32_t (&twins)[LANE_COLUMNS]) const {
+        const uint2 values = *reinterpret_cast<const uint2 *>(from);
+#pragma unroll
+        for (int i = 0; i < LANE_COLUMNS; i++) {
+            asm("prmt.b32 %0, %1, %2, %3;"
+                : "=r"(twins[i])
+                : "r"(i < 2 ? values.x : values.y), "r"(shared_twin), "r"(i % 2 ? high : low));
+        }
+    }
+};
+
+// Writes the first `count` of four values. ALIGNED promises that `to` suits one store of all four,
+// and that `count` is not 1, 2 or 3.
+template <bool ALIGNED, typename T> __device__ void store_four(T *to, int count, float4 values) {
+    if constexpr (!ALIGNED) {
+        const float each[] = {values.x, values.y, values.z, values.w};
+#pragma unroll
+        for (int i = 0; i < LANE_COLUMNS; i++) {
+            if (i < count) {
+                to[i] = narrow<T>(each[i]);
+            }
+        }
+    } else if (count > 0) {
+        if constexpr (sizeof(T) == sizeof(float)) {
+            __stwb(reinterpret_cast<float4 *>(to), values);
+        } else {
+            __stwb(reinterpret_cast<uint2 *>(to), make_uint2(narrow_pair<T>(values.x, values.y),
+                                                             narrow_pair<T>(values.z, values.w)));
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,142 @@
+#include "kernels/cuda/grouped/dense.cuh"
+
+#include <cublasLt.h>
+#include <pthread.h>
+
+#define CUBLAS_TRY(expression)                                                                     \
+    do {                                                                                           \
+        const cublasStatus_t cublas_result = (expression);                                         \
+        if (cublas_result != CUBLAS_STATUS_SUCCESS) {                                              \
+            return cublas_failure(cublas_result, error);                                           \
+        }                                                                                          \
+    } while (0)
+
+namespace {
+
+constexpr int MAX_GPUS = 64;
+constexpr size_t MOST_WORKSPACE_BYTES = 32 << 20; // what NVIDIA recommends for Hopper
+constexpr size_t LEAST_WORKSPACE_BYTES = 1 << 20;
+constexpr size_t MOST_PARTS_OF_K = 32;
+
+qc_status cublas_failure(cublasStatus_t result, qc_error *error) {
+    const qc_status status =
+        result == CUBLAS_STATUS_ALLOC_FAILED ? QC_ERROR_MEMORY : QC_ERROR_DEVICE;
+    return QC_FAIL(error, status, "cuBLASLt failed: %s", cublasLtGetStatusString(result));
+}
+
+// One for each GPU, made once. It holds no stream and no workspace, so threads can share it.
+qc_status current_handle(cublasLtHandle_t *handle, qc_error *error) {
+    static cublasLtHandle_t handles[MAX_GPUS];
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    int ordinal = 0;
+    CUDA_TRY(cudaGetDevice(&ordinal));
+    cublasLtHandle_t &shared = handles[ordinal % MAX_GPUS];
+    pthread_mutex_lock(&lock);
+    const cublasStatus_t result = shared ? CUBLAS_STATUS_SUCCESS : cublasLtCreate(&shared);
+    *handle = shared;
+    pthread_mutex_unlock(&lock);
+    CUBLAS_TRY(result);
+    return QC_OK;
+}
+
+// cuBLAS is column-major, so it computes y^T[N, M] = W[N, K] * x^T[K, M].
+struct Description {
+    cublasLtMatmulDescOpaque_t operation;
+    cublasLtMatrixLayoutOpaque_t weights, x, y;
+    cublasLtMatmulPreferenceOpaque_t preference;
+
+    template <typename T> cublasStatus_t set(cublasLtMatmulDescAttributes_t name, T value) {
+        return cublasLtMatmulDescSetAttribute(&operation, name, &value, sizeof value);
+    }
+
+    template <typename T> cublasStatus_t set(cublasLtMatmulPreferenceAttributes_t name, T value) {
+        return cublasLtMatmulPreferenceSetAttribute(&preference, name, &value, sizeof value);
+    }
+};
+
+qc_status describe_product(const DenseProduct &product, Description *to, qc_error *error) {
+    const cudaDataType_t type = product.dtype == QC_F32   ? CUDA_R_32F
+                                : product.dtype == QC_F16 ? CUDA_R_16F
+                                                          : CUDA_R_16BF;
+    const Rows &x = product.x;
+    const int64_t inner = product.by_position ? product.n : x.width;
+    const int64_t outer = product.by_position ? x.width : product.n;
+    CUBLAS_TRY(cublasLtMatmulDescInit(&to->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    CUBLAS_TRY(
+        to->set(CUBLASLT_MATMUL_DESC_TRANSA, product.by_position ? CUBLAS_OP_N : CUBLAS_OP_T));
+    if (product.bias) {
+        CUBLAS_TRY(to->set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
+        CUBLAS_TRY(to->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias));
+    }
+    CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->weights, type, inner, outer, product.weight_pitch));
+    CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->x, type, x.width, x.count, x.pitch));
+    CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->y, type, product.n, x.count, product.y_pitch));
+    return QC_OK;
+}
+
+// The same alignment is claimed wherever the tensors lie, so that the bits do not depend on it.
+qc_status describe_preference(size_t workspace_bytes, Description *to, qc_error *error) {
+    constexpr uint32_t alignment = 16, f32_parts = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    CUBLAS_TRY(cublasLtMatmulPreferenceInit(&to->preference));
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{workspace_bytes}));
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, f32_parts));
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment));
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment));
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment));
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment));
+    return QC_OK;
+}
+
+__global__ void add_bias_to_rows(const void *bias, qc_dtype bias_dtype, bool y_is_zero, void *y,
+                                 qc_dtype dtype, int64_t m, int64_t n) {
+    FOR_EACH(index, m * n) {
+        const float sum = y_is_zero ? 0.0f : load_float(y, dtype, index);
+        store_float(y, dtype, index, bias ? sum + load_float(bias, bias_dtype, index % n) : sum);
+    }
+}
+
+} // namespace
+
+qc_status prepare_dense(qc_error *error) {
+    cublasLtHandle_t handle = nullptr;
+    return current_handle(&handle, error);
+}
+
+size_t dense_workspace_bytes(int64_t m, int64_t n) {
+    const size_t outputs = min(static_cast<size_t>(m * n), MOST_WORKSPACE_BYTES);
+    return min(LEAST_WORKSPACE_BYTES + MOST_PARTS_OF_K * outputs * sizeof(float),
+               MOST_WORKSPACE_BYTES);
+}
+
+qc_status multiply_dense(const DenseProduct &product, void *workspace, void *stream,
+                         qc_error *error) {
+    const size_t workspace_bytes = dense_workspace_bytes(product.x.count, product.n);
+    cublasLtHandle_t handle = nullptr;
+    Description described;
+    TRY(current_handle(&handle, error));
+    TRY(describe_product(product, &described, error));
+    TRY(describe_preference(workspace_bytes, &described, error));
+    cublasLtMatmulHeuristicResult_t best;
+    int found = 0;
+    CUBLAS_TRY(cublasLtMatmulAlgoGetHeuristic(handle, &described.operation, &described.weights,
+                                              &described.x, &described.y, &described.y,
+                                              &described.preference, 1, &best, &found));
+    CUBLAS_TRY(found ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED);
+    const float one = 1.0f, zero = 0.0f;
+    CUBLAS_TRY(cublasLtMatmul(handle, &described.operation, &one, product.weights,
+                              &described.weights, product.x.data, &described.x, &zero, product.y,
+                              &described.y, product.y, &described.y, &best.algo, workspace,
+                              workspace_bytes, static_cast<cudaStream_t>(stream)));
+    return QC_OK;
+}
+
+qc_status add_bias(const void *bias, qc_dtype bias_dtype, bool y_is_zero, const qc_call *call,
+                   qc_error *error) {
+    return launch(add_bias_to_rows, each_of(call->m * call->n), call->stream, error, bias,
+                  bias_dtype, y_is_zero, output_data(call, "y"), call->dtype, call->m, call->n);
+}
+
+Rows rows_of_x(const qc_call *call) {
+    const qc_tensor *x = qc_input(call, "x");
+    return {x->data, call->m, call->k, x->row_stride ? x->row_stride : call->k};
+}

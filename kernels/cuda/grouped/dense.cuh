@@ -1,0 +1,35 @@
+// Dense products through cuBLASLt, with every partial sum in f32 and no TF32.
+#ifndef KERNELS_CUDA_GROUPED_DENSE_CUH
+#define KERNELS_CUDA_GROUPED_DENSE_CUH
+
+#include "kernels/cuda/grouped/layer.cuh"
+
+struct DenseProduct {
+    qc_dtype dtype;
+    Rows x;
+    const void *weights;
+    int64_t weight_pitch;
+    bool by_position; // the weights are [K, N] rather than [N, K]
+    int64_t n;
+    const void *bias; // may be NULL; in `dtype`
+    void *y;
+    int64_t y_pitch;
+};
+
+// Loads cuBLASLt for the current GPU, which a capture would not allow.
+qc_status prepare_dense(qc_error *error);
+
+size_t dense_workspace_bytes(int64_t m, int64_t n);
+
+// K is not 0. The workspace has dense_workspace_bytes.
+qc_status multiply_dense(const DenseProduct &product, void *workspace, void *stream,
+                         qc_error *error);
+
+// Adds a bias of any float type to each row of y, or writes it there if `y_is_zero`.
+qc_status add_bias(const void *bias, qc_dtype bias_dtype, bool y_is_zero, const qc_call *call,
+                   qc_error *error);
+
+// The call's x as a matrix.
+Rows rows_of_x(const qc_call *call);
+
+#endif

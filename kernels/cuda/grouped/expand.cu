@@ -1,0 +1,68 @@
+// Writes a layer's weights out in x's type, one row for each position, for cuBLAS to multiply.
+#include "kernels/cuda/grouped/decode.cuh"
+#include "kernels/cuda/grouped/layer.cuh"
+
+namespace {
+
+// A block decodes one block of a panel, and each of its warps one record.
+template <typename T, int BITS>
+__global__ void __launch_bounds__(STRIPS_PER_PANEL *WARP)
+    expand_records(Tiles tiles, int length, int64_t first, int64_t pitch, T *to) {
+    const int lane = threadIdx.x % WARP, block = blockIdx.x % tiles.blocks;
+    const int64_t strip = blockIdx.x / tiles.blocks * STRIPS_PER_PANEL + threadIdx.x / WARP;
+    const uint8_t *record = tiles.record(first / STRIP + strip, block);
+    const SegmentReader<T> reader(tiles, lane);
+    const int64_t column = strip * STRIP + lane / 4 * LANE_COLUMNS;
+#pragma unroll 1
+    for (int quarter = 0; quarter < QUARTERS; quarter++) {
+        const Codes<BITS> codes(record, quarter, lane);
+        const uint8_t *segment = record + tiles.segment_offset(quarter);
+        float scales[LANE_COLUMNS], zeros[LANE_COLUMNS];
+        reader.scales(segment, scales);
+        reader.zeros(segment, zeros);
+        float weights[PAIRS / 2][LANE_COLUMNS];
+#pragma unroll
+        for (int pair = 0; pair < PAIRS; pair++) {
+            const float2 code = Twin<f16>::widen(codes.template value<f16>(pair));
+            const int own = pair_column(pair), row = pair_position(pair) / 4;
+            weights[row][own] = widen(narrow<T>(code.x - zeros[own])) * scales[own];
+            weights[row + 1][own] = widen(narrow<T>(code.y - zeros[own])) * scales[own];
+        }
+#pragma unroll
+        for (int row = 0; row < PAIRS / 2; row++) {
+            const int position =
+                block * BLOCK + quarter * QUARTER + row / 2 * 8 + lane % 4 * 2 + row % 2;
+            const float(&four)[LANE_COLUMNS] = weights[row];
+            store_four<true>(to + position * pitch + column, position < length && column < pitch,
+                             {four[0], four[1], four[2], four[3]});
+        }
+    }
+}
+
+__global__ void expand_source(Layer layer, int64_t first, int64_t pitch, void *to) {
+    FOR_EACH(index, layer.length * pitch) {
+        const int64_t position = index / pitch, column = first + index % pitch;
+        const int64_t input = layer.input_at ? layer.input_at[position] : position;
+        store_float(to, layer.dtype, index,
+                    column < layer.n ? layer.source.weight(column, input) : 0.0f);
+    }
+}
+
+} // namespace
+
+qc_status expand_weights(const Layer &layer, int64_t first, int64_t pitch, void *to, void *stream,
+                         qc_error *error) {
+    if (!layer.tiled) {
+        return launch(expand_source, each_of(layer.length * pitch), stream, error, layer, first,
+                      pitch, to);
+    }
+    const Launch shape = {static_cast<unsigned>(ceil_div(pitch, PANEL) * layer.tiles.blocks),
+                          STRIPS_PER_PANEL * WARP};
+    return with_float_type(layer.dtype, [&](auto type) {
+        using T = decltype(type);
+        const auto kernel =
+            with_bits(layer.tiles.bits, [](auto bits) { return expand_records<T, bits.value>; });
+        return launch(kernel, shape, stream, error, layer.tiles, static_cast<int>(layer.length),
+                      first, pitch, static_cast<T *>(to));
+    });
+}

@@ -1,0 +1,46 @@
+// Sizes and launches the GEMV.
+#include "kernels/cuda/grouped/gemv_f32.cuh"
+#include "kernels/cuda/grouped/gemv_mma.cuh"
+
+namespace {
+
+constexpr int MOST_SHARING = 4;
+constexpr int64_t MOST_GRID_HEIGHT = 65535;
+
+struct Rings {
+    int warps, stages;
+};
+
+// As many warps as let a multiprocessor hold all of its blocks at once. A third stage is worth the
+// loss of one warp, but no more.
+Rings size_rings(const GemvKernel &kernel, int64_t blocks, int k_blocks, int stage_bytes) {
+    const Gpu &gpu = current_gpu();
+    const int sharing = min(ceil_div(blocks, gpu.multiprocessors), int64_t{MOST_SHARING});
+    const int stages = shared_bytes_for_each(sharing) / stage_bytes;
+    const int by_registers = (kernel.lean ? 2 : 1) * MOST_GEMV_WARPS / (sharing == 3 ? 4 : sharing);
+    const int warps = min(min(by_registers, MOST_GEMV_WARPS), k_blocks);
+    const bool deep = k_blocks > 2 * warps && stages / 3 >= max(warps - 1, 1);
+    return {max(min(warps, stages / (deep ? 3 : 2)), 1), deep ? 3 : 2};
+}
+
+} // namespace
+
+qc_status multiply_gemv(const Layer &layer, const Rows &x, void *y, void *stream, qc_error *error) {
+    const Tiles &tiles = layer.tiles;
+    const GemvKernel kernel = (layer.dtype == QC_F32 ? f32_gemv : mma_gemv)(layer, x.count);
+    const int64_t row_tiles = ceil_div(x.count, kernel.rows), strips = ceil_div(layer.n, STRIP);
+    const int rows = min(x.count, int64_t{kernel.rows});
+    GemvJob job = {tiles, x, layer.bias, y, layer.n, static_cast<uint32_t>(strips)};
+    job.last_rows = x.count - (row_tiles - 1) * kernel.rows;
+    job.stage_bytes = tiles.record_bytes + rows * staged_row_bytes(element_bytes(layer.dtype));
+    const Rings rings = size_rings(kernel, strips * row_tiles, tiles.blocks, job.stage_bytes);
+    job.stages = rings.stages;
+    job.turns = tiles.blocks / rings.warps;
+    job.longer_warps = tiles.blocks % rings.warps;
+    const int64_t layers = ceil_div(strips, MOST_GRID_HEIGHT);
+    const Launch shape = {dim3(row_tiles, ceil_div(strips, layers), layers),
+                          static_cast<unsigned>(rings.warps * WARP),
+                          static_cast<size_t>(rings.warps * rings.stages * job.stage_bytes), 1,
+                          true};
+    return launch(kernel.function, shape, stream, error, job);
+}

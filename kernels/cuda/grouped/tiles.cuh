@@ -1,0 +1,111 @@
+// The packed layout that every fast kernel reads; docs/cuda-grouped.md has the reasons.
+//
+// A record holds a strip of 32 columns by a block of 128 positions along K: four quarters of
+// codes, then 32 scales and 32 zeros for each segment. Four strips make a panel, and records lie
+// as [panel][block][strip].
+//
+// In a quarter, lane 4g + t of a warp owns columns 4g .. 4g + 3 and 16 pairs of codes. Pair
+// 8 * step + 4 * tile + r is register r of the A operand of an m16k16 matrix instruction.
+#ifndef KERNELS_CUDA_GROUPED_TILES_CUH
+#define KERNELS_CUDA_GROUPED_TILES_CUH
+
+#include "kernels/cuda/dtype.cuh"
+#include "kernels/cuda/gpu.cuh"
+
+constexpr int STRIP = 32;
+constexpr int STRIPS_PER_PANEL = 4;
+constexpr int PANEL = STRIP * STRIPS_PER_PANEL;
+constexpr int QUARTER = 32;
+constexpr int QUARTERS = 4;
+constexpr int BLOCK = QUARTER * QUARTERS;
+constexpr int LANE_COLUMNS = 4;
+constexpr int PAIRS = 16;
+
+// Which of a lane's columns a pair belongs to.
+__host__ __device__ constexpr int pair_column(int pair) {
+    return (pair >> 1 & 2) | (pair & 1);
+}
+
+// Where a pair's first code lies in the quarter, for lane 0. Lane 4g + t adds 2t.
+__host__ __device__ constexpr int pair_position(int pair) {
+    return (pair & 8) * 2 + (pair & 2) * 4;
+}
+
+// A lane's pairs fill `bits` words, first codes in the low halves and second codes in the high
+// ones. Each half holds as many whole codes as fit; the other pairs share the bits left over.
+struct Place {
+    int word, bit;
+};
+
+__host__ __device__ constexpr int whole_pairs(int bits) {
+    return 16 / bits * bits;
+}
+
+__host__ __device__ constexpr Place place_of(int bits, int pair, int bit) {
+    const int per_word = 16 / bits, spare = 16 % bits;
+    if (pair < whole_pairs(bits)) {
+        return {pair / per_word, pair % per_word * bits + bit};
+    }
+    const int index = (pair - whole_pairs(bits)) * bits + bit;
+    return {index / spare, per_word * bits + index % spare};
+}
+
+// A lane's words lie in runs that it can load at once, and the lanes' runs side by side.
+__host__ __device__ constexpr int run_words(int bits) {
+    return bits % 4 == 0 ? 4 : bits % 2 == 0 ? 2 : 1;
+}
+
+__host__ __device__ constexpr int word_offset(int bits, int quarter, int lane, int word) {
+    const int run = run_words(bits);
+    return 4 * ((quarter * bits + word / run * run) * WARP + lane * run + word % run);
+}
+
+__host__ __device__ constexpr int code_bytes(int bits) {
+    return STRIP * BLOCK * bits / 8;
+}
+
+// Each kernel costs build time, so only GPTQ's widths get the specialised ones.
+__host__ __device__ constexpr bool is_common_width(int bits) {
+    return bits == 2 || bits == 3 || bits == 4 || bits == 8;
+}
+
+struct Tiles {
+    uint8_t *records;
+    int64_t panels;
+    int blocks, bits;
+    int segment_shift; // a segment, which has one scale and zero, is 2^segment_shift quarters
+    int scale_bytes;   // 2 if scales have x's 16-bit type, else 4 for f32
+    int zero_bytes;    // of x's type; 0 if every zero is `zero`
+    int segment_bytes, record_bytes;
+    float zero;
+    bool fractional; // zeros need not be whole
+    float boost;     // a power of two that centres f32 scales in the range of x's type
+
+    __host__ __device__ bool one_segment() const {
+        return (1 << segment_shift) == QUARTERS;
+    }
+
+    __device__ uint8_t *record(uint32_t strip, uint32_t block) const {
+        const uint32_t in_panel = block * STRIPS_PER_PANEL + strip % STRIPS_PER_PANEL;
+        const uint32_t before = strip / STRIPS_PER_PANEL * STRIPS_PER_PANEL * blocks;
+        return records + uint64_t{before + in_panel} * static_cast<uint32_t>(record_bytes);
+    }
+
+    // From the first segment of a record to that of a quarter.
+    __device__ int segment_offset(int quarter) const {
+        return (quarter >> segment_shift) * segment_bytes;
+    }
+};
+
+// Calls `body` with the width as a constant: with_bits(bits, [&](auto b) { f<b.value>(); })
+template <int VALUE> struct Constant { static constexpr int value = VALUE; };
+
+template <int BITS = 1, typename Body> auto with_bits(int bits, Body body) {
+    if constexpr (BITS == 8) {
+        return body(Constant<8>{});
+    } else {
+        return bits == BITS ? body(Constant<BITS>{}) : with_bits<BITS + 1>(bits, body);
+    }
+}
+
+#endif

@@ -1,0 +1,54 @@
+// What the host and the Hopper kernel agree on: its arguments and its shared memory.
+#ifndef KERNELS_CUDA_GROUPED_WGMMA_JOB_CUH
+#define KERNELS_CUDA_GROUPED_WGMMA_JOB_CUH
+
+#include "kernels/cuda/grouped/layer.cuh"
+#include "kernels/cuda/tensor_map.cuh"
+#include "kernels/cuda/wgmma.cuh"
+
+constexpr int BOX = 64; // positions in one TMA box of x: a swizzled row of 128 bytes
+constexpr int BARRIER_BYTES = 8;
+
+struct WgmmaShape {
+    int rows;   // of x in a tile
+    int panels; // in a tile, each with a warpgroup of its own
+    int split;  // blocks of a cluster that share a tile, each with a part of K
+    int stages;
+};
+
+// Shared memory has x for all stages, then records for all stages, then two barriers a stage.
+// When a block joins its sums, partial sums replace x and the records.
+struct WgmmaJob {
+    CUtensorMap x;
+    Tiles tiles;
+    const float *bias;
+    void *y;
+    int64_t n;
+    int m, row_tiles, column_tiles;
+    WgmmaShape shape;
+    bool joins; // a block has one tile, whose sums leave through shared memory
+    int barrier_start;
+    float unit; // undoes Tiles::boost
+};
+
+__host__ __device__ constexpr int x_stage_bytes(int rows) {
+    return rows * BLOCK * 2;
+}
+
+// Short tiles fill a multiprocessor with several blocks. A tall one has it alone, and needs more
+// registers than an even share, which only a whole warpgroup can give up.
+__host__ __device__ constexpr bool is_tall(int rows) {
+    return rows > 64;
+}
+
+__host__ __device__ constexpr int most_resident(int rows) {
+    return rows <= 32 ? MOST_RESIDENT : rows == 64 ? 2 : 1;
+}
+
+__host__ __device__ constexpr int block_threads(int rows, int panels) {
+    return panels * WARPGROUP + (is_tall(rows) ? WARPGROUP : WARP);
+}
+
+using WgmmaKernel = void (*)(WgmmaJob);
+
+#endif

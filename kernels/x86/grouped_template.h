@@ -74,8 +74,8 @@ INLINE void fused_pass(const grouped_step *step, bool wide, int first_pair, int 
     }
     const uint8_t *codes = step->codes;
     const float *x = step->x;
-    UNROLLED_TWICE for (const float *end = x + step->length; x < end;
-                        x++, codes += step_bytes(wide)) {
+    UNROLLED_PARTLY for (const float *end = x + step->length; x < end;
+                         x++, codes += step_bytes(wide)) {
         UNROLLED for (int line = 0; line < step_bytes(wide); line += CACHE_LINE) {
             __builtin_prefetch(codes + line + PREFETCH_BYTES);
         }
@@ -216,7 +216,7 @@ INLINE void panel_rows(const panel_step *step, int rows) {
         }
         const panel *from = &step->panels[index];
         const float *x = step->x;
-        UNROLLED_TWICE for (int64_t k = 0; k < step->length; k++) {
+        UNROLLED_PARTLY for (int64_t k = 0; k < step->length; k++) {
             UNROLLED for (int row = 0; row < rows; row++) {
                 vec_f32 value = vec_splat(x[row * SLICE_STRIDE + k]);
                 sums[row][0] = vec_fma((vec_f32)from->words[2 * k], value, sums[row][0]);

@@ -70,7 +70,7 @@ INLINE void int8_rows(const panel_step *step, int rows) {
         }
         const vec_i32 *words = from->words;
         const int32_t *x = step->x;
-        UNROLLED_TWICE for (const int32_t *end = x + step->length; x < end; x += 2, words += 4) {
+        UNROLLED_PARTLY for (const int32_t *end = x + step->length; x < end; x += 2, words += 4) {
             UNROLLED for (int row = 0; row < rows; row++) {
                 vec_i32 first = vec_splat_int(x[row * SLICE_STRIDE]);
                 vec_i32 second = vec_splat_int(x[row * SLICE_STRIDE + 1]);

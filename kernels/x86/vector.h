@@ -12,14 +12,15 @@
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wpass-failed" /* instrumented builds leave some loops rolled */
 #define UNROLLED _Pragma("clang loop unroll(full)")
-#define UNROLLED_TWICE /* it would leave the sums in memory */
+#define UNROLLED_PARTLY /* it would leave the sums in memory */
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
-#define UNROLLED_TWICE _Pragma("GCC unroll 2")
+#define UNROLLED_PARTLY _Pragma("GCC unroll PARTIAL_UNROLL")
 #endif
 
 enum {
-    VECTOR_BYTES = LANES * 4
+    VECTOR_BYTES = LANES * 4,
+    PARTIAL_UNROLL = 32 / LANES
 };
 
 typedef float vec_f32 __attribute__((vector_size(VECTOR_BYTES)));

@@ -8,10 +8,11 @@ static const char *const checkpoints[] = {
     "dense-bf16",        "sym4",          "gptq-3bit",   "gptq-4bit-actorder",
     "gptq-8bit-sharded", "gptq-v2-mixed", "dashq-mixed", "orbit-w4a4"};
 
-static void check_layer(qc_module *module, const qc_loaded_layer *stored, qc_dtype dtype) {
+static void check_layer(qc_module *module, const qc_loaded_layer *stored, qc_dtype dtype,
+                        int64_t rows) {
     qc_tensor weight;
     ASSERT_OK(qc_loaded_layer_weight(stored, qc_reference(), &weight, &error));
-    qc_tensor x = random_matrix(dtype, 9, stored->info.in_features);
+    qc_tensor x = random_matrix(dtype, rows, stored->info.in_features);
     qc_tensor y = forward(module, x, NULL);
     double gap =
         distance(y, dense_product(converted(x, QC_F32), weight, qc_loaded_tensor(stored, "bias")));
@@ -21,23 +22,39 @@ static void check_layer(qc_module *module, const qc_loaded_layer *stored, qc_dty
     qc_tensor_free(&weight);
 }
 
-static void check_checkpoint(const char *name, const qc_backend *backend) {
-    world w = world_load(name);
-    qc_placement placement = {.name = "chosen", .backend = backend, .threads = 1};
-    ASSERT_OK(qc_model_add_placement(w.model, &placement, &error));
-    ASSERT_OK(qc_module_move(qc_model_find(w.model, ""), "chosen", &error));
+static void check_layers(const world *w, const char *name, qc_dtype dtype, int64_t rows) {
     qc_checkpoint *checkpoint = NULL;
     ASSERT_OK(qc_checkpoint_open(fixture_path(name), &checkpoint, &error));
     for (size_t i = 0; qc_checkpoint_layer_at(checkpoint, i); i++) {
         qc_loaded_layer stored;
         ASSERT_OK(qc_checkpoint_load_layer(checkpoint, i, &stored, &error));
-        qc_module *module = qc_model_find(w.model, stored.info.name);
-        for (qc_dtype dtype = QC_F32; dtype <= QC_BF16; dtype++) {
-            check_layer(module, &stored, dtype);
-        }
+        check_layer(qc_model_find(w->model, stored.info.name), &stored, dtype, rows);
         qc_loaded_layer_free(&stored);
     }
     qc_checkpoint_close(checkpoint);
+}
+
+static void check_checkpoint(const char *name, const qc_backend *backend) {
+    world w = world_load(name);
+    qc_placement placement = {.name = "chosen", .backend = backend, .threads = 1};
+    ASSERT_OK(qc_model_add_placement(w.model, &placement, &error));
+    ASSERT_OK(qc_module_move(qc_model_find(w.model, ""), "chosen", &error));
+    for (qc_dtype dtype = QC_F32; dtype <= QC_BF16; dtype++) {
+        check_layers(&w, name, dtype, 5);
+    }
+
+    /* Again on each format's fast path, on both sides of exllama's threshold. */
+    qc_engine *engine = NULL;
+    int64_t built = 0;
+    int64_t total = 0;
+    ASSERT_OK(qc_use_exllama(w.model, NULL, &error));
+    ASSERT_OK(qc_quant_post_init(w.model, 8, &error));
+    ASSERT_OK(qc_build_dashq_kernels(w.model, &built, &total, &error));
+    ck_assert_int_eq(built, backend == qc_reference() ? 0 : total);
+    ASSERT_OK(qc_engine_create(w.model, NULL, &engine, &error));
+    ASSERT_OK(qc_engine_adopt_layers(engine, NULL, &error));
+    check_layers(&w, name, QC_F16, 7);
+    check_layers(&w, name, QC_F16, 8);
     world_free(&w);
 }
 

@@ -9,11 +9,15 @@ from torchao.prototype.hqq import kernels, pack_2xint4, triton_mixed_mm
 import quantcheck
 
 
+def groups_adjacent(table: torch.Tensor) -> torch.Tensor:
+    """The kernel misreads any other strides; docs/peers.md has the case."""
+    return table.T.flatten().view(table.shape[1], -1).T
+
+
 def prepare(layer: dict[str, Any]) -> dict[str, Any]:
     layer["packed"] = pack_2xint4(layer["q"].T.to(torch.int8) - 8).contiguous()
-    # The kernel misreads these unless a column's groups are adjacent; docs/peers.md has the case.
-    layer["scales"] = layer["scales"].T.contiguous().T
-    layer["zeros"] = (layer["zeros"] - 8).to(layer["scales"].dtype).T.contiguous().T
+    layer["scales"] = groups_adjacent(layer["scales"])
+    layer["zeros"] = groups_adjacent((layer["zeros"] - 8).to(layer["scales"].dtype))
     return layer
 
 

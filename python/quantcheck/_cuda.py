@@ -158,10 +158,9 @@ class CudaDevice:
         with self.on(stream):
             try:
                 graph = self._record(lambda: _do(work, argument), pool)
-            except RuntimeError as broken:
+            except RuntimeError:
                 self._recover(pool)
-                reason = str(broken.__context__ or broken).splitlines()[0]
-                message = f"cannot be captured in a graph: {reason}"
+                message = "the kernel cannot be captured in a graph, as happens if it waits"
                 raise StatusError(abi.QC_ERROR_UNSUPPORTED, message) from None
         handle[0] = id(graph)
         self._graphs[id(graph)] = graph

@@ -73,10 +73,10 @@ static bool gather(hearing *h, const check_case *smallest) {
     check_case other = *smallest;
     for (other.probe = 0; h->q->target->suite->probes[other.probe]; other.probe++) {
         bool realistic = strncmp(h->q->target->suite->probes[other.probe], "realistic", 9) == 0;
-        bool needs_f32 = strncmp(h->q->target->suite->probes[other.probe], "dense", 5) == 0;
+
         if (other.probe != smallest->probe &&
             !(realistic && scene_has(&h->exhibits[0]->scene, SUMS)) &&
-            !(needs_f32 && h->q->target->contract.accumulate != QC_F32) &&
+
             case_is_taken(h->q->target, &other)) {
             admit(h, &other, false);
         }

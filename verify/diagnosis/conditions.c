@@ -160,7 +160,7 @@ void find_huge(inquiry *q) {
 static bool find_steady(inquiry *q, const check_case *smallest, const check_case *large,
                         check_case *steady) {
     check_case candidates[] = {*smallest, *smallest, *smallest, *large, q->failure->c};
-    candidates[0].probe = q->target->contract.accumulate == QC_F32 ? probe_named(q, "dense") : -1;
+    candidates[0].probe = probe_named(q, "dense");
     case_resize_up(q, &candidates[0], DIMENSION_N, smallest->n < 8 ? 8 + smallest->n : smallest->n);
     candidates[2].m = large->m;
     candidates[2].n = large->n;

@@ -193,16 +193,9 @@ bool case_resize_up(const inquiry *q, check_case *c, dimension d, int64_t size) 
 }
 
 bool case_drop_option(const inquiry *q, check_case *c, int option) {
-    const qc_contract *contract = &q->target->contract;
-    if (!(c->options & QC_BIT(option))) {
-        return false;
-    }
-    const char *name = q->target->suite->options[option];
-    bool required = (contract->act_order == QC_ALWAYS && strcmp(name, "act-order") == 0) ||
-                    (contract->symmetric == QC_NEVER && strcmp(name, "asymmetric") == 0);
     check_case other = *c;
     other.options &= ~QC_BIT(option);
-    if (required || !case_is_taken(q->target, &other)) {
+    if (other.options == c->options || !case_is_taken(q->target, &other)) {
         return false;
     }
     *c = other;

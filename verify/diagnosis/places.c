@@ -75,7 +75,7 @@ static void add_run(survey *s, const attempt *a) {
 }
 
 static void add_other_runs(inquiry *q, const check_case *large, survey *s) {
-    int32_t dense = q->target->contract.accumulate == QC_F32 ? probe_named(q, "dense") : -1;
+    int32_t dense = probe_named(q, "dense");
     for (int turn = 1; turn < RUNS; turn++) {
         check_case other = reseeded(*large, turn);
         other.probe = turn == 1 && dense >= 0 ? dense : other.probe;

@@ -39,7 +39,7 @@ static answer ask_size(inquiry *q, check_case c) {
         result = inquiry_ask(q, &c);
     }
     c.probe = dense;
-    bool denser = result == ANSWER_PASSES && dense >= 0 && q->target->contract.accumulate == QC_F32;
+    bool denser = result == ANSWER_PASSES && dense >= 0;
     return denser && inquiry_ask(q, &c) == ANSWER_FAILS ? ANSWER_FAILS : result;
 }
 

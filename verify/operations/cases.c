@@ -54,6 +54,7 @@ typedef struct enumeration {
     axis probes, refusals, widths, dtypes, variants;
     uint32_t main_probe; /* the one that shows most */
     size_t turn;         /* cases so far; it moves the axes that a caller leaves free */
+    case_list shapes_taken;
     case_list *list;
     qc_error *error;
 } enumeration;
@@ -80,18 +81,6 @@ static axis axis_of(uint32_t mask) {
         }
     }
     return a;
-}
-
-static uint32_t options_within_contract(const enumeration *e, uint32_t options) {
-    const qc_contract *contract = &e->target->contract;
-    uint32_t required = (contract->bias == QC_ALWAYS ? WITH_BIAS : 0) |
-                        (contract->symmetric == QC_NEVER ? WITH_ASYMMETRY : 0) |
-                        (contract->act_order == QC_ALWAYS ? WITH_ACT_ORDER : 0);
-    uint32_t barred = (contract->bias == QC_NEVER ? WITH_BIAS : 0) |
-                      (contract->symmetric == QC_ALWAYS ? WITH_ASYMMETRY : 0) |
-                      (contract->act_order == QC_NEVER ? WITH_ACT_ORDER | WITH_SHARD : 0) |
-                      (contract->complete ? 0 : FOR_COMPLETE_KERNELS);
-    return (options | (required & offered_options(e->op))) & ~barred;
 }
 
 static bool is_product(const checked_op *op) {
@@ -148,28 +137,42 @@ static bool is_too_slow(const enumeration *e, const check_case *c) {
     return e->target->slow && work > (is_product(e->op) ? SLOW_TERMS : SLOW_ELEMENTS);
 }
 
-static qc_status add_if_it_exists(const enumeration *e, const check_case *c) {
+static bool exists(const enumeration *e, const check_case *c) {
     qc_call call;
-    if (case_plan(e->target, c, &call, NULL) != QC_OK) {
-        return QC_OK;
+    return case_plan(e->target, c, &call, NULL) == QC_OK;
+}
+
+static qc_status add_if_it_exists(const enumeration *e, const check_case *c) {
+    return exists(e, c) ? case_list_add(e->list, c, e->error) : QC_OK;
+}
+
+/* Some kernels decline only when called, so the first case of each shape is run to find out. */
+static bool is_taken(enumeration *e, const check_case *c) {
+    check_case shape = {.n = c->n, .k = c->k, .group_size = c->group_size};
+    if (!case_is_taken(e->target, c)) {
+        return false;
     }
-    return case_list_add(e->list, c, e->error);
+    if (c->scenario != SCENARIO_PLAIN || case_list_has(&e->shapes_taken, &shape)) {
+        return true;
+    }
+    return case_scout(e->target, c) && case_list_add(&e->shapes_taken, &shape, NULL) == QC_OK;
 }
 
 /* If the kernel declines the size, also adds the nearest aligned one that it takes. */
 static qc_status add_sized(enumeration *e, check_case c, extent size) {
     static const int64_t tiles[] = {1, 8, 16, 32, 64, 128, 256, 1024};
     e->turn++;
-    for (size_t i = 0; i < LENGTH(tiles); i++) {
-        set_extent(e, size, tiles[i], &c);
-        if (is_too_slow(e, &c)) {
-            break;
-        }
-        if (i == 0 || case_is_taken(e->target, &c)) {
-            TRY(add_if_it_exists(e, &c));
-        }
-        if (case_is_taken(e->target, &c) && case_scout(e->target, &c)) {
-            break;
+    set_extent(e, size, 1, &c);
+    if (is_too_slow(e, &c) || !exists(e, &c)) {
+        return QC_OK;
+    }
+    TRY(case_list_add(e->list, &c, e->error));
+    for (size_t i = 0; i < 2 * LENGTH(tiles); i++) {
+        int64_t tile = tiles[i % LENGTH(tiles)];
+        set_extent(e, size, tile, &c);
+        c.m = i < LENGTH(tiles) ? c.m : round_up(c.m, min_i64(tile, 128));
+        if (is_taken(e, &c)) {
+            return case_list_add(e->list, &c, e->error);
         }
     }
     return QC_OK;
@@ -184,7 +187,7 @@ static qc_dtype pick_scale_dtype(const enumeration *e, qc_dtype dtype) {
     if (contract->complete && e->turn % 4 == 3) {
         return floats[e->turn / 4 % LENGTH(floats)];
     }
-    return contract->scale_dtype ? contract->scale_dtype : dtype;
+    return contract->scale_dtype && dtype ? contract->scale_dtype : dtype;
 }
 
 static check_case make_case(const enumeration *e, uint32_t probe, size_t width, size_t dtype,
@@ -195,7 +198,7 @@ static check_case make_case(const enumeration *e, uint32_t probe, size_t width, 
                     .dtype = (qc_dtype)axis_at(&e->dtypes, dtype),
                     .seed = e->target->options->seed};
     uint32_t needed = probe == DATA_BITS_BIAS ? WITH_BIAS : probe == DATA_DENSE_TOP ? WITH_ACC : 0;
-    c.options = options_within_contract(e, c.options | (needed & offered_options(e->op)));
+    c.options = options_within_contract(e->target, c.options | (needed & offered_options(e->op)));
     c.scale_dtype = pick_scale_dtype(e, c.dtype);
     return c;
 }
@@ -375,7 +378,7 @@ static qc_status add_layer(enumeration *e) {
     for (size_t i = 0; i < (op->uses & USES_M ? LENGTH(rows) : 1 + (op->layer_options != 0)); i++) {
         check_case c = make_case(e, realistic ? DATA_REALISTIC : e->main_probe, 0, 0, 0);
         uint32_t own = (info->has_bias ? WITH_BIAS : 0) & offered_options(op);
-        c.options = options_within_contract(e, own | (i ? op->layer_options : 0));
+        c.options = options_within_contract(e->target, own | (i ? op->layer_options : 0));
         c.layer = e->target->layer_number;
         c.m = op->uses & USES_M ? rows[i] : 0;
         c.n = op->uses & USES_N ? info->out_features : 0;
@@ -412,9 +415,9 @@ qc_status operation_enumerate(const target *t, case_list *list, qc_error *error)
     if (op->probes & ~sound) {
         e.refusals = axis_of(op->probes & ~sound);
     }
-    axis_add(&e.variants, options_within_contract(&e, 0));
+    axis_add(&e.variants, options_within_contract(t, 0));
     for (size_t i = 0; i < MAX_VARIANTS && op->variants[i]; i++) {
-        axis_add(&e.variants, options_within_contract(&e, op->variants[i]));
+        axis_add(&e.variants, options_within_contract(t, op->variants[i]));
     }
     if (t->layer) {
         return add_layer(&e);
@@ -422,5 +425,7 @@ qc_status operation_enumerate(const target *t, case_list *list, qc_error *error)
     for (size_t i = 0; i < t->options->shape_count; i++) {
         TRY(add_user_shape(&e, t->options->shapes[i]));
     }
-    return t->options->shape_count ? QC_OK : add_built_in(&e);
+    qc_status status = t->options->shape_count ? QC_OK : add_built_in(&e);
+    case_list_free(&e.shapes_taken);
+    return status;
 }

@@ -125,6 +125,8 @@ qc_status operation_fill(const target *t, const check_case *c, problem *p, qc_er
 
 /* Every option that the operation's variants have. */
 uint32_t offered_options(const checked_op *op);
+/* The options, with those that the contract requires and without those that it bars. */
+uint32_t options_within_contract(const target *t, uint32_t options);
 
 /* Each ends at a NULL format. */
 extern const check_suite sym4_suites[], gptq_suites[], dashq_suites[], orbit_code_suites[],

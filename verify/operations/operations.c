@@ -22,10 +22,10 @@ const char *const operation_probes[] = {
     [DATA_BITS_SCALE] = "bits-scale",
     [DATA_BITS_TABLE] = "bits-table",
     [DATA_BITS_BIAS] = "bits-bias",
-    [DATA_LOW_X] = "low-x",
-    [DATA_LOW_SCALE] = "low-scale",
-    [DATA_HIGH_X] = "high-x",
-    [DATA_HIGH_SCALE] = "high-scale",
+    [DATA_LOW_X] = "range-low-x",
+    [DATA_LOW_SCALE] = "range-low-scale",
+    [DATA_HIGH_X] = "range-high-x",
+    [DATA_HIGH_SCALE] = "range-high-scale",
     [DATA_ISOLATION] = "isolation",
     [DATA_REALISTIC] = "realistic",
     [DATA_BAD_NAN] = "bad-nan",
@@ -68,6 +68,18 @@ uint32_t offered_options(const checked_op *op) {
     return offered;
 }
 
+uint32_t options_within_contract(const target *t, uint32_t options) {
+    const qc_contract *contract = &t->contract;
+    uint32_t required = (contract->bias == QC_ALWAYS ? WITH_BIAS : 0) |
+                        (contract->symmetric == QC_NEVER ? WITH_ASYMMETRY : 0) |
+                        (contract->act_order == QC_ALWAYS ? WITH_ACT_ORDER : 0);
+    uint32_t barred = (contract->bias == QC_NEVER ? WITH_BIAS : 0) |
+                      (contract->symmetric == QC_ALWAYS ? WITH_ASYMMETRY : 0) |
+                      (contract->act_order == QC_NEVER ? WITH_ACT_ORDER | WITH_SHARD : 0) |
+                      (contract->complete ? 0 : FOR_COMPLETE_KERNELS);
+    return (options | (required & offered_options(t->suite->context))) & ~barred;
+}
+
 /* A case may come from a name that the user typed. */
 static bool is_in_range(const checked_op *op, const check_case *c) {
     bool grouped = op->grouping != NO_GROUPS && op->grouping != BLOCKS;
@@ -86,7 +98,8 @@ static bool is_in_range(const checked_op *op, const check_case *c) {
 
 qc_status operation_describe(const target *t, const check_case *c, qc_call *call, qc_error *error) {
     const checked_op *op = t->suite->context;
-    if (!is_in_range(op, c) || (op->has_case && !op->has_case(t, c))) {
+    if (!is_in_range(op, c) || options_within_contract(t, c->options) != c->options ||
+        (op->has_case && !op->has_case(t, c))) {
         return QC_FAIL(error, QC_ERROR_VALUE, "%s %s has no such case; copy a name from a report",
                        t->suite->format, t->suite->op);
     }

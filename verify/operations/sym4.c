@@ -30,7 +30,8 @@ static void describe_dequantize(const target *t, const check_case *c, qc_call *c
     (void)t;
     qc_set_int(call, "group_size", c->group_size);
     declare_matrix(call, "q_weight", QC_I32, c->n, c->k / 8);
-    declare_matrix(call, "scales", QC_F32, c->n, c->k / c->group_size);
+    declare_matrix(call, "scales", c->scale_dtype ? c->scale_dtype : QC_F32, c->n,
+                   c->k / c->group_size);
 }
 
 static qc_status fill_dequantize(const target *t, const check_case *c, problem *p,
@@ -43,7 +44,7 @@ static qc_status fill_dequantize(const target *t, const check_case *c, problem *
 }
 
 static const checked_op dequantize = {
-    .uses = USES_N,
+    .uses = USES_N | USES_SCALE_DTYPE,
     .grouping = WHOLE_GROUPS,
     .k_multiple = 8,
     .probes = DECODER_PROBES,

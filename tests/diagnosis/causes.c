@@ -73,7 +73,8 @@ START_TEST(swapped_nibbles_are_named_in_every_layout) {
     ASSERT_CONTAINS(d.cause.text, "2 at a time in reverse order");
     ASSERT_PATTERN(d, "weights-wrong");
     victim = "w_native";
-    expect("orbit", "gemm_lut", (qc_contract){.dtypes = F16}, (tampering){swap_nibbles}, "code-order");
+    expect("orbit", "gemm_lut", (qc_contract){.dtypes = F16}, (tampering){swap_nibbles},
+           "code-order");
     victim = "W_q_packed";
     expect("dashq", "unpack", (qc_contract){QC_BIT(4)}, (tampering){swap_nibbles}, "code-order");
     tampering written = {.after = swap_output_nibbles};
@@ -92,7 +93,8 @@ START_TEST(another_zero_rule_is_named_with_its_declaration) {
     diagnosis d = expect("gptq_v2", "dequantize", (qc_contract){QC_BIT(4), F16},
                          (tampering){read_as_v1_add}, "zero-off-by-one");
     ASSERT_CONTAINS(d.declaration.text, "zero_rule = v1_add");
-    d = expect("gptq", "gemm", (qc_contract){QC_BIT(4), F16}, (tampering){read_as_v1_add}, "zero-wraps");
+    d = expect("gptq", "gemm", (qc_contract){QC_BIT(4), F16}, (tampering){read_as_v1_add},
+               "zero-wraps");
     ASSERT_CONTAINS(d.cause.text, "0 becomes 2^bits");
     ASSERT_PATTERN(d, "only-asymmetric");
 }
@@ -110,7 +112,8 @@ START_TEST(mistaken_groups_are_named) {
     ASSERT_PATTERN(d, "only-act-order");
     d = expect_of_gptq(editing("scales", of_first_group), "group-index");
     ASSERT_CONTAINS(d.cause.text, "the scale is taken from the first one");
-    expect("dashq", "dequantize", (qc_contract){QC_BIT(3), F16}, editing("zero", whole), "zero-rounded");
+    expect("dashq", "dequantize", (qc_contract){QC_BIT(3), F16}, editing("zero", whole),
+           "zero-rounded");
 }
 END_TEST
 
@@ -187,11 +190,14 @@ static void invert_permutation(qc_call *call, const qc_call *given) {
 START_TEST(mistakes_of_w4a4_are_named) {
     qc_contract half = {QC_BIT(4), F16};
     expect("orbit", "gemm_int8", half, (tampering){swap_tables}, "tables-swapped");
-    diagnosis d = expect("orbit", "gemm_lut", half, editing("token_norms", one), "scale-misapplied");
+    diagnosis d =
+        expect("orbit", "gemm_lut", half, editing("token_norms", one), "scale-misapplied");
     ASSERT_CONTAINS(d.cause.text, "norm is not applied");
     expect("orbit", "linear_int8", half, (tampering){drop_signs}, "signs-missing");
-    expect("orbit", "rotate", (qc_contract){0}, (tampering){invert_permutation}, "permutation-inverted");
-    expect("orbit", "quantize_activation", half, editing("boundaries", just_below), "boundary-side");
+    expect("orbit", "rotate", (qc_contract){0}, (tampering){invert_permutation},
+           "permutation-inverted");
+    expect("orbit", "quantize_activation", half, editing("boundaries", just_below),
+           "boundary-side");
 }
 END_TEST
 
@@ -208,10 +214,13 @@ static qc_status quantize_sym4(const qc_call *call, qc_error *error) {
         for (int64_t i = start; i < start + call->group_size; i++) {
             peak = fmaxf(peak, fabsf(tensor_float(weight, i)));
         }
-        float scale = scales[start / call->group_size] = rounds_away || multiplies ? peak / 7 : peak * (1.0f / 7);
+        float scale = scales[start / call->group_size] =
+            rounds_away || multiplies ? peak / 7 : peak * (1.0f / 7);
         for (int64_t i = start; i < start + call->group_size; i++) {
-            float steps = multiplies ? tensor_float(weight, i) * (1 / scale) : tensor_float(weight, i) / scale;
-            words[i / 8] |= ((uint32_t)(int32_t)(rounds_away ? roundf(steps) : rintf(steps)) & 15) << i % 8 * 4;
+            float steps = multiplies ? tensor_float(weight, i) * (1 / scale)
+                                     : tensor_float(weight, i) / scale;
+            words[i / 8] |= ((uint32_t)(int32_t)(rounds_away ? roundf(steps) : rintf(steps)) & 15)
+                            << i % 8 * 4;
         }
     }
     return QC_OK;
@@ -254,7 +263,8 @@ static bool is_small(const qc_call *call) {
 }
 
 START_TEST(a_narrow_accumulator_is_named_with_its_declaration) {
-    diagnosis d = diagnose_kernel((qc_kernel){"dense", "gemm", {.dtypes = F16, .bias = QC_NEVER}, is_small, .run = sum_in_f16});
+    diagnosis d = diagnose_kernel((qc_kernel){
+        "dense", "gemm", {.dtypes = F16, .bias = QC_NEVER}, is_small, .run = sum_in_f16});
     ASSERT_CAUSE(d, "narrow-accumulator");
     ASSERT_CONTAINS(d.cause.text, "running sum is held in f16");
     ASSERT_CONTAINS(d.declaration.text, "accumulate = f16");
@@ -275,9 +285,12 @@ START_TEST(no_cause_is_named_for_an_unknown_mistake) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(swapped_nibbles_are_named_in_every_layout, another_zero_rule_is_named_with_its_declaration,
-        mistaken_groups_are_named, lost_terms_are_named, a_doubled_bias_is_named_and_the_weights_cleared,
-        lost_precision_is_named, an_accumulated_output_is_not_taken_for_an_unwritten_one, an_ignored_stride_is_named,
+    return RUN_TESTS(
+        swapped_nibbles_are_named_in_every_layout, another_zero_rule_is_named_with_its_declaration,
+        mistaken_groups_are_named, lost_terms_are_named,
+        a_doubled_bias_is_named_and_the_weights_cleared, lost_precision_is_named,
+        an_accumulated_output_is_not_taken_for_an_unwritten_one, an_ignored_stride_is_named,
         mistakes_of_w4a4_are_named, mistakes_of_a_quantizer_are_named,
-        a_narrow_accumulator_is_named_with_its_declaration, no_cause_is_named_for_an_unknown_mistake);
+        a_narrow_accumulator_is_named_with_its_declaration,
+        no_cause_is_named_for_an_unknown_mistake);
 }

@@ -1,5 +1,6 @@
 #include "tests/diagnosis/harness.h"
 
+#include "kernels/blas/blas.h"
 #include "verify/kernel_run.h"
 
 #include <stdlib.h>
@@ -16,7 +17,7 @@ void copy_outputs(const qc_call *done, const qc_call *given) {
 qc_status run_tampered(const qc_call *call, qc_error *error) {
     const tampering *how = call->context;
     const qc_backend *sound = NULL;
-    TRY(qc_backend_open("blas", &sound, error));
+    TRY(blas_backend_open(&sound, error));
     qc_call copy = *call;
     qc_tensor inputs[QC_MAX_INPUTS] = {{0}};
     for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
@@ -64,7 +65,8 @@ verdict bench_run(bench *b) {
     ck_assert_uint_le(list.count, LENGTH(b->results));
     for (size_t i = 0; i < list.count && !verdict_is_failure(f->verdict); i++) {
         const check_case *c = &list.cases[i];
-        if (max_i64(c->m, 1) * max_i64(c->n, 1) * c->k > 1 << 19 || c->scenario >= SCENARIO_STREAM) {
+        if (max_i64(c->m, 1) * max_i64(c->n, 1) * c->k > 1 << 19 ||
+            c->scenario >= SCENARIO_STREAM) {
             continue;
         }
         attempt a;

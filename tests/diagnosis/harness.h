@@ -44,7 +44,7 @@ const char *text_of(const diagnosis *d);
 const char *pattern_of(const diagnosis *d, const char *id);
 
 #define ASSERT_CAUSE(d, wanted)                                                                    \
-    ck_assert_msg((d).cause.id && strcmp((d).cause.id, wanted) == 0, "not %s:\n%s", wanted,        \
+    ck_assert_msg((d).cause.id &&strcmp((d).cause.id, wanted) == 0, "not %s:\n%s", wanted,         \
                   text_of(&(d)))
 #define ASSERT_PATTERN(d, wanted)                                                                  \
     ck_assert_msg(*pattern_of(&(d), wanted), "no %s:\n%s", wanted, text_of(&(d)))

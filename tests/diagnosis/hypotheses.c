@@ -93,7 +93,8 @@ static bool suits(bench *b, const guess *g) {
         qc_call call;
         ASSERT_OK(case_plan(&b->target, &list.cases[i], &call, &error));
         uint32_t traits = traits_of(&call);
-        found = (traits & g->theory->covers) && (traits & g->hypothesis->needs) == g->hypothesis->needs;
+        found =
+            (traits & g->theory->covers) && (traits & g->hypothesis->needs) == g->hypothesis->needs;
     }
     case_list_free(&list);
     return found;
@@ -132,7 +133,10 @@ static void check_theory(const theory *t) {
         }
         double t0 = (double)clock();
         statement cause = cause_of(&g);
-        printf("# %s %.0fms %s %d %d | %s -> %s %s\n", cause.id && !strcmp(cause.id, row->id) ? "ok " : "BAD", ((double)clock() - t0) / 1000, row->id, g.first, g.second, row->sentence, cause.id, cause.text);
+        printf("# %s %.0fms %s %d %d | %s -> %s %s\n",
+               cause.id && !strcmp(cause.id, row->id) ? "ok " : "BAD",
+               ((double)clock() - t0) / 1000, row->id, g.first, g.second, row->sentence, cause.id,
+               cause.text);
         fflush(stdout);
     }
 }
@@ -172,7 +176,8 @@ START_TEST(every_cause_is_documented) {
         for (const hypothesis *row = (*t)->table; row->id; row++) {
             char quoted[64];
             snprintf(quoted, sizeof quoted, "`%s`", row->id);
-            ck_assert_msg(strstr(page, quoted) || strcmp(row->id, NOTHING_SUMMED) == 0, "%s is missing", quoted);
+            ck_assert_msg(strstr(page, quoted) || strcmp(row->id, NOTHING_SUMMED) == 0,
+                          "%s is missing", quoted);
         }
     }
     free(page);

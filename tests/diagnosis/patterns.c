@@ -12,7 +12,8 @@ static float (*spoil)(const qc_call *call, int64_t m, int64_t n, float right, fl
 static void write_spoiled(const qc_call *done, const qc_call *given) {
     const qc_tensor *y = qc_output(given, "y");
     for (int64_t i = 0; i < given->m * given->n; i++) {
-        float value = spoil(given, i / given->n, i % given->n, tensor_float(qc_output(done, "y"), i), tensor_float(y, i));
+        float value = spoil(given, i / given->n, i % given->n,
+                            tensor_float(qc_output(done, "y"), i), tensor_float(y, i));
         tensor_set_float(y, i, value);
     }
 }
@@ -40,7 +41,9 @@ SPOIL(break_now_and_then, m + n == 0 && ++calls % 37 == 0 ? right + 1 : right)
 SPOIL(break_once, m + n == 0 && ++calls == 5 ? right + 1 : right)
 SPOIL(break_misaligned, (uintptr_t)qc_input(call, "x")->data % 64 ? right + 1 : right)
 SPOIL(add_workspace, right + *(const float *)call->workspace)
-SPOIL(drop_bias_past_32, n >= 32 && qc_input(call, "bias")->data ? right - tensor_float(qc_input(call, "bias"), n) : right)
+SPOIL(drop_bias_past_32, n >= 32 && qc_input(call, "bias")->data
+                             ? right - tensor_float(qc_input(call, "bias"), n)
+                             : right)
 
 START_TEST(an_unwritten_tail_is_found_with_its_tile) {
     diagnosis d = diagnose_kernel(spoiled(skip_column_tail));
@@ -175,7 +178,8 @@ START_TEST(json_has_the_ids_and_the_bits) {
     ck_assert(diagnosis_json(&d, object));
     const cJSON *first = cJSON_GetArrayItem(json_member(object, "samples"), 0);
     ck_assert_str_eq(json_text(first, "actual_bits"), "0xffffffff");
-    ck_assert_str_eq(json_text(cJSON_GetArrayItem(json_member(object, "patterns"), 0), "id"), "unwritten");
+    ck_assert_str_eq(json_text(cJSON_GetArrayItem(json_member(object, "patterns"), 0), "id"),
+                     "unwritten");
     ck_assert_str_eq(json_text(json_member(object, "map"), "output"), "y");
     ck_assert(cJSON_IsNull(json_member(object, "cause")));
     cJSON_Delete(object);
@@ -208,16 +212,19 @@ START_TEST(a_saved_case_reads_back) {
     ck_assert(isfinite(first_value(file, "input/x", 0)));
     qc_checkpoint_close(file);
     unlink(path);
-    ASSERT_STATUS(diagnosis_save(f->target, &f->c, VERDICT_CRASH, "no/such/folder", &error), QC_ERROR_IO);
+    ASSERT_STATUS(diagnosis_save(f->target, &f->c, VERDICT_CRASH, "no/such/folder", &error),
+                  QC_ERROR_IO);
     bench_close(b);
 }
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(an_unwritten_tail_is_found_with_its_tile, a_threshold_in_m_is_found, a_period_and_a_factor_are_found,
-        errors_that_follow_the_data_get_no_place, a_mistake_in_some_columns_is_named_for_those,
-        a_rare_failure_is_shrunk_with_its_repeats, a_failure_that_does_not_recur_is_said_to,
-        needs_of_memory_are_found_with_their_declarations, shrinking_keeps_to_the_shapes_that_the_kernel_takes,
-        a_kernel_that_compiles_slowly_keeps_its_shape, spare_bits_are_told_from_codes, json_has_the_ids_and_the_bits,
-        a_saved_case_reads_back);
+    return RUN_TESTS(
+        an_unwritten_tail_is_found_with_its_tile, a_threshold_in_m_is_found,
+        a_period_and_a_factor_are_found, errors_that_follow_the_data_get_no_place,
+        a_mistake_in_some_columns_is_named_for_those, a_rare_failure_is_shrunk_with_its_repeats,
+        a_failure_that_does_not_recur_is_said_to, needs_of_memory_are_found_with_their_declarations,
+        shrinking_keeps_to_the_shapes_that_the_kernel_takes,
+        a_kernel_that_compiles_slowly_keeps_its_shape, spare_bits_are_told_from_codes,
+        json_has_the_ids_and_the_bits, a_saved_case_reads_back);
 }

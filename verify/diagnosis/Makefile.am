@@ -10,3 +10,15 @@ libcore_la_SOURCES += verify/diagnosis/axis.c verify/diagnosis/axis.h \
 	verify/diagnosis/scene.h verify/diagnosis/shrink.c verify/diagnosis/sizes.c \
 	verify/diagnosis/steps.h verify/diagnosis/sum_mistakes.c verify/diagnosis/symptoms.c \
 	verify/diagnosis/view.c verify/diagnosis/view.h
+
+check_LTLIBRARIES += tests/diagnosis/libharness.la
+tests_diagnosis_libharness_la_SOURCES = tests/diagnosis/harness.c tests/diagnosis/harness.h
+tampering_libraries = tests/diagnosis/libharness.la $(LDADD)
+
+diagnosis_tests = tests/diagnosis/causes.test tests/diagnosis/hypotheses.test \
+	tests/diagnosis/patterns.test
+check_PROGRAMS += $(diagnosis_tests)
+TESTS += $(diagnosis_tests)
+tests_diagnosis_causes_test_LDADD = $(tampering_libraries)
+tests_diagnosis_hypotheses_test_LDADD = $(tampering_libraries)
+tests_diagnosis_patterns_test_LDADD = $(tampering_libraries)

@@ -6,3 +6,7 @@ libcore_la_SOURCES += verify/operations/cases.c verify/operations/codes.h \
 	verify/operations/orbit_rows.c verify/operations/sym4.c verify/operations/table_probes.c \
 	verify/operations/table_probes.h verify/operations/table_products.c \
 	verify/operations/values.c verify/operations/values.h
+
+check_PROGRAMS += tests/operations/suites.test
+TESTS += tests/operations/suites.test
+tests_operations_suites_test_LDADD = $(tampering_libraries)

@@ -49,7 +49,9 @@ static qc_status run_guess(const qc_call *call, qc_error *error) {
 }
 
 static bool is_small(const qc_call *call) {
-    return max_i64(call->m, 1) * max_i64(call->n, 1) * call->k <= 40000;
+    const guess *g = call->context;
+    return (traits_of(call) & g->theory->covers) &&
+           max_i64(call->m, 1) * max_i64(call->n, 1) * call->k <= 40000;
 }
 
 /* The first that a mistake shows in is used. */
@@ -61,7 +63,7 @@ static const qc_kernel hosts[] = {
     {"orbit", "adaln_dequantize", {.dtypes = F16}},
     {"orbit", "dequantize", {QC_BIT(4), F16}},
     {"gptq", "gemm", {QC_BIT(4), F16}},
-    {"orbit", "gemm_int8", {.dtypes = F16, .complete = true}},
+    {"orbit", "gemm_int8", {.dtypes = QC_BIT(QC_F32), .complete = true}},
     {"gptq", "quantize", {QC_BIT(4), F16 | QC_BIT(QC_F32)}},
     {"dashq", "quantize", {QC_BIT(4), F16}},
     {"orbit", "adaln_quantize", {.dtypes = F16}},
@@ -127,7 +129,8 @@ static statement cause_of(guess *g) {
 
 static void check_theory(const theory *t) {
     for (const hypothesis *row = t->table; row->id; row++) {
-        guess g = {t, row, typical(row->first), typical(row->second), .serial = 1};
+        guess g = {t, row, typical(row->first),
+                   typical(row->second) - (row->second.progression == EACH_CODE), .serial = 1};
         if ((row->needs & (HAS_EARLIER | HAS_STRIDE)) || strcmp(row->id, NOTHING_SUMMED) == 0) {
             continue;
         }

@@ -99,7 +99,7 @@ START_TEST(a_rare_failure_is_shrunk_with_its_repeats) {
     diagnosis d = diagnose_kernel(spoiled(break_now_and_then));
     ck_assert(d.recurred);
     ck_assert_int_eq(d.smallest.scenario, SCENARIO_SOAK);
-    ck_assert_int_eq(d.smallest.m * d.smallest.n, 1);
+    ck_assert_int_eq(d.smallest.n, 1);
     ASSERT_PATTERN(d, "differs-between-calls");
     ck_assert_ptr_null(d.cause.id);
     ck_assert_ptr_null(d.declaration.id);

@@ -181,7 +181,7 @@ static qc_status run_without_refusing(const qc_call *call, qc_error *error) {
 START_TEST(only_a_complete_kernel_has_to_refuse) {
     const char *const refusers[][2] = {{"sym4", "quantize"},
                                        {"gptq", "pack"},
-                                       {"gptq", "make_sequential"},
+                                       {"gptq", "quantize"},
                                        {"dashq", "pack"},
                                        {"orbit", "norm"}};
     for (size_t i = 0; i < LENGTH(refusers); i++) {

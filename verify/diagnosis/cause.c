@@ -24,25 +24,29 @@ typedef struct hearing {
     bool binding[MAX_EXHIBITS];      /* the others can only choose between guesses */
     size_t exhibit_count;
     size_t wrong_count;
+    bool sums;
     region region; /* no rows, unless a mistake need only hold where the output is wrong */
 
     guess *guesses;
     size_t guess_count, capacity;
     uint64_t serial;
-    bool complete; /* every guess was tried */
+
 } hearing;
 
+static bool is_realistic(const hearing *h, int32_t probe) {
+    return strncmp(h->q->target->suite->probes[probe], "realistic", strlen("realistic")) == 0;
+}
+
 /* On these probes a mistake leaves the sums exact; on others it may not. */
-static bool is_sturdy(const hearing *h, const exhibit *e) {
-    int32_t probe = e->attempt.c.probe;
-    return !scene_has(&e->scene, SUMS) || probe == probe_named(h->q, "sparse-x") ||
+static bool is_sturdy(const hearing *h, int32_t probe) {
+    return !h->sums || probe == probe_named(h->q, "sparse-x") ||
            probe == probe_named(h->q, "dense");
 }
 
 static void admit(hearing *h, const check_case *c, bool binding) {
-    exhibit *e = h->exhibit_count < MAX_EXHIBITS ? exhibit_make(h->q, c, true) : NULL;
+    exhibit *e = h->exhibit_count < MAX_EXHIBITS ? exhibit_make(h->q, c) : NULL;
     if (e) {
-        binding = binding || !e->fails || is_sturdy(h, e);
+        binding = binding || !e->fails || is_sturdy(h, c->probe);
         h->wrong_count += binding ? e->wrong_count : 0;
         h->binding[h->exhibit_count] = binding;
         h->exhibits[h->exhibit_count++] = e;
@@ -65,19 +69,16 @@ static void choose_anchor(hearing *h) {
     h->exhibits[0]->inexact = false;
 }
 
-static bool gather(hearing *h, const check_case *smallest) {
-    admit(h, smallest, true);
+static bool gather(hearing *h, const check_case *first) {
+    const target *t = h->q->target;
+    admit(h, first, true);
     if (h->exhibit_count == 0 || !h->exhibits[0]->fails) {
         return false;
     }
-    check_case other = *smallest;
-    for (other.probe = 0; h->q->target->suite->probes[other.probe]; other.probe++) {
-        bool realistic = strncmp(h->q->target->suite->probes[other.probe], "realistic", 9) == 0;
-
-        if (other.probe != smallest->probe &&
-            !(realistic && scene_has(&h->exhibits[0]->scene, SUMS)) &&
-
-            case_is_taken(h->q->target, &other)) {
+    h->sums = scene_has(&h->exhibits[0]->scene, SUMS);
+    check_case other = *first;
+    for (other.probe = 0; t->suite->probes[other.probe]; other.probe++) {
+        if (other.probe != first->probe && !(h->sums && is_realistic(h, other.probe))) {
             admit(h, &other, false);
         }
     }
@@ -136,9 +137,9 @@ static void try_hypothesis(hearing *h, const theory *t, const hypothesis *row) {
     uint32_t styles = !scene_has(s, SUMS)      ? 1
                       : scene_has(s, HAS_BIAS) ? STYLE_COUNT
                                                : STYLE_LATE_BIAS;
-    for (int32_t first = firsts.from; first <= firsts.to && h->complete;
+    for (int32_t first = firsts.from; first <= firsts.to && inquiry_has_time(h->q);
          first = next_value(firsts, first)) {
-        h->complete = inquiry_has_time(h->q);
+
         for (int32_t second = seconds.from; second <= seconds.to;
              second = next_value(seconds, second)) {
             for (uint32_t style = 0; style < styles; style++) {
@@ -150,7 +151,7 @@ static void try_hypothesis(hearing *h, const theory *t, const hypothesis *row) {
 
 static void try_every_guess(hearing *h) {
     const scene *s = &h->exhibits[0]->scene;
-    h->complete = true;
+
     h->guess_count = 0;
     for (const theory *const *t = theories; *t; t++) {
         for (const hypothesis *row = (*t)->table; row->id && (s->traits & (*t)->covers); row++) {
@@ -197,19 +198,22 @@ static void sift(hearing *h, exhibit *e, const region *where, weight_of_evidence
     h->guess_count = kept;
 }
 
-/* A mistake may lie on a path that only some shapes take, so a pass elsewhere refutes nothing. */
-static void hear_other_shape(hearing *h, const check_case *c, bool binding) {
-    exhibit *e = h->guess_count ? exhibit_make(h->q, c, true) : NULL;
+/* A mistake may lie on a path that only some shapes take, so a pass refutes nothing unless the
+ * shape is `known_to_fail`. Returns whether the case fails. */
+static bool hear_other(hearing *h, const check_case *c, bool binding, bool known_to_fail) {
+    exhibit *e = h->guess_count ? exhibit_make(h->q, c) : NULL;
+    bool fails = e && e->fails;
     region own = {0};
-    if (e && e->fails && (!region_of(h) || open_region(h->q, e, &own))) {
-        if (own.rows) {
-            widen_region(e, &own);
-        }
+    if (fails && region_of(h) && open_region(h->q, e, &own)) {
+        widen_region(e, &own);
+    }
+    if (fails || (e && known_to_fail && !region_of(h))) {
         h->wrong_count += binding ? e->wrong_count : 0;
         sift(h, e, own.rows ? &own : NULL, binding ? BINDING_ELSEWHERE : ADVISORY);
     }
     free(own.rows);
     exhibit_free(e);
+    return fails;
 }
 
 static bool is_undecided(const hearing *h) {
@@ -223,39 +227,72 @@ static bool is_undecided(const hearing *h) {
     return false;
 }
 
-static void hear_others(hearing *h, const check_case *large) {
+/* The smallest case is often too small to tell two mistakes apart, on any probe. */
+static void hear_larger(hearing *h, const check_case *large) {
+    int32_t own = h->exhibits[0]->attempt.c.probe;
+    check_case c = *large;
+    c.probe = own;
+    bool fails = hear_other(h, &c, true, false);
+    for (c.probe = 0; h->q->target->suite->probes[c.probe]; c.probe++) {
+        bool sturdy = is_sturdy(h, c.probe);
+        if (c.probe != own && (sturdy || (is_undecided(h) && !is_realistic(h, c.probe)))) {
+            hear_other(h, &c, sturdy, fails);
+        }
+    }
+}
+
+/* Other options, and other remainders of K. */
+static void hear_neighbours(hearing *h, const check_case *large) {
+    const check_case *anchor = &h->exhibits[0]->attempt.c;
+    const char *const *options = h->q->target->suite->options;
+    check_case base = *large;
+    base.m = anchor->m;
+    base.probe = anchor->probe;
+    for (int option = 0; options && options[option] && is_undecided(h); option++) {
+        check_case c = base;
+        c.options |= QC_BIT(option);
+        if (c.options != base.options) {
+            hear_other(h, &c, false, false);
+        }
+    }
+    for (int64_t step = 1; step <= 256 && is_undecided(h); step *= 2) {
+        check_case c = base;
+        if (case_resize(h->q, &c, DIMENSION_K, large->k + step)) {
+            hear_other(h, &c, false, false);
+        }
+    }
+}
+
+/* A sample of the run's failures brings other widths, types and group sizes. */
+static void hear_failures(hearing *h) {
     const failure *f = h->q->failure;
     const check_case *anchor = &h->exhibits[0]->attempt.c;
-    check_case c = *large;
-    c.probe = anchor->probe;
-    hear_other_shape(h, &c, true);
-    for (size_t i = 0; i < h->exhibit_count; i++) {
-        if (!h->binding[i]) {
-            sift(h, h->exhibits[i], region_of(h), ADVISORY);
-        }
-    }
-    hear_other_shape(h, &f->c, f->c.probe == anchor->probe && f->c.options == anchor->options);
-    for (int64_t step = 1; step <= 256 && is_undecided(h); step *= 2) {
-        c = *large;
-        c.m = anchor->m;
-        c.probe = anchor->probe;
-        if (case_resize(h->q, &c, DIMENSION_K, large->k + step)) {
-            hear_other_shape(h, &c, false);
-        }
-    }
-    /* The run's other failures bring other options, widths and group sizes. */
     size_t failures = 0;
     for (size_t i = 0; i < f->result_count; i++) {
         failures += inquiry_concerns(h->q, f->results[i].verdict);
     }
     for (size_t i = 0, seen = 0; i < f->result_count && is_undecided(h); i++) {
-        const check_case *other = &f->results[i].c;
+        const check_case *c = &f->results[i].c;
         if (inquiry_concerns(h->q, f->results[i].verdict) && seen++ % (failures / 12 + 1) == 0 &&
-            case_work(other) < 1 << 24 && other->scenario == anchor->scenario &&
-            other->layer == anchor->layer) {
-            hear_other_shape(h, other, false);
+            case_work(c) < 1 << 22 && c->scenario == anchor->scenario &&
+            c->layer == anchor->layer) {
+            hear_other(h, c, false, false);
         }
     }
+}
+
+static void hear_others(hearing *h, const check_case *large) {
+    const check_case *given = &h->q->failure->c;
+    const check_case *anchor = &h->exhibits[0]->attempt.c;
+    hear_larger(h, large);
+    for (size_t i = 0; i < h->exhibit_count; i++) {
+        if (!h->binding[i] && is_undecided(h)) {
+            sift(h, h->exhibits[i], region_of(h), ADVISORY);
+        }
+    }
+    hear_other(h, given, given->probe == anchor->probe && given->options == anchor->options, false);
+    hear_neighbours(h, large);
+    hear_failures(h);
 }
 
 static void state_guess(statement *s, const guess *g) {
@@ -296,14 +333,15 @@ static size_t distinct_guesses(const hearing *h, const guess *named[MAX_NAMED]) 
     return count;
 }
 
-static void state_cause(const hearing *h, statement *cause) {
+static bool state_cause(const hearing *h, statement *cause) {
     const guess *named[MAX_NAMED];
-    size_t count = h->complete && h->wrong_count >= MIN_WRONG ? distinct_guesses(h, named) : 0;
+    size_t count =
+        inquiry_has_time(h->q) && h->wrong_count >= MIN_WRONG ? distinct_guesses(h, named) : 0;
     if (count == 0) {
         state(cause, "none", "%s",
-              h->complete ? "No known mistake reproduces the output exactly."
-                          : "Time ran out before every known mistake was tried.");
-        return;
+              inquiry_has_time(h->q) ? "No known mistake reproduces the output exactly."
+                                     : "Time ran out before every known mistake was tried.");
+        return false;
     }
     state(cause, count == 1 ? named[0]->hypothesis->id : "several", "%s",
           count == 1 ? "" : "Each of these reproduces the output, and no input told them apart. ");
@@ -315,13 +353,13 @@ static void state_cause(const hearing *h, statement *cause) {
         state_more(cause, " That reproduces the output exactly%s.",
                    region_of(h) ? " in the rows and columns that are wrong" : "");
     }
+    return true;
 }
 
 static void search(hearing *h, const check_case *large) {
     try_every_guess(h);
     hear_others(h, large);
-    if (h->guess_count > 0 || !h->q->placed || !h->complete ||
-        !open_region(h->q, h->exhibits[0], &h->region)) {
+    if (h->guess_count > 0 || !h->q->placed || !open_region(h->q, h->exhibits[0], &h->region)) {
         return;
     }
     for (size_t i = 0; i < h->exhibit_count; i++) {
@@ -331,19 +369,28 @@ static void search(hearing *h, const check_case *large) {
     hear_others(h, large);
 }
 
-void find_cause(inquiry *q, const check_case *smallest, const check_case *large) {
-    hearing h = {.q = q, .complete = true};
-    if (q->erratic || q->unwritten) {
-        return;
-    }
-    if (gather(&h, smallest)) {
+/* Returns whether any guess matches. */
+static bool hold_hearing(inquiry *q, const check_case *first, const check_case *large) {
+    hearing h = {.q = q};
+    if (gather(&h, first)) {
         search(&h, large);
     }
-    h.complete &= h.exhibit_count > 0;
-    state_cause(&h, &q->diagnosis->cause);
+
+    bool named = state_cause(&h, &q->diagnosis->cause);
     for (size_t i = 0; i < h.exhibit_count; i++) {
         exhibit_free(h.exhibits[i]);
     }
     free(h.region.rows);
     free(h.guesses);
+    return named;
+}
+
+void find_cause(inquiry *q, const check_case *smallest, const check_case *large) {
+    if (q->erratic || q->unwritten || hold_hearing(q, smallest, large)) {
+        return;
+    }
+    /* In the smallest case a mistake may reach past the data, or show in too few elements. */
+    if (!case_equal(smallest, large) && inquiry_has_time(q) && hold_hearing(q, large, large)) {
+        state_more(&q->diagnosis->cause, " The case that shows it is larger than this one.");
+    }
 }

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 
 enum {
-    MAX_TERMS = 1 << 19,
-    MIN_PLACES = 256,
-    MAX_PLACES = 1 << 14,
+    MAX_TERMS = 1 << 16,
+    MIN_PLACES = 128,
+    MAX_PLACES = 1 << 12,
     TIDY_FILL = 0x40
 };
 
@@ -71,15 +71,20 @@ static bool open_earlier(inquiry *q, exhibit *e) {
     return true;
 }
 
+/* Whether the first wrong value may come from the poison. */
+static bool shows_fill(const attempt *a) {
+    const qc_tensor *output = &a->outcome.outputs[a->judgement.output];
+    return a->judgement.mask && a->c.scenario < SCENARIO_NEW_WEIGHTS &&
+           (a->c.strided || isnan(tensor_value(output, a->judgement.first)));
+}
+
 static answer run_tidily(inquiry *q, exhibit *e) {
     attempt *a = &e->attempt;
     trial usual = case_trial(q->target, &a->c, &a->problem);
     trial tidy = usual;
     tidy.output_fill = TIDY_FILL;
     tidy.margin_fill = a->c.strided ? 0 : usual.margin_fill;
-    if (a->c.scenario >= SCENARIO_NEW_WEIGHTS) {
-        return ANSWER_FAILS;
-    }
+
     if (inquiry_rerun(q, a, &tidy) != ANSWER_FAILS) {
         return inquiry_rerun(q, a, &usual);
     }
@@ -88,21 +93,21 @@ static answer run_tidily(inquiry *q, exhibit *e) {
     return ANSWER_FAILS;
 }
 
-static bool prepare(inquiry *q, const check_case *c, bool tidy, exhibit *e) {
+static bool prepare(inquiry *q, const check_case *c, exhibit *e) {
     answer result = inquiry_run(q, c, &e->attempt);
     if (result == ANSWER_NONE || e->attempt.problem.refusal ||
         !scene_open(&e->attempt.problem.call, &e->scene) || !open_earlier(q, e)) {
         return false;
     }
-    result = result == ANSWER_FAILS && tidy ? run_tidily(q, e) : result;
+    result = result == ANSWER_FAILS && shows_fill(&e->attempt) ? run_tidily(q, e) : result;
     e->scene.traits |= c->strided ? HAS_STRIDE : 0;
     e->fails = result == ANSWER_FAILS;
     return result != ANSWER_NONE && choose_places(q, e);
 }
 
-exhibit *exhibit_make(inquiry *q, const check_case *c, bool tidy) {
+exhibit *exhibit_make(inquiry *q, const check_case *c) {
     exhibit *e = calloc(1, sizeof *e);
-    if (inquiry_allocated(q, e) && prepare(q, c, tidy, e)) {
+    if (inquiry_allocated(q, e) && prepare(q, c, e)) {
         return e;
     }
     exhibit_free(e);

@@ -25,9 +25,9 @@ typedef struct exhibit {
     bool inexact;
 } exhibit;
 
-/* NULL if the case cannot be run or judged. With `tidy`, a case that still fails with finite values
- * in its output and margins beforehand is shown so, since NaN hides what a kernel did with them. */
-exhibit *exhibit_make(inquiry *q, const check_case *c, bool tidy);
+/* NULL if the case cannot be run or judged. A case that still fails with finite values in its
+ * output and margins beforehand is shown so, since NaN hides what a kernel did with them. */
+exhibit *exhibit_make(inquiry *q, const check_case *c);
 /* `e` may be NULL. */
 void exhibit_free(exhibit *e);
 

@@ -220,6 +220,7 @@ static const hypothesis table[] = {
      "The weight is computed as code * scale - zero * scale, which rounds differently.",
      OUTPUTS_WEIGHTS | HAS_ZEROS,
      {EACH, 0, 3},
+     .general = true,
      .term = fold_zero},
     {"rounding-steps",
      "The weight is computed in f32, where the format rounds each step to its type.",

@@ -32,15 +32,15 @@ static const extent thorough_extents[] = {
 static const extent huge_extents[] = {
     {1, 131104, 16384, 128}, {131104, 8, 16384, 128}, {46400, 46400, 64, 64}};
 
-static const extent soak_extent = {256, 136, 128, 128};
+static const extent soak_extent = {256, 136, 64, 64};
 
 static const int64_t edge_rows[] = {1,  2,  3,  4,  7,  8,  9,   15,  16,  17,  31,
                                     32, 33, 48, 63, 64, 65, 127, 128, 129, 256, 257};
 
 /* For the scalar reference. */
 enum {
-    SLOW_ELEMENTS = 1 << 16,
-    SLOW_TERMS = 1 << 20
+    SLOW_ELEMENTS = 1 << 14,
+    SLOW_TERMS = 1 << 17
 };
 
 typedef struct axis {

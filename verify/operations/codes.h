@@ -39,7 +39,8 @@ static inline int64_t code_byte(const code_matrix *c, int64_t row, int64_t bit) 
     if (c->packing != PACKED_TRANSPOSED) {
         return bit / 8;
     }
-    return (bit / c->word_bits * c->rows + row) * (c->word_bits / 8) + bit % c->word_bits / 8;
+    return c->word_bits == 8 ? bit / 8 * c->rows + row
+                             : (bit / 32 * c->rows + row) * 4 + bit / 8 % 4;
 }
 
 static inline int32_t code_top(const code_matrix *c) {

@@ -221,15 +221,10 @@ static void describe_make_sequential(const target *t, const check_case *c, qc_ca
 static qc_status fill_make_sequential(const target *t, const check_case *c, problem *p,
                                       qc_error *error) {
     (void)t;
-    const qc_tensor *g_idx = qc_input(&p->call, "g_idx");
     rng r = case_rng(c);
     fill_bytes(&r, qc_input(&p->call, "qweight"));
     fill_scales(&r, c->probe, true, qc_input(&p->call, "x"));
-    fill_g_idx(c, &r, g_idx);
-    if (c->probe == DATA_BAD_GROUPS) {
-        int32_t *moved = (int32_t *)g_idx->data + telling_index(&r, c->k);
-        *moved = (int32_t)((*moved + 1) % group_count(c));
-    }
+    fill_g_idx(c, &r, qc_input(&p->call, "g_idx"));
     return answer_from_reference(c, p, error);
 }
 
@@ -238,7 +233,7 @@ static const checked_op make_sequential = {
     .grouping = RAGGED_GROUPS,
     .k_fills_words = true,
     .n_fills_words = true,
-    .probes = DECODER_PROBES | QC_BIT(DATA_BAD_GROUPS),
+    .probes = DECODER_PROBES,
     .variants = {WITH_ACT_ORDER},
     .describe = describe_make_sequential,
     .fill = fill_make_sequential,

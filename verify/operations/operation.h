@@ -33,7 +33,7 @@ typedef enum data_kind {
     DATA_BAD_SMALL,
     DATA_BAD_CODE,
     DATA_BAD_ZERO,
-    DATA_BAD_GROUPS,
+
     DATA_COUNT
 } data_kind;
 

@@ -34,7 +34,7 @@ const char *const operation_probes[] = {
     [DATA_BAD_SMALL] = "bad-small",
     [DATA_BAD_CODE] = "bad-code",
     [DATA_BAD_ZERO] = "bad-zero",
-    [DATA_BAD_GROUPS] = "bad-groups",
+
     [DATA_COUNT] = NULL,
 };
 

@@ -120,6 +120,16 @@ void fill_gaussian_codes(rng *r, const code_matrix *codes) {
     }
 }
 
+/* Much quicker than the search for the best scale. */
+static void fill_plain_surrogate(const float *centroids, const qc_tensor *table,
+                                 const qc_tensor *scale) {
+    double step = centroids[15] / 127.0;
+    for (int code = 0; code < 16; code++) {
+        ((int8_t *)table->data)[code] = (int8_t)rint(centroids[code] / step);
+    }
+    *(double *)scale->data = step;
+}
+
 static qc_status fill_surrogate(const qc_tensor *centroids, const qc_tensor *table,
                                 const qc_tensor *scale, qc_error *error) {
     qc_call call = {.format = "orbit", .op = "int8_surrogate"};
@@ -145,7 +155,9 @@ static qc_status fill_tables(const target *t, const qc_call *call, qc_error *err
         }
         adopt_tensor(t, sides[i].stored, &centroids);
         const qc_tensor *table = qc_input(call, sides[i].table);
-        if (tensor_present(table)) {
+        if (tensor_present(table) && !t->layer) {
+            fill_plain_surrogate(values, table, qc_input(call, sides[i].scale));
+        } else if (tensor_present(table)) {
             TRY(fill_surrogate(&centroids, table, qc_input(call, sides[i].scale), error));
         } else {
             memcpy(qc_input(call, sides[i].centroids)->data, values, sizeof values);

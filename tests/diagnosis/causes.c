@@ -271,6 +271,37 @@ START_TEST(a_narrow_accumulator_is_named_with_its_declaration) {
 }
 END_TEST
 
+/* Its cache is keyed on the size alone, so it goes stale whatever the allocator does. */
+static void use_cached_scales(qc_call *call, const qc_call *given) {
+    static uint8_t cache[1 << 20];
+    static size_t cached_bytes;
+    const qc_tensor *scales = qc_input(call, "scales");
+    size_t bytes = qc_tensor_bytes(scales);
+    ck_assert_uint_le(bytes, sizeof cache);
+    if (bytes != cached_bytes) {
+        memcpy(cache, qc_input(given, "scales")->data, bytes);
+    }
+    cached_bytes = bytes;
+    memcpy(scales->data, cache, bytes);
+}
+
+START_TEST(a_stale_cache_is_named_in_a_case_that_replays) {
+    qc_error error;
+    diagnosis d;
+    tampering how = {use_cached_scales};
+    bench *b = bench_open((qc_kernel){"sym4", "dequantize", .context = &how});
+    ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
+    case_result other_shape = b->results[0];
+    other_shape.c.n = 1000;
+    b->results[b->failure.result_count++] = other_shape;
+    ASSERT_OK(diagnose(&b->failure, &d, &error));
+    ck_assert_int_eq(d.smallest.scenario, SCENARIO_NEW_WEIGHTS);
+    ASSERT_CAUSE(d, "stale-weights");
+    ASSERT_PATTERN(d, "only-after-other-weights");
+    bench_close(b);
+}
+END_TEST
+
 static void make_two_mistakes(qc_call *call, const qc_call *given) {
     swap_nibbles_of(qc_input(call, "qweight"));
     read_as_v1_add(call, given);
@@ -292,5 +323,5 @@ int main(void) {
         an_accumulated_output_is_not_taken_for_an_unwritten_one, an_ignored_stride_is_named,
         mistakes_of_w4a4_are_named, mistakes_of_a_quantizer_are_named,
         a_narrow_accumulator_is_named_with_its_declaration,
-        no_cause_is_named_for_an_unknown_mistake);
+        a_stale_cache_is_named_in_a_case_that_replays, no_cause_is_named_for_an_unknown_mistake);
 }

@@ -248,11 +248,14 @@ static void hear_neighbours(hearing *h, const check_case *large) {
     check_case base = *large;
     base.m = anchor->m;
     base.probe = anchor->probe;
-    for (int option = 0; options && options[option] && is_undecided(h); option++) {
+    for (int option = 0; options && options[option] && h->guess_count; option++) {
         check_case c = base;
         c.options |= QC_BIT(option);
-        if (c.options != base.options) {
-            hear_other(h, &c, false, false);
+        /* One zero point cannot show what is done with the others. */
+        bool binding = strcmp(options[option], "asymmetric") == 0 && is_sturdy(h, c.probe) &&
+                       (h->guesses[0].hypothesis->needs & (HAS_ZEROS | HAS_ZERO_FIELDS));
+        if (c.options != base.options && (binding || is_undecided(h))) {
+            hear_other(h, &c, binding, false);
         }
     }
     for (int64_t step = 1; step <= 256 && is_undecided(h); step *= 2) {

@@ -18,9 +18,28 @@ static bool same_outputs(const outcome *a, const outcome *b) {
     return true;
 }
 
+/* A cache keyed on addresses goes stale in any case whose memory an earlier one had. Only the
+ * scenario with new weights makes that happen every time. */
+static bool needs_other_weights(inquiry *q, check_case *c) {
+    check_case fresh = *c;
+    check_case stale = *c;
+    fresh.scenario = SCENARIO_PLAIN;
+    stale.scenario = SCENARIO_NEW_WEIGHTS;
+    bool plausible = q->failure->verdict == VERDICT_WRONG && q->given_seconds < q->budget / 64 &&
+                     (c->scenario == SCENARIO_PLAIN || c->scenario == SCENARIO_NEW_WEIGHTS);
+    q->remembers = true;
+    q->remembers = plausible && inquiry_ask_often(q, &fresh, RETRIES) == ANSWER_PASSES &&
+                   inquiry_ask_often(q, &stale, RETRIES) == ANSWER_FAILS;
+    *c = q->remembers ? stale : *c;
+    return q->remembers;
+}
+
 /* Whether the failure comes back. One that does not at once is given many calls to. */
 static answer reproduce(inquiry *q, attempt *a) {
     check_case c = q->failure->c;
+    if (needs_other_weights(q, &c)) {
+        return inquiry_run(q, &c, a);
+    }
     answer result = inquiry_run(q, &c, a);
     for (int retry = 0; retry < RETRIES && result == ANSWER_PASSES; retry++) {
         q->erratic = true;

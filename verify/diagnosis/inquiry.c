@@ -109,8 +109,30 @@ static answer narrowed(const inquiry *q, answer any, const attempt *a) {
     return any == ANSWER_FAILS && !inquiry_concerns(q, a->outcome.verdict) ? ANSWER_NONE : any;
 }
 
+static void run_another_shape(inquiry *q, const target *t, const check_case *c) {
+    const failure *f = q->failure;
+    const check_case *least = NULL;
+    for (size_t i = 0; i < f->result_count; i++) {
+        const check_case *other = &f->results[i].c;
+        bool ran =
+            f->results[i].verdict == VERDICT_PASSED || f->results[i].verdict == VERDICT_WRONG;
+        if (ran && other->n != c->n && other->layer == c->layer &&
+            other->scenario == SCENARIO_PLAIN && (!least || case_work(other) < case_work(least))) {
+            least = other;
+        }
+    }
+    if (least && can_afford(q, least)) {
+        attempt a;
+        conclude(q, attempt_run(t, least, &a, q->error), &a);
+        attempt_free(&a);
+    }
+}
+
 answer inquiry_run_as(inquiry *q, const target *t, const check_case *c, attempt *a) {
     *a = (attempt){0};
+    if (q->remembers) {
+        run_another_shape(q, t, c);
+    }
     return can_afford(q, c) ? conclude(q, attempt_run(t, c, a, q->error), a) : ANSWER_NONE;
 }
 

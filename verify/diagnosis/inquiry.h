@@ -32,6 +32,8 @@ typedef struct inquiry {
     case_list shapes;       /* those that the kernel has met */
     int hangs;
 
+    /* The kernel keeps something of the last call, so each question starts with another shape. */
+    bool remembers;
     bool erratic;                  /* equal calls have given different results */
     bool placed;                   /* the wrong elements keep to certain rows or columns */
     bool unwritten;                /* the kernel leaves them as they were */

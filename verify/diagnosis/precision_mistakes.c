@@ -3,11 +3,11 @@
 #include "base/tensor.h"
 #include "verify/diagnosis/product.h"
 
-static const char *const detours[] = {"rounded to bf16",   "rounded to f16",   "rounded to TF32",
-                                      "truncated to bf16", "truncated to f16", "truncated to TF32",
-                                      "rounded to TF32"};
+const char *const detours[7] = {"rounded to bf16",   "rounded to f16",   "rounded to TF32",
+                                "truncated to bf16", "truncated to f16", "truncated to TF32",
+                                "rounded to TF32"};
 
-static double detoured(int detour, double value) {
+double detoured(int detour, double value) {
     uint32_t bits = f32_bits((float)value);
     switch (isnan(value) ? -1 : detour) {
     case 0:
@@ -181,6 +181,20 @@ static void split_narrowly(const scene *s, const guess *g, summing *how) {
     how->block = ceil_div(s->k, g->second);
 }
 
+/* The first parameter is the number of parts. The second picks the type, the parts that are rounded
+ * to it, and whether the parts' length is rounded up or down. */
+static void round_some_parts(const scene *s, const guess *g, ending *e) {
+    int64_t length = g->second / 8 ? s->k / g->first : ceil_div(s->k, g->first);
+    e->sum = 0;
+    for (int64_t part = 0; part < g->first; part++) {
+        bool last = part == g->first - 1;
+        const bool rounded[] = {part == 0, last, part > 0, !last};
+        double sum = partial_sum(s, g, e, part * length, last ? s->k : (part + 1) * length);
+        e->sum +=
+            rounded[g->second / 2 % 4] ? round_double(g->second % 2 ? QC_BF16 : QC_F16, sum) : sum;
+    }
+}
+
 static void sum_integers_in_f32(const scene *s, const guess *g, summing *how) {
     (void)s;
     *how = (summing){SUM_RUNNING, QC_F32, g->first};
@@ -207,6 +221,13 @@ static const hypothesis table[] = {
      .general = true,
      .term = clip_term,
      .ending = clip_ending},
+    {"clipping",
+     "$1 is clipped to $2 in magnitude.",
+     SUMS,
+     {EACH, CARRIES_X, CARRIES_X, carriers},
+     {EACH, 3, 1023},
+     .general = true,
+     .term = clip_term},
     {"clipping",
      "$1 is clipped to $2, the largest f16.",
      DECODES,
@@ -270,6 +291,12 @@ static const hypothesis table[] = {
      {EACH, 2, 16},
      .summing = split_narrowly,
      .mistake = SUM_BLOCKS_ONLY},
+    {"narrow-accumulator",
+     "K is split $1 ways, and some parts are rounded to 16 bits.",
+     SUMS,
+     {EACH, 2, 8},
+     {EACH, 0, 15},
+     .ending = round_some_parts},
     {"narrow-accumulator",
      "The integer sum is held in f32, which is inexact past 2^24.",
      HAS_INTEGER_SUM,

@@ -68,6 +68,10 @@ void transform_row(scene *s, const guess *g, int64_t row);
 extern const char *const slip_names[19];
 int64_t slipped(int slip, int64_t index, int64_t count);
 
+/* The narrower types that a value may pass through. */
+extern const char *const detours[7];
+double detoured(int detour, double value);
+
 extern const theory code_theory, parameter_theory, sum_theory, precision_theory;
 extern const theory quantizer_theory, rotation_theory, output_theory;
 

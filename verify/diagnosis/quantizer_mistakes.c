@@ -131,6 +131,9 @@ static void fit_whole(const model *m, float low, float high, group_memo *fit) {
     float zero =
         m->mistake == MULTIPLIES && m->g->first ? -low * (1 / fit->divisor) : -low / fit->divisor;
     fit->zero = symmetric ? (float)(m->s->top + 1) / 2 : rounded(m, other_rule, zero);
+    if (m->mistake == LEAVES_ZERO_OUT && m->g->first) {
+        fit->zero = fminf(fmaxf(fit->zero, 0), m->g->first == 1 ? (float)m->s->top : INFINITY);
+    }
     fit->zero += m->mistake == MOVES_ZERO && m->g->second ? (float)(2 * m->g->first - 1) : 0;
 }
 
@@ -196,7 +199,9 @@ static int32_t code_at(const model *m, int64_t n, int64_t k) {
     low += m->mistake == CLAMPS_LOW ? (float)m->g->first : 0;
     float code = unclamped_code(m, group_at(m, n, k), weight_at(m, n * s->k + k));
     float limit = m->mistake == WRAPS ? 1e6f : 0;
-    code = isnan(code) ? 0 : fminf(fmaxf(code, low - limit), high + limit);
+    const float from_nan[] = {0, low, high};
+    code = isnan(code) ? from_nan[m->mistake == LACKS_FLOOR ? m->g->first : 0]
+                       : fminf(fmaxf(code, low - limit), high + limit);
     return ((int32_t)code + m->recipe->offset) ^
            (m->mistake == FLIPS_TOP_BIT ? (s->top + 1) / 2 : 0);
 }
@@ -274,12 +279,19 @@ static const hypothesis table[] = {
      .mistake = SWAPS_SCALE_RULE},
     {"scale-steps", "The range is divided into $1 than the format has.", 0, NAMED(miscounts),
      .mistake = MISCOUNTS_STEPS},
-    {"scale-floor", "A group that is all zeros, or nearly, does not get the format's least scale.",
+    {"scale-floor",
+     "A group that is all zeros, or nearly, does not get the format's least scale.",
+     0,
+     {EACH, 0, 2},
      .mistake = LACKS_FLOOR},
     {"group-range", "A group's range leaves out its $1.", 0, NAMED(skips), .mistake = SKIPS_VALUES},
     {"group-range", "A group's range comes from its largest value, not its largest magnitude.",
      .mistake = TAKES_SIGNED_MAX},
-    {"group-range", "A group's range is not widened to include 0.", .mistake = LEAVES_ZERO_OUT},
+    {"group-range",
+     "A group's range is not widened to include 0.",
+     0,
+     {EACH, 0, 2},
+     .mistake = LEAVES_ZERO_OUT},
     {"group-range", "A symmetric group with no negative weight gets a range below 0 too.",
      .mistake = MIRRORS_RANGE},
     {"group-range", "The parameter sym is ignored.", .mistake = SWAPS_SYMMETRY},

@@ -26,8 +26,9 @@ static const axis_words input_words = {"Read out one by one, weights are wrong o
 typedef struct readout {
     axis_tally inputs;
     int64_t read, wrong;
-    int32_t code; /* of the first wrong weight */
+    int32_t code, field; /* of the first wrong weight */
     bool codes_differ;
+    int64_t code_counts[256]; /* of all the weights */
     statement example;
 } readout;
 
@@ -73,6 +74,7 @@ static void compare_weights(const scene *s, const qc_tensor *y, int64_t first, i
             round_double(y->dtype, term_weight(s, &sound, &t) * factor * s->a_scale * s->w_scale);
         double used = tensor_float(y, i);
         r->read++;
+        r->code_counts[t.code & s->top]++;
         if (used == right) {
             continue;
         }
@@ -80,6 +82,7 @@ static void compare_weights(const scene *s, const qc_tensor *y, int64_t first, i
             state_more(&r->example, "W[%" PRId64 ", %" PRId64 "] is %.9g, not %.9g", t.n, t.k, used,
                        right);
             r->code = t.code;
+            r->field = t.code & s->top;
         }
         r->codes_differ |= t.code != r->code;
         axis_mark(&r->inputs, t.k, run);
@@ -115,7 +118,6 @@ static bool read_case(inquiry *q, const check_case *c, int run, readout *r) {
     if (read) {
         neutralize(&p.call);
         read = read_layer(q, c, &p, &s, run, r);
-        r->codes_differ |= !s.layout.bits || s.bits == 1;
     }
     scene_free(&s);
     problem_free(&p);
@@ -133,7 +135,7 @@ static void state_readout(inquiry *q, const readout *r) {
                   "Read out one by one, %" PRId64 " of %" PRId64 " weights are wrong: %s.",
                   r->wrong, r->read, r->example.text);
     axis_state(q, &r->inputs, DIMENSION_K, &input_words);
-    if (!r->codes_differ && r->wrong >= MIN_WEIGHTS) {
+    if (!r->codes_differ && r->wrong >= MIN_WEIGHTS && r->code_counts[r->field] * 4 < r->read) {
         state_pattern(q, "one-code", "Every wrong weight has the code %d.", r->code);
     }
 }

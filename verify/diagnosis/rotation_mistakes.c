@@ -23,6 +23,8 @@ enum {
     NORM_LOSES_REMAINDER,
     NORM_STOPS,
     SUMS_NARROWLY,
+    NORM_DETOURS,
+    INPUT_DETOURS,
     LACKS_DIVISION,
     MISUSES_EPS,
     MULTIPLIES,
@@ -59,7 +61,8 @@ static float norm_of(const guess *g, const float *row, int64_t k) {
         return (float)(makes(g, LACKS_ROOT) ? sum
                                             : sqrt(makes(g, TAKES_RMS) ? sum / (double)k : sum));
     }
-    return orbit_norm(row, count);
+    float norm = orbit_norm(row, count);
+    return makes(g, NORM_DETOURS) ? (float)detoured(g->first, norm) : norm;
 }
 
 static const char *const scalings[] = {"is not scaled", "is scaled by 1 / block",
@@ -203,6 +206,8 @@ void transform_row(scene *s, const guess *g, int64_t row) {
         memo->values[k] =
             decodes ? (float)(scene_scale(s, row, 0) * s->w_levels[scene_code(s, row, k)])
                     : tensor_float(has_x ? &s->x.tensor : &s->weights.tensor, row * s->k + k);
+        memo->values[k] =
+            makes(g, INPUT_DETOURS) ? (float)detoured(g->first, memo->values[k]) : memo->values[k];
     }
     memo->norm = scene_has(s, NORMALIZES) ? norm_of(g, memo->values, s->k) : 1;
     if (scene_has(s, HAS_BOUNDARIES)) {
@@ -299,6 +304,10 @@ static const hypothesis table[] = {
      NAMED(sum_types),
      {EACH, 0, 2},
      .mistake = SUMS_NARROWLY},
+    {"detour", "The norm is $1 on the way.", NORMALIZES, NAMED(detours), .general = true,
+     .mistake = NORM_DETOURS},
+    {"detour", "Each value is $1 on the way.", 0, NAMED(detours), .general = true,
+     .mistake = INPUT_DETOURS},
     {"not-normalized", "Rows are not divided by their norms.", HAS_BOUNDARIES,
      .mistake = LACKS_DIVISION},
     {"eps", "eps $1.", HAS_BOUNDARIES, NAMED(eps_uses), .mistake = MISUSES_EPS},

@@ -167,8 +167,15 @@ void scene_free(scene *s) {
     free(s->order);
 }
 
+static bool is_in_spare_bits(const scene *s, int64_t n, int64_t k) {
+    const code_matrix *codes = &s->weights.codes;
+    return codes->bits && codes->packing != PACKED_TRANSPOSED &&
+           code_bit(codes, n, k) + s->bits <= 8 * (int64_t)qc_tensor_bytes(&s->weights.tensor);
+}
+
 int32_t scene_code(const scene *s, int64_t n, int64_t k) {
-    if (n < 0 || n >= s->weights.rows || k < 0 || k >= s->weights.columns) {
+    if (n < 0 || k < 0 ||
+        ((n >= s->weights.rows || k >= s->weights.columns) && !is_in_spare_bits(s, n, k))) {
         return 0;
     }
     int32_t field = (int32_t)view_value(&s->weights, n, k);

@@ -66,7 +66,7 @@ static inline bool scene_has(const scene *s, uint32_t traits) {
     return (s->traits & traits) == traits;
 }
 
-/* Signed if the format's codes are. Places outside the layer hold 0. */
+/* Signed if the format's codes are. Places outside the tensor hold 0. */
 int32_t scene_code(const scene *s, int64_t n, int64_t k);
 int64_t scene_group(const scene *s, int64_t n, int64_t k);
 double scene_scale(const scene *s, int64_t n, int64_t group);

@@ -9,6 +9,7 @@
 enum {
     MAX_SIZES = 96,
     EDGE_SEEDS = 8,
+    LEAST_EDGE = 16,
     SWEEP_WORK = 1 << 24
 };
 
@@ -136,8 +137,7 @@ static bool admits_every_failure(const sweep *s, const size_rule *rule) {
 static void state_remainder(const sweep *s, const size_rule *rule) {
     static const char *const ids[][2] = {{"m-not-multiple", "m-multiple"},
                                          {"n-not-multiple", "n-multiple"},
-                                         {"k-not-multiple", "k-multiple"},
-                                         {"group-not-multiple", "group-multiple"}};
+                                         {"k-not-multiple", "k-multiple"}};
     int64_t passes = 0;
     for (size_t i = 0; i < s->count && !passes; i++) {
         passes = !s->fails[i] && s->sizes[i] > rule->least ? s->sizes[i] : 0;
@@ -161,7 +161,11 @@ static void state_edge(const sweep *s, int64_t passes, int64_t fails) {
                                          {"group-below", "group-above"}};
     bool above = fails > passes;
     size_rule alone = {.below = above ? passes : 0, .above = above ? 0 : passes};
-    if (passes && admits_every_failure(s, &alone) && always(s, fails, ANSWER_FAILS) &&
+    /* Most mistakes need a few codes, columns or groups in order to show. */
+    bool tells = s->d == DIMENSION_M
+                     ? passes > 0
+                     : passes >= LEAST_EDGE && (s->d != DIMENSION_GROUP || passes * 2 <= s->base.k);
+    if (tells && admits_every_failure(s, &alone) && always(s, fails, ANSWER_FAILS) &&
         always(s, passes, ANSWER_PASSES)) {
         state_pattern(s->q, ids[s->d][above],
                       "It fails only when %s %c %" PRId64 ": %" PRId64 " fails, and %" PRId64
@@ -193,7 +197,7 @@ void find_size_condition(inquiry *q, const check_case *steady, dimension d) {
     } while (narrow(&s, rule.below, rule.least) || narrow(&s, rule.greatest, rule.above));
     state_edge(&s, rule.below, rule.least);
     state_edge(&s, rule.above, rule.greatest);
-    if (rule.tile) {
+    if (rule.tile && d != DIMENSION_GROUP) {
         state_remainder(&s, &rule);
     }
 }

@@ -4,9 +4,14 @@
 
 #define F16 QC_BIT(QC_F16)
 
+/* It keeps the larger cases of a diagnosis quick. */
+static bool is_small(const qc_call *call) {
+    return max_i64(call->m, 1) * call->n * call->k <= 1 << 18;
+}
+
 static diagnosis expect(const char *format, const char *op, qc_contract contract, tampering how,
                         const char *cause) {
-    diagnosis d = diagnose_kernel((qc_kernel){format, op, contract, .context = &how});
+    diagnosis d = diagnose_kernel((qc_kernel){format, op, contract, is_small, .context = &how});
     ASSERT_CAUSE(d, cause);
     return d;
 }
@@ -256,10 +261,6 @@ static qc_status sum_in_f16(const qc_call *call, qc_error *error) {
         tensor_set_float(qc_output(call, "y"), i, sum);
     }
     return QC_OK;
-}
-
-static bool is_small(const qc_call *call) {
-    return call->m * call->n * call->k <= 1 << 17;
 }
 
 START_TEST(a_narrow_accumulator_is_named_with_its_declaration) {

@@ -1,12 +1,11 @@
-/* Each hypothesis is run as a kernel. Its mistake has to be caught, and must never be taken for
- * another's. causes.c holds the models to kernels that share nothing with them. */
+/* A hypothesis of each kind is run as a kernel. Its mistake has to be caught, and must never be
+ * taken for another's. causes.c holds the models to kernels that share nothing with them. */
 #include "base/file.h"
 #include "tests/diagnosis/harness.h"
 #include "verify/diagnosis/product.h"
 #include "verify/diagnosis/steps.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 #define F16 QC_BIT(QC_F16)
 
@@ -35,41 +34,16 @@ static qc_status run_guess(const qc_call *call, qc_error *error) {
         }
         memset(output->tensor.data, 0, qc_tensor_bytes(&output->tensor));
         comparison c = {output->name, i, .actual = view_of(call, output->name, &output->tensor)};
-        static const hypothesis none = {0};
-        guess used = *g;
-        used.hypothesis = scene_has(&s, g->hypothesis->needs) ? g->hypothesis : &none;
+
         for (int64_t j = 0; j < c.actual.rows * c.actual.columns; j++) {
             int64_t row = j / c.actual.columns;
             int64_t column = j % c.actual.columns;
-            store(&c.actual, row, column, g->theory->predict(&s, &used, &c, row, column));
+            store(&c.actual, row, column, g->theory->predict(&s, g, &c, row, column));
         }
     }
     scene_free(&s);
     return QC_OK;
 }
-
-static bool is_small(const qc_call *call) {
-    const guess *g = call->context;
-    return (traits_of(call) & g->theory->covers) &&
-           max_i64(call->m, 1) * max_i64(call->n, 1) * call->k <= 40000;
-}
-
-/* The first that a mistake shows in is used. */
-static const qc_kernel hosts[] = {
-    {"gptq", "dequantize", {QC_BIT(3), F16}},
-    {"dashq", "dequantize", {QC_BIT(3), F16}},
-    {"gptq", "pack", {QC_BIT(4)}},
-    {"orbit", "to_gemm_layout"},
-    {"orbit", "adaln_dequantize", {.dtypes = F16}},
-    {"orbit", "dequantize", {QC_BIT(4), F16}},
-    {"gptq", "gemm", {QC_BIT(4), F16}},
-    {"orbit", "gemm_int8", {.dtypes = QC_BIT(QC_F32), .complete = true}},
-    {"gptq", "quantize", {QC_BIT(4), F16 | QC_BIT(QC_F32)}},
-    {"dashq", "quantize", {QC_BIT(4), F16}},
-    {"orbit", "adaln_quantize", {.dtypes = F16}},
-    {"orbit", "rotate"},
-    {"orbit", "quantize_activation", {QC_BIT(4), F16 | QC_BIT(QC_F32), .complete = true}},
-};
 
 static int32_t typical(choices values) {
     switch (values.progression) {
@@ -86,87 +60,106 @@ static int32_t typical(choices values) {
     }
 }
 
-static bool suits(bench *b, const guess *g) {
-    qc_error error;
-    case_list list = {0};
-    bool found = false;
-    ASSERT_OK(b->target.suite->enumerate(&b->target, &list, &error));
-    for (size_t i = 0; i < list.count && !found; i += 3) {
-        qc_call call;
-        ASSERT_OK(case_plan(&b->target, &list.cases[i], &call, &error));
-        uint32_t traits = traits_of(&call);
-        found =
-            (traits & g->theory->covers) && (traits & g->hypothesis->needs) == g->hypothesis->needs;
-    }
-    case_list_free(&list);
-    return found;
-}
-
-/* The cause found for the guess's first failure, or no id if it shows in no host. */
-static statement cause_of(guess *g) {
+static void assert_named(guess *g, qc_kernel kernel, qc_shape shape) {
     diagnosis d = {0};
-    for (size_t i = 0; i < LENGTH(hosts) && !d.cause.id; i++) {
-        qc_kernel kernel = hosts[i];
-        kernel.run = run_guess;
-        kernel.supports = is_small;
-        kernel.context = g;
-        bench *b = bench_open(kernel);
-        if (suits(b, g) && bench_run(b) == VERDICT_WRONG) {
-            inquiry q;
-            attempt a;
-            inquiry_open(&q, &b->failure, &d, NULL);
-            ck_assert_int_eq(inquiry_run(&q, &b->failure.c, &a), ANSWER_FAILS);
-            shrink(&q, &a);
-            check_case large = enlarge(&q, &a.c);
-            find_cause(&q, &a.c, &large);
-            attempt_free(&a);
-            inquiry_close(&q);
-        }
-        bench_close(b);
-    }
-    return d.cause;
+    inquiry q;
+    kernel.run = run_guess;
+    kernel.context = g;
+    bench *b = bench_open(kernel);
+    b->options.shapes = &shape;
+    b->options.shape_count = 1;
+    ck_assert_msg(bench_run(b) == VERDICT_WRONG, "%s passes", g->hypothesis->id);
+    inquiry_open(&q, &b->failure, &d, NULL);
+    find_cause(&q, &b->failure.c, &b->failure.c);
+    ASSERT_CAUSE(d, g->hypothesis->id);
+    inquiry_close(&q);
+    bench_close(b);
 }
 
-static void check_theory(const theory *t) {
-    for (const hypothesis *row = t->table; row->id; row++) {
-        guess g = {t, row, typical(row->first),
-                   typical(row->second) - (row->second.progression == EACH_CODE), .serial = 1};
-        if ((row->needs & (HAS_EARLIER | HAS_STRIDE)) || strcmp(row->id, NOTHING_SUMMED) == 0) {
-            continue;
+/* Runs the first hypothesis of each id, which end in NULL, as that kernel. */
+static void assert_all_named(const theory *t, qc_kernel kernel, qc_shape shape,
+                             const char *const *ids) {
+    for (; *ids; ids++) {
+        const hypothesis *row = t->table;
+        while (row->id && strcmp(row->id, *ids) != 0) {
+            row++;
         }
-        double t0 = (double)clock();
-        statement cause = cause_of(&g);
-        printf("# %s %.0fms %s %d %d | %s -> %s %s\n",
-               cause.id && !strcmp(cause.id, row->id) ? "ok " : "BAD",
-               ((double)clock() - t0) / 1000, row->id, g.first, g.second, row->sentence, cause.id,
-               cause.text);
-        fflush(stdout);
+        ck_assert_ptr_nonnull(row->id);
+        assert_named(&(guess){t, row, typical(row->first), typical(row->second), .serial = 1},
+                     kernel, shape);
     }
 }
+
+#define IDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+static const qc_kernel gptq_product = {"gptq",
+                                       "gemm",
+                                       {QC_BIT(4), F16, .group_sizes = {32}, .symmetric = QC_NEVER,
+                                        .act_order = QC_NEVER, .bias = QC_ALWAYS}};
+static const qc_kernel int8_product = {"orbit", "gemm_int8", {.dtypes = F16}};
+static const qc_shape product_shape = {3, 8, 104};
+static const qc_shape layer_shape = {4, 32, 96};
 
 START_TEST(mistakes_with_codes_are_told_apart) {
-    check_theory(&code_theory);
+    assert_all_named(
+        &code_theory, (qc_kernel){"gptq", "unpack", {QC_BIT(3)}}, layer_shape,
+        IDS("code-order", "code-index", "code-sign", "code-mask", "code-value", "straddle"));
+    assert_all_named(&code_theory, (qc_kernel){"dashq", "pack", {QC_BIT(3)}}, layer_shape,
+                     IDS("code-layout", "code-offset"));
+    assert_all_named(&code_theory, int8_product, product_shape,
+                     IDS("tables-swapped", "table-sign", "table-mirrored"));
 }
 END_TEST
 
 START_TEST(mistakes_with_parameters_are_told_apart) {
-    check_theory(&parameter_theory);
+    qc_contract shuffled = {QC_BIT(4), F16, .group_sizes = {32}, .symmetric = QC_NEVER,
+                            .act_order = QC_ALWAYS};
+    assert_all_named(&parameter_theory, (qc_kernel){"gptq", "dequantize", shuffled}, layer_shape,
+                     IDS("zero-off-by-one", "zero-wraps", "zero-ignored", "zero-mask",
+                         "zero-misapplied", "g-idx-ignored", "group-index", "column-index",
+                         "scales-transposed", "scale-misapplied", "scale-type"));
+    assert_all_named(&parameter_theory, (qc_kernel){"gptq", "gemm", shuffled}, product_shape,
+                     IDS("gather"));
+    assert_all_named(&parameter_theory, gptq_product, product_shape,
+                     IDS("bias-missing", "bias-repeated", "bias-index", "bias-misapplied"));
+    assert_all_named(&parameter_theory, int8_product, product_shape, IDS("norm-index"));
 }
 END_TEST
 
 START_TEST(mistakes_in_the_sum_are_told_apart) {
-    check_theory(&sum_theory);
-}
-END_TEST
-
-START_TEST(mistakes_of_precision_are_told_apart) {
-    check_theory(&precision_theory);
+    assert_all_named(&sum_theory, gptq_product, product_shape,
+                     IDS("term-lost", "term-doubled", "sum-overwritten", "row-index", "x-type"));
+    assert_all_named(&precision_theory, gptq_product, product_shape,
+                     IDS("output-truncated", "output-tie-rule", "detour", "flush-to-zero",
+                         "narrow-accumulator", "early-overflow"));
+    assert_all_named(&precision_theory, int8_product, product_shape,
+                     IDS("int8-saturation", "int8-wraps"));
 }
 END_TEST
 
 START_TEST(mistakes_of_quantizers_are_told_apart) {
-    check_theory(&quantizer_theory);
-    check_theory(&rotation_theory);
+    qc_contract asymmetric = {QC_BIT(4), QC_BIT(QC_F32), .group_sizes = {32},
+                              .symmetric = QC_NEVER};
+    assert_all_named(&quantizer_theory, (qc_kernel){"gptq", "quantize", asymmetric}, layer_shape,
+                     IDS("tie-rule", "truncation", "reciprocal", "rounding-steps", "detour",
+                         "clamp-range", "scale-rule", "scale-steps", "group-range",
+                         "zero-off-by-one"));
+    assert_all_named(&quantizer_theory, (qc_kernel){"dashq", "quantize", asymmetric}, layer_shape,
+                     IDS("stored-scale", "output-truncated", "zero-rounded", "code-order"));
+    assert_all_named(&quantizer_theory, (qc_kernel){"orbit", "adaln_quantize", {.dtypes = F16}},
+                     layer_shape, IDS("scale-floor", "flush-to-zero", "code-sign", "padding-code"));
+}
+END_TEST
+
+START_TEST(mistakes_of_rotations_are_told_apart) {
+    assert_all_named(&rotation_theory, (qc_kernel){"orbit", "rotate"}, layer_shape,
+                     IDS("signs-missing", "signs-misplaced", "permutation-missing",
+                         "rotation-missing", "rotation-direction", "rotation-scale", "butterflies",
+                         "rounding-steps"));
+    assert_all_named(&rotation_theory,
+                     (qc_kernel){"orbit", "quantize_activation", {QC_BIT(4), F16}}, layer_shape,
+                     IDS("norm-formula", "term-lost", "narrow-accumulator", "detour",
+                         "not-normalized", "code-offset", "clamp-range", "code-order"));
 }
 END_TEST
 
@@ -189,6 +182,6 @@ END_TEST
 
 int main(void) {
     return RUN_TESTS(mistakes_with_codes_are_told_apart, mistakes_with_parameters_are_told_apart,
-                     mistakes_in_the_sum_are_told_apart, mistakes_of_precision_are_told_apart,
+                     mistakes_in_the_sum_are_told_apart, mistakes_of_rotations_are_told_apart,
                      mistakes_of_quantizers_are_told_apart, every_cause_is_documented);
 }

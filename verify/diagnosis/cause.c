@@ -241,6 +241,11 @@ static void hear_larger(hearing *h, const check_case *large) {
     }
 }
 
+static bool is_about_data(const char *option) {
+    return strcmp(option, "bias") == 0 || strcmp(option, "asymmetric") == 0 ||
+           strcmp(option, "act-order") == 0;
+}
+
 /* Other options, and other remainders of K. */
 static void hear_neighbours(hearing *h, const check_case *large) {
     const check_case *anchor = &h->exhibits[0]->attempt.c;
@@ -250,7 +255,7 @@ static void hear_neighbours(hearing *h, const check_case *large) {
     base.probe = anchor->probe;
     for (int option = 0; options && options[option] && h->guess_count; option++) {
         check_case c = base;
-        c.options |= QC_BIT(option);
+        c.options |= is_about_data(options[option]) ? QC_BIT(option) : 0;
         /* One zero point cannot show what is done with the others. */
         bool binding = strcmp(options[option], "asymmetric") == 0 && is_sturdy(h, c.probe) &&
                        (h->guesses[0].hypothesis->needs & (HAS_ZEROS | HAS_ZERO_FIELDS));

@@ -44,7 +44,7 @@ static bool has_output(const qc_call *call, const char *name) {
     return tensor_present(qc_output(call, name));
 }
 
-uint32_t traits_of(const qc_call *call) {
+static uint32_t traits_of(const qc_call *call) {
     uint32_t traits = 0;
     for (size_t i = 0; i < LENGTH(traits_of_inputs); i++) {
         traits |= has_input(call, traits_of_inputs[i].input) ? traits_of_inputs[i].traits : 0;

@@ -55,9 +55,6 @@ struct scene {
     sum_memo sum[2]; /* with rounded weights, and without */
 };
 
-/* Reads no data. */
-uint32_t traits_of(const qc_call *call);
-
 /* `s` is fit for scene_free even if memory ran out, which is false. */
 bool scene_open(const qc_call *call, scene *s);
 void scene_free(scene *s);

@@ -3,6 +3,10 @@
 #include "base/status.h"
 #include "verify/diagnosis/steps.h"
 
+enum {
+    LEAST_GROUP = 8 /* a smaller one makes a case no plainer */
+};
+
 static bool adopt_if_it_fails(inquiry *q, attempt *best, const check_case *c) {
     if (case_equal(c, &best->c)) {
         return false;
@@ -52,7 +56,8 @@ static int64_t next_landmark(int64_t size) {
 /* Failures come and go with the remainder of a size, so this climbs from 1 instead of halving. */
 static void shrink_dimension(inquiry *q, attempt *best, dimension d) {
     int64_t passes = 0;
-    for (int64_t size = 1; size < case_size(&best->c, d); size = next_landmark(size)) {
+    for (int64_t size = d == DIMENSION_GROUP ? LEAST_GROUP : 1; size < case_size(&best->c, d);
+         size = d == DIMENSION_GROUP ? 2 * size : next_landmark(size)) {
         check_case c = best->c;
         if (size <= passes || !case_resize_up(q, &c, d, size) ||
             case_size(&c, d) >= case_size(&best->c, d)) {
@@ -106,9 +111,9 @@ check_case enlarge(inquiry *q, const check_case *c) {
     static const struct {
         dimension d;
         int64_t enough, steps[3];
-    } growth[] = {{DIMENSION_M, 64, {64, 4}},
+    } growth[] = {{DIMENSION_K, 256, {256, 64}},
                   {DIMENSION_N, 256, {256, 64, 32}},
-                  {DIMENSION_K, 512, {256, 64}}};
+                  {DIMENSION_M, 64, {64, 4}}};
     check_case large = *c;
     for (size_t i = 0; i < LENGTH(growth) && c->scenario != SCENARIO_SOAK; i++) {
         dimension d = growth[i].d;

@@ -181,7 +181,7 @@ void find_size_condition(inquiry *q, const check_case *steady, dimension d) {
     if (!observe(&s, size)) {
         return;
     }
-    for (int64_t tile = 1; tile <= limit; tile *= 2) {
+    for (int64_t tile = d == DIMENSION_GROUP ? LEAST_EDGE / 2 : 1; tile <= limit; tile *= 2) {
         observe(&s, tile);
         if (d != DIMENSION_GROUP) {
             observe(&s, tile + 1);

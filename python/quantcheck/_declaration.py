@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import numbers
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -32,14 +33,9 @@ def _float_code(keyword: str, value: object) -> int:
 
 
 def _several(keyword: str, value: Any) -> list[Any]:
-    if value is None:
-        return []
-    if isinstance(value, str) or not isinstance(value, Iterable):
-        return [value]
-    values = list(value)
-    if not values:
+    if value == []:
         raise ValueError(f"{keyword} is empty, so nothing would be tried; None means all")
-    return values
+    return [] if value is None else value if isinstance(value, list) else [value]
 
 
 def _choice(keyword: str, value: object) -> int:
@@ -58,7 +54,7 @@ def encoded(keyword: str, value: str | None) -> bytes | None:
     return None if value is None else value.encode()
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Declaration:
     """docs/python.md describes each field, as a keyword of verify."""
 
@@ -85,6 +81,10 @@ class Declaration:
     out: bool = False
 
     def __post_init__(self) -> None:
+        for keyword in ("bits", "dtype", "group_sizes"):
+            value = getattr(self, keyword)
+            if isinstance(value, Iterable) and not isinstance(value, str):
+                setattr(self, keyword, list(value))
         for keyword in ("kernel", "prepare", "supports"):
             value = getattr(self, keyword)
             if not callable(value) and (value is not None or keyword == "kernel"):
@@ -155,20 +155,23 @@ class Declaration:
 
     def replay_prefix(self, **more: object) -> bytes:
         """A call of verify, up to the case's name."""
-        fields = dataclasses.fields(self)[1:]
-        given = {f.name: v for f in fields if (v := getattr(self, f.name)) != f.default}
+        fields = [f for f in dataclasses.fields(self)[1:] if f.name != "supports"]
+        given = {f.name: v for f in fields if str(v := getattr(self, f.name)) != str(f.default)}
         given |= {keyword: value for keyword, value in more.items() if value}
-        keywords = "".join(f"{keyword}={_source(value)}, " for keyword, value in given.items())
+        keywords = "".join(
+            f"{keyword}={_source(value, keyword)}, " for keyword, value in given.items()
+        )
         return f"quantcheck.verify({_source(self.kernel, 'kernel')}, {keywords}case='".encode()
 
 
-def _source(value: object, nameless: str = "...") -> str:
-    if isinstance(value, type):
-        return repr(dtype_name(value))
-    if callable(value):
+def _source(value: object, keyword: str) -> str:
+    """Text that gives the value again. A function with no name stands as its keyword."""
+    if isinstance(value, list):
+        return f"[{', '.join(_source(item, keyword) for item in value)}]"
+    if callable(value) and not isinstance(value, type):
         name = str(getattr(value, "__name__", ""))
-        return name if name.isidentifier() else nameless
-    return repr(value)
+        return name if name.isidentifier() else keyword
+    return str(value) if isinstance(value, numbers.Real) else repr(dtype_name(value))
 
 
 def declare(caller: Callable[..., Any], kernel: Any, keywords: dict[str, Any]) -> Declaration:

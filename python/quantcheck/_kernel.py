@@ -77,6 +77,9 @@ class Kernel:
         self.operation = operation = declaration.operation()
         self._weights: dict[int, _Weights] = {}
         self._serials = itertools.count(1)
+        not_needed = abi.QC_ARG_WEIGHT | abi.QC_ARG_OPTIONAL
+        further_inputs = [*operation.inputs.values()][1:]
+        self._needs_changing_inputs = any(not flags & not_needed for flags in further_inputs)
 
         row = abi.qc_kernel(operation.format.encode(), operation.name.encode())
         row.contract = declaration.contract()
@@ -144,10 +147,10 @@ class Kernel:
         prepare, prepared = self.declaration.prepare, weights.prepared
         if not prepare:
             return weights.layer | changing
-        if prepared is not None and not changing:
-            return prepared
-        if isinstance(prepared, dict):
+        if changing and isinstance(prepared, dict):
             return prepared | changing
+        if prepared is not None and not self._needs_changing_inputs:
+            return prepared
         # There is no other way for this call's inputs to reach the kernel.
         return self._user_prepare(prepare, weights.layer | changing)
 
@@ -158,16 +161,11 @@ class Kernel:
         with self.device.on(call.stream):
             changing = self._complete(call, self._expose(call, weights=False))
             first = changing.pop(self.operation.first_input or "", None)
-            given = {name: value for name, value in changing.items() if self._given(name, value)}
-            layer = self._layer(self._weights[call.state], given)
+            layer = self._layer(self._weights[call.state], changing)
             if self.declaration.out:
                 self._run_into(first, layer, outputs)
             else:
                 self._store(self._call(self.declaration.kernel, first, layer), outputs, wanted)
-
-    def _given(self, name: str, value: object) -> bool:
-        """An absent optional input is None in a plain layer, and is not added to a prepared one."""
-        return value is not None or not self.declaration.prepare
 
     def _run_into(self, first: Array, layer: Any, outputs: dict[str, abi.qc_tensor]) -> None:
         out = {

@@ -24,7 +24,7 @@ def gather(
     """Arguments by name. Arrays are the inputs in order; a dict may hold more than is needed."""
     known = [*operation.inputs, *operation.parameters]
     arrays = [value for value in values if not isinstance(value, Mapping)]
-    if len(arrays) > len(operation.inputs):
+    if any(extra is not None for extra in arrays[len(operation.inputs) :]):
         raise TypeError(f"{operation} takes the inputs {list(operation.inputs)}; name the rest")
     for keyword in keywords:
         if keyword not in known:

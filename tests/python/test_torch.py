@@ -96,3 +96,11 @@ def test_bench_replays_a_graph(gemm):
     assert report.passed, report
     assert report.results[0].graph
     assert report.data.baseline == "dense bf16 on torch"
+
+
+@pytest.mark.parametrize("format", ["sym4", "gptq", "dashq", "orbit"])
+def test_every_operation_passes_through_the_binding(format):
+    operations = getattr(quantcheck, format)
+    for op in set(dir(operations)) - {"shard", "rotation_from_seed", "codebook", "int8_surrogate"}:
+        report = quantcheck.verify(getattr(operations, op), format, op=op, shapes=[(2, 32, 128)])
+        assert report.passed, report

@@ -42,7 +42,7 @@ def test_a_sound_kernel_passes():
 
 
 def test_a_lost_term_fails_and_its_replay_line_runs():
-    report = finding(drops_the_last_term)
+    report = finding(drops_the_last_term, dtype=[np.dtype("float32")], supports=lambda: True)
     assert not report
     replayed = eval(re.search(r"quantcheck\.verify\(.*'\)", report).group())
     assert dict(replayed.tally) == {"passed": 0, "failed": 1, "skipped": 0}
@@ -226,6 +226,15 @@ def test_operations_other_than_products():
     with np.errstate(over="ignore"):
         assert quantcheck.verify(sym4_dequantize, op="dequantize", **sym4).passed
         assert not quantcheck.verify(lambda *a: -sym4_dequantize(*a), op="dequantize", **sym4)
+
+
+def test_inputs_that_change_reach_a_kernel_that_has_prepare():
+    def through_dict(a_packed, layer):
+        return quantcheck.orbit.gemm_int8(a_packed, layer)
+
+    orbit = {"format": "orbit", "op": "gemm_int8", "arrays": "numpy", "shapes": SMALL}
+    assert quantcheck.verify(through_dict, prepare=lambda layer: None, **orbit).passed
+    assert quantcheck.verify(lambda a, p: through_dict(a, p[0]), prepare=lambda a: [a], **orbit)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@
 enum {
     LANES = 8,
     REGISTERS = 16,
-    FUSED_ROWS = 48
+    PAIRS_PER_LOAD = 2 /* of nibble vectors: a mask is cheaper than another unaligned load */
 };
 
 #include "kernels/x86/vector.h"

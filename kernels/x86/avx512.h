@@ -7,7 +7,7 @@
 enum {
     LANES = 16,
     REGISTERS = 32,
-    FUSED_ROWS = 48
+    PAIRS_PER_LOAD = 1 /* so that every pair can use vec_low_nibbles */
 };
 
 #include "kernels/x86/vector.h"

@@ -5,7 +5,7 @@
 #include "kernels/blas/products.h"
 #include "kernels/x86/repack.h"
 
-/* The fused kernel's sums reach 2^15 times the largest x before they are scaled, and it would
+/* The fused kernel's sums reach 2^23 times the largest x before they are scaled, and it would
  * subtract one infinity from another. Rows beyond this go to the panels, whatever their number. */
 #define FUSED_LIMIT 0x1p100f
 
@@ -21,8 +21,9 @@ static const operands *operands_of(const host_task *task) {
     return ((const x86_product *)task->job)->source;
 }
 
+/* Beyond this, decoding once into panels is cheaper than decoding for each tile of rows. */
 static bool has_few_rows(const qc_call *call) {
-    return call->m <= x86_level_of(call)->grouped->fused_rows;
+    return call->m <= 48;
 }
 
 /* For the fused kernel, a row's notes are its segments' sums, then whether it is within the limit.

@@ -27,21 +27,21 @@ INLINE int64_t step_bytes(bool wide) {
     return wide ? TILE_COLUMNS : VECTOR_BYTES;
 }
 
-/* Loading `pair` bytes further on does the work of a shift. High nibbles stay where they are, so
- * they come out 16 times too large; see true_size. */
-INLINE void load_pair(const uint8_t *codes, bool wide, int pair, vec_f32 two[2]) {
+/* The pair is the `place`-th byte of each lane loaded; loading further on does the work of a shift.
+ * Nibbles are converted where they stand, so they come out too large; see true_size. */
+INLINE void load_pair(const uint8_t *codes, bool wide, int pair, int place, vec_f32 two[2]) {
     if (wide) {
         two[0] = vec_to_float(vec_load_bytes(codes + pair * PAIR_COLUMNS));
         two[1] = vec_to_float(vec_load_bytes(codes + pair * PAIR_COLUMNS + LANES));
     } else {
-        vec_i32 words = vec_load_int(codes + pair);
-        two[0] = vec_low_nibbles(words);
-        two[1] = vec_to_float(words & 0xf0);
+        vec_i32 words = vec_load_int(codes + pair - place);
+        two[0] = place ? vec_to_float(words & 0x0f << 8 * place) : vec_low_nibbles(words);
+        two[1] = vec_to_float(words & 0xf0 << 8 * place);
     }
 }
 
-INLINE vec_f32 true_size(vec_f32 values, bool wide, int vector) {
-    return wide || vector % 2 == 0 ? values : values * 0x1p-4f;
+INLINE vec_f32 true_size(vec_f32 values, bool wide, int nibble) {
+    return wide || nibble == 0 ? values : values * (1.0f / (float)(1 << 4 * nibble));
 }
 
 /* As many as leave a register for each row's x, and four for decoding. */
@@ -55,7 +55,7 @@ INLINE void fused_input(tile_sums sums, const uint8_t *codes, const float *x, bo
                         int first_pair, int rows) {
     UNROLLED for (int pair = 0; pair < pairs_at_once(rows); pair++) {
         vec_f32 two[2];
-        load_pair(codes, wide, first_pair + pair, two);
+        load_pair(codes, wide, first_pair + pair, pair % PAIRS_PER_LOAD, two);
         UNROLLED for (int row = 0; row < rows; row++) {
             vec_f32 value = vec_splat(x[row * SLICE_STRIDE]);
             sums[row][2 * pair] = vec_fma(two[0], value, sums[row][2 * pair]);
@@ -89,25 +89,13 @@ INLINE void fused_pass(const grouped_step *step, bool wide, int first_pair, int 
         vec_f32 x_sum = vec_splat(x_sums[row * note_count]);
         UNROLLED for (int v = 0; v < vectors; v++) {
             vec_f32 zeros = vec_load(terms + TILE_COLUMNS + v * LANES);
-            vec_f32 sum = vec_fnma(zeros, x_sum, true_size(sums[row][v], wide, v));
+            vec_f32 sum =
+                vec_fnma(zeros, x_sum, true_size(sums[row][v], wide, v % (2 * PAIRS_PER_LOAD)));
             float *total = totals + row * TOTALS_STRIDE + v * LANES;
             vec_store(total, vec_fma(sum, vec_load(terms + v * LANES), vec_load(total)));
         }
     }
 }
-
-INLINE void fused_rows(const grouped_step *step, bool wide, int rows) {
-    for (int pair = 0; pair < PAIRS; pair += pairs_at_once(rows)) {
-        fused_pass(step, wide, pair, rows);
-    }
-}
-
-static __attribute__((noinline)) void fused_nibbles(const grouped_step *step, int rows) {
-    WITH_CONSTANT_ROWS(rows, TILE_ROWS, fused_rows, step, false)
-}
-
-static __attribute__((noinline)) void fused_bytes(const grouped_step *step, int rows){
-    WITH_CONSTANT_ROWS(rows, TILE_ROWS, fused_rows, step, true)}
 
 /* The weights' side of a step, for the tile that holds `column`. */
 INLINE grouped_step step_at(const grouped_weights *weights, int64_t column, int64_t segment) {
@@ -126,22 +114,41 @@ INLINE void prefetch_terms(const float *terms) {
     }
 }
 
+/* A few rows of the block, from `row`, against the whole tile at its `column`. */
+INLINE void fused_rows(const grouped_weights *weights, const x86_block *block, int64_t row,
+                       int64_t column, bool wide, int rows) {
+    for (int64_t segment = 0; segment < weights->segments; segment++) {
+        grouped_step step = step_at(weights, block->first_column + column, segment);
+        prefetch_terms(step.terms);
+        uint32_t start = (uint32_t)weights->bounds[segment];
+        step.x = (const float *)block->x + start / SLICE * block->slice_words + row * SLICE_STRIDE +
+                 start % SLICE;
+        step.x_sums = (const float *)block->notes + row * block->note_count + segment;
+        step.note_count = block->note_count;
+        step.totals = (float *)block->totals + row * TOTALS_STRIDE + column;
+        for (int pair = 0; pair < PAIRS; pair += pairs_at_once(rows)) {
+            fused_pass(&step, wide, pair, rows);
+        }
+    }
+}
+
+static __attribute__((noinline)) void fused_nibbles(const grouped_weights *weights,
+                                                    const x86_block *block, int64_t row,
+                                                    int64_t column, int rows) {
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS, fused_rows, weights, block, row, column, false)
+}
+
+static __attribute__((noinline)) void fused_bytes(const grouped_weights *weights,
+                                                  const x86_block *block, int64_t row,
+                                                  int64_t column, int rows) {
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS, fused_rows, weights, block, row, column, true)
+}
+
 static void fused(const grouped_weights *weights, const x86_block *block) {
     for (int64_t column = 0; column < block->columns; column += TILE_COLUMNS) {
-        for (int64_t segment = 0; segment < weights->segments; segment++) {
-            grouped_step step = step_at(weights, block->first_column + column, segment);
-            prefetch_terms(step.terms);
-            uint32_t start = (uint32_t)weights->bounds[segment];
-            const float *x =
-                (const float *)block->x + start / SLICE * block->slice_words + start % SLICE;
-            step.note_count = block->note_count;
-            for (int row = 0, rows; row < block->rows; row += rows) {
-                rows = next_tile_rows((int)block->rows - row, TILE_ROWS);
-                step.x = x + row * SLICE_STRIDE;
-                step.x_sums = (const float *)block->notes + row * block->note_count + segment;
-                step.totals = (float *)block->totals + row * TOTALS_STRIDE + column;
-                (weights->wide ? fused_bytes : fused_nibbles)(&step, rows);
-            }
+        for (int row = 0, rows; row < block->rows; row += rows) {
+            rows = next_tile_rows((int)block->rows - row, TILE_ROWS);
+            (weights->wide ? fused_bytes : fused_nibbles)(weights, block, row, column, rows);
         }
     }
 }
@@ -174,7 +181,7 @@ INLINE void decode_pair(const grouped_step *step, bool wide, int pair, vec_i32 *
     for (int64_t k = 0, length = step->length; k < length; k++, codes += step_bytes(wide)) {
         __builtin_prefetch(codes + PREFETCH_BYTES, 0, 2);
         vec_f32 two[2];
-        load_pair(codes, wide, pair, two);
+        load_pair(codes, wide, pair, 0, two);
         UNROLLED for (int v = 0; v < 2; v++) {
             words[2 * k + v] = (vec_i32)((true_size(two[v], wide, v) - zeros[v]) * scales[v]);
         }
@@ -242,6 +249,6 @@ static void panels(const grouped_weights *weights, const x86_block *block) {
 }
 
 #define GROUPED_KERNELS                                                                            \
-    { TILE_COLUMNS, FUSED_ROWS, sum_segments, fused, panels }
+    { TILE_COLUMNS, sum_segments, fused, panels }
 
 #endif

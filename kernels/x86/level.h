@@ -48,7 +48,6 @@ typedef struct grouped_weights {
 
 typedef struct grouped_kernels {
     int tile_columns;
-    int64_t fused_rows; /* up to so many, `fused` is the faster */
     void (*sum_segments)(const grouped_weights *weights, const float *x, float *sums);
     /* Decodes in registers, and gives scale * (sum(x * code) - zero * sum(x)) for each segment.
      * A row's first notes are its sums of x. */

@@ -15,15 +15,24 @@ AS_IF([test "$with_cuda" != no], [
   cuda_summary="no (nvcc not found: install NVIDIA's CUDA toolkit, version 12 or later)"
   AS_IF([test -n "$NVCC"], [
     CUDA_ARCH_FLAGS=
-    for arch in $(echo "$with_cuda_archs" | tr , ' '); do
+    for arch in $(echo "$with_cuda_archs" | sed 's/sm_//g; s/\.//g; s/@<:@,;@:>@/ /g'); do
+      dnl PTX lets later GPUs run the code, except that of an architecture such as 90a.
+      AS_CASE([$arch],
+        [@<:@89@:>@? | 1??], [CUDA_ARCH_FLAGS="$CUDA_ARCH_FLAGS -gencode=arch=compute_$arch,code=compute_$arch"],
+        [90a | 1??@<:@af@:>@], [],
+        [AC_MSG_ERROR([--with-cuda-archs has "$arch"; expected 80 or later, as in 80,89,90a])])
       CUDA_ARCH_FLAGS="$CUDA_ARCH_FLAGS -gencode=arch=compute_$arch,code=sm_$arch"
     done
-    CUDA_LIBDIR=$(dirname "$(readlink -f "$NVCC")")/../lib64
+    CUDA_LIBDIR=$(dirname "$(readlink -f "$(command -v "$NVCC")")")/../lib64
     AC_MSG_CHECKING([whether nvcc builds for $with_cuda_archs and links cuBLAS])
-    printf '#include <cublas_v2.h>\nint main() { return cublasCreate(0); }\n' >conftest.cu
-    AS_IF([$NVCC $NVCCFLAGS $CUDA_ARCH_FLAGS conftest.cu -o conftest -lcublas >&AS_MESSAGE_LOG_FD 2>&1],
+    cat >conftest.cu <<PROGRAM
+@%:@include <cublasLt.h>
+static_assert(CUDART_VERSION >= 12000, "CUDA 12 or later is needed");
+int main() { return cublasLtCreate(0); }
+PROGRAM
+    AS_IF([$NVCC $NVCCFLAGS $CUDA_ARCH_FLAGS conftest.cu -o conftest -lcublasLt >&AS_MESSAGE_LOG_FD 2>&1],
       [have_cuda=yes; cuda_summary="yes ($with_cuda_archs)"],
-      [cuda_summary="no ($NVCC cannot build for $with_cuda_archs with cuBLAS: see config.log)"])
+      [cuda_summary="no ($NVCC is not CUDA 12 or later with cuBLAS and code for $with_cuda_archs: see config.log)"])
     rm -f conftest conftest.cu
     AC_MSG_RESULT([$have_cuda])
   ])

@@ -10,11 +10,11 @@ cuda_so_SOURCES = \
 	kernels/cuda/codec/quantize.cuh kernels/cuda/codec/stream.cu kernels/cuda/codec/stream.cuh \
 	kernels/cuda/codec/sym4.cu kernels/cuda/orbit/adaln.cu kernels/cuda/orbit/coded_rows.cuh \
 	kernels/cuda/orbit/float_products.cu kernels/cuda/orbit/hadamard.cuh \
-	kernels/cuda/orbit/int8.cu kernels/cuda/orbit/int8.cuh kernels/cuda/orbit/int8_schedule.cu \
+	kernels/cuda/orbit/int8.cu kernels/cuda/orbit/int8.cuh kernels/cuda/orbit/int8_schedule.cuh \
 	kernels/cuda/orbit/int8_sm80.cu kernels/cuda/orbit/int8_sm90.cu \
-	kernels/cuda/orbit/int8_sm90.cuh kernels/cuda/orbit/layout.cu kernels/cuda/orbit/layout.cuh \
+	kernels/cuda/orbit/layout.cu kernels/cuda/orbit/layout.cuh \
 	kernels/cuda/orbit/norm.cuh kernels/cuda/orbit/quantize.cu kernels/cuda/orbit/quantize.cuh \
-	kernels/cuda/orbit/quantize_rows.cu kernels/cuda/orbit/rotate.cu
+	kernels/cuda/orbit/quantize_rows.cu kernels/cuda/orbit/quantizer.cu kernels/cuda/orbit/cells.cuh kernels/cuda/orbit/rotate.cu
 
 if HAVE_CUDA
 module_PROGRAMS += cuda.so

@@ -15,6 +15,15 @@ __device__ inline uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+template <typename T> __device__ inline T *shared_pointer(uint32_t address) {
+    return static_cast<T *>(__cvta_shared_to_generic(address));
+}
+
+// Hides where a value comes from. Otherwise the assembler may fetch it afresh in a loop.
+__device__ inline uint32_t kept(uint32_t value) {
+    return __shfl_sync(0xffffffffu, value, threadIdx.x);
+}
+
 // Copies 16 bytes; those past `valid_bytes` are not read, and arrive as zeros.
 __device__ inline void copy_async(uint32_t to, const void *from, int valid_bytes = 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
@@ -28,6 +37,10 @@ __device__ inline void commit_copies() {
 
 template <int PENDING> __device__ inline void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+__device__ inline void prefetch(const void *line) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 }
 
 __device__ inline uint4 load_shared(uint32_t address) {
@@ -105,6 +118,20 @@ __device__ inline void barrier_wait(uint32_t barrier, uint32_t parity) {
                  : "memory");
 }
 
+// Whether barrier_wait would return at once.
+__device__ inline bool barrier_passed(uint32_t barrier, uint32_t parity) {
+    uint32_t done;
+    asm volatile("{\n"
+                 ".reg .pred done;\n"
+                 "mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2;\n"
+                 "selp.u32 %0, 1, 0, done;\n"
+                 "}"
+                 : "=r"(done)
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+    return done;
+}
+
 __device__ inline uint32_t cluster_rank() {
     uint32_t rank;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
@@ -113,6 +140,11 @@ __device__ inline uint32_t cluster_rank() {
 
 __device__ inline void sync_cluster() {
     asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+// It orders no memory, which saves the fence.
+__device__ inline void meet_cluster() {
+    asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
 }
 
 // The same place in the shared memory of another block of the cluster.
@@ -131,12 +163,6 @@ __device__ inline uint4 load_from_block(uint32_t address, uint32_t rank) {
     return value;
 }
 
-__device__ inline void barrier_arrive_in_block(uint32_t barrier, uint32_t rank) {
-    asm volatile(
-        "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(barrier, rank))
-        : "memory");
-}
-
 // TMA copies of contiguous bytes. Both addresses and the size are multiples of 16.
 __device__ inline void bulk_load(uint32_t to, const void *from, uint32_t bytes, uint32_t barrier) {
     asm volatile(
@@ -146,29 +172,12 @@ __device__ inline void bulk_load(uint32_t to, const void *from, uint32_t bytes, 
         : "memory");
 }
 
-// Delivers to the same address, and signals the same barrier, in each block of the mask.
-__device__ inline void bulk_multicast(uint32_t to, const void *from, uint32_t bytes,
-                                      uint32_t barrier, uint16_t blocks) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster [%0], [%1], %2, [%3], %4;" ::"r"(to),
-                 "l"(from), "r"(bytes), "r"(barrier), "h"(blocks)
-                 : "memory");
-}
-
 // TMA copies of one box of a matrix; see tensor_map.cuh. `map` is a __grid_constant__ parameter.
 __device__ inline void tile_load(uint32_t to, const void *map, int column, int row,
                                  uint32_t barrier) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
                  "l"(map), "r"(column), "r"(row), "r"(barrier)
-                 : "memory");
-}
-
-__device__ inline void tile_multicast(uint32_t to, const void *map, int column, int row,
-                                      uint32_t barrier, uint16_t blocks) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-                 "l"(map), "r"(column), "r"(row), "r"(barrier), "h"(blocks)
                  : "memory");
 }
 

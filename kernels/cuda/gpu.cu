@@ -28,12 +28,44 @@ int attribute_of(int ordinal, cudaDeviceAttr attribute) {
     return value;
 }
 
+// Always the most that fits: threads that launch one kernel must not undo each other.
+cudaError_t allow_shared_memory(const void *kernel, size_t bytes, int gpu_bytes) {
+    if (bytes <= DEFAULT_SHARED_BYTES / 2) {
+        return cudaSuccess;
+    }
+    cudaFuncAttributes facts = {};
+    const cudaError_t result = cudaFuncGetAttributes(&facts, kernel);
+    const int most = gpu_bytes - static_cast<int>(facts.sharedSizeBytes);
+    return result != cudaSuccess || facts.maxDynamicSharedSizeBytes >= most
+               ? result
+               : cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most);
+}
+
+// A cluster lies within one of the GPU's groups of multiprocessors, whose sizes vary by card.
+int count_clusters(unsigned size, int shared_bytes) {
+    const void *kernel = reinterpret_cast<const void *>(image_marker);
+    cudaLaunchAttribute cluster = {};
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim = {size, 1, 1};
+    const cudaLaunchConfig_t config = {size, 1, size_t(shared_bytes), nullptr, &cluster, 1};
+    int count = 0;
+    allow_shared_memory(kernel, shared_bytes, shared_bytes);
+    cudaOccupancyMaxActiveClusters(&count, kernel, &config);
+    return count;
+}
+
 Gpu describe(int ordinal) {
     cudaFuncAttributes marker = {};
     cudaFuncGetAttributes(&marker, image_marker);
-    return {attribute_of(ordinal, cudaDevAttrMultiProcessorCount),
-            attribute_of(ordinal, cudaDevAttrMaxSharedMemoryPerBlockOptin),
-            marker.maxThreadsPerBlock == HOPPER_MARK && strcmp(level_cap(), "sm_80") != 0};
+    Gpu gpu = {attribute_of(ordinal, cudaDevAttrMultiProcessorCount),
+               attribute_of(ordinal, cudaDevAttrMaxSharedMemoryPerBlockOptin),
+               marker.maxThreadsPerBlock == HOPPER_MARK && strcmp(level_cap(), "sm_80") != 0,
+               {}};
+    gpu.clusters[1] = gpu.multiprocessors;
+    for (int size = 2; gpu.hopper && size <= LARGEST_CLUSTER; size++) {
+        gpu.clusters[size] = count_clusters(size, gpu.shared_bytes);
+    }
+    return gpu;
 }
 
 qc_status check_driver(qc_error *error) {
@@ -119,16 +151,7 @@ qc_status launch_kernel(const void *kernel, const Launch &shape, void **argument
     if (shape.grid.x == 0 || shape.grid.y == 0 || shape.grid.z == 0) {
         return QC_OK;
     }
-    if (shape.shared_bytes > DEFAULT_SHARED_BYTES / 2) {
-        // Always the most that fits: threads that launch one kernel must not undo each other.
-        cudaFuncAttributes facts = {};
-        CUDA_TRY(cudaFuncGetAttributes(&facts, kernel));
-        const int most = current_gpu().shared_bytes - static_cast<int>(facts.sharedSizeBytes);
-        if (facts.maxDynamicSharedSizeBytes < most) {
-            CUDA_TRY(
-                cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
-        }
-    }
+    CUDA_TRY(allow_shared_memory(kernel, shape.shared_bytes, current_gpu().shared_bytes));
     cudaLaunchAttribute attributes[2] = {};
     cudaLaunchConfig_t config = {shape.grid,         shape.block,
                                  shape.shared_bytes, static_cast<cudaStream_t>(stream),
@@ -145,6 +168,14 @@ qc_status launch_kernel(const void *kernel, const Launch &shape, void **argument
     }
     CUDA_TRY(cudaLaunchKernelExC(&config, kernel, arguments));
     return QC_OK;
+}
+
+int64_t resident_blocks(const void *kernel, const Launch &shape) {
+    const Gpu &gpu = current_gpu();
+    int each = 0;
+    allow_shared_memory(kernel, shape.shared_bytes, gpu.shared_bytes);
+    cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, shape.block.x, shape.shared_bytes);
+    return each > 0 ? int64_t{each} * gpu.multiprocessors : 1;
 }
 
 Launch each_of(int64_t count) {

@@ -19,11 +19,15 @@ qc_status cuda_failure(cudaError_t result, const char *what, qc_error *error);
         }                                                                                          \
     } while (0)
 
+constexpr int LARGEST_CLUSTER = 8;
+
 struct Gpu {
     int multiprocessors;
     int shared_bytes; // the most that one block can ask for
     // The sm_90a code is loaded, and QUANTCHECK_CUDA_LEVEL allows it.
     bool hopper;
+    // By size: how many clusters run at once if each block fills a multiprocessor. Hopper only.
+    int clusters[LARGEST_CLUSTER + 1];
 };
 
 // The calling thread's current GPU. It queues no work, so it is safe during a capture.
@@ -59,6 +63,9 @@ struct Launch {
 
 qc_status launch_kernel(const void *kernel, const Launch &shape, void **arguments, void *stream,
                         qc_error *error);
+
+// How many blocks of that shape the GPU holds at once; at least one.
+int64_t resident_blocks(const void *kernel, const Launch &shape);
 
 template <typename T> struct Exactly { using Type = T; };
 

@@ -39,6 +39,13 @@ class DeviceArrays {
     size_t used = 0;
 };
 
+// To host or device memory.
+inline qc_status copy_input(const qc_call *call, const char *name, void *to, size_t bytes,
+                            qc_error *error) {
+    return call->device->copy(call->device, to, qc_input(call, name)->data, bytes, call->stream,
+                              error);
+}
+
 // Gives the row a State, which has `qc_status fill(const qc_call *, qc_error *)`. It is complete
 // when `prepare` returns, so any stream may use it.
 template <typename State> void set_state_type(qc_kernel &row) {

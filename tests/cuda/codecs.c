@@ -174,6 +174,7 @@ START_TEST(norms_next_to_a_tie_round_once) {
         sample wish = {.m = 2, .k = round % 3 ? 3072 : 40000, .bits = 4, .dtype = QC_F32};
         qc_call call = random_call("orbit", ops[round % 2], &wish);
         float *x = qc_input(&call, "x")->data;
+        ck_assert_ptr_nonnull(x);
         memset(x, 0, qc_tensor_bytes(qc_input(&call, "x")));
         const int exponents[] = {0, -12, -12, -24, -60};
         for (int64_t i = 0; i < 9; i++) {

@@ -4,15 +4,6 @@
 
 #include "kernels/cuda/codec/divide.cuh"
 #include "kernels/cuda/dtype.cuh"
-#include "kernels/cuda/gpu.cuh"
-
-template <typename T> __device__ inline T warp_sum(T value) {
-#pragma unroll
-    for (int step = 1; step < WARP; step *= 2) {
-        value += __shfl_xor_sync(ALL_LANES, value, step);
-    }
-    return value;
-}
 
 template <typename T> constexpr int PER_PIECE = 16 / sizeof(T);
 
@@ -115,15 +106,6 @@ template <typename T> __device__ inline float round_to(float value) {
         return widen(reinterpret_cast<const T &>(pair));
     } else {
         return value;
-    }
-}
-
-template <int COUNT> __device__ inline void round_all_as(qc_dtype dtype, float (&values)[COUNT]) {
-#pragma unroll
-    for (float &value : values) {
-        value = dtype == QC_F32   ? value
-                : dtype == QC_F16 ? round_to<f16>(value)
-                                  : round_to<bf16>(value);
     }
 }
 

@@ -104,10 +104,13 @@ __global__ void __launch_bounds__(THREADS)
         min(tile.first_k + tile.start_of(0) + tile.lane % (Tile<T>::K / WARPS), from.k - 1);
     const int own_group = scaling.g_idx ? scaling.g_idx[input] : scaling.by_group.quotient(input);
     const bool one_group = __all_sync(ALL_LANES, own_group == __shfl_sync(ALL_LANES, own_group, 0));
-    const auto scale_and_zero = [&](int64_t group) {
-        const uint32_t *zeros = scaling.qzeros + group * (from.n * from.bits >> 5);
-        return float2{widen(static_cast<const T *>(scaling.scales)[group * from.n + tile.column]),
-                      static_cast<float>(scaling.rule.read(zeros, tile.column))};
+    const T *scales = static_cast<const T *>(scaling.scales) + tile.column;
+    const uint32_t *zeros = scaling.qzeros + (tile.column * from.bits >> 5);
+    const uint32_t n = from.n, zero_words = from.n * from.bits >> 5;
+    const auto scale_and_zero = [&](uint32_t group) {
+        const int32_t zero = scaling.rule.read_at(zeros + uint64_t{group} * zero_words,
+                                                  tile.column * from.bits & 31);
+        return float2{widen(scales[uint64_t{group} * n]), static_cast<float>(zero)};
     };
     const auto decode = [&](auto scale_and_zero_at) {
 #pragma unroll
@@ -171,5 +174,6 @@ qc_status dequantize(const qc_call *call, qc_error *error) {
 
 void add_gptq_readers(KernelTable &table) {
     table.add("gptq", "unpack", unpack, ONLY_PATH("tiles"));
-    table.add("gptq", "dequantize", dequantize, ONLY_PATH("tiles"));
+    table.add("gptq", "dequantize", dequantize, ONLY_PATH("tiles")).supports =
+        [](const qc_call *call) { return call->n <= UINT32_MAX; };
 }

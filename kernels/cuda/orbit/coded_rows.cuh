@@ -20,8 +20,21 @@ struct CodedRows {
     }
 
     __device__ void load(int64_t row, int64_t first, float (&values)[READ_RUN]) const {
-        const uint2 run = codes.fetch(row * columns + first).codes(codes.bits);
-        const float norm = norms ? widen(norms[row]) : 1.0f;
+        decode(fetch(row, first), norm_of(row), first, values);
+    }
+
+    // The steps of `load`, for a caller that keeps several in flight.
+    __device__ RunWords fetch(int64_t row, int64_t first) const {
+        return codes.fetch(row * columns + first);
+    }
+
+    __device__ float norm_of(int64_t row) const {
+        return norms ? widen(norms[row]) : 1.0f;
+    }
+
+    __device__ void decode(RunWords words, float norm, int64_t first,
+                           float (&values)[READ_RUN]) const {
+        const uint2 run = words.codes(codes.bits);
 #pragma unroll
         for (int i = 0; i < READ_RUN; i++) {
             values[i] = __fmul_rn(norm, centroids[code_at(run, i)]);

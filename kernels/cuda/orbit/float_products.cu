@@ -1,5 +1,4 @@
 // gemm_lut and gemm_packed. Both decode their operands as they go, and sum in f32 in a fixed order.
-#include "kernels/cuda/async.cuh"
 #include "kernels/cuda/module.cuh"
 #include "kernels/cuda/orbit/coded_rows.cuh"
 #include "kernels/cuda/orbit/layout.cuh"
@@ -9,7 +8,8 @@
 
 namespace {
 
-constexpr int THREADS = 256, GEMV_ROWS = 4, MOST_GEMV_ROWS = 16, TILE = 128;
+constexpr int THREADS = 256, GEMV_ROWS = 4, MOST_GEMV_ROWS = 32, TILE = 128;
+constexpr int MMA_ROWS = 64, MMA_COLUMNS = 32, MMA_WARPS = 16;
 
 struct Output {
     void *y;
@@ -25,9 +25,10 @@ struct Output {
             return;
         }
         double value = token_norms ? double{token_norms[row]} * row_scale[column] * sum : sum;
-        float shift[] = {bias ? load_float(bias, bias_type, column) : 0.0f};
-        round_all_as(bias_rounding, shift);
-        value += shift[0];
+        const float shift = bias ? load_float(bias, bias_type, column) : 0.0f;
+        value += bias_rounding == QC_F32   ? shift
+                 : bias_rounding == QC_F16 ? round_to<f16>(shift)
+                                           : round_to<bf16>(shift);
         if (dtype == QC_F32) {
             static_cast<float *>(y)[row * n + column] = static_cast<float>(value);
         } else if (dtype == QC_F16) {
@@ -41,14 +42,13 @@ struct Output {
 // A warp takes one output and up to GEMV_ROWS rows, its lanes spread along K.
 template <typename Rows>
 __global__ void __launch_bounds__(THREADS)
-    gemv(Rows x, CodedRows w, qc_dtype weight_type, const __grid_constant__ Output out) {
+    gemv(Rows x, CodedRows w, const __grid_constant__ Output out) {
     const int64_t column = int64_t{blockIdx.x} * (THREADS / WARP) + threadIdx.x / WARP;
     const int first_row = blockIdx.y * GEMV_ROWS, lane = threadIdx.x % WARP;
     float sums[GEMV_ROWS] = {};
     for (int64_t k = lane * READ_RUN; k < w.columns && column < out.n; k += WARP * READ_RUN) {
         float weights[READ_RUN];
         w.load(column, k, weights);
-        round_all_as(weight_type, weights);
 #pragma unroll
         for (int row = 0; row < GEMV_ROWS && first_row + row < out.m; row++) {
             float values[READ_RUN] = {};
@@ -61,7 +61,10 @@ __global__ void __launch_bounds__(THREADS)
     }
 #pragma unroll
     for (int row = 0; row < GEMV_ROWS; row++) {
-        const float sum = warp_sum(sums[row]);
+        float sum = sums[row];
+        for (int step = 1; step < WARP; step *= 2) {
+            sum += __shfl_xor_sync(ALL_LANES, sum, step);
+        }
         if (lane == 0) {
             out.store(first_row + row, column, sum);
         }
@@ -71,10 +74,10 @@ __global__ void __launch_bounds__(THREADS)
 struct Corner {
     int64_t row, column;
 
-    __device__ explicit Corner(const Output &out) {
-        const unsigned across = ceil_div(out.n, TILE);
-        row = int64_t{blockIdx.x / across} * TILE;
-        column = int64_t{blockIdx.x % across} * TILE;
+    __device__ Corner(const Output &out, int rows, int columns) {
+        const unsigned across = ceil_div(out.n, columns);
+        row = int64_t{blockIdx.x / across} * rows;
+        column = int64_t{blockIdx.x % across} * columns;
     }
 };
 
@@ -84,7 +87,7 @@ __global__ void __launch_bounds__(THREADS, 2)
     gemm_f32(Rows x, CodedRows w, const __grid_constant__ Output out) {
     constexpr int DEPTH = THREADS / TILE * READ_RUN;
     __shared__ __align__(16) float xs[DEPTH][TILE], ws[DEPTH][TILE];
-    const Corner corner(out);
+    const Corner corner(out, TILE, TILE);
     const int line = threadIdx.x % TILE, depth = threadIdx.x / TILE * READ_RUN;
     const auto row_of = [](int i) { return threadIdx.x / 16 * 4 + i / 4 * (TILE / 2) + i % 4; };
     const auto column_of = [](int i) { return threadIdx.x % 16 * 4 + i / 4 * (TILE / 2) + i % 4; };
@@ -119,9 +122,9 @@ __global__ void __launch_bounds__(THREADS, 2)
     asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32 {%0, %1, %2, %3}, "           \
         "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                            \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
-        : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "r"(w[0]), "r"(w[1]))
+        : "r"(w.x), "r"(w.y), "r"(w.z), "r"(w.w), "r"(x0), "r"(x1))
 
-template <typename T> __device__ void mma(float (&sums)[4], const uint32_t *x, const uint32_t *w) {
+template <typename T> __device__ void mma(float (&sums)[4], uint4 w, uint32_t x0, uint32_t x1) {
     if constexpr (std::is_same_v<T, f16>) {
         MMA("f16");
     } else {
@@ -129,49 +132,97 @@ template <typename T> __device__ void mma(float (&sums)[4], const uint32_t *x, c
     }
 }
 
-// Tensor cores. A warp has 64 rows x 32 columns.
+// Eight 16-bit values as they are stored, from a row at any alignment.
+__device__ uint4 gather_piece(const FloatRows &x, int64_t row, int64_t first) {
+    uint4 piece = {};
+#pragma unroll 1
+    for (int64_t i = min(first + READ_RUN, x.columns) - 1; i >= first; i--) {
+        const uint32_t element = static_cast<const uint16_t *>(x.data)[row * x.columns + i];
+        piece = {piece.x << 16 | element, __funnelshift_l(piece.x, piece.y, 16),
+                 __funnelshift_l(piece.y, piece.z, 16), __funnelshift_l(piece.z, piece.w, 16)};
+    }
+    return piece;
+}
+
+// The same columns of every eighth row; zeros outside the matrix.
+__device__ void load_pieces(const FloatRows &x, int64_t row, int64_t rows, int64_t first,
+                            uint4 (&pieces)[4]) {
+    if (x.columns % READ_RUN != 0) {
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            pieces[i] = row + 8 * i < rows ? gather_piece(x, row + 8 * i, first) : uint4{};
+        }
+        return;
+    }
+    const uint4 *from = static_cast<const uint4 *>(x.data) + (row * x.columns + first) / READ_RUN;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        pieces[i] = row + 8 * i < rows && first < x.columns ? from[i * x.columns] : uint4{};
+    }
+}
+
+// Tensor cores, on the transposed product. A block takes 32 columns of 64 rows, and its warps split
+// K. A lane brings the same run of 8 inputs of both operands, so neither needs shared memory.
 template <typename T>
-__global__ void __launch_bounds__(THREADS, 2)
+__global__ void __launch_bounds__(MMA_WARPS *WARP)
     gemm_mma(FloatRows x, CodedRows w, const __grid_constant__ Output out) {
-    constexpr int PIECES = 4;
-    __shared__ uint4 xs[TILE][PIECES + 1], ws[TILE][PIECES + 1];
-    const Corner corner(out);
+    const Corner corner(out, MMA_ROWS, MMA_COLUMNS);
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    const int top = warp / 4 * 64, left = warp % 4 * 32;
-    float sums[4][4][4] = {};
-    for (int64_t k = 0; k < w.columns; k += PIECES * READ_RUN) {
-        __syncthreads();
+    const int rows = int(min(out.m - corner.row, int64_t{MMA_ROWS}));
+    float sums[MMA_ROWS / 8][2][4] = {};
+    const auto column_of = [&](int i) { return min(corner.column + 8 * i + lane / 4, out.n - 1); };
+    constexpr int STEP = MMA_WARPS * 4 * READ_RUN;
+    const int own_k = lane % 4 * READ_RUN;
+    RunWords words[4];
+    float norms[4];
 #pragma unroll
-        for (int i = 0; i < TILE * PIECES; i += THREADS) {
-            const int line = (i + threadIdx.x) / PIECES, piece = threadIdx.x % PIECES;
-            float values[READ_RUN] = {}, weights[READ_RUN];
-            x.load(min(corner.row + line, out.m - 1), k + piece * READ_RUN, values);
-            w.load(min(corner.column + line, out.n - 1), k + piece * READ_RUN, weights);
-            xs[line][piece] = narrow_piece<T>(values);
-            ws[line][piece] = narrow_piece<T>(weights);
+    for (int i = 0; i < 4; i++) {
+        words[i] = w.fetch(column_of(i), warp * 4 * READ_RUN + own_k);
+        norms[i] = w.norm_of(column_of(i));
+    }
+#pragma unroll 1
+    for (int64_t start = warp * 4 * READ_RUN; start < w.columns; start += STEP) {
+        const int64_t k = start + own_k;
+        uint4 weights[4];
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            float values[READ_RUN];
+            w.decode(words[i], norms[i], k, values);
+            weights[i] = narrow_piece<T>(values);
         }
-        __syncthreads();
-        uint32_t weights[4][4];
 #pragma unroll
-        for (int j = 0; j < 4; j++) {
-            load_matrices(weights[j], shared_address(&ws[left + 8 * j + lane % 8][lane / 8]));
+        for (int i = 0; i < 4; i++) {
+            words[i] = w.fetch(column_of(i), k + STEP);
         }
 #pragma unroll
-        for (int i = 0; i < 8; i++) {
-            uint32_t values[4];
-            load_matrices(values,
-                          shared_address(&xs[top + i / 2 * 16 + lane % 16][i % 2 * 2 + lane / 16]));
+        for (int top = 0; top < MMA_ROWS && top < rows; top += 32) {
+            uint4 pieces[4];
+            load_pieces(x, corner.row + top + lane / 4, out.m, k, pieces);
 #pragma unroll
-            for (int j = 0; j < 4; j++) {
-                mma<T>(sums[i / 2][j], values, weights[j] + i % 2 * 2);
+            for (int i = 0; i < 8; i++) {
+                const uint4 &upper = weights[i % 2 * 2], &lower = weights[i % 2 * 2 + 1],
+                            &piece = pieces[i / 2];
+                float(&tile)[4] = sums[top / 8 + i / 2][i % 2];
+                mma<T>(tile, {upper.x, lower.x, upper.y, lower.y}, piece.x, piece.y);
+                mma<T>(tile, {upper.z, lower.z, upper.w, lower.w}, piece.z, piece.w);
             }
         }
     }
+    __shared__ float parts[MMA_WARPS][16][MMA_COLUMNS + 4];
 #pragma unroll
-    for (int i = 0; i < 64; i++) {
-        out.store(corner.row + top + i / 16 * 16 + i / 2 % 2 * 8 + lane / 4,
-                  corner.column + left + i / 4 % 4 * 8 + lane % 4 * 2 + i % 2,
-                  sums[i / 16][i / 4 % 4][i % 4]);
+    for (int row = 0; row < MMA_ROWS && row < rows; row += 16) {
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < 16; i++) {
+            parts[warp][i / 8 * 8 + lane % 4 * 2 + i % 2][i / 2 % 4 * 8 + lane / 4] =
+                sums[row / 8 + i / 8][i / 4 % 2][i % 4];
+        }
+        __syncthreads();
+        float sum = 0;
+        for (const auto &part : parts) {
+            sum += part[warp][lane];
+        }
+        out.store(corner.row + row + warp, corner.column + lane, sum);
     }
 }
 
@@ -188,35 +239,34 @@ Output output_of(const qc_call *call, qc_dtype bias_rounding) {
             bias_rounding};
 }
 
-Launch tiles_of(const qc_call *call) {
-    return {unsigned(ceil_div(call->m, TILE) * ceil_div(call->n, TILE)), THREADS};
+unsigned tiles_of(const qc_call *call, int rows, int columns) {
+    return ceil_div(call->m, rows) * ceil_div(call->n, columns);
 }
 
-const char *path_for(const qc_call *call, qc_dtype operands) {
-    return call->m <= MOST_GEMV_ROWS ? "gemv" : operands == QC_F32 ? "f32-tiles" : "mma";
+const char *f32_path(const qc_call *call) {
+    return call->m <= MOST_GEMV_ROWS ? "gemv" : "f32-tiles";
 }
 
-// `operands` is the type to which weights and bias are rounded.
 template <typename Rows>
-qc_status multiply(const qc_call *call, const Rows &x, const CodedRows &w, qc_dtype operands,
-                   qc_error *error) {
-    const Output out = output_of(call, operands);
+qc_status multiply_in_f32(const qc_call *call, const Rows &x, const CodedRows &w, qc_error *error) {
+    const Output out = output_of(call, QC_F32);
     if (call->m <= MOST_GEMV_ROWS) {
         const dim3 grid(ceil_div(call->n, THREADS / WARP), ceil_div(call->m, GEMV_ROWS));
-        return launch(gemv<Rows>, {grid, THREADS}, call->stream, error, x, w, operands, out);
+        return launch(gemv<Rows>, {grid, THREADS}, call->stream, error, x, w, out);
     }
-    if constexpr (std::is_same_v<Rows, FloatRows>) {
-        if (operands != QC_F32) {
-            return launch(operands == QC_F16 ? gemm_mma<f16> : gemm_mma<bf16>, tiles_of(call),
-                          call->stream, error, x, w, out);
-        }
-    }
-    return launch(gemm_f32<Rows>, tiles_of(call), call->stream, error, x, w, out);
+    return launch(gemm_f32<Rows>, {tiles_of(call, TILE, TILE), THREADS}, call->stream, error, x, w,
+                  out);
 }
 
 qc_status gemm_packed(const qc_call *call, qc_error *error) {
-    const qc_tensor *x = qc_input(call, "x");
-    return multiply(call, FloatRows(*x), CodedRows::weights_of(call), x->dtype, error);
+    const FloatRows x(*qc_input(call, "x"));
+    const CodedRows w = CodedRows::weights_of(call);
+    if (x.dtype == QC_F32) {
+        return multiply_in_f32(call, x, w, error);
+    }
+    return launch(x.dtype == QC_F16 ? gemm_mma<f16> : gemm_mma<bf16>,
+                  {tiles_of(call, MMA_ROWS, MMA_COLUMNS), MMA_WARPS * WARP}, call->stream, error, x,
+                  w, output_of(call, x.dtype));
 }
 
 // gemm_lut's weights, with K contiguous like every other operand.
@@ -237,14 +287,13 @@ qc_status gemm_lut(const qc_call *call, qc_error *error) {
     const CodedRows x = {
         {*qc_input(call, "a_packed"), 4}, call->k, input_data<float>(call, "a_centroids"), nullptr};
     const CodedRows w = {{weights, 4}, call->k, input_data<float>(call, "w_centroids"), nullptr};
-    return multiply(call, x, w, QC_F32, error);
+    return multiply_in_f32(call, x, w, error);
 }
 
 } // namespace
 
 void add_orbit_float_products(KernelTable &table) {
     table.add("orbit", "gemm_packed", gemm_packed,
-              [](const qc_call *call) { return path_for(call, qc_input(call, "x")->dtype); });
-    set_state_type<Transposed>(table.add(
-        "orbit", "gemm_lut", gemm_lut, [](const qc_call *call) { return path_for(call, QC_F32); }));
+              [](const qc_call *call) { return call->dtype == QC_F32 ? f32_path(call) : "mma"; });
+    set_state_type<Transposed>(table.add("orbit", "gemm_lut", gemm_lut, f32_path));
 }

@@ -11,7 +11,7 @@
 
 #include <math.h>
 
-constexpr int HELD = 32, WARP_SPAN = HELD * WARP, ROW_THREADS = 1024;
+constexpr int HELD = 32, WARP_SPAN = HELD * WARP, LINE = 4 * WARP, ROW_THREADS = 1024;
 
 // How a kernel that transforms `rows` rows of width `k` is launched. It needs `bytes_each` for
 // each value of a row: in shared memory if that fits, else in the workspace.
@@ -40,19 +40,26 @@ struct RowPlan {
 struct Hadamard {
     int stages;
     float scale;
+    int traded; // stages that the trade between warps serves
+    // A line is 128 consecutive values: a quad of each lane. After the trade, the low bits of a
+    // quad's number choose among the warps that traded.
+    int quad_places[HELD / 4];
 
-    explicit Hadamard(const qc_call *call) {
+    static Hadamard of(const qc_call *call) {
         const int64_t block = qc_parameter(call, "block")->integer;
-        stages = __builtin_ctzll(block);
-        scale = static_cast<float>(1 / sqrt(static_cast<double>(block)));
-        traded = stages < 10 ? 0 : stages > 13 ? 3 : stages - 10;
+        const int stages = __builtin_ctzll(block);
+        const int traded = stages < 10 ? 0 : stages > 13 ? 3 : stages - 10;
+        Hadamard made = {
+            stages, static_cast<float>(1 / sqrt(static_cast<double>(block))), traded, {}};
         for (int quad = 0; quad < HELD / 4; quad++) {
-            quad_lines[quad] = quad % (1 << traded) * 8 + (quad >> traded);
+            made.quad_places[quad] = (quad % (1 << traded) * 8 + (quad >> traded)) * LINE;
         }
+        return made;
     }
 
     // Thread t brings values 32t to 32t + 31, and leaves with those that `place_of` names.
-    // `shared` has a float for each value. No other warp may still be using this warp's part.
+    // `shared` has a float for each value, and is aligned to 128 bytes.
+    // No other warp may still be using this warp's part.
     __device__ void apply(float (&values)[HELD], float4 *shared) const {
         butterflies<0>(values, stages);
         transpose(values, shared + threadIdx.x / WARP * (WARP_SPAN / 4));
@@ -60,24 +67,35 @@ struct Hadamard {
         if (stages > 10) {
             __syncwarp();
             publish(values, shared);
+            const uint32_t first =
+                shared_address(shared + threadIdx.x % WARP) + 4 * first_place(threadIdx.x / WARP);
 #pragma unroll
             for (int quad = 0; quad < HELD / 4; quad++) {
-                unpack(shared[line_of(quad) * WARP + threadIdx.x % WARP], values + 4 * quad);
+                unpack(*shared_pointer<float4>(first + 4 * quad_places[quad]), values + 4 * quad);
             }
-            butterflies<2>(values, stages - 10);
+            if (traded == 2) {
+                stage_on_bit(values, 2);
+                stage_on_bit(values, 3);
+            } else {
+                butterflies<2>(values, traded);
+            }
         }
 #pragma unroll 1
         for (int stage = 13; stage < stages; stage++) {
             butterfly_with_warp(values, shared, 1 << (stage - 10));
         }
+    }
+
+    // The step that `apply` leaves out.
+    __device__ void normalize(float (&values)[HELD]) const {
 #pragma unroll
         for (float &value : values) {
             value = __fmul_rn(value, scale);
         }
     }
 
-    __device__ int place_of(int held) const {
-        return line_of(held / 4) * 4 * WARP + held % 4 * WARP + threadIdx.x % WARP;
+    __device__ int place_of(int held, unsigned thread) const {
+        return first_place(thread / WARP) + quad_places[held / 4] + held % 4 * WARP + thread % WARP;
     }
 
     // In place, with the block synchronized before and after.
@@ -143,18 +161,20 @@ struct Hadamard {
         }
     }
 
+    // The addresses are those of `swizzled`, in the form that takes the fewest instructions.
     __device__ static void transpose(float (&values)[HELD], float4 *square) {
         const unsigned lane = threadIdx.x % WARP;
+        const uint32_t row = shared_address(square + swizzled(lane, 0));
 #pragma unroll
         for (int quad = 0; quad < HELD / 4; quad++) {
-            square[swizzled(lane, quad)] = pack(values + 4 * quad);
+            *shared_pointer<float4>(row ^ 16 * quad) = pack(values + 4 * quad);
         }
         __syncwarp();
+        const uint32_t column = shared_address(square + swizzled(lane / 8, lane % 8));
 #pragma unroll
         for (int i = 0; i < HELD; i += 4) {
             uint32_t words[4];
-            load_matrices(
-                words, shared_address(square + i / 8 * 64 + swizzled(i % 8 + lane / 8, lane % 8)));
+            load_matrices(words, (column ^ 16 * (i % 8)) + i * HELD * sizeof(float));
 #pragma unroll
             for (int j = 0; j < 4; j++) {
                 values[i + j] = __uint_as_float(words[j]);
@@ -191,15 +211,10 @@ struct Hadamard {
         }
     }
 
-    // A line is 128 consecutive values: a quad of each lane. After the trade, the low bits of a
-    // quad's number choose among the warps that traded.
-    __device__ int line_of(int quad) const {
-        const int warp = threadIdx.x / WARP, rank = warp & ((1 << traded) - 1);
-        return (warp - rank) * 8 + rank * (8 >> traded) + quad_lines[quad];
+    __device__ int first_place(unsigned warp) const {
+        const int rank = warp & ((1 << traded) - 1);
+        return (warp - rank) * WARP_SPAN + rank * (WARP_SPAN >> traded);
     }
-
-    int traded; // stages that the trade serves
-    int quad_lines[HELD / 4];
 };
 
 #endif

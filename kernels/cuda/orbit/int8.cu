@@ -3,13 +3,13 @@
 #include "kernels/cuda/module.cuh"
 #include "kernels/cuda/orbit/int8.cuh"
 #include "kernels/cuda/orbit/quantize.cuh"
-#include "kernels/cuda/prepared.cuh"
 
 namespace {
 
 constexpr int LEVELS = 16;
 
-__global__ void tile_weights(const uint8_t *native, int64_t n, int64_t k, uint32_t *tiles,
+__global__ void tile_weights(const uint8_t *native, int64_t n, int64_t k,
+                             const __grid_constant__ Quantizer quantizer, uint32_t *tiles,
                              int64_t words) {
     const int64_t steps = ceil_div(k, STEP_K);
     FOR_EACH(index, words) {
@@ -19,10 +19,12 @@ __global__ void tile_weights(const uint8_t *native, int64_t n, int64_t k, uint32
         const int64_t output = tile / steps * TILE_OUTPUTS + group * GROUP_OUTPUTS + lane / 4;
         const int64_t input = tile % steps * STEP_K + 64 * half + 16 * word + 4 * (lane % 4);
         uint32_t codes = 0;
-#pragma unroll
-        for (int byte = 0; byte < 4; byte++) {
-            const int64_t row = input / 2 + byte % 2, column = output + byte / 2 * 8;
-            codes |= row < k / 2 && column < n ? uint32_t{native[row * n + column]} << 8 * byte : 0;
+#pragma unroll 1
+        for (int i = 0; i < 8; i++) {
+            const int64_t source = quantizer.input_at(input + i % 4), column = output + i / 4 * 8;
+            if (source < k && column < n) {
+                codes |= (native[source / 2 * n + column] >> source % 2 * 4 & 0xfu) << 4 * i;
+            }
         }
         tiles[index] = codes;
     }
@@ -60,21 +62,13 @@ bool quantizes(const qc_call *call) {
     return qc_input(call, "perm")->dtype != QC_NONE;
 }
 
-qc_status copy_input(const qc_call *call, const char *name, void *to, size_t bytes,
-                     qc_error *error) {
-    return call->device->copy(call->device, to, input_data(call, name), bytes, call->stream, error);
-}
-
 struct Layer {
     DeviceArrays arrays;
     uint32_t *weights;
     float2 *channels;
     uint4 a_table, w_table;
     float table_scale;
-    // For the activation quantizer.
-    uint32_t *gather;
-    float *boundaries;
-    int8_t *levels;
+    Quantizer quantizer; // of linear_int8 only
 
     qc_status fill(const qc_call *call, qc_error *error) {
         const int64_t outputs = round_up(call->n, TILE_OUTPUTS);
@@ -83,22 +77,19 @@ struct Layer {
             weights = arrays.take<uint32_t>(words);
             channels = arrays.take<float2>(outputs);
             if (quantizes(call)) {
-                gather = arrays.take<uint32_t>(gather_entries(call->k));
-                boundaries = arrays.take<float>(LEVELS - 1);
-                levels = arrays.take<int8_t>(LEVELS);
+                quantizer.place(call, arrays);
             }
         };
         TRY(arrays.allocate(call, place, error));
+        if (quantizes(call)) {
+            TRY(quantizer.fill(call, error));
+        }
         TRY(launch(tile_weights, each_of(words), call->stream, error,
-                   input_data<uint8_t>(call, "w_native"), call->n, call->k, weights, words));
+                   input_data<uint8_t>(call, "w_native"), call->n, call->k, quantizer, weights,
+                   words));
         TRY(launch(pair_channels, each_of(outputs), call->stream, error,
                    input_data<float>(call, "row_scale"), input_data(call, "bias"),
                    qc_input(call, "bias")->dtype, call->n, channels));
-        if (quantizes(call)) {
-            TRY(fill_gather_table(call, gather, error));
-            TRY(copy_input(call, "boundaries", boundaries, (LEVELS - 1) * sizeof(float), error));
-            TRY(copy_input(call, "a_table", levels, LEVELS, error));
-        }
         return read_tables(call, error);
     }
 
@@ -124,8 +115,9 @@ size_t norm_bytes(const qc_call *call) {
 
 size_t workspace_bytes(const qc_call *call) {
     return tile_bytes(call) +
-           (quantizes(call) ? norm_bytes(call) + quantizer_plan(call->m, call->k).workspace_bytes
-                            : 0);
+           (quantizes(call)
+                ? norm_bytes(call) + quantizer_plan(call->m, call->k, call->dtype).workspace_bytes
+                : 0);
 }
 
 qc_status multiply(const qc_call *call, const float *token_norms, qc_error *error) {
@@ -160,10 +152,7 @@ qc_status gemm_int8(const qc_call *call, qc_error *error) {
 qc_status linear_int8(const qc_call *call, qc_error *error) {
     const Layer &layer = *static_cast<const Layer *>(call->state);
     char *norms = static_cast<char *>(call->workspace) + tile_bytes(call);
-    RowQuantizer job(call, *qc_input(call, "x"));
-    job.gather = layer.gather;
-    job.boundaries = layer.boundaries;
-    job.levels = layer.levels;
+    QuantizerJob job(layer.quantizer, call, *qc_input(call, "x"));
     job.tiles = static_cast<uint4 *>(call->workspace);
     job.norms = norms;
     TRY(quantize_rows(job, norms + norm_bytes(call), call->stream, error));

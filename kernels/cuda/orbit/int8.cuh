@@ -24,6 +24,10 @@ __device__ inline int64_t activation_piece(int64_t m, int64_t token, unsigned pi
     return (piece / 8 * m + token) * 8 + ((piece ^ token) & 7);
 }
 
+struct alignas(16) FourChannels {
+    float2 channels[4];
+};
+
 struct Int8Product {
     const uint8_t *weights;
     const float2 *channels; // each output's scale and bias, padded to whole tiles
@@ -50,13 +54,18 @@ struct Int8Product {
         return __fadd_rn(__fmul_rn(scaled, table_scale), channel.y);
     }
 
+    __device__ FourChannels channels_from(int64_t output) const {
+        return *reinterpret_cast<const FourChannels *>(channels + output);
+    }
+
     // Writes four neighbouring outputs, in any type and at any alignment.
-    __device__ void store(int64_t token, int64_t output, uint4 sums) const {
+    __device__ void store(int64_t token, int64_t output, uint4 sums, float norm,
+                          const FourChannels &four) const {
         const int64_t index = token * n + output;
         float values[4];
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            values[i] = finish((&sums.x)[i], token_norms[token], channels[output + i]);
+            values[i] = finish((&sums.x)[i], norm, four.channels[i]);
         }
         if (n % 4 == 0 && dtype != QC_F32 && !acc) {
             const auto pair = [&](int i) {
@@ -79,7 +88,7 @@ struct Int8Product {
 };
 
 // The register operands of two instructions, from a lane's 16 bytes.
-__device__ inline void decode_fragments(const uint4 &table, uint4 codes, uint32_t (&fragments)[8]) {
+__device__ inline void decode_fragments(const uint4 &table, uint4 codes, uint32_t *fragments) {
 #pragma unroll
     for (int word = 0; word < 4; word++) {
         const uint2 entries = look_up(table, (&codes.x)[word]);

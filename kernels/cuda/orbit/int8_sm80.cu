@@ -85,10 +85,12 @@ __global__ void __launch_bounds__(THREADS) int8_mma(Int8Product product, unsigne
     }
     __syncthreads();
     const int64_t output = output_tile * TILE_OUTPUTS + threadIdx.x % WARP * 4;
+    const FourChannels channels = product.channels_from(output);
     for (int token = threadIdx.x / WARP; token < tokens && output < product.n;
          token += THREADS / WARP) {
         product.store(first_token + token, output,
-                      shared[token * SUM_PITCH / 4 + threadIdx.x % WARP]);
+                      shared[token * SUM_PITCH / 4 + threadIdx.x % WARP],
+                      product.token_norms[first_token + token], channels);
     }
 }
 

@@ -2,10 +2,9 @@
 // of stages by TMA, and two warpgroups of 64 outputs each consume them.
 //
 // Streaming: blocks stay for many tiles and store them by TMA, while the next one is multiplied.
-// Two blocks may form a cluster and fetch half of their common tokens each.
-// Otherwise a cluster takes one tile and splits K, and its blocks add their sums through shared
+// Split: a cluster takes one tile and splits K, and its blocks add their sums through shared
 // memory. That fills the GPU when tiles are few, and serves every output type and width.
-#include "kernels/cuda/orbit/int8_sm90.cuh"
+#include "kernels/cuda/orbit/int8_schedule.cuh"
 #include "kernels/cuda/tensor_map.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
@@ -19,7 +18,7 @@ constexpr int SWIZZLE_ALIGNMENT = 1024;
 template <int TOKENS> struct Shared {
     static constexpr bool CAN_STREAM = TOKENS >= FEWEST_STREAMING_TOKENS;
     static constexpr int STAGE_BYTES = TOKENS * STEP_K + WEIGHT_TILE_BYTES;
-    static constexpr int STAGES = TOKENS == 256 ? 4 : TOKENS == 128 ? 7 : (100 << 10) / STAGE_BYTES;
+    static constexpr int STAGES = TOKENS == 256 ? 4 : TOKENS == 128 ? 7 : (150 << 10) / STAGE_BYTES;
     static constexpr int OUTPUT_BYTES = CAN_STREAM ? TOKENS * TILE_OUTPUTS * 2 : 0;
     static constexpr int BYTES = STAGES * STAGE_BYTES + OUTPUT_BYTES + TOKENS * 2 * sizeof(float) +
                                  STAGES * 2 * sizeof(uint64_t);
@@ -61,32 +60,12 @@ template <int STAGES> struct Ring {
     }
 };
 
-// A block's part of a tile.
-struct Work {
-    int64_t first_token;
-    int output_tile, tokens, first_step, last_step;
-
-    // Tiles run down bands of a few token tiles, so that those in flight share much of their data.
-    __device__ Work(const Int8Product &product, const Int8Schedule &schedule, unsigned tile) {
-        constexpr unsigned band = 8;
-        const unsigned rank = blockIdx.x % schedule.cluster(), across = schedule.output_tiles;
-        const unsigned top = tile / (band * across) * band, inside = tile - top * across;
-        const unsigned height = min(band, schedule.token_tiles - top);
-        first_token = int64_t{top + inside % height} * schedule.tokens;
-        tokens = int(min(product.m - first_token, int64_t{schedule.tokens}));
-        output_tile = inside / height * schedule.sharers + rank % schedule.sharers;
-        const unsigned split = rank / schedule.sharers;
-        first_step = product.steps * split / schedule.splits;
-        last_step = product.steps * (split + 1) / schedule.splits;
-    }
-};
-
 #define FOR_EACH_TILE(tile, schedule)                                                              \
-    for (unsigned tile = blockIdx.x / (schedule).cluster(); tile < (schedule).tiles();             \
-         tile += gridDim.x / (schedule).cluster())
+    for (unsigned tile = blockIdx.x / (schedule).splits; tile < (schedule).tiles();                \
+         tile += gridDim.x)
 
 template <int TOKENS>
-__device__ void produce(const Int8Product &product, const Int8Schedule &schedule,
+__device__ void produce(const Int8Product &product, const Schedule &schedule,
                         Shared<TOKENS> shared) {
     constexpr int STAGES = Shared<TOKENS>::STAGES;
     const auto load_weights = [&](const Work &work, int step, int stage) {
@@ -95,28 +74,17 @@ __device__ void produce(const Int8Product &product, const Int8Schedule &schedule
                   WEIGHT_TILE_BYTES, shared.full(stage));
     };
     // Weights do not depend on the quantizer, so they fill the ring while it still runs.
-    const Work first(product, schedule, blockIdx.x / schedule.cluster());
+    const Work first(product, schedule, blockIdx.x / schedule.splits);
     int ahead = min(STAGES, first.last_step - first.first_step);
 #pragma unroll 1
     for (int stage = 0; stage < ahead; stage++) {
         load_weights(first, first.first_step + stage, stage);
-    }
-    if (schedule.tune & 2) {
-#pragma unroll 1
-        for (int step = first.first_step + ahead; step < first.last_step; step++) {
-            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
-                             product.weights_at(first.output_tile, step)),
-                         "r"(WEIGHT_TILE_BYTES));
-        }
     }
     wait_for_previous_kernel();
 
     Ring<STAGES> ring;
     FOR_EACH_TILE(tile, schedule) {
         const Work work(product, schedule, tile);
-        const int share = ceil_div(work.tokens, schedule.sharers);
-        const int start = blockIdx.x % schedule.sharers * share;
-        const int bytes = min(share, work.tokens - start) * STEP_K;
 #pragma unroll 1
         for (int step = work.first_step; step < work.last_step; step++, ring.advance()) {
             if (ahead > 0) {
@@ -125,13 +93,8 @@ __device__ void produce(const Int8Product &product, const Int8Schedule &schedule
                 barrier_wait(shared.empty(ring.stage), ring.parity ^ 1);
                 load_weights(work, step, ring.stage);
             }
-            const uint32_t to = shared.tokens(ring.stage) + start * STEP_K;
-            const uint8_t *from = product.activations_at(work.first_token + start, step);
-            if (schedule.sharers == 1) {
-                bulk_load(to, from, bytes, shared.full(ring.stage));
-            } else if (bytes > 0) {
-                bulk_multicast(to, from, bytes, shared.full(ring.stage), 0b11);
-            }
+            bulk_load(shared.tokens(ring.stage), product.activations_at(work.first_token, step),
+                      work.tokens * STEP_K, shared.full(ring.stage));
         }
     }
 }
@@ -154,59 +117,83 @@ DEFINE_WGMMA(256, 128, "%128, %129, %130, %131", "%132", "%133")
 
 template <int TOKENS> struct Consumer {
     const Int8Product &product;
-    const Int8Schedule &schedule;
+    const Schedule &schedule;
     Shared<TOKENS> shared;
     const int lane = threadIdx.x % WARP, warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+    const uint4 table = {kept(product.table.x), kept(product.table.y), kept(product.table.z),
+                         kept(product.table.w)};
+    const uint32_t own_codes = kept(shared.weights(0) + warp * GROUP_BYTES + lane * 16);
     Ring<Shared<TOKENS>::STAGES> ring;
     int32_t sums[TOKENS / 2];
 
-    __device__ void release(int stage) const {
-        if (lane < schedule.sharers) {
-            barrier_arrive_in_block(shared.empty(stage), cluster_rank() ^ lane);
-        }
-    }
-
-    // Returns once the half before is done, so that the next can be decoded during this one.
-    __device__ void multiply_half(uint4 codes, uint64_t tokens, bool adds) {
-        uint32_t fragments[8];
-        decode_fragments(product.table, codes, fragments);
-        pin_registers(fragments);
-        wgmma_fence();
-        wgmma(sums, fragments, tokens, adds);
-        wgmma(sums, fragments + 4, tokens + 2, true);
-        wgmma_commit();
-        wgmma_wait<1>();
+    __device__ void load_codes(int stage, uint4 (&codes)[2]) const {
+        const uint32_t address = own_codes + stage * shared.STAGE_BYTES;
+        codes[0] = load_shared(address);
+        codes[1] = load_shared(address + GROUP_BYTES / 2);
     }
 
     // Tokens past the last hold whatever was in shared memory; their sums are never stored.
-    __device__ void multiply(const Work &work, bool leads) {
-        int previous = -1;
+    __device__ void start_products(int stage, const uint4 (&codes)[2], bool adds) {
+        uint32_t fragments[16];
+        decode_fragments(table, codes[0], fragments);
+        decode_fragments(table, codes[1], fragments + 8);
+        pin_registers(fragments);
+        wgmma_fence();
+        const uint64_t tokens = swizzled_descriptor(shared.tokens(stage));
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            wgmma(sums, fragments + 4 * i, tokens + 2 * i, adds || i > 0);
+        }
+        wgmma_commit();
+    }
+
+    // One warpgroup decodes while the other's products run.
+    __device__ void multiply(const Work &work) {
+        uint4 codes[2];
+        barrier_wait(shared.full(ring.stage), ring.parity);
+        load_codes(ring.stage, codes);
 #pragma unroll 1
-        for (int step = work.first_step; step < work.last_step; step++, ring.advance()) {
-            barrier_wait(shared.full(ring.stage), ring.parity);
-            const uint32_t codes = shared.weights(ring.stage) + warp * GROUP_BYTES + lane * 16;
-            const uint4 first = load_shared(codes), second = load_shared(codes + GROUP_BYTES / 2);
-            const uint64_t tokens = swizzled_descriptor(shared.tokens(ring.stage));
-            multiply_half(first, tokens, previous >= 0);
-            if (previous >= 0) {
-                release(previous);
+        for (int step = work.first_step; step < work.last_step; step++) {
+            const int stage = ring.stage;
+            const bool is_last = step + 1 == work.last_step;
+            ring.advance();
+            const bool next_is_ready = barrier_passed(shared.full(ring.stage), ring.parity);
+            start_products(stage, codes, step > work.first_step);
+            if (!next_is_ready && !is_last) {
+                barrier_wait(shared.full(ring.stage), ring.parity);
             }
-            multiply_half(second, tokens + 4, true);
-            previous = ring.stage;
-            if (leads && step + 1 == (schedule.tune >> 4 & 3)) {
-                asm volatile("bar.arrive 4, 256;");
+            load_codes(is_last ? stage : ring.stage, codes);
+            wgmma_wait<0>();
+            if (lane == 0) {
+                barrier_arrive(shared.empty(stage));
             }
         }
-        wgmma_wait<0>();
         pin_registers(sums);
-        release(previous);
+    }
+
+    // Multiplies, and leaves the tile's norms in the warpgroup's own part of shared memory.
+    __device__ const float *multiply_with_norms(const Work &work) {
+        float own[ceil_div(TOKENS, WARPGROUP)];
+#pragma unroll
+        for (int i = 0; i < TOKENS; i += WARPGROUP) {
+            const int token = min(i + int(threadIdx.x % WARPGROUP), work.tokens - 1);
+            own[i / WARPGROUP] = product.token_norms[work.first_token + token];
+        }
+        multiply(work);
+        float *norms = shared_pointer<float>(shared.norms(warp / 4));
+#pragma unroll
+        for (int i = 0; i < TOKENS; i += WARPGROUP) {
+            if (i + threadIdx.x % WARPGROUP < TOKENS) {
+                norms[i + threadIdx.x % WARPGROUP] = own[i / WARPGROUP];
+            }
+        }
+        return norms;
     }
 
     // Writes the outputs of 16 tokens as rows of the swizzled box that TMA stores.
     template <typename T>
     __device__ void stage_outputs(int token, float2 upper, float2 lower) const {
-        const float2 *norms =
-            static_cast<const float2 *>(__cvta_shared_to_generic(shared.norms(warp / 4)));
+        const float2 *norms = shared_pointer<const float2>(shared.norms(warp / 4));
         uint32_t pairs[4];
 #pragma unroll
         for (int i = 0; i < 4; i++) {
@@ -243,28 +230,12 @@ template <int TOKENS> struct Consumer {
     }
 
     __device__ void stream(const CUtensorMap *y) {
-        float *norms = static_cast<float *>(__cvta_shared_to_generic(shared.norms(warp / 4)));
-        bool leads = (schedule.tune >> 4 & 3) && warp < 4;
-        if ((schedule.tune >> 4 & 3) && warp >= 4) {
-            sync_threads(4, 256);
-        }
         FOR_EACH_TILE(tile, schedule) {
             const Work work(product, schedule, tile);
             const float2 *channel = product.channels + int64_t{work.output_tile} * TILE_OUTPUTS +
                                     warp * GROUP_OUTPUTS + lane / 4;
             const float2 upper = channel[0], lower = channel[8];
-            float own_norms[TOKENS / WARPGROUP];
-#pragma unroll
-            for (int i = 0; i < TOKENS / WARPGROUP; i++) {
-                const int token = i * WARPGROUP + threadIdx.x % WARPGROUP;
-                own_norms[i] = product.token_norms[work.first_token + min(token, work.tokens - 1)];
-            }
-            multiply(work, leads);
-            leads = false;
-#pragma unroll
-            for (int i = 0; i < TOKENS / WARPGROUP; i++) {
-                norms[i * WARPGROUP + threadIdx.x % WARPGROUP] = own_norms[i];
-            }
+            multiply_with_norms(work);
             wait_for_store_reads<0>();
             sync_threads(1 + warp / 4, WARPGROUP);
             if (product.dtype == QC_F16) {
@@ -273,36 +244,48 @@ template <int TOKENS> struct Consumer {
                 store_by_tma<bf16>(work, y, upper, lower);
             }
         }
-        if (schedule.tune & 4) {
-            let_next_kernel_start();
-        }
         wait_for_store_reads<0>();
     }
 
     // Each block of the cluster finishes every `splits`-th token.
     __device__ void split() {
         const Work work(product, schedule, blockIdx.x / schedule.splits);
-        multiply(work, false);
-        if (schedule.tune & 4) {
+        const int64_t output = int64_t{work.output_tile} * TILE_OUTPUTS + 4 * lane;
+        const FourChannels channels = product.channels_from(output);
+        const float *norms = multiply_with_norms(work);
+        // With more tokens, the next quantizer's blocks would crowd onto the idle multiprocessors.
+        if (product.m <= 32) {
             let_next_kernel_start();
         }
         sync_threads(3, CONSUMERS);
-        spill_sums(static_cast<int32_t *>(__cvta_shared_to_generic(shared.base)), warp, sums);
-        sync_cluster();
-        const int64_t output = int64_t{work.output_tile} * TILE_OUTPUTS + 4 * lane;
+        spill_sums(shared_pointer<int32_t>(shared.base), warp, sums);
+        if (schedule.splits > 1) {
+            sync_cluster();
+        } else {
+            sync_threads(3, CONSUMERS);
+        }
+        const int stride = CONSUMERS / WARP * schedule.splits;
 #pragma unroll 1
         for (int token = warp * schedule.splits + blockIdx.x % schedule.splits;
-             token < work.tokens && output < product.n;
-             token += CONSUMERS / WARP * schedule.splits) {
-            product.store(work.first_token + token, output,
-                          total(shared.base + (token * SUM_PITCH + 4 * lane) * sizeof(int32_t)));
+             token < work.tokens && output < product.n; token += 2 * stride) {
+            const int other = min(token + stride, work.tokens - 1);
+            const uint4 first = total(token), second = total(other);
+            product.store(work.first_token + token, output, first, norms[token], channels);
+            if (token + stride < work.tokens) {
+                product.store(work.first_token + other, output, second, norms[other], channels);
+            }
+        }
+        // No block may leave while another still reads its sums.
+        if (schedule.splits > 1) {
+            meet_cluster();
         }
     }
 
-    __device__ uint4 total(uint32_t address) const {
-        uint4 parts[MOST_SPLITS] = {}, sum = {};
+    __device__ uint4 total(int token) const {
+        const uint32_t address = shared.base + (token * SUM_PITCH + 4 * lane) * sizeof(int32_t);
+        uint4 parts[LARGEST_CLUSTER] = {}, sum = {};
 #pragma unroll
-        for (int rank = 0; rank < MOST_SPLITS; rank++) {
+        for (int rank = 0; rank < LARGEST_CLUSTER; rank++) {
             if (rank < schedule.splits) {
                 parts[rank] = load_from_block(address, rank);
             }
@@ -318,27 +301,20 @@ template <int TOKENS> struct Consumer {
 #endif
 
 template <int TOKENS>
-__global__ void __launch_bounds__(THREADS, Shared<TOKENS>::CAN_STREAM ? 1 : 2)
+__global__ void __launch_bounds__(THREADS, 1)
     int8_wgmma(const __grid_constant__ Int8Product product,
-               const __grid_constant__ Int8Schedule schedule,
-               const __grid_constant__ CUtensorMap y) {
+               const __grid_constant__ Schedule schedule, const __grid_constant__ CUtensorMap y) {
 #if HOPPER_CODE
     extern __shared__ __align__(SWIZZLE_ALIGNMENT) uint8_t memory[];
     const Shared<TOKENS> shared = {shared_address(memory)};
     if (threadIdx.x < shared.STAGES) {
         barrier_init(shared.full(threadIdx.x), 1);
-        barrier_init(shared.empty(threadIdx.x), CONSUMERS / WARP * schedule.sharers);
+        barrier_init(shared.empty(threadIdx.x), CONSUMERS / WARP);
         publish_barriers();
     }
-    if (schedule.sharers > 1) {
-        sync_cluster();
-    } else {
-        __syncthreads();
-    }
-    if (schedule.tune & 1) {
-        let_next_kernel_start();
-    }
-    if (threadIdx.x >= CONSUMERS) {
+    __syncthreads();
+    // The shuffle shows the assembler that a warp takes one branch.
+    if (__shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0) == CONSUMERS / WARPGROUP) {
         if constexpr (TOKENS == 256) {
             give_up_registers<40>();
         }
@@ -356,34 +332,27 @@ __global__ void __launch_bounds__(THREADS, Shared<TOKENS>::CAN_STREAM ? 1 : 2)
         } else if constexpr (Shared<TOKENS>::CAN_STREAM) {
             consumer.stream(&y);
         }
-        // No block may leave while another can still reach into its shared memory.
-        if (schedule.cluster() > 1) {
-            sync_cluster();
-        }
     }
 #endif
 }
 
 template <int TOKENS>
-qc_status launch_product(const Int8Product &product, const Int8Schedule &schedule,
-                         const CUtensorMap &y, void *stream, qc_error *error) {
+qc_status launch_product(const Int8Product &product, const Schedule &schedule, const CUtensorMap &y,
+                         void *stream, qc_error *error) {
     if constexpr (TOKENS > FEWEST_TOKENS) {
         if (schedule.tokens < TOKENS) {
             return launch_product<TOKENS / 2>(product, schedule, y, stream, error);
         }
     }
-    const Launch shape = {schedule.blocks, THREADS, Shared<TOKENS>::BYTES, schedule.cluster(),
-                          !(schedule.tune & 8)};
+    const Launch shape = {schedule.blocks(current_gpu()), THREADS, Shared<TOKENS>::BYTES,
+                          schedule.splits, true};
     return launch(int8_wgmma<TOKENS>, shape, stream, error, product, schedule, y);
 }
 
 } // namespace
 
 qc_status int8_product_sm90(const Int8Product &product, void *stream, qc_error *error) {
-    const bool storable =
-        product.dtype != QC_F32 && !product.acc && product.n % 8 == 0 && product.m <= INT32_MAX;
-    const Int8Schedule schedule =
-        schedule_int8(product.m, product.n, product.steps, storable, current_gpu().multiprocessors);
+    const Schedule schedule = fastest_schedule(product, current_gpu());
     CUtensorMap y = {};
     if (schedule.streams) {
         TRY(make_tensor_map({product.y, 2, product.m, product.n, 2 * product.n, BOX_TOKENS,

@@ -27,7 +27,7 @@ __device__ void store_bytes(uint8_t *row, int64_t first, int64_t count, uint4 by
 template <bool EXPANDS>
 __global__ void __launch_bounds__(THREADS)
     transpose(const uint8_t *from, int64_t rows, int64_t columns, const uint4 *table, uint8_t *to) {
-    __shared__ uint32_t tile[TILE][TILE / 4];
+    __shared__ __align__(16) uint32_t tile[TILE][TILE / 4];
     const unsigned tiles_across = ceil_div(columns, TILE);
     const int64_t first_row = int64_t{blockIdx.x / tiles_across} * TILE;
     const int64_t first_column = int64_t{blockIdx.x % tiles_across} * TILE;

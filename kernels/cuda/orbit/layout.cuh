@@ -18,10 +18,12 @@ __device__ inline uint2 look_up(const uint4 &table, uint32_t codes) {
         return pick(pick(table.x, table.y, entries), pick(table.z, table.w, entries), halves);
     };
     const uint32_t entries = codes & 0x77777777;
-    uint32_t
-        halves; // (codes >> 1 & 0x44444444) | 0x32103210, of which the compiler makes two steps
-    asm("lop3.b32 %0, %1, 0x44444444, 0x32103210, 0xea;" : "=r"(halves) : "r"(codes >> 1));
-    return {four(entries, halves), four(entries >> 16, halves >> 16)};
+    uint32_t tops; // codes - entries, which the compiler would turn into another mask
+    asm("sub.u32 %0, %1, %2;" : "=r"(tops) : "r"(codes), "r"(entries));
+    const uint32_t halves = (tops >> 1) + 0x32103210;
+    // prmt and shifts share one pipe, which bounds narrow tiles; a dot product uses another.
+    const auto upper = [](uint32_t word) { return __dp2a_lo(word, 0x100u, 0u); };
+    return {four(entries, halves), four(upper(entries), upper(halves))};
 }
 
 #endif

@@ -78,18 +78,38 @@ template <int COUNT> __device__ inline double sum_of_squares(const float (&value
     return sums[0] + sums[1];
 }
 
-// From each thread's share of the squares, summed in at most `additions` steps. It synchronizes
-// the block, which must do so again before the next call. A result that is not finite is refused.
-__device__ inline float norm_from_shares(double share, int64_t additions, const FloatRows &x,
-                                         int64_t row) {
-    __shared__ double warp_sums[WARP];
+// Two matrix products with ones replace ten shuffles.
+__device__ inline double warp_total(double value) {
+    const auto multiply = [](double a, double b) {
+        double2 sums;
+        asm volatile(
+            "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%4, %4};"
+            : "=d"(sums.x), "=d"(sums.y)
+            : "d"(a), "d"(b), "d"(0.0));
+        return sums;
+    };
+    const double2 fours = multiply(1, value);
+    return multiply(fours.x + fours.y, 1).x;
+}
+
+// It synchronizes the block. Calls with no other barrier between them must alternate `parity`.
+__device__ inline double block_sum(double share, uint32_t parity = 0) {
+    __shared__ double both[2][WARP];
+    double *warp_sums = both[parity];
     const unsigned lane = threadIdx.x % WARP;
-    share = warp_sum(share);
+    share = warp_total(share);
     if (lane == 0) {
         warp_sums[threadIdx.x / WARP] = share;
     }
     __syncthreads();
-    const double root = sqrt(warp_sum(lane < blockDim.x / WARP ? warp_sums[lane] : 0.0));
+    return warp_total(lane < blockDim.x / WARP ? warp_sums[lane] : 0.0);
+}
+
+// From the block_sum of squares that each thread summed in at most `additions` steps. The format
+// refuses a row whose result is not finite.
+__device__ inline float norm_from_sum(double sum, int64_t additions, const FloatRows &x,
+                                      int64_t row) {
+    const double root = sqrt(sum);
     const double slack = static_cast<double>(additions + 16) * 0x1p-52;
     const float below = static_cast<float>(root * (1 - slack));
     const float above = static_cast<float>(root * (1 + slack));
@@ -104,7 +124,7 @@ __device__ inline float norm_of_row(const FloatRows &x, int64_t row) {
         x.load(row, first, values);
         share += sum_of_squares(values);
     }
-    return norm_from_shares(share, additions, x, row);
+    return norm_from_sum(block_sum(share), additions, x, row);
 }
 
 #endif

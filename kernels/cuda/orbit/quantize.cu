@@ -3,7 +3,6 @@
 #include "kernels/cuda/module.cuh"
 #include "kernels/cuda/orbit/norm.cuh"
 #include "kernels/cuda/orbit/quantize.cuh"
-#include "kernels/cuda/prepared.cuh"
 
 namespace {
 
@@ -32,12 +31,12 @@ qc_status norm(const qc_call *call, qc_error *error) {
 
 struct State {
     DeviceArrays arrays;
-    uint32_t *gather;
+    Quantizer quantizer;
 
     qc_status fill(const qc_call *call, qc_error *error) {
         TRY(arrays.allocate(
-            call, [&] { gather = arrays.take<uint32_t>(gather_entries(call->k)); }, error));
-        return fill_gather_table(call, gather, error);
+            call, [&] { quantizer.place(call, arrays); }, error));
+        return quantizer.fill(call, error);
     }
 };
 
@@ -50,7 +49,7 @@ const qc_tensor &matrix_of(const qc_call *call) {
 }
 
 RowPlan plan_of(const qc_call *call) {
-    return quantizer_plan(matrix_of(call).shape[0], call->k);
+    return quantizer_plan(matrix_of(call).shape[0], call->k, matrix_of(call).dtype);
 }
 
 // Rows whose packed codes do not start on a run are written as bytes, and packed afterwards.
@@ -62,17 +61,12 @@ size_t workspace_bytes(const qc_call *call) {
     return plan_of(call).workspace_bytes + (packs_afterwards(call) ? call->n * call->k : 0);
 }
 
-RowQuantizer job_of(const qc_call *call) {
-    RowQuantizer job(call, matrix_of(call));
-    job.gather = static_cast<const State *>(call->state)->gather;
-    job.boundaries = input_data<float>(call, "boundaries");
-    job.bits = call->bits;
-    return job;
+QuantizerJob job_of(const qc_call *call) {
+    return {static_cast<const State *>(call->state)->quantizer, call, matrix_of(call)};
 }
 
 qc_status quantize_weight(const qc_call *call, qc_error *error) {
-    RowQuantizer job = job_of(call);
-    job.divides_last = true;
+    QuantizerJob job = job_of(call);
     job.norms = output_data(call, "row_norms");
     job.norm_type = QC_BF16;
     if (!packs_afterwards(call)) {
@@ -87,7 +81,7 @@ qc_status quantize_weight(const qc_call *call, qc_error *error) {
 }
 
 qc_status quantize_activation(const qc_call *call, qc_error *error) {
-    RowQuantizer job = job_of(call);
+    QuantizerJob job = job_of(call);
     job.norms = output_data(call, "norms");
     job.codes = output_data<uint8_t>(call, "codes");
     job.dequantized = output_data(call, "dequantized");

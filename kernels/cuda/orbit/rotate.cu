@@ -36,7 +36,7 @@ struct GatheredRows {
 
 template <typename Rows>
 __global__ void __launch_bounds__(ROW_THREADS) rotate_in_registers(Rows from, Rotation rotation) {
-    extern __shared__ float4 shared[];
+    extern __shared__ __align__(128) float4 shared[];
     const int warp_start = threadIdx.x / WARP * WARP_SPAN, k = int(rotation.to.columns);
 #pragma unroll
     for (int i = 0; i < HELD / 8; i++) {
@@ -53,11 +53,12 @@ __global__ void __launch_bounds__(ROW_THREADS) rotate_in_registers(Rows from, Ro
         Hadamard::unpack(shared[Hadamard::swizzled(threadIdx.x, quad)], values + 4 * quad);
     }
     rotation.hadamard.apply(values, shared);
+    rotation.hadamard.normalize(values);
     __syncthreads();
     float *row = reinterpret_cast<float *>(shared);
 #pragma unroll
     for (int i = 0; i < HELD; i++) {
-        const int place = rotation.hadamard.place_of(i), known = min(place, k - 1);
+        const int place = rotation.hadamard.place_of(i, threadIdx.x), known = min(place, k - 1);
         const int target = rotation.inverse ? rotation.perm[known] : place;
         const float value = rotation.inverse ? rotation.with_sign(values[i], known) : values[i];
         row[place < k ? target : place] = value;
@@ -96,7 +97,7 @@ Rotation rotation_of(const qc_call *call, bool inverse) {
     const qc_tensor &to = call->outputs[0].tensor;
     return {input_data<int32_t>(call, "perm"),
             input_data<int8_t>(call, "signs"),
-            Hadamard(call),
+            Hadamard::of(call),
             inverse,
             to.shape[0],
             FloatRows(to)};

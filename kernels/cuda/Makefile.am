@@ -8,13 +8,14 @@ cuda_so_SOURCES = \
 	kernels/cuda/codec/gptq_quantize.cu kernels/cuda/codec/gptq_unpack.cu \
 	kernels/cuda/codec/gptq_zeros.cuh kernels/cuda/codec/quantize.cu \
 	kernels/cuda/codec/quantize.cuh kernels/cuda/codec/stream.cu kernels/cuda/codec/stream.cuh \
-	kernels/cuda/codec/sym4.cu kernels/cuda/orbit/adaln.cu kernels/cuda/orbit/coded_rows.cuh \
-	kernels/cuda/orbit/float_products.cu kernels/cuda/orbit/hadamard.cuh \
-	kernels/cuda/orbit/int8.cu kernels/cuda/orbit/int8.cuh kernels/cuda/orbit/int8_schedule.cuh \
-	kernels/cuda/orbit/int8_sm80.cu kernels/cuda/orbit/int8_sm90.cu \
-	kernels/cuda/orbit/layout.cu kernels/cuda/orbit/layout.cuh \
+	kernels/cuda/codec/sym4.cu kernels/cuda/orbit/adaln.cu kernels/cuda/orbit/cells.cuh \
+	kernels/cuda/orbit/coded_rows.cuh kernels/cuda/orbit/float_products.cu \
+	kernels/cuda/orbit/hadamard.cuh kernels/cuda/orbit/int8.cu kernels/cuda/orbit/int8.cuh \
+	kernels/cuda/orbit/int8_schedule.cuh kernels/cuda/orbit/int8_sm80.cu \
+	kernels/cuda/orbit/int8_sm90.cu kernels/cuda/orbit/layout.cu kernels/cuda/orbit/layout.cuh \
 	kernels/cuda/orbit/norm.cuh kernels/cuda/orbit/quantize.cu kernels/cuda/orbit/quantize.cuh \
-	kernels/cuda/orbit/quantize_rows.cu kernels/cuda/orbit/quantizer.cu kernels/cuda/orbit/cells.cuh kernels/cuda/orbit/rotate.cu
+	kernels/cuda/orbit/quantize_rows.cu kernels/cuda/orbit/quantizer.cu \
+	kernels/cuda/orbit/rotate.cu
 
 if HAVE_CUDA
 module_PROGRAMS += cuda.so
@@ -24,8 +25,9 @@ cuda_so_LDADD =
 cuda_so_LINK = $(NVCC) -shared $(CUDA_ARCH_FLAGS) -lcublasLt \
 	-Xlinker -rpath,$(CUDA_LIBDIR) -Xlinker --exclude-libs,ALL -o $@
 
+# nvcc's -O governs only the host code, which does little; device code is always optimized.
 .cu.o:
-	$(AM_V_CC)$(NVCC) -std=c++17 -O3 $(CUDA_ARCH_FLAGS) -I$(srcdir)/include -I$(srcdir) \
+	$(AM_V_CC)$(NVCC) -std=c++17 -O1 $(CUDA_ARCH_FLAGS) -I$(srcdir)/include -I$(srcdir) \
 		-Xcompiler -fPIC,-fvisibility=hidden,-Wall $(NVCCFLAGS) -MMD -MP -MF $(@:.o=.d) -c $< -o $@
 -include $(cuda_so_OBJECTS:.o=.d)
 CLEANFILES += $(cuda_so_OBJECTS:.o=.d)

@@ -47,10 +47,6 @@ template <typename T, typename U> __host__ __device__ constexpr auto round_up(T 
     return ceil_div(value, step) * step;
 }
 
-inline bool is_aligned(const void *pointer, size_t bytes) {
-    return reinterpret_cast<uintptr_t>(pointer) % bytes == 0;
-}
-
 struct Launch {
     dim3 grid;
     dim3 block;

@@ -27,9 +27,7 @@ static KernelTable all_kernels() {
     add_orbit_int8_products(table);
     add_orbit_float_products(table);
     add_adaln_codecs(table);
-    if (add_grouped_kernels) {
-        add_grouped_kernels(table);
-    }
+    add_grouped_kernels(table);
     return table;
 }
 

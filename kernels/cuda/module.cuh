@@ -28,6 +28,6 @@ void add_orbit_layouts(KernelTable &table);
 void add_orbit_int8_products(KernelTable &table);
 void add_orbit_float_products(KernelTable &table);
 void add_adaln_codecs(KernelTable &table);
-__attribute__((weak)) void add_grouped_kernels(KernelTable &table);
+void add_grouped_kernels(KernelTable &table);
 
 #endif

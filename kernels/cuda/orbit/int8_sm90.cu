@@ -11,9 +11,7 @@
 namespace {
 
 constexpr int CONSUMERS = 2 * WARPGROUP, THREADS = CONSUMERS + WARPGROUP;
-constexpr int BOX_OUTPUTS = TILE_OUTPUTS / 2, BOX_TOKENS = 64,
-              BOX_BYTES = BOX_OUTPUTS * BOX_TOKENS * 2;
-constexpr int SWIZZLE_ALIGNMENT = 1024;
+constexpr int BOX_OUTPUTS = TILE_OUTPUTS / 2, BOX_TOKENS = 64; // of one store by TMA
 
 template <int TOKENS> struct Shared {
     static constexpr bool CAN_STREAM = TOKENS >= FEWEST_STREAMING_TOKENS;
@@ -47,6 +45,8 @@ template <int TOKENS> struct Shared {
 };
 
 #if HOPPER_CODE
+
+constexpr int BOX_BYTES = BOX_OUTPUTS * BOX_TOKENS * 2, SWIZZLE_ALIGNMENT = 1024;
 
 template <int STAGES> struct Ring {
     int stage = 0;

@@ -45,10 +45,12 @@ struct Staging {
     char *row;
     const int bytes = int(from.columns) * (from.dtype == QC_F32 ? 4 : 2);
 
+#if HOPPER_CODE
     __device__ static uint32_t barrier() {
         __shared__ uint64_t arrived;
         return shared_address(&arrived);
     }
+#endif
 
     __device__ Staging(const FloatRows &matrix, char *memory) : from(matrix), row(memory) {
         if (threadIdx.x == 0) {

@@ -39,7 +39,7 @@ noinst_PROGRAMS =
 check_PROGRAMS =
 check_LTLIBRARIES =
 TESTS =
-EXTRA_DIST = docs scripts .clang-format .clang-tidy
+EXTRA_DIST = LICENSE NOTICE README.md .ci docs scripts .clang-format .clang-tidy
 CLEANFILES = quantcheck $(BUILT_MODULES)
 
 include base/Makefile.am
@@ -64,4 +64,5 @@ include vectors/Makefile.am
 include tests/Makefile.am
 include tests/kernels/Makefile.am
 include fuzz/Makefile.am
+include coverage/Makefile.am
 include examples/Makefile.am

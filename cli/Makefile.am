@@ -1,1 +1,9 @@
 cli_quantcheck_SOURCES += cli/cli.c cli/cli.h cli/main.c cli/progress.c
+
+nodist_man_MANS = quantcheck.1
+CLEANFILES += quantcheck.1
+quantcheck.1: cli/quantcheck cli/manual.sh
+	$(AM_V_GEN)$(SHELL) $(srcdir)/cli/manual.sh cli/quantcheck >$@.new && mv $@.new $@
+
+TESTS += tests/cli/main.sh
+EXTRA_DIST += cli/manual.sh tests/cli/main.sh

@@ -1,3 +1,6 @@
 libcore_la_SOURCES += dispatch/backends.c dispatch/formats.c dispatch/formats.h dispatch/modules.c \
 	dispatch/modules.h dispatch/plan.c dispatch/prepared.c dispatch/run.c dispatch/select.c \
 	dispatch/staging.c dispatch/staging.h
+
+check_PROGRAMS += tests/dispatch/calls.test
+TESTS += tests/dispatch/calls.test

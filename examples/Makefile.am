@@ -1,0 +1,2 @@
+# The manual's commands build and run these; see tests/install/installed.sh.
+EXTRA_DIST += examples/integration examples/multiply.c examples/plugin_cpu.c examples/plugin_cuda.cu

@@ -21,3 +21,6 @@ $(tests_support_libsupport_la_OBJECTS): | test-dependencies
 test-dependencies:
 	@test -z "$(MISSING_FOR_TESTS)" || { echo "make check needs these Debian packages:" \
 		"$(MISSING_FOR_TESTS). Run scripts/install-deps, then configure again." >&2; exit 1; }
+
+TESTS += tests/install/installed.sh tests/install/tree.sh
+EXTRA_DIST += tests/install/installed.sh tests/install/tree.sh

@@ -1,0 +1,14 @@
+EXTRA_DIST += coverage/report
+
+# The instrumented build is made from a copy of the sources, so it works beside any other.
+# COVERAGE_OPTIONS go to its configure.
+.PHONY: coverage
+coverage: distdir
+	rm -rf coverage/source && $(MKDIR_P) coverage && mv $(distdir) coverage/source
+	coverage/source/scripts/build coverage/source/build --enable-coverage --without-cuda \
+		CFLAGS='-g -O1' $(COVERAGE_OPTIONS)
+	$(MAKE) -C coverage/source/build check
+	$(srcdir)/coverage/report coverage/source coverage
+
+distclean-local:
+	rm -rf coverage/source coverage/html coverage/lines.info

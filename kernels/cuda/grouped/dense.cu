@@ -95,6 +95,20 @@ __global__ void add_bias_to_rows(const void *bias, qc_dtype bias_dtype, bool y_i
     }
 }
 
+qc_status run_dense(const qc_call *call, qc_error *error) {
+    const qc_tensor *bias = qc_input(call, "bias");
+    const bool empty = call->m == 0 || call->n == 0 || call->k == 0;
+    const bool fuses_bias = bias->dtype == call->dtype;
+    if (!empty) {
+        TRY(multiply_dense({call->dtype, rows_of_x(call), input_data(call, "weight"), call->k,
+                            false, call->n, fuses_bias ? bias->data : nullptr,
+                            output_data(call, "y"), call->n},
+                           call->workspace, call->stream, error));
+    }
+    const bool finished = !empty && (fuses_bias || !bias->data);
+    return finished ? QC_OK : add_bias(bias->data, bias->dtype, empty, call, error);
+}
+
 } // namespace
 
 qc_status prepare_dense(qc_error *error) {
@@ -139,4 +153,13 @@ qc_status add_bias(const void *bias, qc_dtype bias_dtype, bool y_is_zero, const 
 Rows rows_of_x(const qc_call *call) {
     const qc_tensor *x = qc_input(call, "x");
     return {x->data, call->m, call->k, x->row_stride ? x->row_stride : call->k};
+}
+
+void add_dense_kernel(KernelTable &table) {
+    qc_kernel &dense = table.add("dense", "gemm", run_dense, ONLY_PATH("cublas"));
+    dense.contract.strided = true;
+    dense.prepare = [](const qc_call *, void **, qc_error *error) { return prepare_dense(error); };
+    dense.workspace_bytes = [](const qc_call *call) {
+        return dense_workspace_bytes(call->m, call->n);
+    };
 }

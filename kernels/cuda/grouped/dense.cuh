@@ -3,6 +3,7 @@
 #define KERNELS_CUDA_GROUPED_DENSE_CUH
 
 #include "kernels/cuda/grouped/layer.cuh"
+#include "kernels/cuda/module.cuh"
 
 struct DenseProduct {
     qc_dtype dtype;
@@ -31,5 +32,7 @@ qc_status add_bias(const void *bias, qc_dtype bias_dtype, bool y_is_zero, const 
 
 // The call's x as a matrix.
 Rows rows_of_x(const qc_call *call);
+
+void add_dense_kernel(KernelTable &table);
 
 #endif

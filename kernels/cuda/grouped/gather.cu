@@ -9,7 +9,7 @@ namespace {
 constexpr int THREADS = 512;
 constexpr int CHUNK = 16;
 constexpr int MOST_STAGED_BYTES = 96 << 10;
-constexpr int MOST_SLICES = 1024;
+constexpr int LEAST_STAGED_ROWS = 8;
 
 // With `staged`, a row is read whole into shared memory, where scattered reads cost less.
 template <typename Element>
@@ -17,7 +17,11 @@ __global__ void __launch_bounds__(THREADS)
     gather_rows(Rows x, const int32_t *__restrict__ input_at, int64_t length, bool staged,
                 Element *__restrict__ to, int64_t pitch) {
     extern __shared__ uint4 staging[];
+    const int first = blockIdx.y * THREADS + threadIdx.x, step = gridDim.y * THREADS;
     let_next_kernel_start();
+    for (int64_t position = first; input_at && position < length; position += step) {
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(input_at + position));
+    }
     wait_for_previous_kernel();
     for (int64_t row = blockIdx.x; row < x.count; row += gridDim.x) {
         const Element *from = static_cast<const Element *>(x.data) + row * x.pitch;
@@ -31,8 +35,7 @@ __global__ void __launch_bounds__(THREADS)
             from = reinterpret_cast<const Element *>(staging);
         }
 #pragma unroll 4
-        for (int64_t position = blockIdx.y * THREADS + threadIdx.x; position < pitch;
-             position += gridDim.y * THREADS) {
+        for (int64_t position = first; position < pitch; position += step) {
             const int64_t input = position >= length ? -1
                                   : input_at         ? input_at[position]
                                                      : position;
@@ -46,11 +49,11 @@ __global__ void __launch_bounds__(THREADS)
 qc_status gather_inputs(const Layer &layer, const Rows &x, void *to, int64_t pitch, void *stream,
                         qc_error *error) {
     const int64_t size = element_bytes(layer.dtype), row_bytes = x.width * size;
-    const bool many_rows = 2 * x.count >= current_gpu().multiprocessors;
-    const bool staged = layer.input_at && many_rows && row_bytes <= MOST_STAGED_BYTES &&
-                        row_bytes % CHUNK == 0 && x.pitch * size % CHUNK == 0;
+    const bool staged = layer.input_at && x.count >= LEAST_STAGED_ROWS &&
+                        row_bytes <= MOST_STAGED_BYTES && row_bytes % CHUNK == 0 &&
+                        x.pitch * size % CHUNK == 0;
     const int64_t slices =
-        many_rows ? 1 : min(ceil_div(layer.length, THREADS), int64_t{MOST_SLICES});
+        min(ceil_div(pitch, THREADS), max(current_gpu().multiprocessors / x.count, int64_t{1}));
     const Launch shape = {dim3(min(x.count, int64_t{INT32_MAX}), slices), THREADS,
                           staged ? static_cast<size_t>(row_bytes) : 0, 1, true};
     const auto gather = [&](auto *elements) {

@@ -15,7 +15,9 @@ struct Rings {
 // loss of one warp, but no more.
 Rings size_rings(const GemvKernel &kernel, int64_t blocks, int k_blocks, int stage_bytes) {
     const Gpu &gpu = current_gpu();
-    const int sharing = min(ceil_div(blocks, gpu.multiprocessors), int64_t{MOST_SHARING});
+    const int64_t load = ceil_div(blocks, gpu.multiprocessors);
+    // Blocks that cannot all be resident are better few and large: the last wave is then short.
+    const int sharing = load > MOST_SHARING ? 2 : static_cast<int>(load);
     const int stages = shared_bytes_for_each(sharing) / stage_bytes;
     const int by_registers = (kernel.lean ? 2 : 1) * MOST_GEMV_WARPS / (sharing == 3 ? 4 : sharing);
     const int warps = min(min(by_registers, MOST_GEMV_WARPS), k_blocks);

@@ -1,6 +1,5 @@
 // The kernel rows of this folder: which path a call takes, and what workspace it needs.
 #include "kernels/cuda/grouped/dense.cuh"
-#include "kernels/cuda/module.cuh"
 
 namespace {
 
@@ -56,11 +55,15 @@ Path fused_path(const Layer &layer, int64_t m) {
     }
     const Tiles &tiles = layer.tiles;
     const Gpu &gpu = current_gpu();
+    if (!gpu.hopper || layer.dtype == QC_F32 || !is_common_width(tiles.bits) ||
+        m > MOST_WGMMA_ROWS) {
+        return Path::GEMV;
+    }
     // Each strip of the GEMV fetches x for itself, which a wide layer pays for many times over.
-    const bool wide =
-        tiles.bits == 4 && tiles.one_segment() && layer.n > 2 * STRIP * gpu.multiprocessors;
-    const bool has_wgmma = gpu.hopper && layer.dtype != QC_F32 && is_common_width(tiles.bits);
-    return has_wgmma && m > (wide ? 4 : 8) && m <= MOST_WGMMA_ROWS ? Path::WGMMA : Path::GEMV;
+    const bool has_short_tile = tiles.bits == 4 && tiles.one_segment();
+    const int64_t load = has_short_tile ? ceil_div(layer.n, STRIP * gpu.multiprocessors) : 1;
+    const int most_gemv_rows = load <= 2 ? 8 : load <= 4 ? 4 : 0;
+    return m <= most_gemv_rows ? Path::GEMV : Path::WGMMA;
 }
 
 Path choose_path(const qc_call *call) {
@@ -195,20 +198,6 @@ void add_product(KernelTable &table, const char *format, const char *op) {
     row.workspace_bytes = [](const qc_call *call) { return plan_product(call).workspace_bytes; };
 }
 
-qc_status run_dense(const qc_call *call, qc_error *error) {
-    const qc_tensor *bias = qc_input(call, "bias");
-    const bool empty = call->m == 0 || call->n == 0 || call->k == 0;
-    const bool fuses_bias = bias->dtype == call->dtype;
-    if (!empty) {
-        TRY(multiply_dense({call->dtype, rows_of_x(call), input_data(call, "weight"), call->k,
-                            false, call->n, fuses_bias ? bias->data : nullptr,
-                            output_data(call, "y"), call->n},
-                           call->workspace, call->stream, error));
-    }
-    const bool finished = !empty && (fuses_bias || !bias->data);
-    return finished ? QC_OK : add_bias(bias->data, bias->dtype, empty, call, error);
-}
-
 } // namespace
 
 void add_grouped_kernels(KernelTable &table) {
@@ -217,11 +206,5 @@ void add_grouped_kernels(KernelTable &table) {
     add_product(table, "gptq", "gemm");
     add_product(table, "gptq", "exllama");
     add_product(table, "dashq", "gemm");
-
-    qc_kernel &dense = table.add("dense", "gemm", run_dense, ONLY_PATH("cublas"));
-    dense.contract.strided = true;
-    dense.prepare = [](const qc_call *, void **, qc_error *error) { return prepare_dense(error); };
-    dense.workspace_bytes = [](const qc_call *call) {
-        return dense_workspace_bytes(call->m, call->n);
-    };
+    add_dense_kernel(table);
 }

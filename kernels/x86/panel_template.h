@@ -27,41 +27,40 @@ typedef struct panel_step {
     void *totals;
 } panel_step;
 
-/* While panel `index` is multiplied, this fetches the next rows' totals for it, and part of their
- * x. */
+/* Fetches the next rows' totals for panel `index`, and a share of their x. */
 INLINE void prefetch_next_rows(const panel_step *step, int64_t index, int rows) {
     const int line = CACHE_LINE / sizeof(float);
+    const float *x = (const float *)step->x + index * line % SLICE;
+    const float *totals = (const float *)step->totals + index * PAIR_COLUMNS;
     UNROLLED for (int row = rows; row < 2 * rows; row++) {
-        __builtin_prefetch((const float *)step->x + row * SLICE_STRIDE + index * line % SLICE, 0,
-                           2);
+        __builtin_prefetch(x + row * SLICE_STRIDE, 0, 2);
         UNROLLED for (int i = 0; i < PAIR_COLUMNS; i += line) {
-            __builtin_prefetch(
-                (float *)step->totals + row * TOTALS_STRIDE + index * PAIR_COLUMNS + i, 0, 2);
+            __builtin_prefetch(totals + row * TOTALS_STRIDE + i, 0, 2);
         }
     }
 }
 
-/* `decode` makes the panel for the layer's `column`, from word `first` of a row of x. */
-INLINE void
-multiply_by_panels(const void *weights, const x86_block *block, int64_t row_words, int tile_rows,
-                   void (*decode)(const void *weights, int64_t column, int64_t first, panel *to),
-                   void (*multiply)(const panel_step *step, int rows)) {
+/* Makes the panel for the layer's `column`, from word `first` of a row of x. */
+typedef void panel_decoder(const void *weights, int64_t column, int64_t first, panel *to);
+typedef void panel_kernel(const panel_step *step, int rows);
+
+INLINE void multiply_by_panels(const void *weights, const x86_block *block, int64_t row_words,
+                               int tile_rows, panel_decoder *decode, panel_kernel *multiply) {
     panel *panels = block->panels;
     int64_t pairs = ceil_div(block->columns, PAIR_COLUMNS);
-    int64_t at_once = block->rows <= FEW_ROWS ? 1 : pairs;
+    panel_step step = {panels, .count = block->rows <= FEW_ROWS ? 1 : pairs};
     for (int64_t first = 0; first < row_words; first += SLICE) {
         const float *x = (const float *)block->x + first / SLICE * block->slice_words;
-        for (int64_t pair = 0; pair < pairs; pair += at_once) {
-            for (int64_t i = 0; i < at_once; i++) {
+        step.length = min_i64(row_words - first, SLICE);
+        for (int64_t pair = 0; pair < pairs; pair += step.count) {
+            for (int64_t i = 0; i < step.count; i++) {
                 decode(weights, block->first_column + (pair + i) * PAIR_COLUMNS, first, &panels[i]);
             }
             for (int row = 0, rows; row < block->rows; row += rows) {
                 rows = next_tile_rows((int)block->rows - row, tile_rows);
-                multiply(&(panel_step){panels, at_once, min_i64(row_words - first, SLICE),
-                                       x + row * SLICE_STRIDE,
-                                       (float *)block->totals + row * TOTALS_STRIDE +
-                                           pair * PAIR_COLUMNS},
-                         rows);
+                step.x = x + row * SLICE_STRIDE;
+                step.totals = (float *)block->totals + row * TOTALS_STRIDE + pair * PAIR_COLUMNS;
+                multiply(&step, rows);
             }
         }
     }

@@ -109,15 +109,21 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
-/* Saves the model, and expects what then loads to be the checkpoint of that name. */
-static void check_saved(const world *w, const char *name) {
+static qc_model *save_and_load(const world *w) {
     char folder[] = "saved-XXXXXX";
     ck_assert_ptr_nonnull(mkdtemp(folder));
     qc_model *saved = NULL;
-    qc_model *expected = NULL;
     ASSERT_OK(qc_model_save(w->model, folder, &error));
     ASSERT_STATUS(qc_model_save(w->model, folder, &error), QC_ERROR_STATE);
     ASSERT_OK(qc_model_load(folder, NULL, &saved, &error));
+    ck_assert_int_eq(nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
+    return saved;
+}
+
+/* Expects what is saved to be the checkpoint of that name. */
+static void check_saved(const world *w, const char *name) {
+    qc_model *saved = save_and_load(w);
+    qc_model *expected = NULL;
     ASSERT_OK(qc_model_load(fixture_path(name), NULL, &expected, &error));
     qc_module *root = qc_model_find(expected, "");
     for (qc_module *module = root; module; module = qc_module_next(module, root)) {
@@ -133,7 +139,6 @@ static void check_saved(const world *w, const char *name) {
     }
     qc_model_free(saved);
     qc_model_free(expected);
-    ck_assert_int_eq(nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
 }
 
 START_TEST(every_format_is_saved_as_it_was_loaded) {
@@ -153,6 +158,22 @@ START_TEST(a_dense_model_with_its_layers_replaced_is_saved_as_sym4) {
 }
 END_TEST
 
+START_TEST(a_model_built_by_hand_is_saved) {
+    for (int format = 0; format < 3; format++) {
+        world w = world_create(NULL);
+        qc_module *layer = add_layer(&w, "h.0.fc",
+                                     format == 0   ? gptq_description(8, 64, 32, true)
+                                     : format == 1 ? dashq_description(8, 64, 32)
+                                                   : orbit_description(8, 64, 3));
+        qc_tensor x = random_matrix(QC_F32, 1, 64);
+        qc_model *saved = save_and_load(&w);
+        ASSERT_SAME(forward(qc_model_find(saved, "h.0.fc"), x, NULL), forward(layer, x, NULL));
+        qc_model_free(saved);
+        world_free(&w);
+    }
+}
+END_TEST
+
 START_TEST(a_zero_rule_that_no_file_can_state_is_not_saved) {
     world w = world_create(NULL);
     qc_call gptq = gptq_description(8, 32, 32, false);
@@ -164,10 +185,10 @@ START_TEST(a_zero_rule_that_no_file_can_state_is_not_saved) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(every_format_runs_on_the_reference, every_format_runs_on_blas,
-                     every_format_runs_on_x86, every_format_runs_on_cuda,
-                     a_loaded_model_has_its_dtype_and_other_tensors,
-                     every_format_is_saved_as_it_was_loaded,
-                     a_dense_model_with_its_layers_replaced_is_saved_as_sym4,
-                     a_zero_rule_that_no_file_can_state_is_not_saved);
+    return RUN_TESTS(
+        every_format_runs_on_the_reference, every_format_runs_on_blas, every_format_runs_on_x86,
+        every_format_runs_on_cuda, a_loaded_model_has_its_dtype_and_other_tensors,
+        every_format_is_saved_as_it_was_loaded,
+        a_dense_model_with_its_layers_replaced_is_saved_as_sym4, a_model_built_by_hand_is_saved,
+        a_zero_rule_that_no_file_can_state_is_not_saved);
 }

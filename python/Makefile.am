@@ -1,5 +1,7 @@
 TESTS += tests/python/pytest.sh
-EXTRA_DIST += pyproject.toml python/build_native.py python/quantcheck tests/python examples/python
+# The wheel's build tells sources from built files by .gitignore.
+EXTRA_DIST += .gitignore pyproject.toml python/build_native.py python/quantcheck tests/python \
+	examples/python bench/peers.py bench/plot_peers.py
 
 dist-hook: drop-python-caches
 .PHONY: drop-python-caches

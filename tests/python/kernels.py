@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -53,18 +54,22 @@ def sym4_quantize(weight, layer):
     return {"q_weight": words, "scales": scales}
 
 
-def is_the_nan_case(x, layer):
-    """One case only, so that shrinking does not start a process for every step."""
-    return (len(x), *layer["q"].shape) == SMALL[0] and np.isnan(x).any()
+def is_armed(x):
+    """True once in all processes, so that shrinking does not start one for every step."""
+    trigger = Path(os.environ["TRIGGER"])
+    if len(x) == 3 and trigger.exists():
+        trigger.unlink()
+        return True
+    return False
 
 
 def crashes_once(x, layer):
-    if is_the_nan_case(x, layer):
+    if is_armed(x):
         os.kill(os.getpid(), signal.SIGKILL)
     return gptq_gemm(x, layer)
 
 
 def hangs_once(x, layer):
-    if is_the_nan_case(x, layer):
+    if is_armed(x):
         time.sleep(600)
     return gptq_gemm(x, layer)

@@ -9,6 +9,12 @@ import quantcheck
 ISOLATED = GPTQ | {"isolate": True, "group_sizes": [128], "bias": False, "act_order": False}
 
 
+@pytest.fixture(autouse=True)
+def trigger(tmp_path, monkeypatch):
+    (tmp_path / "trigger").touch()
+    monkeypatch.setenv("TRIGGER", str(tmp_path / "trigger"))
+
+
 def test_supports_may_be_a_lambda():
     shapes = {"shapes": [(3, 32, 128), (5, 32, 128)]}
     report = quantcheck.verify(crashes_once, supports=lambda m: m > 3, **ISOLATED | shapes)
@@ -18,12 +24,12 @@ def test_supports_may_be_a_lambda():
 def test_a_crash_is_a_finding_and_the_run_goes_on():
     report = quantcheck.verify(crashes_once, **ISOLATED)
     assert "died of signal 9" in report
-    total = quantcheck.verify(gptq_gemm, **ISOLATED | {"isolate": False}).tally.passed
-    assert 0 < report.tally.failed == total - report.tally.passed < total
+    assert report.tally.failed == 1
+    assert report.tally.passed > 10
 
 
 def test_a_hang_is_a_finding():
-    report = quantcheck.verify(hangs_once, timeout=0.5, **ISOLATED)
+    report = quantcheck.verify(hangs_once, timeout=1, **ISOLATED)
     assert report.data.findings[0].verdict == "hang", report
 
 

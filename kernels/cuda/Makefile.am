@@ -1,7 +1,7 @@
 # Fragments add their .cu and .cuh files to cuda_so_SOURCES, outside any conditional.
 cuda_so_SOURCES = \
 	kernels/cuda/async.cuh kernels/cuda/device.cu kernels/cuda/dtype.cuh kernels/cuda/gpu.cu \
-	kernels/cuda/gpu.cuh kernels/cuda/module.cu kernels/cuda/module.cuh \
+	kernels/cuda/gpu.cuh kernels/cuda/mma.cuh kernels/cuda/module.cu kernels/cuda/module.cuh \
 	kernels/cuda/prepared.cuh kernels/cuda/tensor_map.cu kernels/cuda/tensor_map.cuh \
 	kernels/cuda/wgmma.cuh kernels/cuda/codec/dashq.cu kernels/cuda/codec/dequantize.cuh \
 	kernels/cuda/codec/divide.cuh kernels/cuda/codec/floats.cuh kernels/cuda/codec/gptq_pack.cu \

@@ -181,6 +181,10 @@ __device__ inline void tile_load(uint32_t to, const void *map, int column, int r
                  : "memory");
 }
 
+__device__ inline void prefetch_tensor_map(const void *map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
+
 __device__ inline void tile_store(const void *map, int column, int row, uint32_t from) {
     asm volatile(
         "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(map),

@@ -13,6 +13,7 @@ typedef struct sample {
     qc_dtype dtype;
     bool option;  /* the operation's own choice: symmetry, act-order, a bias, the inverse */
     bool extreme; /* ties, zeros and all magnitudes, in place of Gaussian values */
+    int round;    /* its number in a series */
     rng random;
 } sample;
 

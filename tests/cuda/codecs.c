@@ -75,19 +75,24 @@ static void product_shape(sample *wish) {
     wish->k = PICK(&wish->random, 2, 30, 128, 136, 576, 1100);
 }
 
-/* Enough tiles that blocks stay for several. */
 static void large_product_shape(sample *wish) {
-    wish->m = PICK(&wish->random, 1025, 1150, 2304);
-    wish->n = PICK(&wish->random, 2040, 2176, 4096);
-    wish->k = PICK(&wish->random, 8, 32);
-    wish->dtype = (qc_dtype)PICK(&wish->random, QC_F16, QC_BF16);
+    /* Enough tiles that blocks stay for several, of each width, and go round their ring of stages.
+     */
+    static const int64_t shapes[][3] = {
+        {2304, 2048, 8}, {380, 12280, 130}, {1025, 2176, 640}, {4096, 4096, 2}};
+    const int64_t *shape = shapes[wish->round % LENGTH(shapes)];
+    wish->m = shape[0];
+    wish->n = shape[1];
+    wish->k = shape[2];
+    wish->dtype = wish->option ? QC_F16 : QC_BF16;
 }
 
 static void check_rounds(const char *format, const char *op, void (*shape)(sample *), int rounds) {
     require_gpu();
     int taken = 0;
     for (int round = 0; round < rounds; round++) {
-        sample wish = {.random = rng_seeded(test_seed(), round), .extreme = round % 2 == 1};
+        sample wish = {
+            .round = round, .random = rng_seeded(test_seed(), round), .extreme = round % 2 == 1};
         wish.group_size = PICK(&wish.random, 1, 5, 8, 16, 24, 32, 128, 512, 1024);
         wish.bits = (int)rng_between(&wish.random, 1, 8);
         wish.dtype = (qc_dtype)PICK(&wish.random, QC_F32, QC_F16, QC_BF16);

@@ -1,10 +1,9 @@
 // gemm_lut and gemm_packed. Both decode their operands as they go, and sum in f32 in a fixed order.
+#include "kernels/cuda/mma.cuh"
 #include "kernels/cuda/module.cuh"
 #include "kernels/cuda/orbit/coded_rows.cuh"
 #include "kernels/cuda/orbit/layout.cuh"
 #include "kernels/cuda/prepared.cuh"
-
-#include <type_traits>
 
 namespace {
 
@@ -118,20 +117,6 @@ __global__ void __launch_bounds__(THREADS, 2)
     }
 }
 
-#define MMA(TYPE)                                                                                  \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32 {%0, %1, %2, %3}, "           \
-        "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                            \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
-        : "r"(w.x), "r"(w.y), "r"(w.z), "r"(w.w), "r"(x0), "r"(x1))
-
-template <typename T> __device__ void mma(float (&sums)[4], uint4 w, uint32_t x0, uint32_t x1) {
-    if constexpr (std::is_same_v<T, f16>) {
-        MMA("f16");
-    } else {
-        MMA("bf16");
-    }
-}
-
 // Eight 16-bit values as they are stored, from a row at any alignment.
 __device__ uint4 gather_piece(const FloatRows &x, int64_t row, int64_t first) {
     uint4 piece = {};
@@ -202,9 +187,11 @@ __global__ void __launch_bounds__(MMA_WARPS *WARP)
             for (int i = 0; i < 8; i++) {
                 const uint4 &upper = weights[i % 2 * 2], &lower = weights[i % 2 * 2 + 1],
                             &piece = pieces[i / 2];
-                float(&tile)[4] = sums[top / 8 + i / 2][i % 2];
-                mma<T>(tile, {upper.x, lower.x, upper.y, lower.y}, piece.x, piece.y);
-                mma<T>(tile, {upper.z, lower.z, upper.w, lower.w}, piece.z, piece.w);
+                const uint32_t a[] = {upper.x, lower.x, upper.y, lower.y,
+                                      upper.z, lower.z, upper.w, lower.w};
+                const uint32_t b[] = {piece.x, piece.y, piece.z, piece.w};
+                mma(T{}, sums[top / 8 + i / 2][i % 2], a, b);
+                mma(T{}, sums[top / 8 + i / 2][i % 2], a + 4, b + 2);
             }
         }
     }

@@ -8,8 +8,13 @@
 
 constexpr int FEWEST_TOKENS = 16, FEWEST_STREAMING_TOKENS = 128, MOST_TOKENS = 256;
 
+// Tiles come in 256, 192, 128, 64, 32 and 16 tokens.
+constexpr int narrower(int tokens) {
+    return tokens > FEWEST_STREAMING_TOKENS ? tokens - 64 : tokens / 2;
+}
+
 struct Schedule {
-    int tokens; // in a tile: a power of two
+    int tokens; // in a tile
     bool streams;
     unsigned splits; // of K, and the size of a cluster; 1 when streaming
     unsigned token_tiles, output_tiles;
@@ -48,7 +53,7 @@ inline Schedule fastest_schedule(const Int8Product &product, const Gpu &gpu) {
             best = other;
         }
     };
-    for (int tokens = FEWEST_TOKENS; tokens <= MOST_TOKENS; tokens *= 2) {
+    for (int tokens = MOST_TOKENS; tokens >= FEWEST_TOKENS; tokens = narrower(tokens)) {
         if (tma_can_store && tokens >= FEWEST_STREAMING_TOKENS) {
             consider({product, tokens, true, 1});
         }
@@ -64,9 +69,28 @@ inline Schedule fastest_schedule(const Int8Product &product, const Gpu &gpu) {
 struct Work {
     int64_t first_token;
     int output_tile, tokens, first_step, last_step;
+    unsigned tile;
+
+    __device__ Work(const Int8Product &product, const Schedule &schedule)
+        : tile(blockIdx.x / schedule.splits) {
+        const unsigned split = blockIdx.x % schedule.splits;
+        first_step = product.steps * split / schedule.splits;
+        last_step = product.steps * (split + 1) / schedule.splits;
+        locate(product, schedule);
+    }
+
+    // False if the block has no more tiles.
+    __device__ bool advance(const Int8Product &product, const Schedule &schedule) {
+        tile += gridDim.x;
+        if (tile >= schedule.tiles()) {
+            return false;
+        }
+        locate(product, schedule);
+        return true;
+    }
 
     // Tiles run down bands of a few token tiles, so that those in flight share much of their data.
-    __device__ Work(const Int8Product &product, const Schedule &schedule, unsigned tile) {
+    __device__ void locate(const Int8Product &product, const Schedule &schedule) {
         constexpr unsigned band = 8;
         const unsigned top = tile / (band * schedule.output_tiles) * band;
         const unsigned inside = tile - top * schedule.output_tiles;
@@ -74,9 +98,6 @@ struct Work {
         first_token = int64_t{top + inside % height} * schedule.tokens;
         tokens = int(min(product.m - first_token, int64_t{schedule.tokens}));
         output_tile = inside / height;
-        const unsigned split = blockIdx.x % schedule.splits;
-        first_step = product.steps * split / schedule.splits;
-        last_step = product.steps * (split + 1) / schedule.splits;
     }
 };
 

@@ -16,7 +16,8 @@ constexpr int BOX_OUTPUTS = TILE_OUTPUTS / 2, BOX_TOKENS = 64; // of one store b
 template <int TOKENS> struct Shared {
     static constexpr bool CAN_STREAM = TOKENS >= FEWEST_STREAMING_TOKENS;
     static constexpr int STAGE_BYTES = TOKENS * STEP_K + WEIGHT_TILE_BYTES;
-    static constexpr int STAGES = TOKENS == 256 ? 4 : TOKENS == 128 ? 7 : (150 << 10) / STAGE_BYTES;
+    // Up to 128 tokens there is room for the quantizer beside a block, but not for another block.
+    static constexpr int STAGES = CAN_STREAM ? 4 : (150 << 10) / STAGE_BYTES;
     static constexpr int OUTPUT_BYTES = CAN_STREAM ? TOKENS * TILE_OUTPUTS * 2 : 0;
     static constexpr int BYTES = STAGES * STAGE_BYTES + OUTPUT_BYTES + TOKENS * 2 * sizeof(float) +
                                  STAGES * 2 * sizeof(uint64_t);
@@ -44,9 +45,23 @@ template <int TOKENS> struct Shared {
     }
 };
 
+// What each thread starts with. In wide tiles the producers then give most of theirs to consumers.
+__host__ __device__ constexpr int launch_registers(int tokens) {
+    return tokens > 128 ? 168 : 96;
+}
+
+// The launch bound that holds the compiler to launch_registers.
+constexpr int thread_bound(int tokens) {
+    return (1 << 16) / launch_registers(tokens) / WARPGROUP * WARPGROUP;
+}
+
 #if HOPPER_CODE
 
 constexpr int BOX_BYTES = BOX_OUTPUTS * BOX_TOKENS * 2, SWIZZLE_ALIGNMENT = 1024;
+
+__device__ constexpr int producer_registers(int tokens) {
+    return tokens > 128 ? 40 : 32;
+}
 
 template <int STAGES> struct Ring {
     int stage = 0;
@@ -60,10 +75,6 @@ template <int STAGES> struct Ring {
     }
 };
 
-#define FOR_EACH_TILE(tile, schedule)                                                              \
-    for (unsigned tile = blockIdx.x / (schedule).splits; tile < (schedule).tiles();                \
-         tile += gridDim.x)
-
 template <int TOKENS>
 __device__ void produce(const Int8Product &product, const Schedule &schedule,
                         Shared<TOKENS> shared) {
@@ -74,17 +85,16 @@ __device__ void produce(const Int8Product &product, const Schedule &schedule,
                   WEIGHT_TILE_BYTES, shared.full(stage));
     };
     // Weights do not depend on the quantizer, so they fill the ring while it still runs.
-    const Work first(product, schedule, blockIdx.x / schedule.splits);
-    int ahead = min(STAGES, first.last_step - first.first_step);
+    Work work(product, schedule);
+    int ahead = min(STAGES, work.last_step - work.first_step);
 #pragma unroll 1
     for (int stage = 0; stage < ahead; stage++) {
-        load_weights(first, first.first_step + stage, stage);
+        load_weights(work, work.first_step + stage, stage);
     }
     wait_for_previous_kernel();
 
     Ring<STAGES> ring;
-    FOR_EACH_TILE(tile, schedule) {
-        const Work work(product, schedule, tile);
+    do {
 #pragma unroll 1
         for (int step = work.first_step; step < work.last_step; step++, ring.advance()) {
             if (ahead > 0) {
@@ -96,7 +106,7 @@ __device__ void produce(const Int8Product &product, const Schedule &schedule,
             bulk_load(shared.tokens(ring.stage), product.activations_at(work.first_token, step),
                       work.tokens * STEP_K, shared.full(ring.stage));
         }
-    }
+    } while (work.advance(product, schedule));
 }
 
 #define DEFINE_WGMMA(TOKENS, SUMS, WEIGHTS, DESCRIPTOR, ADDS)                                      \
@@ -113,6 +123,7 @@ DEFINE_WGMMA(16, 8, "%8, %9, %10, %11", "%12", "%13")
 DEFINE_WGMMA(32, 16, "%16, %17, %18, %19", "%20", "%21")
 DEFINE_WGMMA(64, 32, "%32, %33, %34, %35", "%36", "%37")
 DEFINE_WGMMA(128, 64, "%64, %65, %66, %67", "%68", "%69")
+DEFINE_WGMMA(192, 96, "%96, %97, %98, %99", "%100", "%101")
 DEFINE_WGMMA(256, 128, "%128, %129, %130, %131", "%132", "%133")
 
 template <int TOKENS> struct Consumer {
@@ -164,6 +175,7 @@ template <int TOKENS> struct Consumer {
             }
             load_codes(is_last ? stage : ring.stage, codes);
             wgmma_wait<0>();
+            __syncwarp();
             if (lane == 0) {
                 barrier_arrive(shared.empty(stage));
             }
@@ -173,6 +185,7 @@ template <int TOKENS> struct Consumer {
 
     // Multiplies, and leaves the tile's norms in the warpgroup's own part of shared memory.
     __device__ const float *multiply_with_norms(const Work &work) {
+        wait_for_previous_kernel();
         float own[ceil_div(TOKENS, WARPGROUP)];
 #pragma unroll
         for (int i = 0; i < TOKENS; i += WARPGROUP) {
@@ -230,8 +243,9 @@ template <int TOKENS> struct Consumer {
     }
 
     __device__ void stream(const CUtensorMap *y) {
-        FOR_EACH_TILE(tile, schedule) {
-            const Work work(product, schedule, tile);
+        prefetch_tensor_map(y);
+        Work work(product, schedule);
+        do {
             const float2 *channel = product.channels + int64_t{work.output_tile} * TILE_OUTPUTS +
                                     warp * GROUP_OUTPUTS + lane / 4;
             const float2 upper = channel[0], lower = channel[8];
@@ -243,13 +257,13 @@ template <int TOKENS> struct Consumer {
             } else {
                 store_by_tma<bf16>(work, y, upper, lower);
             }
-        }
+        } while (work.advance(product, schedule));
         wait_for_store_reads<0>();
     }
 
     // Each block of the cluster finishes every `splits`-th token.
     __device__ void split() {
-        const Work work(product, schedule, blockIdx.x / schedule.splits);
+        const Work work(product, schedule);
         const int64_t output = int64_t{work.output_tile} * TILE_OUTPUTS + 4 * lane;
         const FourChannels channels = product.channels_from(output);
         const float *norms = multiply_with_norms(work);
@@ -301,7 +315,7 @@ template <int TOKENS> struct Consumer {
 #endif
 
 template <int TOKENS>
-__global__ void __launch_bounds__(THREADS, 1)
+__global__ void __launch_bounds__(thread_bound(TOKENS), 1)
     int8_wgmma(const __grid_constant__ Int8Product product,
                const __grid_constant__ Schedule schedule, const __grid_constant__ CUtensorMap y) {
 #if HOPPER_CODE
@@ -315,17 +329,16 @@ __global__ void __launch_bounds__(THREADS, 1)
     __syncthreads();
     // The shuffle shows the assembler that a warp takes one branch.
     if (__shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0) == CONSUMERS / WARPGROUP) {
-        if constexpr (TOKENS == 256) {
-            give_up_registers<40>();
+        if constexpr (Shared<TOKENS>::CAN_STREAM) {
+            give_up_registers<producer_registers(TOKENS)>();
         }
         if (threadIdx.x == CONSUMERS) {
             produce(product, schedule, shared);
         }
     } else {
-        if constexpr (TOKENS == 256) {
-            claim_registers<232>();
+        if constexpr (Shared<TOKENS>::CAN_STREAM) {
+            claim_registers<(3 * launch_registers(TOKENS) - producer_registers(TOKENS)) / 2>();
         }
-        wait_for_previous_kernel();
         Consumer<TOKENS> consumer = {product, schedule, shared};
         if (!schedule.streams) {
             consumer.split();
@@ -341,7 +354,7 @@ qc_status launch_product(const Int8Product &product, const Schedule &schedule, c
                          void *stream, qc_error *error) {
     if constexpr (TOKENS > FEWEST_TOKENS) {
         if (schedule.tokens < TOKENS) {
-            return launch_product<TOKENS / 2>(product, schedule, y, stream, error);
+            return launch_product<narrower(TOKENS)>(product, schedule, y, stream, error);
         }
     }
     const Launch shape = {schedule.blocks(current_gpu()), THREADS, Shared<TOKENS>::BYTES,

@@ -42,10 +42,24 @@ def example(name: str) -> Entry:
     return module.kernel, getattr(module, "DECLARATION", None) or module.declaration("cuda")
 
 
+def gemlite_on_hopper() -> Entry:
+    """With the H100 settings that it ships, since tuning takes minutes. It has none for K = 8192,
+    which borrows those of 4096, or for its large kernel at M = 64, which borrows those of 96."""
+    entry = example("gemlite_w4a16")
+    core = importlib.import_module("gemlite.core")
+    if core.torch.cuda.get_device_capability()[0] == 9:
+        core.GemLiteLinear.load_config(Path(str(core.__file__)).parent / "configs" / "h100.json")
+        for settings in core.GEMLITE_TRITON_CONFIG_CACHE.values():
+            for have, want in (("(96, ", "(64, "), (", 28672, 4096, ", ", 28672, 8192, ")):
+                for key in list(settings):
+                    settings.setdefault(key.replace(have, want), settings[key])
+    return entry
+
+
 CONTENDERS: dict[tuple[str, str], Callable[[], Entry]] = {
     ("W4A16", "quantcheck"): lambda: ours("gptq_v2", dtype="f16"),
     ("W4A16", "PyTorch int4"): lambda: example("torch_int4"),
-    ("W4A16", "GemLite"): lambda: example("gemlite_w4a16"),
+    ("W4A16", "GemLite"): gemlite_on_hopper,
     ("W4A16", "Humming"): lambda: example("humming_w4a16"),
     ("W4A4", "quantcheck"): lambda: ours("orbit", dtype="bf16"),
     ("W4A4", "OrbitQuant"): lambda: example("orbitquant_w4a4"),

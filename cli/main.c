@@ -48,7 +48,7 @@ static int run(int argc, char **argv) {
         return EXIT_SUCCESS;
     }
     for (int i = 0; i < COMMAND_COUNT; i++) {
-        if (strcmp(name, commands[i].name) == 0 && commands[i].run) {
+        if (strcmp(name, commands[i].name) == 0) {
             cli_begin(argc - 1, argv + 1);
             return commands[i].run(argc - 1, argv + 1);
         }

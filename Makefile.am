@@ -63,6 +63,7 @@ include python/Makefile.am
 include vectors/Makefile.am
 include tests/Makefile.am
 include tests/kernels/Makefile.am
+include tests/runtime/tsan.am
 include fuzz/Makefile.am
 include coverage/Makefile.am
 include examples/Makefile.am

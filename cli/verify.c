@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 static const char help[] =
-    "Usage: quantcheck verify [PLUGIN.so] [OPTION]...\n"
+    "usage: quantcheck verify [PLUGIN.so] [OPTION]...\n"
     "Checks the kernels of a plug-in, or else of quantcheck's own backends, on inputs for which\n"
     "every correct kernel gives the same bits. A failure is shrunk and explained.\n"
     "\n"
@@ -34,7 +34,8 @@ static const char help[] =
     "Exit status: 0 all passed; 1 a kernel failed, nothing was tested, or the checkpoint is\n"
     "broken; 2 the check could not run.\n"
     "\n"
-    "Example: quantcheck verify ./kernel.so --shape 16,4096,4096 --junit report.xml\n";
+    "example:\n"
+    "  quantcheck verify ./kernel.so --shape 16,4096,4096 --junit report.xml\n";
 
 static const struct option flags[] = {
     {"backend", required_argument, NULL, 'b'},

@@ -231,9 +231,27 @@ qc_status kernel_run_use_layer(kernel_run *run, int32_t number, qc_error *error)
     return QC_OK;
 }
 
+static bool has_earlier_twin(const qc_checkpoint *checkpoint, size_t index) {
+    const qc_stored_layer *layer = qc_checkpoint_layer_at(checkpoint, index);
+    for (size_t i = 0; i < index; i++) {
+        const qc_stored_layer *other = qc_checkpoint_layer_at(checkpoint, i);
+        if (other->in_features == layer->in_features &&
+            other->out_features == layer->out_features && other->bits == layer->bits &&
+            strcmp(other->format, layer->format) == 0 &&
+            strcmp(other->variant, layer->variant) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 qc_status kernel_run_all(kernel_run *run, qc_error *error) {
     const qc_verify_options *options = run->target.options;
-    if (run->target.slow) {
+    bool slow = run->target.slow;
+    if (slow && run->checkpoint) {
+        case_list_note(&run->notes,
+                       "all but one layer of each shape: the scalar reference is slow");
+    } else if (slow) {
         case_list_note(&run->notes,
                        "large cases and the 400 repeats: the scalar reference is slow");
     } else if (!options->thorough && options->shape_count == 0 && !run->checkpoint) {
@@ -244,7 +262,8 @@ qc_status kernel_run_all(kernel_run *run, qc_error *error) {
     }
     size_t count = qc_checkpoint_summarize(run->checkpoint).layers;
     for (size_t i = 0; i < count; i++) {
-        if (layer_suits(&run->target, qc_checkpoint_layer_at(run->checkpoint, i))) {
+        if (layer_suits(&run->target, qc_checkpoint_layer_at(run->checkpoint, i)) &&
+            !(slow && has_earlier_twin(run->checkpoint, i))) {
             TRY(kernel_run_use_layer(run, (int32_t)i + 1, error));
             TRY(run_suite(run, (double)i / (double)count, 1 / (double)count, error));
         }

@@ -349,7 +349,7 @@ static void plan_real_weights(planner *p) {
     qc_dtype served = own == QC_F32 ? narrowest : own;
     add_on_layer(p, c, own, 1, PROBE_REALISTIC);
     add_on_layer(p, c, own, 6, PROBE_REALISTIC_FEW);
-    add_on_layer(p, c, served, subject_has_streams(t->subject) ? 130 : 32, PROBE_REALISTIC);
+    add_on_layer(p, c, served, subject_has_streams(t->subject) ? 144 : 32, PROBE_REALISTIC);
 }
 
 /* Widths and types */

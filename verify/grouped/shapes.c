@@ -59,18 +59,23 @@ static void offer(planner *p, check_case c, int64_t m, grouped_probe probe, shar
     plan_offer(p, c, who);
 }
 
+/* With the option on, if the kernel takes it. */
+static check_case with_option(const planner *p, check_case c, grouped_option option) {
+    c.options |= p->options & QC_BIT(option);
+    return c;
+}
+
 /* Between them, these two show any wrong index, term or bias. */
 static void offer_pair(planner *p, check_case c, int64_t m, share who) {
     offer(p, c, m, plan_every_term(p), who);
-    c.options |= p->options & QC_BIT(OPTION_BIAS);
-    offer(p, c, m, PROBE_SPARSE_X, who);
+    offer(p, with_option(p, c, OPTION_BIAS), m, PROBE_SPARSE_X, who);
 }
 
 static void offer_probes(planner *p, check_case c, int64_t m, share who) {
     for (int probe = 0; probe < PROBE_COUNT; probe++) {
-        check_case with = c;
-        with.options |= probe == PROBE_BITS_BIAS ? p->options & QC_BIT(OPTION_BIAS) : 0;
-        with.options |= probe == PROBE_BITS_ZERO ? p->options & QC_BIT(OPTION_ASYMMETRIC) : 0;
+        check_case with = probe == PROBE_BITS_BIAS   ? with_option(p, c, OPTION_BIAS)
+                          : probe == PROBE_BITS_ZERO ? with_option(p, c, OPTION_ASYMMETRIC)
+                                                     : c;
         offer(p, with, m, (grouped_probe)probe, who);
     }
 }
@@ -136,6 +141,9 @@ static void plan_edge_layer(planner *p, layer_shape layer) {
         offer(p, c, 1, others[i], SHARE_SOME);
         offer(p, c, i % 2 ? 9 : 33, others[i], SHARE_SOME);
     }
+    if (layer.n > 128) {
+        offer(p, c, 257, plan_every_term(p), SHARE_SOME);
+    }
     offer(p, c, 7, PROBE_ISOLATION, SHARE_SOME);
     offer(p, c, 50, PROBE_ISOLATION, SHARE_SOME);
 }
@@ -172,8 +180,10 @@ static void plan_long(planner *p) {
     if (!plan_layer(p, long_layer, &c)) {
         return;
     }
-    offer(p, c, 1, PROBE_SPARSE_W, SHARE_SOME);
-    offer(p, c, 33, PROBE_SPARSE_W, SHARE_SOME);
+    offer(p, with_option(p, c, OPTION_BIAS), 1, PROBE_SPARSE_W, SHARE_SOME);
+    offer(p, with_option(p, c, OPTION_BIAS), 33, PROBE_SPARSE_W, SHARE_SOME);
+    offer(p, c, 1, PROBE_DENSE, SHARE_SOME);
+    offer(p, c, 129, plan_every_term(p), SHARE_ONE);
     offer(p, c, 2, PROBE_DENSE_TOP, SHARE_SOME);
     offer(p, c, 16, PROBE_DENSE, SHARE_SOME);
     c.scenario = SCENARIO_REPEAT;
@@ -191,7 +201,7 @@ static void plan_long(planner *p) {
 static void plan_real_layer(planner *p, layer_shape layer, int64_t rows) {
     check_case c = p->primary;
     if (plan_layer(p, layer, &c)) {
-        offer(p, c, 1, PROBE_SPARSE_W, SHARE_ONE);
+        offer(p, with_option(p, c, OPTION_BIAS), 1, PROBE_SPARSE_W, SHARE_ONE);
         offer(p, c, rows, plan_every_term(p), SHARE_ONE);
         if (subject_has_streams(p->t->subject) || p->t->options->thorough) {
             offer(p, c, 300, plan_every_term(p), SHARE_ONE);

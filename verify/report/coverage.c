@@ -115,7 +115,8 @@ static int by_number(const void *a, const void *b) {
 
 static size_t count_facet(const facet *f, const kernel_run *run, value_count *counts) {
     size_t known = 0;
-    for (const case_result *r = run->results; r < run->results + run->result_count; r++) {
+    for (size_t at = 0; at < run->result_count; at++) {
+        const case_result *r = &run->results[at];
         bool more = true;
         for (int index = 0; more; index++) {
             char text[VALUE_SIZE] = "";
@@ -144,10 +145,13 @@ static void append_text(cJSON *array, const char *text) {
 /* Returns how many cases have the verdict, and lists the first few of their reasons. */
 static int64_t add_reasons(cJSON *reasons, const kernel_run *run, verdict wanted) {
     int64_t count = 0;
-    for (const case_result *r = run->results; r < run->results + run->result_count; r++) {
+    for (size_t at = 0; at < run->result_count; at++) {
+        const case_result *r = &run->results[at];
         count += r->verdict == wanted;
         if (r->verdict == wanted && *r->message && cJSON_GetArraySize(reasons) < MOST_REASONS) {
-            append_text(reasons, escaped(r->message).text);
+            qc_error first_line;
+            qc_describe(&first_line, "%.*s", (int)strcspn(r->message, "\n"), r->message);
+            append_text(reasons, escaped(first_line.message).text);
         }
     }
     return count;
@@ -193,7 +197,8 @@ void accuracy_add(cJSON *kernel, const kernel_run *run) {
     cJSON_AddArrayToObject(kernel, "accuracy");
     for (size_t i = 0; i < LENGTH(dtypes); i++) {
         accuracy all = {0};
-        for (const case_result *r = run->results; r < run->results + run->result_count; r++) {
+        for (size_t at = 0; at < run->result_count; at++) {
+            const case_result *r = &run->results[at];
             const accuracy *one = &r->accuracy;
             if (r->c.dtype == dtypes[i]) {
                 all.count += one->count;

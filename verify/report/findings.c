@@ -31,7 +31,8 @@ static int64_t awkwardness(const check_case *c) {
 
 static const case_result *choose(const kernel_run *run, verdict wanted, uint64_t probes_tried) {
     const case_result *best = NULL;
-    for (const case_result *r = run->results; r < run->results + run->result_count; r++) {
+    for (size_t at = 0; at < run->result_count; at++) {
+        const case_result *r = &run->results[at];
         if (r->verdict == wanted && !(probes_tried >> r->c.probe & 1) &&
             (!best || awkwardness(&r->c) < awkwardness(&best->c))) {
             best = r;

@@ -278,6 +278,7 @@ static qc_status inspect_memory(session *s) {
     }
     bool written = false;
     qc_error description;
+    TRY(region_set_snapshot(&s->memory, s->error));
     TRY(region_check_margins(&s->memory, &written, &description, s->error));
     if (written) {
         s->result->verdict = VERDICT_MARGIN_WRITTEN;
@@ -301,6 +302,9 @@ static qc_status run_session(session *s) {
         return QC_FAIL(s->error, QC_ERROR_UNSUPPORTED, "`supports` declines a strided x");
     }
     TRY(scenarios[s->t->scenario](s));
+    if (s->memory.stream) {
+        TRY(device->synchronize(device, NULL, s->error));
+    }
     return inspect_memory(s);
 }
 
@@ -327,8 +331,12 @@ static verdict verdict_of_failure(session *s, qc_status status) {
     return no_room ? VERDICT_NOT_TRIED : VERDICT_ERROR;
 }
 
-static void end_session(session *s) {
+static void end_session(session *s, qc_status status) {
     const qc_device *device = s->how->device;
+    if (status != QC_OK) {
+        /* Nothing of this case may still be writing when the next one has the arena. */
+        device->synchronize(device, NULL, &(qc_error){""});
+    }
     if (s->graph) {
         device->destroy_graph(device, s->graph);
     }
@@ -339,11 +347,12 @@ static void end_session(session *s) {
     }
 }
 
-static qc_status execute_as_given(const executor *how, const qc_kernel *kernel, const trial *t,
+static qc_status execute_as_given(executor *how, const qc_kernel *kernel, const trial *t,
                                   outcome *result, qc_error *error) {
     session s = {.how = how, .kernel = kernel, .t = t, .result = result, .error = &result->message};
     s.memory = (region_set){.device = how->device,
                             .guards = how->guards,
+                            .arena = &how->arena,
                             .placement = t->placement,
                             .margin_fill = t->margin_fill};
     qc_status status = run_session(&s);
@@ -352,12 +361,12 @@ static qc_status execute_as_given(const executor *how, const qc_kernel *kernel, 
         result->status = status;
         result->verdict = verdict_of_failure(&s, status);
     }
-    end_session(&s);
+    end_session(&s, status);
     result->message.message[sizeof result->message.message - 1] = '\0';
     return status == QC_ERROR_CANCELLED ? QC_FAIL(error, status, "cancelled") : QC_OK;
 }
 
-qc_status execute(const executor *how, const qc_kernel *kernel, const trial *t, outcome *result,
+qc_status execute(executor *how, const qc_kernel *kernel, const trial *t, outcome *result,
                   qc_error *error) {
     *result = (outcome){0};
     bool needs_streams = t->scenario == SCENARIO_STREAM || t->scenario == SCENARIO_GRAPH;
@@ -384,4 +393,11 @@ qc_status execute(const executor *how, const qc_kernel *kernel, const trial *t, 
     unpacked_call_free(&call);
     unpacked_call_free(&earlier);
     return status;
+}
+
+void executor_close(executor *how) {
+    if (how->arena) {
+        how->device->release(how->device, how->arena);
+    }
+    how->arena = NULL;
 }

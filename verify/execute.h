@@ -10,10 +10,13 @@ typedef struct executor {
     guarding guards;
     /* May be NULL. Told where the tensors lie before the kernel sees them. */
     void (*placed)(const region_set *memory);
+    void *arena; /* see region_set; it starts as NULL */
 } executor;
 
+void executor_close(executor *how);
+
 /* As subject_run. */
-qc_status execute(const executor *how, const qc_kernel *kernel, const trial *t, outcome *result,
+qc_status execute(executor *how, const qc_kernel *kernel, const trial *t, outcome *result,
                   qc_error *error);
 
 static inline bool device_has_streams(const qc_device *device) {

@@ -11,6 +11,8 @@
 enum {
     MARGIN_BYTES = 4096,
     DEVICE_ALIGNMENT = 256,
+    ARENA_BYTES = 1 << 23,
+    ARENA_REGION_BYTES = 1 << 20,
     COMPARED_BYTES = 1 << 24
 };
 
@@ -47,6 +49,24 @@ static uint8_t *place_data(const region *r, placement where, size_t alignment) {
     return where == PLACEMENT_GUARD_END ? align_down(r->end - r->bytes, alignment) : r->start;
 }
 
+/* Sets `*memory`, and the region's `block` if that is its own. */
+static qc_status allocate(region_set *set, size_t bytes, region *r, uint8_t **memory,
+                          qc_error *error) {
+    const qc_device *device = set->device;
+    if (device->is_host || bytes > ARENA_REGION_BYTES || set->arena_used + bytes > ARENA_BYTES) {
+        void *block = NULL;
+        TRY(device->allocate(device, bytes, &block, error));
+        *memory = r->block = block;
+        return QC_OK;
+    }
+    if (!*set->arena) {
+        TRY(device->allocate(device, ARENA_BYTES, set->arena, error));
+    }
+    *memory = (uint8_t *)*set->arena + set->arena_used;
+    set->arena_used += bytes;
+    return QC_OK;
+}
+
 qc_status region_add(region_set *set, const char *name, size_t bytes, size_t alignment,
                      const region **added, qc_error *error) {
     const qc_device *device = set->device;
@@ -63,11 +83,10 @@ qc_status region_add(region_set *set, const char *name, size_t bytes, size_t ali
     }
     size_t inner =
         (size_t)round_up((int64_t)(bytes + 2 * (MARGIN_BYTES + alignment)), (int64_t)unit);
-    void *block = NULL;
-    TRY(device->allocate(device, inner + 2 * guard + unit, &block, error));
+    uint8_t *memory = NULL;
+    TRY(allocate(set, inner + 2 * guard + unit, r, &memory, error));
     set->count++;
-    r->block = block;
-    r->start = align_up(r->block + guard, unit);
+    r->start = align_up(memory + guard, unit);
     r->end = r->start + inner;
     r->data = place_data(r, set->placement, alignment);
     set_guards(r, PROT_NONE);
@@ -83,8 +102,23 @@ void region_set_release(region_set *set) {
     while (set->count > 0) {
         const region *r = &set->regions[--set->count];
         set_guards(r, PROT_READ | PROT_WRITE);
-        set->device->release(set->device, r->block);
+        if (r->block) {
+            set->device->release(set->device, r->block);
+        }
     }
+    free(set->snapshot);
+    set->snapshot = NULL;
+    set->arena_used = 0;
+}
+
+qc_status region_set_snapshot(region_set *set, qc_error *error) {
+    if (set->arena_used == 0) {
+        return QC_OK;
+    }
+    set->snapshot = malloc(set->arena_used);
+    return set->snapshot ? set->device->copy(set->device, set->snapshot, *set->arena,
+                                             set->arena_used, set->stream, error)
+                         : OUT_OF_MEMORY(error);
 }
 
 /* Against `expected` or, if that is NULL, against a run of `fill`. */
@@ -106,6 +140,11 @@ static qc_status compare(const region_set *set, const uint8_t *memory, size_t by
     *offset = -1;
     if (set->device->is_host || bytes == 0) {
         *offset = first_difference(memory, bytes, expected, set->margin_fill);
+        return QC_OK;
+    }
+    size_t place = (uintptr_t)memory - (uintptr_t)*set->arena;
+    if (set->snapshot && place < set->arena_used) {
+        *offset = first_difference(set->snapshot + place, bytes, expected, set->margin_fill);
         return QC_OK;
     }
     size_t step = bytes < COMPARED_BYTES ? bytes : COMPARED_BYTES;

@@ -19,7 +19,7 @@ typedef enum guarding {
 
 typedef struct region {
     char name[24];
-    uint8_t *block; /* from the device */
+    uint8_t *block; /* from the device; NULL if the region lies in the arena */
     uint8_t *start; /* the margins lie in [start, data) and [data + bytes, end) */
     uint8_t *data;
     size_t bytes;
@@ -34,6 +34,11 @@ typedef struct region_set {
     guarding guards;
     placement placement;
     uint8_t margin_fill;
+    /* On a GPU each allocation and each wait costs more than a small case, so small regions share
+     * one block that outlives the set. Its owner releases `*arena`, which starts as NULL. */
+    void **arena;
+    size_t arena_used;
+    uint8_t *snapshot; /* NULL, or the arena as it was, in host memory */
     region regions[MAX_REGIONS];
     int32_t count;
 } region_set;
@@ -43,7 +48,10 @@ qc_status region_add(region_set *set, const char *name, size_t bytes, size_t ali
                      const region **added, qc_error *error);
 void region_set_release(region_set *set);
 
-/* These two need a stream that has no work left. */
+/* These three need a stream that has no work left. */
+
+/* Fetches the arena in one copy. The other two then look at that, so nothing may run after it. */
+qc_status region_set_snapshot(region_set *set, qc_error *error);
 
 /* The offset of the first byte of the data that differs from `expected`, or else -1. */
 qc_status region_compare(const region_set *set, const region *r, const void *expected,

@@ -94,6 +94,7 @@ qc_status subject_open(const qc_verify_options *options, subject **opened, qc_er
 
 void subject_close(subject *s) {
     if (s) {
+        executor_close(&s->local);
         worker_close(&s->worker);
         free(s->worker_path);
         free(s);

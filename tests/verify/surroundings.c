@@ -18,6 +18,8 @@ static float *y_of(const qc_call *call) {
 
 static qc_error last_message;
 
+static const char *shape = "3x8x16";
+
 /* `suffix` is the end of a case's name. */
 static verdict verdict_on(qc_kernel kernel, const char *suffix) {
     kernel.format = "sym4";
@@ -32,13 +34,13 @@ static verdict verdict_on(qc_kernel kernel, const char *suffix) {
     attempt a;
     ASSERT_OK(subject_open(&options, &s, &error));
     ck_assert(target_for(s, 0, &options, &t));
-    qc_describe(&name, "sym4.gemm/0/sparse-x/3x8x16/b4/g8/f32%s", suffix);
+    qc_describe(&name, "sym4.gemm/0/sparse-x/%s/b4/g8/f32%s", shape, suffix);
     ASSERT_OK(case_parse(&t, name.message, &c, &error));
     ASSERT_OK(attempt_run(&t, &c, &a, &error));
-    ck_assert_int_eq(queue_device_blocks(), 0);
     last_message = a.outcome.message;
     attempt_free(&a);
     subject_close(s);
+    ck_assert_int_eq(queue_device_blocks(), 0);
     return a.outcome.verdict;
 }
 
@@ -78,6 +80,13 @@ START_TEST(stray_writes_are_located) {
     ASSERT_CONTAINS(last_message.message, "8 bytes before the start of y");
     EXPECT("", "input-changed", .run = changes_scales);
     ASSERT_CONTAINS(last_message.message, "scales, first at element 5");
+}
+END_TEST
+
+START_TEST(so_they_are_in_tensors_too_large_for_the_arena) {
+    shape = "600x600x8";
+    EXPECT("", "passed", .run = sound);
+    EXPECT("", "out-of-bounds", .run = writes_past_y);
 }
 END_TEST
 
@@ -252,12 +261,12 @@ START_TEST(unpacked_codes_are_given_on_request) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(a_sound_kernel_passes_in_all_surroundings, stray_writes_are_located,
-                     tensors_get_no_more_alignment_than_declared,
-                     the_workspace_is_dirty_unless_declared_otherwise,
-                     an_undeclared_stride_may_be_refused_but_not_ignored,
-                     a_rare_race_shows_in_the_400_repeats, stale_weights_show,
-                     a_claim_to_own_the_weights_is_tested, what_a_large_call_leaves_behind_shows,
-                     work_must_stay_on_the_stream_and_in_the_graph, refusing_valid_data_is_an_error,
-                     unpacked_codes_are_given_on_request);
+    return RUN_TESTS(
+        a_sound_kernel_passes_in_all_surroundings, stray_writes_are_located,
+        so_they_are_in_tensors_too_large_for_the_arena, tensors_get_no_more_alignment_than_declared,
+        the_workspace_is_dirty_unless_declared_otherwise,
+        an_undeclared_stride_may_be_refused_but_not_ignored, a_rare_race_shows_in_the_400_repeats,
+        stale_weights_show, a_claim_to_own_the_weights_is_tested,
+        what_a_large_call_leaves_behind_shows, work_must_stay_on_the_stream_and_in_the_graph,
+        refusing_valid_data_is_an_error, unpacked_codes_are_given_on_request);
 }

@@ -82,8 +82,7 @@ static void send_outcome(wire *w, const wire_outcome *answer) {
     }
 }
 
-static void serve_run(wire *w, const qc_kernel *kernel, const qc_device *device,
-                      wire_request *request) {
+static void serve_run(wire *w, const qc_kernel *kernel, executor *how, wire_request *request) {
     wire_call call;
     wire_call earlier = {0};
     wire_receive_call(w, &call, true);
@@ -93,9 +92,9 @@ static void serve_run(wire *w, const qc_kernel *kernel, const qc_device *device,
         request->trial.earlier = &earlier.call;
     }
     if (!w->failed) {
-        executor how = {device, request->threads, GUARD_BOTH, send_regions};
+        how->threads = request->threads;
         wire_outcome answer = {0};
-        answer.status = execute(&how, kernel, &request->trial, &answer.outcome, &answer.error);
+        answer.status = execute(how, kernel, &request->trial, &answer.outcome, &answer.error);
         fflush(stdout);
         send_outcome(w, &answer);
         outcome_free(&answer.outcome);
@@ -122,6 +121,7 @@ static qc_status serve(qc_status status, qc_error *problem, const qc_backend *ba
         status = qc_device_open(backend->device, &device, problem);
     }
     greet(&w, status, problem, backend, device);
+    executor how = {.device = device, .guards = GUARD_BOTH, .placed = send_regions};
     while (status == QC_OK) {
         uint32_t tag = wire_receive_tag(&w);
         wire_request request;
@@ -129,11 +129,12 @@ static qc_status serve(qc_status status, qc_error *problem, const qc_backend *ba
             break;
         }
         if (tag == TAG_RUN) {
-            serve_run(&w, &backend->kernels[request.row], device, &request);
+            serve_run(&w, &backend->kernels[request.row], &how, &request);
         } else {
             serve_takes(&w, &backend->kernels[request.row]);
         }
     }
+    executor_close(&how);
     return QC_OK;
 }
 

@@ -137,11 +137,11 @@ specimen make_specimen(const char *name, const char *causes, const char *pattern
 }
 
 const specimen faulty_gpu[] = {
-    make_specimen<DEFAULT_STREAM>("default-stream", "stale-input", "only-on-stream only-in-graph"),
-    make_specimen<ESCAPES_CAPTURE>("escapes-capture", "stale-input", "only-in-graph"),
+    make_specimen<DEFAULT_STREAM>("default-stream", "stale-input", "only-on-stream only-in-graph unwritten"),
+    make_specimen<ESCAPES_CAPTURE>("escapes-capture", "stale-input", "only-in-graph unwritten"),
     make_specimen<MISSING_BARRIER>("missing-barrier", "",
                                    "differs-between-calls did-not-recur k-above"),
-    make_specimen<CLEARED_LATE>("cleared-late", "",
+    make_specimen<CLEARED_LATE>("cleared-late", "term-lost k-tail-lost sum-overwritten",
                                 "differs-between-calls did-not-recur reads-workspace k-above"),
     {}};
 

@@ -16,6 +16,13 @@ __host__ __device__ constexpr int staged_row_bytes(int element_bytes) {
     return BLOCK * element_bytes + COPY_BYTES;
 }
 
+// Like copy_async, but through L1: all blocks on a multiprocessor want the same x.
+__device__ inline void copy_async_cached(uint32_t to, const void *from, int valid_bytes) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(valid_bytes)
+                 : "memory");
+}
+
 // One lane's part in fetching its warp's blocks, in order. A record has at most TAIL_SWEEPS * 512
 // bytes of scales and zeros.
 template <typename T, int BITS, int TAIL_SWEEPS> struct Fetcher {
@@ -61,12 +68,12 @@ template <typename T, int BITS, int TAIL_SWEEPS> struct Fetcher {
         const int valid_bytes = inside ? COPY_BYTES : 0;
         const T *from = x + static_cast<uint32_t>(inside ? position : 0);
         if (rows > 0) {
-            copy_async(stage + x_to, from, valid_bytes);
+            copy_async_cached(stage + x_to, from, valid_bytes);
         }
 #pragma unroll 1
         for (int row = ROWS_AT_ONCE; row < rows; row += ROWS_AT_ONCE) {
             from += x_step;
-            copy_async(stage + x_to + row * ROW_BYTES, from, valid_bytes);
+            copy_async_cached(stage + x_to + row * ROW_BYTES, from, valid_bytes);
         }
         position += position_step;
     }

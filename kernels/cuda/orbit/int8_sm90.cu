@@ -175,10 +175,7 @@ template <int TOKENS> struct Consumer {
             }
             load_codes(is_last ? stage : ring.stage, codes);
             wgmma_wait<0>();
-            __syncwarp();
-            if (lane == 0) {
-                barrier_arrive(shared.empty(stage));
-            }
+            barrier_arrive(shared.empty(stage));
         }
         pin_registers(sums);
     }
@@ -323,7 +320,7 @@ __global__ void __launch_bounds__(thread_bound(TOKENS), 1)
     const Shared<TOKENS> shared = {shared_address(memory)};
     if (threadIdx.x < shared.STAGES) {
         barrier_init(shared.full(threadIdx.x), 1);
-        barrier_init(shared.empty(threadIdx.x), CONSUMERS / WARP);
+        barrier_init(shared.empty(threadIdx.x), CONSUMERS);
         publish_barriers();
     }
     __syncthreads();

@@ -6,11 +6,11 @@ namespace {
 
 struct Rule {
     f16 *scales, *zeros;
-    float top;
+    int top;
 
     __device__ Fit fit(float lo, float hi) const {
         const float scale = round_to<f16>(fmaxf(__fdiv_rn(__fsub_rn(hi, lo), top), 0x1p-24f));
-        return {scale, round_to<f16>(__fdiv_rn(fabsf(lo), scale)), 0, 0, top, 0};
+        return {scale, round_to<f16>(__fdiv_rn(fabsf(lo), scale)), 0, top, 0};
     }
 
     __device__ bool keep(Fit fit, int64_t group) const {
@@ -57,7 +57,7 @@ qc_status unpack(const qc_call *call, qc_error *error) {
 
 qc_status quantize(const qc_call *call, qc_error *error) {
     const Rule rule = {output_data<f16>(call, "scale"), output_data<f16>(call, "zero"),
-                       static_cast<float>((1 << call->bits) - 1)};
+                       (1 << call->bits) - 1};
     return quantize_groups(call, groups_of(call), rule,
                            stream_of(call, qc_output(call, "W_q_packed")), error);
 }

@@ -5,13 +5,20 @@
 #include "kernels/cuda/codec/divide.cuh"
 #include "kernels/cuda/dtype.cuh"
 
+#include <type_traits>
+
 template <typename T> constexpr int PER_PIECE = 16 / sizeof(T);
 
 template <typename T> __device__ inline void widen_piece(uint4 piece, float *values) {
     const T *elements = reinterpret_cast<const T *>(&piece);
 #pragma unroll
     for (int i = 0; i < PER_PIECE<T>; i++) {
-        values[i] = widen(elements[i]);
+        if constexpr (std::is_same_v<T, bf16>) { // one instruction, where `widen` can take two
+            const uint32_t pair = (&piece.x)[i / 2];
+            values[i] = __uint_as_float(i % 2 ? pair & 0xffff0000 : pair << 16);
+        } else {
+            values[i] = widen(elements[i]);
+        }
     }
 }
 

@@ -11,7 +11,7 @@ struct Rule {
     int32_t *zeros;
     int64_t n;
     IndexDivisor groups_per_row;
-    float top;
+    int top;
     bool symmetric;
 
     __device__ Fit fit(float lo, float hi) const {
@@ -24,15 +24,15 @@ struct Rule {
             hi = 1;
         }
         const float scale = __fdiv_rn(__fsub_rn(hi, lo), top);
-        const float zero = symmetric ? (top + 1) / 2 : rintf(__fdiv_rn(-lo, scale));
-        return {scale, 0, zero, -zero, top - zero, 0};
+        const int zero = symmetric ? (top + 1) / 2 : __float2int_rn(__fdiv_rn(-lo, scale));
+        return {scale, 0, zero, top, 0};
     }
 
     __device__ bool keep(Fit fit, int64_t group) const {
         const int64_t row = groups_per_row.quotient(group);
         const int64_t index = (group - row * groups_per_row.value) * n + row;
         store_float(scales, scale_type, index, fit.scale);
-        zeros[index] = static_cast<int32_t>(fit.after);
+        zeros[index] = fit.after;
         return fit.scale >= FLT_MIN && fit.scale <= FLT_MAX;
     }
 };
@@ -48,7 +48,7 @@ qc_status quantize(const qc_call *call, qc_error *error) {
                        output_data<int32_t>(call, "zeros"),
                        call->n,
                        IndexDivisor(groups.per_row),
-                       static_cast<float>((1 << call->bits) - 1),
+                       (1 << call->bits) - 1,
                        qc_parameter(call, "sym")->integer != 0};
     return quantize_groups(call, groups, rule, {*qc_output(call, "q"), 8}, error);
 }

@@ -17,7 +17,7 @@ struct Coder {
         const float weight = column < groups.columns ? load_float(groups.weights, groups.dtype,
                                                                   row * groups.columns + column)
                                                      : 0.0f;
-        return (code_of(__fdiv_rn(weight, fit.scale), fit) ^ fit.flip) & 0xff;
+        return code_of(__fdiv_rn(weight, fit.scale), fit) ^ fit.flip;
     }
 
     __device__ uint4 run(int64_t first) const {

@@ -10,9 +10,10 @@
 #include "kernels/cuda/codec/floats.cuh"
 #include "kernels/cuda/codec/stream.cuh"
 
-// code = (clamp(rint(w / scale + before), lowest, highest) + after) ^ flip
+// code = clamp(rint(w / scale + before) + after, 0, top) ^ flip
 struct Fit {
-    float scale, before, after, lowest, highest;
+    float scale, before;
+    int after, top;
     uint32_t flip;
 };
 
@@ -66,10 +67,11 @@ __device__ void keep_or_refuse(const Rule &rule, Range range, Fit fit, int64_t g
     }
 }
 
-// The code is the low byte. Adding 1.5 * 2^23 rounds to an integer, ties to even.
+// Adding 1.5 * 2^23 rounds to an integer, ties to even, and leaves it in the low bits.
 __device__ inline uint32_t code_of(float quotient, const Fit &fit) {
-    const float clamped = fminf(fmaxf(__fadd_rn(quotient, fit.before), fit.lowest), fit.highest);
-    return __float_as_uint(__fadd_rn(__fadd_rn(clamped, 0x1.8p23f), fit.after));
+    constexpr float rounder = 0x1.8p23f;
+    const int rounded = __float_as_int(__fadd_rn(__fadd_rn(quotient, fit.before), rounder));
+    return __viaddmin_s32_relu(rounded, fit.after - __float_as_int(rounder), fit.top);
 }
 
 // A quotient that divide_all leaves inexact is too small to move a code.

@@ -18,6 +18,9 @@ __global__ void __launch_bounds__(WRITER_THREADS)
         if (!codes_fit(runs[i], to.bits)) {
             refuse(refused);
         }
+        if (i > 0) {
+            __syncthreads();
+        }
         to.write(first_chunk + i, runs[i]);
     }
 }

@@ -39,8 +39,8 @@ __device__ inline void store_halves(uint16_t *to, uint4 codes, int bits) {
     const uint64_t low = squeeze(codes.x, bits) | uint64_t{squeeze(codes.y, bits)} << 4 * bits;
     const uint64_t high = squeeze(codes.z, bits) | uint64_t{squeeze(codes.w, bits)} << 4 * bits;
     unsigned __int128 run = low | static_cast<unsigned __int128>(high) << 8 * bits;
-#pragma unroll 1
-    for (int i = 0; i < bits; i++, run >>= 16) {
+#pragma unroll
+    for (int i = 0; i < 8 && i < bits; i++, run >>= 16) {
         to[i] = static_cast<uint16_t>(run);
     }
 }
@@ -110,12 +110,13 @@ struct CodeStream {
     int64_t bytes;
     int bits;
     int word_bits; // in use; less than 32 if codes may not span words
+    int chunk_words;
     IndexDivisor by_word_bits;
 
     CodeStream(const qc_tensor &tensor, int code_bits, bool codes_span_words = true)
         : words(static_cast<uint32_t *>(tensor.data)), bytes(tensor.dtype == QC_I32 ? 4 : 1),
           bits(code_bits), word_bits(codes_span_words ? 32 : 32 / bits * bits),
-          by_word_bits(word_bits) {
+          chunk_words(WRITER_CODES * bits / word_bits), by_word_bits(word_bits) {
         for (int i = 0; i < tensor.rank; i++) {
             bytes *= tensor.shape[i];
         }
@@ -145,19 +146,24 @@ struct CodeStream {
     }
 
     // The whole block writes one chunk of WRITER_CODES codes; past the last code it gives zeros.
+    // The block must synchronize between two calls.
     __device__ void write(int64_t chunk, uint4 codes) const {
-        const int chunk_words = WRITER_CODES * bits / word_bits;
         const int64_t first_word = chunk * chunk_words;
         if (has_wide_store(bits) && 4 * (first_word + chunk_words) <= bytes) {
             store_run(words + first_word, threadIdx.x, codes, bits);
             return;
         }
         __shared__ uint32_t dense[WRITER_CODES / 4 + 1];
+        uint16_t *halves = reinterpret_cast<uint16_t *>(dense) + threadIdx.x * bits;
+        if (bits == 3) { // the common width here; as a constant it takes half the instructions
+            store_halves(halves, codes, 3);
+        } else {
+            store_halves(halves, codes, bits);
+        }
         __syncthreads();
-        store_halves(reinterpret_cast<uint16_t *>(dense) + threadIdx.x * bits, codes, bits);
-        __syncthreads();
-        for (int i = threadIdx.x; i < chunk_words; i += WRITER_THREADS) {
-            const int position = i * word_bits;
+#pragma unroll 1
+        for (unsigned i = threadIdx.x; i < unsigned(chunk_words); i += WRITER_THREADS) {
+            const unsigned position = i * word_bits;
             const uint32_t word =
                 __funnelshift_r(dense[position / 32], dense[position / 32 + 1], position);
             store_word(first_word + i, word & ~0u >> (32 - word_bits));

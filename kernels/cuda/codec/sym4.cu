@@ -13,7 +13,7 @@ struct Rule {
 
     __device__ Fit fit(float lo, float hi) const {
         const float reach = fmaxf(fmaxf(-lo, hi), 1e-9f);
-        return {reciprocal ? __fmul_rn(reach, 1.0f / 7) : __fdiv_rn(reach, 7), 0, 8, -8, 7, SIGN};
+        return {reciprocal ? __fmul_rn(reach, 1.0f / 7) : __fdiv_rn(reach, 7), 0, 8, 15, SIGN};
     }
 
     __device__ bool keep(Fit fit, int64_t group) const {

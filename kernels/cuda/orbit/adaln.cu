@@ -8,7 +8,7 @@ struct Rule {
     bf16 *scales;
 
     __device__ Fit fit(float lo, float hi) const {
-        return {__fdiv_rn(fmaxf(fmaxf(-lo, hi), 1e-12f), 7), 0, 8, -8, 7, 0};
+        return {__fdiv_rn(fmaxf(fmaxf(-lo, hi), 1e-12f), 7), 0, 8, 15, 0};
     }
 
     __device__ bool keep(Fit fit, int64_t group) const {

@@ -36,6 +36,7 @@ typedef struct inquiry {
     bool remembers;
     bool erratic;                  /* equal calls have given different results */
     bool placed;                   /* the wrong elements keep to certain rows or columns */
+    bool by_row;                   /* to certain rows */
     bool unwritten;                /* the kernel leaves them as they were */
     int64_t tile[DIMENSION_COUNT]; /* if not 0, only sizes that are no multiple of it fail */
 } inquiry;

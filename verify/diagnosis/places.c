@@ -95,7 +95,7 @@ static void survey_places(inquiry *q, const attempt *first, const comparison *c)
     }
     /* A real layer's weights are the same on every seed, and so may be the rows that get a NaN. */
     if (s.runs >= MIN_RUNS && !first->c.layer && first->c.probe != probe_named(q, "isolation")) {
-        q->placed |=
+        q->placed = q->by_row =
             axis_state(q, &s.rows, dimension_of(&first->c, s.rows.length, true), &row_words);
         q->placed |= axis_state(q, &s.columns, dimension_of(&first->c, s.columns.length, false),
                                 &column_words);

@@ -28,6 +28,7 @@ typedef struct readout {
     int64_t read, wrong;
     int32_t code, field; /* of the first wrong weight */
     bool codes_differ;
+    bool spoiled;             /* by a NaN, which may come from anywhere in its row */
     int64_t code_counts[256]; /* of all the weights */
     statement example;
 } readout;
@@ -53,13 +54,19 @@ static void neutralize(const qc_call *call) {
     }
 }
 
-static void set_one_hot(const scene *s, int64_t first) {
+/* The input that row m reads out. It moves with the run, so that a faulty row is not taken for a
+ * faulty input. */
+static int64_t input_of(const scene *s, int64_t first, int run, int64_t m) {
+    return first + (m + run) % min_i64(s->m, s->k - first);
+}
+
+static void set_one_hot(const scene *s, int64_t first, int run) {
     memset(s->x.tensor.data, 0, qc_tensor_bytes(&s->x.tensor));
     for (int64_t m = 0; m < min_i64(s->m, s->k - first); m++) {
         if (s->x.codes.bits) {
-            code_set(&s->x.codes, m, first + m, 1);
+            code_set(&s->x.codes, m, input_of(s, first, run, m), 1);
         } else {
-            tensor_set_float(&s->x.tensor, m * s->k + first + m, 1);
+            tensor_set_float(&s->x.tensor, m * s->k + input_of(s, first, run, m), 1);
         }
     }
 }
@@ -68,12 +75,13 @@ static void compare_weights(const scene *s, const qc_tensor *y, int64_t first, i
                             readout *r) {
     static const guess sound = {0};
     for (int64_t i = 0; i < min_i64(s->m, s->k - first) * s->n; i++) {
-        term t = term_at(s, 0, i % s->n, first + i / s->n);
+        term t = term_at(s, 0, i % s->n, input_of(s, first, run, i / s->n));
         double factor = s->row_scale.tensor.data ? tensor_float(&s->row_scale.tensor, t.n) : 1;
         double right =
             round_double(y->dtype, term_weight(s, &sound, &t) * factor * s->a_scale * s->w_scale);
         double used = tensor_float(y, i);
         r->read++;
+        r->spoiled |= isnan(used);
         r->code_counts[t.code & s->top]++;
         if (used == right) {
             continue;
@@ -97,10 +105,11 @@ static bool read_layer(inquiry *q, const check_case *c, const problem *p, const 
     bool ran = true;
     for (int64_t first = 0; ran && first < s->k; first += s->m) {
         outcome result;
-        set_one_hot(s, first);
+        set_one_hot(s, first, run);
         qc_status status = subject_run(q->target->subject, q->target->row, &t, &result, q->error);
         q->status = status == QC_ERROR_CANCELLED ? status : q->status;
-        ran = status == QC_OK && result.verdict == VERDICT_PASSED && inquiry_has_time(q);
+        ran = status == QC_OK && result.verdict == VERDICT_PASSED && !r->spoiled &&
+              inquiry_has_time(q);
         if (ran) {
             compare_weights(s, &result.outputs[y], first, run, r);
         }
@@ -144,8 +153,9 @@ void read_out_weights(inquiry *q, const check_case *large) {
     check_case c = *large;
     c.scenario = SCENARIO_PLAIN;
     c.probe = probe_named(q, "sparse-x");
-    if (q->erratic || q->unwritten || c.probe < 0 || c.layer || c.m == 0 || c.k / c.m > MAX_CALLS ||
-        c.strided || large->scenario >= SCENARIO_NEW_WEIGHTS || !inquiry_has_time(q)) {
+    if (q->erratic || q->unwritten || q->by_row || c.probe < 0 || c.layer || c.m == 0 ||
+        c.k / c.m > MAX_CALLS || c.strided || large->scenario >= SCENARIO_NEW_WEIGHTS ||
+        !inquiry_has_time(q)) {
         return;
     }
     /* Weights that go wrong only on some data have to be read from that. */
@@ -156,7 +166,7 @@ void read_out_weights(inquiry *q, const check_case *large) {
         check_case other = reseeded(c, run - 1);
         read = read_case(q, &other, run, &r);
     }
-    if (read) {
+    if (read && !r.spoiled) {
         state_readout(q, &r);
     }
     axis_free(&r.inputs);

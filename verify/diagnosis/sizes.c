@@ -125,7 +125,9 @@ static bool admits_every_failure(const sweep *s, const size_rule *rule) {
     const failure *f = s->q->failure;
     for (size_t i = 0; i < f->result_count; i++) {
         int64_t size = case_size(&f->results[i].c, s->d);
-        if (inquiry_concerns(s->q, f->results[i].verdict) &&
+        bool has_larger_call = f->results[i].c.scenario == SCENARIO_AFTER_LARGE &&
+                               s->base.scenario != SCENARIO_AFTER_LARGE;
+        if (inquiry_concerns(s->q, f->results[i].verdict) && !has_larger_call &&
             (!remainder_fits(rule, size) || size <= rule->below ||
              (rule->above && size >= rule->above))) {
             return false;

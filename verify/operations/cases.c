@@ -37,8 +37,9 @@ static const extent soak_extent = {256, 136, 64, 64};
 static const int64_t edge_rows[] = {1,  2,  3,  4,  7,  8,  9,   15,  16,  17,  31,
                                     32, 33, 48, 63, 64, 65, 127, 128, 129, 256, 257};
 
-/* For the scalar reference. */
 enum {
+    LAYER_ROWS = 33,
+    /* For the scalar reference. */
     SLOW_ELEMENTS = 1 << 14,
     SLOW_TERMS = 1 << 17
 };
@@ -366,37 +367,50 @@ static qc_status add_user_shape(enumeration *e, qc_shape shape) {
     return QC_OK;
 }
 
-static qc_status add_layer(enumeration *e) {
-    static const int64_t rows[] = {1, 33};
-    const qc_loaded_layer *layer = e->target->layer;
-    const qc_stored_layer *info = &layer->info;
+/* The layer's own type if the kernel takes it. With many rows a 16-bit type comes first, since that
+ * is what tensor cores take. */
+static qc_dtype layer_dtype(const enumeration *e, int64_t rows) {
+    qc_dtype own = e->target->layer->info.dtype;
+    qc_dtype wanted = rows > 1 && own == QC_F32 ? QC_BF16 : own;
+    for (size_t i = 0; i < e->dtypes.count; i++) {
+        if (e->dtypes.values[i] == wanted) {
+            return wanted;
+        }
+    }
+    return (qc_dtype)e->dtypes.values[0];
+}
+
+static check_case layer_case(const enumeration *e, int64_t rows, uint32_t options) {
+    const qc_stored_layer *info = &e->target->layer->info;
     const checked_op *op = e->op;
-    if (!op->serves || !op->serves(layer)) {
+    bool realistic = op->probes & QC_BIT(DATA_REALISTIC);
+    check_case c = make_case(e, realistic ? DATA_REALISTIC : e->main_probe, 0, 0, 0);
+    options |= (info->has_bias ? WITH_BIAS : 0) & offered_options(op);
+    c.options = options_within_contract(e->target, options);
+    c.layer = e->target->layer_number;
+    c.m = op->uses & USES_M ? rows : 0;
+    c.n = op->uses & USES_N ? info->out_features : 0;
+    c.k = info->in_features;
+    if (op->uses & USES_BITS) {
+        c.bits = c.n ? info->bits : info->activation_bits;
+    }
+    if (op->grouping != NO_GROUPS) {
+        c.group_size = op->grouping == BLOCKS ? info->block : info->group_size;
+    }
+    c.dtype = layer_dtype(e, c.m);
+    const qc_tensor *scale = qc_loaded_tensor(e->target->layer, "scale");
+    c.scale_dtype = scale->dtype ? scale->dtype : pick_scale_dtype(e, c.dtype);
+    return c;
+}
+
+static qc_status add_layer(const enumeration *e) {
+    if (!e->op->serves || !e->op->serves(e->target->layer)) {
         return QC_OK;
     }
-    bool realistic = op->probes & QC_BIT(DATA_REALISTIC);
-    for (size_t i = 0; i < (op->uses & USES_M ? LENGTH(rows) : 1 + (op->layer_options != 0)); i++) {
-        check_case c = make_case(e, realistic ? DATA_REALISTIC : e->main_probe, 0, 0, 0);
-        uint32_t own = (info->has_bias ? WITH_BIAS : 0) & offered_options(op);
-        c.options = options_within_contract(e->target, own | (i ? op->layer_options : 0));
-        c.layer = e->target->layer_number;
-        c.m = op->uses & USES_M ? rows[i] : 0;
-        c.n = op->uses & USES_N ? info->out_features : 0;
-        c.k = info->in_features;
-        c.bits = !(op->uses & USES_BITS) ? 0
-                 : op->uses & USES_N     ? info->bits
-                                         : info->activation_bits;
-        c.group_size = op->grouping == NO_GROUPS ? 0
-                       : op->grouping == BLOCKS  ? info->block
-                                                 : info->group_size;
-        for (size_t j = 0; j < e->dtypes.count; j++) {
-            c.dtype = e->dtypes.values[j] == info->dtype ? info->dtype : c.dtype;
-        }
-        const qc_tensor *scale = qc_loaded_tensor(layer, "scale");
-        c.scale_dtype = scale->dtype ? scale->dtype : pick_scale_dtype(e, c.dtype);
-        TRY(add_if_it_exists(e, &c));
-    }
-    return QC_OK;
+    check_case plain = layer_case(e, 1, 0);
+    check_case other = layer_case(e, LAYER_ROWS, e->op->layer_options);
+    TRY(add_if_it_exists(e, &plain));
+    return add_if_it_exists(e, &other);
 }
 
 qc_status operation_enumerate(const target *t, case_list *list, qc_error *error) {

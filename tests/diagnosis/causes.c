@@ -1,6 +1,7 @@
 /* These kernels make their mistakes on a sound kernel's inputs and outputs, and so share nothing
  * with the models that are to name them. */
 #include "tests/diagnosis/harness.h"
+#include "verify/diagnosis/steps.h"
 
 #define F16 QC_BIT(QC_F16)
 
@@ -303,6 +304,32 @@ START_TEST(a_stale_cache_is_named_in_a_case_that_replays) {
 }
 END_TEST
 
+static void write_nothing(const qc_call *done, const qc_call *given) {
+    (void)done, (void)given;
+}
+
+/* In this scenario, as on a stream, the output cannot be given another fill. */
+START_TEST(poison_alone_is_no_evidence) {
+    tampering how = {.after = write_nothing};
+    const qc_kernel kernels[] = {{"dense", "gemm", .supports = is_small, .context = &how},
+                                 {"gptq", "pack", .context = &how}};
+    for (size_t i = 0; i < LENGTH(kernels); i++) {
+        qc_error error;
+        diagnosis d = {0};
+        inquiry q;
+        bench *b = bench_open(kernels[i]);
+        ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
+        b->failure.c.scenario = SCENARIO_NEW_WEIGHTS;
+
+        inquiry_open(&q, &b->failure, &d, &error);
+        find_cause(&q, &b->failure.c, &b->failure.c);
+        ASSERT_CAUSE(d, "none");
+        inquiry_close(&q);
+        bench_close(b);
+    }
+}
+END_TEST
+
 static void make_two_mistakes(qc_call *call, const qc_call *given) {
     swap_nibbles_of(qc_input(call, "qweight"));
     read_as_v1_add(call, given);
@@ -324,5 +351,6 @@ int main(void) {
         an_accumulated_output_is_not_taken_for_an_unwritten_one, an_ignored_stride_is_named,
         mistakes_of_w4a4_are_named, mistakes_of_a_quantizer_are_named,
         a_narrow_accumulator_is_named_with_its_declaration,
-        a_stale_cache_is_named_in_a_case_that_replays, no_cause_is_named_for_an_unknown_mistake);
+        a_stale_cache_is_named_in_a_case_that_replays, poison_alone_is_no_evidence,
+        no_cause_is_named_for_an_unknown_mistake);
 }

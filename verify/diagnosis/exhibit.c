@@ -12,6 +12,11 @@ enum {
     TIDY_FILL = 0x40
 };
 
+static bool may_be_poison(const qc_tensor *output, int64_t index) {
+    uint64_t ones = UINT64_MAX >> (64 - 8 * qc_dtype_bytes(output->dtype));
+    return isnan(tensor_value(output, index)) || tensor_element_bits(output, index) == ones;
+}
+
 /* Adds at most `room` elements that are wrong, or that are not, spread evenly. */
 static void add_places(exhibit *e, int32_t output, bool wrong, int64_t room) {
     const comparison *c = &e->outputs[output];
@@ -49,11 +54,15 @@ static bool choose_places(inquiry *q, exhibit *e) {
         add_places(e, i, true, room);
         e->inexact |= e->outputs[i].bound && is_float_dtype(e->outputs[i].actual.tensor.dtype);
     }
-    e->wrong_count = e->place_count;
+    size_t wrong = e->place_count;
+    for (const place *at = e->places; at < e->places + wrong; at++) {
+        const view *v = &e->outputs[at->output].actual;
+        e->wrong_count += !may_be_poison(&v->tensor, view_element(v, at->row, at->column));
+    }
     for (int32_t i = 0; i < e->output_count; i++) {
         add_places(e, i, false, room);
     }
-    return e->fails == (e->wrong_count > 0);
+    return e->fails == (wrong > 0);
 }
 
 static bool open_earlier(inquiry *q, exhibit *e) {
@@ -71,11 +80,10 @@ static bool open_earlier(inquiry *q, exhibit *e) {
     return true;
 }
 
-/* Whether the first wrong value may come from the poison. */
 static bool shows_fill(const attempt *a) {
-    const qc_tensor *output = &a->outcome.outputs[a->judgement.output];
-    return a->judgement.mask && a->c.scenario < SCENARIO_NEW_WEIGHTS &&
-           (a->c.strided || isnan(tensor_value(output, a->judgement.first)));
+    const judgement *j = &a->judgement;
+    return j->mask && a->c.scenario < SCENARIO_NEW_WEIGHTS &&
+           (a->c.strided || may_be_poison(&a->outcome.outputs[j->output], j->first));
 }
 
 static answer run_tidily(inquiry *q, exhibit *e) {

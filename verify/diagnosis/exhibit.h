@@ -20,7 +20,9 @@ typedef struct exhibit {
     /* The elements that a guess is held to, a wrong one first: all of them, unless the case is
      * large, and then an even sample of the wrong ones and of the others. */
     place *places;
-    size_t place_count, wrong_count;
+    size_t place_count;
+    /* Leaving out NaN and poison, which too many mistakes give to be evidence of one. */
+    size_t wrong_count;
     /* Its sums are not exact, so a guess need only come close to its wrong elements. */
     bool inexact;
 } exhibit;

@@ -103,7 +103,8 @@ static void consider(hearing *h, guess g) {
     }
     if (h->guess_count == h->capacity) {
         guess *more = realloc(h->guesses, (2 * h->capacity + 16) * sizeof *more);
-        if (!inquiry_allocated(h->q, more)) {
+        if (!more) {
+            h->q->status = OUT_OF_MEMORY(h->q->error);
             return;
         }
         h->guesses = more;

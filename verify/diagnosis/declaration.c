@@ -18,7 +18,7 @@ static bool is_like(const check_case *a, const check_case *b) {
 static bool passes_list(inquiry *q, const target *t, const case_list *list) {
     size_t passed = 0;
     for (size_t i = 0; i < 2 * list->count; i++) {
-        check_case c = list->cases[i % list->count];
+        check_case c = list->cases[i < list->count ? i : i - list->count];
         c.placement = (placement)(i % PLACEMENT_COUNT);
         if (is_like(&c, &q->failure->c) != (i < list->count) || !case_is_taken(t, &c) ||
             (c.scenario >= SCENARIO_STREAM && !subject_has_streams(t->subject))) {

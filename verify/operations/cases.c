@@ -88,12 +88,13 @@ static bool is_product(const checked_op *op) {
     return (op->uses & USES_M) && (op->uses & USES_N);
 }
 
+/* At least 1. */
 static int64_t gcd(int64_t a, int64_t b) {
-    return b ? gcd(b, a % b) : a;
+    return b ? gcd(b, a % b) : max_i64(a, 1);
 }
 
 static int64_t lcm(int64_t a, int64_t b) {
-    return a / gcd(a, b) * b;
+    return max_i64(a / gcd(a, b) * b, 1);
 }
 
 /* The wanted size if the contract has it or names none; else one of the contract's. */

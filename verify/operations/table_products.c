@@ -152,7 +152,7 @@ static void describe_gemm_int8(const target *t, const check_case *c, qc_call *ca
 static qc_status answer_gemm_int8(const target *t, const check_case *c, problem *p,
                                   qc_error *error) {
     code_matrix packed = activation_codes(&p->call);
-    code_range *codes = malloc((size_t)(c->m * c->k) * sizeof *codes);
+    code_range *codes = packed.data ? malloc((size_t)(c->m * c->k) * sizeof *codes) : NULL;
     if (!codes) {
         return OUT_OF_MEMORY(error);
     }

@@ -258,6 +258,58 @@ START_TEST(exllama_refuses_what_it_cannot_run) {
 }
 END_TEST
 
+START_TEST(exllama_takes_a_strided_x_and_no_g_idx) {
+    rng generator = rng_seeded(test_seed(), 10);
+    qc_call plain = exllama_call(&generator, false, M);
+    qc_tensor x = *qc_input(&plain, "x");
+    x.shape[0] = M / 2;
+    x.row_stride = 2 * K;
+    qc_call call = with_input(with_input(plain, "x", x), "g_idx", (qc_tensor){0});
+    run_on_reference(&plain);
+    run_on_reference(&call);
+    for (int i = 0; i < M / 2 * N; i++) {
+        ck_assert(tensor_float(qc_output(&call, "y"), i) ==
+                  tensor_float(qc_output(&plain, "y"), i / N * 2 * N + i % N));
+    }
+}
+END_TEST
+
+START_TEST(a_refused_shard_says_which_side_does_not_split) {
+    rng generator = rng_seeded(test_seed(), 11);
+    qc_call shard = with_int(with_int(integer_layer(&generator, false), "rank", 0), "parts", 4);
+    shard.op = "shard";
+    ASSERT_REFUSED(with_text(shard, "axis", "column"), QC_ERROR_SHAPE, "N = 16 does not split");
+    qc_set_text(&shard, "axis", "row");
+    ASSERT_REFUSED(with_int(shard, "parts", 3), QC_ERROR_SHAPE, "K = 64 does not split");
+    qc_set_input(&shard, "g_idx", (qc_tensor){0});
+    qc_set_input(&shard, "scales", zero_matrix(QC_F16, 2, N));
+    qc_set_input(&shard, "qzeros", zero_matrix(QC_I32, 2, N / 8));
+    ASSERT_REFUSED(with_int(shard, "group_size", 32), QC_ERROR_SHAPE, "would cut a group of 32");
+}
+END_TEST
+
+START_TEST(a_refusal_says_what_would_fit) {
+    qc_call pack = with_input(gptq_call("pack", 3), "q", zero_matrix(QC_U8, 32, 6));
+    qc_set_input(&pack, "zeros", zero_matrix(QC_I32, 1, 32));
+    ASSERT_REFUSED(pack, QC_ERROR_SHAPE, "a multiple of 32");
+    ASSERT_REFUSED(with_int(pack, "bits", 4), QC_ERROR_SHAPE, "a multiple of 8");
+    ASSERT_REFUSED(with_int(pack, "bits", 5), QC_ERROR_VALUE, "one of 2 3 4 8");
+    qc_call unpack = with_int((qc_call){.format = "dashq", .op = "unpack"}, "numel", 0);
+    ASSERT_REFUSED(with_input(unpack, "W_q_packed", zero_vector(QC_I32, 1)), QC_ERROR_SHAPE,
+                   "expected [0]");
+}
+END_TEST
+
+/* The range is 0 to 15, so the scale is 1 and the zero point 0. */
+START_TEST(dashq_ties_round_to_even) {
+    float weight[] = {0, 15, 0.5f, 1.5f, 2.5f, 3.5f, 12.5f, 13.5f};
+    qc_call call = with_int((qc_call){.format = "dashq", .op = "quantize"}, "group_size", 8);
+    qc_set_input(&call, "weight", matrix_view(weight, QC_F32, 1, 8));
+    run_on_reference(&call);
+    ck_assert_uint_eq(tensor_element_bits(qc_output(&call, "W_q_packed"), 0), 0xec4220f0);
+}
+END_TEST
+
 START_TEST(a_refusal_names_the_place_of_the_bad_value) {
     qc_tensor weight = zero_matrix(QC_F16, 3, 128);
     tensor_set_float(&weight, 2 * 128 + 5, INFINITY);
@@ -298,6 +350,8 @@ END_TEST
 
 int main(void) {
     return RUN_TESTS(
+        exllama_takes_a_strided_x_and_no_g_idx, a_refused_shard_says_which_side_does_not_split,
+        a_refusal_says_what_would_fit, dashq_ties_round_to_even,
         gptq_pack_restores_any_words_that_were_unpacked,
         dashq_unpack_restores_codes_of_every_width_and_count,
         sym4_restores_each_weight_within_half_a_step, gptq_restores_each_weight_within_half_a_step,

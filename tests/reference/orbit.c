@@ -191,6 +191,28 @@ START_TEST(the_dense_product_rounds_once_after_the_bias) {
 }
 END_TEST
 
+START_TEST(the_default_seed_is_0) {
+    qc_call call = with_int(orbit("rotation_from_seed"), "dim", K);
+    qc_call seeded = ran(with_int(call, "seed", 0));
+    run_on_reference(&call);
+    ASSERT_SAME(qc_output(&call, "perm"), qc_output(&seeded, "perm"));
+}
+END_TEST
+
+START_TEST(linear_int8_leaves_the_row_after_its_last_alone) {
+    layer l = make_layer(8);
+    qc_call call = with_input(linear_call(&l), "x", matrix_view(l.x.data, QC_BF16, M - 1, K));
+    qc_tensor y = zero_matrix(QC_BF16, M, N);
+    qc_error error;
+    ASSERT_OK(qc_plan(&call, &error));
+    qc_set_output_data(&call, "y", y.data);
+    ASSERT_OK(qc_kernel_find(qc_reference(), &call)->run(&call, &error));
+    for (int i = 0; i < M * N; i++) {
+        ck_assert_int_eq(tensor_float(&y, i) == 0, i >= (M - 1) * N);
+    }
+}
+END_TEST
+
 START_TEST(bad_parameters_are_refused_by_name) {
     layer l = make_layer(6);
     qc_call original = with_text(dequantize_call(&l), "basis", "original");
@@ -234,7 +256,8 @@ START_TEST(the_longest_int8_sum_is_exact_and_a_longer_one_is_refused) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(unpack_restores_codes_of_every_width_and_count, unrotate_undoes_rotate,
+    return RUN_TESTS(the_default_seed_is_0, linear_int8_leaves_the_row_after_its_last_alone,
+                     unpack_restores_codes_of_every_width_and_count, unrotate_undoes_rotate,
                      a_weight_comes_back_with_the_lloyd_max_error,
                      the_codebook_of_a_uniform_coordinate_is_uniform_at_8_bits,
                      linear_int8_is_the_quantizer_followed_by_gemm_int8,

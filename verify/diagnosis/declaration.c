@@ -86,7 +86,8 @@ static bool try_alignments(inquiry *q, const check_case *smallest) {
     other.alignment = 256;
     target aligned = *q->target;
     aligned.contract = other;
-    if (q->erratic || !passes(q, &aligned, smallest)) {
+    /* Beside a guard page, a larger alignment adds slack that would hide a read past the end. */
+    if (q->erratic || smallest->placement != PLACEMENT_MARGINS || !passes(q, &aligned, smallest)) {
         return false;
     }
     for (other.alignment = q->target->contract.alignment * 2; other.alignment <= 256;

@@ -30,7 +30,7 @@ vectors_pass_on() {
 
 verify_passes_on() {
     choose "$1"
-    run 0 "$QUANTCHECK" verify --backend "$backend"
+    run 0 "$QUANTCHECK" verify --backend "$backend" "${verify_scope[@]}"
     grep -q "sym4.quantize .* ran $path\$" out || fail "$path did not run: $(cat out)"
 }
 

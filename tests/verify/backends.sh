@@ -5,7 +5,7 @@
 
 passes_the_default_run() {
     local status=0
-    "$QUANTCHECK" verify --backend "$1" --json >out 2>err || status=$?
+    "$QUANTCHECK" verify --backend "$1" "${verify_scope[@]}" --json >out 2>err || status=$?
     if [ $status = 2 ] && [ "$(jq -r .class out)" = unavailable ]; then
         skip "$(jq -r .error out)"
     fi

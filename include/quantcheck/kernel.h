@@ -188,20 +188,21 @@ typedef struct qc_backend {
 /* A plug-in defines this function. The table must outlive every call. */
 QC_API const qc_backend *qc_plugin(void);
 
+#ifdef __clang_analyzer__
+/* Planning has checked the required tensors. An analyzer that saw the body would take each for
+ * absent. */
+const qc_tensor *qc_find_tensor(const qc_argument *list, int size, const char *name);
+#else
 static inline const qc_tensor *qc_find_tensor(const qc_argument *list, int size, const char *name) {
     for (int i = 0; i < size && list[i].name; i++) {
         if (strcmp(list[i].name, name) == 0 && list[i].tensor.dtype != QC_NONE) {
             return &list[i].tensor;
         }
     }
-#ifdef __clang_analyzer__
-    /* Planning has checked the required tensors, which a static analyzer cannot know. */
-    return &list[0].tensor;
-#else
     static const qc_tensor absent = {NULL, QC_NONE, 0, {0}, 0};
     return &absent;
-#endif
 }
+#endif
 
 /* Never NULL: an absent tensor has dtype QC_NONE and NULL data. */
 static inline const qc_tensor *qc_input(const qc_call *call, const char *name) {

@@ -114,6 +114,7 @@ START_TEST(each_kind_of_gptq_layer_takes_its_path) {
         {"gemm", QC_F32, 2, 3, 48, 336, 48, false, "gemv-f32"},
         {"gemm", QC_BF16, 4, 40, 264, 1160, 64, true, "wgmma gemv-mma"},
         {"gemm", QC_F16, 4, 300, 136, 256, 32, false, "wgmma expand-cublas"},
+        {"gemm", QC_F16, 4, 16, 8, 8192, 128, false, "wgmma gemv-mma"}, /* refills its ring */
         {"gemm", QC_F16, 8, 300, 36, 100, 100, false, "expand-cublas"},
         {"gemm", QC_F16, 4, 5, 40, 200, 8, true, "general"},
         {"gemm", QC_F32, 4, 70, 40, 200, 8, true, "expand-cublas"}};

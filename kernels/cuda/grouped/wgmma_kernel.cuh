@@ -122,18 +122,17 @@ template <int ROWS> __device__ void produce(const Share<ROWS> &share) {
 }
 
 // A consumer warp's way through the ring. A stage is handed back one block late, when the wgmma
-// that read its x is known to have finished.
+// that read its x is known to have finished. Every thread arrives, each for its own reads.
 template <int ROWS> struct Cursor {
     Ring ring;
     uint32_t first_x, first_record, record_step, finished = 0;
-    bool signals;
     const uint8_t *record;
     uint64_t x;
 
-    __device__ Cursor(const Share<ROWS> &share, int warp, int lane)
+    __device__ Cursor(const Share<ROWS> &share, int warp)
         : ring(share.ring()), first_x(share.x_stage(0)),
           first_record(kept_for_warp(share.record(0, warp))),
-          record_step(kept_for_warp(share.record(1, 0) - share.record(0, 0))), signals(lane == 0) {}
+          record_step(kept_for_warp(share.record(1, 0) - share.record(0, 0))) {}
 
     __device__ void enter() {
         record = shared_pointer(first_record + ring.stage * record_step);
@@ -142,7 +141,7 @@ template <int ROWS> struct Cursor {
     }
 
     __device__ void leave() {
-        finished = signals ? ring.emptied() : 0;
+        finished = ring.emptied();
         ring.advance();
     }
 
@@ -288,7 +287,7 @@ __device__ void consume(const Share<ROWS> &share, int warp, int lane) {
     constexpr bool scales_sums = SCALING == Scaling::SUMS || SCALING == Scaling::FRACTIONAL_SUMS;
     const WgmmaJob &job = share.job;
     const int blocks = share.end_block - share.first_block;
-    Cursor<ROWS> cursor(share, warp, lane);
+    Cursor<ROWS> cursor(share, warp);
     share.for_each_tile([&](int first_row, int first_panel) {
         const Output<T> output(job, first_row, int64_t{first_panel} * STRIPS_PER_PANEL + warp, lane,
                                scales_sums ? 1.0f : job.unit);
@@ -326,7 +325,7 @@ __global__ void __launch_bounds__(block_threads(ROWS, is_tall(ROWS) ? 2 : 1), mo
         Ring ring = share.ring();
         ring.stage = threadIdx.x;
         barrier_init(ring.filled(), 1);
-        barrier_init(ring.emptied(), consumers);
+        barrier_init(ring.emptied(), consumers * WARP);
         publish_barriers();
     }
     __syncthreads();

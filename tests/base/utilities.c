@@ -12,12 +12,16 @@ START_TEST(convert_rounds_once_and_drops_the_stride) {
     double values[] = {1 + 0x1p-11 + 0x1p-40, -2, 99, 0.5, 65520, 99};
     qc_tensor strided = matrix_view(values, QC_F64, 2, 2);
     strided.row_stride = 3;
-    qc_tensor half, wide;
+    qc_tensor half = {0};
+    qc_tensor wide = {0};
     qc_error error;
     ASSERT_OK(qc_tensor_convert(&strided, QC_F16, &half, &error));
-    ck_assert_mem_eq(half.data, ((uint16_t[]){0x3c01, 0xc000, 0x3800, 0x7c00}), 8);
+    qc_tensor expected_half =
+        matrix_view((uint16_t[]){0x3c01, 0xc000, 0x3800, 0x7c00}, QC_F16, 2, 2);
+    ASSERT_SAME(&half, &expected_half);
     ASSERT_OK(qc_tensor_convert(&half, QC_F64, &wide, &error));
-    ck_assert_mem_eq(wide.data, ((double[]){1 + 0x1p-10, -2, 0.5, INFINITY}), 32);
+    qc_tensor expected_wide = matrix_view((double[]){1 + 0x1p-10, -2, 0.5, INFINITY}, QC_F64, 2, 2);
+    ASSERT_SAME(&wide, &expected_wide);
     qc_tensor_free(&wide);
     ASSERT_STATUS(qc_tensor_convert(&half, QC_I32, &wide, &error), QC_ERROR_DTYPE);
     qc_tensor_free(&half);

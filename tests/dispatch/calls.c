@@ -126,7 +126,8 @@ START_TEST(run_copies_what_a_kernel_cannot_read_in_place) {
     qc_error error;
     ASSERT_OK(qc_run(&fussy, &call, &route, &error));
     ck_assert_str_eq(route.backend, "fussy");
-    ck_assert_mem_eq(qc_output(&call, "y")->data, ((float[]){1, -4}), 8);
+    const float *y = qc_output(&call, "y")->data;
+    ck_assert(y[0] == 1 && y[1] == -4);
     qc_free_outputs(&call);
 }
 END_TEST
@@ -189,7 +190,7 @@ START_TEST(prepared_weights_outlive_their_source_and_misuse_is_refused) {
     call.workspace = zero_vector(QC_U8, (int64_t)bytes).data;
     ASSERT_OK(qc_prepared_run(prepared, &call, &error));
     ASSERT_OK(qc_prepared_run(prepared, &call, &error));
-    ck_assert_mem_eq(y, ((float[]){1, -4}), 8);
+    ck_assert(y[0] == 1 && y[1] == -4);
 
     x.row_stride = 12;
     qc_set_input(&call, "x", x);

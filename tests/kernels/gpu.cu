@@ -138,7 +138,7 @@ specimen make_specimen(const char *name, const char *causes, const char *pattern
 
 const specimen faulty_gpu[] = {
     make_specimen<DEFAULT_STREAM>("default-stream", "stale-input",
-                                  "only-on-stream only-in-graph unwritten"),
+                                  "only-on-stream only-in-graph unwritten differs-between-calls"),
     make_specimen<ESCAPES_CAPTURE>("escapes-capture", "stale-input", "only-in-graph unwritten"),
     make_specimen<MISSING_BARRIER>("missing-barrier", "",
                                    "differs-between-calls did-not-recur k-above"),

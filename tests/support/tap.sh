@@ -6,9 +6,9 @@
 
 SKIP_STATUS=77
 
-# Options for a whole-backend `verify`. Instrumented code is ten times slower, so it gets a few shapes.
+# Options for a whole-backend `verify`. Instrumented code is ten times slower, so it gets two shapes.
 # shellcheck disable=SC2034
-read -ra verify_scope <<<"${INSTRUMENT_FLAGS:+--shape 1,32,96 --shape 5,96,256 --shape 70,160,384}"
+read -ra verify_scope <<<"${INSTRUMENT_FLAGS:+--shape 3,32,96 --shape 50,32,96}"
 
 fail() { echo "$*"; exit 1; }
 

@@ -2,7 +2,6 @@
 
 #include <quantcheck/bench.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static const char help[] =
     "usage: quantcheck bench [PLUGIN.so] [OPTION]...\n\n"
@@ -78,21 +77,7 @@ static void take_option(int option, qc_bench_options *options, qc_shape *shapes)
     }
 }
 
-/* OpenBLAS chooses its kernels as it loads. If this cannot start again, the report says so. */
-static void restart_with_better_blas(int argc, char **argv) {
-    const char *core = qc_bench_better_blas_core();
-    char **words = core ? calloc((size_t)argc + 2, sizeof *words) : NULL;
-    if (words && setenv("OPENBLAS_CORETYPE", core, 0) == 0) {
-        words[0] = "quantcheck";
-        memcpy(words + 1, argv, (size_t)argc * sizeof *argv);
-        execv("/proc/self/exe", words);
-        unsetenv("OPENBLAS_CORETYPE");
-    }
-    free(words);
-}
-
 int command_bench(int argc, char **argv) {
-    restart_with_better_blas(argc, argv);
     qc_shape shapes[MAX_SHAPES];
     qc_bench_options options = {.shapes = shapes};
     for (int option; (option = cli_next_option(argc, argv, long_options, help)) != -1;) {

@@ -1,7 +1,9 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <quantcheck/bench.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static const struct {
     const char *name;
@@ -58,7 +60,17 @@ static int run(int argc, char **argv) {
     cli_usage("unknown command '%s'", name);
 }
 
+/* OpenBLAS chooses its kernels as it loads, and its slowest on a processor newer than itself. */
+static void restart_with_better_blas(char **argv) {
+    const char *core = qc_bench_better_blas_core();
+    if (core && setenv("OPENBLAS_CORETYPE", core, 0) == 0) {
+        execv("/proc/self/exe", argv);
+        unsetenv("OPENBLAS_CORETYPE");
+    }
+}
+
 int main(int argc, char **argv) {
+    restart_with_better_blas(argv);
     int exit_status = run(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         fprintf(stderr, "quantcheck: cannot write the output: %s\n", strerror(errno));

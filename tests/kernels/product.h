@@ -30,7 +30,7 @@ typedef struct product_steps {
 } product_steps;
 
 /* The kernel's context is its product_steps. */
-qc_status run_product(const qc_call *call, qc_error *error);
+qc_status run_product(const qc_call *given, qc_error *error);
 
 float dot(const float *a, const float *b, int64_t count);
 

@@ -36,6 +36,7 @@ static const listing *list_cases(qc_kernel kernel, qc_verify_options options) {
     subject *s = NULL;
     ASSERT_OK(subject_open(&l.options, &s, &error));
     ck_assert(target_for(s, 0, &l.options, &l.target));
+    ck_assert_ptr_nonnull(l.target.suite);
     ASSERT_OK(l.target.suite->enumerate(&l.target, &l.list, &error));
     return &l;
 }

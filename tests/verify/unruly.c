@@ -10,7 +10,8 @@ static bool does(const char *behaviour) {
 }
 
 static bool misbehaves(const qc_call *call, const char *behaviour) {
-    return does(behaviour) && (call->m == 3 || strstr(getenv("BEHAVIOUR"), "always"));
+    const char *chosen = getenv("BEHAVIOUR");
+    return chosen && does(behaviour) && (call->m == 3 || strstr(chosen, "always"));
 }
 
 static bool supports(const qc_call *call) {

@@ -42,7 +42,7 @@ static cJSON *append_object(cJSON *parent, const char *list) {
 
 static void increment(cJSON *object, const char *name) {
     cJSON *count = member(object, name);
-    cJSON_SetNumberValue(count, count->valuedouble + 1);
+    cJSON_SetNumberHelper(count, cJSON_GetNumberValue(count) + 1);
 }
 
 qc_status vectors_report_create(const char *backend, qc_vectors_report **report, qc_error *error) {

@@ -12,7 +12,7 @@ static qc_status gemm(const qc_call *call, qc_error *error) {
     (void)error;
     const float *x = qc_input(call, "x")->data;                /* [M, K] */
     const uint32_t *qweight = qc_input(call, "qweight")->data; /* [K / 8, N] */
-    const uint32_t *qzeros = qc_input(call, "qzeros")->data;   /* [G, N / 8] */
+    const uint32_t *qzeros = qc_input(call, "qzeros")->data;   /* [G, N / 8], each less 1 */
     const float *scales = qc_input(call, "scales")->data;      /* [G, N] */
     const int32_t *g_idx = qc_input(call, "g_idx")->data;      /* [K], or NULL */
     const float *bias = qc_input(call, "bias")->data;          /* [N], or NULL */
@@ -27,7 +27,7 @@ static qc_status gemm(const qc_call *call, qc_error *error) {
             int64_t group = g_idx ? g_idx[k] : k / call->group_size;
             for (int64_t n = 0; n < n_count; n++) {
                 int code = nibble(qweight[k / 8 * n_count + n], k);
-                int zero = nibble(qzeros[(group * n_count + n) / 8], n);
+                int zero = (nibble(qzeros[(group * n_count + n) / 8], n) + 1) % 16;
                 y[n] += x[m * call->k + k] * ((float)(code - zero) * scales[group * n_count + n]);
             }
         }
@@ -37,7 +37,7 @@ static qc_status gemm(const qc_call *call, qc_error *error) {
 
 const qc_backend *qc_plugin(void) {
     static const qc_kernel kernels[] = {{
-        .format = "gptq_v2",
+        .format = "gptq",
         .op = "gemm",
         .contract = {.bits = QC_BIT(4), .dtypes = QC_BIT(QC_F32)},
         .run = gemm,

@@ -118,29 +118,29 @@ static void print_failures(FILE *out, const cJSON *file) {
 }
 
 /* Skips have a handful of reasons, and each is shown once. */
-static void print_skips(FILE *out, const cJSON *skips) {
+typedef struct skip_counts {
     const char *reasons[16];
-    int counts[LENGTH(reasons)] = {0};
-    size_t known = 0;
-    for (const cJSON *item = skips->child; item; item = item->next) {
+    int counts[16];
+    size_t known;
+} skip_counts;
+
+static void count_skips(skip_counts *skips, const cJSON *file) {
+    for (const cJSON *item = member(file, "skips")->child; item; item = item->next) {
         size_t i = 0;
-        while (i < known && strcmp(reasons[i], json_text(item, "reason")) != 0) {
+        while (i < skips->known && strcmp(skips->reasons[i], json_text(item, "reason")) != 0) {
             i++;
         }
-        if (i < LENGTH(reasons)) {
-            reasons[i] = json_text(item, "reason");
-            counts[i]++;
-            known += i == known;
+        if (i < LENGTH(skips->reasons)) {
+            skips->reasons[i] = json_text(item, "reason");
+            skips->counts[i]++;
+            skips->known += i == skips->known;
         }
-    }
-    for (size_t i = 0; i < known; i++) {
-        fprintf(out, "  skipped %d: %s\n", counts[i], reasons[i]);
     }
 }
 
 static void print_file(FILE *out, const cJSON *file) {
     qc_tally tally = tally_of(file);
-    if (json_text(file, "format")) {
+    if (json_text(file, "format") && tally.passed + tally.failed > 0) {
         int width = fprintf(out, "%s/%s", json_text(file, "format"), json_text(file, "op"));
         fprintf(out, "%*s %3d of %3d", width < 42 ? 42 - width : 0, "", (int)tally.passed,
                 (int)(tally.passed + tally.failed + tally.skipped));
@@ -151,7 +151,6 @@ static void print_file(FILE *out, const cJSON *file) {
         fputc('\n', out);
     }
     print_failures(out, file);
-    print_skips(out, member(file, "skips"));
 }
 
 char *qc_vectors_render(const qc_vectors_report *report, bool json) {
@@ -165,8 +164,13 @@ char *qc_vectors_render(const qc_vectors_report *report, bool json) {
         return NULL;
     }
     fprintf(out, "Golden vectors on %s\n\n", json_text(report->root, "backend"));
+    skip_counts skips = {0};
     for (const cJSON *file = member(report->root, "files")->child; file; file = file->next) {
         print_file(out, file);
+        count_skips(&skips, file);
+    }
+    for (size_t i = 0; i < skips.known; i++) {
+        fprintf(out, "skipped %d: %s\n", skips.counts[i], skips.reasons[i]);
     }
     qc_tally tally = qc_vectors_tally(report);
     fputs(tally.passed + tally.failed == 0 ? "\nNo case ran, so the run fails.\n" : "\n", out);

@@ -23,12 +23,12 @@ static void require(qc_status status) {
     }
 }
 
-typedef struct session {
+typedef struct comparison {
     qc_model *quantized, *dense;
     qc_module *block;
     const qc_device *device;
     qc_meter *meter;
-} session;
+} comparison;
 
 /* The same pseudo-random tokens for every mode. */
 static qc_array *make_input(const qc_device *device, int64_t width) {
@@ -74,7 +74,7 @@ static bool is_rotated(const qc_module_info *info) {
 }
 
 /* Runs the block's rotated layers, and prints a row of the table. */
-static void report(const session *run, const char *label) {
+static void report(const comparison *run, const char *label) {
     double distance = 0;
     double length = 0;
     qc_trace trace = {0};
@@ -117,7 +117,7 @@ static void report(const session *run, const char *label) {
 }
 
 /* debug_no_quant multiplies by the rotated dense weight, which a quantized checkpoint lacks. */
-static void give_unquantized_weights(const session *run) {
+static void give_unquantized_weights(const comparison *run) {
     for (qc_module *layer = run->block; layer; layer = qc_module_next(layer, run->block)) {
         qc_module_info info = qc_module_describe(layer);
         const qc_tensor *weight =
@@ -139,7 +139,7 @@ static void give_unquantized_weights(const session *run) {
     }
 }
 
-static void report_all(const session *run) {
+static void report_all(const comparison *run) {
     printf("%-27s %-18s %-9s %11s %9s%s\n", "mode", "product", "backend", "bytes held", "distance",
            run->device->used_bytes ? " driver MiB" : "");
     for (size_t i = 0; qc_runtime_mode_at(i); i++) {
@@ -175,7 +175,7 @@ int main(int argc, char **argv) {
         fputs("usage: runtime_modes QUANTIZED DENSE BLOCK [reference|blas|x86|cuda]\n", stderr);
         return 2;
     }
-    static session run;
+    static comparison run;
     qc_placement placement = {0};
     require(qc_backend_open(argc == 5 ? argv[4] : "blas", &placement.backend, &error));
     require(qc_device_open(placement.backend->device, &run.device, &error));

@@ -16,7 +16,7 @@ enum {
 static const double HOST_SECONDS = 1;
 static const double DEVICE_SECONDS = 0.15;
 
-typedef struct session {
+typedef struct bench_run {
     qc_bench_options options; /* with the shapes settled */
     const qc_backend *backend;
     const qc_backend *baseline;
@@ -25,7 +25,7 @@ typedef struct session {
     bool product;
     site where;
     qc_bench_report *report;
-} session;
+} bench_run;
 
 static qc_status open_backend(const qc_bench_options *options, const qc_backend **backend,
                               qc_error *error) {
@@ -47,7 +47,7 @@ static qc_status open_backend(const qc_bench_options *options, const qc_backend 
     return status;
 }
 
-static qc_status open_baseline(session *s, qc_error *error) {
+static qc_status open_baseline(bench_run *s, qc_error *error) {
     const qc_device *device = s->where.device;
     s->baseline = s->options.baseline;
     s->baseline_dtype = device->is_host ? QC_F32 : s->work.dtype;
@@ -69,7 +69,7 @@ static qc_status open_baseline(session *s, qc_error *error) {
 }
 
 /* Also refuses a shape that the format does not allow, before any time is spent. */
-static qc_status describe(session *s, qc_error *error) {
+static qc_status describe(bench_run *s, qc_error *error) {
     qc_call call = {0};
     for (size_t i = 0; i < s->options.shape_count; i++) {
         TRY(workload_plan(&s->work, s->options.shapes[i], &call, error));
@@ -94,7 +94,7 @@ static qc_status describe(session *s, qc_error *error) {
     return QC_OK;
 }
 
-static qc_status verify(const session *s, qc_error *error) {
+static qc_status verify(const bench_run *s, qc_error *error) {
     const qc_bench_options *options = &s->options;
     const qc_bench_report *report = s->report;
     qc_verify_options check = {
@@ -136,7 +136,7 @@ static qc_timing summarize(double *seconds, int count, const runner *r, char pat
                        .path = qc_escape(runner_path(r), path, LABEL_SIZE)};
 }
 
-static qc_status report_progress(const session *s, const bench_cell *cell, qc_error *error) {
+static qc_status report_progress(const bench_run *s, const bench_cell *cell, qc_error *error) {
     if (!progress_continues(&s->options.progress, cell - s->report->cells,
                             (int64_t)s->options.shape_count, "timing")) {
         return QC_FAIL(error, QC_ERROR_CANCELLED, "cancelled");
@@ -145,7 +145,7 @@ static qc_status report_progress(const session *s, const bench_cell *cell, qc_er
 }
 
 /* The two take turns, so that a change of clock speed or of load falls on both. */
-static qc_status race(const session *s, runner *kernel, runner *baseline, bench_cell *cell,
+static qc_status race(const bench_run *s, runner *kernel, runner *baseline, bench_cell *cell,
                       qc_error *error) {
     double budget = s->where.device->is_host ? HOST_SECONDS : DEVICE_SECONDS;
     budget = s->options.seconds > 0 ? s->options.seconds : budget;
@@ -168,7 +168,7 @@ static qc_status race(const session *s, runner *kernel, runner *baseline, bench_
     return QC_OK;
 }
 
-static qc_status time_cell(const session *s, bench_cell *cell, qc_error *error) {
+static qc_status time_cell(const bench_run *s, bench_cell *cell, qc_error *error) {
     qc_bench_result *result = &cell->result;
     qc_call call;
     TRY(workload_plan(&s->work, result->shape, &call, error));
@@ -214,7 +214,7 @@ static void find_floors(qc_bench_report *report) {
     }
 }
 
-static qc_status time_cells(session *s, qc_error *error) {
+static qc_status time_cells(bench_run *s, qc_error *error) {
     qc_bench_report *report = s->report;
     report->cells = calloc(s->options.shape_count, sizeof *report->cells);
     if (!report->cells) {
@@ -236,7 +236,7 @@ static qc_status time_cells(session *s, qc_error *error) {
     return QC_OK;
 }
 
-static qc_status run_session(session *s, qc_error *error) {
+static qc_status run_session(bench_run *s, qc_error *error) {
     TRY(open_backend(&s->options, &s->backend, error));
     s->where = (site){.device = s->options.device, .threads = s->options.threads};
     if (!s->where.device) {
@@ -264,7 +264,7 @@ const char *qc_bench_better_blas_core(void) {
 }
 
 qc_status qc_bench(const qc_bench_options *options, qc_bench_report **report, qc_error *error) {
-    session s = {.options = *options, .report = calloc(1, sizeof *s.report)};
+    bench_run s = {.options = *options, .report = calloc(1, sizeof *s.report)};
     if (!s.report) {
         return OUT_OF_MEMORY(error);
     }

@@ -19,7 +19,7 @@ static const double LEAST_DELAY = 0.003;
 static const double MOST_DELAY = 0.05;
 
 /* A step that fails returns its status and says why in `result->message`. */
-typedef struct session {
+typedef struct execution {
     const executor *how;
     const qc_kernel *kernel;
     const trial *t;
@@ -32,18 +32,18 @@ typedef struct session {
     bool prepared;
     bool kernel_failed; /* the status is the kernel's, not ours */
     bool capturing;
-} session;
+} execution;
 
-static qc_status synchronize(session *s) {
+static qc_status synchronize(execution *s) {
     return s->how->device->synchronize(s->how->device, s->memory.stream, s->error);
 }
 
-static qc_status from_kernel(session *s, qc_status status) {
+static qc_status from_kernel(execution *s, qc_status status) {
     s->kernel_failed = status != QC_OK;
     return status;
 }
 
-static qc_call placed(const session *s, qc_call call) {
+static qc_call placed(const execution *s, qc_call call) {
     call.device = s->how->device;
     call.stream = s->memory.stream;
     call.threads = s->how->threads;
@@ -54,13 +54,13 @@ static qc_call placed(const session *s, qc_call call) {
     return call;
 }
 
-static void announce(const session *s) {
+static void announce(const execution *s) {
     if (s->how->placed) {
         s->how->placed(&s->memory);
     }
 }
 
-static void release_state(session *s) {
+static void release_state(execution *s) {
     if (s->prepared && s->kernel->release) {
         s->kernel->release(s->state);
     }
@@ -68,7 +68,7 @@ static void release_state(session *s) {
     s->state = NULL;
 }
 
-static qc_status check_inputs(session *s, const qc_call *source, int which) {
+static qc_status check_inputs(execution *s, const qc_call *source, int which) {
     bool changed = false;
     qc_error description;
     TRY(site_check(&s->main, source, which, &changed, &description, s->error));
@@ -80,7 +80,7 @@ static qc_status check_inputs(session *s, const qc_call *source, int which) {
 }
 
 /* Prepares the main site's weights, which came from `source`, for a call like that of `sized`. */
-static qc_status prepare(session *s, const site *sized, const qc_call *source) {
+static qc_status prepare(execution *s, const site *sized, const qc_call *source) {
     release_state(s);
     if (!s->kernel->prepare) {
         return QC_OK;
@@ -99,7 +99,7 @@ static qc_status prepare(session *s, const site *sized, const qc_call *source) {
 }
 
 /* One workspace serves the main site and `other`, which may be the same. */
-static qc_status add_workspace(session *s, const site *other) {
+static qc_status add_workspace(execution *s, const site *other) {
     qc_call calls[] = {placed(s, s->main.call), placed(s, other->call)};
     size_t first = kernel_workspace_bytes(s->kernel, &calls[0]);
     size_t second = kernel_workspace_bytes(s->kernel, &calls[1]);
@@ -109,14 +109,14 @@ static qc_status add_workspace(session *s, const site *other) {
     return QC_OK;
 }
 
-static qc_status soil(session *s, const site *where) {
+static qc_status soil(execution *s, const site *where) {
     const qc_device *device = s->how->device;
     TRY(device->fill(device, s->workspace->data, s->t->workspace_fill, s->workspace->bytes,
                      s->memory.stream, s->error));
     return site_soil(where, s->error);
 }
 
-static qc_status launch(session *s, const site *where) {
+static qc_status launch(execution *s, const site *where) {
     qc_call call = placed(s, where->call);
     if (where == &s->main && s->kernel->path && !*s->result->path) {
         const char *path = s->kernel->path(&call);
@@ -125,26 +125,26 @@ static qc_status launch(session *s, const site *where) {
     return from_kernel(s, kernel_launch(s->kernel, &call, s->error));
 }
 
-static qc_status soil_and_launch(session *s, const site *where) {
+static qc_status soil_and_launch(execution *s, const site *where) {
     TRY(soil(s, where));
     return launch(s, where);
 }
 
 /* Loads a call into the main site, and gets ready to launch it. */
-static qc_status set_up(session *s, const qc_call *weights, const qc_call *activations) {
+static qc_status set_up(execution *s, const qc_call *weights, const qc_call *activations) {
     TRY(site_load(&s->main, weights, WEIGHTS, s->error));
     TRY(site_load(&s->main, activations, ACTIVATIONS, s->error));
     TRY(prepare(s, &s->main, weights));
     return add_workspace(s, &s->main);
 }
 
-static qc_status fetch(session *s) {
+static qc_status fetch(execution *s) {
     TRY(synchronize(s));
     return site_fetch(&s->main, s->result->outputs, s->error);
 }
 
 /* A kernel that need not repeat itself may also vary its zeros' signs and its NaNs. */
-static bool outputs_agree(const session *s, const qc_tensor *a, const qc_tensor *b) {
+static bool outputs_agree(const execution *s, const qc_tensor *a, const qc_tensor *b) {
     if (!a->data || memcmp(a->data, b->data, qc_tensor_bytes(a)) == 0) {
         return true;
     }
@@ -156,7 +156,7 @@ static bool outputs_agree(const session *s, const qc_tensor *a, const qc_tensor 
 }
 
 /* Calls `once` so many times, or until its outputs change. */
-static qc_status repeat(session *s, qc_status (*once)(session *), int calls) {
+static qc_status repeat(execution *s, qc_status (*once)(execution *), int calls) {
     outcome *result = s->result;
     TRY(once(s));
     TRY(synchronize(s));
@@ -179,13 +179,13 @@ static qc_status repeat(session *s, qc_status (*once)(session *), int calls) {
     return QC_OK;
 }
 
-static qc_status call_once(session *s) {
+static qc_status call_once(execution *s) {
     return soil_and_launch(s, &s->main);
 }
 
 /* Scenarios */
 
-static qc_status run_plain(session *s) {
+static qc_status run_plain(execution *s) {
     scenario which = s->t->scenario;
     TRY(set_up(s, s->t->call, s->t->call));
     return repeat(s, call_once,
@@ -194,7 +194,7 @@ static qc_status run_plain(session *s) {
                                              : 1);
 }
 
-static qc_status run_new_weights(session *s) {
+static qc_status run_new_weights(execution *s) {
     TRY(set_up(s, s->t->earlier, s->t->earlier));
     TRY(call_once(s));
     TRY(synchronize(s));
@@ -202,7 +202,7 @@ static qc_status run_new_weights(session *s) {
     return run_plain(s);
 }
 
-static qc_status run_after_large(session *s) {
+static qc_status run_after_large(execution *s) {
     site large;
     TRY(site_create(&large, &s->memory, s->t, s->t->earlier, &s->main, s->error));
     TRY(site_load(&large, s->t->earlier, ACTIVATIONS, s->error));
@@ -216,7 +216,7 @@ static qc_status run_after_large(session *s) {
 }
 
 /* Work on another stream runs too soon: it reads the old inputs, and what it writes is soiled. */
-static qc_status run_behind_slow_work(session *s) {
+static qc_status run_behind_slow_work(execution *s) {
     site staged;
     TRY(site_create(&staged, &s->memory, s->t, s->t->call, &s->main, s->error));
     TRY(site_load(&staged, s->t->call, ACTIVATIONS, s->error));
@@ -233,17 +233,17 @@ static qc_status run_behind_slow_work(session *s) {
 }
 
 static qc_status captured_work(void *argument, qc_error *error) {
-    (void)error; /* it is the session's own */
-    session *s = argument;
+    (void)error; /* it is the execution's own */
+    execution *s = argument;
     return launch(s, &s->main);
 }
 
-static qc_status replay_once(session *s) {
+static qc_status replay_once(execution *s) {
     TRY(soil(s, &s->main));
     return s->how->device->replay(s->how->device, s->graph, s->memory.stream, s->error);
 }
 
-static qc_status run_graph(session *s) {
+static qc_status run_graph(execution *s) {
     const qc_device *device = s->how->device;
     TRY(set_up(s, s->t->call, s->t->earlier));
     TRY(call_once(s));
@@ -258,7 +258,7 @@ static qc_status run_graph(session *s) {
     return repeat(s, replay_once, GRAPH_REPLAYS);
 }
 
-static qc_status (*const scenarios[SCENARIO_COUNT])(session *) = {
+static qc_status (*const scenarios[SCENARIO_COUNT])(execution *) = {
     [SCENARIO_PLAIN] = run_plain,
     [SCENARIO_REPEAT] = run_plain,
     [SCENARIO_SOAK] = run_plain,
@@ -268,7 +268,7 @@ static qc_status (*const scenarios[SCENARIO_COUNT])(session *) = {
     [SCENARIO_GRAPH] = run_graph,
 };
 
-static qc_status inspect_memory(session *s) {
+static qc_status inspect_memory(execution *s) {
     const qc_device *device = s->how->device;
     int32_t refused = 0;
     TRY(device->copy(device, &refused, s->refused->data, sizeof refused, s->memory.stream,
@@ -288,7 +288,7 @@ static qc_status inspect_memory(session *s) {
     return check_inputs(s, s->t->call, weights_gone ? ACTIVATIONS : WEIGHTS | ACTIVATIONS);
 }
 
-static qc_status run_session(session *s) {
+static qc_status run_session(execution *s) {
     const qc_device *device = s->how->device;
     if (s->t->scenario == SCENARIO_STREAM || s->t->scenario == SCENARIO_GRAPH) {
         TRY(device->create_stream(device, &s->memory.stream, s->error));
@@ -308,7 +308,7 @@ static qc_status run_session(session *s) {
     return inspect_memory(s);
 }
 
-static verdict verdict_of_failure(session *s, qc_status status) {
+static verdict verdict_of_failure(execution *s, qc_status status) {
     /* A failed capture looks like a device fault, but leaves the device in working order. */
     const qc_device *device = s->how->device;
     qc_error fault = {""};
@@ -331,7 +331,7 @@ static verdict verdict_of_failure(session *s, qc_status status) {
     return no_room ? VERDICT_NOT_TRIED : VERDICT_ERROR;
 }
 
-static void end_session(session *s, qc_status status) {
+static void end_session(execution *s, qc_status status) {
     const qc_device *device = s->how->device;
     if (status != QC_OK) {
         /* Nothing of this case may still be writing when the next one has the arena. */
@@ -349,7 +349,8 @@ static void end_session(session *s, qc_status status) {
 
 static qc_status execute_as_given(executor *how, const qc_kernel *kernel, const trial *t,
                                   outcome *result, qc_error *error) {
-    session s = {.how = how, .kernel = kernel, .t = t, .result = result, .error = &result->message};
+    execution s = {
+        .how = how, .kernel = kernel, .t = t, .result = result, .error = &result->message};
     s.memory = (region_set){.device = how->device,
                             .guards = how->guards,
                             .arena = &how->arena,

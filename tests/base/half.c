@@ -18,8 +18,8 @@ static double defined_magnitude(qc_dtype dtype, int bits) {
 }
 
 static float widened(qc_dtype dtype, int bits) {
-    uint16_t stored = (uint16_t)bits;
-    return load_float(&stored, dtype, 0);
+    uint16_t stored[2] = {(uint16_t)bits};
+    return load_float(stored, dtype, 0);
 }
 
 static int narrowed(qc_dtype dtype, float value) {

@@ -14,9 +14,10 @@ void orbit_unrotate(const qc_call *call, float *y, float *x);
 /* The root of the exact sum of squares, rounded once. The values are finite. */
 float orbit_norm(const float *x, int64_t count);
 
-/* Quantizes row m of the call's x to k codes. `scratch` has room for 2k values. */
-qc_status orbit_quantize_token(const qc_call *call, int64_t m, float *scratch, uint8_t *codes,
-                               float *norm, qc_error *error);
+typedef void token_consumer(const qc_call *call, int64_t m, const uint8_t *codes, float norm);
+
+/* Quantizes each row of the call's x, and hands its k codes and its norm to `consume`. */
+qc_status orbit_quantize_tokens(const qc_call *call, token_consumer *consume, qc_error *error);
 
 /* Given `k`: checks perm, signs and block, and replaces a block of 0 with the default. */
 qc_status orbit_plan_rotation(qc_call *call, qc_error *error);

@@ -137,8 +137,8 @@ static qc_status quantize_weight(const qc_call *call, qc_error *error) {
     return status;
 }
 
-qc_status orbit_quantize_token(const qc_call *call, int64_t m, float *scratch, uint8_t *codes,
-                               float *norm, qc_error *error) {
+static qc_status quantize_token(const qc_call *call, int64_t m, float *scratch, uint8_t *codes,
+                                float *norm, qc_error *error) {
     const float *boundaries = input_data(call, "boundaries");
     float *rotated = scratch + call->k;
     TRY(load_row_and_norm(call, "x", m, scratch, norm, error));
@@ -177,20 +177,24 @@ static void store_token(const qc_call *call, int64_t m, const uint8_t *codes, fl
     }
 }
 
-static qc_status quantize_activation(const qc_call *call, qc_error *error) {
+qc_status orbit_quantize_tokens(const qc_call *call, token_consumer *consume, qc_error *error) {
     float *scratch = allocate_rows(call, 2);
     uint8_t *codes = calloc(call->k, 1);
     qc_status status = scratch && codes ? QC_OK : OUT_OF_MEMORY(error);
     for (int64_t m = 0; status == QC_OK && m < call->m; m++) {
         float norm;
-        status = orbit_quantize_token(call, m, scratch, codes, &norm, error);
+        status = quantize_token(call, m, scratch, codes, &norm, error);
         if (status == QC_OK) {
-            store_token(call, m, codes, norm);
+            consume(call, m, codes, norm);
         }
     }
     free(codes);
     free(scratch);
     return status;
+}
+
+static qc_status quantize_activation(const qc_call *call, qc_error *error) {
+    return orbit_quantize_tokens(call, store_token, error);
 }
 
 const operation orbit_norm_operation = {

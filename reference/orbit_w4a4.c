@@ -145,19 +145,7 @@ static qc_status plan_linear_int8(qc_call *call, qc_error *error) {
 }
 
 static qc_status linear_int8(const qc_call *call, qc_error *error) {
-    float *scratch = allocate_rows(call, 2);
-    uint8_t *codes = calloc(call->k, 1);
-    qc_status status = scratch && codes ? QC_OK : OUT_OF_MEMORY(error);
-    for (int64_t m = 0; status == QC_OK && m < call->m; m++) {
-        float norm;
-        status = orbit_quantize_token(call, m, scratch, codes, &norm, error);
-        if (status == QC_OK) {
-            multiply_token(call, m, codes, norm);
-        }
-    }
-    free(codes);
-    free(scratch);
-    return status;
+    return orbit_quantize_tokens(call, multiply_token, error);
 }
 
 static qc_status plan_expand_int8(qc_call *call, qc_error *error) {

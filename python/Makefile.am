@@ -1,9 +1,7 @@
 TESTS += tests/python/pytest.sh
 # The wheel's build tells sources from built files by .gitignore.
-EXTRA_DIST += .gitignore pyproject.toml python/build_native.py python/quantcheck tests/python \
-	examples/python bench/peers.py bench/plot_peers.py
-
-dist-hook: drop-python-caches
-.PHONY: drop-python-caches
-drop-python-caches:
-	find $(distdir) \( -name __pycache__ -o -name _native \) -prune -exec rm -rf {} +
+EXTRA_DIST += .gitignore pyproject.toml python/build_native.py python/quantcheck/py.typed \
+	tests/python/pytest.sh
+# Patterns, since naming a folder would also take its caches, and its logs from the build tree.
+EXTRA_DIST += $(srcdir)/python/quantcheck/*.py $(srcdir)/tests/python/*.py \
+	$(srcdir)/examples/python/*.py $(srcdir)/bench/*.py

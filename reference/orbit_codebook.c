@@ -1,65 +1,34 @@
-/* The Lloyd-Max codebook for one coordinate of a random unit vector, and its INT8 surrogate. */
+/* The Lloyd-Max codebook for one coordinate of a random unit vector. As in beta.h, the order of the
+ * f64 operations is part of the format. */
+#include "reference/beta.h"
 #include "reference/orbit.h"
 
 enum {
     MOST_POSITIVE_CENTROIDS = 128,
-    MOST_FRACTION_TERMS = 10000
+    BISECTIONS = 96
 };
 
-/* The coordinate's density is constant * (1 - t^2)^(b - 1). */
+/* The coordinate t has the density constant * (1 - t^2)^(b - 1). */
 typedef struct density {
-    double b;
-    double log_constant;
+    double b, constant;
+    beta_shape square, complement; /* the distributions of t^2 and of 1 - t^2 */
 } density;
 
 static density coordinate_density(int64_t dim) {
-    int sign;
     double b = (double)(dim - 1) / 2;
-    return (density){b, lgamma_r((double)dim / 2, &sign) - lgamma_r(b, &sign) - log(M_PI) / 2};
+    return (density){.b = b,
+                     .constant = exp(log_gamma(b + 0.5) - log(M_PI) / 2 - log_gamma(b)),
+                     .square = beta_shape_of(0.5, b),
+                     .complement = beta_shape_of(b, 0.5)};
 }
 
-/* The continued fraction of the incomplete beta function (DLMF 8.17.22), by Lentz's method. It
- * converges quickly, and no denominator vanishes, for x < (a + 1) / (a + b + 2). */
-static double beta_fraction(double x, double a, double b) {
-    double value = 1;
-    double c = 1;
-    double d = 0;
-    for (int term = 1; term < MOST_FRACTION_TERMS; term++) {
-        int m = term / 2;
-        double numerator = term % 2 ? -(a + m) * (a + b + m) : m * (b - m);
-        double coefficient = numerator * x / ((a + term - 1) * (a + term));
-        d = 1 / (1 + coefficient * d);
-        c = 1 + coefficient / c;
-        value *= c * d;
-        if (term % 2 && fabs(c * d - 1) < 0x1p-51) {
-            break;
-        }
-    }
-    return 1 / value;
-}
-
-/* The probabilities that the coordinate's magnitude lies below and above t. */
-typedef struct split_mass {
-    double below, above;
-} split_mass;
-
-static split_mass mass_around(density shape, double t) {
-    double x = t * t;
-    double front = t * exp(shape.log_constant + shape.b * log1p(-x));
-    if (x < 1.5 / (shape.b + 2.5)) {
-        double below = 2 * front * beta_fraction(x, 0.5, shape.b);
-        return (split_mass){below, 1 - below};
-    }
-    double above = front / shape.b * beta_fraction(1 - x, shape.b, 0.5);
-    return (split_mass){1 - above, above};
-}
-
-static double quantile(density shape, double probability) {
+/* The value that the coordinate's magnitude lies below with this probability. */
+static double quantile(const density *shape, double probability) {
     double low = 0;
     double high = 1;
-    for (int i = 0; i < 64; i++) {
+    for (int i = 0; i < BISECTIONS; i++) {
         double middle = (low + high) / 2;
-        if (mass_around(shape, middle).below < probability) {
+        if (incomplete_beta(&shape->square, middle * middle) < probability) {
             low = middle;
         } else {
             high = middle;
@@ -69,20 +38,21 @@ static double quantile(density shape, double probability) {
 }
 
 /* Each cell's mean, the cells being split halfway between the centroids. */
-static void lloyd_step(density shape, const double *centroids, int count, double *next) {
-    double constant = exp(shape.log_constant);
+static void lloyd_step(const density *shape, const double *centroids, int count, double *next) {
+    double edge = 0;
     double left_log = 0;
-    split_mass left = {0, 1};
+    double left_mass = 0;
     for (int i = 0; i + 1 < count; i++) {
-        double edge = (centroids[i] + centroids[i + 1]) / 2;
-        double right_log = shape.b * log1p(-edge * edge);
-        split_mass right = mass_around(shape, edge);
+        edge = (centroids[i] + centroids[i + 1]) / 2;
+        double right_log = shape->b * log1p(-edge * edge);
+        double right_mass = incomplete_beta(&shape->square, edge * edge);
         double moment = -exp(left_log) * expm1(right_log - left_log);
-        next[i] = constant * moment / (shape.b * (right.below - left.below));
+        next[i] = shape->constant * moment / shape->b / (right_mass - left_mass);
         left_log = right_log;
-        left = right;
+        left_mass = right_mass;
     }
-    next[count - 1] = constant * exp(left_log) / (shape.b * left.above);
+    double tail_mass = incomplete_beta(&shape->complement, 1 - edge * edge);
+    next[count - 1] = shape->constant * exp(left_log) / shape->b / tail_mass;
 }
 
 /* Moves 1.9 times as far as Lloyd's step would, if that keeps the centroids in order. */
@@ -100,13 +70,13 @@ static void over_relax(const double *centroids, int count, double *next) {
 static void positive_centroids(int64_t dim, int count, double *centroids) {
     density shape = coordinate_density(dim);
     for (int i = 0; i < count; i++) {
-        centroids[i] = quantile(shape, (i + 0.5) / count);
+        centroids[i] = quantile(&shape, (i + 0.5) / count);
     }
     int64_t levels = 2 * (int64_t)count;
     bool settled = false;
     for (int64_t round = 0; !settled && round < max_i64(1024, 6 * levels * levels); round++) {
         double next[MOST_POSITIVE_CENTROIDS];
-        lloyd_step(shape, centroids, count, next);
+        lloyd_step(&shape, centroids, count, next);
         settled = true;
         for (int i = 0; i < count; i++) {
             settled &= fabs(next[i] - centroids[i]) < 1e-13;
@@ -149,59 +119,6 @@ static qc_status codebook(const qc_call *call, qc_error *error) {
     return QC_OK;
 }
 
-static qc_status plan_int8_surrogate(qc_call *call, qc_error *error) {
-    TRY(EXPECT(call, error, "centroids", QC_BIT(QC_F32), ANY));
-    int64_t count = input_length(call, "centroids", 0);
-    if (count != 4 && count != 8 && count != 16 && count != 64) {
-        return QC_FAIL(error, QC_ERROR_SHAPE,
-                       "centroids has %" PRId64 " entries; expected 4, 8, 16 or 64", count);
-    }
-    call->k = count;
-    DECLARE(call, "codes", QC_I8, count);
-    DECLARE(call, "scale", QC_F64, 1);
-    return QC_OK;
-}
-
-static double surrogate_code(float centroid, double scale) {
-    return fmin(fmax(rint(centroid / scale), -127), 127);
-}
-
-/* Tries 3001 scales from half to twice the plain one, spaced as torch.linspace spaces them. */
-static double best_surrogate_scale(const float *centroids, int64_t count, double largest) {
-    const double step = 1.5 / 3000;
-    double best_scale = 0;
-    double least_error = INFINITY;
-    for (int i = 0; i <= 3000; i++) {
-        double scale = largest / 127 * (i < 1500 ? fma(step, i, 0.5) : fma(-step, 3000 - i, 2.0));
-        double squared_error = 0;
-        for (int64_t j = 0; j < count; j++) {
-            double gap = surrogate_code(centroids[j], scale) * scale - centroids[j];
-            squared_error += gap * gap;
-        }
-        if (squared_error < least_error) {
-            least_error = squared_error;
-            best_scale = scale;
-        }
-    }
-    return best_scale;
-}
-
-static qc_status int8_surrogate(const qc_call *call, qc_error *error) {
-    TRY(require_finite(call, "centroids", error));
-    const float *centroids = input_data(call, "centroids");
-    double largest = 0;
-    for (int64_t j = 0; j < call->k; j++) {
-        largest = fmax(largest, fabsf(centroids[j]));
-    }
-    double scale = largest == 0 ? 1 : best_surrogate_scale(centroids, call->k, largest);
-    int8_t *codes = output_data(call, "codes");
-    for (int64_t j = 0; j < call->k; j++) {
-        codes[j] = (int8_t)surrogate_code(centroids[j], scale);
-    }
-    *(double *)output_data(call, "scale") = scale;
-    return QC_OK;
-}
-
 const operation orbit_codebook_operation = {
     .info = {.name = "codebook",
              .kind = QC_OP_SETUP,
@@ -209,13 +126,4 @@ const operation orbit_codebook_operation = {
              .outputs = {{"centroids"}, {"boundaries"}}},
     .plan = plan_codebook,
     .run = codebook,
-};
-
-const operation orbit_int8_surrogate_operation = {
-    .info = {.name = "int8_surrogate",
-             .kind = QC_OP_SETUP,
-             .inputs = {{"centroids"}},
-             .outputs = {{"codes"}, {"scale"}}},
-    .plan = plan_int8_surrogate,
-    .run = int8_surrogate,
 };

@@ -1,4 +1,5 @@
 /* Round trips and properties of OrbitQuant, and the operations that have no golden vectors. */
+#include "reference/beta.h"
 #include "tests/support/tensors.h"
 
 enum {
@@ -130,6 +131,37 @@ START_TEST(the_codebook_of_a_uniform_coordinate_is_uniform_at_8_bits) {
 }
 END_TEST
 
+/* From OrbitQuant 0.9.0. With libm's lgamma each entry comes out one ulp away. */
+START_TEST(codebook_entries_beside_a_tie_round_as_orbitquants_do) {
+    static const struct {
+        int dim, bits;
+        const char *table;
+        int index;
+        float value;
+    } rows[] = {{25600, 3, "centroids", 5, 0x1.35a77ep-8f},
+                {16384, 4, "centroids", 11, 0x1.e2751p-8f},
+                {18944, 4, "boundaries", 12, 0x1.56210ep-7f}};
+    for (size_t i = 0; i < LENGTH(rows); i++) {
+        qc_call call = with_int(orbit("codebook"), "dim", rows[i].dim);
+        call = ran(with_int(call, "bits", rows[i].bits));
+        ck_assert_float_eq(tensor_float(qc_output(&call, rows[i].table), rows[i].index),
+                           rows[i].value);
+    }
+}
+END_TEST
+
+/* From Python 3.11, on both sides of the change of formula at 5. */
+START_TEST(log_gamma_has_the_bits_of_pythons) {
+    static const double pairs[][2] = {{0.5, 0x1.250d048e7a1c0p-1},    {1, 0},
+                                      {1.5, -0x1.eeb95b094c1a0p-4},   {2, 0},
+                                      {4.5, 0x1.3a140a3a623ccp+1},    {5, 0x1.96ca77c922cf7p+1},
+                                      {8191.5, 0x1.00514f6ab6515p+16}};
+    for (size_t i = 0; i < LENGTH(pairs); i++) {
+        ck_assert_double_eq(log_gamma(pairs[i][0]), pairs[i][1]);
+    }
+}
+END_TEST
+
 START_TEST(linear_int8_is_the_quantizer_followed_by_gemm_int8) {
     layer l = make_layer(3);
     qc_call tokens = with_input(orbit("quantize_activation"), "x", l.x);
@@ -256,14 +288,15 @@ START_TEST(the_longest_int8_sum_is_exact_and_a_longer_one_is_refused) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(the_default_seed_is_0, linear_int8_leaves_the_row_after_its_last_alone,
-                     unpack_restores_codes_of_every_width_and_count, unrotate_undoes_rotate,
-                     a_weight_comes_back_with_the_lloyd_max_error,
-                     the_codebook_of_a_uniform_coordinate_is_uniform_at_8_bits,
-                     linear_int8_is_the_quantizer_followed_by_gemm_int8,
-                     the_int8_cache_replaces_the_codes_and_keeps_the_result,
-                     gemm_packed_is_the_dense_product_of_the_rounded_weight_and_bias,
-                     the_dense_product_rounds_once_after_the_bias,
-                     bad_parameters_are_refused_by_name,
-                     the_longest_int8_sum_is_exact_and_a_longer_one_is_refused);
+    return RUN_TESTS(
+        the_default_seed_is_0, linear_int8_leaves_the_row_after_its_last_alone,
+        unpack_restores_codes_of_every_width_and_count, unrotate_undoes_rotate,
+        a_weight_comes_back_with_the_lloyd_max_error,
+        the_codebook_of_a_uniform_coordinate_is_uniform_at_8_bits,
+        codebook_entries_beside_a_tie_round_as_orbitquants_do, log_gamma_has_the_bits_of_pythons,
+        linear_int8_is_the_quantizer_followed_by_gemm_int8,
+        the_int8_cache_replaces_the_codes_and_keeps_the_result,
+        gemm_packed_is_the_dense_product_of_the_rounded_weight_and_bias,
+        the_dense_product_rounds_once_after_the_bias, bad_parameters_are_refused_by_name,
+        the_longest_int8_sum_is_exact_and_a_longer_one_is_refused);
 }

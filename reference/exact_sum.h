@@ -18,7 +18,7 @@ typedef struct exact_sum {
     double non_finite;
 } exact_sum;
 
-/* A finite term is 0, or has a magnitude from 2^-700 to 2^600. */
+/* A finite term is a multiple of 2^-700, of magnitude at most 2^600. */
 void exact_sum_add(exact_sum *sum, double term);
 
 /* Adds a[i] * b[i] for each i. */

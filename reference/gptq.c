@@ -147,9 +147,10 @@ static qc_status unpack(const qc_call *call, qc_error *error) {
 
 qc_status gptq_plan_group_size(qc_call *call, qc_error *error) {
     int64_t group_size = int_param(call, "group_size");
-    if (group_size < 1 && group_size != -1) {
+    /* The upper limit lets kernels add a size to it. */
+    if ((group_size < 1 && group_size != -1) || group_size > TENSOR_MAX_COUNT) {
         return QC_FAIL(error, QC_ERROR_VALUE,
-                       "group_size is %" PRId64 "; expected 1 or more, or -1 for one group",
+                       "group_size is %" PRId64 "; expected 1 to 2^56, or -1 for one group",
                        group_size);
     }
     call->group_size = group_size == -1 ? call->k : group_size;

@@ -337,6 +337,8 @@ START_TEST(sizes_that_overflow_are_refused) {
     ASSERT_REFUSED(with_int(with_int(call, "quant_in_features", 1), "out_features", 0),
                    QC_ERROR_SHAPE, "positive");
     ASSERT_REFUSED(with_int(unpack, "numel", -1), QC_ERROR_SHAPE, "numel is -1");
+    qc_call quantize = with_input(gptq_call("quantize", 4), "weight", zero_matrix(QC_F32, 1, 8));
+    ASSERT_REFUSED(with_int(quantize, "group_size", INT64_MAX), QC_ERROR_VALUE, "-1 for one group");
 }
 END_TEST
 

@@ -72,9 +72,33 @@ static qc_device host = {
     .time = host_time,
 };
 
+/* The number that a file about a processor's L3 cache starts with, or -1. */
+static long l3_fact(long cpu, const char *name) {
+    char path[96];
+    snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%ld/cache/index3/%s", cpu, name);
+    FILE *file = fopen(path, "re");
+    if (!file) {
+        return -1;
+    }
+    char text[32];
+    long value = fgets(text, sizeof text, file) ? strtol(text, NULL, 10) : -1;
+    fclose(file);
+    return value;
+}
+
+/* Counts each cache once, at its first processor. On AMD, sysconf gives the whole package's size
+ * even to a virtual machine that has one slice of it. */
+static size_t l3_bytes(void) {
+    size_t bytes = 0;
+    for (long cpu = 0, count = sysconf(_SC_NPROCESSORS_CONF); cpu < count; cpu++) {
+        long kibibytes = l3_fact(cpu, "shared_cpu_list") == cpu ? l3_fact(cpu, "size") : 0;
+        bytes += kibibytes > 0 ? (size_t)kibibytes << 10 : 0;
+    }
+    return bytes ? bytes : USUAL_CACHE_BYTES;
+}
+
 static void describe_host(void) {
-    long cache_bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
-    host.cache_bytes = cache_bytes > 0 ? (size_t)cache_bytes : USUAL_CACHE_BYTES;
+    host.cache_bytes = l3_bytes();
     FILE *facts = fopen("/proc/cpuinfo", "re");
     if (facts) {
         char line[256];

@@ -12,7 +12,7 @@ struct qc_device {
     const char *name;   /* "cpu" or "cuda" */
     const char *model;  /* the processor's own name */
     bool is_host;       /* its memory can be read and written directly */
-    size_t cache_bytes; /* of the last level */
+    size_t cache_bytes; /* of the last level, over all its slices */
     void *context;
 
     /* Aligned to 256 bytes and not initialised. Never NULL on success, even for 0 bytes. */

@@ -1,7 +1,31 @@
-/* Filling in a call. A full array holds a name that no operation has, so qc_plan will refuse the
- * call, and dropping one more entry hides nothing. */
+/* Filling in a call. */
+#include "base/call.h"
+
 #include <quantcheck/ops.h>
 
+qc_status param_assign(qc_param *param, const qc_param *given, qc_error *error) {
+    static const char *const kind_names[] = {[QC_PARAM_INT] = "a whole number",
+                                             [QC_PARAM_BOOL] = "true or false",
+                                             [QC_PARAM_REAL] = "a number",
+                                             [QC_PARAM_TEXT] = "text"};
+    bool whole = given->kind == QC_PARAM_INT;
+    if (param->kind == QC_PARAM_TEXT && given->kind == QC_PARAM_TEXT && given->text) {
+        param->text = given->text;
+    } else if (param->kind == QC_PARAM_REAL && (whole || given->kind == QC_PARAM_REAL)) {
+        param->real = whole ? (double)given->integer : given->real;
+    } else if (param->kind == QC_PARAM_BOOL && (whole || given->kind == QC_PARAM_BOOL)) {
+        param->integer = given->integer != 0;
+    } else if (param->kind == QC_PARAM_INT && whole) {
+        param->integer = given->integer;
+    } else {
+        return QC_FAIL(error, QC_ERROR_VALUE, "the parameter %s must be %s", param->name,
+                       kind_names[param->kind]);
+    }
+    return QC_OK;
+}
+
+/* This and qc_set_input drop an entry that does not fit. That hides nothing: a full array holds a
+ * name that no operation has, so qc_plan will refuse the call. */
 static void set_param(qc_call *call, qc_param param) {
     for (int i = 0; i < QC_MAX_PARAMS; i++) {
         if (!call->params[i].name || strcmp(call->params[i].name, param.name) == 0) {

@@ -1,35 +1,7 @@
 /* Validating a call against its operation's description. */
+#include "base/call.h"
 #include "base/text.h"
 #include "dispatch/formats.h"
-
-static const char *const kind_names[] = {[QC_PARAM_INT] = "a whole number",
-                                         [QC_PARAM_BOOL] = "true or false",
-                                         [QC_PARAM_REAL] = "a number",
-                                         [QC_PARAM_TEXT] = "text"};
-
-static qc_status resolve_param(const qc_param *given, const qc_param_info *info, qc_param *param,
-                               qc_error *error) {
-    *param = info->value;
-    if (!given->name) {
-        return info->required
-                   ? QC_FAIL(error, QC_ERROR_VALUE, "the parameter %s is missing", param->name)
-                   : QC_OK;
-    }
-    bool whole = given->kind == QC_PARAM_INT;
-    if (param->kind == QC_PARAM_TEXT && given->kind == QC_PARAM_TEXT && given->text) {
-        param->text = given->text;
-    } else if (param->kind == QC_PARAM_REAL && (whole || given->kind == QC_PARAM_REAL)) {
-        param->real = whole ? (double)given->integer : given->real;
-    } else if (param->kind == QC_PARAM_BOOL && (whole || given->kind == QC_PARAM_BOOL)) {
-        param->integer = given->integer != 0;
-    } else if (param->kind == QC_PARAM_INT && whole) {
-        param->integer = given->integer;
-    } else {
-        return QC_FAIL(error, QC_ERROR_VALUE, "the parameter %s must be %s", param->name,
-                       kind_names[param->kind]);
-    }
-    return QC_OK;
-}
 
 static qc_status refuse_unknown_param(const qc_op_info *op, const char *name, qc_error *error) {
     for (int i = 0; i < QC_MAX_PARAMS && op->params[i].value.name; i++) {
@@ -52,11 +24,17 @@ static qc_status resolve_params(qc_call *call, const qc_format_info *format, con
     }
     qc_param resolved[QC_MAX_PARAMS] = {0};
     for (int i = 0; i < QC_MAX_PARAMS && op->params[i].value.name; i++) {
-        qc_param_info info = op->params[i];
-        if (strcmp(info.value.name, "zero_rule") == 0) {
-            info.value.text = format->zero_rule;
+        qc_param *param = &resolved[i];
+        *param = op->params[i].value;
+        const qc_param *given = qc_parameter(call, param->name);
+        if (given->name) {
+            TRY(param_assign(param, given, error));
+        } else if (op->params[i].required) {
+            return QC_FAIL(error, QC_ERROR_VALUE, "the parameter %s is missing; %s needs it",
+                           param->name, op->name);
+        } else if (strcmp(param->name, "zero_rule") == 0) {
+            param->text = format->zero_rule;
         }
-        TRY(resolve_param(qc_parameter(call, info.value.name), &info, &resolved[i], error));
     }
     memcpy(call->params, resolved, sizeof resolved);
     return QC_OK;
@@ -76,9 +54,11 @@ static qc_status check_stride(const operation *op, qc_argument *input, qc_error 
     }
     if (tensor->row_stride < tensor->shape[1] ||
         tensor->row_stride > TENSOR_MAX_COUNT / max_i64(tensor->shape[0], 1)) {
-        return QC_FAIL(error, QC_ERROR_SHAPE,
-                       "x has rows of %" PRId64 " and a row stride of %" PRId64, tensor->shape[1],
-                       tensor->row_stride);
+        return QC_FAIL(
+            error, QC_ERROR_SHAPE,
+            "x has rows of %" PRId64 " and a row stride of %" PRId64
+            "; expected 0, or a stride of at least a row that spans at most 2^56 elements",
+            tensor->shape[1], tensor->row_stride);
     }
     return QC_OK;
 }
@@ -114,7 +94,8 @@ static qc_status check_inputs(qc_call *call, const operation *op, qc_error *erro
     }
     for (int i = 0; i < QC_MAX_INPUTS && known[i].name; i++) {
         if (!(known[i].flags & QC_ARG_OPTIONAL) && !tensor_present(qc_input(call, known[i].name))) {
-            return QC_FAIL(error, QC_ERROR_VALUE, "the input %s is missing", known[i].name);
+            return QC_FAIL(error, QC_ERROR_VALUE, "the input %s is missing; %s needs it",
+                           known[i].name, op->info.name);
         }
     }
     return QC_OK;

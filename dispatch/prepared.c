@@ -86,7 +86,8 @@ static qc_status prepare(qc_prepared *prepared, const qc_device *device, qc_erro
     TRY(plan_weights(prepared, error));
     prepared->kernel = qc_kernel_find(prepared->backend, call);
     if (!prepared->kernel) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "%s has no kernel for this %s %s",
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "%s has no kernel for this %s %s; qc_reference() has one for every call",
                        escaped(prepared->backend->name).text, call->format, call->op);
     }
     TRY(staging_begin(&prepared->weights, prepared->backend, device, error));
@@ -137,10 +138,13 @@ qc_status qc_prepared_plan(const qc_prepared *prepared, qc_call *call, size_t *w
     call->context = fixed->context;
     call->state = fixed->state;
     if (!qc_kernel_takes(prepared->kernel, call)) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the prepared kernel does not take this call");
+        return QC_FAIL(
+            error, QC_ERROR_UNSUPPORTED,
+            "the prepared kernel does not take this call; prepare one for this type and size of x");
     }
     if (qc_input(call, "x")->row_stride && !prepared->kernel->contract.strided) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "this kernel needs a contiguous x");
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "this kernel needs a contiguous x; copy it without its row stride");
     }
     *workspace_bytes = kernel_workspace_bytes(prepared->kernel, call);
     if (route) {
@@ -152,8 +156,10 @@ qc_status qc_prepared_plan(const qc_prepared *prepared, qc_call *call, size_t *w
 static qc_status check_placed(const qc_kernel *kernel, const qc_argument *argument, bool needed,
                               qc_error *error) {
     if (!kernel_aligned(kernel, &argument->tensor)) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "%s at %p is less aligned than this kernel needs",
-                       argument->name, argument->tensor.data);
+        return QC_FAIL(
+            error, QC_ERROR_VALUE,
+            "%s at %p is less aligned than this kernel needs; allocate it through the device",
+            argument->name, argument->tensor.data);
     }
     return needed ? require_data(argument, error) : QC_OK;
 }
@@ -172,7 +178,8 @@ qc_status qc_prepared_run(const qc_prepared *prepared, const qc_call *call, qc_e
                          !(prepared->op->info.outputs[i].flags & QC_ARG_OPTIONAL), error));
     }
     if (!call->workspace && kernel_workspace_bytes(kernel, call) > 0) {
-        return QC_FAIL(error, QC_ERROR_STATE, "this call needs a workspace of %zu bytes",
+        return QC_FAIL(error, QC_ERROR_STATE,
+                       "this call needs a workspace of %zu bytes; set its `workspace`",
                        kernel_workspace_bytes(kernel, call));
     }
     return kernel_launch(kernel, call, error);

@@ -46,7 +46,10 @@ static qc_status launch(staging *memory, const qc_kernel *kernel, qc_call *place
     TRY(kernel_launch(kernel, placed, error));
     TRY(device->synchronize(device, NULL, error));
     TRY(device->copy(device, &refused, flag, sizeof refused, NULL, error));
-    return refused ? QC_FAIL(error, QC_ERROR_VALUE, "the kernel refused the data") : QC_OK;
+    return refused ? QC_FAIL(error, QC_ERROR_VALUE,
+                             "the kernel refused the data; run the call on the reference to see "
+                             "which value is bad, if any")
+                   : QC_OK;
 }
 
 static qc_status download_outputs(const qc_call *placed, const qc_call *call, qc_error *error) {
@@ -102,7 +105,7 @@ static qc_status run_reference(qc_call *call, qc_route *route, qc_error *error) 
 qc_status qc_run(const qc_backend *backend, qc_call *call, qc_route *route, qc_error *error) {
     TRY(validate(call, error));
     const qc_kernel *kernel = qc_kernel_find(backend, call);
-    if (!kernel || backend == qc_reference()) {
+    if (!kernel || !kernel_takes_any_data(kernel) || backend == qc_reference()) {
         return run_reference(call, route, error);
     }
     qc_status status = run_validated(backend, kernel, NULL, call, route, error);
@@ -117,7 +120,9 @@ qc_status qc_run_kernel(const qc_backend *backend, const qc_kernel *kernel, cons
                         qc_call *call, qc_route *route, qc_error *error) {
     TRY(validate(call, error));
     if (!qc_kernel_takes(kernel, call)) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the kernel does not take this call");
+        return QC_FAIL(
+            error, QC_ERROR_UNSUPPORTED,
+            "the kernel does not take this call; see its contract and `supports`, or use qc_run");
     }
     return run_validated(backend, kernel, device, call, route, error);
 }

@@ -47,6 +47,12 @@ void staging_release(staging *memory) {
     }
 }
 
+bool kernel_takes_any_data(const qc_kernel *kernel) {
+    const qc_contract *contract = &kernel->contract;
+    return contract->symmetric == QC_EITHER && contract->act_order == QC_EITHER &&
+           !contract->unpacked_codes;
+}
+
 bool kernel_aligned(const qc_kernel *kernel, const qc_tensor *tensor) {
     size_t alignment = kernel->contract.alignment ? kernel->contract.alignment : USUAL_ALIGNMENT;
     uintptr_t address = (uintptr_t)tensor->data;
@@ -85,7 +91,8 @@ qc_status kernel_launch(const qc_kernel *kernel, const qc_call *call, qc_error *
 
 qc_status require_data(const qc_argument *argument, qc_error *error) {
     if (!argument->tensor.data && qc_tensor_count(&argument->tensor) > 0) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "the data of %s is NULL", argument->name);
+        return QC_FAIL(error, QC_ERROR_VALUE, "the data of %s is NULL; point it at %zu bytes",
+                       argument->name, qc_tensor_bytes(&argument->tensor));
     }
     return QC_OK;
 }

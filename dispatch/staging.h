@@ -21,6 +21,8 @@ qc_status staging_present(staging *memory, const qc_kernel *kernel, qc_tensor *t
                           qc_error *error);
 void staging_release(staging *memory);
 
+/* False if its contract restricts the zero points or act-order, or asks for unpacked codes. */
+bool kernel_takes_any_data(const qc_kernel *kernel);
 bool kernel_aligned(const qc_kernel *kernel, const qc_tensor *tensor);
 qc_route kernel_route(const qc_backend *backend, const qc_kernel *kernel, const qc_call *call);
 size_t kernel_workspace_bytes(const qc_kernel *kernel, const qc_call *call);

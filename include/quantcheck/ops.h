@@ -100,9 +100,9 @@ typedef struct qc_route {
     const char *path;
 } qc_route;
 
-/* Plans and runs a call whose inputs are in host memory, and allocates its outputs there. The
- * reference runs what the backend lacks; `route`, which may be NULL, tells. Of the call's
- * placement only `threads` is read. On failure no output is left allocated. */
+/* Plans and runs a call in host memory, and allocates its outputs there, unless it fails. The
+ * reference runs what the backend lacks, or has only under `symmetric`, `act_order` or
+ * `unpacked_codes`; `route`, which may be NULL, tells. Of the placement only `threads` is read. */
 QC_API qc_status qc_run(const qc_backend *backend, qc_call *call, qc_route *route, qc_error *error);
 /* The same on one kernel, with no fallback: QC_ERROR_UNSUPPORTED if it declines. `device` may be
  * NULL for the backend's own. */
@@ -122,7 +122,7 @@ QC_API qc_status qc_prepare(const qc_backend *backend, const qc_device *device, 
 
 /* Plans a call of the prepared operation. Beforehand `call` needs only the inputs that are not
  * weights, in device memory; afterwards it needs the outputs' data, a workspace of
- * `*workspace_bytes` and, if wanted, `stream`, `threads` and `refused`. */
+ * `*workspace_bytes` and, if wanted, `stream`, `threads` and `refused`. It checks no tables. */
 QC_API qc_status qc_prepared_plan(const qc_prepared *prepared, qc_call *call,
                                   size_t *workspace_bytes, qc_route *route, qc_error *error);
 /* Queues that call. It allocates no device memory and does not wait, so it can be captured. On our

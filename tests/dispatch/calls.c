@@ -146,6 +146,24 @@ START_TEST(only_run_falls_back_to_the_reference_and_it_says_so) {
 }
 END_TEST
 
+START_TEST(run_passes_over_a_kernel_that_needs_promises_about_the_data) {
+    const qc_contract contracts[] = {
+        {.symmetric = QC_ALWAYS}, {.act_order = QC_NEVER}, {.unpacked_codes = true}};
+    for (size_t i = 0; i < LENGTH(contracts); i++) {
+        qc_call call = gptq_product("gptq", QC_F16);
+        qc_kernel kernel = {"gptq", "gemm", contracts[i],
+                            .run = qc_kernel_find(qc_reference(), &call)->run};
+        qc_backend backend = {QC_ABI_VERSION, "narrow", "cpu", &kernel, 1};
+        qc_route route;
+        qc_error error;
+        ck_assert(qc_kernel_takes(&kernel, &call));
+        ASSERT_OK(qc_run(&backend, &call, &route, &error));
+        ck_assert_str_eq(route.backend, "reference");
+        qc_free_outputs(&call);
+    }
+}
+END_TEST
+
 static qc_status flag_refusal(const qc_call *call, qc_error *error) {
     (void)error;
     *call->refused = 1;
@@ -259,6 +277,7 @@ int main(void) {
                      a_contract_decides_which_calls_a_kernel_takes,
                      run_copies_what_a_kernel_cannot_read_in_place,
                      only_run_falls_back_to_the_reference_and_it_says_so,
+                     run_passes_over_a_kernel_that_needs_promises_about_the_data,
                      a_flagged_refusal_gets_the_references_message,
                      prepared_weights_outlive_their_source_and_misuse_is_refused,
                      a_wrong_table_is_refused_with_the_remedy,

@@ -1,8 +1,5 @@
 /* Runs one block of an OrbitQuant checkpoint in every runtime mode, and prints the device memory
- * that its layers hold and their distance from the dense model's.
- *
- *     quantcheck quantize DENSE QUANTIZED --format orbit
- *     runtime_modes QUANTIZED DENSE model.layers.0 [BACKEND] */
+ * that its layers hold and their distance from the dense model's. */
 #include <quantcheck/engine.h>
 #include <quantcheck/policy.h>
 
@@ -12,6 +9,11 @@
 enum {
     TOKENS = 16
 };
+
+static const char usage[] = "usage: runtime_modes QUANTIZED DENSE BLOCK [reference|blas|x86|cuda]\n"
+                            "example:\n"
+                            "  quantcheck quantize model model-orbit --format orbit\n"
+                            "  runtime_modes model-orbit model model.layers.0\n";
 
 static qc_error error;
 
@@ -64,7 +66,9 @@ static qc_tensor run_layer(qc_module *layer, const qc_array *x, qc_trace *trace)
 static qc_module *find_module(const qc_model *model, const char *name) {
     qc_module *module = qc_model_find(model, name);
     if (!module) {
-        require(QC_FAIL(&error, QC_ERROR_VALUE, "a checkpoint has no module \"%s\"", name));
+        require(QC_FAIL(&error, QC_ERROR_VALUE,
+                        "a checkpoint has no module \"%s\"; quantcheck inspect lists its layers",
+                        name));
     }
     return module;
 }
@@ -172,8 +176,9 @@ static void report_all(const comparison *run) {
 
 int main(int argc, char **argv) {
     if (argc != 4 && argc != 5) {
-        fputs("usage: runtime_modes QUANTIZED DENSE BLOCK [reference|blas|x86|cuda]\n", stderr);
-        return 2;
+        bool asked = argc == 2 && strcmp(argv[1], "--help") == 0;
+        fputs(usage, asked ? stdout : stderr);
+        return asked ? 0 : 2;
     }
     static comparison run;
     qc_placement placement = {0};

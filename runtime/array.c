@@ -40,12 +40,11 @@ static qc_status new_array(const qc_device *device, const qc_tensor *tensor, sto
 qc_status qc_array_create(const qc_device *device, const qc_tensor *like, qc_array **array,
                           qc_error *error) {
     TRY(check_layout("the array", like, error));
-    qc_array *made = NULL;
-    TRY(new_array(device, like, NULL, &made, error));
     if (!is_contiguous(like)) {
-        qc_array_free(made);
         return QC_FAIL(error, QC_ERROR_SHAPE, "a new array has no row stride; use qc_array_wrap");
     }
+    qc_array *made = NULL;
+    TRY(new_array(device, like, NULL, &made, error));
     qc_status status =
         made->device->allocate(made->device, qc_tensor_bytes(like), &made->tensor.data, error);
     made->storage->borrowed = status != QC_OK;

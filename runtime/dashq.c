@@ -130,7 +130,8 @@ static bool release_if_built(layer *self) {
 
 qc_status qc_build_dashq_kernel(qc_module *module, bool *built, qc_error *error) {
     if (!module_is(module, &dashq_layer)) {
-        return REFUSE(module, error, QC_ERROR_STATE, "it is not a DASH-Q layer");
+        return REFUSE(module, error, QC_ERROR_STATE,
+                      "it is not a DASH-Q layer; qc_swap_dashq_modules makes one");
     }
     qc_status status = stage_kernel(module, error);
     layer_commit(module->layer, module_residence(module).place, status == QC_OK);

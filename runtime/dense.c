@@ -22,7 +22,8 @@ qc_status prepare_dequantized(pass *run, qc_call *call, qc_dtype dtype, resident
 static qc_status check(qc_call *description, qc_error *error) {
     const qc_tensor *weight = qc_input(description, "weight");
     qc_call call = call_for(description, "dense", "gemm");
-    qc_set_input(&call, "x", matrix_view(NULL, weight->dtype, 1, weight->shape[1]));
+    qc_dtype dtype = tensor_present(weight) ? weight->dtype : QC_F32;
+    qc_set_input(&call, "x", matrix_view(NULL, dtype, 1, weight->shape[1]));
     return check_as(description, call, error);
 }
 

@@ -81,7 +81,8 @@ static qc_status check_tables(qc_call *description, qc_error *error) {
     qc_set_input(&call, "x", matrix_view(NULL, QC_F32, 1, width));
     TRY(check_as(description, call, error));
     if (width % 2 != 0) {
-        return QC_FAIL(error, QC_ERROR_SHAPE, "a width of %lld cannot be packed in pairs",
+        return QC_FAIL(error, QC_ERROR_SHAPE,
+                       "a width of %lld cannot be packed in pairs; it must be even",
                        (long long)width);
     }
     description->n = width;
@@ -191,7 +192,9 @@ static qc_status set_packed(layer *self, const qc_tensor *packed, const qc_tenso
 qc_status qc_module_set_packed(qc_module *module, const qc_tensor *packed, const qc_tensor *scales,
                                qc_error *error) {
     if (!module_is(module, &w4a4_layer)) {
-        return REFUSE(module, error, QC_ERROR_STATE, "it is not an engine's layer");
+        return REFUSE(
+            module, error, QC_ERROR_STATE,
+            "it is not an engine's layer; use qc_module_set_tensor, or qc_engine_add_layer");
     }
     return BLAME(module, set_packed(module->layer, packed, scales, error), error);
 }

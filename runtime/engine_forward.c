@@ -165,7 +165,8 @@ static qc_status check(qc_call *description, qc_error *error) {
     int64_t n = description->n = qc_parameter(description, "n")->integer;
     int64_t k = description->k = qc_parameter(description, "k")->integer;
     if (k % 2 != 0) {
-        return QC_FAIL(error, QC_ERROR_SHAPE, "its %lld inputs cannot be packed in pairs",
+        return QC_FAIL(error, QC_ERROR_SHAPE,
+                       "its %lld inputs cannot be packed in pairs; in_features must be even",
                        (long long)k);
     }
     TRY(check_tensor(description, "w_native", matrix_view(NULL, QC_U8, k / 2, n), error));

@@ -103,6 +103,11 @@ static qc_status forward_exllama(pass *run, qc_error *error) {
     pthread_mutex_lock(&where->scratch_lock);
     qc_status status = pass_finish(run, product, &call, error);
     pthread_mutex_unlock(&where->scratch_lock);
+    if (status == QC_ERROR_STATE) {
+        error_append(error,
+                     "; call qc_quant_post_init again, with a max_input_length of at least %lld",
+                     (long long)run->m);
+    }
     return status;
 }
 
@@ -151,7 +156,8 @@ qc_status qc_use_exllama(qc_model *model, int64_t *count, qc_error *error) {
 static qc_status cut_shard(const layer *whole, qc_split split, int64_t parts, int64_t rank,
                            layer **made, qc_error *error) {
     if (split != QC_SPLIT_COLUMN && split != QC_SPLIT_ROW) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "a shard is split by columns or by rows");
+        return QC_FAIL(error, QC_ERROR_VALUE, "split is %d; use QC_SPLIT_COLUMN or QC_SPLIT_ROW",
+                       (int)split);
     }
     qc_call call = call_for(&whole->description, "gptq", "shard");
     qc_set_text(&call, "axis", split == QC_SPLIT_ROW ? "row" : "column");

@@ -1,5 +1,6 @@
 #include "runtime/layer.h"
 
+#include "base/call.h"
 #include "runtime/model.h"
 
 #include <stdlib.h>
@@ -14,31 +15,40 @@ qc_status layer_kind_find(const char *format, const layer_kind **kind, qc_error 
             return QC_OK;
         }
     }
-    qc_describe(error, "no layer has the format \"%s\"; use one of", format ? format : "");
+    qc_describe(error, "no layer has the format \"%s\"; use one of",
+                escaped(format ? format : "").text);
     for (size_t i = 0; i < LENGTH(kinds); i++) {
         error_append(error, "%s %s", i ? "," : "", kinds[i]->format);
     }
     return QC_ERROR_VALUE;
 }
 
-static qc_status take_param(layer *self, const qc_param *given, qc_error *error) {
-    for (int i = 0; i < QC_MAX_PARAMS && self->description.params[i].name; i++) {
-        qc_param *own = &self->description.params[i];
-        if (strcmp(own->name, given->name) != 0) {
-            continue;
-        }
-        const char *text = given->kind == QC_PARAM_TEXT ? given->text : "";
-        if (given->kind != own->kind || !text || strlen(text) >= sizeof self->texts[i]) {
-            return QC_FAIL(error, QC_ERROR_VALUE, "the parameter %s cannot have this kind of value",
-                           own->name);
-        }
-        own->integer = given->integer;
-        own->real = given->real;
-        own->text = memcpy(self->texts[i], text, strlen(text) + 1);
-        return QC_OK;
+static qc_status keep_text(qc_param *param, char *storage, size_t size, qc_error *error) {
+    if ((size_t)snprintf(storage, size, "%s", param->text) >= size) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s is \"%s\", which is longer than any known name",
+                       param->name, escaped(param->text).text);
     }
-    return QC_FAIL(error, QC_ERROR_VALUE, "a %s layer has no parameter \"%s\"", self->kind->format,
-                   given->name);
+    param->text = storage;
+    return QC_OK;
+}
+
+static qc_status take_param(layer *self, const qc_param *given, qc_error *error) {
+    qc_param *params = self->description.params;
+    for (int i = 0; i < QC_MAX_PARAMS && params[i].name; i++) {
+        if (strcmp(params[i].name, given->name) == 0) {
+            TRY(param_assign(&params[i], given, error));
+            return params[i].kind == QC_PARAM_TEXT
+                       ? keep_text(&params[i], self->texts[i], sizeof self->texts[i], error)
+                       : QC_OK;
+        }
+    }
+    qc_describe(error, "%s layers have no parameter \"%s\"; they take", self->kind->format,
+                escaped(given->name).text);
+    for (int i = 0; i < QC_MAX_PARAMS && params[i].name; i++) {
+        error_append(error, "%s %s", i ? "," : "", params[i].name);
+    }
+    error_append(error, "%s", params[0].name ? "" : " none");
+    return QC_ERROR_VALUE;
 }
 
 /* The kind's own copy of the name, or NULL. */
@@ -55,11 +65,16 @@ static qc_status put_copy(const layer_kind *kind, const qc_argument *given, qc_c
                           qc_error *error) {
     const char *name = tensor_name(kind, given->name);
     if (!name) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "a %s layer has no tensor \"%s\"", kind->format,
-                       given->name);
+        qc_describe(error, "%s layers have no tensor \"%s\"; they take", kind->format,
+                    escaped(given->name).text);
+        for (int i = 0; i < QC_MAX_INPUTS && kind->tensors[i]; i++) {
+            error_append(error, " %s,", kind->tensors[i]);
+        }
+        error_append(error, " bias");
+        return QC_ERROR_VALUE;
     }
     if (has_input(copies, name)) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "the tensor %s is given twice", name);
+        return QC_FAIL(error, QC_ERROR_VALUE, "the tensor %s is given twice; remove one", name);
     }
     qc_tensor copy;
     TRY(check_values(name, &given->tensor, error));
@@ -75,7 +90,9 @@ static qc_status check_description(const layer *self, qc_call *description, qc_e
     }
     if (self->description.k != 0 &&
         (description->n != self->description.n || description->k != self->description.k)) {
-        return QC_FAIL(error, QC_ERROR_SHAPE, "new tensors cannot change a layer's size");
+        return QC_FAIL(error, QC_ERROR_SHAPE,
+                       "new tensors cannot change a layer's size, [%lld, %lld]; add another layer",
+                       (long long)self->description.n, (long long)self->description.k);
     }
     const qc_tensor *bias = qc_input(description, "bias");
     if (bias->dtype != QC_NONE && !is_float_dtype(bias->dtype)) {

@@ -33,14 +33,17 @@ qc_status qc_model_add_placement(qc_model *model, const qc_placement *placement,
     }
     const char *name = settings.name ? settings.name : settings.device->name;
     if (strcmp(settings.backend->device, settings.device->name) != 0) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "the backend %s runs on %s, not on %s",
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "the backend %s runs on %s, not on %s; leave the device NULL for its own",
                        settings.backend->name, settings.backend->device, settings.device->name);
     }
     if (settings.threads < 0) {
         return QC_FAIL(error, QC_ERROR_VALUE, "threads is %d; use 0 for all", settings.threads);
     }
     if (place_named(model, name)) {
-        return QC_FAIL(error, QC_ERROR_STATE, "the model already has a placement \"%s\"", name);
+        return QC_FAIL(error, QC_ERROR_STATE,
+                       "the model already has a placement \"%s\"; give this one another name",
+                       escaped(name).text);
     }
     size_t size = strlen(name) + 1;
     place *made = calloc(1, sizeof *made + size);

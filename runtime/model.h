@@ -65,8 +65,6 @@ static inline qc_status blame_name(const char *name, qc_status status, qc_error 
 #define BLAME(module, status, error) blame_name((module)->name, status, error)
 #define REFUSE(module, error, status, ...) BLAME(module, QC_FAIL(error, status, __VA_ARGS__), error)
 
-qc_status require_layer(const qc_module *module, qc_error *error);
-
 static inline bool module_is(const qc_module *module, const layer_kind *kind) {
     return module->layer && module->layer->kind == kind;
 }

@@ -2,9 +2,10 @@
 #include "runtime/array.h"
 #include "runtime/pass.h"
 
-qc_status require_layer(const qc_module *module, qc_error *error) {
+static qc_status require_layer(const qc_module *module, qc_error *error) {
     if (!module->layer) {
-        return REFUSE(module, error, QC_ERROR_STATE, "it is a container, not a layer");
+        return REFUSE(module, error, QC_ERROR_STATE,
+                      "it is a container, not a layer; qc_module_next walks the layers under it");
     }
     return QC_OK;
 }
@@ -131,11 +132,11 @@ static qc_status take_arrays(pass *run, const qc_array *x, qc_array *y, qc_error
                        qc_dtype_name(y->tensor.dtype), qc_dtype_name(wanted.dtype));
     }
     if (!tensor_same_shape(&y->tensor, &wanted)) {
-        return QC_FAIL(error, QC_ERROR_SHAPE, "y is %s, but the result is %s",
+        return QC_FAIL(error, QC_ERROR_SHAPE, "y is %s, but the result is %s; see qc_module_output",
                        tensor_shape_text(&y->tensor).text, tensor_shape_text(&wanted).text);
     }
     if (overlap(x, y)) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "y overlaps x");
+        return QC_FAIL(error, QC_ERROR_VALUE, "y overlaps x; give it memory of its own");
     }
     run->x = x;
     run->y = y;
@@ -175,7 +176,9 @@ qc_status qc_forward(qc_module *module, const qc_array *x, qc_array *y, qc_array
     layer_commit(self, run.home.place, status == QC_OK);
     if (status == QC_OK) {
         self->calls++;
-        layer_drop(self, run.home.offloaded ? ALL_SLOTS : 0);
+        if (run.home.offloaded) {
+            layer_drop(self, ALL_SLOTS);
+        }
     }
     pthread_mutex_unlock(&self->lock);
 

@@ -69,11 +69,20 @@ static qc_status check_weights(qc_call *description, int64_t k, qc_error *error)
                        tensor_shape_text(weight).text, tensor_shape_text(&wanted).text);
     }
     if (tensor_present(weight) && weight->dtype != QC_F32) {
-        return QC_FAIL(error, QC_ERROR_DTYPE, "the rotated weight must be f32");
+        return QC_FAIL(error, QC_ERROR_DTYPE, "weight is %s; the rotated weight must be f32",
+                       qc_dtype_name(weight->dtype));
     }
     description->n = n;
     description->k = k;
     return QC_OK;
+}
+
+static qc_status check_activation_codebook(qc_call *description, qc_tensor x, qc_error *error) {
+    qc_status status = check_as(description, quantizer_call(description, x), error);
+    if (status != QC_OK) {
+        error_prefix(error, "quantizing x with activation_bits, a_centroids and a_boundaries");
+    }
+    return status;
 }
 
 static qc_status check(qc_call *description, qc_error *error) {
@@ -84,7 +93,12 @@ static qc_status check(qc_call *description, qc_error *error) {
     qc_set_input(&rotation, "x", x);
     TRY(check_as(description, rotation, error));
     if (has_input(description, "a_centroids") || has_input(description, "a_boundaries")) {
-        TRY(check_as(description, quantizer_call(description, x), error));
+        TRY(check_activation_codebook(description, x, error));
+    }
+    if (has_input(description, "boundaries")) {
+        qc_call quantizer = call_for(description, "orbit", "quantize_weight");
+        qc_set_input(&quantizer, "weight", x);
+        TRY(check_as(description, quantizer, error));
     }
     return check_weights(description, x.shape[1], error);
 }
@@ -128,8 +142,8 @@ static qc_status rotated_input(pass *run, bool through_unit_rows, qc_tensor *x, 
 static qc_status make_quantizer(pass *run, resident *made, qc_error *error) {
     if (!has_input(&run->layer->description, "a_centroids")) {
         return QC_FAIL(error, QC_ERROR_STATE,
-                       "it has no codebook for activations; set a_centroids and a_boundaries, or "
-                       "use a debug mode");
+                       "it has no codebook for activations; use a debug mode, or add the layer "
+                       "with a_centroids and a_boundaries");
     }
     qc_call call = quantizer_call(&run->layer->description, pass_sample(run, run->dtype));
     return pass_prepare(run, &call, made, error);

@@ -20,7 +20,9 @@ qc_status qc_module_set_runtime_mode(qc_module *module, const char *mode, qc_err
     orbit_mode wanted = MODE_AUTO_FUSED;
     TRY(BLAME(module, orbit_mode_find(mode, &wanted, error), error));
     if (!qc_module_describe(module).runtime_mode) {
-        return REFUSE(module, error, QC_ERROR_STATE, "it has no runtime mode to set");
+        return REFUSE(
+            module, error, QC_ERROR_STATE,
+            "it has no runtime mode to set; only an orbit layer without fixed_mode has one");
     }
     set_mode(module->layer, wanted);
     return QC_OK;

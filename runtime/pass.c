@@ -1,6 +1,8 @@
 /* Preparing and running operations within one call of a layer. */
 #include "runtime/pass.h"
 
+#include "dispatch/staging.h"
+
 qc_status pass_hold(pass *run, slot which, int64_t key, resident_maker make, const resident **item,
                     qc_error *error) {
     resident *held = &run->layer->held[which];
@@ -18,10 +20,8 @@ qc_status pass_hold(pass *run, slot which, int64_t key, resident_maker make, con
  * caller than a layer can promise. */
 static const qc_kernel *usable_kernel(const pass *run, const qc_call *call) {
     const qc_kernel *kernel = qc_kernel_find(pass_settings(run)->backend, call);
-    const qc_contract *terms = kernel ? &kernel->contract : NULL;
-    bool usable = terms && terms->symmetric == QC_EITHER && terms->act_order == QC_EITHER &&
-                  !terms->unpacked_codes && !terms->zeroed_workspace &&
-                  terms->alignment <= ARRAY_ALIGNMENT;
+    bool usable =
+        kernel && kernel_takes_any_data(kernel) && kernel->contract.alignment <= ARRAY_ALIGNMENT;
     return usable ? kernel : NULL;
 }
 

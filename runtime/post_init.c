@@ -35,7 +35,7 @@ static qc_status make_room(const qc_gptq_shape *shape, qc_init_step *buffers, qc
 static qc_status plan_layer(const qc_gptq_shape *shape, int64_t max_input_length,
                             qc_init_step *steps, size_t *devices, qc_error *error) {
     if (!shape->device) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "it names no device");
+        return QC_FAIL(error, QC_ERROR_VALUE, "it names no device; set its `device`");
     }
     if (shape->act_order && max_input_length < 1) {
         return QC_FAIL(error, QC_ERROR_VALUE,

@@ -97,6 +97,14 @@ qc_status qc_model_load(const char *path, const qc_placement *placement, qc_mode
     return QC_OK;
 }
 
+/* A GPTQ layer's g_idx may name any row of its scales, but a file's config implies their number. */
+static bool has_unstatable_groups(const qc_call *description) {
+    int64_t group_size = qc_parameter(description, "group_size")->integer;
+    return has_input(description, "g_idx") &&
+           qc_input(description, "scales")->shape[0] !=
+               (group_size < 1 ? 1 : ceil_div(description->k, group_size));
+}
+
 static qc_status check_can_save(const layer *self, qc_error *error) {
     if (self->released) {
         return QC_FAIL(error, QC_ERROR_STATE,
@@ -106,6 +114,12 @@ static qc_status check_can_save(const layer *self, qc_error *error) {
     if (self->kind == &w4a4_layer) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
                        "no checkpoint format holds an engine's layer; save before adopting it");
+    }
+    if (has_unstatable_groups(&self->description)) {
+        return QC_FAIL(
+            error, QC_ERROR_UNSUPPORTED,
+            "its scales do not have a row for each group of its inputs, as in a row shard of "
+            "an act-order layer; save the whole layer, and shard it after loading");
     }
     const qc_param *rule = qc_parameter(&self->description, "zero_rule");
     const qc_format_info *format = NULL;

@@ -13,6 +13,9 @@ static qc_status check(qc_call *description, qc_error *error) {
 
 static qc_status make_product(pass *run, resident *made, qc_error *error) {
     qc_call call = call_for(&run->layer->description, "sym4", "linear");
+    qc_tensor scales;
+    TRY(pass_convert(run, layer_tensor(run->layer, "scales"), QC_F32, &scales, error));
+    qc_set_input(&call, "scales", scales);
     qc_set_input(&call, "x", pass_sample(run, run->dtype));
     TRY(pass_set_bias(run, &call, QC_F32, error));
     return pass_prepare(run, &call, made, error);

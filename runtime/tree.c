@@ -124,7 +124,9 @@ static qc_status reach_vacant(qc_model *model, const char *name, qc_module **mod
     }
     TRY(model_reach(model, name, module, error));
     if ((*module)->layer) {
-        return QC_FAIL(error, QC_ERROR_STATE, "the model already has a layer of this name");
+        return QC_FAIL(error, QC_ERROR_STATE,
+                       "the model already has a layer of this name; choose another, or change it "
+                       "with qc_module_set_tensor");
     }
     return QC_OK;
 }

@@ -33,4 +33,10 @@ a_dense_model_is_refused() {
     contains err "--format orbit"
 }
 
-run_tests "modes_differ_in_memory_and_distance "{reference,blas,cuda} a_dense_model_is_refused
+help_has_an_example() {
+    run 0 "$example" --help
+    contains out "example:"
+}
+
+run_tests "modes_differ_in_memory_and_distance "{reference,blas,cuda} a_dense_model_is_refused \
+    help_has_an_example

@@ -63,6 +63,7 @@ START_TEST(post_init_allocates_the_scratch_that_exllama_uses) {
     qc_tensor y;
     ASSERT_REFUSED(try_forward(act_order, array_of(NULL, random_matrix(QC_F16, 10, K)), &y, NULL),
                    QC_ERROR_STATE, "temp_state");
+    ASSERT_CONTAINS(error.message, "max_input_length of at least 10");
     ASSERT_OK(qc_quant_post_init(w.model, 10, &error));
     qc_tensor x = random_matrix(QC_F16, 10, K);
     ASSERT_SAME(forward(act_order, x, NULL), expected_of(&shuffled, x));

@@ -71,7 +71,9 @@ START_TEST(a_bad_layer_is_refused_by_name_and_leaves_no_container) {
     bad.inputs[2] = bad.inputs[0];
     ASSERT_REFUSED(ADD("a.b", bad), QC_ERROR_VALUE, "twice");
     bad.inputs[2].name = "scales";
-    ASSERT_REFUSED(ADD("a.b", bad), QC_ERROR_VALUE, "no tensor \"scales\"");
+    ASSERT_REFUSED(ADD("a.b", bad), QC_ERROR_VALUE, "no tensor \"scales\"; they take weight, bias");
+    bad = (qc_call){.format = "dense"};
+    ASSERT_REFUSED(ADD("a.b", bad), QC_ERROR_VALUE, "weight is missing");
     bad = dense;
     bad.inputs[0].tensor.data = NULL;
     ASSERT_REFUSED(ADD("a.b", bad), QC_ERROR_VALUE, "weight has no data");
@@ -81,8 +83,20 @@ START_TEST(a_bad_layer_is_refused_by_name_and_leaves_no_container) {
     qc_set_input(&bad, "bias", *qc_input(&bad, "qzeros"));
     ASSERT_REFUSED(ADD("a.b", bad), QC_ERROR_DTYPE, "bias");
     qc_set_text(&bad, "bits", "4");
-    ASSERT_REFUSED(ADD("a.b", bad), QC_ERROR_VALUE, "bits");
+    ASSERT_REFUSED(ADD("a.b", bad), QC_ERROR_VALUE, "bits must be a whole number");
+    bad = gptq_description(N, K, 32, false);
+    qc_set_text(&bad, "zero_rule", long_name);
+    ASSERT_REFUSED(ADD("a.b", bad), QC_ERROR_VALUE, "longer than any known name");
     ck_assert_ptr_null(qc_model_find(w.model, "a"));
+    world_free(&w);
+}
+END_TEST
+
+START_TEST(a_whole_number_serves_as_a_flag_as_it_does_in_a_call) {
+    world w = world_create(NULL);
+    qc_call gptq = gptq_description(N, K, 32, false);
+    qc_set_int(&gptq, "desc_act", 2);
+    ck_assert_int_eq(qc_module_parameter(add_layer(&w, "fc", gptq), "desc_act")->integer, 1);
     world_free(&w);
 }
 END_TEST
@@ -314,6 +328,7 @@ int main(void) {
     return RUN_TESTS(
         modules_are_walked_parents_first_in_the_order_added, thousands_of_layers_are_all_found,
         a_bad_layer_is_refused_by_name_and_leaves_no_container,
+        a_whole_number_serves_as_a_flag_as_it_does_in_a_call,
         input_of_any_rank_and_dtype_gives_the_product,
         strided_and_misaligned_arrays_are_read_and_written_in_place,
         a_prepared_layer_with_scratch_allocates_nothing_on_the_device,

@@ -126,6 +126,18 @@ START_TEST(a_layer_without_activation_bits_quantizes_only_its_weights) {
 }
 END_TEST
 
+START_TEST(a_bad_codebook_is_refused_before_it_is_run_or_saved) {
+    world w = world_create(NULL);
+    qc_module *layer = add_layer(&w, "fc", orbit_description(N, K, 4));
+    qc_tensor too_short = random_vector(QC_F32, 7);
+    ASSERT_REFUSED(qc_module_set_tensor(layer, "boundaries", &too_short, &error), QC_ERROR_SHAPE,
+                   "boundaries has shape [7]; expected [15]");
+    ASSERT_REFUSED(qc_module_set_tensor(layer, "a_boundaries", &too_short, &error), QC_ERROR_SHAPE,
+                   "a_boundaries");
+    world_free(&w);
+}
+END_TEST
+
 START_TEST(an_unknown_mode_changes_nothing) {
     world w = world_create(NULL);
     qc_module *layer = add_layer(&w, "block.fc", orbit_description(N, K, 4));
@@ -269,6 +281,7 @@ int main(void) {
     return RUN_TESTS(each_mode_runs_its_own_kernel, auto_fused_falls_back_on_the_reference,
                      the_debug_modes_leave_out_one_quantizer_and_then_both,
                      a_layer_without_activation_bits_quantizes_only_its_weights,
+                     a_bad_codebook_is_refused_before_it_is_run_or_saved,
                      an_unknown_mode_changes_nothing,
                      the_int8_cache_holds_a_byte_a_weight_and_changes_no_bit,
                      the_dequantized_cache_is_filled_once_and_freed_by_offloading,

@@ -41,6 +41,24 @@ START_TEST(replaced_layers_run_as_sym4_in_a_quarter_of_the_memory) {
 }
 END_TEST
 
+START_TEST(a_sym4_layer_with_half_scales_runs_as_if_they_were_widened) {
+    world w = world_create(NULL);
+    qc_call quantize = {
+        .format = "sym4", .op = "quantize", .inputs = {{"weight", random_matrix(QC_F32, N, K)}}};
+    qc_tensor scales = converted(reference_output(&quantize, "scales"), QC_F16);
+    qc_call sym4 = {
+        .format = "sym4",
+        .op = "linear",
+        .inputs = {{"q_weight", *qc_output(&quantize, "q_weight")}, {"scales", scales}}};
+    qc_module *layer = add_layer(&w, "fc", sym4);
+    qc_tensor x = random_matrix(QC_F16, M, K);
+    qc_set_input(&sym4, "x", x);
+    qc_set_input(&sym4, "scales", converted(scales, QC_F32));
+    ASSERT_SAME(forward(layer, x, NULL), reference_output(&sym4, "y"));
+    world_free(&w);
+}
+END_TEST
+
 START_TEST(swapped_modules_are_zero_until_their_tensors_are_set) {
     world w = world_create(NULL);
     qc_call dense = dense_description(N, K);
@@ -139,6 +157,7 @@ END_TEST
 
 int main(void) {
     return RUN_TESTS(replaced_layers_run_as_sym4_in_a_quarter_of_the_memory,
+                     a_sym4_layer_with_half_scales_runs_as_if_they_were_widened,
                      swapped_modules_are_zero_until_their_tensors_are_set,
                      a_built_kernel_releases_the_tensors_and_cannot_be_saved_or_moved,
                      building_passes_over_layers_that_cannot_have_a_kernel);

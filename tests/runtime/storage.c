@@ -1,7 +1,6 @@
 /* Checkpoints of every format: loading, running on every backend, and saving. */
 #include "tests/runtime/support.h"
 
-#include <ftw.h>
 #include <stdlib.h>
 
 static const char *const checkpoints[] = {
@@ -102,13 +101,6 @@ START_TEST(a_loaded_model_has_its_dtype_and_other_tensors) {
 }
 END_TEST
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
-    (void)status;
-    (void)kind;
-    (void)walk;
-    return remove(path);
-}
-
 static qc_model *save_and_load(const world *w) {
     char folder[] = "saved-XXXXXX";
     ck_assert_ptr_nonnull(mkdtemp(folder));
@@ -116,7 +108,7 @@ static qc_model *save_and_load(const world *w) {
     ASSERT_OK(qc_model_save(w->model, folder, &error));
     ASSERT_STATUS(qc_model_save(w->model, folder, &error), QC_ERROR_STATE);
     ASSERT_OK(qc_model_load(folder, NULL, &saved, &error));
-    ck_assert_int_eq(nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
+    remove_folder(folder);
     return saved;
 }
 
@@ -184,11 +176,21 @@ START_TEST(a_zero_rule_that_no_file_can_state_is_not_saved) {
 }
 END_TEST
 
+START_TEST(a_row_shard_that_would_not_load_is_not_saved) {
+    world w = world_create(NULL);
+    qc_module *whole = add_layer(&w, "whole", gptq_description(8, 128, 32, true));
+    ASSERT_OK(qc_model_add_shard(w.model, "part", whole, QC_SPLIT_ROW, 2, 0, NULL, &error));
+    ASSERT_REFUSED(qc_model_save(w.model, "unwritten", &error), QC_ERROR_UNSUPPORTED, "\"part\"");
+    world_free(&w);
+}
+END_TEST
+
 int main(void) {
     return RUN_TESTS(
         every_format_runs_on_the_reference, every_format_runs_on_blas, every_format_runs_on_x86,
         every_format_runs_on_cuda, a_loaded_model_has_its_dtype_and_other_tensors,
         every_format_is_saved_as_it_was_loaded,
         a_dense_model_with_its_layers_replaced_is_saved_as_sym4, a_model_built_by_hand_is_saved,
-        a_zero_rule_that_no_file_can_state_is_not_saved);
+        a_zero_rule_that_no_file_can_state_is_not_saved,
+        a_row_shard_that_would_not_load_is_not_saved);
 }

@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 
+#include <ftw.h>
 #include <stdlib.h>
 
 enum {
@@ -43,6 +44,15 @@ const char *fixture_path(const char *checkpoint) {
     char relative[128];
     snprintf(relative, sizeof relative, "tests/checkpoint/data/%s", checkpoint);
     return source_path(relative);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status, (void)kind, (void)walk;
+    return remove(path);
+}
+
+void remove_folder(const char *path) {
+    ck_assert_int_eq(nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
 }
 
 world world_load(const char *checkpoint) {

@@ -41,6 +41,7 @@ world world_load(const char *checkpoint);
 void world_free(world *self);
 
 const char *fixture_path(const char *checkpoint);
+void remove_folder(const char *path);
 
 qc_tensor random_matrix(qc_dtype dtype, int64_t rows, int64_t columns);
 qc_tensor random_vector(qc_dtype dtype, int64_t count);

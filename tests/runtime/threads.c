@@ -1,5 +1,5 @@
-/* The threading rules of runtime.h. Wrong results show here in any build, and races in one that is
- * configured with --with-sanitizer=thread. */
+/* The threading rules of runtime.h. Wrong results show here in any build, and races under
+ * `make check-threads`. */
 #include "tests/runtime/support.h"
 
 #include <pthread.h>

@@ -79,7 +79,11 @@ qc_status policy_case_run(const char *op, const cJSON *test_case, const qc_backe
         index++;
     }
     if (index == LENGTH(operations)) {
-        return QC_FAIL(why, QC_ERROR_VALUE, "policy has no operation \"%s\"", escaped(op).text);
+        qc_describe(why, "policy has no operation \"%s\"; it has", escaped(op).text);
+        for (size_t i = 0; i < LENGTH(operations); i++) {
+            error_append(why, "%s %s", i ? "," : "", operations[i].name);
+        }
+        return QC_ERROR_VALUE;
     }
     policy_case test = {.in = json_member(test_case, "in"),
                         .placement = {.name = "default", .backend = backend, .threads = 1}};

@@ -1,5 +1,5 @@
-/* What each format decides over a whole model: which kernel runs, what is cached and what is
- * allocated. runtime.h has the rules for refusals and threads. Every `count` may be NULL. */
+/* Each format's calls over a whole model, which choose its kernels and manage its caches and
+ * buffers. runtime.h has the rules for refusals and threads. Every `count` may be NULL. */
 #ifndef QUANTCHECK_POLICY_H
 #define QUANTCHECK_POLICY_H
 
@@ -22,7 +22,7 @@ QC_API qc_status qc_set_quantized_runtime_mode(qc_model *model, const char *mode
 QC_API qc_status qc_module_set_runtime_mode(qc_module *module, const char *mode, qc_error *error);
 
 /* Expands the weights of every W4A4 layer with such a cache to INT8, N * K bytes on its device.
- * Results stay the same, bit for bit. An offloaded layer counts, but holds nothing. */
+ * No bit of any result changes. An offloaded layer counts, but holds nothing. */
 QC_API qc_status qc_enable_w4a4_int8_weight_cache(qc_model *model, int64_t *count, qc_error *error);
 /* Frees those caches, and returns how many were enabled. */
 QC_API int64_t qc_disable_w4a4_int8_weight_cache(qc_model *model);
@@ -126,7 +126,8 @@ typedef struct qc_dashq_module {
 } qc_dashq_module;
 
 /* Makes each named module a packed layer of zeros, with a bias if it had one, for
- * qc_module_set_tensor to fill. Names that are absent or already packed are passed over. */
+ * qc_module_set_tensor to fill. It ignores a name that the model lacks, or that is DASH-Q already.
+ */
 QC_API qc_status qc_swap_dashq_modules(qc_model *model, const qc_dashq_module *modules,
                                        size_t module_count, int64_t *count, qc_error *error);
 

@@ -108,6 +108,19 @@ const source *folder_open(folder *self, const char *name) {
     return !log_stopped(log) && (held || open_on_disk(self, file)) ? file : NULL;
 }
 
+void folder_hold_open(folder *self, const source *file) {
+    if (!file->path || file->descriptor >= 0) {
+        return;
+    }
+    if (self->held && self->held->descriptor >= 0) {
+        close(self->held->descriptor);
+        self->held->descriptor = -1;
+    }
+    int64_t size = 0;
+    self->held = (source *)file;
+    file_open(file->path, &self->held->descriptor, &size, NULL); /* the read reports a failure */
+}
+
 void folder_close(folder *self) {
     for (const source *file = self->last_opened; file; file = file->earlier) {
         if (file->descriptor >= 0) {

@@ -20,6 +20,7 @@ typedef struct folder {
     size_t memory_count;
     const source *last_opened;
     size_t opened_count;
+    source *held; /* by folder_hold_open */
 } folder;
 
 /* A dangling link counts, so that opening it can say what is wrong. */
@@ -28,6 +29,8 @@ bool folder_has(const folder *self, const char *name);
 name_list folder_list(const folder *self, pool *memory);
 /* Logs why it cannot, and returns NULL. The source lasts until folder_close. */
 const source *folder_open(folder *self, const char *name);
+/* Saves reopening a file for each of a run of reads. Only while no other thread reads. */
+void folder_hold_open(folder *self, const source *file);
 void folder_close(folder *self);
 
 /* A whole text file, terminated, for free(); or NULL after logging why. */

@@ -33,6 +33,11 @@ void *pool_grow(pool *owner, void *items, size_t count, size_t *capacity, size_t
          pool_grow(owner, (list).items, (list).count, &(list).capacity, sizeof *(list).items),     \
      (list).count < (list).capacity ? (void)((list).items[(list).count++] = (item)) : (void)0)
 
+/* Makes room in an empty list, which saves the smaller copies that growing leaves in the pool. */
+#define LIST_RESERVE(owner, list, room)                                                            \
+    ((list).items = pool_allocate(owner, room, sizeof *(list).items),                              \
+     (list).capacity = (list).items ? (room) : 0)
+
 #define LIST_SORT(list, compare)                                                                   \
     sort_items((list).items, (list).count, sizeof *(list).items, compare)
 

@@ -283,11 +283,23 @@ static void check_coverage(parser *self, const extent *extents, size_t count, ui
     }
 }
 
+/* Each tensor's entry ends with a brace. */
+static size_t most_tensors_in(const char *json, size_t size) {
+    size_t count = 0;
+    const char *end = json + size;
+    for (const char *at = json; count < MAX_TENSORS && (at = memchr(at, '}', end - at)); at++) {
+        count++;
+    }
+    return count;
+}
+
 bool safetensors_parse(problem_log *log, const char *file, const char *json, size_t size,
                        int64_t file_size, safetensors_header *header) {
     *header = (safetensors_header){0};
     parser self = {scan_strictly(json, size), log, file, "", &bad_header, header};
     size_t errors = log->errors;
+    size_t room = most_tensors_in(json, size);
+    LIST_RESERVE(&log->memory, header->tensors, room);
     if (!parse_entries(&self)) {
         return false;
     }

@@ -1,7 +1,6 @@
 #include "checkpoint/shard_index.h"
 
 #include "checkpoint/config.h"
-#include "checkpoint/safetensors.h"
 
 enum {
     MAX_SHARDS = 50000

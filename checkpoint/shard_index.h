@@ -2,7 +2,7 @@
 #ifndef CHECKPOINT_SHARD_INDEX_H
 #define CHECKPOINT_SHARD_INDEX_H
 
-#include "checkpoint/problems.h"
+#include "checkpoint/safetensors.h"
 
 #define WEIGHTS_SUFFIX ".safetensors"
 #define INDEX_SUFFIX ".safetensors.index.json"
@@ -10,8 +10,8 @@
 typedef struct index_entry {
     const char *tensor;
     const char *file;
-    size_t place; /* in the text */
-    bool found;
+    size_t place;               /* in the text */
+    const stored_tensor *found; /* once its shard is read */
 } index_entry;
 
 typedef struct shard_index {

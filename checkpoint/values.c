@@ -79,6 +79,7 @@ static census check_finite(qc_checkpoint *self, stored_tensor *tensor, const pro
     problem_log *log = &self->log;
     census result = {0};
     tensor->checked = true;
+    folder_hold_open(&self->files, tensor->source);
     log_status(log, (is_float8(tensor) ? scan_float8 : scan_floats)(tensor, &result, &log->error));
     if (result.bad > 0) {
         log_problem(log, kind, tensor->info.file, tensor->info.name,

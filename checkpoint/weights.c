@@ -146,30 +146,25 @@ static bool read_index(qc_checkpoint *self, const char *name) {
     return sound;
 }
 
-static void merge_shard(qc_checkpoint *self, const char *file, const safetensors_header *shard) {
-    for (size_t i = 0; i < shard->tensors.count; i++) {
-        const stored_tensor *tensor = &shard->tensors.items[i];
+/* A tensor that the index lists is noted there; the others go straight to the checkpoint. */
+static void place_tensors(qc_checkpoint *self, const char *file, tensor_list tensors) {
+    for (size_t i = 0; i < tensors.count; i++) {
+        const stored_tensor *tensor = &tensors.items[i];
         index_entry *entry = LIST_FIND(self->index.entries, tensor->info.name);
-        if (entry && strcmp(entry->file, file) != 0) {
-            log_problem(&self->log, &unlisted_tensor, file, tensor->info.name,
-                        "the index puts this tensor in %s, so this copy is ignored", entry->file);
-            continue;
-        }
-        if (entry) {
-            entry->found = true;
-        } else {
+        if (!entry) {
             log_problem(&self->log, &unlisted_tensor, file, tensor->info.name,
                         "the index does not list this tensor");
+            LIST_ADD(&self->log.memory, self->header.tensors, *tensor);
+        } else if (strcmp(entry->file, file) != 0) {
+            log_problem(&self->log, &unlisted_tensor, file, tensor->info.name,
+                        "the index puts this tensor in %s, so this copy is ignored", entry->file);
+        } else {
+            entry->found = tensor;
         }
-        LIST_ADD(&self->log.memory, self->header.tensors, *tensor);
-    }
-    if (self->file_count++ == 0) {
-        self->header.metadata = shard->metadata;
     }
 }
 
-static bool read_shard(qc_checkpoint *self, const char *file) {
-    safetensors_header shard;
+static bool read_shard(qc_checkpoint *self, const char *file, safetensors_header *shard) {
     if (!folder_admits(&self->files, self->weights_name, file)) {
         return false;
     }
@@ -177,11 +172,7 @@ static bool read_shard(qc_checkpoint *self, const char *file) {
         return log_problem(&self->log, &missing_shard, file, "",
                            "%s names this shard, but it is missing", self->weights_name);
     }
-    if (!folder_read_header(&self->files, file, &shard)) {
-        return false;
-    }
-    merge_shard(self, file, &shard);
-    return true;
+    return folder_read_header(&self->files, file, shard);
 }
 
 /* Only tensors that the index does not list can be in the list twice. */
@@ -202,27 +193,45 @@ static void sort_merged_tensors(qc_checkpoint *self) {
     tensors->count = kept;
 }
 
-static void read_shards(qc_checkpoint *self) {
-    const name_list *files = &self->index.files;
-    name_list read = {0};
-    for (size_t i = 0; i < files->count && !log_stopped(&self->log); i++) {
-        if (self->header.tensors.count > MAX_TENSORS) {
-            log_problem(&self->log, &past_limit, self->weights_name, "",
-                        "the shards pass the limit of %d tensors", MAX_TENSORS);
-            break;
-        }
-        if (read_shard(self, files->items[i])) {
-            LIST_ADD(&self->log.memory, read, files->items[i]);
-        }
-    }
-    sort_merged_tensors(self);
+static void merge_listed_tensors(qc_checkpoint *self, name_list files_read) {
+    bool sorted = self->header.tensors.count == 0; /* as the index's entries are */
     for (size_t i = 0; i < self->index.entries.count; i++) {
         const index_entry *entry = &self->index.entries.items[i];
-        if (!entry->found && LIST_FIND(read, entry->file)) {
+        if (entry->found) {
+            LIST_ADD(&self->log.memory, self->header.tensors, *entry->found);
+        } else if (LIST_FIND(files_read, entry->file)) {
             log_problem(&self->log, &index_mismatch, entry->file, entry->tensor,
                         "the index puts this tensor here, but it is missing from the file");
         }
     }
+    if (!sorted) {
+        sort_merged_tensors(self);
+    }
+}
+
+static void read_shards(qc_checkpoint *self) {
+    const name_list *files = &self->index.files;
+    name_list files_read = {0};
+    size_t tensor_count = 0;
+    LIST_RESERVE(&self->log.memory, self->header.tensors, self->index.entries.count);
+    for (size_t i = 0; i < files->count && !log_stopped(&self->log); i++) {
+        safetensors_header shard = {0};
+        if (!read_shard(self, files->items[i], &shard)) {
+            continue;
+        }
+        tensor_count += shard.tensors.count;
+        if (tensor_count > MAX_TENSORS) {
+            log_problem(&self->log, &past_limit, self->weights_name, "",
+                        "the shards pass the limit of %d tensors", MAX_TENSORS);
+            break;
+        }
+        if (self->file_count++ == 0) {
+            self->header.metadata = shard.metadata;
+        }
+        place_tensors(self, files->items[i], shard.tensors);
+        LIST_ADD(&self->log.memory, files_read, files->items[i]);
+    }
+    merge_listed_tensors(self, files_read);
 }
 
 /* A shard that is read alone may hold half a layer, whose other half its index lists. */

@@ -221,10 +221,14 @@ void *gptq_read_config(qc_checkpoint *checkpoint) {
 }
 
 const gptq_claims *gptq_claims_for(gptq_config *config, const char *layer) {
+    if (config->rules.count == 0) {
+        return &config->defaults;
+    }
     bool could_match = config->budget >= 0;
+    pattern_subject subject = pattern_subject_of(layer);
     for (size_t i = 0; i < config->rules.count && config->budget >= 0; i++) {
         const gptq_rule *rule = &config->rules.items[i];
-        if (pattern_matches(rule->matches, layer, &config->budget) && config->budget >= 0) {
+        if (pattern_matches(rule->matches, &subject, &config->budget) && config->budget >= 0) {
             return &rule->claims;
         }
     }

@@ -9,11 +9,6 @@ enum {
     UNBOUNDED = MAX_PATTERN_SUBJECT + 2 /* more repeats than this reach no new position */
 };
 
-/* A set of bytes, or of positions in the subject. */
-typedef struct bit_set {
-    uint64_t words[4];
-} bit_set;
-
 typedef enum term_kind {
     TERM_BYTE,
     TERM_GROUP,
@@ -25,13 +20,15 @@ typedef enum term_kind {
 typedef struct term {
     term_kind kind;
     int least, most;
+    bool any_byte;
     bit_set bytes;
     const struct term *inside, *next;
 } term;
 
 struct pattern {
     const term *first;
-    const char *literal; /* text in every match, which rules most subjects out at once */
+    pattern_outline needs;
+    pattern_head fixed; /* 0xff for each byte of the head that `needs` gives */
 };
 
 static void add(bit_set *set, unsigned member) {
@@ -47,8 +44,10 @@ static bool is_empty(const bit_set *set) {
 }
 
 static void add_range(bit_set *set, unsigned first, unsigned last) {
-    for (unsigned member = first; member <= last; member++) {
-        add(set, member);
+    for (unsigned i = first / 64; i <= last / 64; i++) {
+        uint64_t from_first = i == first / 64 ? UINT64_MAX << (first % 64) : UINT64_MAX;
+        uint64_t to_last = i == last / 64 ? UINT64_MAX >> (63 - last % 64) : UINT64_MAX;
+        set->words[i] |= from_first & to_last;
     }
 }
 
@@ -148,6 +147,7 @@ static void parse_atom(compiler *self, term *item, int depth) {
     } else if (take(self, "$")) {
         item->kind = TERM_END;
     } else if (take(self, ".")) {
+        item->any_byte = true;
         memset(&item->bytes, 0xff, sizeof item->bytes);
     } else if (take(self, "\\d")) {
         add_range(&item->bytes, '0', '9');
@@ -181,39 +181,49 @@ static const term *parse_terms(compiler *self, int depth) {
     return first;
 }
 
-/* The one byte that a term matches exactly once, or 0. */
-static char only_byte(const term *item) {
-    int members = 0;
-    int byte = 0;
+static int count_bytes(const term *item) {
+    int count = 0;
     for (int i = 0; i < 4; i++) {
-        uint64_t word = item->bytes.words[i];
-        members += __builtin_popcountll(word);
-        byte = word ? 64 * i + __builtin_ctzll(word) : byte;
+        count += __builtin_popcountll(item->bytes.words[i]);
     }
-    return (char)(members == 1 && item->least == 1 && item->most == 1 ? byte : 0);
+    return count;
 }
 
-static const char *longest_literal(pool *memory, const term *first) {
-    char run[MAX_PATTERN_SUBJECT];
-    char best[MAX_PATTERN_SUBJECT] = "";
-    size_t run_size = 0;
-    size_t best_size = 0;
-    for (const term *item = first; item; item = item->next) {
-        if (item->kind == TERM_OR) {
-            return "";
-        }
-        char byte = only_byte(item);
-        if (!byte || run_size == sizeof run) {
-            run_size = 0;
-            continue;
-        }
-        run[run_size++] = byte;
-        if (run_size > best_size) {
-            best_size = run_size;
-            memcpy(best, run, run_size);
-        }
+static unsigned first_member(const bit_set *set) {
+    unsigned i = 0;
+    while (!set->words[i]) {
+        i++;
     }
-    return pool_text(memory, best, best_size);
+    return 64 * i + (unsigned)__builtin_ctzll(set->words[i]);
+}
+
+/* `run` holds the bytes before this one, none of them 0. Returns it with this one added. */
+static uint32_t note_byte(pattern_outline *outline, uint32_t run, unsigned byte) {
+    run = (run << 8 | byte) & 0xffffff;
+    if (run > 0xffff) {
+        add(&outline->triples, run * UINT32_C(2654435761) >> 24);
+    }
+    return run;
+}
+
+static void find_needs(pattern *compiled) {
+    pattern found = *compiled;
+    uint32_t run = 0;
+    size_t offset = 0; /* in the head; past it once a term's width varies */
+    for (const term *item = found.first; item; item = item->next) {
+        if (item->kind == TERM_OR) {
+            return;
+        }
+        bool once = item->kind == TERM_BYTE && item->least == 1 && item->most == 1;
+        unsigned byte = once && count_bytes(item) == 1 ? first_member(&item->bytes) : 0;
+        run = byte ? note_byte(&found.needs, run, byte) : 0;
+        if (byte && offset < sizeof found.fixed) {
+            found.needs.head.bytes[offset] = (unsigned char)byte;
+            found.fixed.bytes[offset] = 0xff;
+        }
+        offset += once ? 1 : item->kind == TERM_START ? 0 : sizeof found.fixed;
+    }
+    *compiled = found;
 }
 
 const pattern *pattern_compile(pool *memory, const char *text, const char **fault) {
@@ -225,8 +235,29 @@ const pattern *pattern_compile(pool *memory, const char *text, const char **faul
         *fault = *fault ? *fault : "out of memory";
         return NULL;
     }
-    *compiled = (pattern){first, longest_literal(memory, first)};
+    compiled->first = first;
+    find_needs(compiled);
     return compiled;
+}
+
+pattern_subject pattern_subject_of(const char *text) {
+    pattern_subject subject = {.text = text, .size = strnlen(text, MAX_PATTERN_SUBJECT + 1)};
+    uint32_t run = 0;
+    for (size_t i = 0; i < subject.size; i++) {
+        run = note_byte(&subject.outline, run, (unsigned char)text[i]);
+    }
+    memcpy(subject.outline.head.bytes, text, strnlen(text, sizeof subject.outline.head));
+    return subject;
+}
+
+static bool could_match(const pattern *compiled, const pattern_outline *outline) {
+    uint64_t lacking = 0;
+    for (int i = 0; i < 4; i++) {
+        lacking |=
+            (outline->head.words[i] & compiled->fixed.words[i]) ^ compiled->needs.head.words[i];
+        lacking |= compiled->needs.triples.words[i] & ~outline->triples.words[i];
+    }
+    return !lacking;
 }
 
 /* Matching maps the set of positions where a term may begin to those where it may end. */
@@ -261,6 +292,10 @@ static bit_set match_once(matcher *self, const term *item, bit_set from) {
 
 static bit_set match_repeats(matcher *self, const term *item, bit_set from) {
     bit_set reached = {{0}};
+    if (item->any_byte && item->most == UNBOUNDED) { /* .* reaches every later position */
+        add_range(&reached, first_member(&from) + (unsigned)item->least, self->size);
+        return reached;
+    }
     for (int count = 0; !is_empty(&from) && self->budget >= 0; count++) {
         for (int i = 0; count >= item->least && i < 4; i++) {
             from.words[i] &= ~reached.words[i];
@@ -279,7 +314,7 @@ static bit_set match_terms(matcher *self, const term *first, bit_set from) {
     bit_set at = from;
     for (const term *item = first; self->budget-- >= 0; item = item->next) {
         if (item && item->kind != TERM_OR) {
-            at = match_repeats(self, item, at);
+            at = is_empty(&at) ? at : match_repeats(self, item, at);
             continue;
         }
         for (int i = 0; i < 4; i++) {
@@ -293,13 +328,12 @@ static bit_set match_terms(matcher *self, const term *first, bit_set from) {
     return ends;
 }
 
-bool pattern_matches(const pattern *compiled, const char *subject, int64_t *budget) {
-    size_t size = strnlen(subject, MAX_PATTERN_SUBJECT + 1);
-    *budget = size > MAX_PATTERN_SUBJECT ? -1 : *budget - 8;
-    if (*budget < 0 || !strstr(subject, compiled->literal)) {
+bool pattern_matches(const pattern *compiled, const pattern_subject *subject, int64_t *budget) {
+    *budget = subject->size > MAX_PATTERN_SUBJECT ? -1 : *budget - 1;
+    if (*budget < 0 || !could_match(compiled, &subject->outline)) {
         return false;
     }
-    matcher self = {subject, (unsigned)size, *budget};
+    matcher self = {subject->text, (unsigned)subject->size, *budget};
     bit_set ends = match_terms(&self, compiled->first, (bit_set){{1}});
     *budget = self.budget;
     return !is_empty(&ends);

@@ -226,7 +226,8 @@ START_TEST(dynamic_rules_apply_in_order) {
 END_TEST
 
 static const char *random_pattern(pool *memory, rng *generator, int depth) {
-    static const char *const atoms[] = {"a", "b", "1", ".", "\\.", "[ab]", "[^a]", "[0-9.]"};
+    static const char *const atoms[] = {"a",    "b",    "1",      ".",  "\\.",
+                                        "[ab]", "[^a]", "[0-9.]", "ab", "a\\.1"};
     static const char *const repeats[] = {"", "", "", "*", "+", "?", "{2}", "{1,2}", "{2,}"};
     const char *text = "";
     for (int64_t terms = rng_between(generator, 1, 3); terms > 0; terms--) {
@@ -240,6 +241,11 @@ static const char *random_pattern(pool *memory, rng *generator, int depth) {
                           repeats[rng_below(generator, LENGTH(repeats))]);
     }
     return text;
+}
+
+static bool matches(const pattern *compiled, const char *text, int64_t *budget) {
+    pattern_subject subject = pattern_subject_of(text);
+    return pattern_matches(compiled, &subject, budget);
 }
 
 START_TEST(patterns_match_as_posix_does) {
@@ -261,8 +267,7 @@ START_TEST(patterns_match_as_posix_does) {
             }
             int64_t budget = INT64_MAX;
             bool expected = regexec(&posix, subject, 0, NULL, 0) == 0;
-            ck_assert_msg(pattern_matches(ours, subject, &budget) == expected, "%s on %s", text,
-                          subject);
+            ck_assert_msg(matches(ours, subject, &budget) == expected, "%s on %s", text, subject);
             matched += expected;
         }
         regfree(&posix);
@@ -285,11 +290,49 @@ START_TEST(patterns_with_extensions_or_endless_work_are_stopped) {
         ck_assert_msg(!pattern_compile(&memory, refused[i], &fault) && fault, "%s", refused[i]);
     }
     int64_t budget = 100000;
-    ck_assert(
-        pattern_matches(pattern_compile(&memory, "x|^(?:a\\d)+[\\d_]$", &fault), "a1a2_", &budget));
-    pattern_matches(pattern_compile(&memory, "((((((a?){99}){99}){99}){99}){99}){99}", &fault), "a",
-                    &budget);
+    ck_assert(matches(pattern_compile(&memory, "x|^(?:a\\d)+[\\d_]$", &fault), "a1a2_", &budget));
+    matches(pattern_compile(&memory, "((((((a?){99}){99}){99}){99}){99}){99}", &fault), "a",
+            &budget);
     ck_assert_int_lt(budget, 0);
+    pool_free(&memory);
+}
+END_TEST
+
+START_TEST(patterns_match_across_long_names) {
+    pool memory = {0};
+    const char *fault = NULL;
+    int64_t budget = INT64_MAX;
+    for (int zeros = 1; zeros < MAX_PATTERN_SUBJECT; zeros++) {
+        const char *name = pool_print(&memory, "%0*dx", zeros, 0);
+        for (int more = 0; more < 2; more++) {
+            const char *open = pool_print(&memory, ".{%d,}x$", zeros + more);
+            const char *exact = pool_print(&memory, "%0*d.+$", zeros + more, 0);
+            ck_assert(matches(pattern_compile(&memory, open, &fault), name, &budget) == !more);
+            ck_assert(matches(pattern_compile(&memory, exact, &fault), name, &budget) == !more);
+        }
+    }
+    pool_free(&memory);
+}
+END_TEST
+
+/* 50,000 layers have 4,000 steps each. */
+START_TEST(hundreds_of_patterns_cost_a_layer_few_steps) {
+    static const char *const shapes[][2] = {{"model.layers.", ".mlp.experts.7.down_proj"},
+                                            {"^model\\.layers\\.", "\\.mlp\\.experts\\.\\d+\\..*"},
+                                            {".*\\.", "\\..*down_proj"},
+                                            {".*layers\\.", "\\..*(?:up|down)_proj$"}};
+    pool memory = {0};
+    const char *fault = NULL;
+    for (size_t i = 0; i < LENGTH(shapes); i++) {
+        int64_t budget = 4000;
+        for (int block = 100; block < 400; block++) {
+            const char *text = pool_print(&memory, "%s%d%s", shapes[i][0], block, shapes[i][1]);
+            ck_assert(matches(pattern_compile(&memory, text, &fault),
+                              "model.layers.123.mlp.experts.7.down_proj",
+                              &budget) == (block == 123));
+        }
+        ck_assert_int_ge(budget, 0);
+    }
     pool_free(&memory);
 }
 END_TEST
@@ -354,5 +397,6 @@ int main(void) {
                      placeholder_g_idx_loads_as_absent_and_a_bad_one_not_at_all,
                      dynamic_rules_apply_in_order, patterns_match_as_posix_does,
                      patterns_with_extensions_or_endless_work_are_stopped,
+                     patterns_match_across_long_names, hundreds_of_patterns_cost_a_layer_few_steps,
                      real_configs_are_understood_or_refused_by_name);
 }

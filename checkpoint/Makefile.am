@@ -1,8 +1,8 @@
 pkginclude_HEADERS += include/quantcheck/checkpoint.h
-libcore_la_SOURCES += checkpoint/checkpoint.h checkpoint/companions.c checkpoint/config.c \
-	checkpoint/config.h checkpoint/conversion.c checkpoint/conversion.h checkpoint/dequantize.c \
-	checkpoint/digest.c checkpoint/digest.h checkpoint/draft.c checkpoint/draft.h \
-	checkpoint/folder.c checkpoint/folder.h checkpoint/layers.c checkpoint/load.c \
+libcore_la_SOURCES += checkpoint/checkpoint.h checkpoint/companions.c checkpoint/companions.h \
+	checkpoint/config.c checkpoint/config.h checkpoint/conversion.c checkpoint/conversion.h \
+	checkpoint/dequantize.c checkpoint/digest.c checkpoint/digest.h checkpoint/draft.c \
+	checkpoint/draft.h checkpoint/folder.c checkpoint/folder.h checkpoint/layers.c checkpoint/load.c \
 	checkpoint/load.h checkpoint/locate.c checkpoint/open.c checkpoint/output.c \
 	checkpoint/output.h checkpoint/pool.c checkpoint/pool.h checkpoint/problems.c \
 	checkpoint/problems.h checkpoint/quantize.c checkpoint/quantizer.h checkpoint/roles.c \
@@ -19,8 +19,6 @@ libcore_la_SOURCES += checkpoint/formats/dashq.c checkpoint/formats/foreign.c \
 	checkpoint/formats/orbit_quantize.c checkpoint/formats/orbit_tables.c \
 	checkpoint/formats/orbit_write.c checkpoint/formats/pattern.c checkpoint/formats/pattern.h \
 	checkpoint/formats/sym4.c checkpoint/formats/table.c
-cli_quantcheck_SOURCES += cli/checkpoints.c cli/checkpoints.h cli/dequantize.c \
-	cli/inspect.c cli/quantize.c
 
 checkpoint_tests = tests/checkpoint/container.test tests/checkpoint/convert.test \
 	tests/checkpoint/gptq.test tests/checkpoint/layers.test

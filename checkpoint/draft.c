@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/status.h"
+#include "checkpoint/companions.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -14,7 +15,9 @@
 #include <unistd.h>
 
 static qc_status cannot(const char *action, const char *path, qc_error *error) {
-    return QC_FAIL(error, QC_ERROR_IO, "cannot %s %s: %s", action, path, strerror(errno));
+    return QC_FAIL(error, QC_ERROR_IO,
+                   "cannot %s %s: %s; choose an output in a folder that you can write to", action,
+                   path, strerror(errno));
 }
 
 static const char *in_scratch(draft *self, const char *name) {
@@ -67,7 +70,7 @@ static qc_status resolve_target(draft *self, qc_error *error) {
     }
     const char *path = pool_text(self->memory, self->shown, size);
     if (!*path) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "the output's path is empty");
+        return QC_FAIL(error, QC_ERROR_VALUE, "the output's path is empty; name a folder");
     }
     TRY(make_parents(self->memory, path, error));
     if (realpath(path, real)) {
@@ -83,44 +86,62 @@ static qc_status resolve_target(draft *self, qc_error *error) {
     return QC_OK;
 }
 
-static qc_status survey(const draft *self, bool *empty, bool *has_weights, qc_error *error) {
+static bool belongs_to_a_checkpoint(const char *name) {
+    static const char *const others[] = {"README.md", "SHA256SUMS", "benchmark", ".gitattributes"};
+    bool belongs =
+        has_suffix(name, WEIGHTS_SUFFIX) || has_suffix(name, ".json") || is_companion(name);
+    for (size_t i = 0; i < LENGTH(others); i++) {
+        belongs |= strcmp(name, others[i]) == 0;
+    }
+    return belongs;
+}
+
+/* Replacing deletes the whole folder, so it must be a checkpoint and nothing else. */
+static qc_status check_contents(draft *self, bool replace, qc_error *error) {
     DIR *directory = opendir(self->target);
     if (!directory) {
         return cannot("open", self->shown, error);
     }
-    for (const struct dirent *entry = NULL; (entry = readdir(directory));) {
-        *empty &= strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0;
-        *has_weights |= has_suffix(entry->d_name, WEIGHTS_SUFFIX);
+    bool has_weights = false;
+    const char *stranger = NULL;
+    for (const struct dirent *entry = NULL; !stranger && (entry = readdir(directory));) {
+        const char *name = entry->d_name;
+        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0) {
+            self->replaces = true;
+            has_weights |= has_suffix(name, WEIGHTS_SUFFIX);
+            stranger = belongs_to_a_checkpoint(name) ? NULL : pool_print(self->memory, "%s", name);
+        }
     }
     closedir(directory);
-    return QC_OK;
+    if (self->replaces && (stranger || !has_weights)) {
+        return QC_FAIL(error, QC_ERROR_STATE,
+                       "%s already exists, and holds files that are no checkpoint%s%s; choose a "
+                       "new folder",
+                       self->shown, stranger ? ", such as " : "", stranger ? stranger : "");
+    }
+    return !self->replaces || replace
+               ? QC_OK
+               : QC_FAIL(error, QC_ERROR_STATE,
+                         "%s already exists; choose a new folder, or replace it with --force",
+                         self->shown);
 }
 
 static qc_status check_existing(draft *self, const struct stat *facts, bool replace,
                                 const qc_checkpoint *input, qc_error *error) {
-    bool empty = true;
-    bool has_weights = false;
     struct stat parent;
     const char *refusal = NULL;
-    if (S_ISDIR(facts->st_mode)) {
-        TRY(survey(self, &empty, &has_weights, error));
-    }
     if (!S_ISDIR(facts->st_mode)) {
         refusal = "already exists, and is not a folder; choose another name";
     } else if (holds_input(self->target, input)) {
         refusal = "holds the input; choose another folder";
-    } else if (!empty && !has_weights) {
-        refusal = "already exists, and holds files that are no checkpoint; choose a new folder";
-    } else if (!empty && !replace) {
-        refusal = "already exists; choose a new folder, or replace it with --force";
     } else if (lies_within(".", self->target) ||
                stat(pool_print(self->memory, "%s/..", self->target), &parent) != 0 ||
                parent.st_dev != facts->st_dev) {
         refusal = "is the current folder or a mount point, which cannot be swapped for a finished "
                   "one; name a new folder inside it";
     }
-    self->replaces = !empty;
-    return refusal ? QC_FAIL(error, QC_ERROR_STATE, "%s %s", self->shown, refusal) : QC_OK;
+    return refusal ? QC_FAIL(error, QC_ERROR_STATE, "%s %s", self->shown, refusal)
+                   : check_contents(self, replace, error);
 }
 
 static qc_status take_scratch(draft *self, qc_error *error) {

@@ -1,3 +1,4 @@
+/* Handling the tensors of a layer in memory. */
 #ifndef CHECKPOINT_LOAD_H
 #define CHECKPOINT_LOAD_H
 
@@ -5,5 +6,14 @@
 
 /* Allocates the transpose of a matrix of floats. Without data, it gives only the shape. */
 qc_status tensor_transpose(const qc_tensor *from, qc_tensor *to, qc_error *error);
+
+/* Gives a tensor to a layer, which will free it, in place of any of that name. */
+void layer_adopt(qc_loaded_layer *layer, const char *name, qc_tensor tensor);
+/* Gives it all outputs of a call. */
+void layer_adopt_outputs(qc_loaded_layer *layer, const qc_call *call);
+/* Hands one over to another layer, if it has it. */
+void layer_move(qc_loaded_layer *from, qc_loaded_layer *to, const char *name);
+/* Converts one of its tensors, if it has it. */
+qc_status layer_convert(qc_loaded_layer *layer, const char *name, qc_dtype dtype, qc_error *error);
 
 #endif

@@ -65,7 +65,8 @@ qc_status locate_folder(qc_checkpoint *self, const char *path, qc_error *error) 
         return QC_OK;
     }
     if (access(path, R_OK | X_OK) != 0) {
-        return QC_FAIL(error, QC_ERROR_IO, "cannot open %s: %s", path, strerror(errno));
+        return QC_FAIL(error, QC_ERROR_IO, "cannot open %s: %s. Check its permissions", path,
+                       strerror(errno));
     }
     self->files.path = pool_print(&self->log.memory, "%s", path);
     bool is_cache_entry = folder_has(&self->files, "snapshots") &&

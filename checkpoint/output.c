@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/companions.h"
 #include "checkpoint/load.h"
 
 #include <inttypes.h>

@@ -50,8 +50,4 @@ void *output_notes(output *to, size_t size);
 typedef void printer(FILE *stream, output *to);
 qc_status output_text(output *to, const char *name, printer *print, qc_error *error);
 
-/* Copies the source's config.json, brought up to date, and its tokenizer and other files. */
-qc_status output_model_config(output *to, qc_error *error);
-qc_status output_companions(output *to, qc_error *error);
-
 #endif

@@ -6,6 +6,10 @@
 static qc_status check_layer(const qc_loaded_layer *layer, qc_error *error) {
     const layout *kind = NULL;
     TRY(layout_find(&layer->info, &kind, error));
+    if (layer->info.group_size < 0) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "its group_size is negative; for a whole row, give in_features");
+    }
     qc_tensor weight = *qc_loaded_tensor(layer, "weight");
     if (kind->dequantize) {
         qc_call call;

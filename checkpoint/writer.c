@@ -15,7 +15,8 @@
 static qc_status cannot_write(const char *name, qc_error *error) {
     bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
     return QC_FAIL(error, QC_ERROR_IO, "cannot write %s: %s%s", name, strerror(errno),
-                   full ? ". Free some space, or write to another disk" : "");
+                   full ? ". Free some space, or write to another disk"
+                        : ". Choose a folder that you can write to");
 }
 
 qc_status sink_create(sink *to, const char *path, const char *name, qc_error *error) {

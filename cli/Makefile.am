@@ -1,4 +1,6 @@
-cli_quantcheck_SOURCES += cli/cli.c cli/cli.h cli/main.c cli/progress.c
+cli_quantcheck_SOURCES += cli/checkpoints.c cli/checkpoints.h cli/cli.c cli/cli.h \
+	cli/conversion.c cli/conversion.h cli/dequantize.c cli/inspect.c cli/main.c cli/progress.c \
+	cli/quantize.c
 
 nodist_man_MANS = quantcheck.1
 CLEANFILES += quantcheck.1

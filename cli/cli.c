@@ -71,6 +71,9 @@ int cli_next_option(int argc, char **argv, const struct option *options, const c
             if (strncmp(argv[optind - 1], "--", 2) != 0) {
                 cli_usage("unknown option -%c", optopt);
             }
+            if (optopt) {
+                cli_usage("%s has a value, but takes none", argv[optind - 1]);
+            }
             cli_usage("unknown option %s", argv[optind - 1]);
         default:
             return option;

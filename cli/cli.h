@@ -44,7 +44,7 @@ double cli_seconds(const char *option, const char *text);
 qc_shape cli_shape(const char *text);
 qc_dtype cli_float_dtype(const char *option, const char *text);
 
-/* Shows progress on stderr if that is a terminal, and cancels the work on SIGINT or SIGTERM. */
+/* Shows progress on stderr if that is a terminal. SIGINT, SIGTERM and SIGHUP cancel the work. */
 qc_progress cli_progress(void);
 /* Erases the progress line. Call it before printing results. */
 void cli_progress_clear(void);

@@ -1,4 +1,4 @@
-#include "cli/checkpoints.h"
+#include "cli/conversion.h"
 
 static const char help[] =
     "usage: quantcheck dequantize IN OUT [OPTION]...\n\n"

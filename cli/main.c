@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <quantcheck/bench.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -40,6 +41,10 @@ static int run(int argc, char **argv) {
         print_help(stderr);
         return EXIT_USAGE;
     }
+    if (argc == 3 && strcmp(argv[1], "help") == 0) {
+        argv[1] = argv[2];
+        argv[2] = "--help";
+    }
     const char *name = argv[1];
     if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
         print_help(stdout);
@@ -57,14 +62,18 @@ static int run(int argc, char **argv) {
     }
     argv[0] = "";
     cli_begin(argc, argv);
+    if (*name == '-') {
+        cli_usage("give the command first, and then options such as %s", name);
+    }
     cli_usage("unknown command '%s'", name);
 }
 
 /* OpenBLAS chooses its kernels as it loads, and its slowest on a processor newer than itself. */
 static void restart_with_better_blas(char **argv) {
     const char *core = qc_bench_better_blas_core();
-    if (core && setenv("OPENBLAS_CORETYPE", core, 0) == 0) {
-        execv("/proc/self/exe", argv);
+    char self[PATH_MAX]; /* run through the link, the process would be called "exe" */
+    if (core && realpath("/proc/self/exe", self) && setenv("OPENBLAS_CORETYPE", core, 0) == 0) {
+        execv(self, argv);
         unsetenv("OPENBLAS_CORETYPE");
     }
 }
@@ -73,7 +82,8 @@ int main(int argc, char **argv) {
     restart_with_better_blas(argv);
     int exit_status = run(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
-        fprintf(stderr, "quantcheck: cannot write the output: %s\n", strerror(errno));
+        fprintf(stderr, "quantcheck: cannot write the output: %s; send it somewhere else\n",
+                strerror(errno));
         exit_status = EXIT_USAGE;
     }
     cli_progress_finish();

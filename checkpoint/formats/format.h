@@ -3,6 +3,7 @@
 #define CHECKPOINT_FORMATS_FORMAT_H
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/load.h"
 
 typedef struct output output;       /* see output.h */
 typedef struct quantizer quantizer; /* see quantizer.h */
@@ -99,14 +100,5 @@ void expect_listed_layer(qc_checkpoint *checkpoint, const char *file, const char
 /* Formats that are known but not read. Each logs what it refuses. */
 void refuse_foreign_method(const settings *config, const char *method);
 void refuse_foreign_tensors(qc_checkpoint *checkpoint);
-
-/* Gives a tensor to a layer, which will free it, in place of any of that name. */
-void layer_adopt(qc_loaded_layer *layer, const char *name, qc_tensor tensor);
-/* Gives it all outputs of a call. */
-void layer_adopt_outputs(qc_loaded_layer *layer, const qc_call *call);
-/* Hands one over to another layer, if it has it. */
-void layer_move(qc_loaded_layer *from, qc_loaded_layer *to, const char *name);
-/* Converts one of its tensors, if it has it. */
-qc_status layer_convert(qc_loaded_layer *layer, const char *name, qc_dtype dtype, qc_error *error);
 
 #endif

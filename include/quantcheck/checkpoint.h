@@ -163,7 +163,7 @@ QC_API qc_status qc_safetensors_write(const char *path, const qc_argument *tenso
 /* Where a checkpoint is written. It appears whole or not at all. */
 typedef struct qc_destination {
     const char *path;    /* a folder; unless it is absent or empty, QC_ERROR_STATE */
-    bool replace;        /* replace a checkpoint there, unless it holds the input */
+    bool replace;        /* replace a folder that holds only a checkpoint, unless it is the input */
     int64_t shard_bytes; /* the most in one weights file; 0 means 5 GB */
     qc_progress progress;
 } qc_destination;

@@ -143,6 +143,10 @@ START_TEST(save_refuses_layers_that_would_not_load) {
     layers[0].info.out_features++;
     ASSERT_STATUS(qc_checkpoint_save(&contents, &out, &error), QC_ERROR_SHAPE);
     layers[0].info.out_features--;
+    layers[0].info.group_size = -layers[0].info.group_size;
+    ASSERT_STATUS(qc_checkpoint_save(&contents, &out, &error), QC_ERROR_VALUE);
+    ASSERT_CONTAINS(error.message, "give in_features");
+    layers[0].info.group_size = -layers[0].info.group_size;
     *(uint8_t *)qc_loaded_tensor(&layers[0], "qzeros")->data = 0x0f;
     ASSERT_STATUS(qc_checkpoint_save(&contents, &out, &error), QC_ERROR_VALUE);
     ASSERT_CONTAINS(error.message, "gptq_v2");
@@ -301,6 +305,21 @@ START_TEST(config_keeps_its_text_and_companions_travel) {
 }
 END_TEST
 
+START_TEST(stale_quantization_leaves_the_config_and_modules_keep_their_weights) {
+    write_input(NULL, (edit[MAX_EDITS]){
+                          TENSORS(MODEL, "a.weight F16 [8,128] ~"),
+                          WRITE("config.json",
+                                "{'text_config':{'Quantization_Config':{'bits':4},'n':[1]},'z':1}"),
+                          WRITE("2_Dense/" MODEL, "weights")});
+    qc_conversion_free(quantize((qc_quantize_options){.format = "sym4"}));
+    pool memory = {0};
+    ck_assert_str_eq(text_of(&memory, "out/config.json"),
+                     "{\n  \"text_config\": {\n    \"n\": [1]\n  },\n  \"z\": 1\n}\n");
+    ck_assert_str_eq(text_of(&memory, "out/2_Dense/" MODEL), "weights");
+    pool_free(&memory);
+}
+END_TEST
+
 START_TEST(refusals_name_the_cause_and_write_nothing) {
     static const struct {
         const char *tensors;
@@ -402,7 +421,8 @@ int main(void) {
         layers_that_do_not_fit_stay_dense_and_say_what_would,
         tied_heads_routers_and_embedders_stay_dense,
         conv1d_is_quantized_as_n_by_k_and_restored_on_request,
-        config_keeps_its_text_and_companions_travel, refusals_name_the_cause_and_write_nothing,
-        cancelling_at_any_step_leaves_the_old_output,
+        config_keeps_its_text_and_companions_travel,
+        stale_quantization_leaves_the_config_and_modules_keep_their_weights,
+        refusals_name_the_cause_and_write_nothing, cancelling_at_any_step_leaves_the_old_output,
         a_killed_run_leaves_no_result_and_is_cleared_by_the_next);
 }

@@ -13,6 +13,8 @@ every_help_has_an_example() {
         contains out "  quantcheck $command "
         contains out --json
     done
+    run 0 "$QUANTCHECK" help inspect
+    contains out "usage: quantcheck inspect"
 }
 
 every_command_points_to_its_help_on_a_bad_option() {
@@ -33,6 +35,8 @@ a_missing_or_unknown_command_is_exit_2() {
     contains err "usage: quantcheck COMMAND"
     run 2 "$QUANTCHECK" $'che\eck'
     contains err "unknown command 'che\\x1bck'; see 'quantcheck --help'"
+    run 2 "$QUANTCHECK" --json inspect
+    contains err "give the command first"
 }
 
 bad_values_are_named() {
@@ -44,6 +48,8 @@ bad_values_are_named() {
     contains err "--seed takes a whole number"
     run 2 "$QUANTCHECK" verify --seed
     contains err "--seed needs a value"
+    run 2 "$QUANTCHECK" inspect --thorough=yes
+    contains err "--thorough=yes has a value, but takes none"
 }
 
 output_that_cannot_be_written_is_exit_2() {

@@ -37,8 +37,8 @@ struct qc_checkpoint {
     const char *weights_name; /* the index or the one file, or NULL */
     shard_index index;
     bool one_file;  /* named by the caller, so the configs beside it may describe more */
-    bool one_shard; /* ... and an index beside it lists more */
-    bool damaged;   /* a file could not be read, so what seems missing may be in it */
+    bool one_shard; /* ... and its name says that there are others */
+    bool damaged;   /* the index or the one file could not be read, so no tensor is known */
     size_t file_count;
     safetensors_header header; /* of all weights files together */
     LIST(layer_entry) layers;
@@ -57,6 +57,8 @@ qc_status checkpoint_open_whole(const char *path, const qc_progress *progress,
 
 /* A config in the folder, parsed once. Its object is NULL if it is absent or broken. */
 settings checkpoint_config(qc_checkpoint *self, const char *name);
+/* config.json's quantization_config, which a multimodal model may keep in its text_config. */
+settings embedded_config(qc_checkpoint *self);
 
 /* NAME.SUFFIX, or NULL. */
 stored_tensor *find_tensor(const qc_checkpoint *self, const char *name, const char *suffix);

@@ -120,9 +120,14 @@ value_text config_value_text(const cJSON *value) {
 }
 
 static bool has_type(const settings *from, const cJSON *value, bool right, const char *type) {
-    return value && (right || log_problem(from->log, &bad_setting, from->file, from->layer,
-                                          "%s must be %s, not %s", value->string, type,
-                                          config_value_text(value).text));
+    if (!value || right) {
+        return value != NULL;
+    }
+    /* The scanner has turned NaN and Infinity into empty strings. */
+    bool empty = cJSON_IsString(value) && !*value->valuestring;
+    return log_problem(from->log, &bad_setting, from->file, from->layer, "%s must be %s, not %s",
+                       value->string, type,
+                       empty ? "NaN, Infinity or \"\"" : config_value_text(value).text);
 }
 
 const cJSON *setting_object(const settings *from, const char *keys) {

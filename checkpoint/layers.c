@@ -54,7 +54,7 @@ static bool gather_parts(qc_checkpoint *self, layer_entry *layer, const char *fi
         if (tensor) {
             tensor->info.in_layer = true;
             layer->info.bytes += tensor->info.bytes;
-        } else if (!self->damaged && may_lie_elsewhere(self, name, wanted->suffix)) {
+        } else if (may_lie_elsewhere(self, name, wanted->suffix)) {
             whole = false;
         } else if (!(wanted->flags & PART_OPTIONAL)) {
             whole = log_problem(&self->log, &missing_layer, file, name,
@@ -115,7 +115,7 @@ static void refuse_mixed_layers(qc_checkpoint *self, name_list claimed) {
 /* A matrix of scales or zero points that no layer has claimed. */
 static void report_orphan(qc_checkpoint *self, const stored_tensor *tensor) {
     const char *name = layer_name(self, tensor);
-    if (self->one_shard || find_tensor(self, name, "weight")) {
+    if (find_tensor(self, name, "weight")) {
         return;
     }
     for (const checkpoint_format *const *any = checkpoint_formats; *any; any++) {

@@ -23,6 +23,16 @@ settings checkpoint_config(qc_checkpoint *self, const char *name) {
     return config;
 }
 
+settings embedded_config(qc_checkpoint *self) {
+    settings config = checkpoint_config(self, "config.json");
+    const cJSON *text_config = setting_quietly(config.object, "text_config");
+    config.object = setting_quietly(config.object, "quantization_config");
+    if (!config.object) {
+        config.object = setting_quietly(text_config, "quantization_config");
+    }
+    return config;
+}
+
 /* These only help to tell layers apart, so a value of an odd type is no problem. */
 static void read_model_config(qc_checkpoint *self) {
     settings config = checkpoint_config(self, "config.json");

@@ -3,8 +3,10 @@
 const problem_kind past_limit = {
     QC_PROBLEM_ERROR, "past-limit",
     "No real checkpoint comes near this limit, so check where the file came from."};
-const problem_kind bad_json = {QC_PROBLEM_ERROR, "bad-json",
-                               "Correct the file and save it as UTF-8, or download it again."};
+const problem_kind bad_json = {
+    QC_PROBLEM_ERROR, "bad-json",
+    "Correct the file, or download it again. It must be UTF-8, not UTF-16, and JSON has no "
+    "comments or trailing commas."};
 const problem_kind bad_setting = {QC_PROBLEM_ERROR, "bad-setting",
                                   "Correct the setting, or restore the original file."};
 const problem_kind missing_file = {QC_PROBLEM_ERROR, "missing-file",

@@ -45,6 +45,9 @@ size_t safetensors_header_size(problem_log *log, const char *file, const uint8_t
 bool safetensors_parse(problem_log *log, const char *file, const char *json, size_t size,
                        int64_t file_size, safetensors_header *header);
 
+/* Whether it is named like a file of weights that is not safetensors. */
+bool has_container_suffix(const char *name);
+
 /* Whether the start of a file is that of a Git LFS pointer or a web page; if so, it logs that. */
 bool log_failed_download(problem_log *log, const char *file, const void *bytes, size_t size);
 

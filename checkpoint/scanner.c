@@ -29,9 +29,6 @@ scanner scan_leniently(const char *text, size_t size, char *mended) {
     scanner json = scan_strictly(text, size);
     json.lenient = true;
     json.mended = mended;
-    if (take(&json, "\xff\xfe") || take(&json, "\xfe\xff")) {
-        scan_fail(&json, "the text is UTF-16, not UTF-8");
-    }
     take(&json, "\xef\xbb\xbf");
     return json;
 }

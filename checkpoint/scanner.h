@@ -1,6 +1,6 @@
 /* Walks JSON text without building a tree. Headers and indexes are read with this alone: cJSON
- * accepts text that safetensors refuses, rounds 64-bit offsets, cuts names at \u0000, and needs up
- * to 40 bytes of heap for each byte of input.
+ * accepts text that safetensors refuses, rounds 64-bit offsets, cuts names at \u0000, and takes up
+ * to 4 GB for a header of 100 MB. Configs pass through it before cJSON, for their limits and NaN.
  *
  * After a fault every call returns false, so loops end and `fault` is checked once. */
 #ifndef CHECKPOINT_SCANNER_H

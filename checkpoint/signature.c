@@ -2,6 +2,8 @@
 #include <ctype.h>
 #include <inttypes.h>
 
+#include "base/file.h"
+#include "base/status.h"
 #include "checkpoint/safetensors.h"
 
 static const problem_kind lfs_pointer = {QC_PROBLEM_ERROR, "lfs-pointer",
@@ -11,6 +13,9 @@ static const problem_kind web_page = {
     "Download the raw file (on the Hub, /resolve/ and not /blob/), logged in if it is gated."};
 static const problem_kind short_file = {QC_PROBLEM_ERROR, "truncated-header",
                                         "The download or copy was cut short; repeat it."};
+static const problem_kind unknown_file = {
+    QC_PROBLEM_ERROR, "unknown-file",
+    "Give a checkpoint's folder or a .safetensors file. If this should be one, download it again."};
 
 static bool begins(const void *bytes, size_t size, const char *magic) {
     return size >= strlen(magic) && memcmp(bytes, magic, strlen(magic)) == 0;
@@ -32,6 +37,15 @@ bool log_failed_download(problem_log *log, const char *file, const void *bytes, 
         return true;
     }
     return false;
+}
+
+bool has_container_suffix(const char *name) {
+    static const char *const endings[] = {".gguf", ".onnx", ".bin", ".pt", ".pth", ".ckpt", ".h5"};
+    bool found = false;
+    for (size_t i = 0; i < LENGTH(endings); i++) {
+        found |= has_suffix(name, endings[i]);
+    }
+    return found;
 }
 
 static const char *other_container_name(const uint8_t *prefix, size_t size) {
@@ -70,8 +84,11 @@ static void explain(problem_log *log, const char *file, const uint8_t *prefix, i
         log_problem(log, &short_file, file, "",
                     "truncated inside the header: %" PRId64 " of its %" PRIu64 " bytes are there",
                     file_size - 8, length);
+    } else if (!has_header && has_container_suffix(file)) {
+        log_problem(log, &unsupported_container, file, "", "this is a %s file, not safetensors",
+                    strrchr(file, '.'));
     } else {
-        log_problem(log, &past_limit, file, "",
+        log_problem(log, has_header ? &past_limit : &unknown_file, file, "",
                     "%sa header of %" PRIu64 " bytes is too large; the limit is %d",
                     has_header ? "" : "this does not look like safetensors: ", length,
                     MAX_HEADER_BYTES);

@@ -41,17 +41,8 @@ static bool is_index_file(const char *name) {
     return has_suffix(name, INDEX_SUFFIX);
 }
 
-static bool is_shard_name(const char *name) {
-    return fnmatch(SHARD_PATTERN, name, 0) == 0;
-}
-
-static bool is_other_container(const char *name) {
-    static const char *const endings[] = {".gguf", ".onnx", ".bin", ".pt", ".pth", ".ckpt", ".h5"};
-    bool found = false;
-    for (size_t i = 0; i < LENGTH(endings); i++) {
-        found |= has_suffix(name, endings[i]);
-    }
-    return found;
+static bool is_one_of_several(const char *name) {
+    return fnmatch(SHARD_PATTERN, name, 0) == 0 && !has_suffix(name, "-of-00001" WEIGHTS_SUFFIX);
 }
 
 static name_list select_names(qc_checkpoint *self, name_list names, bool (*wanted)(const char *)) {
@@ -86,7 +77,7 @@ static const char *weights_by_convention(qc_checkpoint *self, name_list listing)
 
 static void explain_empty_folder(qc_checkpoint *self, name_list listing) {
     problem_log *log = &self->log;
-    name_list others = select_names(self, listing, is_other_container);
+    name_list others = select_names(self, listing, has_container_suffix);
     for (size_t i = 0; i < others.count; i++) {
         if (strcmp(others.items[i], "training_args.bin") != 0) {
             log_problem(log, &unsupported_container, others.items[i], "",
@@ -120,8 +111,7 @@ static const char *choose_weights(qc_checkpoint *self, name_list listing) {
     }
     if (files.count == 0) {
         explain_empty_folder(self, listing);
-    } else if (indexes.count == 0 && is_shard_name(files.items[0]) &&
-               !has_suffix(files.items[0], "-of-00001" WEIGHTS_SUFFIX)) {
+    } else if (indexes.count == 0 && is_one_of_several(files.items[0])) {
         log_problem(&self->log, &missing_file, files.items[0], "",
                     "this is a shard, but the index (model" INDEX_SUFFIX ") is missing");
     } else if (files.count > 1) {
@@ -237,18 +227,16 @@ static void read_shards(qc_checkpoint *self) {
 /* A shard that is read alone may hold half a layer, whose other half its index lists. */
 static void read_sibling_index(qc_checkpoint *self) {
     const char *name = self->weights_name;
-    if (!is_shard_name(name)) {
+    if (!is_one_of_several(name)) {
         return;
     }
     const char *index = pool_print(&self->log.memory, "%.*s" INDEX_SUFFIX,
                                    (int)(strlen(name) - strlen(SHARD_ENDING)), name);
-    self->one_shard =
-        folder_has(&self->files, index) && read_index(self, index) && self->index.files.count > 1;
-    if (self->one_shard) {
-        log_problem(&self->log, &one_shard, name, "",
-                    "this is one of %zu shards; layers that continue in the others are left out",
-                    self->index.files.count);
-    }
+    bool indexed = folder_has(&self->files, index) && read_index(self, index);
+    self->one_shard = true;
+    log_problem(&self->log, &one_shard, name, "", "this is one shard of several%s",
+                indexed ? "; layers that continue in the others are left out"
+                        : ", and no index says what the others hold");
 }
 
 static void report_strays(qc_checkpoint *self, name_list listing) {

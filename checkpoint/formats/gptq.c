@@ -84,8 +84,8 @@ static bool find_group_size(problem_log *log, const gptq_claims *claims, layer_e
     return ceil_div(k, layer->info.group_size) == groups ||
            log_problem(log, &config_mismatch, file, layer->info.name,
                        "group_size is %" PRId64 ", but the shape of scales gives %" PRId64
-                       " groups for K = %" PRId64 ", which means %" PRId64,
-                       size, groups, k, ceil_div(k, groups));
+                       " groups for K = %" PRId64 ", which means %" PRId64 "%s",
+                       size, groups, k, ceil_div(k, groups), claims->origin);
 }
 
 static bool describe(qc_checkpoint *checkpoint, void *context, layer_entry *layer) {
@@ -100,12 +100,12 @@ static bool describe(qc_checkpoint *checkpoint, void *context, layer_entry *laye
     }
     if (claims->excluded) {
         return log_problem(log, &config_mismatch, config->file.file, name,
-                           "a \"-:\" pattern under dynamic excludes it, but it is quantized");
+                           "the config excludes it, but it is quantized%s", claims->origin);
     }
     if (claims->bits != ABSENT && claims->bits != layer->info.bits) {
         return log_problem(log, &config_mismatch, config->file.file, name,
-                           "bits is %" PRId64 ", but the tensors hold %d bits", claims->bits,
-                           layer->info.bits);
+                           "bits is %" PRId64 ", but the tensors hold %d bits%s", claims->bits,
+                           layer->info.bits, claims->origin);
     }
     return find_group_size(log, claims, layer) &&
            (layer->parts[GPTQ_G_IDX] || !gptq_needs_g_idx(layer) ||

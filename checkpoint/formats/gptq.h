@@ -15,7 +15,8 @@ enum {
 typedef struct gptq_claims {
     int64_t bits, group_size;
     qc_choice sym, desc_act;
-    bool excluded; /* by a `-:` pattern */
+    bool excluded;      /* by a `-:` pattern */
+    const char *origin; /* ends a message by naming the pattern, if one applies */
     const struct gptq_config *config;
 } gptq_claims;
 

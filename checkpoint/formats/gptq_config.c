@@ -30,12 +30,6 @@ static const problem_kind configs_differ = {
     QC_PROBLEM_WARNING, "configs-differ",
     "Make them agree: AutoGPTQ reads the first, transformers and vLLM the second."};
 
-static settings embedded_config(qc_checkpoint *checkpoint) {
-    settings config = checkpoint_config(checkpoint, "config.json");
-    config.object = setting_quietly(config.object, "quantization_config");
-    return config;
-}
-
 static settings first_config(qc_checkpoint *checkpoint) {
     static const char *const names[] = {"quantize_config.json", "quant_config.json"};
     for (size_t i = 0; i < 2; i++) {
@@ -131,6 +125,8 @@ static void add_rule(gptq_config *config, const cJSON *member, bool excludes) {
     gptq_rule rule = {pattern_compile(&log->memory, text, &fault),
                       read_claims(&overrides, config->defaults)};
     rule.claims.excluded = excludes;
+    rule.claims.origin = pool_print(
+        &log->memory, " (the first dynamic pattern to match is \"%.300s\")", member->string);
     if (!rule.matches) {
         log_problem(log, &bad_pattern, overrides.file, "",
                     "the dynamic pattern \"%.300s\" is not supported: %s", text, fault);
@@ -168,7 +164,7 @@ static void read_rules(gptq_config *config) {
 }
 
 static bool names_gptqmodel(const settings *config) {
-    const cJSON *names = json_member(setting(config, "meta"), "quantizer");
+    const cJSON *names = setting_quietly(setting(config, "meta"), "quantizer");
     bool found = false;
     for (const cJSON *name = cJSON_IsArray(names) ? names->child : names; name;
          name = name == names ? NULL : name->next) {
@@ -177,9 +173,18 @@ static bool names_gptqmodel(const settings *config) {
     return found;
 }
 
+static bool says_v2(const cJSON *config) {
+    const char *format = cJSON_GetStringValue(setting_quietly(config, FORMAT_KEYS));
+    return format && strcasecmp(format, "gptq_v2") == 0;
+}
+
 static void compare_configs(const settings *first, settings second) {
-    static const char *const keys[] = {BITS_KEYS, GROUP_KEYS, FORMAT_KEYS, "desc_act", "sym"};
-    for (size_t i = 0; second.object != first->object && i < LENGTH(keys); i++) {
+    static const char *const keys[] = {METHOD_KEYS, BITS_KEYS,  GROUP_KEYS,
+                                       FORMAT_KEYS, "desc_act", "sym"};
+    if (!first->object || !second.object || second.object == first->object) {
+        return;
+    }
+    for (size_t i = 0; i < LENGTH(keys); i++) {
         const cJSON *a = setting_quietly(first->object, keys[i]);
         const cJSON *b = setting_quietly(second.object, keys[i]);
         if (a && b && !same_setting(a, b)) {
@@ -187,6 +192,13 @@ static void compare_configs(const settings *first, settings second) {
                         "%s is %s here, which is used, but %s in config.json", a->string,
                         config_value_text(a).text, config_value_text(b).text);
         }
+    }
+    bool v2 = says_v2(first->object);
+    if (v2 != says_v2(second.object) &&
+        !setting_quietly(v2 ? second.object : first->object, FORMAT_KEYS)) {
+        log_problem(first->log, &configs_differ, first->file, "",
+                    "checkpoint_format is %s here, which is used, but %s in config.json",
+                    v2 ? "gptq_v2" : "absent (so gptq)", v2 ? "absent (so gptq)" : "gptq_v2");
     }
 }
 
@@ -197,7 +209,8 @@ void *gptq_read_config(qc_checkpoint *checkpoint) {
     }
     size_t errors = checkpoint->log.errors;
     config->file = first_config(checkpoint);
-    config->unknown = (gptq_claims){.bits = ABSENT, .group_size = ABSENT, .config = config};
+    config->unknown =
+        (gptq_claims){.bits = ABSENT, .group_size = ABSENT, .origin = "", .config = config};
     config->budget = PATTERN_STEPS;
     if (config->file.object && !cJSON_IsObject(config->file.object)) {
         log_problem(&checkpoint->log, &bad_setting, config->file.file, "",
@@ -207,16 +220,17 @@ void *gptq_read_config(qc_checkpoint *checkpoint) {
         config->file.object = NULL;
     }
     const settings *file = &config->file;
-    const char *format = cJSON_GetStringValue(setting_quietly(file->object, FORMAT_KEYS));
-    config->v2 = format && strcasecmp(format, "gptq_v2") == 0;
+    config->v2 = says_v2(file->object);
     config->static_groups = setting_flag(file, "static_groups") == QC_ALWAYS;
     config->from_gptqmodel = names_gptqmodel(file);
     config->defaults = read_claims(file, config->unknown);
     read_rules(config);
-    compare_configs(file, embedded_config(checkpoint));
     config->broken =
         checkpoint->log.errors > errors || (folder_has(&checkpoint->files, file->file) &&
                                             !checkpoint_config(checkpoint, file->file).object);
+    if (!config->broken) {
+        compare_configs(file, embedded_config(checkpoint));
+    }
     return config;
 }
 

@@ -100,7 +100,12 @@ static void check_file(qc_checkpoint *checkpoint, const stated_sum *first, const
     problem_log *log = &checkpoint->log;
     const qc_progress *progress = &checkpoint->options.progress;
     if (!folder_has(&checkpoint->files, first->path)) {
-        if (!has_suffix(first->path, WEIGHTS_SUFFIX) && strcmp(first->path, ORBIT_CONFIG) != 0) {
+        bool is_decoded =
+            has_suffix(first->path, WEIGHTS_SUFFIX) || strcmp(first->path, ORBIT_CONFIG) == 0;
+        if (is_decoded && log->errors == 0) { /* otherwise reading it has said so */
+            log_problem(log, &missing_file, first->path, "",
+                        "%s has its checksum, but the file is missing", first->stated_in);
+        } else if (!is_decoded) {
             log_problem(log, &incomplete_artifact, first->path, "", "the file is missing");
         }
         return;

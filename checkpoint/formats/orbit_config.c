@@ -163,8 +163,8 @@ static bool claims_config_file(qc_checkpoint *checkpoint) {
 
 void *orbit_read_config(qc_checkpoint *checkpoint) {
     orbit_config *config = pool_allocate(&checkpoint->log.memory, 1, sizeof *config);
-    const cJSON *model = checkpoint_config(checkpoint, "config.json").object;
-    const char *method = json_text(json_member(model, "quantization_config"), "quant_method");
+    const char *method =
+        cJSON_GetStringValue(setting_quietly(embedded_config(checkpoint).object, "quant_method"));
     if (!config) {
         return NULL;
     }

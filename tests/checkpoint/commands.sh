@@ -79,6 +79,19 @@ hub_cache_is_read_through_its_links() {
     contains out "[dangling-link]"
 }
 
+a_shard_without_its_index_is_not_taken_for_the_model() {
+    cp "$data/dense-bf16/model.safetensors" model-00001-of-00002.safetensors
+    run 0 "$QUANTCHECK" inspect model-00001-of-00002.safetensors --json
+    json '[.problems[].code] == ["one-shard"]'
+    run 2 "$QUANTCHECK" quantize model-00001-of-00002.safetensors new --format sym4
+}
+
+other_kinds_of_file_are_not_called_corrupt() {
+    printf '\x08\x07\x12\x07pytorch' >model.onnx
+    run 1 "$QUANTCHECK" inspect model.onnx --json
+    json '.problems[0] | .severity == "unsupported" and (.cause | contains(".onnx"))'
+}
+
 pipes_and_folders_are_not_files() {
     mkdir -p model/config.json
     mkfifo model/model.safetensors
@@ -90,14 +103,14 @@ pipes_and_folders_are_not_files() {
 more_shards_than_open_files_are_read() {
     local shard map=
     for shard in {100..399}; do
-        printf '\x40\0\0\0\0\0\0\0%-64sx' \
-            '{"'"$shard"'":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}' >"$shard"
-        map+=",\"$shard\":\"$shard\""
+        printf '\x40\0\0\0\0\0\0\0%-64sxx' \
+            '{"'"$shard"'.bias":{"dtype":"F16","shape":[1],"data_offsets":[0,2]}}' >"$shard"
+        map+=",\"$shard.bias\":\"$shard\""
     done
     echo "{\"weight_map\":{${map#,}}}" >model.safetensors.index.json
     ulimit -n 256
-    run 0 "$QUANTCHECK" dequantize . dense
-    [ "$(tail -c 301 dense/model.safetensors | tr -cd x | wc -c)" = 300 ]
+    run 0 "$QUANTCHECK" dequantize . dense --dtype f16
+    [ "$(tail -c 601 dense/model.safetensors | tr -cd x | wc -c)" = 600 ]
 }
 
 sym4_is_reproduced_byte_for_byte() {
@@ -139,6 +152,10 @@ nothing_is_overwritten_unasked() {
     done
     diff -r model "$data/sym4"
     [ -f notes/mine ]
+    touch empty/thesis.pdf
+    run 2 "$QUANTCHECK" dequantize model empty --force
+    contains err "such as thesis.pdf"
+    [ -f empty/thesis.pdf ]
     mkdir .busy.partial
     run 2 flock .busy.partial "$QUANTCHECK" dequantize model busy
     contains err "another run"
@@ -161,6 +178,7 @@ every_problem_is_documented() {
 }
 
 run_tests inspect_summarizes_and_lists exit_status_says_who_is_at_fault names_stay_text \
-    hub_cache_is_read_through_its_links pipes_and_folders_are_not_files \
+    hub_cache_is_read_through_its_links a_shard_without_its_index_is_not_taken_for_the_model \
+    other_kinds_of_file_are_not_called_corrupt pipes_and_folders_are_not_files \
     more_shards_than_open_files_are_read sym4_is_reproduced_byte_for_byte options_reach_the_files \
     nothing_is_overwritten_unasked a_failed_write_leaves_nothing every_problem_is_documented

@@ -128,7 +128,7 @@ START_TEST(odd_but_legal_headers_are_read) {
          "truncated-data",
          "9007199254740993 bytes"},
         {NULL, {WRITE(MODEL, "\x89HDF\r\n\x1a\n....")}, "not-safetensors", "HDF5"},
-        {NULL, {WRITE(MODEL, "Entry not found")}, "past-limit", "does not look like"},
+        {NULL, {WRITE(MODEL, "Entry not found")}, "unknown-file", "does not look like"},
     };
     EXPECT_VERDICTS(cases);
 }

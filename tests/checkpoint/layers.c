@@ -222,6 +222,8 @@ START_TEST(orbit_tables_and_checksums_are_judged) {
          {POKE(ROTATIONS, "dim64_seed0_block64.signs", "01*")},
          "unseeded-rotation checksum",
          NULL},
+        /* Another program's codebook may differ from ours in its last bits. */
+        {ORBIT, {POKE(CODEBOOKS, "dim96_bits4.centroids", "00")}, "checksum", CODEBOOKS},
         {ORBIT,
          {POKE(CODEBOOKS, "dim96_bits4.boundaries", "00000000")},
          "bad-codebook checksum",
@@ -232,6 +234,16 @@ START_TEST(orbit_tables_and_checksums_are_judged) {
          "dim96_bits4.centroids"},
     };
     EXPECT_VERDICTS(cases);
+}
+END_TEST
+
+START_TEST(renamed_orbit_weights_do_not_escape_their_checksum) {
+    sample made = sample_make(ORBIT, NULL);
+    made.files[sample_file(&made, MODEL) - made.files].name = "renamed.safetensors";
+    qc_checkpoint *checkpoint = sample_inspect(&made);
+    expect_problems(checkpoint, "missing-file", MODEL, 0);
+    qc_checkpoint_close(checkpoint);
+    pool_free(&made.memory);
 }
 END_TEST
 
@@ -275,7 +287,7 @@ START_TEST(orbit_config_manifest_and_tensors_must_agree) {
          "2 bits"},
         {NULL,
          {TENSORS(MODEL, ""),
-          WRITE("config.json", "{'quantization_config':{'quant_method':'orbitquant'}}")},
+          WRITE("config.json", "{'Quantization_Config':{'quant_method':'orbitquant'}}")},
          "unsupported-format",
          "save_pretrained"},
         {NULL,
@@ -364,6 +376,7 @@ int main(void) {
                      every_layer_plans_its_product, sym4_and_dense_faults_are_named,
                      dashq_config_is_held_to_the_tensors, dashq_takes_8_bit_floats,
                      orbit_tables_and_checksums_are_judged,
+                     renamed_orbit_weights_do_not_escape_their_checksum,
                      orbit_config_manifest_and_tensors_must_agree, orbit_debug_weight_is_unrotated,
                      linear_layers_are_told_from_tables_and_norms,
                      conv1d_is_told_from_linear_by_shape_then_by_model);

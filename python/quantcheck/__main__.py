@@ -9,6 +9,9 @@ from ._library import PREFIX
 
 def main() -> None:
     program = str(PREFIX / "bin" / "quantcheck")
+    if not os.path.exists(program):
+        print(f"{program} is missing; in a checkout, run `pip install .` first", file=sys.stderr)
+        sys.exit(2)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that
     os.execv(program, [program, *sys.argv[1:]])
 

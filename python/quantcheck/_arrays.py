@@ -78,8 +78,15 @@ class Arrays(abc.ABC):
     def describe(self, name: str, array: Array) -> abi.qc_tensor:
         """For a contiguous array."""
         code = DTYPE_CODES.get(dtype_name(array.dtype))
-        if code is None or array.ndim > abi.QC_MAX_RANK:
-            raise TypeError(f"{name} has dtype {array.dtype} and rank {array.ndim}; no format does")
+        if code is None:
+            raise TypeError(
+                f"{name} has dtype {array.dtype}, which no format uses; convert it, or view packed "
+                "words as int32"
+            )
+        if array.ndim > abi.QC_MAX_RANK:
+            raise TypeError(
+                f"{name} has rank {array.ndim}; reshape it to {abi.QC_MAX_RANK} or less"
+            )
         return abi.qc_tensor(self.address(array), code, array.ndim, tuple(array.shape))
 
     @abc.abstractmethod

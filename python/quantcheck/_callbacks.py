@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, TypeAlias
 
 from . import _abi as abi
+from ._keywords import require_function
 from ._library import text
 
 Listener: TypeAlias = Callable[[int, int, str], object]
@@ -92,6 +93,9 @@ class Bridge:
             return False
 
     def progress(self, listener: Listener | None) -> abi.qc_progress:
+        if listener is not None:
+            require_function("progress", listener, "done", "total", "what")
+
         def report(_: int, done: int, total: int, what: bytes | None) -> bool:
             if listener:
                 self.consult(listener, done, total, text(what or b""))

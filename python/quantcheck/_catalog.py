@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _abi as abi
+from ._keywords import word
 from ._library import fetch, library, text
 
 
@@ -35,10 +36,9 @@ class Operation:
         return bool(self.inputs.get(name, abi.QC_ARG_WEIGHT) & abi.QC_ARG_WEIGHT)
 
 
-@functools.cache
 def find_operation(format: str, op: str) -> Operation:
-    info_pointer = ctypes.POINTER(abi.qc_op_info)
-    info = fetch(library().qc_op_find, info_pointer, format.encode(), op.encode()).contents
+    names = word("format", format), word("op", op)
+    info = fetch(library().qc_op_find, ctypes.POINTER(abi.qc_op_info), *names).contents
     return Operation(
         format,
         op,
@@ -64,12 +64,12 @@ def format_names() -> list[str]:
 
 
 def op_names(format: str) -> list[str]:
-    return _names(functools.partial(library().qc_op_at, format.encode()))
+    return _names(functools.partial(library().qc_op_at, word("format", format)))
 
 
-def default_product(format: str, sixteen_bits: bool) -> str:
-    """gemm, unless the format has another name for the product that is meant."""
+def default_product(format: str, linear: bool) -> str:
+    """`linear` says that x has 16 bits or that there is a bias; sym4's gemm takes neither."""
     known = op_names(format)
-    if sixteen_bits and "linear" in known:
+    if linear and "linear" in known:
         return "linear"
     return "linear_int8" if "linear_int8" in known else "gemm"

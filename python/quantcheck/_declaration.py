@@ -3,26 +3,16 @@
 import dataclasses
 import difflib
 import numbers
-import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import _abi as abi
 from ._arrays import DTYPE_NAMES, dtype_name
 from ._catalog import Operation, default_product, find_operation, format_widths
+from ._keywords import flag, optional_word, require_function, whole_number
 
 FLOATS = {"f32": abi.QC_F32, "f16": abi.QC_F16, "bf16": abi.QC_BF16}
 TOLERANCES = ("tolerance", "atol", "rtol", "tol")
-
-
-def whole_number(keyword: str, value: Any, least: int, most: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{keyword} takes whole numbers, not {value!r}") from None
-    if not least <= number <= most:
-        raise ValueError(f"{keyword} takes numbers from {least} to {most}, not {number}")
-    return number
 
 
 def _float_code(keyword: str, value: object) -> int:
@@ -46,12 +36,6 @@ def _choice(keyword: str, value: object) -> int:
 
 def _mask(positions: Iterable[int]) -> int:
     return sum(1 << position for position in set(positions))
-
-
-def encoded(keyword: str, value: str | None) -> bytes | None:
-    if value is not None and not isinstance(value, str):
-        raise TypeError(f"{keyword} takes a string, not {value!r}")
-    return None if value is None else value.encode()
 
 
 @dataclasses.dataclass
@@ -85,34 +69,39 @@ class Declaration:
             value = getattr(self, keyword)
             if isinstance(value, Iterable) and not isinstance(value, str):
                 setattr(self, keyword, list(value))
-        for keyword in ("kernel", "prepare", "supports"):
-            value = getattr(self, keyword)
-            if not callable(value) and (value is not None or keyword == "kernel"):
-                raise TypeError(f"{keyword} must be a function, not {value!r}")
         for keyword in ("deterministic", "strided", "out"):
-            if getattr(self, keyword) not in (True, False):
-                raise TypeError(f"{keyword} takes True or False, not {getattr(self, keyword)!r}")
+            flag(keyword, getattr(self, keyword))
+        self._check_functions()
         if self.device_kind not in ("cpu", "cuda"):
             raise ValueError(f'device must be "cpu" or "cuda", not {self.device!r}')
         if self.arrays == "numpy" and self.device_kind != "cpu":
             raise ValueError('numpy arrays live on the CPU; use arrays="torch" for a GPU')
 
+    def _check_functions(self) -> None:
+        arguments = ("x", "layer", "out") if self.out else ("x", "layer")
+        advice = ". `layer` is a dict of the other inputs, and out=True adds the output to fill"
+        require_function("kernel", self.kernel, *arguments, advice=advice)
+        if self.prepare is not None:
+            require_function("prepare", self.prepare, "layer")
+        if self.supports is not None and not callable(self.supports):
+            raise TypeError(f"supports must be a function, supports(case), not {self.supports!r}")
+
     @property
     def device_kind(self) -> str:
         return str(self.device).partition(":")[0]
 
-    def _dtypes(self) -> list[int]:
-        codes = [_float_code("dtype", value) for value in _several("dtype", self.dtype)]
-        if self.arrays == "numpy" and abi.QC_BF16 in codes:
+    def _array_dtype(self, keyword: str, value: object) -> int:
+        code = _float_code(keyword, value)
+        if self.arrays == "numpy" and code == abi.QC_BF16:
             raise ValueError('numpy has no bf16; use arrays="torch"')
-        return codes
+        return code
+
+    def _dtypes(self) -> list[int]:
+        return [self._array_dtype("dtype", value) for value in _several("dtype", self.dtype)]
 
     def operation(self) -> Operation:
-        if encoded("format", self.format) is None:
-            raise TypeError('format must name a format, such as "gptq_v2"')
-        encoded("op", self.op)
-        sixteen_bits = any(code != abi.QC_F32 for code in self._dtypes())
-        return find_operation(self.format, self.op or default_product(self.format, sixteen_bits))
+        linear = bool(self.bias) or any(code != abi.QC_F32 for code in self._dtypes())
+        return find_operation(self.format, self.op or default_product(self.format, linear))
 
     def _widths(self) -> list[int]:
         widths = [whole_number("bits", bits, 1, 8) for bits in _several("bits", self.bits)]
@@ -135,15 +124,15 @@ class Declaration:
         if alignment & (alignment - 1):
             raise ValueError(f"alignment must be a power of two, not {alignment}")
         usual_dtypes = [abi.QC_F32, abi.QC_F16] if self.arrays == "numpy" else []
-        scale_dtype = self.scale_dtype
+        scales = self.scale_dtype
         return abi.qc_contract(
             bits=_mask(self._widths()),
             dtypes=_mask(self._dtypes() or usual_dtypes),
-            scale_dtype=0 if scale_dtype is None else _float_code("scale_dtype", scale_dtype),
+            scale_dtype=0 if scales is None else self._array_dtype("scale_dtype", scales),
             accumulate=_float_code("accumulate", self.accumulate),
             alignment=alignment,
-            zero_rule=encoded("zero_rule", self.zero_rule),
-            scale_rule=encoded("scale_rule", self.scale_rule),
+            zero_rule=optional_word("zero_rule", self.zero_rule),
+            scale_rule=optional_word("scale_rule", self.scale_rule),
             group_sizes=self._group_sizes(),
             symmetric=_choice("symmetric", self.symmetric),
             act_order=_choice("act_order", self.act_order),
@@ -171,7 +160,9 @@ def _source(value: object, keyword: str) -> str:
     if callable(value) and not isinstance(value, type):
         name = str(getattr(value, "__name__", ""))
         return name if name.isidentifier() else keyword
-    return str(value) if isinstance(value, numbers.Real) else repr(dtype_name(value))
+    if isinstance(value, numbers.Real):
+        return str(value)
+    return repr(str(value) if isinstance(value, str) else dtype_name(value))
 
 
 def declare(caller: Callable[..., Any], kernel: Any, keywords: dict[str, Any]) -> Declaration:

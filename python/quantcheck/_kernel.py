@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _abi as abi
-from ._arrays import DTYPE_NAMES, Array, arrays_named, dtype_name, shape_of
+from ._arrays import DTYPE_NAMES, LIBRARIES, Array, arrays_named, dtype_name, shape_of
 from ._callbacks import Bridge, StatusError, describe_exception, fill_slots
 from ._catalog import named
 from ._cuda import CudaDevice
@@ -49,15 +49,25 @@ def _case(call: abi.qc_call) -> Record:
 
 
 def _ask(supports: Callable[..., Any], case: Record) -> bool:
-    """Passes the case whole, or by keyword if the predicate names fields of it."""
-    parameters = inspect.signature(supports).parameters.values()
-    if any(p.kind is p.VAR_KEYWORD for p in parameters) and all(
-        p.kind is p.VAR_KEYWORD or p.name in case for p in parameters
-    ):
-        return bool(supports(**case))
-    if all(p.name in case for p in parameters):
-        return bool(supports(**{p.name: case[p.name] for p in parameters}))
+    """Passes the fields that the predicate names, or else the case whole."""
+    parameters = inspect.signature(supports).parameters
+    required = [p for p in parameters.values() if p.default is p.empty]
+    unknown = [p.name for p in required if p.name not in case and p.kind is not p.VAR_KEYWORD]
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in required)
+    fields = {name: value for name, value in case.items() if takes_all or name in parameters}
+    if not unknown and (fields or not parameters):
+        return bool(supports(**fields))
+    first = next(iter(parameters))
+    if wrong := [name for name in unknown if name != first or name.lower() in case]:
+        raise TypeError(f"supports cannot be given {wrong[0]!r}; a case has {', '.join(case)}")
     return bool(supports(case))
+
+
+def _advice_on_type(value: object) -> str:
+    if value is None:
+        return "; pass out=True if the kernel writes in place"
+    package = type(value).__module__
+    return f'; pass arrays="{package}" if the kernel uses those' if package in LIBRARIES else ""
 
 
 @dataclasses.dataclass
@@ -137,6 +147,8 @@ class Kernel:
         call = pointer.contents
         with self.device.on(call.stream):
             tensors = self._complete(call, self._expose(call, weights=True))
+            if self.operation.name == "gemm":
+                tensors.setdefault("bias", None)  # sym4's has none, unlike its linear
             weights = _Weights(tensors | _parameters(call))
             if self.declaration.prepare and tensors:
                 weights.prepared = self._user_prepare(self.declaration.prepare, weights.layer)
@@ -206,11 +218,10 @@ class Kernel:
         """A copy would broadcast, convert or move a wrong result without a word."""
         if not self.arrays.is_array(value):
             got = "None" if value is None else f"{type(value).__module__}.{type(value).__name__}"
-            advice = "; pass out=True if the kernel writes in place" if value is None else ""
             message = (
                 f"returned {got.removeprefix('builtins.')} as {name}, not a {self.arrays.kind}"
             )
-            raise StatusError(abi.QC_ERROR_STATE, message + advice)
+            raise StatusError(abi.QC_ERROR_STATE, message + _advice_on_type(value))
         facts = (
             ("shape", abi.QC_ERROR_SHAPE, list(value.shape), list(shape_of(tensor))),
             ("dtype", abi.QC_ERROR_DTYPE, dtype_name(value.dtype), DTYPE_NAMES[tensor.dtype]),

@@ -8,14 +8,15 @@ from typing import Any
 from . import _abi as abi
 from ._arrays import DTYPE_NAMES, Array, Arrays, arrays_named, arrays_of, dtype_name
 from ._catalog import Operation, find_operation, named, op_names
-from ._declaration import FLOATS, whole_number
+from ._declaration import FLOATS
+from ._keywords import flag, whole_number, word
 from ._library import checked, fetch, library
 
 SHORT_NAMES = {DTYPE_NAMES[code]: name for name, code in FLOATS.items()}
 
 
 def open_backend(name: str) -> Any:
-    return fetch(library().qc_backend_open, abi.Backend, name.encode())
+    return fetch(library().qc_backend_open, abi.Backend, word("backend", name))
 
 
 def gather(
@@ -39,9 +40,11 @@ def gather(
 
 def _parameter(name: str, kind: int, value: Any) -> abi.qc_param:
     if kind == abi.QC_PARAM_TEXT:
-        word = dtype_name(value)
-        return abi.qc_param(name.encode(), kind, text=SHORT_NAMES.get(word, word).encode())
-    if kind != abi.QC_PARAM_REAL:
+        text = dtype_name(value)
+        return abi.qc_param(name.encode(), kind, text=SHORT_NAMES.get(text, text).encode())
+    if kind == abi.QC_PARAM_BOOL:
+        return abi.qc_param(name.encode(), kind, flag(name, value))
+    if kind == abi.QC_PARAM_INT:
         return abi.qc_param(name.encode(), kind, whole_number(name, value, -(2**63), 2**63 - 1))
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} takes a number, not {value!r}")

@@ -1,6 +1,5 @@
 """Our fast kernels on the caller's arrays, with no copy through the host."""
 
-import contextlib
 import ctypes
 import weakref
 from collections.abc import Mapping
@@ -50,8 +49,11 @@ class Prepared:
         usual = ["x86", "blas"] if device == "cpu" else ["cuda"]
         *first_choices, last_choice = [self._backend] if self._backend else usual
         for name in first_choices:
-            with contextlib.suppress(Error):
+            try:
                 return self._prepare_on(name, request, device)
+            except Error as refusal:
+                if refusal.kind not in ("unavailable", "unsupported"):
+                    raise
         return self._prepare_on(last_choice, request, device)
 
     def _prepare_on(self, name: str, request: Request, device: str) -> ctypes.c_void_p:
@@ -59,7 +61,8 @@ class Prepared:
         if not device.startswith(text(backend.contents.device)):
             raise UnsupportedError(f"the {name} backend cannot read tensors on {device}")
         handle = fetch(library().qc_prepare, ctypes.c_void_p, backend, None, request.call)
-        weakref.finalize(self, library().qc_prepared_free, handle).atexit = False
+        # The handle owns the weights, since a copy of this object shares it.
+        weakref.finalize(handle, library().qc_prepared_free, handle.value).atexit = False
         return handle
 
     def _queue(self, arrays: Arrays, arguments: dict[str, Any], stream: int | None) -> Any:
@@ -88,9 +91,11 @@ class Prepared:
     def _run(self, arrays: Arrays, x: Array, inputs: dict[str, Any], stream: int | None) -> Any:
         device = arrays.device_of(x)
         if not self._handle and not self._op:
-            op = default_product(self._format, dtype_name(x.dtype) != "float32")
-            self._operation = find_operation(self._format, op)
+            linear = dtype_name(x.dtype) != "float32" or self._layer.get("bias") is not None
+            self._operation = find_operation(self._format, default_product(self._format, linear))
         arguments = gather(self._operation, (x, self._layer), inputs)
+        if fixed := [name for name in inputs if self._operation.is_weight(name)]:
+            raise TypeError(f"{fixed[0]} cannot change between calls; put it in the layer")
         if not self._handle:
             self._handle, self._device = self._prepare(arguments, device), device
             changing = [n for n in self._operation.inputs if not self._operation.is_weight(n)]
@@ -102,7 +107,8 @@ class Prepared:
     def __call__(self, x: Array, **inputs: Array) -> Any:
         """`x` is the operation's first input. A product's may have any leading dimensions."""
         arrays = arrays_of(self._operation.first_input or "x", x)
-        if x.ndim != 2 and self._operation.first_input == "x" and "y" in self._operation.outputs:
+        is_product = self._operation.first_input == "x" and "y" in self._operation.outputs
+        if is_product and x.ndim not in (0, 2):
             y = self(x.reshape(-1, x.shape[-1]), **inputs)
             return y.reshape(*x.shape[:-1], y.shape[-1])
         if arrays.device_of(x) == "cpu":

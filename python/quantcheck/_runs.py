@@ -8,9 +8,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from . import _abi as abi
 from ._callbacks import Bridge, Listener
-from ._declaration import Declaration, declare, encoded, whole_number
+from ._declaration import Declaration, declare
 from ._isolation import worker_command
 from ._kernel import Kernel, open_device
+from ._keywords import duration, flag, optional_path, optional_word, whole_number
 from ._library import checked, library, take_text
 from ._report import BenchReport, Record, Report, VerifyReport
 
@@ -39,16 +40,6 @@ def _shape_fields(shapes: Shapes | None) -> dict[str, Any]:
         abi.qc_shape(*(whole_number("shapes", side, 1, 2**62) for side in row)) for row in rows
     ]
     return {"shapes": (abi.qc_shape * len(sides))(*sides), "shape_count": len(sides)}
-
-
-def _seconds(keyword: str, value: float | None) -> float:
-    if value is not None and not (isinstance(value, int | float) and value > 0):
-        raise ValueError(f"{keyword} takes a positive number of seconds, not {value!r}")
-    return value or 0
-
-
-def _path(path: PathLike | None) -> bytes | None:
-    return None if path is None else os.fsencode(path)
 
 
 @contextlib.contextmanager
@@ -109,18 +100,18 @@ def verify(
         raise ValueError("timeout needs isolate=True: only another process can be stopped")
     subject = _open_kernel(declared)
     options = abi.qc_verify_options(
-        timeout_seconds=_seconds("timeout", timeout),
-        checkpoint=_path(checkpoint),
+        timeout_seconds=duration("timeout", timeout),
+        checkpoint=optional_path("checkpoint", checkpoint),
         seed=whole_number("seed", seed, 0, 2**64 - 1),
-        only_case=encoded("case", case),
-        thorough=thorough,
-        fail_fast=fail_fast,
+        only_case=optional_word("case", case),
+        thorough=flag("thorough", thorough),
+        fail_fast=flag("fail_fast", fail_fast),
         try_strided=True,
         replay_prefix=declared.replay_prefix(
-            isolate=isolate, timeout=timeout, checkpoint=checkpoint and os.fspath(checkpoint)
+            isolate=isolate, timeout=timeout, checkpoint=checkpoint and os.fsdecode(checkpoint)
         ),
         replay_suffix=b"')",
-        save_case=_path(save_case),
+        save_case=optional_path("save_case", save_case),
         progress=subject.bridge.progress(progress),
         **_shape_fields(shapes),
     )
@@ -154,7 +145,7 @@ def vectors(
     subject = _open_kernel(declare(vectors, function, {"format": format, **declaration}))
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     options = abi.qc_vectors_options(
-        paths=(ctypes.c_char_p * len(files))(*map(_path, files)),
+        paths=(ctypes.c_char_p * len(files))(*map(os.fsencode, files)),
         path_count=len(files),
         progress=subject.bridge.progress(None),
     )
@@ -203,7 +194,7 @@ def bench(
         baseline=ctypes.pointer(baseline.backend) if baseline else None,
         group_size=whole_number("group_size", group_size or 0, -1, 2**31),
         threads=whole_number("threads", threads or 0, 0, 1024),
-        seconds=_seconds("seconds", seconds),
+        seconds=duration("seconds", seconds),
         seed=whole_number("seed", seed, 0, 2**64 - 1),
         own_outputs=not declared.out,
         replay_prefix=declared.replay_prefix(),

@@ -1,5 +1,8 @@
 """The reference operations, the vectors, Prepared and bench, on numpy arrays."""
 
+import copy
+import gc
+
 import numpy as np
 import pytest
 from kernels import (
@@ -18,7 +21,7 @@ X = np.random.default_rng(2).standard_normal((6, 256), dtype=np.float32)
 
 
 def gptq_layer():
-    parts = quantcheck.gptq_v2.quantize(WEIGHT, group_size=64, sym=False)
+    parts = quantcheck.gptq_v2.quantize(WEIGHT, group_size=64, sym=np.False_)
     layer = parts | quantcheck.gptq_v2.pack(parts)
     return layer | {"group_size": 64, "g_idx": np.arange(256, dtype=np.int32) // 64, "bias": None}
 
@@ -59,6 +62,10 @@ def test_refusals_are_exceptions():
         quantcheck.sym4.quantize(WEIGHT, groupsize=32)
     with pytest.raises(TypeError, match="must be a torch tensor or a numpy array, not list"):
         quantcheck.sym4.quantize([[1.0]])
+    with pytest.raises(TypeError, match="view packed words as int32"):
+        quantcheck.sym4.dequantize(np.zeros((1, 16), np.uint32))
+    with pytest.raises(TypeError, match="backend takes a string"):
+        quantcheck.sym4.quantize(WEIGHT, backend=None)
     with pytest.raises(AttributeError, match="it has .*quantize"):
         quantcheck.sym4.quantise  # noqa: B018
 
@@ -96,6 +103,27 @@ def test_prepared_keeps_leading_dimensions_and_names_its_route():
     assert product.route.startswith("blas")
     with pytest.raises(quantcheck.ArgumentError):
         product(X[:, :128])
+
+
+def test_prepared_adds_the_bias_of_a_sym4_layer():
+    layer = sym4_quantize(WEIGHT, {"group_size": 128}) | {"bias": np.arange(32, dtype=np.float32)}
+    assert quantcheck.Prepared(layer, "sym4")(0 * X)[0].tolist() == list(range(32))
+
+
+def test_prepared_refuses_what_it_would_ignore():
+    product = quantcheck.Prepared(gptq_layer(), "gptq_v2")
+    product(X)
+    for fixed in ({"bias": WEIGHT[:, 0]}, {"bits": 8}):
+        with pytest.raises(TypeError, match="put it in the layer"):
+            product(X, **fixed)
+
+
+def test_a_copy_of_prepared_outlives_the_original():
+    product = quantcheck.Prepared(gptq_layer(), "gptq_v2")
+    expected = product(X)
+    product = copy.copy(product)
+    gc.collect()
+    np.testing.assert_array_equal(product(X), expected)
 
 
 def test_bench_times_only_a_kernel_that_passes():

@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import pickle
@@ -177,8 +178,14 @@ def test_keywords_narrow_the_cases():
 
 @pytest.mark.parametrize(
     "supports",
-    [lambda c: c.m == 5, lambda c: c["m"] == 5, lambda m: m == 5, lambda m, n, **_: m == 5],
-    ids=["attribute", "item", "name", "names"],
+    [
+        lambda c: c.m == 5,
+        lambda c: c["m"] == 5,
+        lambda m: m == 5,
+        lambda m, n, **_: m == 5,
+        lambda m, rows=5: m == rows,
+    ],
+    ids=["attribute", "item", "name", "names", "default"],
 )
 def test_supports_sees_the_case(supports):
     def kernel(x, layer):
@@ -191,6 +198,24 @@ def test_supports_sees_the_case(supports):
 def test_an_error_in_supports_is_the_callers():
     with pytest.raises(AttributeError, match="no field 'rows'; there are "):
         check(gptq_gemm, supports=lambda case: case.rows)
+
+
+def test_a_decorator_may_change_the_signature():
+    @functools.wraps(product)
+    def kernel(x, layer):
+        return product(x, gptq_weight(layer), layer["bias"])
+
+    assert check(kernel).passed
+
+
+@pytest.mark.parametrize(("bias", "op"), [(None, "sym4.gemm"), (True, "sym4.linear")])
+def test_a_sym4_layer_always_names_its_bias(bias, op):
+    def kernel(x, layer):
+        return product(x, sym4_dequantize(layer["q_weight"], layer).T, layer["bias"])
+
+    report = check(kernel, format="sym4", bias=bias)
+    assert report.passed, report
+    assert op in report
 
 
 def test_arrays_that_a_kernel_keeps_stay_readable():
@@ -258,6 +283,15 @@ def test_inputs_that_change_reach_a_kernel_that_has_prepare():
         ({"bias": "no"}, TypeError, "True .always."),
         ({"timeout": 5}, ValueError, "isolate=True"),
         ({"supports": True}, TypeError, "must be a function"),
+        ({"supports": lambda K: K > 8}, TypeError, "cannot be given 'K'; a case has .* k,"),
+        ({"supports": lambda m, rows: True}, TypeError, "cannot be given 'rows'"),
+        ({"out": True}, TypeError, r"kernel\(x, layer, out\) would fail"),
+        ({"prepare": gptq_gemm}, TypeError, r"prepare\(layer\) would fail"),
+        ({"progress": True}, TypeError, r"progress\(done, total, what\)"),
+        ({"scale_dtype": "bf16"}, ValueError, "numpy has no bf16"),
+        ({"thorough": "no"}, TypeError, "thorough takes True or False"),
+        ({"save_case": True}, TypeError, "save_case takes a path"),
+        ({"format": None}, TypeError, "format takes a string"),
     ],
     ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
 )

@@ -42,7 +42,10 @@ def draw(axes: Any, rows: list[dict[str, Any]]) -> None:
 
 
 def main(results: str, picture: str) -> None:
-    rows = json.loads(Path(results).read_text())["results"]
+    contents = json.loads(Path(results).read_text())
+    rows = contents.get("results")
+    if contents.get("version") != 1 or not rows:
+        sys.exit(f"{results} holds no results of this version of peers.py; run that again")
     pyplot.rcParams["svg.fonttype"] = "none"
     figure, panels = pyplot.subplots(
         1, 2, figsize=(10, 3.4), sharey=True, width_ratios=[7, 2], layout="constrained"

@@ -101,8 +101,8 @@ static qc_status raise_to_best(runner *r, double work, double *rate, qc_error *e
 qc_status measure_bandwidth(const site *where, double *bytes_per_second, qc_error *error) {
     static const qc_kernel read = {.run = run_read};
     /* A device needs a long copy to make its launch negligible. */
-    size_t caches = where->device->is_host ? 2 : 16;
-    size_t bytes = (caches * where->device->cache_bytes / BLOCK_BYTES + 1) * BLOCK_BYTES;
+    int64_t wanted = (where->device->is_host ? 2 : 16) * (int64_t)where->device->cache_bytes;
+    int64_t bytes = (affordable_bytes(where->device, wanted) / BLOCK_BYTES + 1) * BLOCK_BYTES;
     runner *r = NULL;
     *bytes_per_second = 0;
     TRY(copy_open(where, (double)bytes, &r, error));
@@ -110,7 +110,7 @@ qc_status measure_bandwidth(const site *where, double *bytes_per_second, qc_erro
     if (!where->device->is_host) {
         return QC_OK;
     }
-    TRY(transfer_open(where, &read, (int64_t)bytes, sizeof(uint64_t), &r, error));
+    TRY(transfer_open(where, &read, bytes, sizeof(uint64_t), &r, error));
     return raise_to_best(r, (double)bytes, bytes_per_second, error);
 }
 

@@ -1,7 +1,7 @@
 /* A run of bench: choose, verify, time each shape beside its baseline, and find its floor. */
 #include "base/status.h"
-#include "base/threads.h"
 #include "kernels/blas/blas.h"
+#include "kernels/host/loop.h"
 #include "timing/baselines.h"
 #include "timing/report.h"
 
@@ -17,7 +17,7 @@ static const double HOST_SECONDS = 1;
 static const double DEVICE_SECONDS = 0.15;
 
 typedef struct bench_run {
-    qc_bench_options options; /* with the shapes settled */
+    qc_bench_options options; /* with the shapes and the threads settled */
     const qc_backend *backend;
     const qc_backend *baseline;
     qc_dtype baseline_dtype;
@@ -47,65 +47,66 @@ static qc_status open_backend(const qc_bench_options *options, const qc_backend 
     return status;
 }
 
-static qc_status open_baseline(bench_run *s, qc_error *error) {
-    const qc_device *device = s->where.device;
-    s->baseline = s->options.baseline;
-    s->baseline_dtype = device->is_host ? QC_F32 : s->work.dtype;
-    if (!s->product) {
-        snprintf(s->report->baseline, LABEL_SIZE, "a copy of as many bytes");
+static qc_status open_baseline(bench_run *run, qc_error *error) {
+    const qc_device *device = run->where.device;
+    run->baseline = run->options.baseline;
+    run->baseline_dtype = device->is_host ? QC_F32 : run->work.dtype;
+    if (!run->product) {
+        snprintf(run->report->baseline, LABEL_SIZE, "a copy of as many bytes");
         return QC_OK;
     }
-    if (!s->baseline && device->is_host) {
-        snprintf(s->report->baseline, LABEL_SIZE, "dense f32 on OpenBLAS (%s)", blas_core_name());
-        s->report->better_blas_core = blas_better_core();
-        return qc_backend_open("blas", &s->baseline, error);
+    if (!run->baseline && device->is_host) {
+        snprintf(run->report->baseline, LABEL_SIZE, "dense f32 on OpenBLAS (%s)", blas_core_name());
+        run->report->better_blas_core = blas_better_core();
+        return qc_backend_open("blas", &run->baseline, error);
     }
-    if (!s->baseline) {
-        TRY(qc_backend_open(device->name, &s->baseline, error));
+    if (!run->baseline) {
+        TRY(qc_backend_open(device->name, &run->baseline, error));
     }
-    snprintf(s->report->baseline, LABEL_SIZE, "dense %s on %s", qc_dtype_name(s->baseline_dtype),
-             s->baseline->name);
+    snprintf(run->report->baseline, LABEL_SIZE, "dense %s on %s",
+             qc_dtype_name(run->baseline_dtype), run->baseline->name);
     return QC_OK;
 }
 
 /* Also refuses a shape that the format does not allow, before any time is spent. */
-static qc_status describe(bench_run *s, qc_error *error) {
+static qc_status describe(bench_run *run, qc_error *error) {
     qc_call call = {0};
-    for (size_t i = 0; i < s->options.shape_count; i++) {
-        TRY(workload_plan(&s->work, s->options.shapes[i], &call, error));
+    for (size_t i = 0; i < run->options.shape_count; i++) {
+        TRY(workload_plan(&run->work, run->options.shapes[i], &call, error));
     }
-    if (s->options.act_order && qc_input(&call, "g_idx")->dtype == QC_NONE) {
+    if (run->options.act_order && qc_input(&call, "g_idx")->dtype == QC_NONE) {
         return QC_FAIL(error, QC_ERROR_VALUE, "%s %s has no g_idx, so it has no act-order",
-                       s->work.format, s->work.op);
+                       run->work.format, run->work.op);
     }
-    qc_bench_report *report = s->report;
-    const qc_device *device = s->where.device;
-    s->product = is_product(&call);
-    qc_escape(s->backend->name, report->backend, LABEL_SIZE);
+    qc_bench_report *report = run->report;
+    const qc_device *device = run->where.device;
+    run->product = is_product(&call);
+    qc_escape(run->backend->name, report->backend, LABEL_SIZE);
     qc_escape(device->name, report->device, LABEL_SIZE);
     qc_escape(device->model, report->processor, LABEL_SIZE);
-    qc_escape(s->work.format, report->format, LABEL_SIZE);
-    qc_escape(s->work.op, report->op, LABEL_SIZE);
+    qc_escape(run->work.format, report->format, LABEL_SIZE);
+    qc_escape(run->work.op, report->op, LABEL_SIZE);
     report->bits = call.bits;
-    report->group_size = call.group_size ? s->work.group_size : 0;
+    report->group_size = call.group_size ? run->work.group_size : 0;
     report->dtype = call.dtype;
-    report->act_order = s->work.act_order;
-    report->threads = device->is_host ? thread_count(s->options.threads) : 0;
+    report->act_order = run->work.act_order;
+    report->threads = device->is_host ? run->options.threads : 0;
     return QC_OK;
 }
 
-static qc_status verify(const bench_run *s, qc_error *error) {
-    const qc_bench_options *options = &s->options;
-    const qc_bench_report *report = s->report;
+static qc_status verify(const bench_run *run, const qc_shape *shapes, size_t shape_count,
+                        qc_report **verification, qc_error *error) {
+    const qc_bench_options *options = &run->options;
+    const qc_bench_report *report = run->report;
     qc_verify_options check = {
         .backend = options->backend,
         .plugin = options->plugin,
-        .backend_name = s->backend->name,
+        .backend_name = run->backend->name,
         .device = options->device,
-        .format = s->work.format,
-        .op = s->work.op,
-        .shapes = options->shapes,
-        .shape_count = options->shape_count,
+        .format = run->work.format,
+        .op = run->work.op,
+        .shapes = shapes,
+        .shape_count = shape_count,
         .seed = options->seed,
         .brief = true,
         .fail_fast = true,
@@ -118,7 +119,46 @@ static qc_status verify(const bench_run *s, qc_error *error) {
         .replay_suffix = options->replay_suffix,
         .progress = options->progress,
     };
-    return qc_verify(&check, &s->report->verification, error);
+    return qc_verify(&check, verification, error);
+}
+
+/* A pass with skips may have left a shape out whole, as it does one too large for the memory. So
+ * each is then checked alone, and a failure there becomes the verdict. */
+static qc_status decline_unchecked(const bench_run *run, qc_error *error) {
+    qc_bench_report *report = run->report;
+    bool in_doubt = report->cell_count > 1 && qc_report_tally(report->verification).skipped > 0;
+    for (size_t i = 0; in_doubt && i < report->cell_count; i++) {
+        qc_bench_result *result = &report->cells[i].result;
+        qc_report *alone = NULL;
+        TRY(verify(run, &result->shape, 1, &alone, error));
+        if (qc_report_tally(alone).failed > 0) {
+            qc_report_free(report->verification);
+            report->verification = alone;
+            report->cell_count = 0;
+            return QC_OK;
+        }
+        result->declined = !qc_report_passed(alone);
+        qc_report_free(alone);
+    }
+    return QC_OK;
+}
+
+/* The report gets a cell for each shape, unless the kernel does not pass. */
+static qc_status verify_shapes(const bench_run *run, qc_error *error) {
+    const qc_bench_options *options = &run->options;
+    qc_bench_report *report = run->report;
+    TRY(verify(run, options->shapes, options->shape_count, &report->verification, error));
+    if (!qc_report_passed(report->verification)) {
+        return QC_OK;
+    }
+    report->cells = calloc(options->shape_count, sizeof *report->cells);
+    if (!report->cells) {
+        return OUT_OF_MEMORY(error);
+    }
+    for (; report->cell_count < options->shape_count; report->cell_count++) {
+        report->cells[report->cell_count].result.shape = options->shapes[report->cell_count];
+    }
+    return decline_unchecked(run, error);
 }
 
 static int compare_doubles(const void *a, const void *b) {
@@ -136,26 +176,26 @@ static qc_timing summarize(double *seconds, int count, const runner *r, char pat
                        .path = qc_escape(runner_path(r), path, LABEL_SIZE)};
 }
 
-static qc_status report_progress(const bench_run *s, const bench_cell *cell, qc_error *error) {
-    if (!progress_continues(&s->options.progress, cell - s->report->cells,
-                            (int64_t)s->options.shape_count, "timing")) {
+static qc_status report_progress(const bench_run *run, const bench_cell *cell, qc_error *error) {
+    if (!progress_continues(&run->options.progress, cell - run->report->cells,
+                            (int64_t)run->options.shape_count, "timing")) {
         return QC_FAIL(error, QC_ERROR_CANCELLED, "cancelled");
     }
     return QC_OK;
 }
 
 /* The two take turns, so that a change of clock speed or of load falls on both. */
-static qc_status race(const bench_run *s, runner *kernel, runner *baseline, bench_cell *cell,
+static qc_status race(const bench_run *run, runner *kernel, runner *baseline, bench_cell *cell,
                       qc_error *error) {
-    double budget = s->where.device->is_host ? HOST_SECONDS : DEVICE_SECONDS;
-    budget = s->options.seconds > 0 ? s->options.seconds : budget;
+    double budget = run->where.device->is_host ? HOST_SECONDS : DEVICE_SECONDS;
+    budget = run->options.seconds > 0 ? run->options.seconds : budget;
     double kernel_seconds[MAX_ROUNDS];
     double baseline_seconds[MAX_ROUNDS];
     int rounds = 0;
     while (rounds < MIN_ROUNDS ||
            (rounds < MAX_ROUNDS &&
             runner_seconds_spent(kernel) + runner_seconds_spent(baseline) < budget)) {
-        TRY(report_progress(s, cell, error));
+        TRY(report_progress(run, cell, error));
         TRY(runner_sample(kernel, &kernel_seconds[rounds], error));
         TRY(runner_sample(baseline, &baseline_seconds[rounds], error));
         rounds++;
@@ -168,27 +208,27 @@ static qc_status race(const bench_run *s, runner *kernel, runner *baseline, benc
     return QC_OK;
 }
 
-static qc_status time_cell(const bench_run *s, bench_cell *cell, qc_error *error) {
+static qc_status time_cell(const bench_run *run, bench_cell *cell, qc_error *error) {
     qc_bench_result *result = &cell->result;
     qc_call call;
-    TRY(workload_plan(&s->work, result->shape, &call, error));
-    const qc_kernel *found = qc_kernel_find(s->backend, &call);
+    TRY(workload_plan(&run->work, result->shape, &call, error));
+    const qc_kernel *found = qc_kernel_find(run->backend, &call);
     runner *kernel = NULL;
-    qc_status status = found ? runner_open(&s->where, found, &s->work, &call,
-                                           s->options.own_outputs, &kernel, error)
+    qc_status status = found ? runner_open(&run->where, found, &run->work, &call,
+                                           run->options.own_outputs, &kernel, error)
                              : QC_ERROR_UNSUPPORTED;
     if (status != QC_OK) {
         result->declined = status == QC_ERROR_UNSUPPORTED;
         return result->declined ? QC_OK : status;
     }
     result->bytes = call_bytes(&call);
-    result->operations = s->product ? product_operations(result->shape) : 0;
+    result->operations = run->product ? product_operations(result->shape) : 0;
     runner *baseline = NULL;
-    status = s->product ? dense_open(&s->where, s->baseline, s->baseline_dtype, result->shape,
-                                     &baseline, error)
-                        : copy_open(&s->where, result->bytes, &baseline, error);
+    status = run->product ? dense_open(&run->where, run->baseline, run->baseline_dtype,
+                                       result->shape, &baseline, error)
+                          : copy_open(&run->where, result->bytes, &baseline, error);
     if (status == QC_OK) {
-        status = race(s, kernel, baseline, cell, error);
+        status = race(run, kernel, baseline, cell, error);
     }
     runner_close(baseline);
     runner_close(kernel);
@@ -214,48 +254,48 @@ static void find_floors(qc_bench_report *report) {
     }
 }
 
-static qc_status time_cells(bench_run *s, qc_error *error) {
-    qc_bench_report *report = s->report;
-    report->cells = calloc(s->options.shape_count, sizeof *report->cells);
-    if (!report->cells) {
-        return OUT_OF_MEMORY(error);
-    }
-    TRY(report_progress(s, report->cells, error));
+static qc_status time_cells(bench_run *run, qc_error *error) {
+    qc_bench_report *report = run->report;
+    TRY(report_progress(run, report->cells, error));
     /* First, so that the device is at its working clock speed by the first shape. */
-    TRY(measure_bandwidth(&s->where, &report->bytes_per_second, error));
-    for (size_t i = 0; i < s->options.shape_count; i++) {
-        report->cells[report->cell_count++].result.shape = s->options.shapes[i];
-        TRY(time_cell(s, &report->cells[i], error));
+    TRY(measure_bandwidth(&run->where, &report->bytes_per_second, error));
+    for (size_t i = 0; i < report->cell_count; i++) {
+        if (!report->cells[i].result.declined) {
+            TRY(time_cell(run, &report->cells[i], error));
+        }
     }
     /* Last, since it heats the device. */
-    if (s->product) {
-        TRY(measure_arithmetic(&s->where, s->baseline, s->baseline_dtype,
+    if (run->product) {
+        TRY(measure_arithmetic(&run->where, run->baseline, run->baseline_dtype,
                                &report->operations_per_second, error));
     }
     find_floors(report);
     return QC_OK;
 }
 
-static qc_status run_session(bench_run *s, qc_error *error) {
-    TRY(open_backend(&s->options, &s->backend, error));
-    s->where = (site){.device = s->options.device, .threads = s->options.threads};
-    if (!s->where.device) {
-        TRY(qc_device_open(s->backend->device, &s->where.device, error));
+static qc_status verify_and_time(bench_run *run, qc_error *error) {
+    TRY(open_backend(&run->options, &run->backend, error));
+    const qc_device *device = run->options.device;
+    if (!device) {
+        TRY(qc_device_open(run->backend->device, &device, error));
     }
-    const qc_device *device = s->where.device;
-    TRY(workload_choose(s->backend, device, &s->options, &s->work, error));
-    TRY(describe(s, error));
-    TRY(open_baseline(s, error));
-    TRY(verify(s, error));
-    if (!qc_report_passed(s->report->verification)) {
+    if (device->is_host) { /* the baseline can use no more, so neither may the kernel */
+        run->options.threads = host_threads(&(qc_call){.threads = run->options.threads});
+    }
+    run->where = (site){.device = device, .threads = run->options.threads};
+    TRY(workload_choose(run->backend, device, &run->options, &run->work, error));
+    TRY(describe(run, error));
+    TRY(open_baseline(run, error));
+    TRY(verify_shapes(run, error));
+    if (run->report->cell_count == 0) {
         return QC_OK;
     }
     if (!device->create_stream) {
-        return time_cells(s, error);
+        return time_cells(run, error);
     }
-    TRY(device->create_stream(device, &s->where.stream, error));
-    qc_status status = time_cells(s, error);
-    device->destroy_stream(device, s->where.stream);
+    TRY(device->create_stream(device, &run->where.stream, error));
+    qc_status status = time_cells(run, error);
+    device->destroy_stream(device, run->where.stream);
     return status;
 }
 
@@ -264,15 +304,15 @@ const char *qc_bench_better_blas_core(void) {
 }
 
 qc_status qc_bench(const qc_bench_options *options, qc_bench_report **report, qc_error *error) {
-    bench_run s = {.options = *options, .report = calloc(1, sizeof *s.report)};
-    if (!s.report) {
+    bench_run run = {.options = *options, .report = calloc(1, sizeof *run.report)};
+    if (!run.report) {
         return OUT_OF_MEMORY(error);
     }
-    qc_status status = run_session(&s, error);
+    qc_status status = verify_and_time(&run, error);
     if (status != QC_OK) {
-        qc_bench_free(s.report);
+        qc_bench_free(run.report);
         return status;
     }
-    *report = s.report;
+    *report = run.report;
     return QC_OK;
 }

@@ -1,5 +1,6 @@
 /* Settling what the caller left open, by asking the kernels what they take. */
 #include "base/status.h"
+#include "base/text.h"
 #include "timing/workload.h"
 
 #include <inttypes.h>
@@ -159,14 +160,34 @@ static bool find_most_usual(search *s, workload *chosen) {
     return best != SIZE_MAX;
 }
 
+/* Without a format, the name need only be one that some format has. */
+static qc_status check_op(const qc_bench_options *options, qc_error *error) {
+    const qc_op_info *op = NULL;
+    if (options->format) {
+        TRY(qc_op_find(options->format, options->op, &op, error));
+    }
+    for (size_t i = 0; !op && qc_format_at(i); i++) {
+        (void)qc_op_find(qc_format_at(i)->name, options->op, &op, NULL);
+    }
+    if (!op) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "no format has the operation '%s'; name a format too, to see its operations",
+                       escaped(options->op).text);
+    }
+    if (op->kind == QC_OP_SETUP) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "%s is a set-up operation, which is not timed; choose another", op->name);
+    }
+    return QC_OK;
+}
+
 static qc_status check_options(const qc_bench_options *options, qc_error *error) {
     const qc_format_info *format = NULL;
-    const qc_op_info *op = NULL;
     if (options->format) {
         TRY(qc_format_find(options->format, &format, error));
     }
-    if (options->format && options->op) {
-        TRY(qc_op_find(options->format, options->op, &op, error));
+    if (options->op) {
+        TRY(check_op(options, error));
     }
     if (options->bits < 0 || options->bits > MAX_BITS || options->group_size < -1) {
         return QC_FAIL(error, QC_ERROR_VALUE,
@@ -196,9 +217,8 @@ qc_status workload_choose(const qc_backend *backend, const qc_device *device,
         return QC_FAIL(error, s.status, "%.900s; choose another shape or other options",
                        s.reason.message);
     }
-    char name[128];
     return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
-                   "%s has no kernel that takes this format, operation, width, group size, type "
-                   "and shape; verify lists what it covers",
-                   qc_escape(backend->name, name, sizeof name));
+                   "%s takes none of these shapes with this format, operation, width, group size "
+                   "and type; verify lists what it covers",
+                   escaped(backend->name).text);
 }

@@ -34,9 +34,9 @@ static void print_heading(FILE *out, const qc_bench_report *report) {
     if (report->threads) {
         fprintf(out, ", %d thread%s", report->threads, report->threads == 1 ? "" : "s");
     }
-    fprintf(out, "\nverified: %" PRId64 " cases passed\nbaseline: %s\nlimits:   %.1f GB/s",
-            qc_report_tally(report->verification).passed, report->baseline,
-            report->bytes_per_second / 1e9);
+    int64_t passed = qc_report_tally(report->verification).passed;
+    fprintf(out, "\nverified: %" PRId64 " case%s passed\nbaseline: %s\nlimits:   %.1f GB/s", passed,
+            passed == 1 ? "" : "s", report->baseline, report->bytes_per_second / 1e9);
     if (report->operations_per_second > 0) {
         fprintf(out, ", %.0f GFLOP/s", report->operations_per_second / 1e9);
     }
@@ -49,7 +49,7 @@ static void print_result(FILE *out, const qc_bench_result *result, bool on_host)
     fprintf(out, "%6" PRId64 " %6" PRId64 " %6" PRId64, result->shape.m, result->shape.n,
             result->shape.k);
     if (result->declined) {
-        fputs("   declined\n", out);
+        fputs("   declined; verify on this shape says why\n", out);
         return;
     }
     fprintf(out, " %10.2f %5.1f%% %10.2f %5.1f%% %6.2fx  %3.0f%% %-10s  %s%s%s\n",
@@ -70,8 +70,9 @@ static char *render_text(const qc_bench_report *report) {
         print_heading(out, report);
     } else {
         char *findings = qc_report_render(report->verification, QC_REPORT_TEXT);
-        fprintf(out, "%s\nNot timed: the kernel did not pass the checker.\n",
-                findings ? findings : "");
+        bool failed = qc_report_tally(report->verification).failed > 0;
+        fprintf(out, "%s\nNot timed: %s.\n", findings ? findings : "",
+                failed ? "the kernel did not pass the checker" : "no case could be checked");
         qc_free(findings);
     }
     for (size_t i = 0; i < report->cell_count; i++) {

@@ -6,9 +6,12 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     AMPLE_BYTES = 512 << 20,
+    /* Unpacked codes and prepared state come on top of the copies, and so does the baseline. */
+    MEMORY_SHARES = 8,
     MAX_COPIES = 256,
     MAX_BATCH_CALLS = 2048,
     ALIGNMENT = 256
@@ -62,11 +65,28 @@ static size_t rotating_bytes(const qc_call *call) {
     return bytes;
 }
 
+/* Linux grants more than it has, and kills the process that then touches it. */
+static int64_t host_memory_bytes(void) {
+    int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    FILE *container = fopen("/sys/fs/cgroup/memory.max", "re");
+    if (container) {
+        char line[32];
+        int64_t limit = fgets(line, sizeof line, container) ? strtoll(line, NULL, 10) : 0;
+        bytes = limit > 0 ? min_i64(bytes, limit) : bytes;
+        fclose(container);
+    }
+    return bytes;
+}
+
+int64_t affordable_bytes(const qc_device *device, int64_t wanted) {
+    return device->is_host ? min_i64(wanted, host_memory_bytes() / MEMORY_SHARES) : wanted;
+}
+
 /* A cache that is not LRU keeps part of a loop that just exceeds it. A very large one is shared by
  * many cores, so a smaller multiple of it will do. */
 static size_t copies_needed(const qc_device *device, size_t bytes) {
     int64_t cache = (int64_t)device->cache_bytes;
-    int64_t total = max_i64(2 * cache, min_i64(8 * cache, AMPLE_BYTES));
+    int64_t total = affordable_bytes(device, max_i64(2 * cache, min_i64(8 * cache, AMPLE_BYTES)));
     return (size_t)max_i64(1, min_i64(ceil_div(total, max_i64((int64_t)bytes, 1)), MAX_COPIES));
 }
 
@@ -238,6 +258,10 @@ qc_status runner_open(const site *where, const qc_kernel *kernel, const workload
     workload own = *w;
     own.contract = kernel->contract;
     qc_status status = set_up(r, &own, call, own_outputs, error);
+    if (status == QC_ERROR_MEMORY) {
+        error_append(error, "; bench keeps several copies of the data, to get past the cache. Free "
+                            "some memory, or choose a smaller shape");
+    }
     if (status != QC_OK) {
         runner_close(r);
         return status;

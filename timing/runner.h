@@ -31,6 +31,9 @@ bool runner_has_graph(const runner *r);
 /* The copies together fit the cache. */
 bool runner_is_cached(const runner *r);
 
+/* `wanted`, or as much of it as one runner may fill on a host with little memory. */
+int64_t affordable_bytes(const qc_device *device, int64_t wanted);
+
 /* What a planned call must read and write. */
 double call_bytes(const qc_call *call);
 

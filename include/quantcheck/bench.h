@@ -27,7 +27,7 @@ typedef struct qc_bench_options {
 
     const qc_shape *shapes; /* by default a few m at n = k = 4096 */
     size_t shape_count;
-    int32_t threads; /* host threads; by default all */
+    int32_t threads; /* host threads; by default, and at most, all that our backends use */
     double seconds;  /* of timing for each shape; by default 1 on the host and 0.15 elsewhere */
     uint64_t seed;
     /* The kernel makes outputs of its own, so timed calls get NULL for the outputs' data. */
@@ -48,7 +48,7 @@ typedef struct qc_timing {
 
 typedef struct qc_bench_result {
     qc_shape shape;
-    bool declined; /* then nothing below is set */
+    bool declined; /* by the kernel or the checker; then nothing below is set */
     qc_timing kernel;
     qc_timing baseline;
     int32_t rounds;

@@ -1,5 +1,4 @@
-/* The dense product. In f32 it is OpenBLAS and nothing else, since it is the baseline of `bench`.
- */
+/* The dense product. In f32 it is OpenBLAS alone, since it is the baseline of `bench`. */
 #include "base/sizes.h"
 #include "base/tensor.h"
 #include "base/threads.h"

@@ -1,5 +1,4 @@
-/* sym4's quantizer and adapter. Its signed codes are handled as code + 8, with a zero point of 8.
- */
+/* sym4's quantizer and adapter. A signed code is handled as code + 8, with a zero point of 8. */
 #include "base/status.h"
 #include "base/tensor.h"
 #include "kernels/host/grouped.h"

@@ -26,8 +26,7 @@ static bool has_few_rows(const qc_call *call) {
     return call->m <= 48;
 }
 
-/* For the fused kernel, a row's notes are its segments' sums, then whether it is within the limit.
- */
+/* If fused, a row's notes are its segments' sums, then whether it is within FUSED_LIMIT. */
 static qc_status stage(const host_task *task, int64_t row, void *words, void *notes) {
     const operands *given = operands_of(task);
     const grouped_weights *weights = &given->state->weights;

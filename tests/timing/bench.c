@@ -4,6 +4,7 @@
 
 #include <quantcheck/bench.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     CACHE_BYTES = 8 << 10,
@@ -18,17 +19,19 @@ static const qc_shape SHAPES[] = {{2, 32, 128}, {3, 32, 128}};
 static struct {
     double clock;
     int64_t live_allocations, allocations_left;
+    size_t last_request;
     int live_graphs;
     bool timing; /* the checker is done */
     const void *weights[MAX_WEIGHTS];
     size_t weight_count;
-    int timed_calls, calls_with_output, progress_left;
+    int timed_calls, calls_with_output, progress_left, threads;
     bool wrong;
 } state = {.allocations_left = INT64_MAX, .progress_left = INT32_MAX};
 
 static qc_error error;
 
 static qc_status count_allocate(const qc_device *self, size_t bytes, void **memory, qc_error *e) {
+    state.last_request = bytes;
     if (state.timing && state.allocations_left-- <= 0) {
         return OUT_OF_MEMORY(e);
     }
@@ -81,6 +84,7 @@ static void note_weights(const void *weights) {
 static qc_status run_gemm(const qc_call *call, qc_error *e) {
     state.clock += KERNEL_SECONDS;
     if (state.timing) {
+        state.threads = call->threads;
         note_weights(qc_input(call, "qweight")->data);
         state.calls_with_output += qc_output(call, "y")->data != NULL;
         /* One slow call, which the median must ignore. */
@@ -228,6 +232,19 @@ START_TEST(a_declined_shape_is_listed_and_the_rest_are_timed) {
 }
 END_TEST
 
+START_TEST(a_shape_that_the_checker_skips_gets_no_time) {
+    const qc_shape shapes[] = {SHAPES[0], {1, 1 << 24, 1 << 24}};
+    qc_device device = pretend_device();
+    qc_bench_options options = usual_options(&device);
+    options.shapes = shapes;
+    options.shape_count = 2;
+    qc_bench_report *report = bench(&options);
+    ck_assert(!qc_bench_result_at(report, 0)->declined);
+    ck_assert(qc_bench_result_at(report, 1)->declined);
+    qc_bench_free(report);
+}
+END_TEST
+
 START_TEST(own_outputs_are_not_written) {
     qc_device device = pretend_device();
     qc_bench_options options = usual_options(&device);
@@ -253,6 +270,31 @@ START_TEST(stopping_or_running_out_of_memory_leaves_nothing) {
         ASSERT_STATUS(qc_bench(&options, &report, &error), QC_ERROR_MEMORY);
         ck_assert_int_eq(state.live_allocations, 0);
     }
+}
+END_TEST
+
+START_TEST(a_cache_larger_than_the_memory_does_not_exhaust_it) {
+    qc_device device = pretend_device();
+    device.cache_bytes = (size_t)1 << 50;
+    qc_bench_options options = usual_options(&device);
+    qc_bench_report *report = NULL;
+    state.allocations_left = 0;
+    ASSERT_STATUS(qc_bench(&options, &report, &error), QC_ERROR_MEMORY);
+    ck_assert_uint_lt(state.last_request, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4);
+    ASSERT_CONTAINS(error.message, "Free some memory");
+}
+END_TEST
+
+START_TEST(the_kernel_gets_no_more_threads_than_the_baseline_can_use) {
+    qc_device device = pretend_device();
+    qc_bench_options options = usual_options(&device);
+    options.threads = 100;
+    qc_bench_report *report = bench(&options);
+    ck_assert(state.threads >= 1 && state.threads <= 64);
+    char reported[32];
+    snprintf(reported, sizeof reported, "\"threads\":%d,", state.threads);
+    assert_renders(report, true, reported);
+    qc_bench_free(report);
 }
 END_TEST
 
@@ -327,8 +369,11 @@ int main(void) {
     return RUN_TESTS(the_median_ignores_a_slow_round, settings_default_to_what_the_kernel_takes,
                      the_floor_comes_from_the_bytes_and_the_measured_limit,
                      weights_rotate_past_the_cache, a_wrong_kernel_gets_no_time,
-                     a_declined_shape_is_listed_and_the_rest_are_timed, own_outputs_are_not_written,
+                     a_declined_shape_is_listed_and_the_rest_are_timed,
+                     a_shape_that_the_checker_skips_gets_no_time, own_outputs_are_not_written,
                      stopping_or_running_out_of_memory_leaves_nothing,
+                     a_cache_larger_than_the_memory_does_not_exhaust_it,
+                     the_kernel_gets_no_more_threads_than_the_baseline_can_use,
                      a_device_with_graphs_is_timed_on_their_replays,
                      every_operation_of_the_reference_can_be_timed);
 }

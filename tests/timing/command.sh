@@ -14,6 +14,10 @@ wrong_calls_say_what_is_wrong() {
     contains err gptq_v2
     run 2 "$QUANTCHECK" bench --backend blas --format gptq --op matmul
     contains err dequantize
+    run 2 "$QUANTCHECK" bench --backend blas --op matmul
+    contains err "no format has the operation 'matmul'"
+    run 2 "$QUANTCHECK" bench --backend blas --op shard
+    contains err "set-up operation"
     run 2 "$QUANTCHECK" bench --backend blas --format sym4 --bits 3
     contains err "sym4 has no 3-bit codes"
     run 2 "$QUANTCHECK" bench --backend blas --format sym4 --act-order

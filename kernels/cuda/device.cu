@@ -17,8 +17,9 @@ qc_status allocate(const qc_device *, size_t bytes, void **memory, qc_error *err
         cudaMemGetInfo(&free_bytes, &total_bytes);
         cudaGetLastError();
         return QC_FAIL(error, QC_ERROR_MEMORY,
-                       "the GPU has no room for %zu bytes; %zu of its %zu are free", bytes,
-                       free_bytes, total_bytes);
+                       "the GPU has no room for %zu bytes; %zu of its %zu are free. Free some, or "
+                       "use a smaller shape",
+                       bytes, free_bytes, total_bytes);
     }
     return result == cudaSuccess ? QC_OK : cuda_failure(result, "cudaMalloc", error);
 }

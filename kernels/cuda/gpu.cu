@@ -71,7 +71,8 @@ Gpu describe(int ordinal) {
 qc_status check_driver(qc_error *error) {
     int version = 0, count = 0;
     if (cudaDriverGetVersion(&version) != cudaSuccess || version == 0) {
-        return QC_FAIL(error, QC_ERROR_UNAVAILABLE, "no NVIDIA driver is installed");
+        return QC_FAIL(error, QC_ERROR_UNAVAILABLE,
+                       "no NVIDIA driver is installed; install one, or choose a CPU backend");
     }
     const cudaError_t result = cudaGetDeviceCount(&count);
     cudaGetLastError();
@@ -96,7 +97,9 @@ qc_status check_image(qc_error *error) {
     const int minor = attribute_of(ordinal, cudaDevAttrComputeCapabilityMinor);
     if (major < 8) {
         return QC_FAIL(error, QC_ERROR_UNAVAILABLE,
-                       "the GPU is sm_%d%d; the CUDA backend needs sm_80 or newer", major, minor);
+                       "the GPU is sm_%d%d, but the CUDA backend needs sm_80 or newer; choose "
+                       "another GPU with CUDA_VISIBLE_DEVICES, or a CPU backend",
+                       major, minor);
     }
     cudaFuncAttributes marker = {};
     const cudaError_t result = cudaFuncGetAttributes(&marker, image_marker);
@@ -104,12 +107,15 @@ qc_status check_image(qc_error *error) {
     if (result == cudaErrorNoKernelImageForDevice || result == cudaErrorInvalidDeviceFunction ||
         result == cudaErrorUnsupportedPtxVersion) {
         return QC_FAIL(error, QC_ERROR_UNAVAILABLE,
-                       "this build has no code for the GPU; configure with --with-cuda-archs=%d%d",
+                       "this build has no code for the GPU; configure with --with-cuda-archs=%d%d "
+                       "(on Hopper, 90a adds the fastest kernels)",
                        major, minor);
     }
     if (result != cudaSuccess) {
-        return QC_FAIL(error, QC_ERROR_UNAVAILABLE, "the GPU cannot be used: %s",
-                       cudaGetErrorString(result));
+        return QC_FAIL(
+            error, QC_ERROR_UNAVAILABLE,
+            "the GPU cannot be used (%s); check nvidia-smi for its state and other processes",
+            cudaGetErrorString(result));
     }
     return QC_OK;
 }
@@ -120,13 +126,16 @@ qc_status cuda_failure(cudaError_t result, const char *what, qc_error *error) {
     cudaGetLastError();
     const qc_status status =
         result == cudaErrorMemoryAllocation ? QC_ERROR_MEMORY : QC_ERROR_DEVICE;
-    return QC_FAIL(error, status, "%.*s failed: %s", static_cast<int>(strcspn(what, "(")), what,
-                   cudaGetErrorString(result));
+    return QC_FAIL(
+        error, status,
+        "%.*s failed: %s; if a kernel faulted, run again under compute-sanitizer to find where",
+        static_cast<int>(strcspn(what, "(")), what, cudaGetErrorString(result));
 }
 
 qc_status check_gpu(qc_error *error) {
     if (strcmp(level_cap(), "sm_80") != 0 && strcmp(level_cap(), "sm_90a") != 0) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "%s must be sm_80 or sm_90a", LEVEL_VARIABLE);
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s must be sm_80 or sm_90a; correct it or unset it",
+                       LEVEL_VARIABLE);
     }
     TRY(check_driver(error));
     return check_image(error);

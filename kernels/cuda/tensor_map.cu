@@ -37,7 +37,9 @@ qc_status make_tensor_map(const TiledMatrix &matrix, CUtensorMap *map, qc_error 
                CU_TENSOR_MAP_INTERLEAVE_NONE, matrix.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS) {
-        return QC_FAIL(error, QC_ERROR_DEVICE, "cuTensorMapEncodeTiled failed with code %d",
+        return QC_FAIL(error, QC_ERROR_DEVICE,
+                       "cuTensorMapEncodeTiled failed with code %d; set "
+                       "QUANTCHECK_CUDA_LEVEL=sm_80 to run without tensor maps",
                        static_cast<int>(result));
     }
     return QC_OK;

@@ -21,7 +21,8 @@ constexpr size_t MOST_PARTS_OF_K = 32;
 qc_status cublas_failure(cublasStatus_t result, qc_error *error) {
     const qc_status status =
         result == CUBLAS_STATUS_ALLOC_FAILED ? QC_ERROR_MEMORY : QC_ERROR_DEVICE;
-    return QC_FAIL(error, status, "cuBLASLt failed: %s", cublasLtGetStatusString(result));
+    return QC_FAIL(error, status, "cuBLASLt failed: %s; set CUBLASLT_LOG_LEVEL=1 to see its reason",
+                   cublasLtGetStatusString(result));
 }
 
 // One for each GPU, made once. It holds no stream and no workspace, so threads can share it.

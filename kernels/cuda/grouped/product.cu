@@ -116,8 +116,9 @@ qc_status use_scratch(const qc_call *call, const char *name, int64_t needed, voi
     const qc_tensor *scratch = qc_input(call, name);
     const int64_t count = scratch->data ? element_count(scratch) : 0;
     if (count < needed) {
-        return QC_FAIL(error, QC_ERROR_STATE, "%s has %lld elements, but this call needs %lld",
-                       name, static_cast<long long>(count), static_cast<long long>(needed));
+        return QC_FAIL(error, QC_ERROR_STATE,
+                       "%s has %lld elements, but this call needs %lld; pass a larger one", name,
+                       static_cast<long long>(count), static_cast<long long>(needed));
     }
     *memory = scratch->data;
     return QC_OK;

@@ -1,8 +1,9 @@
-// PTX for asynchronous copies and their barriers. Shared memory is named by its 32-bit address.
+// PTX for shared memory, asynchronous copies, barriers and clusters. Shared memory is named by its
+// 32-bit address.
 #ifndef KERNELS_CUDA_ASYNC_CUH
 #define KERNELS_CUDA_ASYNC_CUH
 
-#include <stdint.h>
+#include "kernels/cuda/gpu.cuh"
 
 // True while compiling for sm_90a. Elsewhere a Hopper kernel's body is left empty.
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -19,14 +20,30 @@ template <typename T> __device__ inline T *shared_pointer(uint32_t address) {
     return static_cast<T *>(__cvta_shared_to_generic(address));
 }
 
-// Hides where a value comes from. Otherwise the assembler may fetch it afresh in a loop.
+// These three return their argument, but hide where it came from. The assembler would otherwise
+// save a register by working it out again in every turn of a hot loop.
+template <typename T> __device__ T kept(T value) {
+    return __shfl_xor_sync(ALL_LANES, value, 0);
+}
+
 __device__ inline uint32_t kept(uint32_t value) {
-    return __shfl_sync(0xffffffffu, value, threadIdx.x);
+    return __shfl_sync(ALL_LANES, value, threadIdx.x);
+}
+
+__device__ inline uint32_t kept_for_warp(uint32_t same_in_all_lanes) {
+    return __shfl_sync(ALL_LANES, same_in_all_lanes, 0);
 }
 
 // Copies 16 bytes; those past `valid_bytes` are not read, and arrive as zeros.
 __device__ inline void copy_async(uint32_t to, const void *from, int valid_bytes = 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(valid_bytes)
+                 : "memory");
+}
+
+// The same through L1, for data that all blocks on a multiprocessor want.
+__device__ inline void copy_async_cached(uint32_t to, const void *from, int valid_bytes) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                  "r"(valid_bytes)
                  : "memory");
 }
@@ -132,6 +149,12 @@ __device__ inline bool barrier_passed(uint32_t barrier, uint32_t parity) {
     return done;
 }
 
+__device__ inline int cluster_index() {
+    int index;
+    asm("mov.u32 %0, %%clusterid.x;" : "=r"(index));
+    return index;
+}
+
 __device__ inline uint32_t cluster_rank() {
     uint32_t rank;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
@@ -142,8 +165,9 @@ __device__ inline void sync_cluster() {
     asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
 
-// It orders no memory, which saves the fence.
-__device__ inline void meet_cluster() {
+// Keeps this block's shared memory alive while others read it. It orders no memory, which saves
+// the fence.
+__device__ inline void leave_cluster() {
     asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
 }
 

@@ -74,8 +74,7 @@ __device__ inline uint64_t swizzled_descriptor(uint32_t address) {
     WGMMA_NAMES_96                                                                                 \
     ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, "     \
     "%111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, "         \
-    "%125, "                                                                                       \
-    "%126, %127"
+    "%125, %126, %127"
 
 #define WGMMA_OPERANDS_4(c, d, i) c(d[i]), c(d[(i) + 1]), c(d[(i) + 2]), c(d[(i) + 3])
 #define WGMMA_OPERANDS_8(c, d, i) WGMMA_OPERANDS_4(c, d, i), WGMMA_OPERANDS_4(c, d, (i) + 4)

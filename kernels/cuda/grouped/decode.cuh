@@ -3,21 +3,8 @@
 #ifndef KERNELS_CUDA_GROUPED_DECODE_CUH
 #define KERNELS_CUDA_GROUPED_DECODE_CUH
 
+#include "kernels/cuda/async.cuh"
 #include "kernels/cuda/grouped/tiles.cuh"
-
-// These two return their argument, but hide where it came from. The assembler would otherwise
-// save a register by working it out again in every turn of a hot loop.
-template <typename T> __device__ T kept(T value) {
-    return __shfl_xor_sync(ALL_LANES, value, 0);
-}
-
-__device__ inline uint32_t kept_for_warp(uint32_t same_in_all_lanes) {
-    return __shfl_sync(ALL_LANES, same_in_all_lanes, 0);
-}
-
-__device__ inline uint8_t *shared_pointer(uint32_t address) {
-    return static_cast<uint8_t *>(__cvta_shared_to_generic(address));
-}
 
 // Arithmetic on two 16-bit floats in one word, each result rounded once.
 template <typename T> struct Twin;

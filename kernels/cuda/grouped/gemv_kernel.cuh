@@ -16,13 +16,6 @@ __host__ __device__ constexpr int staged_row_bytes(int element_bytes) {
     return BLOCK * element_bytes + COPY_BYTES;
 }
 
-// Like copy_async, but through L1: all blocks on a multiprocessor want the same x.
-__device__ inline void copy_async_cached(uint32_t to, const void *from, int valid_bytes) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "r"(valid_bytes)
-                 : "memory");
-}
-
 // One lane's part in fetching its warp's blocks, in order. A record has at most TAIL_SWEEPS * 512
 // bytes of scales and zeros.
 template <typename T, int BITS, int TAIL_SWEEPS> struct Fetcher {
@@ -153,7 +146,7 @@ __global__ void __launch_bounds__(MOST_GEMV_WARPS *WARP, Sums::LEAN ? 2 : 1)
             wait_for_copies<1>();
         }
         __syncwarp();
-        sums.add_record(tiles, shared_pointer(stage));
+        sums.add_record(tiles, shared_pointer<uint8_t>(stage));
         __syncwarp();
         if (left > job.stages) {
             fetcher.next_record(stage);
@@ -163,7 +156,7 @@ __global__ void __launch_bounds__(MOST_GEMV_WARPS *WARP, Sums::LEAN ? 2 : 1)
         stage = stage + job.stage_bytes == ring + ring_bytes ? ring : stage + job.stage_bytes;
     }
 
-    sums.store(reinterpret_cast<float *>(shared_pointer(ring)));
+    sums.store(shared_pointer<float>(ring));
     __syncthreads();
     if (column < job.n) {
         write_outputs(rings, ring_bytes, bias, rows,

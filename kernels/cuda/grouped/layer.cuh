@@ -53,13 +53,12 @@ qc_status multiply_general(const Layer &layer, const Rows &x, void *y, void *str
 
 qc_status multiply_gemv(const Layer &layer, const Rows &x, void *y, void *stream, qc_error *error);
 
-constexpr int MOST_SPLIT = 8;
 constexpr int MOST_RESIDENT = 3;
 
 // How many clusters run at once, by [blocks on each multiprocessor - 1][blocks in a cluster - 1].
 // A cluster lies within one GPC, and their sizes differ even between cards of one model.
 struct ClusterRoom {
-    int clusters[MOST_RESIDENT][MOST_SPLIT];
+    int clusters[MOST_RESIDENT][LARGEST_CLUSTER];
 };
 
 // These two need Gpu::hopper, and the product needs a 16-bit type and a common width.

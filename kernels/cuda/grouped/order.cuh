@@ -34,7 +34,8 @@ inline bool can_be_tiled(const Source &source) {
            ceil_div(source.n, PANEL) * STRIPS_PER_PANEL * ceil_div(most_padded, BLOCK) < INT32_MAX;
 }
 
-struct Groups {
+// The group of each input: from `g_idx` if the layer has one, else by runs of equal length.
+struct InputGroups {
     int64_t count, run;
     HostArray<int32_t> g_idx;
     HostArray<int64_t> sizes;
@@ -48,7 +49,7 @@ inline int64_t common_divisor(int64_t a, int64_t b) {
     return b == 0 ? a : common_divisor(b, a % b);
 }
 
-inline qc_status find_groups(const qc_call *call, const Source &source, Groups *groups,
+inline qc_status find_groups(const qc_call *call, const Source &source, InputGroups *groups,
                              qc_error *error) {
     // A DASH-Q group may cross rows, but not within a run that divides both it and the row.
     groups->run = source.format == Format::DASHQ ? common_divisor(source.k, source.group_size)
@@ -67,7 +68,7 @@ inline qc_status find_groups(const qc_call *call, const Source &source, Groups *
     return QC_OK;
 }
 
-inline bool in_order(const Groups &groups, int64_t k) {
+inline bool in_order(const InputGroups &groups, int64_t k) {
     int64_t input = 1;
     while (input < k && groups.of(input - 1) <= groups.of(input)) {
         input++;
@@ -76,7 +77,7 @@ inline bool in_order(const Groups &groups, int64_t k) {
 }
 
 // The number of positions if each group starts on a multiple of `step`.
-inline int64_t padded_length(const Groups &groups, int step) {
+inline int64_t padded_length(const InputGroups &groups, int step) {
     int64_t length = 0;
     for (int64_t group = 0; group < groups.count; group++) {
         if (groups.sizes.items[group] > 0) {
@@ -86,7 +87,7 @@ inline int64_t padded_length(const Groups &groups, int step) {
     return length;
 }
 
-inline int choose_segment(const Groups &groups, int64_t k, bool may_pad) {
+inline int choose_segment(const InputGroups &groups, int64_t k, bool may_pad) {
     for (int segment = BLOCK; segment >= QUARTER; segment /= 2) {
         if (padded_length(groups, segment) == k) {
             return segment;
@@ -96,7 +97,7 @@ inline int choose_segment(const Groups &groups, int64_t k, bool may_pad) {
 }
 
 // A stable counting sort. It turns each group's size into its next free position.
-inline void sort_inputs(Groups *groups, int64_t k, int step, const Order &order) {
+inline void sort_inputs(InputGroups *groups, int64_t k, int step, const Order &order) {
     int64_t *next = groups->sizes.items, end = 0;
     for (int64_t group = 0; group < groups->count; group++) {
         const int64_t start = round_up(end, step);
@@ -116,7 +117,7 @@ inline qc_status order_inputs(const qc_call *call, const Source &source, bool ma
     if (source.k == 0 || source.n == 0) {
         return QC_OK;
     }
-    Groups groups;
+    InputGroups groups;
     TRY(find_groups(call, source, &groups, error));
     order->segment = can_be_tiled(source) ? choose_segment(groups, source.k, may_pad) : 0;
     const int step = order->segment ? order->segment : 1;

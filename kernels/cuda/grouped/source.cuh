@@ -1,5 +1,5 @@
 // A sym4, GPTQ or DASH-Q layer in its checkpoint's own layout, read one weight at a time.
-// All three are (code - zero) * scale; this is the only file that tells them apart.
+// All three are (code - zero) * scale, and the tiled kernels never tell them apart.
 #ifndef KERNELS_CUDA_GROUPED_SOURCE_CUH
 #define KERNELS_CUDA_GROUPED_SOURCE_CUH
 

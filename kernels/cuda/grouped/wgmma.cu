@@ -20,6 +20,7 @@ constexpr TileKind KINDS[] = {{16, 1, {0.376f, 0.589f, 0.861f}},
                               {96, 2, {1.067f}},
                               {128, 1, {0.826f}},
                               {128, 2, {1.297f}}};
+// Writing a row of a panel; then joining a split tile: for each such row, once, and for each part.
 constexpr float WRITE_ROW = 0.009f, JOIN_ROW = 0.012f, JOIN = 1.77f, JOIN_PART = 0.01f;
 
 struct Schedule {
@@ -28,6 +29,7 @@ struct Schedule {
     float cost;
 };
 
+// Never launched. The driver counts clusters only for a given kernel.
 __global__ void placeholder() {}
 
 int stage_bytes(const Tiles &tiles, int rows, int panels) {
@@ -70,7 +72,8 @@ Schedule schedule(const Tiles &tiles, const ClusterRoom &room, int64_t m, const 
 Schedule best_schedule(const Layer &layer, const ClusterRoom &room, int64_t m) {
     Schedule best = {{}, 0, INFINITY};
     for (const TileKind &kind : KINDS) {
-        const int splits = wgmma_kernel(layer, kind.rows) ? min(MOST_SPLIT, layer.tiles.blocks) : 0;
+        const int splits =
+            wgmma_kernel(layer, kind.rows) ? min(LARGEST_CLUSTER, layer.tiles.blocks) : 0;
         for (int split = 1; split <= splits; split++) {
             const Schedule other = schedule(layer.tiles, room, m, kind, split);
             best = other.cost < best.cost ? other : best;
@@ -85,7 +88,7 @@ qc_status measure_cluster_room(ClusterRoom *room, qc_error *error) {
     CUDA_TRY(cudaFuncSetAttribute(placeholder, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                   shared_bytes_for_each(1)));
     for (int resident = 1; resident <= MOST_RESIDENT; resident++) {
-        for (unsigned split = 1; split <= MOST_SPLIT; split++) {
+        for (unsigned split = 1; split <= LARGEST_CLUSTER; split++) {
             cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};
             cluster.val.clusterDim = {split, 1, 1};
             const size_t bytes = shared_bytes_for_each(resident);

@@ -135,7 +135,7 @@ template <int ROWS> struct Cursor {
           record_step(kept_for_warp(share.record(1, 0) - share.record(0, 0))) {}
 
     __device__ void enter() {
-        record = shared_pointer(first_record + ring.stage * record_step);
+        record = shared_pointer<uint8_t>(first_record + ring.stage * record_step);
         x = swizzled_descriptor(first_x) + ring.stage * (x_stage_bytes(ROWS) >> 4);
         barrier_wait(ring.filled(), ring.parity);
     }
@@ -251,7 +251,7 @@ template <typename T, int ROWS>
 __device__ void join_parts(const Share<ROWS> &share, const TileSums<ROWS> &sums,
                            const Output<T> &output) {
     const int threads = share.panels() * WARPGROUP, split = share.job.shape.split;
-    float4 *parts = reinterpret_cast<float4 *>(shared_pointer(share.shared)) + threadIdx.x;
+    float4 *parts = shared_pointer<float4>(share.shared) + threadIdx.x;
     sync_threads(1, threads);
 #pragma unroll
     for (int slot = 0; slot < sums.SLOTS; slot++) {
@@ -260,9 +260,9 @@ __device__ void join_parts(const Share<ROWS> &share, const TileSums<ROWS> &sums,
     sync_cluster();
 #pragma unroll 1
     for (int slot = share.rank; slot < sums.SLOTS; slot += split) {
-        uint4 loaded[MOST_SPLIT] = {};
+        uint4 loaded[LARGEST_CLUSTER] = {};
 #pragma unroll
-        for (int rank = 0; rank < MOST_SPLIT; rank++) {
+        for (int rank = 0; rank < LARGEST_CLUSTER; rank++) {
             if (rank < split) {
                 loaded[rank] = load_from_block(shared_address(parts + slot * threads), rank);
             }

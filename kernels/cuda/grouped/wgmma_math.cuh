@@ -17,21 +17,6 @@ enum class Scaling {
 
 #if HOPPER_CODE
 
-__device__ inline void prefetch_tensor_map(const CUtensorMap *map) {
-    asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
-}
-
-__device__ inline int cluster_index() {
-    int index;
-    asm("mov.u32 %0, %%clusterid.x;" : "=r"(index));
-    return index;
-}
-
-// Keeps this block's shared memory alive while others read it. It does not wait for stores.
-__device__ inline void leave_cluster() {
-    asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
-}
-
 // Makes weights of type T. A wide scale is the sum of two values of that type, so that the weight
 // is still rounded only once.
 template <typename T, int BITS, Scaling SCALING> struct Dequantizer {

@@ -1,3 +1,4 @@
+// Reads OrbitQuant's packed codes as floats.
 #ifndef KERNELS_CUDA_ORBIT_CODED_ROWS_CUH
 #define KERNELS_CUDA_ORBIT_CODED_ROWS_CUH
 

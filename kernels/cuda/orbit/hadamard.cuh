@@ -1,8 +1,8 @@
 // The Hadamard transform of one row by one block, in the format's order of additions.
 //
 // A thread holds 32 values, and a warp 1024. Five stages run in registers, the warp transposes,
-// and five more follow. Wider blocks then trade values between warps. Rows too wide
-// for that stay in global memory, where each stage is a pass.
+// and five more follow. Wider blocks then trade values between warps. Rows too wide for that
+// stay in global memory, where each stage is a pass.
 #ifndef KERNELS_CUDA_ORBIT_HADAMARD_CUH
 #define KERNELS_CUDA_ORBIT_HADAMARD_CUH
 

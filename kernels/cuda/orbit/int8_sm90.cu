@@ -286,9 +286,8 @@ template <int TOKENS> struct Consumer {
                 product.store(work.first_token + other, output, second, norms[other], channels);
             }
         }
-        // No block may leave while another still reads its sums.
         if (schedule.splits > 1) {
-            meet_cluster();
+            leave_cluster();
         }
     }
 

@@ -1,3 +1,4 @@
+// What the W4A4 products share with the layout operations: the native layout and the look-up.
 #ifndef KERNELS_CUDA_ORBIT_LAYOUT_CUH
 #define KERNELS_CUDA_ORBIT_LAYOUT_CUH
 

@@ -309,9 +309,3 @@ qc_call random_call(const char *format, const char *op, sample *wish) {
     }
     return call;
 }
-
-void free_inputs(qc_call *call) {
-    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
-        qc_tensor_free(&call->inputs[i].tensor);
-    }
-}

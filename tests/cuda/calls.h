@@ -19,6 +19,5 @@ typedef struct sample {
 
 /* Sums get inputs on which nothing rounds, so every call has one right answer. */
 qc_call random_call(const char *format, const char *op, sample *wish);
-void free_inputs(qc_call *call);
 
 #endif

@@ -75,9 +75,8 @@ static void product_shape(sample *wish) {
     wish->k = PICK(&wish->random, 2, 30, 128, 136, 576, 1100);
 }
 
+/* Enough tiles that blocks stay for several, of each width, and go round their ring of stages. */
 static void large_product_shape(sample *wish) {
-    /* Enough tiles that blocks stay for several, of each width, and go round their ring of stages.
-     */
     static const int64_t shapes[][3] = {
         {2304, 2048, 8}, {380, 12280, 130}, {1025, 2176, 640}, {4096, 4096, 2}};
     const int64_t *shape = shapes[wish->round % LENGTH(shapes)];

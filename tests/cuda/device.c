@@ -1,3 +1,4 @@
+/* The CUDA device: capture, timing, allocation, and opening it with no GPU. */
 #include "base/status.h"
 #include "tests/cuda/gpu.h"
 

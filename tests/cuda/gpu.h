@@ -1,3 +1,4 @@
+/* What the CUDA tests share. */
 #ifndef TESTS_CUDA_GPU_H
 #define TESTS_CUDA_GPU_H
 
@@ -15,6 +16,12 @@ static inline const qc_device *require_gpu(void) {
     }
     ASSERT_OK(status);
     return device;
+}
+
+static inline void free_inputs(qc_call *call) {
+    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
+        qc_tensor_free(&call->inputs[i].tensor);
+    }
 }
 
 #endif

@@ -4,8 +4,6 @@
 #include "base/tensor.h"
 #include "tests/cuda/gpu.h"
 
-#include <quantcheck/ops.h>
-
 static qc_error error;
 static rng generator;
 static const qc_backend *cuda;
@@ -80,12 +78,6 @@ static qc_call dashq_call(const layer_case *c) {
     add_numbers(&call, "scale", matrix_view(NULL, QC_F16, count / c->group_size, 1), 2);
     add_numbers(&call, "zero", matrix_view(NULL, QC_F16, count / c->group_size, 1), 1 << c->bits);
     return call;
-}
-
-static void free_inputs(qc_call *call) {
-    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
-        qc_tensor_free(&call->inputs[i].tensor);
-    }
 }
 
 static void assert_matches_reference(qc_call call, const char *paths) {

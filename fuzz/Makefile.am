@@ -1,5 +1,5 @@
-fuzz_sources = fuzz/bytes.c fuzz/checkpoints.c fuzz/files.c fuzz/files.h fuzz/fuzz.c fuzz/fuzz.h \
-	fuzz/layouts.c fuzz/mutate_json.c fuzz/samples.c fuzz/vectors.c
+fuzz_sources = fuzz/bytes.c fuzz/checkpoints.c fuzz/file_set.c fuzz/files.h fuzz/fuzz.c \
+	fuzz/fuzz.h fuzz/layouts.c fuzz/mutate_json.c fuzz/samples.c fuzz/tensor_file.c fuzz/vectors.c
 noinst_PROGRAMS += fuzz/corpus
 fuzz_corpus_SOURCES = fuzz/corpus.c $(fuzz_sources)
 fuzz_corpus_LDADD = libcore.la

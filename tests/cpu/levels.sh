@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The vectors and the checker on blas and on every x86 level, and the choice of the level.
 . "$srcdir/tests/support/tap.sh"
+. "$srcdir/tests/support/backends.sh"
 
 unset QUANTCHECK_X86_LEVEL
 
@@ -23,8 +24,7 @@ choose() {
 
 vectors_pass_on() {
     choose "$1"
-    run 0 "$QUANTCHECK" vectors --backend "$backend" --json
-    json ".failed == 0 and .passed > 500"
+    vectors_pass_on_own_code "$backend"
     json "any(.files[]; .format == \"sym4\" and .op == \"quantize\" and .ran == [\"$path\"])"
 }
 

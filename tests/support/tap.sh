@@ -6,10 +6,6 @@
 
 SKIP_STATUS=77
 
-# Options for a whole-backend `verify`. Instrumented code is ten times slower, so it gets three shapes.
-# shellcheck disable=SC2034
-read -ra verify_scope <<<"${INSTRUMENT_FLAGS:+--shape 1,96,64 --shape 3,32,96 --shape 50,32,128}"
-
 fail() { echo "$*"; exit 1; }
 
 skip() { echo "$*"; exit $SKIP_STATUS; }

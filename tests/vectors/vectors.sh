@@ -8,15 +8,6 @@ every_case_passes_on_the_reference() {
     [ "$(tail -n 1 out)" = "794 passed, 0 failed, 0 skipped" ] || fail "$(tail -n 1 out)"
 }
 
-# The skips are the 56 set-up cases, and three sums that overflow or underflow on purpose.
-every_case_passes_or_is_skipped_on() {
-    "$QUANTCHECK" vectors --backend "$1" --json >out 2>err || true
-    [ "$(jq -r .class out)" != unavailable ] || skip "$(jq -r .error out)"
-    json '.failed == 0 and .skipped == 59 and .passed == 735'
-    json '[.files[] | select(.op == "codebook") | .passed] == [0]'
-    json '[.files[].ran[]] | index("scalar") == null'
-}
-
 # edit FILE FILTER: writes case.json, with the first case that has outputs, changed by the filter.
 edit() {
     jq "def flip(\$at): .hex |= .[:\$at] + (if .[\$at:\$at+1] == \"0\" then \"1\" else \"0\" end) + .[\$at+1:];
@@ -174,7 +165,7 @@ a_faulty_plug_in_fails() {
     json '[.files[].failures[].reason] | any(test("SIGILL|llegal|trap"))'
 }
 
-run_tests every_case_passes_on_the_reference "every_case_passes_or_is_skipped_on "{blas,x86,cuda} \
+run_tests every_case_passes_on_the_reference \
     one_wrong_digit_fails_in_every_file a_failure_shows_the_place_and_both_values \
     a_wrong_sum_is_outside_the_bound_of_a_fast_kernel malformed_files_fail_and_say_why \
     many_failures_are_cut_short_in_text_only a_bom_and_crlf_change_nothing \

@@ -205,6 +205,9 @@ qc_status draft_create(draft *self, const char *name, sink *file, qc_error *erro
 qc_status draft_commit(draft *self, qc_error *error) {
     const char *built = in_scratch(self, "new");
     const char *old = in_scratch(self, "old");
+    if (self->memory->exhausted) {
+        return OUT_OF_MEMORY(error);
+    }
     /* The weights were created first, and get their names last. */
     for (size_t i = self->files.count; i-- > 0;) {
         const char *name = self->files.items[i];

@@ -267,12 +267,13 @@ static qc_status write_files(output *to, producer *produce, void *context, qc_er
         TRY(to->format->write_config(to, error));
     }
     TRY(output_progress(to, "finishing", error));
-    return to->memory.exhausted ? OUT_OF_MEMORY(error) : draft_commit(&to->draft, error);
+    return draft_commit(&to->draft, error);
 }
 
 qc_status output_write(output *to, producer *produce, void *context, qc_error *error) {
     to->file.descriptor = -1;
     qc_status status = sink_finish(&to->file, write_files(to, produce, context, error), error);
     draft_end(&to->draft);
-    return status;
+    /* An exhausted pool gives empty paths and names, which fail under other messages. */
+    return status != QC_OK && to->memory.exhausted ? OUT_OF_MEMORY(error) : status;
 }

@@ -6,8 +6,9 @@ enum {
     MAX_SHARDS = 50000
 };
 
-static const problem_kind bad_index = {QC_PROBLEM_ERROR, "bad-index",
-                                       "Download the index again, or save the model again."};
+static const problem_kind bad_index = {
+    QC_PROBLEM_ERROR, "bad-index",
+    "Download the index again. If this file is no index, give the checkpoint's folder."};
 
 static bool parse_weight_map(problem_log *log, scanner *json, shard_index *index) {
     span tensor;

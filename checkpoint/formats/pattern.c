@@ -291,6 +291,9 @@ static bit_set match_once(matcher *self, const term *item, bit_set from) {
 }
 
 static bit_set match_repeats(matcher *self, const term *item, bit_set from) {
+    if (item->least == 1 && item->most == 1) {
+        return match_once(self, item, from);
+    }
     bit_set reached = {{0}};
     if (item->any_byte && item->most == UNBOUNDED) { /* .* reaches every later position */
         add_range(&reached, first_member(&from) + (unsigned)item->least, self->size);

@@ -296,12 +296,55 @@ START_TEST(a_checkpoint_lends_its_layers) {
 }
 END_TEST
 
+/* A kernel that declares its rule need not read the call's. */
+static void read_as_v1(qc_call *call, const qc_call *given) {
+    (void)given;
+    qc_set_text(call, "zero_rule", "v1_wrap");
+}
+
+static void read_as_v2(qc_call *call, const qc_call *given) {
+    (void)given;
+    qc_set_text(call, "zero_rule", "v2");
+}
+
+START_TEST(a_layer_gets_the_zero_rule_that_the_kernel_declares) {
+    tampering as_v1 = {read_as_v1};
+    tampering as_v2 = {read_as_v2};
+    ck_assert(
+        passes_on("tests/checkpoint/data/gptq-4bit-g32",
+                  (qc_kernel){"gptq_v2", "dequantize", .run = run_tampered, .context = &as_v2}));
+    ck_assert(passes_on("tests/checkpoint/data/gptq-v2-mixed",
+                        (qc_kernel){"gptq", "dequantize", .run = run_tampered, .context = &as_v1}));
+}
+END_TEST
+
+/* As when a report's replay line is given another checkpoint. */
+START_TEST(a_case_that_does_not_fit_its_layer_is_refused) {
+    qc_error error;
+    qc_checkpoint *model = NULL;
+    const char *path = source_path("tests/checkpoint/data/orbit-w4a4");
+    ASSERT_OK(qc_checkpoint_open(path, &model, &error));
+    for (size_t i = 0; qc_checkpoint_layer_at(model, i); i++) {
+        char name[CASE_NAME_SIZE];
+        snprintf(name, sizeof name, "orbit.gemm_lut/0/realistic/1x512x512/layer%zu/f32", i + 1);
+        qc_kernel kernel = {"orbit", "gemm_lut", .run = run_reference};
+        qc_backend backend = {QC_ABI_VERSION, "test", "cpu", &kernel, 1};
+        qc_verify_options options = {.backend = &backend, .checkpoint = path, .only_case = name};
+        qc_report *report = NULL;
+        ASSERT_STATUS(qc_verify(&options, &report, &error), QC_ERROR_VALUE);
+        ASSERT_CONTAINS(error.message, "give the checkpoint");
+    }
+    qc_checkpoint_close(model);
+}
+END_TEST
+
 int main(void) {
-    return RUN_TESTS(every_operation_but_set_up_has_a_suite,
-                     the_oracles_of_products_agree_with_the_reference,
-                     a_stranger_may_round_otherwise_but_a_complete_kernel_may_not,
-                     the_leeway_does_not_cover_a_norm_that_is_off_by_16_steps,
-                     only_a_complete_kernel_has_to_refuse, cases_keep_to_a_narrow_contract,
-                     a_case_out_of_range_does_not_exist, golden_vectors_get_the_same_leeway,
-                     a_checkpoint_lends_its_layers);
+    return RUN_TESTS(
+        every_operation_but_set_up_has_a_suite, the_oracles_of_products_agree_with_the_reference,
+        a_stranger_may_round_otherwise_but_a_complete_kernel_may_not,
+        the_leeway_does_not_cover_a_norm_that_is_off_by_16_steps,
+        only_a_complete_kernel_has_to_refuse, cases_keep_to_a_narrow_contract,
+        a_case_out_of_range_does_not_exist, golden_vectors_get_the_same_leeway,
+        a_checkpoint_lends_its_layers, a_layer_gets_the_zero_rule_that_the_kernel_declares,
+        a_case_that_does_not_fit_its_layer_is_refused);
 }

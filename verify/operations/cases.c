@@ -4,7 +4,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "verify/attempt.h"
-#include "verify/operations/operation.h"
+#include "verify/operations/layer.h"
 
 typedef struct extent {
     int64_t m, n, k;
@@ -381,37 +381,21 @@ static qc_dtype layer_dtype(const enumeration *e, int64_t rows) {
     return (qc_dtype)e->dtypes.values[0];
 }
 
-static check_case layer_case(const enumeration *e, int64_t rows, uint32_t options) {
-    const qc_stored_layer *info = &e->target->layer->info;
-    const checked_op *op = e->op;
-    bool realistic = op->probes & QC_BIT(DATA_REALISTIC);
+static qc_status add_layer_case(const enumeration *e, int64_t rows, uint32_t options) {
+    const target *t = e->target;
+    bool realistic = e->op->probes & QC_BIT(DATA_REALISTIC);
     check_case c = make_case(e, realistic ? DATA_REALISTIC : e->main_probe, 0, 0, 0);
-    options |= (info->has_bias ? WITH_BIAS : 0) & offered_options(op);
-    c.options = options_within_contract(e->target, options);
-    c.layer = e->target->layer_number;
-    c.m = op->uses & USES_M ? rows : 0;
-    c.n = op->uses & USES_N ? info->out_features : 0;
-    c.k = info->in_features;
-    if (op->uses & USES_BITS) {
-        c.bits = c.n ? info->bits : info->activation_bits;
-    }
-    if (op->grouping != NO_GROUPS) {
-        c.group_size = op->grouping == BLOCKS ? info->block : info->group_size;
-    }
-    c.dtype = layer_dtype(e, c.m);
-    const qc_tensor *scale = qc_loaded_tensor(e->target->layer, "scale");
-    c.scale_dtype = scale->dtype ? scale->dtype : pick_scale_dtype(e, c.dtype);
-    return c;
-}
-
-static qc_status add_layer(const enumeration *e) {
-    if (!e->op->serves || !e->op->serves(e->target->layer)) {
+    if (!fit_case_to_layer(t, &c)) {
         return QC_OK;
     }
-    check_case plain = layer_case(e, 1, 0);
-    check_case other = layer_case(e, LAYER_ROWS, e->op->layer_options);
-    TRY(add_if_it_exists(e, &plain));
-    return add_if_it_exists(e, &other);
+    options |= (t->layer->info.has_bias ? WITH_BIAS : 0) & offered_options(e->op);
+    c.options = options_within_contract(t, options);
+    c.layer = t->layer_number;
+    c.m = e->op->uses & USES_M ? rows : 0;
+    c.dtype = layer_dtype(e, c.m);
+    const qc_tensor *scale = qc_loaded_tensor(t->layer, "scale");
+    c.scale_dtype = scale->dtype ? scale->dtype : pick_scale_dtype(e, c.dtype);
+    return add_if_it_exists(e, &c);
 }
 
 qc_status operation_enumerate(const target *t, case_list *list, qc_error *error) {
@@ -435,7 +419,8 @@ qc_status operation_enumerate(const target *t, case_list *list, qc_error *error)
         axis_add(&e.variants, options_within_contract(t, op->variants[i]));
     }
     if (t->layer) {
-        return add_layer(&e);
+        TRY(add_layer_case(&e, 1, 0));
+        return add_layer_case(&e, LAYER_ROWS, op->layer_options);
     }
     for (size_t i = 0; i < t->options->shape_count; i++) {
         TRY(add_user_shape(&e, t->options->shapes[i]));

@@ -7,19 +7,6 @@ static void declare_packed(const check_case *c, qc_call *call) {
     declare_vector(call, "W_q_packed", QC_I32, ceil_div(max_i64(c->n, 1) * c->k, 32 / c->bits));
 }
 
-static void describe_pack(const target *t, const check_case *c, qc_call *call) {
-    (void)t;
-    qc_set_int(call, "nbits", c->bits);
-    declare_vector(call, "codes", QC_U8, c->k);
-}
-
-static const checked_op pack = {
-    .uses = USES_BITS,
-    .probes = QC_BIT(DATA_CODES) | QC_BIT(DATA_BAD_CODE),
-    .describe = describe_pack,
-    .fill = fill_unpacked_input,
-};
-
 static void describe_unpack(const target *t, const check_case *c, qc_call *call) {
     (void)t;
     declare_packed(c, call);
@@ -106,7 +93,6 @@ static const checked_op dequantize = {
 };
 
 const check_suite dashq_suites[] = {
-    {OPERATION_SUITE("dashq", pack)},
     {OPERATION_SUITE("dashq", unpack)},
     {OPERATION_SUITE("dashq", quantize)},
     {OPERATION_SUITE("dashq", dequantize)},

@@ -1,4 +1,5 @@
 #include "base/sizes.h"
+#include "base/status.h"
 #include "base/tensor.h"
 #include "verify/operations/codes.h"
 #include "verify/operations/values.h"
@@ -7,12 +8,24 @@
     WITH_ASYMMETRY, WITH_ASYMMETRY | WITH_V1_ADD, WITH_ASYMMETRY | WITH_V1_WORD,                   \
         WITH_ASYMMETRY | WITH_V2
 
-/* A complete kernel's own rule is v1_wrap, unless the user asked for gptq_v2. */
+static bool is_v2(const char *rule) {
+    return strcmp(rule, "v2") == 0;
+}
+
+static bool layer_is_v2(const qc_loaded_layer *layer) {
+    return strcmp(layer->info.format, "gptq_v2") == 0;
+}
+
+/* A complete kernel takes any rule, and so reads a layer's zero points as they are stored. */
 static const char *zero_rule(const target *t, const check_case *c) {
-    return case_has(c, WITH_V1_ADD)    ? "v1_add"
-           : case_has(c, WITH_V1_WORD) ? "v1_word"
-           : case_has(c, WITH_V2)      ? "v2"
-                                       : t->contract.zero_rule;
+    const char *rule = case_has(c, WITH_V1_ADD)    ? "v1_add"
+                       : case_has(c, WITH_V1_WORD) ? "v1_word"
+                       : case_has(c, WITH_V2)      ? "v2"
+                                                   : t->contract.zero_rule;
+    if (t->layer && t->contract.complete && layer_is_v2(t->layer) != is_v2(rule)) {
+        return is_v2(rule) ? "v1_wrap" : "v2";
+    }
+    return rule;
 }
 
 static int64_t group_count(const check_case *c) {
@@ -37,7 +50,7 @@ static code_matrix qzeros_of(const qc_call *call) {
 }
 
 static int32_t symmetric_field(const target *t, const check_case *c) {
-    return (1 << (c->bits - 1)) - (strcmp(zero_rule(t, c), "v2") != 0);
+    return (1 << (c->bits - 1)) - !is_v2(zero_rule(t, c));
 }
 
 static void fill_packed(const target *t, const check_case *c, rng *r, const qc_call *call) {
@@ -156,11 +169,14 @@ static void describe_dequantize(const target *t, const check_case *c, qc_call *c
     if (!case_has(c, WITHOUT_G_IDX)) {
         declare_vector(call, "g_idx", QC_I32, c->k);
     }
-    if (t->layer) {
-        bool v2 = strcmp(t->layer->info.format, "gptq_v2") == 0;
-        if (v2 != (strcmp(zero_rule(t, c), "v2") == 0)) {
-            qc_set_text(call, "zero_rule", v2 ? "v2" : "v1_wrap");
-        }
+}
+
+/* v1 stores each zero point less 1, and v2 as it is. */
+static void convert_layer_zeros(const target *t, const check_case *c, const qc_call *call) {
+    code_matrix fields = qzeros_of(call);
+    int32_t step = is_v2(zero_rule(t, c)) - layer_is_v2(t->layer);
+    for (int64_t i = 0; step && i < fields.rows * c->n; i++) {
+        code_set(&fields, 0, i, (code_get(&fields, 0, i) + step) & code_top(&fields));
     }
 }
 
@@ -170,7 +186,7 @@ static qc_status check_layer(const target *t, const check_case *c, const qc_call
     code_matrix fields = qzeros_of(call);
     const int32_t *g_idx = qc_input(call, "g_idx")->data;
     int32_t middle = symmetric_field(t, c);
-    for (int64_t k = 0; k < c->k && t->contract.act_order == QC_NEVER; k++) {
+    for (int64_t k = 0; g_idx && k < c->k && t->contract.act_order == QC_NEVER; k++) {
         if (g_idx[k] != k / c->group_size) {
             return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the layer has act-order");
         }
@@ -191,9 +207,12 @@ static qc_status fill_dequantize(const target *t, const check_case *c, problem *
     if (!case_has(c, WITHOUT_G_IDX)) {
         fill_g_idx(c, &r, qc_input(&p->call, "g_idx"));
     }
-    adopt_layer(t, &p->call);
-    qc_status status = t->layer ? check_layer(t, c, &p->call, error) : QC_OK;
-    return status == QC_OK ? answer_from_reference(c, p, error) : status;
+    if (t->layer) {
+        adopt_layer(t, &p->call);
+        convert_layer_zeros(t, c, &p->call);
+        TRY(check_layer(t, c, &p->call, error));
+    }
+    return answer_from_reference(c, p, error);
 }
 
 static const checked_op dequantize = {

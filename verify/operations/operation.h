@@ -33,7 +33,6 @@ typedef enum data_kind {
     DATA_BAD_SMALL,
     DATA_BAD_CODE,
     DATA_BAD_ZERO,
-
     DATA_COUNT
 } data_kind;
 
@@ -129,8 +128,8 @@ uint32_t offered_options(const checked_op *op);
 uint32_t options_within_contract(const target *t, uint32_t options);
 
 /* Each ends at a NULL format. */
-extern const check_suite sym4_suites[], gptq_suites[], dashq_suites[], orbit_code_suites[],
-    orbit_row_suites[], table_product_suites[];
+extern const check_suite sym4_suites[], gptq_suites[], dashq_suites[], pack_suites[],
+    orbit_code_suites[], orbit_row_suites[], table_product_suites[];
 
 static inline bool case_has(const check_case *c, uint32_t option) {
     return c->options & option;
@@ -145,14 +144,6 @@ void declare_vector(qc_call *call, const char *name, qc_dtype dtype, int64_t cou
 void declare_matrix(qc_call *call, const char *name, qc_dtype dtype, int64_t rows, int64_t columns);
 /* If the case has one. */
 void declare_bias(const check_case *c, qc_call *call);
-
-/* If the target has a layer, copies each of its tensors over the input of the same name. */
-void adopt_layer(const target *t, const qc_call *call);
-/* The same for one tensor, converting between floating-point types. Either may be absent. */
-void adopt_tensor(const target *t, const char *name, const qc_tensor *input);
-
-bool layer_is(const qc_loaded_layer *layer, const char *variant);
-bool layer_is_plain(const qc_loaded_layer *layer);
 
 /* Frees an expected output, so that the kernel is not asked for it. */
 void omit_output(problem *p, int output);

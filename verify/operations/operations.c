@@ -3,8 +3,9 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "base/text.h"
 #include "verify/attempt.h"
-#include "verify/operations/operation.h"
+#include "verify/operations/layer.h"
 
 #include <stdlib.h>
 
@@ -34,7 +35,6 @@ const char *const operation_probes[] = {
     [DATA_BAD_SMALL] = "bad-small",
     [DATA_BAD_CODE] = "bad-code",
     [DATA_BAD_ZERO] = "bad-zero",
-
     [DATA_COUNT] = NULL,
 };
 
@@ -47,7 +47,7 @@ const char *const operation_options[] = {
 
 const check_suite *operation_suite_at(size_t index) {
     static const check_suite *const tables[] = {
-        sym4_suites,       gptq_suites,      dashq_suites,
+        sym4_suites,       gptq_suites,      dashq_suites,         pack_suites,
         orbit_code_suites, orbit_row_suites, table_product_suites,
     };
     for (size_t i = 0; i < LENGTH(tables); i++) {
@@ -103,6 +103,13 @@ qc_status operation_describe(const target *t, const check_case *c, qc_call *call
         return QC_FAIL(error, QC_ERROR_VALUE, "%s %s has no such case; copy a name from a report",
                        t->suite->format, t->suite->op);
     }
+    check_case fitted = *c;
+    if (t->layer && !(fit_case_to_layer(t, &fitted) && case_equal(c, &fitted))) {
+        return QC_FAIL(error, QC_ERROR_SHAPE,
+                       "the case does not fit the layer %s; give the checkpoint that the report "
+                       "was made with",
+                       escaped(t->layer->info.name).text);
+    }
     op->describe(t, c, call);
     return QC_OK;
 }
@@ -125,38 +132,6 @@ void declare_bias(const check_case *c, qc_call *call) {
     if (case_has(c, WITH_BIAS)) {
         declare_vector(call, "bias", c->scale_dtype, c->n);
     }
-}
-
-void adopt_tensor(const target *t, const char *name, const qc_tensor *input) {
-    if (!t->layer || !tensor_present(input)) {
-        return;
-    }
-    const qc_tensor *stored = qc_loaded_tensor(t->layer, name);
-    int64_t count = qc_tensor_count(input);
-    if (!tensor_present(stored) || qc_tensor_count(stored) != count) {
-        return;
-    }
-    if (stored->dtype == input->dtype) {
-        memcpy(input->data, stored->data, qc_tensor_bytes(input));
-        return;
-    }
-    for (int64_t i = 0; i < count; i++) {
-        tensor_set_float(input, i, tensor_float(stored, i));
-    }
-}
-
-void adopt_layer(const target *t, const qc_call *call) {
-    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
-        adopt_tensor(t, call->inputs[i].name, &call->inputs[i].tensor);
-    }
-}
-
-bool layer_is(const qc_loaded_layer *layer, const char *variant) {
-    return strcmp(layer->info.variant, variant) == 0;
-}
-
-bool layer_is_plain(const qc_loaded_layer *layer) {
-    return layer_is(layer, "");
 }
 
 void omit_output(problem *p, int output) {

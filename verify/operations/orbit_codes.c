@@ -3,19 +3,6 @@
 #include "base/tensor.h"
 #include "verify/operations/orbit.h"
 
-static void describe_pack(const target *t, const check_case *c, qc_call *call) {
-    (void)t;
-    qc_set_int(call, "bits", c->bits);
-    declare_vector(call, "codes", QC_U8, c->k);
-}
-
-static const checked_op pack = {
-    .uses = USES_BITS,
-    .probes = QC_BIT(DATA_CODES) | QC_BIT(DATA_BAD_CODE),
-    .describe = describe_pack,
-    .fill = fill_unpacked_input,
-};
-
 static void describe_unpack(const target *t, const check_case *c, qc_call *call) {
     (void)t;
     qc_set_int(call, "bits", c->bits);
@@ -167,7 +154,6 @@ static const checked_op adaln_dequantize = {
 };
 
 const check_suite orbit_code_suites[] = {
-    {OPERATION_SUITE("orbit", pack)},
     {OPERATION_SUITE("orbit", unpack)},
     {OPERATION_SUITE("orbit", to_gemm_layout)},
     {OPERATION_SUITE("orbit", expand_int8)},

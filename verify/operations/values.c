@@ -336,10 +336,3 @@ qc_status fill_packed_input(const target *t, const check_case *c, problem *p, qc
     }
     return answer_from_reference(c, p, error);
 }
-
-qc_status fill_unpacked_input(const target *t, const check_case *c, problem *p, qc_error *error) {
-    (void)t;
-    rng r = case_rng(c);
-    fill_codes(&r, c->probe, c->bits, qc_input(&p->call, "codes"));
-    return answer_from_reference(c, p, error);
-}

@@ -2,7 +2,7 @@
 #ifndef VERIFY_OPERATIONS_VALUES_H
 #define VERIFY_OPERATIONS_VALUES_H
 
-#include "verify/operations/operation.h"
+#include "verify/operations/layer.h"
 
 /* Every bit is random, spare ones included. */
 void fill_bytes(rng *r, const qc_tensor *tensor);
@@ -29,9 +29,8 @@ void fill_rows(rng *r, data_kind kind, bool extreme, const qc_tensor *rows);
 /* If the call has one: Gaussian, or the target's layer's. */
 void fill_realistic_bias(const target *t, rng *r, const qc_call *call);
 
-/* The whole `fill` of an operation that unpacks its input, and of one that packs "codes". */
+/* The whole `fill` of an operation that unpacks its input. */
 qc_status fill_packed_input(const target *t, const check_case *c, problem *p, qc_error *error);
-qc_status fill_unpacked_input(const target *t, const check_case *c, problem *p, qc_error *error);
 
 void shuffle(rng *r, int32_t *values, int64_t count);
 

@@ -320,13 +320,30 @@ START_TEST(poison_alone_is_no_evidence) {
         bench *b = bench_open(kernels[i]);
         ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
         b->failure.c.scenario = SCENARIO_NEW_WEIGHTS;
-
         inquiry_open(&q, &b->failure, &d, &error);
         find_cause(&q, &b->failure.c, &b->failure.c);
         ASSERT_CAUSE(d, "none");
         inquiry_close(&q);
         bench_close(b);
     }
+}
+END_TEST
+
+START_TEST(a_search_that_could_not_run_does_not_rule_out_known_mistakes) {
+    diagnosis d = {0};
+    inquiry q;
+    tampering how = editing("x", doubled);
+    bench *b = bench_open((qc_kernel){"dense", "gemm", .context = &how});
+    ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
+    b->results[0].seconds = 2 * b->failure.budget_seconds;
+    check_case uncompiled = b->failure.c;
+    uncompiled.k++;
+    inquiry_open(&q, &b->failure, &d, NULL);
+    find_cause(&q, &uncompiled, &uncompiled);
+    ASSERT_CAUSE(d, "none");
+    ASSERT_CONTAINS(d.cause.text, "before every known mistake was tried");
+    inquiry_close(&q);
+    bench_close(b);
 }
 END_TEST
 
@@ -352,5 +369,6 @@ int main(void) {
         mistakes_of_w4a4_are_named, mistakes_of_a_quantizer_are_named,
         a_narrow_accumulator_is_named_with_its_declaration,
         a_stale_cache_is_named_in_a_case_that_replays, poison_alone_is_no_evidence,
+        a_search_that_could_not_run_does_not_rule_out_known_mistakes,
         no_cause_is_named_for_an_unknown_mistake);
 }

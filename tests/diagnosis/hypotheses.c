@@ -34,7 +34,6 @@ static qc_status run_guess(const qc_call *call, qc_error *error) {
         }
         memset(output->tensor.data, 0, qc_tensor_bytes(&output->tensor));
         comparison c = {output->name, i, .actual = view_of(call, output->name, &output->tensor)};
-
         for (int64_t j = 0; j < c.actual.rows * c.actual.columns; j++) {
             int64_t row = j / c.actual.columns;
             int64_t column = j % c.actual.columns;

@@ -1,5 +1,7 @@
 #include "base/json.h"
 #include "tests/diagnosis/harness.h"
+#include "verify/diagnosis/axis.h"
+#include "verify/diagnosis/steps.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -40,6 +42,7 @@ SPOIL(break_by_value, fmodf(fabsf(right) * 128, 7) == 3 ? right + 1 : right)
 SPOIL(break_now_and_then, m + n == 0 && ++calls % 37 == 0 ? right + 1 : right)
 SPOIL(break_once, m + n == 0 && ++calls == 5 ? right + 1 : right)
 SPOIL(break_misaligned, (uintptr_t)qc_input(call, "x")->data % 64 ? right + 1 : right)
+SPOIL(break_16_bit_types, call->dtype == QC_F32 ? right : NAN)
 SPOIL(add_workspace, right + *(const float *)call->workspace)
 SPOIL(drop_bias_past_32, n >= 32 && qc_input(call, "bias")->data
                              ? right - tensor_float(qc_input(call, "bias"), n)
@@ -78,6 +81,32 @@ START_TEST(a_period_and_a_factor_are_found) {
 }
 END_TEST
 
+/* Of 136 indices, `runs` runs each find one wrong, from `first` to `last` in turn. */
+static diagnosis place_of(int64_t first, int64_t last, int runs) {
+    static const axis_words words = {"Only", "columns", "",      "tail",
+                                     "last", "first",   "range", "period"};
+    diagnosis d = {0};
+    inquiry q = {.diagnosis = &d};
+    axis_tally tally;
+    ck_assert(axis_open(&q, &tally, 136));
+    for (int run = 0; run < runs; run++) {
+        axis_mark(&tally, first + run % (last - first + 1), run + 1);
+    }
+    axis_state(&q, &tally, DIMENSION_N, &words);
+    axis_free(&tally);
+    return d;
+}
+
+START_TEST(a_few_errors_do_not_end_a_range_just_short_of_the_edge) {
+    diagnosis d = place_of(128, 134, 9);
+    ASSERT_CONTAINS(pattern_of(&d, "last"), "128 to 135 of 136");
+    d = place_of(1, 7, 9);
+    ASSERT_CONTAINS(pattern_of(&d, "first"), "0 to 7 of 136");
+    d = place_of(128, 134, 100);
+    ASSERT_CONTAINS(pattern_of(&d, "range"), "128 to 134 of 136");
+}
+END_TEST
+
 START_TEST(errors_that_follow_the_data_get_no_place) {
     diagnosis d = diagnose_kernel(spoiled(break_by_value));
     for (int i = 0; i < d.pattern_count; i++) {
@@ -111,6 +140,78 @@ START_TEST(a_failure_that_does_not_recur_is_said_to) {
     diagnosis d = diagnose_kernel(spoiled(break_once));
     ck_assert(!d.recurred);
     ASSERT_PATTERN(d, "did-not-recur");
+}
+END_TEST
+
+START_TEST(a_step_of_the_search_runs_only_so_many_soaks_that_pass) {
+    diagnosis d = {0};
+    inquiry q;
+    bench *b = bench_open(spoiled(negate_every_eighth));
+    ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
+    check_case *quiet = &b->failure.c;
+    quiet->m = quiet->n = quiet->k = 1;
+    quiet->scenario = SCENARIO_SOAK;
+    inquiry_open(&q, &b->failure, &d, NULL);
+    ck_assert_int_eq(inquiry_ask_often(&q, quiet, 16), ANSWER_PASSES);
+    ck_assert_int_eq(inquiry_ask(&q, quiet), ANSWER_NONE);
+    inquiry_allow(&q, 1);
+    ck_assert_int_eq(inquiry_ask(&q, quiet), ANSWER_PASSES);
+    inquiry_close(&q);
+    bench_close(b);
+}
+END_TEST
+
+START_TEST(a_large_case_is_not_soaked_past_the_budget) {
+    diagnosis d = {0};
+    inquiry q;
+    bench *b = bench_open(spoiled(negate_every_eighth));
+    ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
+    failure *f = &b->failure;
+    f->c.m = f->c.n = f->c.k = 256;
+    b->results[f->result_count++] = (case_result){f->c, VERDICT_WRONG, f->budget_seconds / 100};
+    check_case soak = f->c;
+    soak.scenario = SCENARIO_SOAK;
+    inquiry_open(&q, f, &d, NULL);
+    ck_assert_int_eq(inquiry_ask(&q, &f->c), ANSWER_FAILS);
+    ck_assert_int_eq(inquiry_ask(&q, &soak), ANSWER_NONE);
+    inquiry_close(&q);
+    bench_close(b);
+}
+END_TEST
+
+static bool is_tiny(const qc_call *call) {
+    return call->m * call->n * call->k <= 8;
+}
+
+static diagnosis conditions_of(const failure *f) {
+    diagnosis d = {0};
+    inquiry q;
+    inquiry_open(&q, f, &d, NULL);
+    find_conditions(&q, &f->c, &f->c);
+    inquiry_close(&q);
+    return d;
+}
+
+START_TEST(a_type_is_blamed_only_if_no_other_fails) {
+    qc_kernel kernel = spoiled(break_16_bit_types);
+    kernel.contract.dtypes = 0;
+    kernel.supports = is_tiny;
+    bench *b = bench_open(kernel);
+    failure *f = &b->failure;
+    ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
+    const qc_dtype dtypes[] = {QC_F32, QC_F16, QC_BF16};
+    for (size_t i = 0; i < LENGTH(dtypes); i++) {
+        b->results[i] = (case_result){f->c, i == 0 ? VERDICT_PASSED : VERDICT_WRONG};
+        b->results[i].c.dtype = b->results[i].c.scale_dtype = dtypes[i];
+    }
+    f->c = b->results[1].c;
+    f->result_count = 2;
+    diagnosis d = conditions_of(f);
+    ASSERT_CONTAINS(pattern_of(&d, "only-dtype"), "only in f16");
+    f->result_count = 3;
+    d = conditions_of(f);
+    ASSERT_NO_PATTERN(d, "only-dtype");
+    bench_close(b);
 }
 END_TEST
 
@@ -155,6 +256,21 @@ START_TEST(a_kernel_that_compiles_slowly_keeps_its_shape) {
     ck_assert_int_eq(d.smallest.m, 1);
     ck_assert_int_eq(d.smallest.n, b->failure.c.n);
     ck_assert_int_eq(d.smallest.k, b->failure.c.k);
+    bench_close(b);
+}
+END_TEST
+
+START_TEST(a_long_soak_is_not_taken_for_a_compilation) {
+    qc_error error;
+    diagnosis d;
+    bench *b = bench_open(spoiled(negate_every_eighth));
+    failure *f = &b->failure;
+    ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
+    case_result soak = {b->results[0].c, VERDICT_PASSED, 2 * f->budget_seconds};
+    soak.c.scenario = SCENARIO_SOAK;
+    b->results[f->result_count++] = soak;
+    ASSERT_OK(diagnose(f, &d, &error));
+    ck_assert_int_eq(d.smallest.n, 4);
     bench_close(b);
 }
 END_TEST
@@ -221,9 +337,13 @@ END_TEST
 int main(void) {
     return RUN_TESTS(
         an_unwritten_tail_is_found_with_its_tile, a_threshold_in_m_is_found,
-        a_period_and_a_factor_are_found, errors_that_follow_the_data_get_no_place,
-        a_mistake_in_some_columns_is_named_for_those, a_rare_failure_is_shrunk_with_its_repeats,
-        a_failure_that_does_not_recur_is_said_to, needs_of_memory_are_found_with_their_declarations,
+        a_period_and_a_factor_are_found, a_few_errors_do_not_end_a_range_just_short_of_the_edge,
+        errors_that_follow_the_data_get_no_place, a_mistake_in_some_columns_is_named_for_those,
+        a_rare_failure_is_shrunk_with_its_repeats,
+        a_step_of_the_search_runs_only_so_many_soaks_that_pass,
+        a_large_case_is_not_soaked_past_the_budget, a_type_is_blamed_only_if_no_other_fails,
+        a_long_soak_is_not_taken_for_a_compilation, a_failure_that_does_not_recur_is_said_to,
+        needs_of_memory_are_found_with_their_declarations,
         shrinking_keeps_to_the_shapes_that_the_kernel_takes,
         a_kernel_that_compiles_slowly_keeps_its_shape, spare_bits_are_told_from_codes,
         json_has_the_ids_and_the_bits, a_saved_case_reads_back);

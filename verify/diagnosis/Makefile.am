@@ -8,7 +8,8 @@ libcore_la_SOURCES += verify/diagnosis/axis.c verify/diagnosis/axis.h \
 	verify/diagnosis/quantizer_mistakes.c verify/diagnosis/readout.c verify/diagnosis/render.c \
 	verify/diagnosis/rotation_mistakes.c verify/diagnosis/save.c verify/diagnosis/scene.c \
 	verify/diagnosis/scene.h verify/diagnosis/shrink.c verify/diagnosis/sizes.c \
-	verify/diagnosis/steps.h verify/diagnosis/sum_mistakes.c verify/diagnosis/symptoms.c \
+	verify/diagnosis/statement.c verify/diagnosis/steps.h verify/diagnosis/sum_mistakes.c \
+	verify/diagnosis/symptoms.c verify/diagnosis/variation.c \
 	verify/diagnosis/view.c verify/diagnosis/view.h
 
 check_LTLIBRARIES += tests/diagnosis/libharness.la

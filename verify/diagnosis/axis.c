@@ -79,13 +79,20 @@ static void state_range(inquiry *q, const axis_tally *a, int64_t first, int64_t 
                         const axis_words *words) {
     int64_t tile = d < DIMENSION_GROUP ? q->tile[d] : 0;
     if (tile && first >= a->length - a->length % tile) {
+        char letter = "MNK"[d];
         state_pattern(q, words->tail, "%s the last %c mod %" PRId64 " %s%s.", words->subject,
-                      "MNK"[d], tile, words -> plural, words -> verb);
+                      letter, tile, words->plural, words->verb);
         return;
     }
     const char *id = last == a->length - 1 ? words->last : first == 0 ? words->first : words->range;
     state_pattern(q, id, "%s %s %" PRId64 " to %" PRId64 " of %" PRId64 "%s.", words->subject,
                   words->plural, first, last, a->length, words->verb);
+}
+
+/* Each end that is not the axis's own was free to choose its place. */
+static double log_chance_of_range(const axis_tally *a, int64_t first, int64_t last) {
+    return (double)a->sightings * log((double)(last - first + 1) / (double)a->length) +
+           ((first > 0) + (last < a->length - 1)) * log((double)a->length);
 }
 
 bool axis_state(inquiry *q, const axis_tally *a, dimension d, const axis_words *words) {
@@ -100,10 +107,14 @@ bool axis_state(inquiry *q, const axis_tally *a, dimension d, const axis_words *
     if (last < 0) {
         return false;
     }
-    double range_chance =
-        (double)a->sightings * log((double)(last - first + 1) / (double)a->length) +
-        ((first > 0) + (last < a->length - 1)) * log((double)a->length);
-    residues best = {.log_chance = range_chance};
+    /* A few sightings may miss the indices at an edge by luck. */
+    if (log_chance_of_range(a, first, a->length - 1) < log_chance_of_range(a, first, last)) {
+        last = a->length - 1;
+    }
+    if (log_chance_of_range(a, 0, last) < log_chance_of_range(a, first, last)) {
+        first = 0;
+    }
+    residues best = {.log_chance = log_chance_of_range(a, first, last)};
     for (size_t i = 0; i < LENGTH(periods) && periods[i] * 2 <= a->length; i++) {
         residues r = fold(a, periods[i]);
         best = r.log_chance < best.log_chance ? r : best;

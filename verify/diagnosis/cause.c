@@ -30,7 +30,6 @@ typedef struct hearing {
     guess *guesses;
     size_t guess_count, capacity;
     uint64_t serial;
-
 } hearing;
 
 static bool is_realistic(const hearing *h, int32_t probe) {
@@ -138,9 +137,8 @@ static void try_hypothesis(hearing *h, const theory *t, const hypothesis *row) {
     uint32_t styles = !scene_has(s, SUMS)      ? 1
                       : scene_has(s, HAS_BIAS) ? STYLE_COUNT
                                                : STYLE_LATE_BIAS;
-    for (int32_t first = firsts.from; first <= firsts.to && inquiry_has_time(h->q);
+    for (int32_t first = firsts.from; first <= firsts.to && inquiry_goes_on(h->q);
          first = next_value(firsts, first)) {
-
         for (int32_t second = seconds.from; second <= seconds.to;
              second = next_value(seconds, second)) {
             for (uint32_t style = 0; style < styles; style++) {
@@ -152,7 +150,6 @@ static void try_hypothesis(hearing *h, const theory *t, const hypothesis *row) {
 
 static void try_every_guess(hearing *h) {
     const scene *s = &h->exhibits[0]->scene;
-
     h->guess_count = 0;
     for (const theory *const *t = theories; *t; t++) {
         for (const hypothesis *row = (*t)->table; row->id && (s->traits & (*t)->covers); row++) {
@@ -342,14 +339,13 @@ static size_t distinct_guesses(const hearing *h, const guess *named[MAX_NAMED]) 
     return count;
 }
 
-static bool state_cause(const hearing *h, statement *cause) {
+static bool state_cause(const hearing *h, bool finished, statement *cause) {
     const guess *named[MAX_NAMED];
-    size_t count =
-        inquiry_has_time(h->q) && h->wrong_count >= MIN_WRONG ? distinct_guesses(h, named) : 0;
+    size_t count = finished && h->wrong_count >= MIN_WRONG ? distinct_guesses(h, named) : 0;
     if (count == 0) {
         state(cause, "none", "%s",
-              inquiry_has_time(h->q) ? "No known mistake reproduces the output exactly."
-                                     : "Time ran out before every known mistake was tried.");
+              finished ? "No known mistake reproduces the output exactly."
+                       : "The search had to stop before every known mistake was tried.");
         return false;
     }
     state(cause, count == 1 ? named[0]->hypothesis->id : "several", "%s",
@@ -381,11 +377,11 @@ static void search(hearing *h, const check_case *large) {
 /* Returns whether any guess matches. */
 static bool hold_hearing(inquiry *q, const check_case *first, const check_case *large) {
     hearing h = {.q = q};
+    bool affordable = inquiry_can_afford(q, first);
     if (gather(&h, first)) {
         search(&h, large);
     }
-
-    bool named = state_cause(&h, &q->diagnosis->cause);
+    bool named = state_cause(&h, affordable && inquiry_goes_on(q), &q->diagnosis->cause);
     for (size_t i = 0; i < h.exhibit_count; i++) {
         exhibit_free(h.exhibits[i]);
     }
@@ -399,7 +395,7 @@ void find_cause(inquiry *q, const check_case *smallest, const check_case *large)
         return;
     }
     /* In the smallest case a mistake may reach past the data, or show in too few elements. */
-    if (!case_equal(smallest, large) && inquiry_has_time(q) && hold_hearing(q, large, large)) {
+    if (!case_equal(smallest, large) && inquiry_goes_on(q) && hold_hearing(q, large, large)) {
         state_more(&q->diagnosis->cause, " The case that shows it is larger than this one.");
     }
 }

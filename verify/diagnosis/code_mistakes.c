@@ -61,7 +61,6 @@ static void move_codes(const scene *s, const guess *g, term *t) {
     t->code += scene_has(s, HAS_ZEROS) && !scene_has(s, PACKS) ? 0 : 2 * g->first - 1;
 }
 
-static const char *const directions[] = {"less", "more"};
 static const char *const straddle_names[] = {
     "loses the bits in the second", "loses the bits in the first",
     "takes the second's bits one place off", "takes the second's bits one place off",

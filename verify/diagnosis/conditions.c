@@ -40,8 +40,8 @@ static bool shares(const check_case *c, const check_case *steady, const check_ca
     uint32_t options = steady->options & ~without->options;
     return (c->options & options) == options &&
            (steady->strided == without->strided || c->strided) &&
-           (steady->dtype == without->dtype || c->dtype != without->dtype) &&
-           (steady->bits == without->bits || c->bits != without->bits);
+           (steady->dtype == without->dtype || c->dtype == steady->dtype) &&
+           (steady->bits == without->bits || c->bits == steady->bits);
 }
 
 static bool is_needed(inquiry *q, const check_case *steady, const check_case *without) {
@@ -87,14 +87,14 @@ static void find_surroundings(inquiry *q, const check_case *steady) {
     without.placement = PLACEMENT_MARGINS;
     bool at_end = steady->placement == PLACEMENT_GUARD_END;
     if (q->diagnosis->verdict == VERDICT_CRASH && !case_equal(steady, &without) &&
-        inquiry_ask_often(q, &without, 2) != ANSWER_FAILS && inquiry_has_time(q)) {
+        inquiry_ask_often(q, &without, 2) != ANSWER_FAILS && inquiry_goes_on(q)) {
         state_pattern(q, "out-of-bounds",
                       "It crashes only when its tensors %s at a guard page: it reaches %s one.",
                       at_end ? "end" : "start", at_end ? "past the end of" : "before the start of");
     }
 }
 
-/* The values of one field that the run tried, if the case passes with each of the others. */
+/* Blames the type, or the width, if the case passes with each of the others that the run tried. */
 static void find_types(inquiry *q, const check_case *steady, const check_case *large) {
     const failure *f = q->failure;
     uint32_t dtypes = 0;

@@ -8,8 +8,7 @@
 enum {
     MAX_TERMS = 1 << 16,
     MIN_PLACES = 128,
-    MAX_PLACES = 1 << 12,
-    TIDY_FILL = 0x40
+    MAX_PLACES = 1 << 12
 };
 
 static bool may_be_poison(const qc_tensor *output, int64_t index) {
@@ -90,9 +89,8 @@ static answer run_tidily(inquiry *q, exhibit *e) {
     attempt *a = &e->attempt;
     trial usual = case_trial(q->target, &a->c, &a->problem);
     trial tidy = usual;
-    tidy.output_fill = TIDY_FILL;
+    tidy.output_fill = FINITE_FILL;
     tidy.margin_fill = a->c.strided ? 0 : usual.margin_fill;
-
     if (inquiry_rerun(q, a, &tidy) != ANSWER_FAILS) {
         return inquiry_rerun(q, a, &usual);
     }

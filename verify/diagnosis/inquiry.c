@@ -1,7 +1,6 @@
 #include "verify/diagnosis/inquiry.h"
 
 #include "base/clock.h"
-#include "base/sizes.h"
 #include "base/status.h"
 
 #include <math.h>
@@ -10,6 +9,9 @@
 enum {
     REPLAY_SECONDS = 20,
     MAX_HANGS = 4,
+    /* A soak that fails stops there, but one that passes makes every call. So a step's soaks that
+     * pass may add up to this many of the given case's size. */
+    MAX_QUIET_SOAKS = 16,
     /* A case of fewer terms that takes long was compiled for. */
     SMALL_WORK = 1 << 24
 };
@@ -24,7 +26,9 @@ static void note_run(inquiry *q, const check_case *c, verdict value, double seco
     if (case_list_add(&q->shapes, &shape, q->error) != QC_OK) {
         q->status = QC_ERROR_MEMORY;
     }
-    if (value != VERDICT_HANG && case_work(c) < SMALL_WORK) {
+    if (c->scenario == SCENARIO_SOAK) {
+        q->quiet_work += value == VERDICT_PASSED ? case_work(c) : 0;
+    } else if (value != VERDICT_HANG && case_work(c) < SMALL_WORK) {
         q->compile_seconds = fmax(q->compile_seconds, seconds);
     }
 }
@@ -50,10 +54,12 @@ void inquiry_close(inquiry *q) {
 
 void inquiry_allow(inquiry *q, double share) {
     q->deadline = q->start + q->budget * share;
+    q->quiet_work = 0;
 }
 
-bool inquiry_has_time(const inquiry *q) {
-    return q->status == QC_OK && monotonic_seconds() < q->deadline;
+bool inquiry_goes_on(const inquiry *q) {
+    return q->status == QC_OK && q->hangs < MAX_HANGS && subject_is_usable(q->target->subject) &&
+           monotonic_seconds() < q->deadline;
 }
 
 bool inquiry_allocated(inquiry *q, const void *pointer) {
@@ -72,23 +78,25 @@ bool inquiry_concerns(const inquiry *q, verdict value) {
            (is_miscalculation(value) && is_miscalculation(q->failure->verdict));
 }
 
-static double expected_seconds(const inquiry *q, const check_case *c) {
-    const check_case *given = &q->failure->c;
-    check_case shape = shape_of(c);
-    bool met = false;
-    for (size_t i = 0; i < q->shapes.count; i++) {
-        met |= case_equal(&q->shapes.cases[i], &shape);
-    }
-    double running = q->failure->verdict == VERDICT_HANG ? q->given_seconds
-                     : case_work(given) < SMALL_WORK
-                         ? 0
-                         : q->given_seconds * case_work(c) / case_work(given);
-    return running + (met ? 0 : q->compile_seconds);
+static double work_of_all_calls(const check_case *c) {
+    return case_work(c) * (c->scenario == SCENARIO_SOAK ? SOAK_CALLS : 1);
 }
 
-static bool can_afford(const inquiry *q, const check_case *c) {
-    return q->status == QC_OK && q->hangs < MAX_HANGS && subject_is_usable(q->target->subject) &&
-           monotonic_seconds() + expected_seconds(q, c) < q->deadline;
+static double running_seconds(const inquiry *q, const check_case *c) {
+    const check_case *given = &q->failure->c;
+    if (q->failure->verdict == VERDICT_HANG) {
+        return q->given_seconds;
+    }
+    return case_work(given) < SMALL_WORK
+               ? 0
+               : q->given_seconds * work_of_all_calls(c) / work_of_all_calls(given);
+}
+
+bool inquiry_can_afford(const inquiry *q, const check_case *c) {
+    check_case shape = shape_of(c);
+    double compiling = case_list_has(&q->shapes, &shape) ? 0 : q->compile_seconds;
+    return inquiry_goes_on(q) &&
+           monotonic_seconds() + compiling + running_seconds(q, c) < q->deadline;
 }
 
 /* Only a cancellation ends the inquiry: any other trouble leaves one question open. */
@@ -121,7 +129,7 @@ static void run_another_shape(inquiry *q, const target *t, const check_case *c) 
             least = other;
         }
     }
-    if (least && can_afford(q, least)) {
+    if (least && inquiry_can_afford(q, least)) {
         attempt a;
         conclude(q, attempt_run(t, least, &a, q->error), &a);
         attempt_free(&a);
@@ -133,10 +141,15 @@ answer inquiry_run_as(inquiry *q, const target *t, const check_case *c, attempt 
     if (q->remembers) {
         run_another_shape(q, t, c);
     }
-    return can_afford(q, c) ? conclude(q, attempt_run(t, c, a, q->error), a) : ANSWER_NONE;
+    return inquiry_can_afford(q, c) ? conclude(q, attempt_run(t, c, a, q->error), a) : ANSWER_NONE;
 }
 
 answer inquiry_run(inquiry *q, const check_case *c, attempt *a) {
+    if (c->scenario == SCENARIO_SOAK &&
+        q->quiet_work >= MAX_QUIET_SOAKS * case_work(&q->failure->c)) {
+        *a = (attempt){0};
+        return ANSWER_NONE;
+    }
     return narrowed(q, inquiry_run_as(q, q->target, c, a), a);
 }
 
@@ -162,7 +175,8 @@ answer inquiry_ask_often(inquiry *q, const check_case *c, int seeds) {
 
 answer inquiry_rerun(inquiry *q, attempt *a, const trial *edited) {
     const target *t = q->target;
-    if (a->c.scenario >= SCENARIO_NEW_WEIGHTS || a->problem.refusal || !can_afford(q, &a->c)) {
+    if (a->c.scenario >= SCENARIO_NEW_WEIGHTS || a->problem.refusal ||
+        !inquiry_can_afford(q, &a->c)) {
         return ANSWER_NONE;
     }
     outcome_free(&a->outcome);
@@ -175,95 +189,4 @@ answer inquiry_rerun(inquiry *q, attempt *a, const trial *edited) {
         a->outcome.verdict = judgement_failed(&a->judgement) ? VERDICT_WRONG : VERDICT_PASSED;
     }
     return narrowed(q, conclude(q, status, a), a);
-}
-
-int64_t case_size(const check_case *c, dimension d) {
-    const int64_t sizes[] = {c->m, c->n, c->k, c->group_size};
-    return sizes[d];
-}
-
-double case_work(const check_case *c) {
-    return (double)max_i64(c->m, 1) * (double)max_i64(c->n, 1) * (double)max_i64(c->k, 1);
-}
-
-bool case_resize(const inquiry *q, check_case *c, dimension d, int64_t size) {
-    if (case_size(c, d) == 0 || (c->layer && d != DIMENSION_M)) {
-        return false;
-    }
-    check_case other = *c;
-    int64_t *sizes[] = {&other.m, &other.n, &other.k, &other.group_size};
-    *sizes[d] = size;
-    bool one_group = d == DIMENSION_K && c->group_size == c->k;
-    if (!case_is_taken(q->target, &other)) {
-        other.group_size = size;
-        if (!one_group || !case_is_taken(q->target, &other)) {
-            return false;
-        }
-    }
-    *c = other;
-    return true;
-}
-
-bool case_resize_up(const inquiry *q, check_case *c, dimension d, int64_t size) {
-    for (int64_t multiple = 1; multiple <= 1024; multiple *= 2) {
-        if (case_resize(q, c, d, round_up(size, multiple))) {
-            return true;
-        }
-    }
-    return d == DIMENSION_K && c->group_size > 0 &&
-           case_resize(q, c, d, round_up(size, c->group_size));
-}
-
-bool case_drop_option(const inquiry *q, check_case *c, int option) {
-    check_case other = *c;
-    other.options &= ~QC_BIT(option);
-    if (other.options == c->options || !case_is_taken(q->target, &other)) {
-        return false;
-    }
-    *c = other;
-    return true;
-}
-
-int32_t probe_named(const inquiry *q, const char *name) {
-    const char *const *probes = q->target->suite->probes;
-    for (int32_t i = 0; probes[i]; i++) {
-        if (strcmp(probes[i], name) == 0) {
-            return i;
-        }
-    }
-    return -1;
-}
-
-__attribute__((format(printf, 2, 0))) static void append(statement *s, const char *format,
-                                                         va_list arguments) {
-    size_t used = strlen(s->text);
-    vsnprintf(s->text + used, sizeof s->text - used, format, arguments);
-}
-
-void state(statement *s, const char *id, const char *format, ...) {
-    *s = (statement){.id = id};
-    va_list arguments;
-    va_start(arguments, format);
-    append(s, format, arguments);
-    va_end(arguments);
-}
-
-void state_more(statement *s, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    append(s, format, arguments);
-    va_end(arguments);
-}
-
-void state_pattern(inquiry *q, const char *id, const char *format, ...) {
-    diagnosis *d = q->diagnosis;
-    if (d->pattern_count == DIAGNOSIS_PATTERNS) {
-        return;
-    }
-    statement *s = &d->patterns[d->pattern_count++];
-    *s = (statement){.id = id};
-    va_list arguments;
-    va_start(arguments, format);
-    append(s, format, arguments);
-    va_end(arguments);
 }

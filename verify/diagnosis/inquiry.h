@@ -4,6 +4,11 @@
 
 #include "verify/diagnosis/diagnosis.h"
 
+/* For an output, in place of the poison. It is a small number in every floating-point type. */
+enum {
+    FINITE_FILL = 0x40
+};
+
 typedef enum answer {
     ANSWER_NONE, /* no such case, declined, out of time, or another kind of failure */
     ANSWER_PASSES,
@@ -31,6 +36,7 @@ typedef struct inquiry {
     double compile_seconds; /* the longest that a small case has taken */
     case_list shapes;       /* those that the kernel has met */
     int hangs;
+    double quiet_work; /* of the soaks that have passed in this step */
 
     /* The kernel keeps something of the last call, so each question starts with another shape. */
     bool remembers;
@@ -44,9 +50,12 @@ typedef struct inquiry {
 void inquiry_open(inquiry *q, const failure *f, diagnosis *d, qc_error *error);
 void inquiry_close(inquiry *q);
 
-/* What follows may go on until this share of the budget is spent. */
+/* Starts a step, which may go on until this share of the budget is spent. */
 void inquiry_allow(inquiry *q, double share);
-bool inquiry_has_time(const inquiry *q);
+/* False once the step's time is up, the kernel may not run again, or the inquiry has failed. */
+bool inquiry_goes_on(const inquiry *q);
+/* Whether the step has room for this case. */
+bool inquiry_can_afford(const inquiry *q, const check_case *c);
 /* Returns false if `pointer` is NULL, which ends the inquiry. */
 bool inquiry_allocated(inquiry *q, const void *pointer);
 

@@ -1,5 +1,4 @@
-/* Mistakes that any operation can make with a result that is right, and those of make_sequential.
- */
+/* Mistakes in storing a result that is right, and those of make_sequential. */
 #include "base/sizes.h"
 #include "base/tensor.h"
 #include "verify/diagnosis/product.h"
@@ -30,39 +29,65 @@ static int64_t source_of(const scene *s, int mistake, int32_t output, int64_t pl
     return scatters ? s->rank[place] : s->order[place];
 }
 
-static double predict(scene *s, const guess *g, const comparison *output, int64_t row,
-                      int64_t column) {
-    const view *right = &output->expected;
-    qc_dtype dtype = output->actual.tensor.dtype;
+/* The outputs are x_map, the codes and x. With INVERTS_MAP, a first parameter of 1 says that the
+ * last two are right nonetheless. */
+static double sorted_wrongly(const scene *s, const guess *g, const comparison *output, int64_t row,
+                             int64_t column) {
     int mistake = g->hypothesis->mistake;
-    if (mistake >= INVERTS_MAP) {
-        int64_t k = source_of(s, mistake, output->output, column);
-        return output->output == 0 || (g->first && mistake == INVERTS_MAP)
-                   ? (output->output ? view_value(right, row, column) : (double)k)
-                   : view_value(output->output == 1 ? &s->weights : &s->x, row, k);
+    int64_t k = source_of(s, mistake, output->output, column);
+    if (output->output == 0) {
+        return (double)k;
     }
+    return mistake == INVERTS_MAP && g->first
+               ? view_value(&output->expected, row, column)
+               : view_value(output->output == 1 ? &s->weights : &s->x, row, k);
+}
+
+static double ored_in(const scene *s, const view *right, int64_t row, int64_t column) {
     double value = view_value(right, row, column);
-    if (mistake == TRANSPOSES) {
-        int64_t index = row * right->columns + column;
-        return output->output != g->first
-                   ? value
-                   : view_value(right, index % right->rows, index / right->rows);
+    if (!right->codes.bits) {
+        return value;
     }
-    if (mistake == ORS) {
-        int64_t shift = right->codes.bits ? code_bit(&right->codes, row, column) % 8 : 0;
-        return right->codes.bits ? (int32_t)value | (s->output_fill * 0x101 >> shift & s->top)
-                                 : value;
-    }
+    int64_t shift = code_bit(&right->codes, row, column) % 8;
+    return (int32_t)value | (s->output_fill * 0x101 >> shift & s->top);
+}
+
+/* The first parameter is 1 if a sum is added before it is rounded, and 2 if outputs of integers are
+ * spared. */
+static double added_on(scene *s, const guess *g, const comparison *output, int64_t row,
+                       int64_t column) {
+    qc_dtype dtype = output->actual.tensor.dtype;
+    double value = view_value(&output->expected, row, column);
     double before = filled_value(dtype, s->output_fill);
     if (!is_float_dtype(dtype) || (g->first == 1 && !scene_has(s, SUMS))) {
         return g->first == 2 ? value : value + before;
     }
-    static const hypothesis none = {0};
-    guess sound = {.hypothesis = &none, .style = g->style, .serial = UINT64_MAX};
-    comparison wide = *output;
-    wide.actual.tensor.dtype = QC_F32;
-    value = g->first == 1 ? predict_from_codes(s, &sound, &wide, row, column) : value;
+    if (g->first == 1) {
+        guess sound = sound_guess;
+        sound.style = g->style;
+        comparison wide = *output;
+        wide.actual.tensor.dtype = QC_F32;
+        value = predict_from_codes(s, &sound, &wide, row, column);
+    }
     return round_double(dtype, value + before);
+}
+
+static double predict(scene *s, const guess *g, const comparison *output, int64_t row,
+                      int64_t column) {
+    const view *right = &output->expected;
+    int64_t index = row * right->columns + column;
+    switch (g->hypothesis->mistake) {
+    case ADDS:
+        return added_on(s, g, output, row, column);
+    case ORS:
+        return ored_in(s, right, row, column);
+    case TRANSPOSES:
+        return output->output == g->first
+                   ? view_value(right, index % right->rows, index / right->rows)
+                   : view_value(right, row, column);
+    default:
+        return sorted_wrongly(s, g, output, row, column);
+    }
 }
 
 static const hypothesis table[] = {

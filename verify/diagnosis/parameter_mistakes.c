@@ -180,10 +180,7 @@ static void misuse_scale(const scene *s, const guess *g, term *t) {
 
 static void misread_scale(const scene *s, const guess *g, term *t) {
     (void)g;
-    qc_dtype dtype = s->scales.tensor.dtype;
-    t->scale = dtype == QC_F16    ? bf16_to_f32(f32_to_f16((float)t->scale))
-               : dtype == QC_BF16 ? f16_to_f32(f32_to_bf16((float)t->scale))
-                                  : t->scale;
+    t->scale = misread_as_other_type(s->scales.tensor.dtype, t->scale);
 }
 
 static const char *const factors[] = {"The token's norm", "row_scale",

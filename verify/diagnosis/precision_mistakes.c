@@ -166,8 +166,6 @@ static void reorder_epilogue(const scene *s, const guess *g, ending *e) {
     e->has_value = true;
 }
 
-static const char *const narrow_types[] = {"f16", "bf16"};
-
 /* The hypothesis's `mistake` is the way. */
 static void sum_narrowly(const scene *s, const guess *g, summing *how) {
     *how = (summing){(accumulation)g->hypothesis->mistake, g->first ? QC_BF16 : QC_F16, g->second};

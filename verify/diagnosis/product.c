@@ -7,6 +7,17 @@ const theory *const theories[] = {
     &code_theory,      &parameter_theory, &sum_theory,    &precision_theory,
     &quantizer_theory, &rotation_theory,  &output_theory, NULL};
 
+const guess sound_guess = {.hypothesis = &(const hypothesis){0}, .serial = UINT64_MAX};
+
+const char *const directions[2] = {"less", "more"};
+const char *const narrow_types[2] = {"f16", "bf16"};
+
+double misread_as_other_type(qc_dtype dtype, double value) {
+    return dtype == QC_F16    ? bf16_to_f32(f32_to_f16((float)value))
+           : dtype == QC_BF16 ? f16_to_f32(f32_to_bf16((float)value))
+                              : value;
+}
+
 const char *const slip_names[19] = {
     "the next one",
     "the next one",
@@ -285,10 +296,8 @@ double predict_product(scene *s, const guess *g, const comparison *output, int64
 
 double predict_from_codes(scene *s, const guess *g, const comparison *output, int64_t row,
                           int64_t column) {
-    static const hypothesis none = {0};
-    static const guess sound = {.hypothesis = &none, .serial = UINT64_MAX};
     if (scene_has(s, ROTATES)) {
-        transform_row(s, &sound, row);
+        transform_row(s, &sound_guess, row);
     }
     return predict_product(s, g, output, row, column);
 }

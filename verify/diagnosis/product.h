@@ -64,6 +64,15 @@ double predict_from_codes(scene *s, const guess *g, const comparison *output, in
 /* Puts row `row`, as the guess transforms it, in s->row. */
 void transform_row(scene *s, const guess *g, int64_t row);
 
+/* No mistake at all. */
+extern const guess sound_guess;
+
+extern const char *const directions[2];
+extern const char *const narrow_types[2];
+
+/* What a value's bits mean in the other 16-bit type; the value itself if `dtype` is neither. */
+double misread_as_other_type(qc_dtype dtype, double value);
+
 /* The ways that an index goes wrong. */
 extern const char *const slip_names[19];
 int64_t slipped(int slip, int64_t index, int64_t count);

@@ -165,8 +165,6 @@ static qc_dtype scale_dtype(const model *m) {
     return m->s->call->outputs[1].tensor.dtype;
 }
 
-static const char *const narrow_types[] = {"f16", "bf16"};
-
 static float unclamped_code(const model *m, const group_memo *fit, float weight) {
     bool fractional = m->recipe->f16_fractions;
     float divisor = m->mistake == SWAPS_SCALE_ROUNDING && !fractional
@@ -230,8 +228,6 @@ static double predict(scene *s, const guess *g, const comparison *output, int64_
     float moved = m.mistake == MOVES_ZERO && !g->second ? (float)(2 * g->first - 1) : 0;
     return m.recipe->f16_fractions ? round_float(QC_F16, fit->zero) : fit->zero + moved;
 }
-
-static const char *const directions[] = {"less", "more"};
 
 static const hypothesis table[] = {
     {"tie-rule",

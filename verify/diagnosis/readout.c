@@ -73,12 +73,11 @@ static void set_one_hot(const scene *s, int64_t first, int run) {
 
 static void compare_weights(const scene *s, const qc_tensor *y, int64_t first, int run,
                             readout *r) {
-    static const guess sound = {0};
     for (int64_t i = 0; i < min_i64(s->m, s->k - first) * s->n; i++) {
         term t = term_at(s, 0, i % s->n, input_of(s, first, run, i / s->n));
         double factor = s->row_scale.tensor.data ? tensor_float(&s->row_scale.tensor, t.n) : 1;
-        double right =
-            round_double(y->dtype, term_weight(s, &sound, &t) * factor * s->a_scale * s->w_scale);
+        double right = round_double(y->dtype, term_weight(s, &sound_guess, &t) * factor *
+                                                  s->a_scale * s->w_scale);
         double used = tensor_float(y, i);
         r->read++;
         r->spoiled |= isnan(used);
@@ -109,7 +108,7 @@ static bool read_layer(inquiry *q, const check_case *c, const problem *p, const 
         qc_status status = subject_run(q->target->subject, q->target->row, &t, &result, q->error);
         q->status = status == QC_ERROR_CANCELLED ? status : q->status;
         ran = status == QC_OK && result.verdict == VERDICT_PASSED && !r->spoiled &&
-              inquiry_has_time(q);
+              inquiry_goes_on(q);
         if (ran) {
             compare_weights(s, &result.outputs[y], first, run, r);
         }
@@ -155,7 +154,7 @@ void read_out_weights(inquiry *q, const check_case *large) {
     c.probe = probe_named(q, "sparse-x");
     if (q->erratic || q->unwritten || q->by_row || c.probe < 0 || c.layer || c.m == 0 ||
         c.k / c.m > MAX_CALLS || c.strided || large->scenario >= SCENARIO_NEW_WEIGHTS ||
-        !inquiry_has_time(q)) {
+        !inquiry_goes_on(q)) {
         return;
     }
     /* Weights that go wrong only on some data have to be read from that. */

@@ -243,7 +243,6 @@ static double predict(scene *s, const guess *g, const comparison *output, int64_
                                       : round_float(v->tensor.dtype, value);
 }
 
-static const char *const directions[] = {"less", "more"};
 static const char *const ends[] = {"lowest", "highest"};
 
 static const hypothesis table[] = {

@@ -100,6 +100,10 @@ void shrink(inquiry *q, attempt *smallest) {
     static const dimension order[] = {DIMENSION_M, DIMENSION_K, DIMENSION_N, DIMENSION_GROUP,
                                       DIMENSION_K};
     start_from_results(q, smallest);
+    /* Races tend to need many rows and columns, and a short K makes the search for those cheap. */
+    if (smallest->c.scenario == SCENARIO_SOAK) {
+        shrink_dimension(q, smallest, DIMENSION_K);
+    }
     simplify(q, smallest);
     for (size_t i = 0; i < LENGTH(order); i++) {
         shrink_dimension(q, smallest, order[i]);

@@ -31,17 +31,20 @@ typedef struct size_rule {
 
 static const char *const names[] = {"M", "N", "K", "the group size"};
 
-/* A sparse probe can miss a fault, so a size passes only if the dense one agrees. */
+/* A case can miss a fault by luck, so a size passes only if a second seed and the dense probe
+ * agree. A soak is too costly for the second seed. */
 static answer ask_size(inquiry *q, check_case c) {
-    int32_t dense = probe_named(q, "dense");
-    answer result = ANSWER_PASSES;
-    for (int turn = 0; turn < 2 && result == ANSWER_PASSES; turn++) {
-        c = reseeded(c, turn);
+    answer result = inquiry_ask(q, &c);
+    if (result == ANSWER_PASSES && c.scenario != SCENARIO_SOAK) {
+        c = reseeded(c, 1);
         result = inquiry_ask(q, &c);
     }
+    int32_t dense = probe_named(q, "dense");
+    if (result != ANSWER_PASSES || dense < 0 || dense == c.probe) {
+        return result;
+    }
     c.probe = dense;
-    bool denser = result == ANSWER_PASSES && dense >= 0;
-    return denser && inquiry_ask(q, &c) == ANSWER_FAILS ? ANSWER_FAILS : result;
+    return inquiry_ask(q, &c) == ANSWER_FAILS ? ANSWER_FAILS : ANSWER_PASSES;
 }
 
 /* Tries the least size from `size` on that the kernel takes. False if that tells nothing new. */

@@ -102,10 +102,7 @@ static void keep_earlier_x(const scene *s, const guess *g, term *t) {
 
 static void misread_x(const scene *s, const guess *g, term *t) {
     (void)g;
-    qc_dtype dtype = s->x.tensor.dtype;
-    t->x = dtype == QC_F16    ? bf16_to_f32(f32_to_f16((float)t->x))
-           : dtype == QC_BF16 ? f16_to_f32(f32_to_bf16((float)t->x))
-                              : t->x;
+    t->x = misread_as_other_type(s->x.tensor.dtype, t->x);
 }
 
 static const hypothesis table[] = {

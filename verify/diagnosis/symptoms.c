@@ -9,8 +9,7 @@
 enum {
     RUNS = 3,
     /* A likeness that so many values share is no accident. */
-    MIN_VALUES = 20,
-    OTHER_FILL = 0x40
+    MIN_VALUES = 20
 };
 
 typedef struct wrong_value {
@@ -133,10 +132,10 @@ static bool wrong_elements_hold(const attempt *a, uint8_t fill) {
 
 static void find_unwritten(inquiry *q, attempt *a) {
     trial other = case_trial(q->target, &a->c, &a->problem);
-    other.output_fill = OTHER_FILL;
+    other.output_fill = FINITE_FILL;
     q->unwritten = wrong_elements_hold(a, POISON_BYTE) &&
                    inquiry_rerun(q, a, &other) == ANSWER_FAILS &&
-                   wrong_elements_hold(a, OTHER_FILL);
+                   wrong_elements_hold(a, FINITE_FILL);
     if (q->unwritten) {
         state_pattern(q, "unwritten",
                       "The wrong elements are never written: they keep whatever the output held.");

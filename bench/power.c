@@ -4,13 +4,15 @@
 #include "tests/kernels/grade.h"
 
 #include <getopt.h>
+#include <limits.h>
 
 static const char usage[] =
     "usage: bench/power [-f SEEDS] [-s SEEDS] [-b SEED] [-k NAME] [-t] SPECIMENS.so\n"
     "  -f, -s  how many seeds for each faulty (20) and each sound (200) kernel\n"
     "  -b      the first seed (0)\n"
     "  -k      only the kernels whose name has this text\n"
-    "  -t      only the faults that need --thorough, which are otherwise left out\n";
+    "  -t      only the faults that need --thorough, which are otherwise left out\n"
+    "example: bench/power -f 20 -s 0 -k rare-race tests/kernels/.libs/cpu.so\n";
 
 typedef struct settings {
     int seeds[2]; /* faulty, sound */
@@ -76,7 +78,10 @@ static qc_status measure_all(const char *plugin, const settings *chosen, totals 
             }
         }
     }
-    return QC_OK;
+    return sums[0].kernels + sums[1].kernels > 0
+               ? QC_OK
+               : QC_FAIL(error, QC_ERROR_VALUE,
+                         "no kernel was measured; check -k and -t, and give some seeds");
 }
 
 static void print_table(const totals *faulty, const totals *sound) {
@@ -94,23 +99,45 @@ static void print_table(const totals *faulty, const totals *sound) {
            sound->kernels);
 }
 
+static bool read_count(const char *text, int *count) {
+    char *end = NULL;
+    long value = strtol(text, &end, 10);
+    *count = (int)value;
+    if (end == text || *end || value < 0 || value > INT_MAX / 2) {
+        fprintf(stderr, "'%s' is no count; give a whole number from 0 to 2^30 - 1\n", text);
+        return false;
+    }
+    return true;
+}
+
+static bool read_option(int option, settings *chosen) {
+    switch (option) {
+    case 'f':
+    case 's':
+        return read_count(optarg, &chosen->seeds[option == 's']);
+    case 'b':
+        return read_count(optarg, &chosen->first_seed);
+    case 'k':
+        chosen->name_part = optarg;
+        return true;
+    case 't':
+        chosen->thorough = true;
+        return true;
+    default:
+        return false;
+    }
+}
+
 int main(int argc, char **argv) {
+    static const struct option long_options[] = {{"help", .val = 'h'}, {0}};
     settings chosen = {.seeds = {20, 200}, .name_part = ""};
     int option;
-    while ((option = getopt(argc, argv, "f:s:b:k:t")) != -1 && option != '?') {
-        if (option == 'f' || option == 's') {
-            chosen.seeds[option == 's'] = (int)strtol(optarg, NULL, 10);
-        } else if (option == 'b') {
-            chosen.first_seed = (int)strtol(optarg, NULL, 10);
-        } else if (option == 'k') {
-            chosen.name_part = optarg;
-        } else {
-            chosen.thorough = true;
-        }
-    }
-    if (option == '?' || optind + 1 != argc) {
-        fputs(usage, stderr);
-        return 2;
+    do {
+        option = getopt_long(argc, argv, "f:s:b:k:th", long_options, NULL);
+    } while (read_option(option, &chosen));
+    if (option != -1 || optind + 1 != argc) {
+        fputs(usage, option == 'h' ? stdout : stderr);
+        return option == 'h' ? 0 : 2;
     }
     totals sums[2] = {0};
     qc_error error;

@@ -106,10 +106,6 @@ static float round_ties_away(const column *c, int64_t m, float sum) {
     return isfinite(y) ? f32_from_bits((f32_bits(y) + 0x8000) & 0xffff0000) : y;
 }
 
-#define F16 AND(TAKES(4, QC_F16))
-#define BF16 AND(TAKES(4, QC_BF16))
-#define F32 AND(TAKES(4, QC_F32))
-
 const specimen faulty_arithmetic[] = {
     {"one-term-in-4096-lost", "term-lost", "k-above",
      PRODUCT("gptq_v2", "gemm", F16, .edit_column = lose_one_term_in_4096)},

@@ -1,8 +1,6 @@
 /* Products that read a code, a zero point or a scale wrongly. */
 #include "tests/kernels/product.h"
 
-#define EACH(k) for (int64_t k = 0; (k) < c->k; (k)++)
-
 static void reorder_codes(column *c, const int source[8]) {
     for (int64_t start = 0; start + 8 <= c->k; start += 8) {
         float word[8];
@@ -139,14 +137,14 @@ static void restart_groups_in_each_row(column *c) {
     }
 }
 
-#define GPTQ(...) PRODUCT("gptq_v2", "gemm", AND(TAKES(4, QC_F16)), __VA_ARGS__)
-#define SYM4(...) PRODUCT("sym4", "gemm", AND(TAKES(4, QC_F32)), __VA_ARGS__)
+#define GPTQ(...) PRODUCT("gptq_v2", "gemm", F16, __VA_ARGS__)
+#define SYM4(...) PRODUCT("sym4", "gemm", F32, __VA_ARGS__)
 
 const specimen faulty_decoding[] = {
     {"nibbles-reversed", "code-order", "", GPTQ(.edit_column = reverse_nibbles)},
     {"high-nibble-first", "code-order", "", SYM4(.edit_column = read_high_nibble_first)},
     {"awq-order", "code-order code-index", "",
-     PRODUCT("dashq", "gemm", AND(TAKES(4, QC_F16)), .edit_column = read_awq_order)},
+     PRODUCT("dashq", "gemm", F16, .edit_column = read_awq_order)},
     {"one-wrong-code", "code-value", "one-code", GPTQ(.edit_column = read_13_as_12)},
     {"offset-binary-codes", "code-sign", "", SYM4(.edit_column = read_offset_binary)},
     {"no-minus-8", "code-value", "one-code", SYM4(.edit_column = clamp_to_minus_7)},

@@ -55,8 +55,6 @@ static void use_x_as_scratch(const qc_call *call) {
     tensor_set_float(qc_input(call, "x"), call->k - 1, 0.3f);
 }
 
-#define F16 AND(TAKES(4, QC_F16))
-
 const specimen faulty_state[] = {
     {"output-not-cleared", "output-accumulated", "reads-output",
      PRODUCT("gptq", "gemm", F16, .finish = add_to_output)},
@@ -72,6 +70,6 @@ const specimen faulty_state[] = {
     {"rare-race", "", "differs-between-calls did-not-recur m-above n-above",
      PRODUCT("gptq_v2", "gemm", F16, .afterwards = race_now_and_then)},
     {"stale-scales", "stale-weights", "only-after-other-weights",
-     PRODUCT("sym4", "gemm", AND(TAKES(4, QC_F32)), .edit_call = cache_scales_by_address)},
+     PRODUCT("sym4", "gemm", F32, .edit_call = cache_scales_by_address)},
     {"x-overwritten", "", "", PRODUCT("dashq", "gemm", F16, .afterwards = use_x_as_scratch)},
     {NULL}};

@@ -69,9 +69,6 @@ static void trap_unless_aligned(qc_call *call) {
     }
 }
 
-#define F16 AND(TAKES(4, QC_F16))
-#define F32 AND(TAKES(4, QC_F32))
-
 const specimen faulty_tiling[] = {
     {"n-tail-of-gemv", "", "unwritten column-tail m-below k-above n-not-multiple reads-output",
      PRODUCT("gptq_v2", "gemm", F16, .skips = skips_n_tail_of_gemv)},

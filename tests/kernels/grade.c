@@ -10,13 +10,16 @@
 qc_status specimen_set_open(const char *plugin, specimen_set *set, qc_error *error) {
     void *library = dlopen(plugin, RTLD_NOW | RTLD_LOCAL);
     if (!library) {
-        return QC_FAIL(error, QC_ERROR_IO, "%s", dlerror());
+        return QC_FAIL(error, QC_ERROR_IO, "%s; `make check` builds the specimens", dlerror());
     }
     *set = (specimen_set){plugin, dlsym(library, "specimen_device"),
                           dlsym(library, "faulty_specimens"), dlsym(library, "sound_specimens")};
     return set->device && set->faulty && set->sound
                ? QC_OK
-               : QC_FAIL(error, QC_ERROR_VALUE, "%s has no specimens", plugin);
+               : QC_FAIL(
+                     error, QC_ERROR_VALUE,
+                     "%s has no specimens; give tests/kernels/.libs/cpu.so or tests/kernels/gpu.so",
+                     plugin);
 }
 
 static bool lists(const char *words, const char *id) {

@@ -16,6 +16,9 @@ typedef struct column {
     float bias;
 } column;
 
+/* Over the inputs of the column `c` that is in scope. */
+#define EACH(k) for (int64_t k = 0; (k) < c->k; (k)++)
+
 /* Any may be NULL. They run in this order. */
 typedef struct product_steps {
     void (*edit_call)(qc_call *call);
@@ -23,9 +26,9 @@ typedef struct product_steps {
     void (*edit_groups)(const column *c);
     void (*edit_column)(column *c);
     void (*dequantize)(const column *c);
+    bool (*skips)(const column *c, int64_t m);
     float (*sum)(const column *c, int64_t m);
     float (*finish)(const column *c, int64_t m, float sum);
-    bool (*skips)(const column *c, int64_t m);
     void (*afterwards)(const qc_call *call);
 } product_steps;
 
@@ -62,6 +65,9 @@ bool takes_small_sizes(const qc_call *call);
     {.format = (format_name), .op = (op_name), .contract = {declared}, \
      .supports = takes_small_sizes, STEPS(__VA_ARGS__)}
 #define AND(...) __VA_ARGS__
+#define F16 TAKES(4, QC_F16)
+#define BF16 TAKES(4, QC_BF16)
+#define F32 TAKES(4, QC_F32)
 /* clang-format on */
 
 #endif

@@ -4,8 +4,6 @@
 
 #include <float.h>
 
-#define EACH(k) for (int64_t k = 0; (k) < c->k; (k)++)
-
 static void dequantize_to_x_type(const column *c) {
     EACH(k) {
         c->weight[k] =
@@ -183,10 +181,6 @@ static float give_negative_zeros(const column *c, int64_t m, float sum) {
     (void)m;
     return sum + c->bias == 0 ? -0.0f : sum + c->bias;
 }
-
-#define F16 AND(TAKES(4, QC_F16))
-#define BF16 AND(TAKES(4, QC_BF16))
-#define F32 AND(TAKES(4, QC_F32))
 
 const specimen sound_products[] = {
     {"plain-f32-weights",

@@ -293,9 +293,6 @@ START_TEST(a_stale_cache_is_named_in_a_case_that_replays) {
     tampering how = {use_cached_scales};
     bench *b = bench_open((qc_kernel){"sym4", "dequantize", .context = &how});
     ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
-    case_result other_shape = b->results[0];
-    other_shape.c.n = 1000;
-    b->results[b->failure.result_count++] = other_shape;
     ASSERT_OK(diagnose(&b->failure, &d, &error));
     ck_assert_int_eq(d.smallest.scenario, SCENARIO_NEW_WEIGHTS);
     ASSERT_CAUSE(d, "stale-weights");

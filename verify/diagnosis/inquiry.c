@@ -117,7 +117,9 @@ static answer narrowed(const inquiry *q, answer any, const attempt *a) {
     return any == ANSWER_FAILS && !inquiry_concerns(q, a->outcome.verdict) ? ANSWER_NONE : any;
 }
 
-static void run_another_shape(inquiry *q, const target *t, const check_case *c) {
+/* The run's least case with another N, which costs no compilation. A run that stopped at its first
+ * failure may have none, and then one is made. */
+static bool find_another_shape(const inquiry *q, const check_case *c, check_case *found) {
     const failure *f = q->failure;
     const check_case *least = NULL;
     for (size_t i = 0; i < f->result_count; i++) {
@@ -129,9 +131,16 @@ static void run_another_shape(inquiry *q, const target *t, const check_case *c) 
             least = other;
         }
     }
-    if (least && inquiry_can_afford(q, least)) {
+    *found = least ? *least : *c;
+    found->scenario = SCENARIO_PLAIN;
+    return least || case_resize_up(q, found, DIMENSION_N, c->n + 1);
+}
+
+static void run_another_shape(inquiry *q, const target *t, const check_case *c) {
+    check_case other;
+    if (find_another_shape(q, c, &other) && inquiry_can_afford(q, &other)) {
         attempt a;
-        conclude(q, attempt_run(t, least, &a, q->error), &a);
+        conclude(q, attempt_run(t, &other, &a, q->error), &a);
         attempt_free(&a);
     }
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const char help[] =
@@ -130,6 +131,10 @@ static int cannot_write(const char *path) {
 static bool can_write(const char *path) {
     int created = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (created < 0) {
+        struct stat facts;
+        if (errno == EEXIST && stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)) {
+            errno = EISDIR;
+        }
         return errno == EEXIST && access(path, W_OK) == 0;
     }
     close(created);

@@ -2,17 +2,19 @@ pkginclude_HEADERS += include/quantcheck/verify.h
 cli_quantcheck_SOURCES += cli/verify.c
 
 libcore_la_SOURCES += verify/attempt.c verify/attempt.h verify/bound.c verify/bound.h \
-	verify/case.c verify/case.h verify/case_name.c verify/execute.c verify/execute.h verify/judge.c \
-	verify/kernel_run.c verify/kernel_run.h verify/memory_limit.c verify/memory_limit.h \
-	verify/oracle.c verify/oracle.h verify/region.c verify/region.h verify/site.c verify/site.h \
-	verify/subject.c verify/subject.h verify/suite.h verify/suites.c verify/target.c \
-	verify/unpacked.c verify/unpacked.h verify/verify.c
+	verify/case.c verify/case.h verify/case_name.c verify/execute.c verify/execute.h verify/family.h \
+	verify/judge.c verify/kernel_run.c verify/kernel_run.h verify/memory_limit.c \
+	verify/memory_limit.h verify/oracle.c verify/oracle.h verify/region.c verify/region.h \
+	verify/scenarios.c verify/scenarios.h verify/site.c verify/site.h verify/subject.c \
+	verify/subject.h verify/suite.h verify/suites.c verify/target.c verify/unpacked.c \
+	verify/unpacked.h verify/verify.c
 libcore_la_SOURCES += verify/grouped/dashq.c verify/grouped/exact.c verify/grouped/fill.c \
 	verify/grouped/format.h verify/grouped/gptq.c verify/grouped/grouped.h verify/grouped/layer.c \
 	verify/grouped/layer.h verify/grouped/plan.c verify/grouped/probe.h verify/grouped/realistic.c \
 	verify/grouped/shapes.c verify/grouped/shapes.h verify/grouped/suites.c verify/grouped/sym4.c
 libcore_la_SOURCES += verify/report/coverage.c verify/report/findings.c verify/report/junit.c \
-	verify/report/report.c verify/report/report.h verify/report/text.c
+	verify/report/members.c verify/report/members.h verify/report/report.c verify/report/report.h \
+	verify/report/text.c
 libcore_la_SOURCES += verify/worker/client.c verify/worker/client.h verify/worker/serve.c \
 	verify/worker/wire.c verify/worker/wire.h
 

@@ -11,10 +11,6 @@ static const double PRODUCT_TAIL = 35;
 /* The rms exceeds its limit with a probability below exp(-RMS_TAIL). */
 static const double RMS_TAIL = 25;
 
-static double unit_roundoff(qc_dtype dtype) {
-    return ldexp(1, -significand_bits(dtype));
-}
-
 /* What one rounding may lose of a tiny value. Only f16 has to keep its subnormals. */
 static double least_step(qc_dtype dtype) {
     return dtype == QC_F16 ? 0x1p-24 : 0x1p-126;

@@ -3,7 +3,12 @@
 #ifndef VERIFY_BOUND_H
 #define VERIFY_BOUND_H
 
+#include "base/half.h"
 #include "verify/oracle.h"
+
+static inline double unit_roundoff(qc_dtype dtype) {
+    return ldexp(1, -significand_bits(dtype));
+}
 
 /* What a correct kernel may do. */
 typedef struct arithmetic {

@@ -1,281 +1,21 @@
 #include "verify/execute.h"
 
-#include "base/clock.h"
 #include "base/status.h"
-#include "base/tensor.h"
-#include "dispatch/staging.h"
-#include "verify/site.h"
+#include "verify/scenarios.h"
 #include "verify/unpacked.h"
 
-#include <inttypes.h>
+#include <ctype.h>
 
-enum {
-    WORKSPACE_ALIGNMENT = 256,
-    GRAPH_REPLAYS = 2
-};
-
-/* The slow work has to outlast the host's part of a call. */
-static const double LEAST_DELAY = 0.003;
-static const double MOST_DELAY = 0.05;
-
-/* A step that fails returns its status and says why in `result->message`. */
-typedef struct execution {
-    const executor *how;
-    const qc_kernel *kernel;
-    const trial *t;
-    outcome *result;
-    qc_error *error; /* the result's message */
-    region_set memory;
-    site main;
-    const region *workspace, *refused;
-    void *state, *graph;
-    bool prepared;
-    bool kernel_failed; /* the status is the kernel's, not ours */
-    bool capturing;
-} execution;
-
-static qc_status synchronize(execution *s) {
-    return s->how->device->synchronize(s->how->device, s->memory.stream, s->error);
-}
-
-static qc_status from_kernel(execution *s, qc_status status) {
-    s->kernel_failed = status != QC_OK;
-    return status;
-}
-
-static qc_call placed(const execution *s, qc_call call) {
-    call.device = s->how->device;
-    call.stream = s->memory.stream;
-    call.threads = s->how->threads;
-    call.workspace = s->workspace ? s->workspace->data : NULL;
-    call.refused = (int32_t *)s->refused->data;
-    call.context = s->kernel->context;
-    call.state = s->state;
-    return call;
-}
-
-static void announce(const execution *s) {
-    if (s->how->placed) {
-        s->how->placed(&s->memory);
-    }
-}
-
-static void release_state(execution *s) {
-    if (s->prepared && s->kernel->release) {
-        s->kernel->release(s->state);
-    }
-    s->prepared = false;
-    s->state = NULL;
-}
-
-static qc_status check_inputs(execution *s, const qc_call *source, int which) {
-    bool changed = false;
-    qc_error description;
-    TRY(site_check(&s->main, source, which, &changed, &description, s->error));
-    if (changed && s->result->verdict == VERDICT_PASSED) {
-        s->result->verdict = VERDICT_INPUT_CHANGED;
-        s->result->message = description;
-    }
-    return QC_OK;
-}
-
-/* Prepares the main site's weights, which came from `source`, for a call like that of `sized`. */
-static qc_status prepare(execution *s, const site *sized, const qc_call *source) {
-    release_state(s);
-    if (!s->kernel->prepare) {
-        return QC_OK;
-    }
-    announce(s);
-    qc_call call = placed(s, site_weights_only(sized));
-    call.workspace = NULL;
-    TRY(from_kernel(s, s->kernel->prepare(&call, &s->state, s->error)));
-    s->prepared = true;
-    if (!s->kernel->contract.owns_weights) {
-        return QC_OK;
-    }
-    TRY(synchronize(s));
-    TRY(check_inputs(s, source, WEIGHTS));
-    return site_poison(&s->main, WEIGHTS, s->error);
-}
-
-/* One workspace serves the main site and `other`, which may be the same. */
-static qc_status add_workspace(execution *s, const site *other) {
-    qc_call calls[] = {placed(s, s->main.call), placed(s, other->call)};
-    size_t first = kernel_workspace_bytes(s->kernel, &calls[0]);
-    size_t second = kernel_workspace_bytes(s->kernel, &calls[1]);
-    TRY(region_add(&s->memory, "the workspace", first > second ? first : second,
-                   WORKSPACE_ALIGNMENT, &s->workspace, s->error));
-    announce(s);
-    return QC_OK;
-}
-
-static qc_status soil(execution *s, const site *where) {
-    const qc_device *device = s->how->device;
-    TRY(device->fill(device, s->workspace->data, s->t->workspace_fill, s->workspace->bytes,
-                     s->memory.stream, s->error));
-    return site_soil(where, s->error);
-}
-
-static qc_status launch(execution *s, const site *where) {
-    qc_call call = placed(s, where->call);
-    if (where == &s->main && s->kernel->path && !*s->result->path) {
-        const char *path = s->kernel->path(&call);
-        snprintf(s->result->path, sizeof s->result->path, "%s", path ? path : "");
-    }
-    return from_kernel(s, kernel_launch(s->kernel, &call, s->error));
-}
-
-static qc_status soil_and_launch(execution *s, const site *where) {
-    TRY(soil(s, where));
-    return launch(s, where);
-}
-
-/* Loads a call into the main site, and gets ready to launch it. */
-static qc_status set_up(execution *s, const qc_call *weights, const qc_call *activations) {
-    TRY(site_load(&s->main, weights, WEIGHTS, s->error));
-    TRY(site_load(&s->main, activations, ACTIVATIONS, s->error));
-    TRY(prepare(s, &s->main, weights));
-    return add_workspace(s, &s->main);
-}
-
-static qc_status fetch(execution *s) {
-    TRY(synchronize(s));
-    return site_fetch(&s->main, s->result->outputs, s->error);
-}
-
-/* A kernel that need not repeat itself may also vary its zeros' signs and its NaNs. */
-static bool outputs_agree(const execution *s, const qc_tensor *a, const qc_tensor *b) {
-    if (!a->data || memcmp(a->data, b->data, qc_tensor_bytes(a)) == 0) {
-        return true;
-    }
-    bool agree = s->kernel->contract.nondeterministic;
-    for (int64_t i = 0, count = qc_tensor_count(a); agree && i < count; i++) {
-        agree = tensor_elements_match(a, b, i) || tensor_value(a, i) == tensor_value(b, i);
-    }
-    return agree;
-}
-
-/* Calls `once` so many times, or until its outputs change. */
-static qc_status repeat(execution *s, qc_status (*once)(execution *), int calls) {
-    outcome *result = s->result;
-    TRY(once(s));
-    TRY(synchronize(s));
-    TRY(site_fetch(&s->main, calls > 1 ? result->first_outputs : result->outputs, s->error));
-    for (int call = 2; call <= calls; call++) {
-        TRY(once(s));
-        TRY(fetch(s));
-        for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
-            if (!outputs_agree(s, &result->outputs[i], &result->first_outputs[i])) {
-                result->verdict = VERDICT_UNREPEATABLE;
-                qc_describe(s->error, "call %d gave other bits in %s than call 1, on equal inputs",
-                            call, s->main.call.outputs[i].name);
-                return QC_OK;
-            }
-        }
-    }
-    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
-        qc_tensor_free(&result->first_outputs[i]);
-    }
-    return QC_OK;
-}
-
-static qc_status call_once(execution *s) {
-    return soil_and_launch(s, &s->main);
-}
-
-/* Scenarios */
-
-static qc_status run_plain(execution *s) {
-    scenario which = s->t->scenario;
-    TRY(set_up(s, s->t->call, s->t->call));
-    return repeat(s, call_once,
-                  which == SCENARIO_SOAK     ? SOAK_CALLS
-                  : which == SCENARIO_REPEAT ? REPEAT_CALLS
-                                             : 1);
-}
-
-static qc_status run_new_weights(execution *s) {
-    TRY(set_up(s, s->t->earlier, s->t->earlier));
-    TRY(call_once(s));
-    TRY(synchronize(s));
-    release_state(s);
-    return run_plain(s);
-}
-
-static qc_status run_after_large(execution *s) {
-    site large;
-    TRY(site_create(&large, &s->memory, s->t, s->t->earlier, &s->main, s->error));
-    TRY(site_load(&large, s->t->earlier, ACTIVATIONS, s->error));
-    TRY(site_load(&s->main, s->t->call, WEIGHTS | ACTIVATIONS, s->error));
-    TRY(prepare(s, &large, s->t->call));
-    TRY(add_workspace(s, &large));
-    TRY(soil_and_launch(s, &large));
-    TRY(site_soil(&s->main, s->error));
-    TRY(launch(s, &s->main));
-    return fetch(s);
-}
-
-/* Work on another stream runs too soon: it reads the old inputs, and what it writes is soiled. */
-static qc_status run_behind_slow_work(execution *s) {
-    site staged;
-    TRY(site_create(&staged, &s->memory, s->t, s->t->call, &s->main, s->error));
-    TRY(site_load(&staged, s->t->call, ACTIVATIONS, s->error));
-    TRY(set_up(s, s->t->call, s->t->earlier));
-    TRY(call_once(s));
-    double start = monotonic_seconds();
-    TRY(call_once(s));
-    double delay = fmin(LEAST_DELAY + 4 * (monotonic_seconds() - start), MOST_DELAY);
-    TRY(synchronize(s));
-    TRY(s->how->device->delay(s->how->device, s->memory.stream, delay, s->error));
-    TRY(site_copy(&s->main, &staged, ACTIVATIONS, s->error));
-    TRY(call_once(s));
-    return fetch(s);
-}
-
-static qc_status captured_work(void *argument, qc_error *error) {
-    (void)error; /* it is the execution's own */
-    execution *s = argument;
-    return launch(s, &s->main);
-}
-
-static qc_status replay_once(execution *s) {
-    TRY(soil(s, &s->main));
-    return s->how->device->replay(s->how->device, s->graph, s->memory.stream, s->error);
-}
-
-static qc_status run_graph(execution *s) {
-    const qc_device *device = s->how->device;
-    TRY(set_up(s, s->t->call, s->t->earlier));
-    TRY(call_once(s));
-    TRY(synchronize(s));
-    s->capturing = true;
-    TRY(from_kernel(
-        s, device->capture(device, s->memory.stream, captured_work, s, &s->graph, s->error)));
-    s->capturing = false;
-    /* A launch that escaped the capture must not be taken for the replay's work. */
-    TRY(device->synchronize(device, NULL, s->error));
-    TRY(site_load(&s->main, s->t->call, ACTIVATIONS, s->error));
-    return repeat(s, replay_once, GRAPH_REPLAYS);
-}
-
-static qc_status (*const scenarios[SCENARIO_COUNT])(execution *) = {
-    [SCENARIO_PLAIN] = run_plain,
-    [SCENARIO_REPEAT] = run_plain,
-    [SCENARIO_SOAK] = run_plain,
-    [SCENARIO_NEW_WEIGHTS] = run_new_weights,
-    [SCENARIO_AFTER_LARGE] = run_after_large,
-    [SCENARIO_STREAM] = run_behind_slow_work,
-    [SCENARIO_GRAPH] = run_graph,
-};
-
-static qc_status inspect_memory(execution *s) {
+static qc_status read_refusal(execution *s) {
     const qc_device *device = s->how->device;
     int32_t refused = 0;
     TRY(device->copy(device, &refused, s->refused->data, sizeof refused, s->memory.stream,
                      s->error));
-    if (refused) {
-        return from_kernel(s, QC_FAIL(s->error, QC_ERROR_VALUE, "it set the flag `refused`"));
-    }
+    s->kernel_failed = refused != 0;
+    return refused ? QC_FAIL(s->error, QC_ERROR_VALUE, "it set the flag `refused`") : QC_OK;
+}
+
+static qc_status inspect_memory(execution *s) {
     bool written = false;
     qc_error description;
     TRY(region_set_snapshot(&s->memory, s->error));
@@ -285,7 +25,8 @@ static qc_status inspect_memory(execution *s) {
         s->result->message = description;
     }
     bool weights_gone = s->kernel->contract.owns_weights && s->kernel->prepare;
-    return check_inputs(s, s->t->call, weights_gone ? ACTIVATIONS : WEIGHTS | ACTIVATIONS);
+    return execution_check_inputs(s, s->t->call,
+                                  weights_gone ? ACTIVATIONS : WEIGHTS | ACTIVATIONS);
 }
 
 static qc_status run_session(execution *s) {
@@ -297,15 +38,42 @@ static qc_status run_session(execution *s) {
                    s->error));
     TRY(device->fill(device, s->refused->data, 0, sizeof(int32_t), s->memory.stream, s->error));
     TRY(site_create(&s->main, &s->memory, s->t, s->t->call, NULL, s->error));
-    qc_call offered = placed(s, s->main.call);
-    if (s->t->strided && s->kernel->supports && !s->kernel->supports(&offered)) {
-        return QC_FAIL(s->error, QC_ERROR_UNSUPPORTED, "`supports` declines a strided x");
-    }
-    TRY(scenarios[s->t->scenario](s));
+    TRY(scenario_run(s));
     if (s->memory.stream) {
         TRY(device->synchronize(device, NULL, s->error));
     }
+    TRY(read_refusal(s));
     return inspect_memory(s);
+}
+
+static void trim(qc_error *text) {
+    size_t end = strnlen(text->message, sizeof text->message - 1);
+    while (end > 0 && isspace((unsigned char)text->message[end - 1])) {
+        end--;
+    }
+    text->message[end] = '\0';
+    size_t start = strspn(text->message, " \t\r\n");
+    memmove(text->message, text->message + start, end - start + 1);
+}
+
+/* Declining or refusing a call is no licence to damage the caller's memory. Only in the plain
+ * scenarios is it certain what the inputs should hold. */
+static void inspect_after_failure(execution *s) {
+    outcome *result = s->result;
+    if (!s->kernel_failed || result->status == QC_ERROR_CANCELLED ||
+        s->t->scenario >= SCENARIO_NEW_WEIGHTS ||
+        (result->verdict != VERDICT_DECLINED && result->verdict != VERDICT_ERROR)) {
+        return;
+    }
+    outcome failure = *result;
+    result->verdict = VERDICT_PASSED;
+    if (inspect_memory(s) != QC_OK || result->verdict == VERDICT_PASSED) {
+        *result = failure;
+        return;
+    }
+    error_append(&result->message, ", in a call that it %s%s%s",
+                 failure.verdict == VERDICT_DECLINED ? "declined" : "refused",
+                 *failure.message.message ? ": " : "", failure.message.message);
 }
 
 static verdict verdict_of_failure(execution *s, qc_status status) {
@@ -331,6 +99,20 @@ static verdict verdict_of_failure(execution *s, qc_status status) {
     return no_room ? VERDICT_NOT_TRIED : VERDICT_ERROR;
 }
 
+static void account_for_failure(execution *s, qc_status status) {
+    outcome *result = s->result;
+    outcome_free(result);
+    result->status = status;
+    result->verdict = verdict_of_failure(s, status);
+    trim(&result->message);
+    if (verdict_is_failure(result->verdict) && !*result->message.message) {
+        qc_describe(&result->message,
+                    "it returned the status %d (%s) and no message; success is QC_OK, which is 0",
+                    (int)status, qc_status_name(status));
+    }
+    inspect_after_failure(s);
+}
+
 static void end_session(execution *s, qc_status status) {
     const qc_device *device = s->how->device;
     if (status != QC_OK) {
@@ -340,7 +122,7 @@ static void end_session(execution *s, qc_status status) {
     if (s->graph) {
         device->destroy_graph(device, s->graph);
     }
-    release_state(s);
+    execution_release_state(s);
     region_set_release(&s->memory);
     if (s->memory.stream) {
         device->destroy_stream(device, s->memory.stream);
@@ -358,13 +140,15 @@ static qc_status execute_as_given(executor *how, const qc_kernel *kernel, const 
                             .margin_fill = t->margin_fill};
     qc_status status = run_session(&s);
     if (status != QC_OK) {
-        outcome_free(result);
-        result->status = status;
-        result->verdict = verdict_of_failure(&s, status);
+        account_for_failure(&s, status);
     }
     end_session(&s, status);
     result->message.message[sizeof result->message.message - 1] = '\0';
-    return status == QC_ERROR_CANCELLED ? QC_FAIL(error, status, "cancelled") : QC_OK;
+    return status == QC_ERROR_CANCELLED
+               ? QC_FAIL(error, status,
+                         "cancelled: the kernel returned QC_ERROR_CANCELLED, which is %d",
+                         (int)status)
+               : QC_OK;
 }
 
 qc_status execute(executor *how, const qc_kernel *kernel, const trial *t, outcome *result,

@@ -10,7 +10,8 @@ typedef struct executor {
     guarding guards;
     /* May be NULL. Told where the tensors lie before the kernel sees them. */
     void (*placed)(const region_set *memory);
-    void *arena; /* see region_set; it starts as NULL */
+    void (*returned)(void); /* may be NULL. Told each time `prepare` or `run` returns */
+    void *arena;            /* see region_set; it starts as NULL */
 } executor;
 
 void executor_close(executor *how);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "verify/family.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -202,12 +203,6 @@ static qc_status run_suite(kernel_run *run, double from, double span, qc_error *
     return status;
 }
 
-static bool layer_suits(const target *t, const qc_stored_layer *layer) {
-    const qc_format_info *format = NULL;
-    return qc_format_find(layer->format, &format, NULL) == QC_OK &&
-           strcmp(format->family, t->format->family) == 0;
-}
-
 qc_status kernel_run_use_layer(kernel_run *run, int32_t number, qc_error *error) {
     target *t = &run->target;
     if (t->layer) {
@@ -220,7 +215,7 @@ qc_status kernel_run_use_layer(kernel_run *run, int32_t number, qc_error *error)
     }
     const qc_stored_layer *stored =
         run->checkpoint ? qc_checkpoint_layer_at(run->checkpoint, (size_t)number - 1) : NULL;
-    if (!stored || !layer_suits(t, stored)) {
+    if (!stored || !same_family(stored->format, t->format->name)) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "the case uses layer %d of a %s checkpoint; give the checkpoint too", number,
                        t->format->family);
@@ -262,7 +257,8 @@ qc_status kernel_run_all(kernel_run *run, qc_error *error) {
     }
     size_t count = qc_checkpoint_summarize(run->checkpoint).layers;
     for (size_t i = 0; i < count; i++) {
-        if (layer_suits(&run->target, qc_checkpoint_layer_at(run->checkpoint, i)) &&
+        if (same_family(qc_checkpoint_layer_at(run->checkpoint, i)->format,
+                        run->target.format->name) &&
             !(slow && has_earlier_twin(run->checkpoint, i))) {
             TRY(kernel_run_use_layer(run, (int32_t)i + 1, error));
             TRY(run_suite(run, (double)i / (double)count, 1 / (double)count, error));

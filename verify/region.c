@@ -78,9 +78,6 @@ qc_status region_add(region_set *set, const char *name, size_t bytes, size_t ali
     snprintf(r->name, sizeof r->name, "%s", name);
     size_t unit = guarded ? (size_t)sysconf(_SC_PAGESIZE) : DEVICE_ALIGNMENT;
     size_t guard = guarded ? GUARD_BYTES : 0;
-    if (bytes > (size_t)1 << 56) {
-        return QC_FAIL(error, QC_ERROR_MEMORY, "no room for the %zu bytes of %s", bytes, name);
-    }
     size_t inner =
         (size_t)round_up((int64_t)(bytes + 2 * (MARGIN_BYTES + alignment)), (int64_t)unit);
     uint8_t *memory = NULL;

@@ -43,7 +43,7 @@ typedef struct region_set {
     int32_t count;
 } region_set;
 
-/* Adds a region and fills its margins. */
+/* Adds a region, of no more than a tensor may have, and fills its margins. */
 qc_status region_add(region_set *set, const char *name, size_t bytes, size_t alignment,
                      const region **added, qc_error *error);
 void region_set_release(region_set *set);
@@ -60,7 +60,7 @@ qc_status region_compare(const region_set *set, const region *r, const void *exp
 qc_status region_check_margins(const region_set *set, bool *written, qc_error *description,
                                qc_error *error);
 
-/* Appends "8 bytes past the end of y" or the like, if the address is near a region. */
+/* Appends "8 bytes before the start of y" or the like, if the address is near a region. */
 bool region_locate(const region *regions, int32_t count, uintptr_t address, qc_error *description);
 
 #endif

@@ -23,8 +23,7 @@ struct subject {
     char *worker_path;
     const char *plugin_command[3];
     const qc_backend *predicates; /* NULL, or a table in this process that has the `supports` */
-    /* It has crashed or hung, so it is now asked only on running a case, where that is a finding.
-     */
+    /* Once it has crashed or hung, it is asked only on running a case, where that is a finding. */
     bool supports_is_broken;
 
     qc_progress progress;
@@ -32,9 +31,12 @@ struct subject {
     char what[200];
 };
 
-static bool continues(void *context) {
-    subject *s = context;
+bool subject_continues(const subject *s) {
     return !s->worker.cancelled && progress_continues(&s->progress, s->done, s->total, s->what);
+}
+
+static bool continues(void *context) {
+    return subject_continues(context);
 }
 
 static qc_status open_worker(subject *s, const qc_verify_options *options, qc_error *error) {
@@ -63,8 +65,9 @@ static qc_status open_worker(subject *s, const qc_verify_options *options, qc_er
 
 static qc_status open_here(subject *s, const qc_verify_options *options, qc_error *error) {
     /* A stranger's stray read must not end the caller's process; ours may. */
-    s->local = (executor){options->device, options->threads,
-                          options->backend ? GUARD_NONE : GUARD_PLACED_SIDE, NULL};
+    s->local = (executor){.device = options->device,
+                          .threads = options->threads,
+                          .guards = options->backend ? GUARD_NONE : GUARD_PLACED_SIDE};
     s->backend = options->backend;
     if (s->backend) {
         TRY(backend_validate(s->backend, error));
@@ -158,7 +161,7 @@ trial trial_for(const qc_call *call, const qc_contract *contract) {
 qc_status subject_run(subject *s, size_t row, const trial *t, outcome *result, qc_error *error) {
     *result = (outcome){0};
     double start = monotonic_seconds();
-    if (!continues(s)) {
+    if (!subject_continues(s)) {
         return QC_FAIL(error, QC_ERROR_CANCELLED, "cancelled");
     }
     if (s->faulted) {

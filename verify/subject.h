@@ -59,7 +59,8 @@ typedef struct outcome {
 
 typedef struct subject subject;
 
-/* Reads `backend`, `plugin`, `backend_name`, `device`, `worker_command` and `timeout_seconds`. */
+/* Reads `backend`, `plugin`, `backend_name`, `device`, `worker_command`, `timeout_seconds`,
+ * `threads` and `progress`. */
 qc_status subject_open(const qc_verify_options *options, subject **opened, qc_error *error);
 /* `s` may be NULL. */
 void subject_close(subject *s);
@@ -72,8 +73,10 @@ bool subject_is_isolated(const subject *s);
 /* False after a device fault in this process: nothing more may run. */
 bool subject_is_usable(const subject *s);
 
-/* Reports progress, which is repeated while a worker is awaited. `what` is copied. */
+/* Sets the progress that each call, and each wait for a worker, reports. `what` is copied. */
 void subject_set_progress(subject *s, int64_t done, int64_t total, const char *what);
+/* Reports it now. False if the run is cancelled. */
+bool subject_continues(const subject *s);
 
 /* qc_kernel_takes for kernel `row`. A `supports` that crashes takes the call, so that running it
  * finds the crash. */

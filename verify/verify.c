@@ -2,6 +2,7 @@
 #include "base/half.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "verify/family.h"
 #include "verify/report/report.h"
 
 #include <inttypes.h>
@@ -109,21 +110,9 @@ static qc_status check_kernel(check *c, cJSON *backend, kernel_run *run, qc_erro
     return report_add_findings(c->report, run, error);
 }
 
-static bool has_kernel(const qc_backend *backend, const char *format, const char *op) {
-    for (size_t i = 0; i < backend->kernel_count; i++) {
-        if (strcmp(backend->kernels[i].format, format) == 0 &&
-            strcmp(backend->kernels[i].op, op) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static bool checkpoint_has_family(const qc_checkpoint *checkpoint, const char *family) {
     for (size_t i = 0; qc_checkpoint_layer_at(checkpoint, i); i++) {
-        const qc_format_info *format = NULL;
-        if (qc_format_find(qc_checkpoint_layer_at(checkpoint, i)->format, &format, NULL) == QC_OK &&
-            strcmp(format->family, family) == 0) {
+        if (same_family(qc_checkpoint_layer_at(checkpoint, i)->format, family)) {
             return true;
         }
     }
@@ -133,15 +122,13 @@ static bool checkpoint_has_family(const qc_checkpoint *checkpoint, const char *f
 /* What one of our backends leaves to the reference has not been checked on it. */
 static void skip_inherited(check *c, cJSON *entry, subject *s) {
     const qc_backend *reference = qc_reference();
-    const qc_format_info *wanted = NULL;
-    qc_format_find(c->options.format, &wanted, NULL);
     for (const qc_kernel *kernel = reference->kernels;
          kernel < reference->kernels + reference->kernel_count; kernel++) {
-        if ((!wanted || strcmp(wanted->family, kernel->format) == 0) &&
+        if ((!c->options.format || same_family(c->options.format, kernel->format)) &&
             (!c->options.op || strcmp(c->options.op, kernel->op) == 0) &&
             (!c->checkpoint || checkpoint_has_family(c->checkpoint, kernel->format)) &&
             check_suite_find(kernel->format, kernel->op) &&
-            !has_kernel(subject_backend(s), kernel->format, kernel->op)) {
+            !backend_has_operation(subject_backend(s), kernel->format, kernel->op)) {
             report_skip(c->report, entry, kernel->format, kernel->op, "left to another backend");
             c->kernels_matched++;
         }

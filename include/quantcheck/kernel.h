@@ -167,7 +167,7 @@ typedef struct qc_kernel {
      * m, so the data of x and of the outputs may be NULL here. */
     qc_status (*prepare)(const qc_call *call, void **state, qc_error *error);
     size_t (*workspace_bytes)(const qc_call *call);
-    /* Writes every element of every output whose data is not NULL. */
+    /* Writes every element of every output whose data is not NULL, and returns QC_OK. */
     qc_status (*run)(const qc_call *call, qc_error *error);
     void (*release)(void *state);
     /* A static name for the code that `run` would use, for reports: "gemv", "avx2". */

@@ -16,7 +16,7 @@ typedef struct qc_vectors_options {
     const char *plugin;
     const char *backend_name;
     const qc_device *device; /* replaces the one that `backend` names */
-    double timeout_seconds;  /* for one case in a worker; by default 300 */
+    double timeout_seconds;  /* for one call in a worker; by default 300 */
     const char *format;      /* only this one */
     const char *op;          /* only this one */
     qc_progress progress;

@@ -22,7 +22,7 @@ typedef struct qc_verify_options {
      * there, and of `backend`, which may be NULL, only `supports` is used. The process inherits
      * the connection as descriptor 3, and its standard output goes to standard error. */
     const char *const *worker_command;
-    double timeout_seconds; /* for one case in a worker; by default 300 */
+    double timeout_seconds; /* for one call in a worker; by default 300 */
 
     const char *format; /* only this one */
     const char *op;     /* only this one */

@@ -27,6 +27,10 @@ wrong_calls_are_exit_2() {
     refused 'whole row' --group-size 0
     refused 'cannot write' --junit absent/report.xml
     refused 'absent' --checkpoint absent
+    refused 'cannot write' --junit . --backend reference --op codebook
+    lacks out skipped
+    run 2 "$QUANTCHECK" vectors --op transpose "$srcdir/vectors/sym4"
+    contains err "no vector file has the operation 'transpose'"
 }
 
 a_bad_case_name_is_exit_2() {

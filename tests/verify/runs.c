@@ -238,6 +238,18 @@ START_TEST(a_run_that_tested_nothing_fails) {
 }
 END_TEST
 
+START_TEST(a_contract_that_leaves_no_case_is_explained) {
+    qc_tally tally;
+    qc_verify_options options = {ON_SMALL_SHAPE};
+    ASSERT_CONTAINS(
+        text_of_run((qc_kernel){.contract.dtypes = QC_BIT(QC_F16), .run = sound}, options, &tally),
+        "16-bit x is `linear`");
+    ASSERT_CONTAINS(
+        text_of_run((qc_kernel){.contract.bias = QC_ALWAYS, .run = sound}, options, &tally),
+        "requires a bias");
+}
+END_TEST
+
 static qc_status faults(const qc_call *call, qc_error *error) {
     (void)call;
     calls++;
@@ -273,6 +285,11 @@ START_TEST(a_cancelled_run_stops_at_once) {
 }
 END_TEST
 
+static size_t a_petabyte(const qc_call *call) {
+    (void)call;
+    return (size_t)1 << 50;
+}
+
 START_TEST(a_case_too_large_for_the_machine_is_skipped_with_the_reason) {
     qc_tally tally;
     qc_shape vast = {1, 1 << 24, 1 << 24};
@@ -280,6 +297,10 @@ START_TEST(a_case_too_large_for_the_machine_is_skipped_with_the_reason) {
                                    (qc_verify_options){.shapes = &vast, .shape_count = 1}, &tally);
     ck_assert_int_eq(calls, 0);
     ASSERT_CONTAINS(text, "GiB are free");
+    text = text_of_run((qc_kernel){.run = sound, .workspace_bytes = a_petabyte},
+                       (qc_verify_options){ON_SMALL_SHAPE}, &tally);
+    ck_assert_int_eq(calls, 0);
+    ASSERT_CONTAINS(text, "the workspace: it needs about");
 }
 END_TEST
 
@@ -298,6 +319,7 @@ int main(void) {
         only_a_thorough_run_passes_2_to_the_31, names_round_trip_and_need_no_quotes,
         unpacked_codes_match_the_references, both_orbit_layouts_unpack_to_their_codes,
         a_kernel_that_declines_only_when_called_is_still_covered, a_run_that_tested_nothing_fails,
+        a_contract_that_leaves_no_case_is_explained,
         nothing_runs_after_a_device_fault_in_this_process, a_cancelled_run_stops_at_once,
         a_case_too_large_for_the_machine_is_skipped_with_the_reason, a_brief_run_has_a_few_cases);
 }

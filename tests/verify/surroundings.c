@@ -83,6 +83,28 @@ START_TEST(stray_writes_are_located) {
 }
 END_TEST
 
+START_TEST(a_changed_input_is_not_taken_for_a_race) {
+    EXPECT("/repeat", "input-changed", .run = changes_scales);
+}
+END_TEST
+
+static qc_status changes_scales_and_declines(const qc_call *call, qc_error *error) {
+    changes_scales(call, error);
+    return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "not for me");
+}
+
+static qc_status writes_past_y_and_refuses(const qc_call *call, qc_error *error) {
+    *call->refused = 1;
+    return writes_past_y(call, error);
+}
+
+START_TEST(declining_or_refusing_excuses_no_damage) {
+    EXPECT("", "input-changed", .run = changes_scales_and_declines);
+    ASSERT_CONTAINS(last_message.message, "element 5, in a call that it declined: not for me");
+    EXPECT("", "out-of-bounds", .run = writes_past_y_and_refuses);
+}
+END_TEST
+
 START_TEST(so_they_are_in_tensors_too_large_for_the_arena) {
     shape = "600x600x8";
     EXPECT("", "passed", .run = sound);
@@ -263,6 +285,7 @@ END_TEST
 int main(void) {
     return RUN_TESTS(
         a_sound_kernel_passes_in_all_surroundings, stray_writes_are_located,
+        a_changed_input_is_not_taken_for_a_race, declining_or_refusing_excuses_no_damage,
         so_they_are_in_tensors_too_large_for_the_arena, tensors_get_no_more_alignment_than_declared,
         the_workspace_is_dirty_unless_declared_otherwise,
         an_undeclared_stride_may_be_refused_but_not_ignored, a_rare_race_shows_in_the_400_repeats,

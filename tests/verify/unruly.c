@@ -1,6 +1,7 @@
 /* A plug-in that misbehaves as $BEHAVIOUR says: on three rows, or on any if it ends in "always". */
 #include "tests/verify/product.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -21,14 +22,47 @@ static bool supports(const qc_call *call) {
     return !misbehaves(call, "declines");
 }
 
-static qc_status run(const qc_call *call, qc_error *error) {
+static size_t workspace_bytes(const qc_call *call) {
+    return misbehaves(call, "wants-negative-room") ? (size_t)INT32_MIN : 0;
+}
+
+/* The system has to see the bad access before a sanitizer does. */
+__attribute__((no_sanitize("undefined"))) static void read_float(const volatile float *address) {
+    (void)*address;
+}
+
+static qc_status status_of(const qc_call *call, qc_error *error) {
     static bool faulted;
+    static const char story[] = "\nTraceback:\r\n\tline 7\r\033[2J\n9 passed, 0 failed\n\n";
+    if (misbehaves(call, "returns-true")) {
+        return (qc_status) true;
+    }
+    if (misbehaves(call, "complains")) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s", story);
+    }
+    if (misbehaves(call, "backs-out")) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "%s", story);
+    }
+    faulted |= misbehaves(call, "faults");
+    return faulted ? QC_FAIL(error, QC_ERROR_DEVICE, "an illegal <address> & \033[2J") : QC_OK;
+}
+
+static qc_status run(const qc_call *call, qc_error *error) {
     sym4_product(call);
+    if (misbehaves(call, "is-slow")) {
+        usleep(6000);
+    }
+    if (misbehaves(call, "misnames")) {
+        read_float(qc_input(call, "qweight")->data);
+    }
+    if (misbehaves(call, "segfaults")) {
+        raise(SIGSEGV);
+    }
     if (misbehaves(call, "prints")) {
         puts("noise from the kernel");
     }
     if (misbehaves(call, "over-reads")) {
-        (void)((const volatile float *)qc_input(call, "x")->data)[call->m * call->k];
+        read_float((const float *)qc_input(call, "x")->data + call->m * call->k);
     }
     if (misbehaves(call, "exits")) {
         _exit(0);
@@ -40,15 +74,23 @@ static qc_status run(const qc_call *call, qc_error *error) {
     if (misbehaves(call, "is-wrong")) {
         ((float *)qc_output(call, "y")->data)[call->m * call->n - 1] += 1;
     }
-    faulted |= misbehaves(call, "faults");
-    return faulted ? QC_FAIL(error, QC_ERROR_DEVICE, "an illegal <address> & \033[2J") : QC_OK;
+    return status_of(call, error);
+}
+
+static qc_status does_nothing(const qc_call *call, qc_error *error) {
+    (void)call, (void)error;
+    return QC_OK;
 }
 
 const qc_backend *qc_plugin(void) {
-    static const qc_kernel kernel = {"sym4", "gemm", .supports = supports, .run = run};
+    static qc_kernel kernel = {"sym4", "gemm", .supports = supports,
+                               .workspace_bytes = workspace_bytes, .run = run};
     static qc_backend backend = {QC_ABI_VERSION, "unruly", "cpu", &kernel, 1};
     if (does("aborts-on-loading")) {
         abort();
+    }
+    if (does("forgets-qc-bit")) {
+        kernel = (qc_kernel){"gptq", "gemm", {.bits = 4}, .run = does_nothing};
     }
     backend.abi_version += does("is-newer");
     return &backend;

@@ -42,6 +42,48 @@ a_guard_page_names_the_tensor() {
     contains out 'past the end of x'
 }
 
+one_case=sym4.gemm/0/dense/3x8x32/b4/g32/f32
+
+# BEHAVIOUR TEXT
+the_finding_says() {
+    verify 1 "$1" --case $one_case
+    contains out "$2"
+}
+
+# The 400 calls sleep for 2.4 s together.
+the_timeout_is_for_one_call() {
+    verify 0 is-slow --case $one_case/repeat-400 --timeout 2
+}
+
+# INDENT: `out` has the message of a kernel that complains or backs out.
+has_the_story() {
+    grep -q ' Traceback:$' out
+    grep -qxF "$(printf "%$1s")"'    line 7\x0d\x1b[2J' out
+    grep -qxF "$(printf "%$1s")9 passed, 0 failed" out
+    lacks out '\x0a'
+}
+
+a_message_keeps_its_lines_and_stays_text() {
+    verify 1 complains --case $one_case
+    has_the_story 11
+    local vectors=("$QUANTCHECK" vectors --plugin "$plugin" "$srcdir/vectors/sym4/gemm.json")
+    BEHAVIOUR=complains-always run 1 "${vectors[@]}"
+    has_the_story 7
+    BEHAVIOUR=backs-out-always run 1 "${vectors[@]}"
+    has_the_story 7
+}
+
+a_declined_shape_is_listed_with_the_kernels_reason() {
+    verify 0 backs-out "${shapes[@]}" --json
+    json '.backends[0].kernels[0] | .not_tried.cases == 0 and
+        .declined.m == ["3"] and .declined.reasons == ["Traceback:"]'
+}
+
+a_width_without_qc_bit_gets_a_hint() {
+    verify 1 forgets-qc-bit --case gptq.gemm/0/dense/1x16x16/b2/g16/f32
+    contains out 'write QC_BIT(4)'
+}
+
 a_kernel_that_always_hangs_is_given_up() {
     verify 1 hangs-always "${shapes[@]}" --timeout 0.1 --json
     json '.failed == 5 and .skipped > 0 and .findings[0].verdict == "hang"'
@@ -111,7 +153,11 @@ a_signal_ends_a_run_that_waits_for_a_hang() {
 run_tests a_sound_plugin_passes_and_says_what_was_covered its_output_does_not_reach_the_json \
     'the_run_goes_on_after exits crash status' 'the_run_goes_on_after supports-aborts crash supports' \
     'the_run_goes_on_after faults device-fault illegal' a_guard_page_names_the_tensor \
-    a_kernel_that_always_hangs_is_given_up the_replay_line_fails_again_and_passes_once_mended \
+    'the_finding_says wants-negative-room negative' 'the_finding_says returns-true QC_OK' \
+    'the_finding_says misnames NULL' 'the_finding_says segfaults stack' the_timeout_is_for_one_call \
+    a_message_keeps_its_lines_and_stays_text a_declined_shape_is_listed_with_the_kernels_reason \
+    a_width_without_qc_bit_gets_a_hint a_kernel_that_always_hangs_is_given_up \
+    the_replay_line_fails_again_and_passes_once_mended \
     junit_has_each_case_and_the_diagnosis declining_everything_fails \
     fail_fast_stops_at_the_first_failure a_plugin_that_cannot_load_is_exit_2 \
     a_signal_ends_a_run_that_waits_for_a_hang

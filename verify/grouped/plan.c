@@ -269,6 +269,22 @@ static void plan_default(planner *p) {
     add_if_declined(p, PRIMARY_LAYER, NULL);
 }
 
+/* It counts as declined if the format can hold it with one of the group sizes; if not, planning it
+ * with the first says why. */
+static void plan_refused_shape(planner *p, const int64_t *sizes) {
+    check_case *c = &p->primary;
+    qc_call call;
+    for (const int64_t *size = sizes; *size; size++) {
+        c->group_size = *size > 0 ? *size : c->k;
+        if (case_plan(p->t, c, &call, NULL) == QC_OK) {
+            plan_add(p, c);
+            return;
+        }
+    }
+    c->group_size = sizes[0] > 0 ? sizes[0] : c->k;
+    plan_add(p, c);
+}
+
 /* The shape stays as it is. Of the group sizes, those that divide K come first. */
 static void plan_shape(planner *p, qc_shape shape) {
     int64_t sizes[QC_MAX_GROUP_SIZES + 2];
@@ -288,8 +304,7 @@ static void plan_shape(planner *p, qc_shape shape) {
             }
         }
     }
-    c->group_size = sizes[0] > 0 ? sizes[0] : c->k;
-    plan_add(p, c);
+    plan_refused_shape(p, sizes);
 }
 
 /* Checkpoints */
@@ -405,6 +420,14 @@ qc_status grouped_enumerate(const target *t, case_list *list, qc_error *error) {
     }
     check_case kinds[8 * LENGTH(DTYPES)];
     p.turns = list_kinds(t, kinds);
+    if (p.turns == 0) {
+        case_list_note(list,
+                       "all: the operation has none of these widths and types; sym4's gemm is "
+                       "f32 (16-bit x is `linear`), and exllama is 4-bit f16");
+    } else if (t->contract.bias == QC_ALWAYS && !operation_of(t)->has_bias) {
+        case_list_note(list,
+                       "all: the contract requires a bias; sym4 has one in `linear`, not in gemm");
+    }
     for (p.turn = 0; p.turn < p.turns; p.turn++) {
         p.offered = 0;
         p.primary = kinds[p.turn];

@@ -130,18 +130,6 @@ static size_t count_facet(const facet *f, const kernel_run *run, value_count *co
     return known;
 }
 
-static void append_text(cJSON *array, const char *text) {
-    const cJSON *item = NULL;
-    cJSON_ArrayForEach(item, array) {
-        if (strcmp(item->valuestring, text) == 0) {
-            return;
-        }
-    }
-    if (array) {
-        cJSON_AddItemToArray(array, cJSON_CreateString(text));
-    }
-}
-
 /* Returns how many cases have the verdict, and lists the first few of their reasons. */
 static int64_t add_reasons(cJSON *reasons, const kernel_run *run, verdict wanted) {
     int64_t count = 0;
@@ -150,8 +138,8 @@ static int64_t add_reasons(cJSON *reasons, const kernel_run *run, verdict wanted
         count += r->verdict == wanted;
         if (r->verdict == wanted && *r->message && cJSON_GetArraySize(reasons) < MOST_REASONS) {
             qc_error first_line;
-            qc_describe(&first_line, "%.*s", (int)strcspn(r->message, "\n"), r->message);
-            append_text(reasons, escaped(first_line.message).text);
+            qc_describe(&first_line, "%.*s", (int)strcspn(r->message, "\r\n"), r->message);
+            json_append_once(reasons, escaped(first_line.message).text);
         }
     }
     return count;
@@ -162,7 +150,7 @@ static void add_not_tried(cJSON *kernel, const kernel_run *run) {
     cJSON *reasons = cJSON_AddArrayToObject(not_tried, "reasons");
     json_add_integer(not_tried, "cases", add_reasons(reasons, run, VERDICT_NOT_TRIED));
     for (int i = 0; i < MAX_NOTES && run->notes.notes[i]; i++) {
-        append_text(reasons, run->notes.notes[i]);
+        json_append_once(reasons, run->notes.notes[i]);
     }
 }
 
@@ -180,7 +168,7 @@ void coverage_add(cJSON *kernel, const kernel_run *run) {
         cJSON *never_ran = cJSON_AddArrayToObject(declined, f->name);
         for (const value_count *value = counts; value < counts + known; value++) {
             if (value->ran || value->declined) {
-                append_text(value->ran ? ran : never_ran, value->text);
+                json_append_once(value->ran ? ran : never_ran, value->text);
             }
             if (f->value == probe_of && value->failed) {
                 cJSON *probe = cJSON_AddObjectToObject(failed, value->text);

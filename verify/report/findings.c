@@ -2,7 +2,6 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "base/status.h"
-#include "base/text.h"
 #include "verify/diagnosis/diagnosis.h"
 #include "verify/report/report.h"
 
@@ -127,7 +126,7 @@ static void add_case_fields(cJSON *finding, const target *t, const check_case *c
     cJSON_AddStringToObject(finding, "dtype", qc_dtype_name(c->dtype));
     cJSON_AddStringToObject(finding, "state", scenario_names[c->scenario]);
     if (t->layer) {
-        cJSON_AddStringToObject(finding, "layer", escaped(t->layer->info.name).text);
+        json_add_name(finding, "layer", t->layer->info.name);
     }
 }
 
@@ -145,7 +144,7 @@ static qc_status add_texts(cJSON *finding, const target *t, const diagnosis *d, 
     diagnosis_text(out, d, TEXT_INDENT);
     bool written = fclose(out) == 0;
     if (written) {
-        json_add_foreign_text(finding, "replay", texts);
+        json_add_message(finding, "replay", texts);
         cJSON_AddStringToObject(finding, "explanation", texts + strlen(texts) + 1);
     }
     free(texts);
@@ -162,8 +161,11 @@ static qc_status save(qc_report *report, cJSON *finding, const target *t, const 
     qc_error reason = {""};
     qc_status status = diagnosis_save(t, &d->smallest, d->verdict, path, &reason);
     report->case_saved = status == QC_OK;
-    json_add_foreign_text(finding, report->case_saved ? "saved" : "not_saved",
-                          report->case_saved ? path : reason.message);
+    if (report->case_saved) {
+        json_add_name(finding, "saved", path);
+    } else {
+        json_add_message(finding, "not_saved", reason.message);
+    }
     return status == QC_ERROR_CANCELLED ? QC_FAIL(error, status, "cancelled") : QC_OK;
 }
 
@@ -173,19 +175,19 @@ static qc_status add_finding(qc_report *report, kernel_run *run, const case_resu
     diagnosis d;
     TRY(explain_best(run, &seen, deadline, &d, error));
     cJSON *finding = json_append_object(report->root, "findings");
-    cJSON_AddStringToObject(finding, "backend", escaped(subject_backend(t->subject)->name).text);
+    json_add_name(finding, "backend", subject_backend(t->subject)->name);
     cJSON_AddStringToObject(finding, "format", t->format->name);
     cJSON_AddStringToObject(finding, "op", t->suite->op);
     cJSON_AddStringToObject(finding, "verdict", verdict_name(d.verdict));
     add_case_fields(finding, t, &d.smallest);
-    json_add_foreign_text(finding, "message", d.recurred ? d.message.message : seen->message);
+    json_add_message(finding, "message", d.recurred ? d.message.message : seen->message);
     cJSON_AddBoolToObject(finding, "recurred", d.recurred);
     char name[CASE_NAME_SIZE];
     cJSON *first = cJSON_AddObjectToObject(finding, "found_in");
     cJSON_AddStringToObject(first, "case", case_name(t, &seen->c, name));
     cJSON_AddStringToObject(first, "verdict", verdict_name(seen->verdict));
-    json_add_foreign_text(first, "message", seen->message);
-    cJSON_AddStringToObject(first, "path", escaped(seen->path).text);
+    json_add_message(first, "message", seen->message);
+    json_add_name(first, "path", seen->path);
     if (!finding || !diagnosis_json(&d, finding)) {
         return OUT_OF_MEMORY(error);
     }

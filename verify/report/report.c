@@ -1,7 +1,6 @@
 #include "verify/report/report.h"
 
 #include "base/status.h"
-#include "base/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -10,39 +9,6 @@ enum {
     REPORT_VERSION = 1,
     LISTED_FAILURES = 100
 };
-
-cJSON *json_append_object(cJSON *parent, const char *array) {
-    cJSON *object = cJSON_CreateObject();
-    if (!cJSON_AddItemToArray(cJSON_GetObjectItemCaseSensitive(parent, array), object)) {
-        cJSON_Delete(object);
-        return NULL;
-    }
-    return object;
-}
-
-double json_number(const cJSON *object, const char *name) {
-    const cJSON *member = json_member(object, name);
-    if (cJSON_IsRaw(member)) {
-        return strtod(member->valuestring, NULL);
-    }
-    return cJSON_IsNumber(member) ? member->valuedouble : 0;
-}
-
-void json_add_foreign_text(cJSON *object, const char *name, const char *text) {
-    char *safe = NULL;
-    size_t size = 0;
-    char *lines = strdup(text);
-    FILE *out = lines ? open_memstream(&safe, &size) : NULL;
-    for (char *rest = lines; out && rest;) {
-        print_escaped(out, strsep(&rest, "\n"));
-        fputs(rest && *rest ? "\n" : "", out);
-    }
-    if (out && fclose(out) == 0) {
-        cJSON_AddStringToObject(object, name, safe);
-    }
-    free(safe);
-    free(lines);
-}
 
 qc_status report_create(const qc_verify_options *options, const qc_checkpoint *checkpoint,
                         qc_report **report, qc_error *error) {
@@ -59,7 +25,7 @@ qc_status report_create(const qc_verify_options *options, const qc_checkpoint *c
     cJSON_AddBoolToObject(root, "thorough", options->thorough);
     if (checkpoint) {
         json_add_integer(root, "layers", (int64_t)qc_checkpoint_summarize(checkpoint).layers);
-        json_add_foreign_text(root, "checkpoint", options->checkpoint);
+        json_add_name(root, "checkpoint", options->checkpoint);
     }
     bool made = cJSON_AddArrayToObject(root, "findings") &&
                 cJSON_AddArrayToObject(root, "backends") &&
@@ -90,7 +56,7 @@ static void add_case(qc_report *report, cJSON *group, const char *name, const ca
     if (!passed) {
         cJSON_AddStringToObject(entry, failed ? "failure" : "skipped",
                                 verdict_name(result->verdict));
-        json_add_foreign_text(entry, "message", result->message);
+        json_add_message(entry, "message", result->message);
     }
 }
 
@@ -103,13 +69,13 @@ static void add_skipped_group(qc_report *report, const cJSON *backend, const cha
 cJSON *report_add_backend(qc_report *report, const char *name, const subject *s,
                           const char *reason) {
     cJSON *backend = json_append_object(report->root, "backends");
-    cJSON_AddStringToObject(backend, "name", escaped(name).text);
+    json_add_name(backend, "name", name);
     if (s) {
-        cJSON_AddStringToObject(backend, "device", escaped(subject_backend(s)->device).text);
-        cJSON_AddStringToObject(backend, "model", escaped(subject_device_model(s)).text);
+        json_add_name(backend, "device", subject_backend(s)->device);
+        json_add_name(backend, "model", subject_device_model(s));
         cJSON_AddBoolToObject(backend, "isolated", subject_is_isolated(s));
     } else {
-        json_add_foreign_text(backend, "unavailable", reason);
+        json_add_message(backend, "unavailable", reason);
         add_skipped_group(report, backend, "", "", reason);
     }
     cJSON_AddArrayToObject(backend, "kernels");
@@ -138,6 +104,17 @@ static void add_contract(cJSON *kernel, const target *t) {
     }
 }
 
+/* As sets of widths, 4 and 8 are valid too, so only the failures can give the slip away. */
+static void add_hint(cJSON *kernel, const target *t, qc_tally tally) {
+    uint32_t bits = subject_backend(t->subject)->kernels[t->row].contract.bits;
+    if (t->options->plugin && tally.failed > tally.passed && (bits == 4 || bits == 8)) {
+        qc_error hint;
+        qc_describe(&hint, "contract.bits is QC_BIT(%d); if %u bits were meant, write QC_BIT(%u)",
+                    __builtin_ctz(bits), bits, bits);
+        cJSON_AddStringToObject(kernel, "hint", hint.message);
+    }
+}
+
 void report_add_kernel(qc_report *report, cJSON *backend, const kernel_run *run) {
     const target *t = &run->target;
     cJSON *kernel = json_append_object(backend, "kernels");
@@ -156,9 +133,10 @@ void report_add_kernel(qc_report *report, cJSON *backend, const kernel_run *run)
             cJSON_AddItemToArray(failed_cases, cJSON_CreateString(name));
         }
     }
-    json_add_tally(kernel, (qc_tally){report->tally.passed - before.passed,
-                                      report->tally.failed - before.failed,
-                                      report->tally.skipped - before.skipped});
+    qc_tally tally = {report->tally.passed - before.passed, report->tally.failed - before.failed,
+                      report->tally.skipped - before.skipped};
+    json_add_tally(kernel, tally);
+    add_hint(kernel, t, tally);
     coverage_add(kernel, run);
     accuracy_add(kernel, run);
 }

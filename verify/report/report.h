@@ -3,8 +3,8 @@
 #ifndef VERIFY_REPORT_REPORT_H
 #define VERIFY_REPORT_REPORT_H
 
-#include "base/json.h"
 #include "verify/kernel_run.h"
+#include "verify/report/members.h"
 
 struct qc_report {
     qc_tally tally; /* the verdict rests on this, and not on the allocation of the JSON */
@@ -34,19 +34,5 @@ void accuracy_add(cJSON *kernel, const kernel_run *run);
 void render_text(FILE *out, const qc_report *report, bool colour);
 void render_finding(FILE *out, const cJSON *finding, bool colour);
 void render_junit(FILE *out, const qc_report *report);
-
-/* Appends a new object to an array that is a member of `parent`. */
-cJSON *json_append_object(cJSON *parent, const char *array);
-
-/* A member that json_add_integer or cJSON_AddNumberToObject made; 0 if it is absent. */
-double json_number(const cJSON *object, const char *name);
-
-static inline const char *json_text_or_empty(const cJSON *object, const char *name) {
-    const char *text = json_text(object, name);
-    return text ? text : "";
-}
-
-/* Adds text that a kernel or a file wrote, made safe line by line. */
-void json_add_foreign_text(cJSON *object, const char *name, const char *text);
 
 #endif

@@ -72,11 +72,7 @@ static void print_field(page *p, int indent, const char *label, const char *text
         return;
     }
     begin_field(p, indent, label);
-    for (; *text; text++) {
-        fputc(*text, p->out);
-        fprintf(p->out, "%*s", *text == '\n' ? p->indent : 0, "");
-    }
-    fputc('\n', p->out);
+    print_indented(p->out, p->indent, text);
 }
 
 static const struct {
@@ -216,6 +212,7 @@ static void print_kernel(page *p, const cJSON *kernel, bool detailed) {
     }
     fputc('\n', p->out);
     print_failed_probes(p, kernel);
+    print_field(p, 4, "hint", json_text(kernel, "hint"));
     if (failed) {
         return; /* what matters follows below */
     }
@@ -250,7 +247,9 @@ static void print_skipped_operations(page *p, const cJSON *backend) {
 static void print_backend(page *p, const cJSON *backend, bool detailed) {
     print_styled(p, BOLD, json_text_or_empty(backend, "name"));
     if (json_text(backend, "unavailable")) {
-        fprintf(p->out, ": skipped: %s\n\n", json_text(backend, "unavailable"));
+        fputs(": skipped: ", p->out);
+        print_indented(p->out, 2, json_text(backend, "unavailable"));
+        fputc('\n', p->out);
         return;
     }
     const char *model = json_text_or_empty(backend, "model");
@@ -346,7 +345,9 @@ void render_text(FILE *out, const qc_report *report, bool colour) {
     }
     if (report->tally.passed + report->tally.failed == 0) {
         print_styled(&p, RED, "FAIL");
-        fputs(" nothing was tested: every case was declined, or none fits these options\n", out);
+        fputs(" nothing was tested: every case was declined, or none fits these options.\n"
+              "     See why above, and widen the contract, `supports` or the options.\n",
+              out);
     }
     print_tally(out, report->tally);
 }

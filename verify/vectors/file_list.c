@@ -18,7 +18,8 @@ typedef struct walk {
 
 static qc_status cannot_read(const char *path, qc_error *error) {
     const char *reason = strerror(errno);
-    return QC_FAIL(error, QC_ERROR_IO, "cannot read %s: %s", escaped(path).text, reason);
+    return QC_FAIL(error, QC_ERROR_IO, "cannot read %s: %s; name vector files, or their folder",
+                   escaped(path).text, reason);
 }
 
 static int compare_paths(const void *a, const void *b) {

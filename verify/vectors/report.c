@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "verify/report/members.h"
 
 #include <stdlib.h>
 
@@ -11,17 +12,14 @@ struct qc_vectors_report {
 };
 
 enum {
-    FAILURES_SHOWN_FOR_A_FILE = 10
+    REPORT_VERSION = 1,
+    FAILURES_SHOWN_FOR_A_FILE = 10,
+    SKIP_REASONS_SHOWN = 16,
+    MESSAGE_INDENT = 7
 };
 
 static const char *const count_names[] = {
     [VECTOR_PASSED] = "passed", [VECTOR_FAILED] = "failed", [VECTOR_SKIPPED] = "skipped"};
-
-static bool add_text(cJSON *object, const char *name, const char *text) {
-    char safe[4 * sizeof(qc_error)];
-    return text ? cJSON_AddStringToObject(object, name, qc_escape(text, safe, sizeof safe)) != NULL
-                : cJSON_AddNullToObject(object, name) != NULL;
-}
 
 static bool add_counts(cJSON *object) {
     bool added = true;
@@ -35,11 +33,6 @@ static cJSON *member(const cJSON *object, const char *name) {
     return cJSON_GetObjectItemCaseSensitive(object, name);
 }
 
-static cJSON *append_object(cJSON *parent, const char *list) {
-    cJSON *object = cJSON_CreateObject();
-    return cJSON_AddItemToArray(member(parent, list), object) ? object : NULL;
-}
-
 static void increment(cJSON *object, const char *name) {
     cJSON *count = member(object, name);
     cJSON_SetNumberHelper(count, cJSON_GetNumberValue(count) + 1);
@@ -48,7 +41,8 @@ static void increment(cJSON *object, const char *name) {
 qc_status vectors_report_create(const char *backend, qc_vectors_report **report, qc_error *error) {
     qc_vectors_report *made = calloc(1, sizeof *made);
     if (!made || !(made->root = cJSON_CreateObject()) ||
-        !add_text(made->root, "backend", backend) || !add_counts(made->root) ||
+        !cJSON_AddNumberToObject(made->root, "version", REPORT_VERSION) ||
+        !json_add_name(made->root, "backend", backend) || !add_counts(made->root) ||
         !cJSON_AddArrayToObject(made->root, "files")) {
         qc_vectors_free(made);
         return OUT_OF_MEMORY(error);
@@ -59,32 +53,25 @@ qc_status vectors_report_create(const char *backend, qc_vectors_report **report,
 
 qc_status vectors_report_file(qc_vectors_report *report, const char *path, const char *format,
                               const char *op, cJSON **entry, qc_error *error) {
-    cJSON *file = *entry = append_object(report->root, "files");
-    bool added = file && add_text(file, "path", path) && add_text(file, "format", format) &&
-                 add_text(file, "op", op) && add_counts(file) &&
-                 cJSON_AddArrayToObject(file, "ran") && cJSON_AddArrayToObject(file, "failures") &&
-                 cJSON_AddArrayToObject(file, "skips");
+    cJSON *file = *entry = json_append_object(report->root, "files");
+    bool added = file && json_add_name(file, "path", path) &&
+                 json_add_name(file, "format", format) && json_add_name(file, "op", op) &&
+                 add_counts(file) && cJSON_AddArrayToObject(file, "ran") &&
+                 cJSON_AddArrayToObject(file, "failures") && cJSON_AddArrayToObject(file, "skips");
     return added ? QC_OK : OUT_OF_MEMORY(error);
-}
-
-static bool note_path(cJSON *paths, const char *path) {
-    escaped_text safe = escaped(path);
-    for (const cJSON *known = paths->child; known; known = known->next) {
-        if (strcmp(known->valuestring, safe.text) == 0) {
-            return true;
-        }
-    }
-    return !*path || cJSON_AddItemToArray(paths, cJSON_CreateString(safe.text));
 }
 
 qc_status vectors_report_case(qc_vectors_report *report, cJSON *entry, const char *id,
                               const vector_result *result, qc_error *error) {
     increment(report->root, count_names[result->verdict]);
     increment(entry, count_names[result->verdict]);
-    bool added = note_path(member(entry, "ran"), result->path);
+    bool added =
+        !*result->path || json_append_once(member(entry, "ran"), escaped(result->path).text);
     if (result->verdict != VECTOR_PASSED) {
-        cJSON *item = append_object(entry, result->verdict == VECTOR_FAILED ? "failures" : "skips");
-        added &= item && add_text(item, "id", id) && add_text(item, "reason", result->why.message);
+        cJSON *item =
+            json_append_object(entry, result->verdict == VECTOR_FAILED ? "failures" : "skips");
+        added &= item && json_add_name(item, "id", id) &&
+                 json_add_message(item, "reason", result->why.message);
     }
     return added ? QC_OK : OUT_OF_MEMORY(error);
 }
@@ -112,29 +99,37 @@ static void print_failures(FILE *out, const cJSON *file) {
             return;
         }
         const char *id = json_text(item, "id");
-        fprintf(out, "  FAIL %s%s%s: %s\n", json_text(file, "path"), id ? ", case " : "",
-                id ? id : "", json_text(item, "reason"));
+        fprintf(out, "  FAIL %s%s%s: ", json_text(file, "path"), id ? ", case " : "", id ? id : "");
+        print_indented(out, MESSAGE_INDENT, json_text(item, "reason"));
     }
 }
 
-/* Skips have a handful of reasons, and each is shown once. */
+/* Each reason is shown once. */
 typedef struct skip_counts {
-    const char *reasons[16];
-    int counts[16];
+    const char *reasons[SKIP_REASONS_SHOWN];
+    int counts[SKIP_REASONS_SHOWN + 1]; /* the last is of all other reasons */
     size_t known;
 } skip_counts;
 
 static void count_skips(skip_counts *skips, const cJSON *file) {
     for (const cJSON *item = member(file, "skips")->child; item; item = item->next) {
+        const char *reason = json_text(item, "reason");
         size_t i = 0;
-        while (i < skips->known && strcmp(skips->reasons[i], json_text(item, "reason")) != 0) {
+        while (i < skips->known && strcmp(skips->reasons[i], reason) != 0) {
             i++;
         }
-        if (i < LENGTH(skips->reasons)) {
-            skips->reasons[i] = json_text(item, "reason");
-            skips->counts[i]++;
-            skips->known += i == skips->known;
+        if (i == skips->known && i < SKIP_REASONS_SHOWN) {
+            skips->reasons[skips->known++] = reason;
         }
+        skips->counts[i]++;
+    }
+}
+
+static void print_skips(FILE *out, const skip_counts *skips) {
+    for (size_t i = 0; i <= SKIP_REASONS_SHOWN && skips->counts[i] > 0; i++) {
+        fprintf(out, "skipped %d: ", skips->counts[i]);
+        print_indented(out, MESSAGE_INDENT,
+                       i < skips->known ? skips->reasons[i] : "other reasons, which --json lists");
     }
 }
 
@@ -169,11 +164,12 @@ char *qc_vectors_render(const qc_vectors_report *report, bool json) {
         print_file(out, file);
         count_skips(&skips, file);
     }
-    for (size_t i = 0; i < skips.known; i++) {
-        fprintf(out, "skipped %d: %s\n", skips.counts[i], skips.reasons[i]);
-    }
+    print_skips(out, &skips);
     qc_tally tally = qc_vectors_tally(report);
-    fputs(tally.passed + tally.failed == 0 ? "\nNo case ran, so the run fails.\n" : "\n", out);
+    fputs(tally.passed + tally.failed == 0
+              ? "\nNo case ran, so the run fails. Choose vectors that the kernels take.\n"
+              : "\n",
+          out);
     print_tally(out, tally);
     if (fclose(out) != 0) {
         free(text);

@@ -3,6 +3,7 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "reference/gptq.h"
+#include "verify/family.h"
 #include "verify/grouped/layer.h"
 #include "verify/operations/operations.h"
 #include "verify/policy/policy_vectors.h"
@@ -25,20 +26,6 @@ static qc_status run_policy_case(const vector_target *tested, const vector_file 
     result->verdict = status == QC_OK && passed ? VECTOR_PASSED : VECTOR_FAILED;
     snprintf(result->path, sizeof result->path, "runtime");
     return QC_OK;
-}
-
-static bool has_operation(const qc_backend *backend, const qc_call *call) {
-    const qc_format_info *wanted = NULL;
-    qc_format_find(call->format, &wanted, NULL);
-    for (size_t row = 0; wanted && row < backend->kernel_count; row++) {
-        const qc_format_info *format = NULL;
-        if (qc_format_find(backend->kernels[row].format, &format, NULL) == QC_OK &&
-            strcmp(format->family, wanted->family) == 0 &&
-            strcmp(backend->kernels[row].op, call->op) == 0) {
-            return true;
-        }
-    }
-    return false;
 }
 
 static qc_status judge_refusal(const vector_case *test, qc_status status, const qc_error *message,
@@ -77,7 +64,8 @@ static qc_status judge_outcome(const qc_kernel *kernel, const vector_case *test,
     case VERDICT_PASSED:
         return judge_results(kernel, test, seen->outputs, bounds, result, error);
     case VERDICT_DECLINED:
-        return CONCLUDE(result, VECTOR_SKIPPED, "the kernel declined it");
+        return CONCLUDE(result, VECTOR_SKIPPED, "the kernel declined it%s%s",
+                        *seen->message.message ? ": " : "", seen->message.message);
     case VERDICT_NOT_TRIED:
         return CONCLUDE(result, VECTOR_SKIPPED, "%s", seen->message.message);
     case VERDICT_ERROR:
@@ -157,7 +145,7 @@ static qc_status run_on_kernel(const vector_target *tested, size_t row, const ve
 
 static qc_status run_format_case(const vector_target *tested, vector_case *test,
                                  vector_result *result, qc_error *error) {
-    if (!has_operation(tested->backend, &test->call)) {
+    if (!backend_has_operation(tested->backend, test->call.format, test->call.op)) {
         return CONCLUDE(result, VECTOR_SKIPPED, "%s",
                         tested->is_ours ? "a set-up step, which runs on the reference"
                                         : "no kernel for this operation");

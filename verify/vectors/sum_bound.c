@@ -2,6 +2,7 @@
 
 #include "reference/bit_stream.h"
 #include "reference/op.h"
+#include "verify/bound.h"
 #include "verify/grouped/layer.h"
 
 #include <float.h>
@@ -64,10 +65,6 @@ static void table_terms(const qc_call *call, int64_t m, int64_t n, terms *t) {
         add_term(t, norm * a_centroids[byte_stream_get(a_packed, 4, m * call->k + k)], w, 0, scale);
         t->operands += fabs(w * scale);
     }
-}
-
-static double unit_roundoff(qc_dtype dtype) {
-    return ldexp(1, -significand_bits(dtype));
 }
 
 static double subnormal_step(qc_dtype dtype) {

@@ -1,7 +1,9 @@
 /* Running the files that the options name. */
 #include "base/file.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "dispatch/modules.h"
+#include "verify/family.h"
 #include "verify/vectors/file_list.h"
 #include "verify/vectors/report.h"
 
@@ -9,23 +11,19 @@
 
 typedef struct vectors_run {
     const qc_vectors_options *options;
-    const char *family; /* of the chosen format, or NULL */
     vector_target target;
     qc_vectors_report *report;
+    bool op_was_met;
 } vectors_run;
 
-static const char *family_of(const char *format) {
-    const qc_format_info *info = NULL;
-    return qc_format_find(format, &info, NULL) == QC_OK ? info->family : format;
-}
-
 static bool is_chosen(const vectors_run *run, const vector_file *file) {
-    return (!run->family || strcmp(run->family, family_of(file->format)) == 0) &&
+    return (!run->options->format || same_family(run->options->format, file->format)) &&
            (!run->options->op || strcmp(run->options->op, file->op) == 0);
 }
 
 static qc_status run_cases(vectors_run *run, const char *path, const vector_file *file,
                            qc_error *error) {
+    run->op_was_met = true;
     cJSON *entry = NULL;
     TRY(vectors_report_file(run->report, path, file->format, file->op, &entry, error));
     vector_result result = {0};
@@ -85,8 +83,8 @@ static qc_status run_files(vectors_run *run, qc_error *error) {
     file_list files = {0};
     qc_status status = list_files(run->options, &files, error);
     for (size_t i = 0; status == QC_OK && i < files.count; i++) {
-        status = progress_continues(&run->options->progress, (int64_t)i, (int64_t)files.count,
-                                    files.paths[i])
+        subject_set_progress(run->target.subject, (int64_t)i, (int64_t)files.count, files.paths[i]);
+        status = subject_continues(run->target.subject)
                      ? run_file(run, files.paths[i], error)
                      : QC_FAIL(error, QC_ERROR_CANCELLED, "interrupted");
     }
@@ -94,27 +92,39 @@ static qc_status run_files(vectors_run *run, qc_error *error) {
     return status;
 }
 
-static qc_status choose_family(vectors_run *run, qc_error *error) {
-    const char *format = run->options->format;
-    if (format && strcmp(format, "policy") != 0) {
-        const qc_format_info *info = NULL;
-        const qc_op_info *op = NULL;
-        TRY(qc_format_find(format, &info, error));
-        TRY(run->options->op ? qc_op_find(format, run->options->op, &op, error) : QC_OK);
+static bool names_a_format(const qc_vectors_options *options) {
+    return options->format && strcmp(options->format, "policy") != 0;
+}
+
+static qc_status validate(const qc_vectors_options *options, qc_error *error) {
+    if (!names_a_format(options)) {
+        return QC_OK;
     }
-    run->family = format ? family_of(format) : NULL;
-    return QC_OK;
+    const qc_format_info *format = NULL;
+    const qc_op_info *op = NULL;
+    TRY(qc_format_find(options->format, &format, error));
+    return options->op ? qc_op_find(options->format, options->op, &op, error) : QC_OK;
+}
+
+/* Without a format, only the files can tell whether an operation's name is misspelt. */
+static qc_status require_op(const vectors_run *run, qc_error *error) {
+    if (!run->options->op || names_a_format(run->options) || run->op_was_met ||
+        qc_vectors_tally(run->report).failed > 0) {
+        return QC_OK;
+    }
+    return QC_FAIL(error, QC_ERROR_VALUE,
+                   "no vector file has the operation '%s'; a run without it lists those there are",
+                   escaped(run->options->op).text);
 }
 
 qc_status qc_vectors_run(const qc_vectors_options *options, qc_vectors_report **report,
                          qc_error *error) {
     *report = NULL;
     vectors_run run = {.options = options};
-    TRY(choose_family(&run, error));
+    TRY(validate(options, error));
     qc_verify_options chosen = {.backend = options->backend,
                                 .plugin = options->plugin,
-                                .backend_name =
-                                    options->backend_name ? options->backend_name : "reference",
+                                .backend_name = options->backend_name,
                                 .device = options->device,
                                 .timeout_seconds = options->timeout_seconds,
                                 .progress = options->progress};
@@ -124,6 +134,9 @@ qc_status qc_vectors_run(const qc_vectors_options *options, qc_vectors_report **
     qc_status status = vectors_report_create(run.target.backend->name, &run.report, error);
     if (status == QC_OK) {
         status = run_files(&run, error);
+    }
+    if (status == QC_OK) {
+        status = require_op(&run, error);
     }
     subject_close(run.target.subject);
     if (status != QC_OK) {

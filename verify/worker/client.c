@@ -17,7 +17,8 @@
 
 enum {
     MOST_KERNELS = 4096,
-    SOCKET_BYTES = 1 << 22
+    SOCKET_BYTES = 1 << 22,
+    NULL_REACH = 1 << 16 /* Linux usually maps nothing below this */
 };
 
 static const double LEAST_START_SECONDS = 60; /* a short timeout is meant for the kernel */
@@ -58,8 +59,8 @@ static int stop(worker *w, double grace_seconds) {
     return status;
 }
 
-/* Ends a worker that stopped answering, and says what became of it. */
-static void account_for_loss(worker *w, outcome *result) {
+/* Ends a worker that stopped answering, and says what became of it. Returns its wait status. */
+static int account_for_loss(worker *w, outcome *result) {
     outcome_free(result);
     bool hung = !has_exited(w) && (w->cancelled || out_of_patience(w));
     int status = stop(w, hung ? 0 : EXIT_SECONDS);
@@ -73,6 +74,7 @@ static void account_for_loss(worker *w, outcome *result) {
     } else {
         qc_describe(&result->message, "it ended the process, with status %d", WEXITSTATUS(status));
     }
+    return status;
 }
 
 /* In a process group of its own, the worker is deaf to Ctrl-C, and can be killed with its
@@ -250,12 +252,24 @@ typedef struct last_words {
     uintptr_t address;
 } last_words;
 
+/* The timeout is for one call, and a case may make hundreds. */
+static void restart_clock(worker *w) {
+    double now = monotonic_seconds();
+    w->slowest = fmax(w->slowest, now - w->started);
+    w->started = now;
+}
+
 /* False if the worker is lost before its outcome. */
-static bool await_outcome(wire *w, last_words *words) {
+static bool await_outcome(worker *awaited, last_words *words) {
+    wire *w = &awaited->wire;
     for (;;) {
         uint32_t tag = wire_receive_tag(w);
         int32_t count = 0;
-        if (tag == TAG_FAULT) {
+        if (tag == TAG_RETURNED) {
+            restart_clock(awaited);
+            awaited->cancelled = !awaited->continues(awaited->context);
+            w->failed = awaited->cancelled;
+        } else if (tag == TAG_FAULT) {
             words->faulted = wire_receive(w, &words->address, sizeof words->address);
         } else if (tag == TAG_REGIONS && wire_receive(w, &count, sizeof count) &&
                    (uint32_t)count <= MAX_REGIONS) {
@@ -273,7 +287,12 @@ static void explain_fault(last_words *words, qc_error *message) {
         words->regions[i].name[sizeof words->regions[i].name - 1] = '\0';
     }
     error_append(message, " on reading or writing ");
-    if (!region_locate(words->regions, words->region_count, words->address, message)) {
+    if (words->address < NULL_REACH) {
+        error_append(message,
+                     "the address 0x%" PRIxPTR ", through a NULL pointer; a tensor that is "
+                     "absent or misnamed has NULL data",
+                     words->address);
+    } else if (!region_locate(words->regions, words->region_count, words->address, message)) {
         error_append(message, "the address 0x%" PRIxPTR ", which is near none of its tensors",
                      words->address);
     }
@@ -284,15 +303,18 @@ qc_status worker_run(worker *w, size_t row, const trial *t, outcome *result, qc_
     send_request(w, TAG_RUN, row, t);
     last_words words = {0};
     qc_status status =
-        await_outcome(&w->wire, &words) ? receive_outcome(w, t->call, result, error) : QC_OK;
+        await_outcome(w, &words) ? receive_outcome(w, t->call, result, error) : QC_OK;
     if (w->wire.failed) {
-        account_for_loss(w, result);
+        int end = account_for_loss(w, result);
         if (words.faulted) {
             explain_fault(&words, &result->message);
+        } else if (WIFSIGNALED(end) && WTERMSIG(end) == SIGSEGV) {
+            error_append(&result->message, " with no address, as from a stack overflow, a "
+                                           "misaligned vector access or a wild pointer");
         }
         return w->cancelled ? QC_FAIL(error, QC_ERROR_CANCELLED, "cancelled") : QC_OK;
     }
-    w->slowest = fmax(w->slowest, monotonic_seconds() - w->started);
+    restart_clock(w);
     if (status != QC_OK || result->verdict == VERDICT_DEVICE_FAULT) {
         stop(w, 0);
     }

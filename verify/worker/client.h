@@ -22,8 +22,8 @@ typedef struct worker {
 
     pid_t process; /* 0 if none is running */
     wire wire;
-    double started, patience; /* of the request in hand, in seconds */
-    double slowest;           /* answer so far */
+    double started, patience; /* of the call in hand, in seconds */
+    double slowest;           /* call so far */
     bool has_hung;
     bool cancelled;
 } worker;

@@ -71,6 +71,10 @@ static void send_regions(const region_set *memory) {
     wire_send(&w, memory->regions, (size_t)memory->count * sizeof *memory->regions);
 }
 
+static void send_returned(void) {
+    wire_send_tag(&(wire){.descriptor = WORKER_DESCRIPTOR}, TAG_RETURNED);
+}
+
 static void send_outcome(wire *w, const wire_outcome *answer) {
     wire_send_tag(w, TAG_OUTCOME);
     wire_send(w, answer, sizeof *answer);
@@ -121,7 +125,8 @@ static qc_status serve(qc_status status, qc_error *problem, const qc_backend *ba
         status = qc_device_open(backend->device, &device, problem);
     }
     greet(&w, status, problem, backend, device);
-    executor how = {.device = device, .guards = GUARD_BOTH, .placed = send_regions};
+    executor how = {
+        .device = device, .guards = GUARD_BOTH, .placed = send_regions, .returned = send_returned};
     while (status == QC_OK) {
         uint32_t tag = wire_receive_tag(&w);
         wire_request request;

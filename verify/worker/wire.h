@@ -19,7 +19,8 @@ typedef enum wire_tag {
     TAG_ANSWER,                /* a byte: whether the kernel takes it */
     TAG_REGIONS,               /* a count as int32_t, and the regions */
     TAG_FAULT,                 /* the address of a bad access, as uintptr_t */
-    TAG_OUTCOME                /* wire_outcome, and each output that has data */
+    TAG_OUTCOME,               /* wire_outcome, and each output that has data */
+    TAG_RETURNED               /* nothing: one of the trial's calls is over */
 } wire_tag;
 
 typedef struct wire_greeting {

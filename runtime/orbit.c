@@ -151,8 +151,7 @@ static qc_status make_quantizer(pass *run, resident *made, qc_error *error) {
 
 /* x as the mode has it, in the rotated basis. */
 static qc_status mode_input(pass *run, orbit_mode mode, qc_tensor *x, qc_error *error) {
-    if (mode == MODE_DEBUG_NO_QUANT || mode == MODE_DEBUG_NO_ACTIVATION_QUANT ||
-        layer_int(run->layer, "activation_bits") == 0) {
+    if (orbit_mode_is_debug(mode) || layer_int(run->layer, "activation_bits") == 0) {
         return rotated_input(run, mode == MODE_DEBUG_NO_ACTIVATION_QUANT, x, error);
     }
     const resident *quantizer = NULL;

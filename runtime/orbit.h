@@ -13,6 +13,11 @@ typedef enum orbit_mode {
     MODE_TRITON_PACKED
 } orbit_mode;
 
+/* Whether the mode leaves x unquantized. */
+static inline bool orbit_mode_is_debug(orbit_mode mode) {
+    return mode == MODE_DEBUG_NO_QUANT || mode == MODE_DEBUG_NO_ACTIVATION_QUANT;
+}
+
 qc_status orbit_mode_find(const char *name, orbit_mode *mode, qc_error *error);
 orbit_mode orbit_mode_of(const layer *self);
 

@@ -1,5 +1,6 @@
 /* Loading a model from a checkpoint, and saving one. */
-#include "runtime/model.h"
+#include "runtime/gptq.h"
+#include "runtime/orbit.h"
 
 #include <stdlib.h>
 
@@ -97,15 +98,42 @@ qc_status qc_model_load(const char *path, const qc_placement *placement, qc_mode
     return QC_OK;
 }
 
-/* A GPTQ layer's g_idx may name any row of its scales, but a file's config implies their number. */
-static bool has_unstatable_groups(const qc_call *description) {
-    int64_t group_size = qc_parameter(description, "group_size")->integer;
-    return has_input(description, "g_idx") &&
-           qc_input(description, "scales")->shape[0] !=
-               (group_size < 1 ? 1 : ceil_div(description->k, group_size));
+static qc_status check_can_save_gptq(const layer *self, qc_error *error) {
+    const qc_format_info *format = NULL;
+    TRY(qc_format_find(self->kind->format, &format, error));
+    const char *rule = qc_parameter(&self->description, "zero_rule")->text;
+    if (strcmp(rule, format->zero_rule) != 0) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "a %s checkpoint cannot say that its zero rule is %s; repack it as gptq_v2",
+                       format->name, rule);
+    }
+    int64_t group_size = layer_int(self, "group_size");
+    int64_t groups = group_size < 1 ? 1 : ceil_div(self->description.k, group_size);
+    if (layer_tensor(self, "scales")->shape[0] != groups) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "its scales do not have one row for each group of its inputs, as in a row "
+                       "shard of an act-order layer; save the whole layer, and shard it after "
+                       "loading");
+    }
+    return QC_OK;
 }
 
-static qc_status check_can_save(const layer *self, qc_error *error) {
+static qc_status check_can_save_orbit(const layer *self, qc_error *error) {
+    if (layer_int(self, "activation_bits") == 0) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "an artifact cannot say that activation_bits is 0; give the layer a width, "
+                       "and a debug mode to leave x unquantized");
+    }
+    if (!has_input(&self->description, "packed") && !orbit_mode_is_debug(orbit_mode_of(self))) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "an artifact holds an unquantized weight only in a debug mode; set one");
+    }
+    return QC_OK;
+}
+
+/* Refuses a layer that would not load and run again. */
+static qc_status check_can_save(const qc_module *module, qc_error *error) {
+    const layer *self = module->layer;
     if (self->released) {
         return QC_FAIL(error, QC_ERROR_STATE,
                        "its kernel is built and its tensors are released, so the checkpoint would "
@@ -115,21 +143,10 @@ static qc_status check_can_save(const layer *self, qc_error *error) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
                        "no checkpoint format holds an engine's layer; save before adopting it");
     }
-    if (has_unstatable_groups(&self->description)) {
-        return QC_FAIL(
-            error, QC_ERROR_UNSUPPORTED,
-            "its scales do not have a row for each group of its inputs, as in a row shard of "
-            "an act-order layer; save the whole layer, and shard it after loading");
+    if (self->kind == &orbit_layer) {
+        return check_can_save_orbit(self, error);
     }
-    const qc_param *rule = qc_parameter(&self->description, "zero_rule");
-    const qc_format_info *format = NULL;
-    if (rule->name && qc_format_find(self->kind->format, &format, NULL) == QC_OK &&
-        strcmp(rule->text, format->zero_rule) != 0) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
-                       "a %s checkpoint cannot say that its zero rule is %s; repack it as gptq_v2",
-                       format->name, rule->text);
-    }
-    return QC_OK;
+    return module_is_gptq(module) ? check_can_save_gptq(self, error) : QC_OK;
 }
 
 static qc_dtype stored_dtype(const layer *self) {
@@ -181,7 +198,7 @@ qc_status qc_model_save(const qc_model *model, const char *path, qc_error *error
     qc_save_contents contents = {.source = model->source};
     FOR_EACH_MODULE(module, model->root) {
         if (module->layer) {
-            TRY(BLAME(module, check_can_save(module->layer, error), error));
+            TRY(BLAME(module, check_can_save(module, error), error));
             contents.layer_count++;
         }
     }

@@ -8,14 +8,14 @@ enum {
 };
 
 static qc_status check(qc_call *description, qc_error *error) {
-    return check_as(description, call_for(description, "sym4", "dequantize"), error);
+    qc_call call = call_for(description, "sym4", "gemm");
+    int64_t k = 8 * qc_input(description, "q_weight")->shape[1];
+    qc_set_input(&call, "x", matrix_view(NULL, QC_F32, 1, k));
+    return check_as(description, call, error);
 }
 
 static qc_status make_product(pass *run, resident *made, qc_error *error) {
     qc_call call = call_for(&run->layer->description, "sym4", "linear");
-    qc_tensor scales;
-    TRY(pass_convert(run, layer_tensor(run->layer, "scales"), QC_F32, &scales, error));
-    qc_set_input(&call, "scales", scales);
     qc_set_input(&call, "x", pass_sample(run, run->dtype));
     TRY(pass_set_bias(run, &call, QC_F32, error));
     return pass_prepare(run, &call, made, error);

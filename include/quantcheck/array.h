@@ -12,8 +12,8 @@ QC_BEGIN_DECLS
 typedef struct qc_array qc_array;
 
 /* Allocates a contiguous array with the dtype and shape of `like`, and copies `like->data` from
- * host memory unless that is NULL. `device` may be NULL for the host, and must outlive the array.
- */
+ * host memory unless that is NULL. `device`, which must outlive the array, may be NULL for the
+ * host. */
 QC_API qc_status qc_array_create(const qc_device *device, const qc_tensor *like, qc_array **array,
                                  qc_error *error);
 /* Borrows the caller's memory on `device`, at any alignment; a matrix may have a row stride. The

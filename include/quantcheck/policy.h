@@ -126,8 +126,7 @@ typedef struct qc_dashq_module {
 } qc_dashq_module;
 
 /* Makes each named module a packed layer of zeros, with a bias if it had one, for
- * qc_module_set_tensor to fill. It ignores a name that the model lacks, or that is DASH-Q already.
- */
+ * qc_module_set_tensor to fill. It ignores unknown names, and layers that are DASH-Q already. */
 QC_API qc_status qc_swap_dashq_modules(qc_model *model, const qc_dashq_module *modules,
                                        size_t module_count, int64_t *count, qc_error *error);
 

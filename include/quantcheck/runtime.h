@@ -41,13 +41,13 @@ typedef struct qc_placement {
 /* `placement`, which may be NULL, is where layers run unless they are moved. */
 QC_API qc_status qc_model_create(const qc_placement *placement, qc_model **model, qc_error *error);
 /* Reads every layer and tensor of a checkpoint, at any path that qc_checkpoint_open takes, into
- * host memory. Nothing is on the device yet. The dtype is that of its largest unquantized tensor.
- */
+ * host memory. Nothing is on the device yet. The model takes the dtype of its largest unquantized
+ * tensor. */
 QC_API qc_status qc_model_load(const char *path, const qc_placement *placement, qc_model **model,
                                qc_error *error);
 /* Writes a checkpoint into a folder that is absent or empty. A loaded model's config and tokenizer
- * files are copied from where it came from. QC_ERROR_STATE once any layer has released its tensors.
- */
+ * files are copied from where it came from. A built DASH-Q layer makes it QC_ERROR_STATE, and one
+ * that no file can express QC_ERROR_UNSUPPORTED. */
 QC_API qc_status qc_model_save(const qc_model *model, const char *path, qc_error *error);
 /* `model` may be NULL. */
 QC_API void qc_model_free(qc_model *model);
@@ -102,8 +102,8 @@ QC_API const qc_tensor *qc_module_tensor(const qc_module *module, const char *na
 QC_API qc_status qc_module_set_tensor(qc_module *module, const char *name, const qc_tensor *tensor,
                                       qc_error *error);
 
-/* Moves a module, and all under it, to the placement of that name. Memory at the old one is freed.
- */
+/* Moves a module, and all under it, to the placement of that name. What its layers hold at the old
+ * one is freed. */
 QC_API qc_status qc_module_move(qc_module *module, const char *placement, qc_error *error);
 
 /* Frees what the layers under a module hold on their devices, caches included; their next calls

@@ -41,20 +41,14 @@ START_TEST(replaced_layers_run_as_sym4_in_a_quarter_of_the_memory) {
 }
 END_TEST
 
-START_TEST(a_sym4_layer_with_half_scales_runs_as_if_they_were_widened) {
+START_TEST(a_sym4_layer_that_could_not_run_is_not_added) {
     world w = world_create(NULL);
-    qc_call quantize = {
-        .format = "sym4", .op = "quantize", .inputs = {{"weight", random_matrix(QC_F32, N, K)}}};
-    qc_tensor scales = converted(reference_output(&quantize, "scales"), QC_F16);
-    qc_call sym4 = {
-        .format = "sym4",
-        .op = "linear",
-        .inputs = {{"q_weight", *qc_output(&quantize, "q_weight")}, {"scales", scales}}};
-    qc_module *layer = add_layer(&w, "fc", sym4);
-    qc_tensor x = random_matrix(QC_F16, M, K);
-    qc_set_input(&sym4, "x", x);
-    qc_set_input(&sym4, "scales", converted(scales, QC_F32));
-    ASSERT_SAME(forward(layer, x, NULL), reference_output(&sym4, "y"));
+    uint32_t codes[N * K / 8] = {0};
+    qc_call sym4 = {.format = "sym4",
+                    .inputs = {{"q_weight", matrix_view(codes, QC_I32, N, K / 8)},
+                               {"scales", random_matrix(QC_F16, N, 1)}}};
+    ASSERT_REFUSED(qc_model_add_layer(w.model, "fc", &sym4, NULL, &error), QC_ERROR_DTYPE,
+                   "scales is f16; expected f32");
     world_free(&w);
 }
 END_TEST
@@ -157,7 +151,7 @@ END_TEST
 
 int main(void) {
     return RUN_TESTS(replaced_layers_run_as_sym4_in_a_quarter_of_the_memory,
-                     a_sym4_layer_with_half_scales_runs_as_if_they_were_widened,
+                     a_sym4_layer_that_could_not_run_is_not_added,
                      swapped_modules_are_zero_until_their_tensors_are_set,
                      a_built_kernel_releases_the_tensors_and_cannot_be_saved_or_moved,
                      building_passes_over_layers_that_cannot_have_a_kernel);

@@ -185,6 +185,29 @@ START_TEST(a_row_shard_that_would_not_load_is_not_saved) {
 }
 END_TEST
 
+START_TEST(an_unquantized_orbit_weight_is_saved_only_in_a_debug_mode) {
+    world w = world_create(NULL);
+    qc_call orbit = orbit_description(8, 64, 2);
+    qc_set_input(&orbit, "packed", (qc_tensor){0});
+    qc_set_input(&orbit, "weight", random_matrix(QC_F32, 8, 64));
+    qc_module *layer = add_layer(&w, "fc", orbit);
+    ASSERT_REFUSED(qc_model_save(w.model, "unwritten", &error), QC_ERROR_UNSUPPORTED, "debug mode");
+    ASSERT_OK(qc_module_set_runtime_mode(layer, "debug_no_quant", &error));
+    qc_tensor x = random_matrix(QC_F32, 1, 64);
+    qc_model *saved = save_and_load(&w);
+    ASSERT_SAME(forward(qc_model_find(saved, "fc"), x, NULL), forward(layer, x, NULL));
+    qc_model_free(saved);
+
+    qc_set_input(&orbit, "a_centroids", (qc_tensor){0});
+    qc_set_input(&orbit, "a_boundaries", (qc_tensor){0});
+    qc_set_int(&orbit, "activation_bits", 0);
+    add_layer(&w, "plain_x", orbit);
+    ASSERT_REFUSED(qc_model_save(w.model, "unwritten", &error), QC_ERROR_UNSUPPORTED,
+                   "activation_bits is 0");
+    world_free(&w);
+}
+END_TEST
+
 int main(void) {
     return RUN_TESTS(
         every_format_runs_on_the_reference, every_format_runs_on_blas, every_format_runs_on_x86,
@@ -192,5 +215,6 @@ int main(void) {
         every_format_is_saved_as_it_was_loaded,
         a_dense_model_with_its_layers_replaced_is_saved_as_sym4, a_model_built_by_hand_is_saved,
         a_zero_rule_that_no_file_can_state_is_not_saved,
-        a_row_shard_that_would_not_load_is_not_saved);
+        a_row_shard_that_would_not_load_is_not_saved,
+        an_unquantized_orbit_weight_is_saved_only_in_a_debug_mode);
 }

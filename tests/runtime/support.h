@@ -61,8 +61,7 @@ qc_module *add_layer(const world *self, const char *name, qc_call description);
 /* An engine's layer with the weights of an OrbitQuant one. */
 qc_module *add_engine_layer(qc_engine *engine, const char *name, const qc_call *orbit);
 
-/* A call of `op` with the description's parameters and tensors of the names that follow, to NULL.
- */
+/* A call of `op` with the description's parameters and tensors of these names, up to a NULL. */
 qc_call call_with(const qc_call *description, const char *format, const char *op, ...);
 
 /* Expected values, from the reference's operations alone. */

@@ -4,6 +4,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum {
     M = 8,
@@ -291,8 +293,8 @@ START_TEST(building_a_model_changes_nothing_when_it_fails) {
 }
 END_TEST
 
-/* Loading also frees memory that libc allocated, so blocks cannot be counted here: the leak
- * sanitizer judges it. */
+/* Loading and saving also free memory that libc allocated, so blocks cannot be counted here: the
+ * leak sanitizer judges them. */
 START_TEST(loading_reports_every_failed_allocation) {
     const char *path = fixture_path("sym4");
     bool reached = true;
@@ -309,9 +311,42 @@ START_TEST(loading_reports_every_failed_allocation) {
 }
 END_TEST
 
+static void fail_each_step_of_saving(void) {
+    char folder[] = "saving-XXXXXX";
+    char path[32];
+    ck_assert_ptr_nonnull(mkdtemp(folder));
+    snprintf(path, sizeof path, "%s/model", folder);
+    long step = 1;
+    for (;; step++) {
+        allocations_until_failure = step;
+        qc_status status = qc_model_save(w.model, path, &error);
+        bool reached = allocations_until_failure <= 0;
+        allocations_until_failure = 0;
+        ASSERT_STATUS(status, reached ? QC_ERROR_MEMORY : QC_OK);
+        if (!reached) {
+            break;
+        }
+        /* rmdir takes only an empty folder. */
+        ck_assert_msg(rmdir(folder) == 0 && mkdir(folder, 0700) == 0, "step %ld left files", step);
+    }
+    ck_assert_int_gt(step, 1);
+    remove_folder(folder);
+    world_free(&w);
+}
+
+START_TEST(saving_reports_every_failed_allocation_and_leaves_no_file) {
+    const char *const checkpoints[] = {"sym4", "gptq-4bit-actorder", "dashq-mixed", "orbit-w4a4"};
+    for (size_t i = 0; i < LENGTH(checkpoints); i++) {
+        w = world_load(checkpoints[i]);
+        fail_each_step_of_saving();
+    }
+}
+END_TEST
+
 int main(void) {
     return RUN_TESTS(
         orbit_calls_change_nothing_when_they_fail, engine_calls_change_nothing_when_they_fail,
         gptq_calls_change_nothing_when_they_fail, replacements_change_nothing_when_they_fail,
-        building_a_model_changes_nothing_when_it_fails, loading_reports_every_failed_allocation);
+        building_a_model_changes_nothing_when_it_fails, loading_reports_every_failed_allocation,
+        saving_reports_every_failed_allocation_and_leaves_no_file);
 }

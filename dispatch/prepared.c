@@ -24,6 +24,15 @@ static bool is_weight(const operation *op, const char *name) {
     return info && (info->flags & QC_ARG_WEIGHT);
 }
 
+/* If so, its tables are among them. Otherwise, as in `dequantize`, they come with each call. */
+static bool has_weights(const operation *op) {
+    bool found = false;
+    for (int i = 0; i < QC_MAX_INPUTS; i++) {
+        found |= (op->info.inputs[i].flags & QC_ARG_WEIGHT) != 0;
+    }
+    return found;
+}
+
 /* Scratch belongs to each call, so here it is taken to be ample. */
 static qc_status plan_weights(qc_prepared *prepared, qc_error *error) {
     qc_call *call = &prepared->call;
@@ -41,16 +50,14 @@ static qc_status plan_weights(qc_prepared *prepared, qc_error *error) {
             call->params[i].text = prepared->param_texts[i];
         }
     }
-    bool has_weights = false;
     for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
         if (is_weight(prepared->op, call->inputs[i].name)) {
             TRY(require_data(&call->inputs[i], error));
-            has_weights = true;
         } else {
             call->inputs[i].tensor.data = NULL;
         }
     }
-    return has_weights ? qc_check_tables(call, error) : QC_OK;
+    return has_weights(prepared->op) ? qc_check_tables(call, error) : QC_OK;
 }
 
 static qc_status place_weights(qc_prepared *prepared, qc_error *error) {
@@ -181,6 +188,9 @@ qc_status qc_prepared_run(const qc_prepared *prepared, const qc_call *call, qc_e
         return QC_FAIL(error, QC_ERROR_STATE,
                        "this call needs a workspace of %zu bytes; set its `workspace`",
                        kernel_workspace_bytes(kernel, call));
+    }
+    if (call->device->is_host && !has_weights(prepared->op)) {
+        TRY(qc_check_tables(call, error));
     }
     return kernel_launch(kernel, call, error);
 }

@@ -122,11 +122,13 @@ QC_API qc_status qc_prepare(const qc_backend *backend, const qc_device *device, 
 
 /* Plans a call of the prepared operation. Beforehand `call` needs only the inputs that are not
  * weights, in device memory; afterwards it needs the outputs' data, a workspace of
- * `*workspace_bytes` and, if wanted, `stream`, `threads` and `refused`. It checks no tables. */
+ * `*workspace_bytes` and, if wanted, `stream`, `threads` and `refused`. */
 QC_API qc_status qc_prepared_plan(const qc_prepared *prepared, qc_call *call,
                                   size_t *workspace_bytes, qc_route *route, qc_error *error);
 /* Queues that call. It allocates no device memory and does not wait, so it can be captured. On our
- * backends, threads may share `prepared` if each has a workspace of its own. */
+ * backends, threads may share `prepared` if each has a workspace of its own. Off the host, it
+ * cannot check tables that are not weights, such as dequantize's g_idx: use qc_check_tables
+ * beforehand. */
 QC_API qc_status qc_prepared_run(const qc_prepared *prepared, const qc_call *call, qc_error *error);
 /* `prepared` may be NULL. */
 QC_API void qc_prepared_free(qc_prepared *prepared);

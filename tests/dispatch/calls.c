@@ -219,6 +219,26 @@ START_TEST(prepared_weights_outlive_their_source_and_misuse_is_refused) {
 }
 END_TEST
 
+START_TEST(a_prepared_call_checks_tables_that_come_with_it) {
+    qc_call call = with_input((qc_call){.format = "gptq", .op = "dequantize"}, "g_idx",
+                              zero_vector(QC_I32, 64));
+    qc_set_input(&call, "qweight", zero_matrix(QC_I32, 8, 8));
+    qc_set_input(&call, "qzeros", zero_matrix(QC_I32, 1, 1));
+    qc_set_input(&call, "scales", zero_matrix(QC_F16, 1, 8));
+    qc_prepared *prepared = NULL;
+    size_t bytes = 0;
+    qc_error error;
+    ASSERT_OK(qc_prepare(qc_reference(), NULL, &call, &prepared, &error));
+    ASSERT_OK(qc_prepared_plan(prepared, &call, &bytes, NULL, &error));
+    qc_set_output_data(&call, "weight", zero_matrix(QC_F16, 8, 64).data);
+    ASSERT_OK(qc_prepared_run(prepared, &call, &error));
+    ((int32_t *)qc_input(&call, "g_idx")->data)[5] = 1;
+    ASSERT_STATUS(qc_prepared_run(prepared, &call, &error), QC_ERROR_VALUE);
+    ASSERT_CONTAINS(error.message, "g_idx[5] is 1");
+    qc_prepared_free(prepared);
+}
+END_TEST
+
 START_TEST(a_wrong_table_is_refused_with_the_remedy) {
     static const struct {
         qc_kernel kernel;
@@ -280,6 +300,7 @@ int main(void) {
                      run_passes_over_a_kernel_that_needs_promises_about_the_data,
                      a_flagged_refusal_gets_the_references_message,
                      prepared_weights_outlive_their_source_and_misuse_is_refused,
+                     a_prepared_call_checks_tables_that_come_with_it,
                      a_wrong_table_is_refused_with_the_remedy,
                      every_fast_backend_has_every_operation_but_the_set_up_steps);
 }

@@ -187,7 +187,9 @@ int main(int argc, char **argv) {
     require(qc_meter_create(run.device, 0, &run.meter, &error));
     placement.device = qc_meter_device(run.meter);
     require(qc_model_load(argv[1], &placement, &run.quantized, &error));
-    require(qc_model_load(argv[2], NULL, &run.dense, &error));
+    qc_placement host = {0};
+    require(qc_backend_open("blas", &host.backend, &error));
+    require(qc_model_load(argv[2], &host, &run.dense, &error));
     run.block = find_module(run.quantized, argv[3]);
 
     /* Offload the whole model but for the block, so that the caches are filled for it alone. */

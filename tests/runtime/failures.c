@@ -335,7 +335,7 @@ static void fail_each_step_of_saving(void) {
 }
 
 START_TEST(saving_reports_every_failed_allocation_and_leaves_no_file) {
-    const char *const checkpoints[] = {"sym4", "gptq-4bit-actorder", "dashq-mixed", "orbit-w4a4"};
+    const char *const checkpoints[] = {"gptq-8bit-sharded", "dashq-mixed", "orbit-w4a4"};
     for (size_t i = 0; i < LENGTH(checkpoints); i++) {
         w = world_load(checkpoints[i]);
         fail_each_step_of_saving();

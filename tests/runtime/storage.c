@@ -1,33 +1,56 @@
 /* Checkpoints of every format: loading, running on every backend, and saving. */
 #include "tests/runtime/support.h"
 
+#include <cblas.h>
 #include <stdlib.h>
 
 static const char *const checkpoints[] = {
     "dense-bf16",        "sym4",          "gptq-3bit",   "gptq-4bit-actorder",
     "gptq-8bit-sharded", "gptq-v2-mixed", "dashq-mixed", "orbit-w4a4"};
 
-static void check_layer(qc_module *module, const qc_loaded_layer *stored, qc_dtype dtype,
-                        int64_t rows) {
-    qc_tensor weight;
-    ASSERT_OK(qc_loaded_layer_weight(stored, qc_reference(), &weight, &error));
-    qc_tensor x = random_matrix(dtype, rows, stored->info.in_features);
-    qc_tensor y = forward(module, x, NULL);
-    double gap =
-        distance(y, dense_product(converted(x, QC_F32), weight, qc_loaded_tensor(stored, "bias")));
-    /* Four roundings to bf16 at the most; 4-bit activations alone are about 10% off. */
-    ck_assert_msg(gap < (stored->info.activation_bits ? 0.2 : 0x1p-6), "%s in %s is off by %g",
-                  stored->info.name, qc_dtype_name(dtype), gap);
-    qc_tensor_free(&weight);
+typedef struct input_kind {
+    qc_dtype dtype;
+    int rows;
+} input_kind;
+
+/* In f32 on OpenBLAS: far closer than the tolerance, and much quicker than the exact sum. */
+static qc_tensor plain_product(qc_tensor x, qc_tensor weight, const qc_tensor *bias) {
+    int m = (int)x.shape[0];
+    int n = (int)weight.shape[0];
+    int k = (int)weight.shape[1];
+    qc_tensor y = random_matrix(QC_F32, m, n);
+    for (int i = 0; i < m * n; i++) {
+        tensor_set_float(&y, i, tensor_present(bias) ? tensor_float(bias, i % n) : 0);
+    }
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, converted(x, QC_F32).data, k,
+                weight.data, k, 1, y.data, n);
+    return y;
 }
 
-static void check_layers(const world *w, const char *name, qc_dtype dtype, int64_t rows) {
+/* `inputs` ends at QC_NONE. */
+static void check_layer(qc_module *module, const qc_loaded_layer *stored,
+                        const input_kind *inputs) {
+    qc_tensor weight;
+    ASSERT_OK(qc_loaded_layer_weight(stored, qc_reference(), &weight, &error));
+    qc_tensor wide = converted(weight, QC_F32);
+    qc_tensor_free(&weight);
+    for (; inputs->dtype != QC_NONE; inputs++) {
+        qc_tensor x = random_matrix(inputs->dtype, inputs->rows, stored->info.in_features);
+        double gap = distance(forward(module, x, NULL),
+                              plain_product(x, wide, qc_loaded_tensor(stored, "bias")));
+        /* Four roundings to bf16 at the most; 4-bit activations alone are about 10% off. */
+        ck_assert_msg(gap < (stored->info.activation_bits ? 0.2 : 0x1p-6), "%s in %s is off by %g",
+                      stored->info.name, qc_dtype_name(x.dtype), gap);
+    }
+}
+
+static void check_layers(const world *w, const char *name, const input_kind *inputs) {
     qc_checkpoint *checkpoint = NULL;
     ASSERT_OK(qc_checkpoint_open(fixture_path(name), &checkpoint, &error));
     for (size_t i = 0; qc_checkpoint_layer_at(checkpoint, i); i++) {
         qc_loaded_layer stored;
         ASSERT_OK(qc_checkpoint_load_layer(checkpoint, i, &stored, &error));
-        check_layer(qc_model_find(w->model, stored.info.name), &stored, dtype, rows);
+        check_layer(qc_model_find(w->model, stored.info.name), &stored, inputs);
         qc_loaded_layer_free(&stored);
     }
     qc_checkpoint_close(checkpoint);
@@ -38,9 +61,7 @@ static void check_checkpoint(const char *name, const qc_backend *backend) {
     qc_placement placement = {.name = "chosen", .backend = backend, .threads = 1};
     ASSERT_OK(qc_model_add_placement(w.model, &placement, &error));
     ASSERT_OK(qc_module_move(qc_model_find(w.model, ""), "chosen", &error));
-    for (qc_dtype dtype = QC_F32; dtype <= QC_BF16; dtype++) {
-        check_layers(&w, name, dtype, 5);
-    }
+    check_layers(&w, name, (input_kind[]){{QC_F32, 5}, {QC_F16, 5}, {QC_BF16, 5}, {QC_NONE}});
 
     /* Again on each format's fast path, on both sides of exllama's threshold. */
     qc_engine *engine = NULL;
@@ -52,8 +73,7 @@ static void check_checkpoint(const char *name, const qc_backend *backend) {
     ck_assert_int_eq(built, backend == qc_reference() ? 0 : total);
     ASSERT_OK(qc_engine_create(w.model, NULL, &engine, &error));
     ASSERT_OK(qc_engine_adopt_layers(engine, NULL, &error));
-    check_layers(&w, name, QC_F16, 7);
-    check_layers(&w, name, QC_F16, 8);
+    check_layers(&w, name, (input_kind[]){{QC_F16, 7}, {QC_F16, 8}, {QC_NONE}});
     world_free(&w);
 }
 

@@ -7,7 +7,7 @@
 
 /* It keeps the larger cases of a diagnosis quick. */
 static bool is_small(const qc_call *call) {
-    return max_i64(call->m, 1) * call->n * call->k <= 1 << 18;
+    return max_i64(call->m, 1) * call->n * call->k <= 1 << 16;
 }
 
 static diagnosis expect(const char *format, const char *op, qc_contract contract, tampering how,

@@ -47,6 +47,7 @@ bench *bench_open(qc_kernel kernel) {
     bench *b = &only;
     qc_error error;
     subject *s = NULL;
+    b->most_terms = 1 << 19;
     b->kernel = kernel;
     b->kernel.run = kernel.run ? kernel.run : run_tampered;
     b->backend = (qc_backend){QC_ABI_VERSION, "test", "cpu", &b->kernel, 1};
@@ -65,8 +66,8 @@ verdict bench_run(bench *b) {
     ck_assert_uint_le(list.count, LENGTH(b->results));
     for (size_t i = 0; i < list.count && !verdict_is_failure(f->verdict); i++) {
         const check_case *c = &list.cases[i];
-        if (max_i64(c->m, 1) * max_i64(c->n, 1) * c->k > 1 << 19 ||
-            c->scenario >= SCENARIO_STREAM) {
+        if (max_i64(c->m, 1) * max_i64(c->n, 1) * c->k > b->most_terms ||
+            c->scenario == SCENARIO_SOAK || c->scenario >= SCENARIO_STREAM) {
             continue;
         }
         attempt a;

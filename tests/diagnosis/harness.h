@@ -25,13 +25,14 @@ typedef struct bench {
     qc_backend backend;
     qc_verify_options options;
     target target;
+    int64_t most_terms; /* bench_run leaves out larger cases */
     case_result results[2048];
     failure failure; /* the first; its verdict is VERDICT_PASSED if there is none */
 } bench;
 
 /* Valid until the next call. */
 bench *bench_open(qc_kernel kernel);
-/* Runs the kernel's small cases as far as the first failure. */
+/* Runs the kernel's small cases, but for the soak, as far as the first failure. */
 verdict bench_run(bench *b);
 void bench_close(bench *b);
 

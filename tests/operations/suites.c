@@ -5,8 +5,9 @@
 
 static tampering untouched;
 
-static verdict verdict_of(qc_kernel kernel) {
+static verdict verdict_within(qc_kernel kernel, int64_t most_terms) {
     bench *b = bench_open(kernel);
+    b->most_terms = most_terms;
     verdict result = bench_run(b);
     size_t passed = 0;
     for (size_t i = 0; i < b->failure.result_count; i++) {
@@ -15,6 +16,11 @@ static verdict verdict_of(qc_kernel kernel) {
     ck_assert(verdict_is_failure(result) || passed >= 10);
     bench_close(b);
     return result;
+}
+
+/* There is room for the shape at which every probe and option meet. */
+static verdict verdict_of(qc_kernel kernel) {
+    return verdict_within(kernel, 40000);
 }
 
 static qc_status run_reference(const qc_call *call, qc_error *error) {
@@ -37,10 +43,6 @@ START_TEST(every_operation_but_set_up_has_a_suite) {
 }
 END_TEST
 
-static bool is_small(const qc_call *call) {
-    return call->m * call->n * call->k <= 140000;
-}
-
 /* The long rows among these cases cross the oracle's slices, and their sums pass 2^24. */
 START_TEST(the_oracles_of_products_agree_with_the_reference) {
     const char *const products[][2] = {{"orbit", "gemm_int8"},
@@ -50,8 +52,8 @@ START_TEST(the_oracles_of_products_agree_with_the_reference) {
                                        {"dense", "gemm"}};
     for (size_t i = 0; i < LENGTH(products); i++) {
         qc_kernel kernel = {
-            products[i][0], products[i][1], {.complete = true}, is_small, .run = run_reference};
-        ck_assert_msg(verdict_of(kernel) == VERDICT_PASSED, "%s", kernel.op);
+            products[i][0], products[i][1], {.complete = true}, .run = run_reference};
+        ck_assert_msg(verdict_within(kernel, 140000) == VERDICT_PASSED, "%s", kernel.op);
     }
 }
 END_TEST

@@ -81,7 +81,7 @@ real_layers_are_checked_in() {
 
 a_plugin_meets_real_layers_too() {
     local plugin=$builddir/tests/verify/.libs/unruly.so
-    BEHAVIOUR=is-wrong-always run 1 "$QUANTCHECK" verify "$plugin" --checkpoint "$data/sym4" --json
+    BEHAVIOUR=complains-always run 1 "$QUANTCHECK" verify "$plugin" --checkpoint "$data/sym4" --json
     json '.passed == 0 and (.findings[0].found_in.case | contains("/layer"))'
     run 1 "$QUANTCHECK" verify "$plugin" --checkpoint "$data/gptq-3bit"
     contains out 'no layer'

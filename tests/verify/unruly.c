@@ -1,8 +1,10 @@
-/* A plug-in that misbehaves as $BEHAVIOUR says: on three rows, or on any if it ends in "always". */
+/* A plug-in that misbehaves as $BEHAVIOUR says: on three rows, or on any if it ends in "always".
+ * Ending in "twice" spares a test the many workers that shrinking a crash would start. */
 #include "tests/verify/product.h"
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static bool does(const char *behaviour) {
@@ -12,7 +14,11 @@ static bool does(const char *behaviour) {
 
 static bool misbehaves(const qc_call *call, const char *behaviour) {
     const char *chosen = getenv("BEHAVIOUR");
-    return chosen && does(behaviour) && (call->m == 3 || strstr(chosen, "always"));
+    if (!chosen || !does(behaviour) || (call->m != 3 && !strstr(chosen, "always"))) {
+        return false;
+    }
+    /* The count has to outlive the process. */
+    return !strstr(chosen, "twice") || mkdir("once", 0700) == 0 || mkdir("twice", 0700) == 0;
 }
 
 static bool supports(const qc_call *call) {

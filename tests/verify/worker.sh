@@ -5,6 +5,7 @@
 
 plugin=$builddir/tests/verify/.libs/unruly.so
 shapes=(--shape '3,8,32' --shape '2,8,32')
+one_case=sym4.gemm/0/dense/3x8x32/b4/g32/f32
 
 # verify STATUS BEHAVIOUR OPTION...
 verify() {
@@ -31,22 +32,20 @@ its_output_does_not_reach_the_json() {
 
 # BEHAVIOUR VERDICT TEXT
 the_run_goes_on_after() {
-    verify 1 "$1" "${shapes[@]}" --json
+    verify 1 "$1-twice" --shape 3,8,32 --json
     json ".passed >= 15 and .findings[0].verdict == \"$2\" and .findings[0].m == 3"
     json ".findings[0].message | contains(\"$3\")"
 }
 
 a_guard_page_names_the_tensor() {
-    verify 1 over-reads "${shapes[@]}"
+    verify 1 over-reads --shape 3,8,32
     contains out 'crashes'
     contains out 'past the end of x'
 }
 
-one_case=sym4.gemm/0/dense/3x8x32/b4/g32/f32
-
 # BEHAVIOUR TEXT
 the_finding_says() {
-    verify 1 "$1" --case $one_case
+    verify 1 "$1-twice" --shape 3,8,32
     contains out "$2"
 }
 
@@ -93,7 +92,7 @@ a_kernel_that_always_hangs_is_given_up() {
 the_replay_line_fails_again_and_passes_once_mended() {
     cp "$plugin" "it's mine.so"
     plugin="./it's mine.so"
-    verify 1 is-wrong "${shapes[@]}" --seed 7 --json --save-case case.safetensors
+    verify 1 is-wrong --shape 3,1,8 --fail-fast --seed 7 --json --save-case case.safetensors
     json '.findings[0].saved == "case.safetensors" and (.findings[0].case | endswith("/seed7"))'
     local replay
     replay=$(jq -r '.findings[0].replay' out)
@@ -106,7 +105,7 @@ the_replay_line_fails_again_and_passes_once_mended() {
 }
 
 junit_has_each_case_and_the_diagnosis() {
-    verify 1 faults "${shapes[@]}" --json --junit report.xml
+    verify 1 faults-twice --shape 3,8,32 --json --junit report.xml
     [ "$(grep -c '<failure' report.xml)" = "$(jq .failed out)" ]
     [ "$(grep -c '<testcase' report.xml)" = "$(jq '.passed + .failed + .skipped' out)" ]
     contains report.xml '&#60;address&#62; &#38; \x1b[2J'
@@ -114,14 +113,14 @@ junit_has_each_case_and_the_diagnosis() {
 }
 
 declining_everything_fails() {
-    verify 1 declines-always --junit report.xml
+    verify 1 declines-always "${shapes[@]}" --junit report.xml
     contains out 'nothing was tested'
     contains report.xml '<failure'
 }
 
 fail_fast_stops_at_the_first_failure() {
-    verify 1 is-wrong-always --fail-fast --json
-    json '.failed == 1'
+    verify 1 complains-always "${shapes[@]}" --fail-fast --json
+    json '.failed == 1 and .skipped > 30'
 }
 
 a_plugin_that_cannot_load_is_exit_2() {

@@ -4,13 +4,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Each is false if the result does not fit. */
+/* False if the product does not fit. */
 static inline bool size_multiply(int64_t a, int64_t b, int64_t *product) {
     return !__builtin_mul_overflow(a, b, product);
-}
-
-static inline bool size_add(int64_t a, int64_t b, int64_t *sum) {
-    return !__builtin_add_overflow(a, b, sum);
 }
 
 /* For a >= 0 and b > 0; it cannot overflow. */

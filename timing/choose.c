@@ -2,6 +2,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "timing/workload.h"
+#include "verify/family.h"
 
 #include <inttypes.h>
 
@@ -52,11 +53,6 @@ static void default_shapes(const qc_device *device, const char *op, qc_bench_opt
         options->shapes = device->is_host ? HOST_PRODUCTS : DEVICE_PRODUCTS;
         options->shape_count = device->is_host ? LENGTH(HOST_PRODUCTS) : LENGTH(DEVICE_PRODUCTS);
     }
-}
-
-static const char *family_of(const char *name) {
-    const qc_format_info *format = NULL;
-    return qc_format_find(name, &format, NULL) == QC_OK ? format->family : "";
 }
 
 static int32_t usual_bits(const qc_contract *contract) {
@@ -122,7 +118,7 @@ static size_t unusualness(const qc_kernel *kernel, size_t dtype_rank) {
 
 static bool is_asked_for(const qc_bench_options *options, const qc_kernel *kernel) {
     return (!options->op || strcmp(options->op, kernel->op) == 0) &&
-           (!options->format || strcmp(family_of(options->format), family_of(kernel->format)) == 0);
+           (!options->format || same_family(options->format, kernel->format));
 }
 
 static qc_dtype dtype_at(const search *s, const qc_kernel *kernel, size_t rank) {

@@ -10,7 +10,7 @@ static const char help[] =
     "  --plugin P.so    a plug-in's kernels instead\n"
     "  --format F       only this format, or 'policy'\n"
     "  --op OP          only this operation\n"
-    "  --timeout S      seconds that a plug-in may take over one case (300)\n"
+    "  --timeout S      seconds that a plug-in may take over one call (300)\n"
     "  --json           print one JSON object\n\n"
     "example:\n"
     "  quantcheck vectors --backend blas --format gptq\n";

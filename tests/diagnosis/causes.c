@@ -7,12 +7,21 @@
 
 /* It keeps the larger cases of a diagnosis quick. */
 static bool is_small(const qc_call *call) {
-    return max_i64(call->m, 1) * call->n * call->k <= 1 << 16;
+    return max_i64(call->m, 1) * call->n * call->k <= 1 << 13;
+}
+
+/* For a mistake that needs the built-in shapes, the least of which are past is_small. */
+static bool is_moderate(const qc_call *call) {
+    return call->m * call->n * call->k <= 1 << 16;
 }
 
 static diagnosis expect(const char *format, const char *op, qc_contract contract, tampering how,
                         const char *cause) {
-    diagnosis d = diagnose_kernel((qc_kernel){format, op, contract, is_small, .context = &how});
+    static const qc_shape ragged = {2, 16, 208};
+    bench *b = bench_open((qc_kernel){format, op, contract, is_small, .context = &how});
+    b->options.shapes = &ragged;
+    b->options.shape_count = 1;
+    diagnosis d = bench_diagnose(b);
     ASSERT_CAUSE(d, cause);
     return d;
 }
@@ -114,7 +123,10 @@ static void drop_g_idx(qc_call *call, const qc_call *given) {
 }
 
 START_TEST(mistaken_groups_are_named) {
-    diagnosis d = expect_of_gptq((tampering){drop_g_idx}, "g-idx-ignored");
+    tampering how = {drop_g_idx};
+    diagnosis d = diagnose_kernel(
+        (qc_kernel){"gptq_v2", "gemm", {QC_BIT(4), F16}, is_moderate, .context = &how});
+    ASSERT_CAUSE(d, "g-idx-ignored");
     ASSERT_PATTERN(d, "only-act-order");
     d = expect_of_gptq(editing("scales", of_first_group), "group-index");
     ASSERT_CONTAINS(d.cause.text, "the scale is taken from the first one");
@@ -170,8 +182,10 @@ static void ignore_stride(qc_call *call, const qc_call *given) {
 }
 
 START_TEST(an_ignored_stride_is_named) {
-    diagnosis d = expect("dense", "gemm", (qc_contract){.dtypes = F16, .strided = true},
-                         (tampering){ignore_stride}, "stride-ignored");
+    tampering how = {ignore_stride};
+    diagnosis d = diagnose_kernel((qc_kernel){
+        "dense", "gemm", {.dtypes = F16, .strided = true}, is_moderate, .context = &how});
+    ASSERT_CAUSE(d, "stride-ignored");
     ASSERT_PATTERN(d, "only-strided");
     ck_assert_int_eq(d.smallest.m, 2);
 }
@@ -202,8 +216,10 @@ START_TEST(mistakes_of_w4a4_are_named) {
     expect("orbit", "linear_int8", half, (tampering){drop_signs}, "signs-missing");
     expect("orbit", "rotate", (qc_contract){0}, (tampering){invert_permutation},
            "permutation-inverted");
-    expect("orbit", "quantize_activation", half, editing("boundaries", just_below),
-           "boundary-side");
+    /* It takes a row of zeros to show this one, which a single shape may lack. */
+    tampering how = editing("boundaries", just_below);
+    d = diagnose_kernel((qc_kernel){"orbit", "quantize_activation", half, .context = &how});
+    ASSERT_CAUSE(d, "boundary-side");
 }
 END_TEST
 
@@ -233,7 +249,7 @@ static qc_status quantize_sym4(const qc_call *call, qc_error *error) {
 }
 
 START_TEST(mistakes_of_a_quantizer_are_named) {
-    qc_kernel kernel = {"sym4", "quantize", .run = quantize_sym4};
+    qc_kernel kernel = {"sym4", "quantize", .supports = is_small, .run = quantize_sym4};
     diagnosis d = diagnose_kernel(kernel);
     ASSERT_CAUSE(d, "scale-rule");
     ASSERT_CONTAINS(d.declaration.text, "scale_rule = reciprocal");

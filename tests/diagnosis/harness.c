@@ -87,14 +87,17 @@ void bench_close(bench *b) {
     subject_close(b->target.subject);
 }
 
-diagnosis diagnose_kernel(qc_kernel kernel) {
+diagnosis bench_diagnose(bench *b) {
     qc_error error;
     diagnosis d;
-    bench *b = bench_open(kernel);
-    ck_assert_msg(verdict_is_failure(bench_run(b)), "%s %s passed", kernel.format, kernel.op);
+    ck_assert_msg(verdict_is_failure(bench_run(b)), "%s %s passed", b->kernel.format, b->kernel.op);
     ASSERT_OK(diagnose(&b->failure, &d, &error));
     bench_close(b);
     return d;
+}
+
+diagnosis diagnose_kernel(qc_kernel kernel) {
+    return bench_diagnose(bench_open(kernel));
 }
 
 const char *text_of(const diagnosis *d) {

@@ -36,7 +36,8 @@ bench *bench_open(qc_kernel kernel);
 verdict bench_run(bench *b);
 void bench_close(bench *b);
 
-/* Of the kernel's first failure, which it must have. */
+/* Of the kernel's first failure, which it must have. The first of these closes the bench. */
+diagnosis bench_diagnose(bench *b);
 diagnosis diagnose_kernel(qc_kernel kernel);
 
 /* The diagnosis as text; valid until the next call. */

@@ -96,8 +96,8 @@ static const qc_kernel gptq_product = {"gptq",
                                        {QC_BIT(4), F16, .group_sizes = {32}, .symmetric = QC_NEVER,
                                         .act_order = QC_NEVER, .bias = QC_ALWAYS}};
 static const qc_kernel int8_product = {"orbit", "gemm_int8", {.dtypes = F16}};
-static const qc_shape product_shape = {3, 8, 104};
-static const qc_shape layer_shape = {4, 32, 96};
+static const qc_shape product_shape = {4, 8, 40};
+static const qc_shape layer_shape = {2, 32, 64};
 
 START_TEST(mistakes_with_codes_are_told_apart) {
     assert_all_named(

@@ -25,7 +25,7 @@ static struct {
     const void *weights[MAX_WEIGHTS];
     size_t weight_count;
     int timed_calls, calls_with_output, progress_left, threads;
-    bool wrong;
+    bool writes_nothing;
 } state = {.allocations_left = INT64_MAX, .progress_left = INT32_MAX};
 
 static qc_error error;
@@ -94,12 +94,7 @@ static qc_status run_gemm(const qc_call *call, qc_error *e) {
     qc_call own = *call;
     const qc_kernel *reference = qc_kernel_find(qc_reference(), call);
     own.context = reference->context;
-    TRY(reference->run(&own, e));
-    float *y = qc_output(call, "y")->data;
-    if (y && state.wrong) {
-        y[0] += 1;
-    }
-    return QC_OK;
+    return state.writes_nothing ? QC_OK : reference->run(&own, e);
 }
 
 static qc_status run_dense(const qc_call *call, qc_error *e) {
@@ -203,7 +198,7 @@ START_TEST(weights_rotate_past_the_cache) {
 END_TEST
 
 START_TEST(a_wrong_kernel_gets_no_time) {
-    state.wrong = true;
+    state.writes_nothing = true;
     qc_device device = pretend_device();
     qc_bench_options options = usual_options(&device);
     qc_bench_report *report = bench(&options);

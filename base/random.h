@@ -1,4 +1,5 @@
-/* SplitMix64. Integer draws are the same on every machine, so a seed replays a case. */
+/* SplitMix64. Integer draws are the same on every machine, so a seed replays a case. Draw only
+ * once in an expression: compilers evaluate operands in different orders. */
 #ifndef BASE_RANDOM_H
 #define BASE_RANDOM_H
 

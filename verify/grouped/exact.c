@@ -46,7 +46,8 @@ static void draw_scales(recipe *r, int low, int high) {
     for (int64_t first = 0; first < layer->group_count; first += per_column) {
         float unit = column_unit(r, first / per_column, low, high);
         for (int64_t i = first; i < first + per_column; i++) {
-            layer->scales[i] = unit * random_sign(&r->random) * (rng_bool(&r->random) ? 2 : 1);
+            float sign = random_sign(&r->random);
+            layer->scales[i] = unit * sign * (rng_bool(&r->random) ? 2 : 1);
         }
     }
 }
@@ -104,7 +105,8 @@ static void draw_sparse_bias(recipe *r) {
     int digits = min_int(layer->bits + 1, r->sum_digits - 1);
     int64_t room = (int64_t)1 << min_int(digits, significand_bits(r->bias_dtype));
     for (int64_t n = 0; n < layer->n; n++) {
-        layer->bias[n] = random_sign(&r->random) * (float)rng_between(&r->random, 1, room) *
+        float sign = random_sign(&r->random);
+        layer->bias[n] = sign * (float)rng_between(&r->random, 1, room) *
                          column_unit(r, n, SPARSE_LOW, SPARSE_HIGH);
     }
 }
@@ -225,8 +227,9 @@ static void dense_wide(recipe *r) {
             int64_t k = rng_below(&r->random, layer->k);
             if (r->marks[layer->group_of[k]] != m + 1) {
                 r->marks[layer->group_of[k]] = (int32_t)(m + 1);
-                r->x[m * layer->k + k] = random_sign(&r->random) *
-                                         ldexpf(full_significand(&r->random, digits), digits - 1);
+                float sign = random_sign(&r->random);
+                r->x[m * layer->k + k] =
+                    sign * ldexpf(full_significand(&r->random, digits), digits - 1);
                 count++;
             }
         }
@@ -313,8 +316,8 @@ static void bits_bias(recipe *r) {
     int digits = min_int(r->sum_digits, significand_bits(r->bias_dtype));
     for (int64_t n = 0; n < r->layer->n; n++) {
         float size = full_significand(&r->random, digits);
-        r->layer->bias[n] =
-            random_sign(&r->random) * ldexpf(size, (int)rng_between(&r->random, -4, 4));
+        float sign = random_sign(&r->random);
+        r->layer->bias[n] = sign * ldexpf(size, (int)rng_between(&r->random, -4, 4));
     }
 }
 

@@ -123,7 +123,8 @@ static qc_status fill_pack(const target *t, const check_case *c, problem *p, qc_
         zeros[i] = case_has(c, WITH_ASYMMETRY) ? least + zero_field(&r, top) : (top + 1) / 2;
     }
     if (c->probe == DATA_BAD_ZERO) {
-        zeros[telling_index(&r, count)] = rng_bool(&r) ? least - 1 : least + top + 1;
+        int64_t place = telling_index(&r, count);
+        zeros[place] = rng_bool(&r) ? least - 1 : least + top + 1;
     }
     return answer_from_reference(c, p, error);
 }

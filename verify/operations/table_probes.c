@@ -177,13 +177,15 @@ static float fill_row(rng *r, const side *s, int64_t row, int64_t *cursor) {
 /* `step` is the least step of the column's sums. */
 static float draw_bias(rng *r, const check_case *c, int p, float step) {
     if (c->probe == DATA_BITS_BIAS) {
-        return random_sign(r) * full_significand(r, p) * step;
+        float sign = random_sign(r);
+        return sign * full_significand(r, p) * step;
     }
     if (c->probe != DATA_SPARSE_X && c->probe != DATA_SPARSE_W && c->probe != DATA_ISOLATION) {
         return 0;
     }
     int64_t room = (int64_t)1 << (min_i64(p, 11) - 1);
-    return random_sign(r) * (float)rng_between(r, 1, room) * step;
+    float sign = random_sign(r);
+    return sign * (float)rng_between(r, 1, room) * step;
 }
 
 static void store_side(const qc_call *call, const side *s, const char *centroids, const char *table,

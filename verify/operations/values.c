@@ -24,6 +24,12 @@ float full_significand(rng *r, int precision) {
     return (float)(lead | rng_below(r, lead) | 1) / (float)lead;
 }
 
+/* A number from 1 to 2, times a power of two. */
+static float any_size_between(rng *r, int low, int high) {
+    float significand = (float)(1 + rng_uniform(r));
+    return significand * power_of_two_between(r, low, high);
+}
+
 static float least_subnormal(qc_dtype dtype) {
     return ldexpf(1, min_exponent(dtype) - significand_bits(dtype) + 1);
 }
@@ -44,7 +50,8 @@ void fill_codes(rng *r, data_kind kind, int32_t bits, const qc_tensor *codes) {
         data[i] &= (1 << bits) - 1;
     }
     if (kind == DATA_BAD_CODE && bits < 8) {
-        data[telling_index(r, count)] = (uint8_t)(1 << (rng_bool(r) ? bits : 7));
+        int64_t place = telling_index(r, count);
+        data[place] = (uint8_t)(1 << (rng_bool(r) ? bits : 7));
     }
 }
 
@@ -74,9 +81,8 @@ static float edge_scale(rng *r, qc_dtype dtype) {
 void fill_scales(rng *r, data_kind kind, bool is_signed, const qc_tensor *scales) {
     int64_t count = qc_tensor_count(scales);
     for (int64_t i = 0; i < count; i++) {
-        float size = kind == DATA_EDGES
-                         ? edge_scale(r, scales->dtype)
-                         : (float)(1 + rng_uniform(r)) * power_of_two_between(r, -8, -2);
+        float size =
+            kind == DATA_EDGES ? edge_scale(r, scales->dtype) : any_size_between(r, -8, -2);
         tensor_set_float(scales, i, is_signed && rng_below(r, 4) == 0 ? -size : size);
     }
 }
@@ -128,7 +134,7 @@ static void fill_tied_group(rng *r, const grid *levels, const span *s) {
  * multiplying by its reciprocal, send these to different codes. */
 static void fill_nearly_tied_group(rng *r, const grid *levels, const span *s) {
     qc_dtype dtype = s->tensor->dtype;
-    float width = (float)(1 + rng_uniform(r)) * power_of_two_between(r, -4, 2);
+    float width = any_size_between(r, -4, 2);
     float share = levels->symmetric ? 0.5f : (float)rng_uniform(r);
     float low = round_float(dtype, -width * share);
     float high = round_float(dtype, width * (1 - share));
@@ -148,14 +154,15 @@ static void fill_nearly_tied_group(rng *r, const grid *levels, const span *s) {
 
 static void fill_group_reaching(rng *r, const span *s, float peak) {
     fill_uniform(r, s, -peak, peak);
-    put(s, telling_index(r, s->count), random_sign(r) * peak);
+    float sign = random_sign(r);
+    put(s, telling_index(r, s->count), sign * peak);
 }
 
 static void fill_edge_group(rng *r, const grid *levels, const span *s) {
     qc_dtype dtype = s->tensor->dtype;
     float least = fmaxf(levels->least, least_subnormal(dtype));
     float most = fminf(levels->most, largest_float(dtype));
-    float ordinary = (float)(1 + rng_uniform(r)) * power_of_two_between(r, -6, 2);
+    float ordinary = any_size_between(r, -6, 2);
     float sign = random_sign(r);
     switch (rng_below(r, 9)) {
     case 0:
@@ -254,7 +261,8 @@ static void fill_edge_row(rng *r, bool extreme, const span *s) {
     float least = fmaxf(least_subnormal(dtype) * 8, extreme ? 0 : 0x1p-40f);
     float most = extreme ? fminf(largest_float(dtype), 0x1p125f / (float)s->count)
                          : fminf(largest_float(dtype) / 128, 0x1p40f);
-    float ordinary = random_sign(r) * (float)(1 + rng_uniform(r));
+    float sign = random_sign(r);
+    float ordinary = sign * (float)(1 + rng_uniform(r));
     switch (rng_below(r, 7)) {
     case 0:
     case 1:

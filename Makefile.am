@@ -32,7 +32,7 @@ moduledir = $(pkglibdir)
 module_PROGRAMS =
 BUILT_MODULES =
 all-local: quantcheck
-quantcheck: cli/quantcheck $(BUILT_MODULES)
+quantcheck: cli/quantcheck | $(BUILT_MODULES)
 	$(AM_V_GEN)ln -sf cli/quantcheck $@
 
 noinst_PROGRAMS =

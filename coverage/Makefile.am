@@ -5,7 +5,7 @@ EXTRA_DIST += coverage/report
 .PHONY: coverage
 coverage: distdir
 	rm -rf coverage/source && $(MKDIR_P) coverage && mv $(distdir) coverage/source
-	coverage/source/scripts/build coverage/source/build --enable-coverage --without-cuda \
+	MAKEFLAGS= coverage/source/scripts/build coverage/source/build --enable-coverage --without-cuda \
 		CFLAGS='-g1 -O1' $(COVERAGE_OPTIONS)
 	OMP_NUM_THREADS=1 $(MAKE) -C coverage/source/build check
 	$(srcdir)/coverage/report coverage/source coverage

@@ -204,11 +204,19 @@ START_TEST(norms_beside_a_tie_round_as_mpfr_does) {
 }
 END_TEST
 
+START_TEST(the_last_bit_of_a_term_counts) {
+    exact_sum sum = {0};
+    exact_sum_add(&sum, 1 + 0x1p-52);
+    exact_sum_add(&sum, -1);
+    ck_assert_double_eq(exact_sum_value(&sum), 0x1p-52);
+}
+END_TEST
+
 int main(void) {
     return RUN_TESTS(sums_round_as_mpfr_does, scaled_sums_with_a_bias_round_as_mpfr_does,
                      a_tie_is_broken_by_a_term_at_any_distance,
                      the_extreme_products_of_four_values_fit, non_finite_terms_follow_ieee_754,
-                     an_exact_zero_is_positive,
+                     an_exact_zero_is_positive, the_last_bit_of_a_term_counts,
                      pending_carries_are_settled_before_a_digit_overflows, norms_round_as_mpfr_does,
                      norms_beside_a_tie_round_as_mpfr_does);
 }

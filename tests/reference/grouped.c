@@ -324,6 +324,53 @@ START_TEST(a_refusal_names_the_place_of_the_bad_value) {
 }
 END_TEST
 
+START_TEST(a_zero_point_that_cannot_be_stored_is_named_with_its_place) {
+    qc_tensor zeros = zero_matrix(QC_I32, 3, 8);
+    ((int32_t *)zeros.data)[2 * 8 + 5] = 16;
+    qc_call pack = with_input(gptq_call("pack", 4), "q", zero_matrix(QC_U8, 8, 24));
+    ASSERT_REFUSED(with_input(pack, "zeros", zeros), QC_ERROR_VALUE, "zeros[2, 5] is 16");
+}
+END_TEST
+
+/* An asymmetric grid for these weights would have its zero point at 0. */
+START_TEST(gptq_quantizes_symmetrically_by_default) {
+    float weight[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    qc_call call =
+        with_input(gptq_call("quantize", 4), "weight", matrix_view(weight, QC_F32, 1, 8));
+    run_on_reference(&call);
+    ck_assert_double_eq(tensor_value(qc_output(&call, "zeros"), 0), 8);
+}
+END_TEST
+
+START_TEST(a_planned_sym4_call_has_4_bits) {
+    qc_call call = {.format = "sym4", .op = "quantize"};
+    qc_set_input(&call, "weight", zero_matrix(QC_F32, 1, 128));
+    qc_error error;
+    ASSERT_OK(qc_plan(&call, &error));
+    ck_assert_int_eq(call.bits, 4);
+}
+END_TEST
+
+START_TEST(dashq_gemm_takes_a_strided_x) {
+    uint32_t codes = 0x21; /* 1 and 2 */
+    uint16_t one = 0x3c00;
+    float rows[] = {1, 10, NAN, 100, 1000};
+    qc_tensor x = matrix_view(rows, QC_F32, 2, 2);
+    x.row_stride = 3;
+    qc_call call = with_input((qc_call){.format = "dashq", .op = "gemm"}, "x", x);
+    qc_set_int(&call, "nbits", 4);
+    qc_set_int(&call, "group_size", 2);
+    qc_set_int(&call, "out_features", 1);
+    qc_set_int(&call, "quant_in_features", 2);
+    qc_set_input(&call, "W_q_packed", vector_view(&codes, QC_I32, 1));
+    qc_set_input(&call, "scale", matrix_view(&one, QC_F16, 1, 1));
+    qc_set_input(&call, "zero", zero_matrix(QC_F16, 1, 1));
+    run_on_reference(&call);
+    ck_assert_float_eq(tensor_float(qc_output(&call, "y"), 0), 21);
+    ck_assert_float_eq(tensor_float(qc_output(&call, "y"), 1), 2100);
+}
+END_TEST
+
 START_TEST(sizes_that_overflow_are_refused) {
     qc_call call = {.format = "dashq", .op = "dequantize"};
     qc_set_input(&call, "W_q_packed", zero_vector(QC_I32, 0));
@@ -361,5 +408,7 @@ int main(void) {
         exllama_uses_each_scratch_tensor_only_on_its_paths,
         exllama_scratch_holds_the_operands_of_its_result, exllama_refuses_what_it_cannot_run,
         a_refusal_names_the_place_of_the_bad_value, sizes_that_overflow_are_refused,
-        no_rows_give_an_empty_result);
+        no_rows_give_an_empty_result, a_zero_point_that_cannot_be_stored_is_named_with_its_place,
+        gptq_quantizes_symmetrically_by_default, a_planned_sym4_call_has_4_bits,
+        dashq_gemm_takes_a_strided_x);
 }

@@ -152,10 +152,11 @@ END_TEST
 
 /* From Python 3.11, on both sides of the change of formula at 5. */
 START_TEST(log_gamma_has_the_bits_of_pythons) {
-    static const double pairs[][2] = {{0.5, 0x1.250d048e7a1c0p-1},    {1, 0},
-                                      {1.5, -0x1.eeb95b094c1a0p-4},   {2, 0},
-                                      {4.5, 0x1.3a140a3a623ccp+1},    {5, 0x1.96ca77c922cf7p+1},
-                                      {8191.5, 0x1.00514f6ab6515p+16}};
+    static const double pairs[][2] = {
+        {0.5, 0x1.250d048e7a1c0p-1},  {1, 0},
+        {1.5, -0x1.eeb95b094c1a0p-4}, {2, 0},
+        {4.5, 0x1.3a140a3a623ccp+1},  {5, 0x1.96ca77c922cf7p+1},
+        {5.5, 0x1.fa99a5e94985ap+1},  {8191.5, 0x1.00514f6ab6515p+16}};
     for (size_t i = 0; i < LENGTH(pairs); i++) {
         ck_assert_double_eq(log_gamma(pairs[i][0]), pairs[i][1]);
     }
@@ -231,6 +232,14 @@ START_TEST(the_default_seed_is_0) {
 }
 END_TEST
 
+START_TEST(the_longest_rotation_can_be_planned) {
+    qc_call call = with_int(orbit("rotation_from_seed"), "dim", INT32_MAX);
+    qc_error error;
+    ASSERT_OK(qc_plan(&call, &error));
+    ck_assert_int_eq(qc_output(&call, "perm")->shape[0], INT32_MAX);
+}
+END_TEST
+
 START_TEST(linear_int8_leaves_the_row_after_its_last_alone) {
     layer l = make_layer(8);
     qc_call call = with_input(linear_call(&l), "x", matrix_view(l.x.data, QC_BF16, M - 1, K));
@@ -254,6 +263,9 @@ START_TEST(bad_parameters_are_refused_by_name) {
     PASS_ON(&l.rotation, &original, "signs");
     ASSERT_REFUSED(with_input(original, "perm", zero_vector(QC_I32, K)), QC_ERROR_VALUE,
                    "perm[1] is 0");
+    qc_tensor one_too_far = zero_vector(QC_I32, K);
+    *(int32_t *)one_too_far.data = K;
+    ASSERT_REFUSED(with_input(original, "perm", one_too_far), QC_ERROR_VALUE, "perm[0] is 96");
     ASSERT_REFUSED(with_text(original, "basis", "other"), QC_ERROR_VALUE, "rotated original");
     ASSERT_REFUSED(with_text(dequantize_call(&l), "dtype", "i8"), QC_ERROR_DTYPE, "'i8'");
     ASSERT_REFUSED(with_int(l.quantized, "eps", 0), QC_ERROR_VALUE, "eps is 0");
@@ -289,7 +301,8 @@ END_TEST
 
 int main(void) {
     return RUN_TESTS(
-        the_default_seed_is_0, linear_int8_leaves_the_row_after_its_last_alone,
+        the_default_seed_is_0, the_longest_rotation_can_be_planned,
+        linear_int8_leaves_the_row_after_its_last_alone,
         unpack_restores_codes_of_every_width_and_count, unrotate_undoes_rotate,
         a_weight_comes_back_with_the_lloyd_max_error,
         the_codebook_of_a_uniform_coordinate_is_uniform_at_8_bits,

@@ -44,6 +44,8 @@ AS_IF([test "$host_cpu" = x86_64], [x86_summary=yes], [x86_summary="no (needs x8
 AM_CONDITIONAL([HAVE_X86], [test "$x86_summary" = yes])
 AM_COND_IF([HAVE_X86], [AC_DEFINE([HAVE_X86], [1])])
 
+AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
+
 QC_CUDA
 QC_FLAGS
 

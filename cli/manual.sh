@@ -5,8 +5,9 @@ set -eu
 quantcheck=$1
 
 verbatim() {
+    help=$("$quantcheck" "$@")
     echo .nf
-    "$quantcheck" "$@" | sed -e 's/\\/\\e/g' -e 's/-/\\-/g' -e 's/^/\\\&/'
+    printf '%s\n' "$help" | sed -e 's/\\/\\e/g' -e 's/-/\\-/g' -e 's/^/\\\&/'
     echo .fi
 }
 

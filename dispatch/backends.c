@@ -16,7 +16,8 @@ static qc_status open_x86(const qc_backend **backend, qc_error *error) {
     return x86_backend_open(backend, error);
 #else
     (void)backend;
-    return QC_FAIL(error, QC_ERROR_UNAVAILABLE, "it needs an x86-64 processor");
+    return QC_FAIL(error, QC_ERROR_UNAVAILABLE,
+                   "x86 needs an x86-64 processor; the blas backend runs on any");
 #endif
 }
 

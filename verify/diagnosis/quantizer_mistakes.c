@@ -98,7 +98,7 @@ static float scale_over(const model *m, float range, float steps) {
 }
 
 static void fit_absolute(const model *m, float low, float high, group_memo *fit) {
-    float peak = m->mistake == TAKES_SIGNED_MAX ? high : fmaxf(-low, high);
+    float peak = m->mistake == TAKES_SIGNED_MAX ? high : fmaxf(fabsf(low), fabsf(high));
     fit->divisor =
         scale_over(m, m->mistake == LACKS_FLOOR ? peak : fmaxf(peak, m->recipe->floor), 7);
 }

@@ -5,11 +5,12 @@
 # shellcheck disable=SC2034
 read -ra verify_scope <<<"${INSTRUMENT_FLAGS:+--shape 1,96,64 --shape 3,32,96 --shape 50,32,128}"
 
-# run_backend COMMAND BACKEND [OPTION...]: leaves the JSON in `out`, or skips if it cannot run here.
+# run_backend COMMAND BACKEND [OPTION...]: leaves the JSON in `out`. Only a missing GPU is a skip:
+# a CPU backend that wrongly calls itself unavailable must fail.
 run_backend() {
     local status=0
     "$QUANTCHECK" "$1" --backend "${@:2}" --json >out 2>err || status=$?
-    if [ $status = 2 ] && [ "$(jq -r .class out)" = unavailable ]; then
+    if [ "$2" = cuda ] && [ $status = 2 ] && [ "$(jq -r .class out)" = unavailable ]; then
         skip "$(jq -r .error out)"
     fi
     [ $status = 0 ] || fail "exit $status: $(cat err; jq '.findings // [.files[]?.failures[]]' out)"

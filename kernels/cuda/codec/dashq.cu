@@ -43,7 +43,9 @@ CodeStream stream_of(const qc_call *call, const qc_tensor *packed) {
 
 // Groups may run across rows, so the matrix counts as one row.
 Groups groups_of(const qc_call *call) {
-    return {*qc_input(call, "weight"), 1, call->n * call->k, call->group_size};
+    Groups groups(*qc_input(call, "weight"), 1, call->n * call->k, call->group_size);
+    groups.codes_fill_words = 32 % call->bits == 0;
+    return groups;
 }
 
 qc_status pack(const qc_call *call, qc_error *error) {

@@ -65,30 +65,48 @@ __global__ void pack_zeros(const int32_t *zeros, ZeroRule rule, uint32_t *qzeros
     }
 }
 
-// A warp lists the inputs of one group. One of the wrong size is refused, and still leaves only
-// valid indices for the kernels that follow.
-__global__ void list_inputs(const int32_t *g_idx, int64_t k, int64_t group_size, int32_t *x_map,
-                            int32_t *refused) {
-    FOR_EACH(thread, ceil_div(k, group_size) * WARP) {
-        const int64_t group = thread / WARP, start = group * group_size;
-        const int64_t size = min(group_size, k - start);
-        const int lane = thread % WARP;
-        int64_t found = 0;
-        for (int64_t input = lane; input - lane < k; input += WARP) {
-            const bool member = input < k && g_idx[input] == group;
-            const unsigned members = __ballot_sync(ALL_LANES, member);
-            const int64_t place = found + __popc(members & ((1u << lane) - 1));
-            if (member && place < size) {
-                x_map[start + place] = static_cast<int32_t>(input);
+// Each warp reads all of g_idx, so their number is bounded as far as their counters allow.
+constexpr int64_t USUAL_LISTERS = 512, MOST_COUNTERS = 8192;
+
+// A warp lists the inputs of `span` neighbouring groups. One of the wrong size is refused, and
+// still leaves only valid indices for the kernels that follow.
+__global__ void list_inputs(const int32_t *g_idx, int64_t k, int64_t group_size, int span,
+                            int32_t *x_map, int32_t *refused) {
+    extern __shared__ uint32_t found[];
+    const int64_t first_group = int64_t{blockIdx.x} * span, start = first_group * group_size;
+    const int64_t end = min(start + span * group_size, k);
+    const int lane = threadIdx.x;
+    for (int i = lane; i < span; i += WARP) {
+        found[i] = 0;
+    }
+    for (int64_t place = start + lane; place < end; place += WARP) {
+        x_map[place] = 0;
+    }
+    __syncwarp();
+    int64_t listed = 0;
+    for (int64_t input = lane; input - lane < k; input += WARP) {
+        const int64_t own = input < k ? g_idx[input] - first_group : -1;
+        const bool member = own >= 0 && own < span;
+        const unsigned members = __ballot_sync(ALL_LANES, member);
+        if (member) {
+            const unsigned alike = __match_any_sync(members, int(own));
+            const int64_t rank = int64_t{found[own]} + __popc(alike & ((1u << lane) - 1));
+            const int64_t place = start + own * group_size + rank;
+            __syncwarp(members);
+            if (alike >> lane == 1) {
+                found[own] += __popc(alike);
             }
-            found += __popc(members);
+            if (rank < group_size && place < end) {
+                x_map[place] = static_cast<int32_t>(input);
+            } else {
+                refuse(refused);
+            }
         }
-        for (int64_t place = found + lane; place < size; place += WARP) {
-            x_map[start + place] = 0;
-        }
-        if (found != size) {
-            refuse(refused);
-        }
+        listed += __popc(members);
+        __syncwarp();
+    }
+    if (listed != end - start) {
+        refuse(refused);
     }
 }
 
@@ -129,9 +147,11 @@ qc_status make_sequential(const qc_call *call, qc_error *error) {
     int32_t *x_map = output_data<int32_t>(call, "x_map");
     const int64_t words = call->k * call->bits / 32 * call->n, count = call->m * call->k;
     const int64_t group_size = call->group_size < call->k ? call->group_size : call->k;
-    TRY(launch(list_inputs, each_of(call->k ? ceil_div(call->k, group_size) * WARP : 0),
-               call->stream, error, input_data<int32_t>(call, "g_idx"), call->k, group_size, x_map,
-               call->refused));
+    const int64_t groups = call->k ? ceil_div(call->k, group_size) : 0;
+    const int span = int(min(groups / USUAL_LISTERS + 1, MOST_COUNTERS));
+    TRY(launch(list_inputs, {unsigned(ceil_div(groups, span)), WARP, span * sizeof(uint32_t)},
+               call->stream, error, input_data<int32_t>(call, "g_idx"), call->k, group_size, span,
+               x_map, call->refused));
     TRY(launch(gather_codes, each_of(words), call->stream, error,
                input_data<uint32_t>(call, "qweight"), x_map, call->n, call->bits,
                output_data<uint32_t>(call, "qweight"), words));

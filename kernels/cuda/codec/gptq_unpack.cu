@@ -8,6 +8,8 @@
 namespace {
 
 constexpr int THREADS = 256, WARPS = THREADS / WARP, TILE_N = WARP;
+// More groups in shared memory would leave room for too few blocks.
+constexpr int MOST_STAGED_GROUPS = 128, GROUPS_PER_TILE = 8;
 
 struct Columns {
     const uint32_t *qweight;
@@ -21,9 +23,9 @@ template <typename T> struct Tile {
     using Rows = uint4[TILE_N][WARP + 1];
 
     const Columns &from;
+    const int64_t first_k = int64_t{blockIdx.x / from.tiles_n} * K;
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     const int64_t first_n = int64_t{blockIdx.x % from.tiles_n} * TILE_N;
-    const int64_t first_k = int64_t{blockIdx.x / from.tiles_n} * K;
     const int width = int(min(from.k - first_k, int64_t{K}));
     const int64_t column = min(first_n + lane, from.n - 1);
 
@@ -89,37 +91,35 @@ struct Scaling {
     const int32_t *g_idx;
     IndexDivisor by_group;
     ZeroRule rule;
+
+    // Lane i gets the group of the warp's input i.
+    template <typename T> __device__ int group_in(const Tile<T> &tile) const {
+        const int64_t input =
+            min(tile.first_k + tile.start_of(0) + tile.lane % (tile.K / WARPS), tile.from.k - 1);
+        return g_idx ? g_idx[input] : by_group.quotient(input);
+    }
+
+    template <typename T>
+    __device__ float2 scale_and_zero(const Tile<T> &tile, uint32_t group) const {
+        const uint32_t n = tile.from.n, zero_words = tile.from.n * rule.bits >> 5;
+        const int32_t zero = rule.read(qzeros + uint64_t{group} * zero_words, tile.column);
+        return {widen(static_cast<const T *>(scales)[uint64_t{group} * n + tile.column]),
+                static_cast<float>(zero)};
+    }
 };
 
-template <typename T>
-__global__ void __launch_bounds__(THREADS)
-    dequantize_tiles(Columns from, Scaling scaling, T *weight) {
-    __shared__ typename Tile<T>::Rows rows;
-    const Tile<T> tile{from};
-    RunWords runs[Tile<T>::RUNS];
-    tile.fetch(runs);
-
-    // Lane i holds the group of the warp's input i.
-    const int64_t input =
-        min(tile.first_k + tile.start_of(0) + tile.lane % (Tile<T>::K / WARPS), from.k - 1);
-    const int own_group = scaling.g_idx ? scaling.g_idx[input] : scaling.by_group.quotient(input);
-    const bool one_group = __all_sync(ALL_LANES, own_group == __shfl_sync(ALL_LANES, own_group, 0));
-    const T *scales = static_cast<const T *>(scaling.scales) + tile.column;
-    const uint32_t *zeros = scaling.qzeros + (tile.column * from.bits >> 5);
-    const uint32_t n = from.n, zero_words = from.n * from.bits >> 5;
-    const auto scale_and_zero = [&](uint32_t group) {
-        const int32_t zero = scaling.rule.read_at(zeros + uint64_t{group} * zero_words,
-                                                  tile.column * from.bits & 31);
-        return float2{widen(scales[uint64_t{group} * n]), static_cast<float>(zero)};
-    };
-    const auto decode = [&](auto scale_and_zero_at) {
+// `of_group` gives the scale and the zero of the lane's column.
+template <typename T, typename OfGroup>
+__device__ void decode_tile(const Tile<T> &tile, const RunWords (&runs)[Tile<T>::RUNS],
+                            int own_group, OfGroup of_group, typename Tile<T>::Rows &rows) {
+    const auto decode = [&](auto of_input) {
 #pragma unroll
         for (int run = 0; run < Tile<T>::RUNS; run++) {
-            const uint2 codes = runs[run].codes(from.bits);
+            const uint2 codes = runs[run].codes(tile.from.bits);
             float weights[READ_RUN];
 #pragma unroll
             for (int i = 0; i < READ_RUN; i++) {
-                const float2 group = scale_and_zero_at(run * READ_RUN + i);
+                const float2 group = of_input(run * READ_RUN + i);
                 weights[i] = __fmul_rn(group.x, float_code_at(codes, i) - group.y);
             }
 #pragma unroll
@@ -129,13 +129,55 @@ __global__ void __launch_bounds__(THREADS)
             }
         }
     };
-    if (one_group) {
-        const float2 shared = scale_and_zero(own_group);
+    if (__all_sync(ALL_LANES, own_group == __shfl_sync(ALL_LANES, own_group, 0))) {
+        const float2 shared = of_group(own_group);
         decode([&](int) { return shared; });
     } else {
-        decode([&](int i) { return scale_and_zero(__shfl_sync(ALL_LANES, own_group, i)); });
+        decode([&](int i) { return of_group(__shfl_sync(ALL_LANES, own_group, i)); });
     }
+}
+
+template <typename T>
+__global__ void __launch_bounds__(THREADS)
+    dequantize_tiles(Columns from, Scaling scaling, T *weight) {
+    __shared__ typename Tile<T>::Rows rows;
+    const Tile<T> tile{from};
+    RunWords runs[Tile<T>::RUNS];
+    tile.fetch(runs);
+    decode_tile(
+        tile, runs, scaling.group_in(tile),
+        [&](int group) { return scaling.scale_and_zero(tile, group); }, rows);
     tile.write(rows, weight);
+}
+
+// Under act-order neighbouring inputs differ in their groups. So a block decodes the scales and
+// zeros of all groups once, and then takes `span` tiles along k.
+template <typename T>
+__global__ void __launch_bounds__(THREADS)
+    dequantize_strips(Columns from, Scaling scaling, int groups, int span, T *weight) {
+    __shared__ typename Tile<T>::Rows rows;
+    extern __shared__ float2 staged[][TILE_N];
+    const Tile<T> first{from, int64_t{blockIdx.x / from.tiles_n} * span * Tile<T>::K};
+    RunWords runs[Tile<T>::RUNS];
+    first.fetch(runs);
+    int own_group = scaling.group_in(first);
+#pragma unroll 8
+    for (int group = first.warp; group < groups; group += WARPS) {
+        staged[group][first.lane] = scaling.scale_and_zero(first, group);
+    }
+    const int64_t end = min(first.first_k + span * Tile<T>::K, from.k);
+#pragma unroll 1
+    for (int64_t first_k = first.first_k; first_k < end; first_k += Tile<T>::K) {
+        const Tile<T> tile{from, first_k}, next{from, first_k + Tile<T>::K};
+        __syncthreads();
+        decode_tile(
+            tile, runs, own_group, [&](int group) { return staged[group][tile.lane]; }, rows);
+        if (next.first_k < end) {
+            next.fetch(runs);
+            own_group = scaling.group_in(next);
+        }
+        tile.write(rows, weight);
+    }
 }
 
 Columns columns_of(const qc_call *call) {
@@ -143,8 +185,9 @@ Columns columns_of(const qc_call *call) {
             static_cast<unsigned>(ceil_div(call->n, TILE_N))};
 }
 
-template <typename T> Launch tiles_of(const Columns &columns) {
-    return {columns.tiles_n * static_cast<unsigned>(ceil_div(columns.k, Tile<T>::K)), THREADS};
+template <typename T> Launch tiles_of(const Columns &columns, int span = 1) {
+    return {columns.tiles_n * static_cast<unsigned>(ceil_div(columns.k, span * Tile<T>::K)),
+            THREADS};
 }
 
 qc_status unpack(const qc_call *call, qc_error *error) {
@@ -163,10 +206,19 @@ qc_status dequantize(const qc_call *call, qc_error *error) {
     const Scaling scaling = {input_data(call, "scales"), input_data<uint32_t>(call, "qzeros"),
                              input_data<int32_t>(call, "g_idx"), IndexDivisor(call->group_size),
                              ZeroRule(call)};
+    const int64_t groups = qc_input(call, "scales")->shape[0];
     return with_float_type(qc_input(call, "scales")->dtype, [&](auto type) {
         using T = decltype(type);
-        return launch(dequantize_tiles<T>, tiles_of<T>(columns), call->stream, error, columns,
-                      scaling, output_data<T>(call, "weight"));
+        T *weight = output_data<T>(call, "weight");
+        if (!scaling.g_idx || groups == 0 || groups > MOST_STAGED_GROUPS) {
+            return launch(dequantize_tiles<T>, tiles_of<T>(columns), call->stream, error, columns,
+                          scaling, weight);
+        }
+        const int span = ceil_div(int(groups), GROUPS_PER_TILE);
+        Launch shape = tiles_of<T>(columns, span);
+        shape.shared_bytes = groups * TILE_N * sizeof(float2);
+        return launch(dequantize_strips<T>, shape, call->stream, error, columns, scaling,
+                      int(groups), span, weight);
     });
 }
 

@@ -29,8 +29,13 @@ struct ZeroRule {
         return ((__funnelshift_r(word[0] + word_step, next, offset) & top) + field_step) & wrap;
     }
 
+    // Zeros run from this to this plus `top`.
+    __host__ __device__ uint32_t least() const {
+        return wrap == top ? 0 : field_step;
+    }
+
     __device__ bool can_write(int32_t zero) const {
-        return static_cast<uint32_t>(zero) - (wrap == top ? 0 : field_step) <= top;
+        return static_cast<uint32_t>(zero) - least() <= top;
     }
 
     // Before word_step is taken from the word that holds it.

@@ -3,7 +3,8 @@
 //     Fit fit(float lo, float hi) const            from the range of a group, which includes 0
 //     bool keep(Fit, int64_t group) const          stores the group's scale; false refuses it
 //
-// Groups that fit a warp are fitted and coded in one pass. Other shapes take two.
+// Groups that fit a warp are fitted and coded in one pass, and so are long ones, which take a
+// block. Other shapes take two.
 #ifndef KERNELS_CUDA_CODEC_QUANTIZE_CUH
 #define KERNELS_CUDA_CODEC_QUANTIZE_CUH
 
@@ -23,6 +24,7 @@ struct Groups {
     const void *weights;
     qc_dtype dtype;
     int64_t rows, columns, coded_columns, size, per_row;
+    bool codes_fill_words = true; // the stream has no spare bits
 
     Groups(const qc_tensor &weight, int64_t row_count, int64_t column_count, int64_t group_size,
            bool padded = false)
@@ -34,12 +36,21 @@ struct Groups {
         return size >= WRITE_RUN && WARP * WRITE_RUN % size == 0 && columns % size == 0;
     }
 
+    bool fill_a_block() const {
+        return size > WARP * WRITE_RUN && size % WRITE_RUN == 0 && columns % size == 0 &&
+               rows * per_row <= INT32_MAX && codes_fill_words;
+    }
+
+    bool take_one_pass() const {
+        return fit_a_warp() || fill_a_block();
+    }
+
     size_t workspace_bytes() const {
-        return fit_a_warp() ? 0 : rows * per_row * sizeof(Fit);
+        return take_one_pass() ? 0 : rows * per_row * sizeof(Fit);
     }
 
     const char *path() const {
-        return fit_a_warp() ? "one-pass" : "two-pass";
+        return take_one_pass() ? "one-pass" : "two-pass";
     }
 };
 
@@ -109,6 +120,43 @@ __global__ void __launch_bounds__(WRITER_THREADS, 3)
     to.write(blockIdx.x, inside ? codes : uint4{});
 }
 
+constexpr int MOST_GROUP_THREADS = 256;
+
+// A block reads its group twice, the second time from the cache.
+template <typename Rule>
+__global__ void __launch_bounds__(MOST_GROUP_THREADS)
+    fit_and_code_long(Groups groups, Rule rule, CodeStream to, int32_t *refused) {
+    __shared__ float2 warp_ranges[MOST_GROUP_THREADS / WARP];
+    const int64_t runs = groups.size / WRITE_RUN, end = (blockIdx.x + int64_t{1}) * runs;
+    float weights[WRITE_RUN];
+    Range range;
+#pragma unroll 2
+    for (int64_t run = end - runs + threadIdx.x; run < end; run += blockDim.x) {
+        load_floats(groups.weights, groups.dtype, run * WRITE_RUN, weights);
+#pragma unroll
+        for (float weight : weights) {
+            range.include(weight, weight);
+        }
+    }
+    range.share_among(WARP);
+    if (threadIdx.x % WARP == 0) {
+        warp_ranges[threadIdx.x / WARP] = {range.lo, range.hi};
+    }
+    __syncthreads();
+    for (int warp = 0; warp < blockDim.x / WARP; warp++) {
+        range.include(warp_ranges[warp].x, warp_ranges[warp].y);
+    }
+    const Fit fit = rule.fit(range.lo, range.hi);
+    if (threadIdx.x == 0) {
+        keep_or_refuse(rule, range, fit, blockIdx.x, refused);
+    }
+#pragma unroll 1
+    for (int64_t run = end - runs + threadIdx.x; run < end; run += blockDim.x) {
+        load_floats(groups.weights, groups.dtype, run * WRITE_RUN, weights);
+        store_run(to.words, run, codes_of(weights, fit), to.bits);
+    }
+}
+
 template <typename Rule>
 __global__ void fit_groups(Groups groups, Rule rule, Fit *fits, int32_t *refused) {
     FOR_EACH(thread, groups.rows * groups.per_row * WARP) {
@@ -147,6 +195,13 @@ qc_status quantize_groups(const qc_call *call, const Groups &groups, const Rule 
         const unsigned chunks = ceil_div(groups.rows * groups.columns, WRITER_CODES);
         return launch(fit_and_code<Rule>, {chunks, WRITER_THREADS}, call->stream, error, groups,
                       rule, to, call->refused);
+    }
+    if (groups.fill_a_block()) {
+        const int64_t warps = ceil_div(groups.size, 2 * WARP * WRITE_RUN);
+        const Launch shape = {unsigned(groups.rows * groups.per_row),
+                              unsigned(min(warps * WARP, int64_t{MOST_GROUP_THREADS}))};
+        return launch(fit_and_code_long<Rule>, shape, call->stream, error, groups, rule, to,
+                      call->refused);
     }
     Fit *fits = static_cast<Fit *>(call->workspace);
     TRY(launch(fit_groups<Rule>, each_of(groups.rows * groups.per_row * WARP), call->stream, error,

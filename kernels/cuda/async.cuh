@@ -41,6 +41,12 @@ __device__ inline void copy_async(uint32_t to, const void *from, int valid_bytes
                  : "memory");
 }
 
+// The same for part of a long run, which L2 then fetches in larger pieces.
+__device__ inline void copy_async_streaming(uint32_t to, const void *from) {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from)
+                 : "memory");
+}
+
 // The same through L1, for data that all blocks on a multiprocessor want.
 __device__ inline void copy_async_cached(uint32_t to, const void *from, int valid_bytes) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
@@ -97,6 +103,19 @@ __device__ inline void let_next_kernel_start() {
 
 #if HOPPER_CODE
 
+// True in one lane of a whole warp. Unlike a test of the lane's number, it shows the assembler that
+// one thread runs what follows, which spares each TMA copy a loop over the lanes.
+__device__ inline bool elect_one() {
+    uint32_t elected;
+    asm volatile("{\n"
+                 ".reg .pred one;\n"
+                 "elect.sync _|one, 0xffffffff;\n"
+                 "selp.u32 %0, 1, 0, one;\n"
+                 "}"
+                 : "=r"(elected));
+    return elected;
+}
+
 __device__ inline void barrier_init(uint32_t barrier, int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals)
                  : "memory");
@@ -133,20 +152,6 @@ __device__ inline void barrier_wait(uint32_t barrier, uint32_t parity) {
                  "}" ::"r"(barrier),
                  "r"(parity)
                  : "memory");
-}
-
-// Whether barrier_wait would return at once.
-__device__ inline bool barrier_passed(uint32_t barrier, uint32_t parity) {
-    uint32_t done;
-    asm volatile("{\n"
-                 ".reg .pred done;\n"
-                 "mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2;\n"
-                 "selp.u32 %0, 1, 0, done;\n"
-                 "}"
-                 : "=r"(done)
-                 : "r"(barrier), "r"(parity)
-                 : "memory");
-    return done;
 }
 
 __device__ inline int cluster_index() {
@@ -194,6 +199,27 @@ __device__ inline void bulk_load(uint32_t to, const void *from, uint32_t bytes, 
             "r"(to),
         "l"(from), "r"(bytes), "r"(barrier)
         : "memory");
+}
+
+// Tells L2 whether data will be wanted again. What is read once then displaces nothing else.
+__device__ inline uint64_t cache_policy(bool read_once) {
+    uint64_t once, usual;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(once));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(usual));
+    return read_once ? once : usual;
+}
+
+__device__ inline void bulk_load(uint32_t to, const void *from, uint32_t bytes, uint32_t barrier,
+                                 uint64_t policy) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1], %2, [%3], %4;" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
+                 : "memory");
+}
+
+__device__ inline void bulk_prefetch(const void *from, uint32_t bytes, uint64_t policy) {
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from),
+                 "r"(bytes), "l"(policy));
 }
 
 // TMA copies of one box of a matrix; see tensor_map.cuh. `map` is a __grid_constant__ parameter.

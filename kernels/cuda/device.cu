@@ -24,10 +24,14 @@ qc_status allocate(const qc_device *, size_t bytes, void **memory, qc_error *err
     return result == cudaSuccess ? QC_OK : cuda_failure(result, "cudaMalloc", error);
 }
 
+// cudaFree waits for the GPU. A garbage collector may call this at any time, and only the relaxed
+// mode lets a capture that is under way survive that.
 void release(const qc_device *, void *memory) {
     if (memory) {
-        cudaDeviceSynchronize();
+        cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+        cudaThreadExchangeStreamCaptureMode(&mode);
         cudaFree(memory);
+        cudaThreadExchangeStreamCaptureMode(&mode);
         cudaGetLastError();
     }
 }
@@ -166,9 +170,7 @@ qc_status used_bytes(const qc_device *, size_t *bytes, qc_error *error) {
 
 qc_device describe_device() {
     static cudaDeviceProp properties;
-    int ordinal = 0;
-    cudaGetDevice(&ordinal);
-    cudaGetDeviceProperties(&properties, ordinal);
+    cudaGetDeviceProperties(&properties, current_ordinal());
     qc_device device = {};
     device.name = "cuda";
     device.model = properties.name;

@@ -41,6 +41,13 @@ template <> __device__ inline uint32_t narrow_pair<bf16>(float low, float high) 
     return pair;
 }
 
+// __byte_perm without its masking: a selector with its top bit set gives that byte's sign.
+__device__ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selectors) {
+    uint32_t bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
+    return bytes;
+}
+
 // For tensors off the hot path, whose type is then no reason for another instantiation.
 __device__ inline float load_float(const void *data, qc_dtype dtype, int64_t index) {
     return dtype == QC_F32   ? static_cast<const float *>(data)[index]

@@ -5,7 +5,6 @@
 
 namespace {
 
-constexpr int MAX_GPUS = 64;
 constexpr int HOPPER_MARK = 64;
 constexpr size_t DEFAULT_SHARED_BYTES = 48 << 10;
 constexpr const char *LEVEL_VARIABLE = "QUANTCHECK_CUDA_LEVEL";
@@ -41,31 +40,33 @@ cudaError_t allow_shared_memory(const void *kernel, size_t bytes, int gpu_bytes)
                : cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most);
 }
 
-// A cluster lies within one of the GPU's groups of multiprocessors, whose sizes vary by card.
-int count_clusters(unsigned size, int shared_bytes) {
+cudaError_t count_clusters(const Gpu &gpu, int resident, unsigned size, int *count) {
     const void *kernel = reinterpret_cast<const void *>(image_marker);
+    const size_t bytes = gpu.shared_bytes_for_each(resident);
     cudaLaunchAttribute cluster = {};
     cluster.id = cudaLaunchAttributeClusterDimension;
     cluster.val.clusterDim = {size, 1, 1};
-    const cudaLaunchConfig_t config = {size, 1, size_t(shared_bytes), nullptr, &cluster, 1};
-    int count = 0;
-    allow_shared_memory(kernel, shared_bytes, shared_bytes);
-    cudaOccupancyMaxActiveClusters(&count, kernel, &config);
-    return count;
+    const cudaLaunchConfig_t config = {size, HOPPER_MARK, bytes, nullptr, &cluster, 1};
+    const cudaError_t result = allow_shared_memory(kernel, bytes, gpu.shared_bytes);
+    return result != cudaSuccess ? result : cudaOccupancyMaxActiveClusters(count, kernel, &config);
 }
 
-Gpu describe(int ordinal) {
+// After a failure, `gpu` still serves for the paths of older GPUs.
+cudaError_t describe(int ordinal, Gpu *gpu) {
+    *gpu = {attribute_of(ordinal, cudaDevAttrMultiProcessorCount),
+            attribute_of(ordinal, cudaDevAttrMaxSharedMemoryPerBlockOptin)};
     cudaFuncAttributes marker = {};
-    cudaFuncGetAttributes(&marker, image_marker);
-    Gpu gpu = {attribute_of(ordinal, cudaDevAttrMultiProcessorCount),
-               attribute_of(ordinal, cudaDevAttrMaxSharedMemoryPerBlockOptin),
-               marker.maxThreadsPerBlock == HOPPER_MARK && strcmp(level_cap(), "sm_80") != 0,
-               {}};
-    gpu.clusters[1] = gpu.multiprocessors;
-    for (int size = 2; gpu.hopper && size <= LARGEST_CLUSTER; size++) {
-        gpu.clusters[size] = count_clusters(size, gpu.shared_bytes);
+    cudaError_t result = cudaFuncGetAttributes(&marker, image_marker);
+    if (marker.maxThreadsPerBlock != HOPPER_MARK || strcmp(level_cap(), "sm_80") == 0) {
+        return result;
     }
-    return gpu;
+    for (int resident = 1; resident <= MOST_RESIDENT; resident++) {
+        for (int size = 1; result == cudaSuccess && size <= LARGEST_CLUSTER; size++) {
+            result = count_clusters(*gpu, resident, size, &gpu->clusters[resident][size]);
+        }
+    }
+    gpu->hopper = result == cudaSuccess;
+    return result;
 }
 
 qc_status check_driver(qc_error *error) {
@@ -91,8 +92,7 @@ qc_status check_driver(qc_error *error) {
 }
 
 qc_status check_image(qc_error *error) {
-    int ordinal = 0;
-    cudaGetDevice(&ordinal);
+    const int ordinal = current_ordinal();
     const int major = attribute_of(ordinal, cudaDevAttrComputeCapabilityMajor);
     const int minor = attribute_of(ordinal, cudaDevAttrComputeCapabilityMinor);
     if (major < 8) {
@@ -141,16 +141,20 @@ qc_status check_gpu(qc_error *error) {
     return check_image(error);
 }
 
-const Gpu &current_gpu() {
-    static Gpu gpus[MAX_GPUS];
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+int current_ordinal() {
     int ordinal = 0;
     cudaGetDevice(&ordinal);
-    Gpu &gpu = gpus[ordinal % MAX_GPUS];
+    return ordinal;
+}
+
+Gpu current_gpu() {
+    static Gpu gpus[MOST_GPUS];
+    static bool known[MOST_GPUS];
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    const int ordinal = current_ordinal(), slot = ordinal % MOST_GPUS;
     pthread_mutex_lock(&lock);
-    if (gpu.multiprocessors == 0) {
-        gpu = describe(ordinal);
-    }
+    known[slot] = known[slot] || describe(ordinal, &gpus[slot]) == cudaSuccess;
+    const Gpu gpu = gpus[slot];
     pthread_mutex_unlock(&lock);
     return gpu;
 }

@@ -19,19 +19,27 @@ qc_status cuda_failure(cudaError_t result, const char *what, qc_error *error);
         }                                                                                          \
     } while (0)
 
-constexpr int LARGEST_CLUSTER = 8;
+constexpr int MOST_GPUS = 64, LARGEST_CLUSTER = 8, MOST_RESIDENT = 3;
 
 struct Gpu {
     int multiprocessors;
     int shared_bytes; // the most that one block can ask for
     // The sm_90a code is loaded, and QUANTCHECK_CUDA_LEVEL allows it.
     bool hopper;
-    // By size: how many clusters run at once if each block fills a multiprocessor. Hopper only.
-    int clusters[LARGEST_CLUSTER + 1];
+    // On Hopper, how many clusters run at once, by [blocks on each multiprocessor][blocks in a
+    // cluster]. A cluster lies within one GPC, and their sizes differ between cards of one model.
+    int clusters[MOST_RESIDENT + 1][LARGEST_CLUSTER + 1];
+
+    // The shared memory that each of that many blocks on one multiprocessor can have.
+    int shared_bytes_for_each(int resident) const {
+        constexpr int reserved = 1024;
+        return (shared_bytes + reserved) / resident - reserved;
+    }
 };
 
-// The calling thread's current GPU. It queues no work, so it is safe during a capture.
-const Gpu &current_gpu();
+// The calling thread's current GPU. These queue no work, so they are safe during a capture.
+int current_ordinal();
+Gpu current_gpu();
 
 // QC_ERROR_UNAVAILABLE says why this module cannot run on the current GPU.
 qc_status check_gpu(qc_error *error);

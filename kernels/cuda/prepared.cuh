@@ -27,6 +27,17 @@ class DeviceArrays {
         return QC_OK;
     }
 
+    // On another GPU the arrays' addresses would fault, which ends the whole process's use of it.
+    qc_status check_current_gpu(qc_error *error) const {
+        if (current_ordinal() != ordinal) {
+            return QC_FAIL(error, QC_ERROR_STATE,
+                           "the layer was prepared on GPU %d, but GPU %d is current; switch back, "
+                           "or prepare it again",
+                           ordinal, current_ordinal());
+        }
+        return QC_OK;
+    }
+
     template <typename T> T *take(int64_t count) {
         T *array = reinterpret_cast<T *>(reinterpret_cast<uintptr_t>(memory) + used);
         used += round_up(count * sizeof(T), 256);
@@ -34,6 +45,7 @@ class DeviceArrays {
     }
 
   private:
+    const int ordinal = current_ordinal();
     const qc_device *device = nullptr;
     void *memory = nullptr;
     size_t used = 0;

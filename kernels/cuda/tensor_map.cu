@@ -25,17 +25,14 @@ qc_status make_tensor_map(const TiledMatrix &matrix, CUtensorMap *map, qc_error 
     if (!encode) {
         return QC_FAIL(error, QC_ERROR_DEVICE, "the NVIDIA driver has no tensor maps; update it");
     }
-    const CUtensorMapDataType type = matrix.element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-                                     : matrix.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                                                 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
     const cuuint64_t shape[] = {cuuint64_t(matrix.columns), cuuint64_t(matrix.rows)};
-    const cuuint64_t row_bytes = matrix.row_bytes;
-    const cuuint32_t box[] = {cuuint32_t(matrix.box_columns), cuuint32_t(matrix.box_rows)};
+    const cuuint64_t row_bytes = matrix.pitch * sizeof(uint16_t);
+    const cuuint32_t box[] = {BOX, cuuint32_t(matrix.box_rows)};
     const cuuint32_t steps[] = {1, 1};
     const CUresult result =
-        encode(map, type, 2, const_cast<void *>(matrix.data), shape, &row_bytes, box, steps,
-               CU_TENSOR_MAP_INTERLEAVE_NONE, matrix.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-               CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        encode(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void *>(matrix.data), shape,
+               &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS) {
         return QC_FAIL(error, QC_ERROR_DEVICE,
                        "cuTensorMapEncodeTiled failed with code %d; set "

@@ -5,14 +5,14 @@
 #include <cuda.h>
 #include <quantcheck/kernel.h>
 
-// A row-major matrix, cut into boxes of at most 256 x 256 elements. Its address and `row_bytes`
-// are multiples of 16. Outside the matrix, loads give zeros and stores are dropped.
+constexpr int BOX = 64; // one swizzled row of 128 bytes
+
+// A row-major matrix of 16-bit values, cut into swizzled boxes of BOX columns and at most 256 rows.
+// It and its rows are aligned to 16 bytes. Outside it, loads give zeros and stores are dropped.
 struct TiledMatrix {
     const void *data;
-    int element_bytes; // 1, 2 or 4
-    int64_t rows, columns, row_bytes;
-    int box_rows, box_columns;
-    CUtensorMapSwizzle swizzle;
+    int64_t rows, columns, pitch;
+    int box_rows;
 };
 
 // It runs on the host alone, so it is safe during a capture.

@@ -63,13 +63,14 @@ __device__ inline uint64_t swizzled_descriptor(uint32_t address) {
 #define WGMMA_NAMES_48                                                                             \
     WGMMA_NAMES_32                                                                                 \
     ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define WGMMA_NAMES_64                                                                             \
-    WGMMA_NAMES_48                                                                                 \
-    ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define WGMMA_NAMES_96                                                                             \
+#define WGMMA_NAMES_56 WGMMA_NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define WGMMA_NAMES_64 WGMMA_NAMES_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define WGMMA_NAMES_80                                                                             \
     WGMMA_NAMES_64                                                                                 \
-    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, "      \
-    "%81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define WGMMA_NAMES_96                                                                             \
+    WGMMA_NAMES_80                                                                                 \
+    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
 #define WGMMA_NAMES_128                                                                            \
     WGMMA_NAMES_96                                                                                 \
     ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, "     \
@@ -81,7 +82,9 @@ __device__ inline uint64_t swizzled_descriptor(uint32_t address) {
 #define WGMMA_OPERANDS_16(c, d, i) WGMMA_OPERANDS_8(c, d, i), WGMMA_OPERANDS_8(c, d, (i) + 8)
 #define WGMMA_OPERANDS_32(c, d, i) WGMMA_OPERANDS_16(c, d, i), WGMMA_OPERANDS_16(c, d, (i) + 16)
 #define WGMMA_OPERANDS_48(c, d, i) WGMMA_OPERANDS_32(c, d, i), WGMMA_OPERANDS_16(c, d, (i) + 32)
+#define WGMMA_OPERANDS_56(c, d, i) WGMMA_OPERANDS_48(c, d, i), WGMMA_OPERANDS_8(c, d, (i) + 48)
 #define WGMMA_OPERANDS_64(c, d, i) WGMMA_OPERANDS_32(c, d, i), WGMMA_OPERANDS_32(c, d, (i) + 32)
+#define WGMMA_OPERANDS_80(c, d, i) WGMMA_OPERANDS_64(c, d, i), WGMMA_OPERANDS_16(c, d, (i) + 64)
 #define WGMMA_OPERANDS_96(c, d, i) WGMMA_OPERANDS_64(c, d, i), WGMMA_OPERANDS_32(c, d, (i) + 64)
 #define WGMMA_OPERANDS_128(c, d, i) WGMMA_OPERANDS_64(c, d, i), WGMMA_OPERANDS_64(c, d, (i) + 64)
 

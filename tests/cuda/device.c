@@ -10,7 +10,7 @@ enum {
 
 typedef struct fixture {
     const qc_device *gpu;
-    void *stream, *memory;
+    void *stream, *memory, *spare;
 } fixture;
 
 static fixture open_fixture(void) {
@@ -39,6 +39,12 @@ static qc_status fill_with_twos(void *argument, qc_error *error) {
     return open->gpu->fill(open->gpu, open->memory, 2, BYTES, open->stream, error);
 }
 
+static qc_status release_and_fill(void *argument, qc_error *error) {
+    const fixture *open = argument;
+    open->gpu->release(open->gpu, open->spare);
+    return fill_with_twos(argument, error);
+}
+
 static qc_status wait_for_stream(void *argument, qc_error *error) {
     const fixture *open = argument;
     return open->gpu->synchronize(open->gpu, open->stream, error);
@@ -58,6 +64,38 @@ START_TEST(captured_work_runs_only_when_replayed) {
     ASSERT_OK(open.gpu->replay(open.gpu, graph, open.stream, &error));
     ck_assert_int_eq(last_byte(&open), 2);
     open.gpu->destroy_graph(open.gpu, graph);
+    close_fixture(&open);
+}
+END_TEST
+
+START_TEST(memory_may_be_released_during_a_capture) {
+    const size_t spare_bytes = (size_t)1 << 30;
+    qc_error error;
+    fixture open = open_fixture();
+    size_t before = 0, after = 0;
+    void *graph = NULL;
+    ASSERT_OK(open.gpu->allocate(open.gpu, spare_bytes, &open.spare, &error));
+    ASSERT_OK(open.gpu->used_bytes(open.gpu, &before, &error));
+    ASSERT_OK(open.gpu->capture(open.gpu, open.stream, release_and_fill, &open, &graph, &error));
+    ASSERT_OK(open.gpu->used_bytes(open.gpu, &after, &error));
+    ck_assert_uint_le(after, before - spare_bytes / 2);
+    ASSERT_OK(open.gpu->replay(open.gpu, graph, open.stream, &error));
+    ck_assert_int_eq(last_byte(&open), 2);
+    open.gpu->destroy_graph(open.gpu, graph);
+    close_fixture(&open);
+}
+END_TEST
+
+/* The fill would fault if the memory were gone by the time it ran. */
+START_TEST(release_waits_for_queued_work) {
+    const size_t spare_bytes = (size_t)1 << 26;
+    qc_error error;
+    fixture open = open_fixture();
+    ASSERT_OK(open.gpu->allocate(open.gpu, spare_bytes, &open.spare, &error));
+    ASSERT_OK(open.gpu->delay(open.gpu, open.stream, 0.1, &error));
+    ASSERT_OK(open.gpu->fill(open.gpu, open.spare, 3, spare_bytes, open.stream, &error));
+    open.gpu->release(open.gpu, open.spare);
+    ASSERT_OK(open.gpu->synchronize(open.gpu, open.stream, &error));
     close_fixture(&open);
 }
 END_TEST
@@ -106,7 +144,8 @@ START_TEST(hidden_gpu_is_unavailable) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(captured_work_runs_only_when_replayed, failed_capture_leaves_the_stream_usable,
+    return RUN_TESTS(captured_work_runs_only_when_replayed, memory_may_be_released_during_a_capture,
+                     release_waits_for_queued_work, failed_capture_leaves_the_stream_usable,
                      delay_lasts_at_least_its_time, impossible_allocation_is_a_memory_error,
                      hidden_gpu_is_unavailable);
 }

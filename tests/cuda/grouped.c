@@ -107,6 +107,7 @@ START_TEST(each_kind_of_gptq_layer_takes_its_path) {
         {"gemm", QC_BF16, 4, 40, 264, 1160, 64, true, "wgmma gemv-mma"},
         {"gemm", QC_F16, 4, 300, 136, 256, 32, false, "wgmma expand-cublas"},
         {"gemm", QC_F16, 4, 16, 8, 8192, 128, false, "wgmma gemv-mma"}, /* refills its ring */
+        {"gemm", QC_BF16, 4, 310, 8448, 128, 128, false, "wgmma expand-cublas"}, /* 160 rows */
         {"gemm", QC_F16, 8, 300, 36, 100, 100, false, "expand-cublas"},
         {"gemm", QC_F16, 4, 5, 40, 200, 8, true, "general"},
         {"gemm", QC_F32, 4, 70, 40, 200, 8, true, "expand-cublas"}};
@@ -126,6 +127,49 @@ START_TEST(dashq_groups_may_cross_rows_at_every_width) {
         for (size_t i = 0; i < LENGTH(cases); i++) {
             assert_matches_reference(dashq_call(&cases[i]), cases[i].paths);
         }
+    }
+}
+END_TEST
+
+/* Every weight is code * scale, and every row of x has one value. */
+static qc_call uniform_sym4_call(int64_t m, int64_t group_size, int code, float scale, float x) {
+    const int64_t n = 128, k = 256;
+    qc_call call = {.format = "sym4", .op = "linear"};
+    qc_set_int(&call, "group_size", group_size);
+    qc_tensor inputs = add_input(&call, "x", matrix_view(NULL, QC_F16, m, k));
+    qc_tensor codes = add_input(&call, "q_weight", matrix_view(NULL, QC_I32, n, k / 8));
+    qc_tensor scales = add_input(&call, "scales", matrix_view(NULL, QC_F32, n, k / group_size));
+    memset(codes.data, (code & 0xf) * 0x11, qc_tensor_bytes(&codes));
+    for (int64_t i = 0; i < qc_tensor_count(&scales); i++) {
+        tensor_set_float(&scales, i, scale);
+    }
+    for (int64_t row = 0; row < m; row++) {
+        tensor_set_float(&inputs, row * k + row % k, x);
+    }
+    return call;
+}
+
+START_TEST(weights_beyond_the_range_of_f16_survive_on_every_path) {
+    const char *paths = "gemv-mma wgmma general expand-cublas";
+    open_cuda();
+    for (int64_t m = 1; m <= 1000; m *= 10) {
+        for (int64_t group_size = 8; group_size <= 128; group_size *= 16) {
+            assert_matches_reference(uniform_sym4_call(m, group_size, -8, 10000, 0x1p-10f), paths);
+            assert_matches_reference(uniform_sym4_call(m, group_size, 1, 0x1p-30f, 0x1p15f), paths);
+        }
+    }
+}
+END_TEST
+
+START_TEST(a_bias_brings_an_overflowing_sum_back) {
+    open_cuda();
+    for (int64_t group_size = 8; group_size <= 128; group_size *= 16) {
+        qc_call call = uniform_sym4_call(300, group_size, 7, 1000, 10);
+        qc_tensor bias = add_input(&call, "bias", vector_view(NULL, QC_F32, 128));
+        for (int64_t i = 0; i < qc_tensor_count(&bias); i++) {
+            tensor_set_float(&bias, i, (float)(-10000 - 32 * i));
+        }
+        assert_matches_reference(call, "wgmma expand-cublas");
     }
 }
 END_TEST
@@ -164,5 +208,7 @@ END_TEST
 int main(void) {
     return RUN_TESTS(each_kind_of_gptq_layer_takes_its_path,
                      dashq_groups_may_cross_rows_at_every_width,
-                     exllama_changes_path_at_its_threshold, only_a_fused_remap_needs_no_temp_state);
+                     weights_beyond_the_range_of_f16_survive_on_every_path,
+                     a_bias_brings_an_overflowing_sum_back, exllama_changes_path_at_its_threshold,
+                     only_a_fused_remap_needs_no_temp_state);
 }

@@ -5,8 +5,9 @@ cuda_so_SOURCES += \
 	kernels/cuda/grouped/gemv_mma.cuh kernels/cuda/grouped/general.cu \
 	kernels/cuda/grouped/layer.cuh kernels/cuda/grouped/order.cuh kernels/cuda/grouped/pack.cuh \
 	kernels/cuda/grouped/prepare.cu kernels/cuda/grouped/product.cu \
-	kernels/cuda/grouped/source.cuh kernels/cuda/grouped/source_tensors.cuh \
-	kernels/cuda/grouped/tiles.cuh kernels/cuda/grouped/wgmma.cu \
+	kernels/cuda/grouped/segment.cuh kernels/cuda/grouped/source.cuh \
+	kernels/cuda/grouped/source_tensors.cuh kernels/cuda/grouped/tiles.cuh \
+	kernels/cuda/grouped/wgmma.cu kernels/cuda/grouped/wgmma_feed.cuh \
 	kernels/cuda/grouped/wgmma_job.cuh kernels/cuda/grouped/wgmma_kernel.cuh \
 	kernels/cuda/grouped/wgmma_math.cuh
 

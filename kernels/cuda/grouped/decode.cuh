@@ -28,6 +28,7 @@ template <> struct Twin<f16> {
     TWIN_OPERATION(add, "add.rn.f16x2 %0, %1, %2;")
     TWIN_OPERATION(subtract, "sub.rn.f16x2 %0, %1, %2;")
     TWIN_OPERATION(multiply, "mul.rn.f16x2 %0, %1, %2;")
+    TWIN_OPERATION(minimum, "min.f16x2 %0, %1, %2;")
     TWIN_FMA("f16x2")
 
     __device__ static float2 widen(uint32_t pair) {
@@ -37,6 +38,7 @@ template <> struct Twin<f16> {
 
 template <> struct Twin<bf16> {
     static constexpr int FRACTION = 7, BIAS = 127;
+    TWIN_OPERATION(minimum, "min.bf16x2 %0, %1, %2;")
     TWIN_FMA("bf16x2")
 #if __CUDA_ARCH__ >= 900
     TWIN_OPERATION(add, "add.rn.bf16x2 %0, %1, %2;")
@@ -73,6 +75,8 @@ __device__ inline uint32_t mask_into(uint32_t word, uint32_t mask, uint32_t fill
 template <int BITS> struct Codes {
     uint32_t words[BITS];
 
+    __device__ explicit Codes(uint32_t first_word) : words{first_word} {}
+
     __device__ Codes(const uint8_t *record, int quarter, int lane) {
         struct alignas(4 * run_words(BITS)) Run {
             uint32_t words[run_words(BITS)];
@@ -88,7 +92,8 @@ template <int BITS> struct Codes {
         }
     }
 
-    // Every code - zero: exact for a whole zero, and otherwise rounded once.
+    // Every code - zero: exact for a whole zero, and otherwise rounded once. The zeros are those
+    // of SegmentReader::zeros<FRACTIONAL>.
     template <typename T, bool FRACTIONAL>
     __device__ void subtract(const uint32_t (&zeros)[LANE_COLUMNS],
                              uint32_t (&steps)[PAIRS]) const {
@@ -97,6 +102,8 @@ template <int BITS> struct Codes {
             const uint32_t zero = zeros[pair_column(pair)];
             if constexpr (FRACTIONAL || BITS > Twin<T>::FRACTION) {
                 steps[pair] = Twin<T>::subtract(value<T>(pair), zero);
+            } else if constexpr (BITS == NIBBLE) {
+                steps[pair] = Twin<T>::subtract(biased<T>(pair), zero);
             } else {
                 steps[pair] =
                     Twin<T>::subtract(biased<T>(pair), Twin<T>::add(zero, offset<T>(pair)));
@@ -145,80 +152,6 @@ template <int BITS> struct Codes {
             field |= words[place.word] >> (place.bit - bit) & twice(1u << bit);
         }
         return field;
-    }
-};
-
-template <typename T>
-__device__ void load_floats(const uint8_t *from, float (&values)[LANE_COLUMNS]) {
-    float4 all;
-    if constexpr (sizeof(T) == sizeof(float)) {
-        all = *reinterpret_cast<const float4 *>(from);
-    } else {
-        const uint2 pairs = *reinterpret_cast<const uint2 *>(from);
-        const float2 low = Twin<T>::widen(pairs.x), high = Twin<T>::widen(pairs.y);
-        all = {low.x, low.y, high.x, high.y};
-    }
-    values[0] = all.x, values[1] = all.y, values[2] = all.z, values[3] = all.w;
-}
-
-// Reads the scales and zeros of one lane's columns, for x of type T. It is made once, outside
-// the loop over K, and its methods take a record moved on by Tiles::segment_offset.
-template <typename T> struct SegmentReader {
-    int scale_offset, zero_offset;
-    bool wide, has_zeros;
-    float shared_zero;
-    uint32_t shared_twin, low_choice, high_choice;
-
-    __device__ SegmentReader(const Tiles &tiles, int lane)
-        : wide(tiles.scale_bytes == sizeof(float)), has_zeros(tiles.zero_bytes),
-          shared_zero(tiles.zero) {
-        const int column = lane / 4 * LANE_COLUMNS, start = code_bytes(tiles.bits);
-        scale_offset = kept(start + column * tiles.scale_bytes);
-        // Without zeros, the load reads scales and the byte choices ignore it: no branch.
-        zero_offset = kept<int>(start + has_zeros * STRIP * tiles.scale_bytes + column * sizeof(T));
-        low_choice = kept_for_warp(has_zeros ? LOW_TWICE : OTHER_WORD);
-        high_choice = kept_for_warp(has_zeros ? HIGH_TWICE : OTHER_WORD);
-        if constexpr (sizeof(T) == 2) {
-            shared_twin = narrow_pair<T>(tiles.zero, tiles.zero);
-        }
-    }
-
-    __device__ void scales(const uint8_t *segment, float (&values)[LANE_COLUMNS]) const {
-        if (wide) {
-            load_floats<float>(segment + scale_offset, values);
-        } else {
-            load_floats<T>(segment + scale_offset, values);
-        }
-    }
-
-    __device__ void zeros(const uint8_t *segment, float (&values)[LANE_COLUMNS]) const {
-        values[0] = values[1] = values[2] = values[3] = shared_zero;
-        if (has_zeros) {
-            load_floats<T>(segment + zero_offset, values);
-        }
-    }
-
-    // These two copy each value into both halves of a word.
-    __device__ void scales(const uint8_t *segment, uint32_t (&twins)[LANE_COLUMNS]) const {
-        spread(segment + scale_offset, LOW_TWICE, HIGH_TWICE, twins);
-    }
-
-    __device__ void zeros(const uint8_t *segment, uint32_t (&twins)[LANE_COLUMNS]) const {
-        spread(segment + zero_offset, low_choice, high_choice, twins);
-    }
-
-  private:
-    static constexpr uint32_t LOW_TWICE = 0x1010, HIGH_TWICE = 0x3232, OTHER_WORD = 0x7654;
-
-    __device__ void spread(const uint8_t *from, uint32_t low, uint32_t high,
-                           uint32_t (&twins)[LANE_COLUMNS]) const {
-        const uint2 values = *reinterpret_cast<const uint2 *>(from);
-#pragma unroll
-        for (int i = 0; i < LANE_COLUMNS; i++) {
-            asm("prmt.b32 %0, %1, %2, %3;"
-                : "=r"(twins[i])
-                : "r"(i < 2 ? values.x : values.y), "r"(shared_twin), "r"(i % 2 ? high : low));
-        }
     }
 };
 

@@ -13,7 +13,6 @@
 
 namespace {
 
-constexpr int MAX_GPUS = 64;
 constexpr size_t MOST_WORKSPACE_BYTES = 32 << 20; // what NVIDIA recommends for Hopper
 constexpr size_t LEAST_WORKSPACE_BYTES = 1 << 20;
 constexpr size_t MOST_PARTS_OF_K = 32;
@@ -27,11 +26,9 @@ qc_status cublas_failure(cublasStatus_t result, qc_error *error) {
 
 // One for each GPU, made once. It holds no stream and no workspace, so threads can share it.
 qc_status current_handle(cublasLtHandle_t *handle, qc_error *error) {
-    static cublasLtHandle_t handles[MAX_GPUS];
+    static cublasLtHandle_t handles[MOST_GPUS];
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    int ordinal = 0;
-    CUDA_TRY(cudaGetDevice(&ordinal));
-    cublasLtHandle_t &shared = handles[ordinal % MAX_GPUS];
+    cublasLtHandle_t &shared = handles[current_ordinal() % MOST_GPUS];
     pthread_mutex_lock(&lock);
     const cublasStatus_t result = shared ? CUBLAS_STATUS_SUCCESS : cublasLtCreate(&shared);
     *handle = shared;
@@ -102,7 +99,7 @@ qc_status run_dense(const qc_call *call, qc_error *error) {
     const bool fuses_bias = bias->dtype == call->dtype;
     if (!empty) {
         TRY(multiply_dense({call->dtype, rows_of_x(call), input_data(call, "weight"), call->k,
-                            false, call->n, fuses_bias ? bias->data : nullptr,
+                            false, call->n, 1.0f, fuses_bias ? bias->data : nullptr,
                             output_data(call, "y"), call->n},
                            call->workspace, call->stream, error));
     }
@@ -137,8 +134,8 @@ qc_status multiply_dense(const DenseProduct &product, void *workspace, void *str
                                               &described.x, &described.y, &described.y,
                                               &described.preference, 1, &best, &found));
     CUBLAS_TRY(found ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED);
-    const float one = 1.0f, zero = 0.0f;
-    CUBLAS_TRY(cublasLtMatmul(handle, &described.operation, &one, product.weights,
+    const float zero = 0.0f;
+    CUBLAS_TRY(cublasLtMatmul(handle, &described.operation, &product.unit, product.weights,
                               &described.weights, product.x.data, &described.x, &zero, product.y,
                               &described.y, product.y, &described.y, &best.algo, workspace,
                               workspace_bytes, static_cast<cudaStream_t>(stream)));

@@ -12,6 +12,7 @@ struct DenseProduct {
     int64_t weight_pitch;
     bool by_position; // the weights are [K, N] rather than [N, K]
     int64_t n;
+    float unit;       // multiplies the sums
     const void *bias; // may be NULL; in `dtype`
     void *y;
     int64_t y_pitch;

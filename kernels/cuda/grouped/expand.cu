@@ -1,17 +1,17 @@
 // Writes a layer's weights out in x's type, one row for each position, for cuBLAS to multiply.
-#include "kernels/cuda/grouped/decode.cuh"
 #include "kernels/cuda/grouped/layer.cuh"
+#include "kernels/cuda/grouped/segment.cuh"
 
 namespace {
 
 // A block decodes one block of a panel, and each of its warps one record.
 template <typename T, int BITS>
 __global__ void __launch_bounds__(STRIPS_PER_PANEL *WARP)
-    expand_records(Tiles tiles, int length, int64_t first, int64_t pitch, T *to) {
+    expand_records(Tiles tiles, float boost, int length, int64_t first, int64_t pitch, T *to) {
     const int lane = threadIdx.x % WARP, block = blockIdx.x % tiles.blocks;
     const int64_t strip = blockIdx.x / tiles.blocks * STRIPS_PER_PANEL + threadIdx.x / WARP;
     const uint8_t *record = tiles.record(first / STRIP + strip, block);
-    const SegmentReader<T> reader(tiles, lane);
+    const SegmentReader<T, BITS> reader(tiles, lane);
     const int64_t column = strip * STRIP + lane / 4 * LANE_COLUMNS;
 #pragma unroll 1
     for (int quarter = 0; quarter < QUARTERS; quarter++) {
@@ -20,6 +20,10 @@ __global__ void __launch_bounds__(STRIPS_PER_PANEL *WARP)
         float scales[LANE_COLUMNS], zeros[LANE_COLUMNS];
         reader.scales(segment, scales);
         reader.zeros(segment, zeros);
+#pragma unroll
+        for (float &scale : scales) {
+            scale *= boost;
+        }
         float weights[PAIRS / 2][LANE_COLUMNS];
 #pragma unroll
         for (int pair = 0; pair < PAIRS; pair++) {
@@ -44,7 +48,7 @@ __global__ void expand_source(Layer layer, int64_t first, int64_t pitch, void *t
         const int64_t position = index / pitch, column = first + index % pitch;
         const int64_t input = layer.input_at ? layer.input_at[position] : position;
         store_float(to, layer.dtype, index,
-                    column < layer.n ? layer.source.weight(column, input) : 0.0f);
+                    column < layer.n ? layer.source.weight(column, input) * layer.boost : 0.0f);
     }
 }
 
@@ -62,7 +66,7 @@ qc_status expand_weights(const Layer &layer, int64_t first, int64_t pitch, void 
         using T = decltype(type);
         const auto kernel =
             with_bits(layer.tiles.bits, [](auto bits) { return expand_records<T, bits.value>; });
-        return launch(kernel, shape, stream, error, layer.tiles, static_cast<int>(layer.length),
-                      first, pitch, static_cast<T *>(to));
+        return launch(kernel, shape, stream, error, layer.tiles, layer.boost,
+                      static_cast<int>(layer.length), first, pitch, static_cast<T *>(to));
     });
 }

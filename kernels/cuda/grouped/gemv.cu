@@ -18,7 +18,7 @@ Rings size_rings(const GemvKernel &kernel, int64_t blocks, int k_blocks, int sta
     const int64_t load = ceil_div(blocks, gpu.multiprocessors);
     // Blocks that cannot all be resident are better few and large: the last wave is then short.
     const int sharing = load > MOST_SHARING ? 2 : static_cast<int>(load);
-    const int stages = shared_bytes_for_each(sharing) / stage_bytes;
+    const int stages = gpu.shared_bytes_for_each(sharing) / stage_bytes;
     const int by_registers = (kernel.lean ? 2 : 1) * MOST_GEMV_WARPS / (sharing == 3 ? 4 : sharing);
     const int warps = min(min(by_registers, MOST_GEMV_WARPS), k_blocks);
     const bool deep = k_blocks > 2 * warps && stages / 3 >= max(warps - 1, 1);

@@ -10,7 +10,7 @@ template <int BITS, int ROW_COUNT> struct FloatSums {
     static constexpr bool LEAN = ROWS == 1;
 
     float totals[ROWS][LANE_COLUMNS] = {};
-    SegmentReader<float> reader;
+    SegmentReader<float, BITS> reader;
     int rows, lane;
 
     __device__ FloatSums(const Tiles &tiles, int rows, int lane)

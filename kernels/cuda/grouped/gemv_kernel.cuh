@@ -5,8 +5,8 @@
 #define KERNELS_CUDA_GROUPED_GEMV_KERNEL_CUH
 
 #include "kernels/cuda/async.cuh"
-#include "kernels/cuda/grouped/decode.cuh"
 #include "kernels/cuda/grouped/layer.cuh"
+#include "kernels/cuda/grouped/segment.cuh"
 
 constexpr int MOST_GEMV_WARPS = 16;
 constexpr int COPY_BYTES = 16;
@@ -49,7 +49,7 @@ template <typename T, int BITS, int TAIL_SWEEPS> struct Fetcher {
 #pragma unroll
         for (int offset = 0; offset < code_bytes(BITS) + TAIL_SWEEPS * SWEEP; offset += SWEEP) {
             if (offset < code_bytes(BITS) || offset - code_bytes(BITS) < tail_bytes) {
-                copy_async(stage + record_to + offset, record + offset);
+                copy_async_streaming(stage + record_to + offset, record + offset);
             }
         }
         record += record_step;

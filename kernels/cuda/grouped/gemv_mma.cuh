@@ -15,7 +15,7 @@ template <typename T, int BITS, int OCTETS, int SPAN, bool FRACTIONAL> struct Mm
     using Fragments = float[OCTETS][2][4];
 
     Fragments totals = {};
-    SegmentReader<T> reader;
+    SegmentReader<T, BITS> reader;
     int rows, lane, x_offsets[OCTETS];
 
     __device__ MmaSums(const Tiles &tiles, int rows, int lane)
@@ -35,7 +35,7 @@ template <typename T, int BITS, int OCTETS, int SPAN, bool FRACTIONAL> struct Mm
             const uint8_t *segment = record + tiles.segment_offset(first);
             uint32_t zeros[LANE_COLUMNS];
             float scales[LANE_COLUMNS];
-            reader.zeros(segment, zeros);
+            reader.template zeros<FRACTIONAL>(segment, zeros);
             reader.scales(segment, scales);
             Fragments sums = {};
 #pragma unroll
@@ -86,7 +86,8 @@ template <typename T> GemvKernel mma_gemv_of(const Tiles &tiles, int64_t m) {
         constexpr int BITS = width.value;
         if constexpr (is_common_width(BITS)) {
             if (m <= 8 && !tiles.one_segment()) {
-                return gemv_with<MmaSums<T, BITS, 1, 1, true>>();
+                return tiles.fractional ? gemv_with<MmaSums<T, BITS, 1, 1, true>>()
+                                        : gemv_with<MmaSums<T, BITS, 1, 1, BITS != NIBBLE>>();
             }
             if (m <= 8) {
                 return tiles.fractional ? gemv_with<MmaSums<T, BITS, 1, QUARTERS, true>>()

@@ -12,7 +12,9 @@ struct Layer {
     int64_t n, length;       // columns and positions
     const int32_t *input_at; // -1 in a gap; NULL if position i is input i
     float *bias;             // whole panels; zeros if the layer has none
+    uint8_t *narrow_bias;    // the same in x's type; NULL if there is none, or that would round it
     bool has_bias;
+    float boost; // a power of two that brings weights into the range of x's type
     bool tiled;
     union {
         Tiles tiles = {}; // if tiled
@@ -26,12 +28,6 @@ struct Rows {
     int64_t count, width, pitch;
 };
 
-// The shared memory that each of that many blocks on one multiprocessor can have.
-inline int shared_bytes_for_each(int resident) {
-    constexpr int reserved = 1024;
-    return (current_gpu().shared_bytes + reserved) / resident - reserved;
-}
-
 // All that `layer` points to lies in `memory`. `may_pad` allows gaps between groups; without it,
 // a layer that needs them is not tiled.
 qc_status build_layer(const qc_call *call, bool may_pad, DeviceArrays *memory, Layer *layer,
@@ -41,8 +37,8 @@ qc_status build_layer(const qc_call *call, bool may_pad, DeviceArrays *memory, L
 qc_status gather_inputs(const Layer &layer, const Rows &x, void *to, int64_t pitch, void *stream,
                         qc_error *error);
 
-// Writes a dense [length, pitch] matrix of the columns from `first`, a multiple of PANEL.
-// `pitch` is a multiple of 8, and columns past the layer's last are zeros.
+// Writes a dense [length, pitch] matrix of the columns from `first`, a multiple of PANEL, times
+// Layer::boost. `pitch` is a multiple of 8, and columns past the layer's last are zeros.
 qc_status expand_weights(const Layer &layer, int64_t first, int64_t pitch, void *to, void *stream,
                          qc_error *error);
 
@@ -53,17 +49,7 @@ qc_status multiply_general(const Layer &layer, const Rows &x, void *y, void *str
 
 qc_status multiply_gemv(const Layer &layer, const Rows &x, void *y, void *stream, qc_error *error);
 
-constexpr int MOST_RESIDENT = 3;
-
-// How many clusters run at once, by [blocks on each multiprocessor - 1][blocks in a cluster - 1].
-// A cluster lies within one GPC, and their sizes differ even between cards of one model.
-struct ClusterRoom {
-    int clusters[MOST_RESIDENT][LARGEST_CLUSTER];
-};
-
-// These two need Gpu::hopper, and the product needs a 16-bit type and a common width.
-qc_status measure_cluster_room(ClusterRoom *room, qc_error *error);
-qc_status multiply_wgmma(const Layer &layer, const ClusterRoom &room, const Rows &x, void *y,
-                         void *stream, qc_error *error);
+// It needs Gpu::hopper, a 16-bit type and a common width.
+qc_status multiply_wgmma(const Layer &layer, const Rows &x, void *y, void *stream, qc_error *error);
 
 #endif

@@ -5,6 +5,8 @@
 #include "kernels/cuda/grouped/source.cuh"
 #include "kernels/cuda/grouped/tiles.cuh"
 
+#include <numeric>
+
 // An array in host memory, of zeros at first.
 template <typename T> struct HostArray {
     T *items = nullptr;
@@ -45,15 +47,11 @@ struct InputGroups {
     }
 };
 
-inline int64_t common_divisor(int64_t a, int64_t b) {
-    return b == 0 ? a : common_divisor(b, a % b);
-}
-
 inline qc_status find_groups(const qc_call *call, const Source &source, InputGroups *groups,
                              qc_error *error) {
     // A DASH-Q group may cross rows, but not within a run that divides both it and the row.
-    groups->run = source.format == Format::DASHQ ? common_divisor(source.k, source.group_size)
-                                                 : source.group_size;
+    groups->run =
+        source.format == Format::DASHQ ? std::gcd(source.k, source.group_size) : source.group_size;
     groups->count = ceil_div(source.k, groups->run);
     if (source.g_idx) {
         groups->count = qc_input(call, "scales")->shape[0];

@@ -50,9 +50,16 @@ __device__ inline void pack_segment(const Layer &layer, const Source &source, in
     const int64_t group = column < source.n && input >= 0 ? source.group(column, input) : -1;
     const qc_dtype scale_dtype = tiles.scale_bytes == sizeof(float) ? QC_F32 : source.dtype;
     store_float(segment, scale_dtype, column % STRIP, group < 0 ? 0.0f : source.scale(group));
-    if (tiles.zero_bytes) {
-        store_float(segment + STRIP * tiles.scale_bytes, source.dtype, column % STRIP,
-                    group < 0 ? 0.0f : source.zero(group));
+    uint8_t *zeros = segment + STRIP * tiles.scale_bytes;
+    const float zero = group < 0 ? tiles.zero : source.zero(group);
+    if (tiles.zero_bits == NIBBLE) {
+        const uint32_t own = static_cast<uint32_t>(zero - tiles.zero);
+        const uint32_t next = __shfl_down_sync(ALL_LANES, own, 1);
+        if (column % 2 == 0) {
+            zeros[column % STRIP / 2] = own | next << NIBBLE;
+        }
+    } else if (tiles.zero_bits) {
+        store_float(zeros, source.dtype, column % STRIP, zero);
     }
 }
 

@@ -32,14 +32,10 @@ bool is_exllama(const qc_call *call) {
 
 struct State {
     Layer layer = {};
-    ClusterRoom room = {};
     DeviceArrays memory;
 
     qc_status fill(const qc_call *call, qc_error *error) {
         TRY(prepare_dense(error));
-        if (current_gpu().hopper) {
-            TRY(measure_cluster_room(&room, error));
-        }
         // exllama's scratch tensors have no room for gaps.
         return build_layer(call, !is_exllama(call), &memory, &layer, error);
     }
@@ -129,13 +125,17 @@ qc_status multiply_expanded(const qc_call *call, const Plan &plan, const Rows &x
     const Layer &layer = layer_of(call);
     for (int64_t first = 0; first < layer.n; first += plan.columns) {
         const int64_t count = min(plan.columns, layer.n - first);
-        void *y = output_data<uint8_t>(call, "y") + first * element_bytes(layer.dtype);
+        const int64_t offset = first * element_bytes(layer.dtype);
+        void *y = output_data<uint8_t>(call, "y") + offset;
+        const void *bias = layer.narrow_bias ? layer.narrow_bias + offset : nullptr;
         const int64_t pitch = round_up(count, COLUMN_MULTIPLE);
         TRY(expand_weights(layer, first, pitch, weights, call->stream, error));
-        TRY(multiply_dense({layer.dtype, x, weights, pitch, true, count, nullptr, y, layer.n},
-                           call->workspace, call->stream, error));
+        TRY(multiply_dense(
+            {layer.dtype, x, weights, pitch, true, count, 1.0f / layer.boost, bias, y, layer.n},
+            call->workspace, call->stream, error));
     }
-    return layer.has_bias ? add_bias(layer.bias, QC_F32, false, call, error) : QC_OK;
+    return layer.has_bias && !layer.narrow_bias ? add_bias(layer.bias, QC_F32, false, call, error)
+                                                : QC_OK;
 }
 
 qc_status multiply_fused(const qc_call *call, Path path, const Rows &x, qc_error *error) {
@@ -145,14 +145,14 @@ qc_status multiply_fused(const qc_call *call, Path path, const Rows &x, qc_error
         return multiply_gemv(layer, x, y, call->stream, error);
     }
     if (path == Path::WGMMA) {
-        const ClusterRoom &room = static_cast<const State *>(call->state)->room;
-        return multiply_wgmma(layer, room, x, y, call->stream, error);
+        return multiply_wgmma(layer, x, y, call->stream, error);
     }
     return multiply_general(layer, x, y, call->stream, error);
 }
 
 qc_status run_product(const qc_call *call, qc_error *error) {
     const Layer &layer = layer_of(call);
+    TRY(static_cast<const State *>(call->state)->memory.check_current_gpu(error));
     if (call->dtype != layer.dtype) {
         return QC_FAIL(error, QC_ERROR_STATE,
                        "the layer was prepared for x of another type; prepare it again");

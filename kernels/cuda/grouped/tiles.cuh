@@ -20,6 +20,7 @@ constexpr int QUARTERS = 4;
 constexpr int BLOCK = QUARTER * QUARTERS;
 constexpr int LANE_COLUMNS = 4;
 constexpr int PAIRS = 16;
+constexpr int NIBBLE = 4;
 
 // Which of a lane's columns a pair belongs to.
 __host__ __device__ constexpr int pair_column(int pair) {
@@ -75,11 +76,10 @@ struct Tiles {
     int blocks, bits;
     int segment_shift; // a segment, which has one scale and zero, is 2^segment_shift quarters
     int scale_bytes;   // 2 if scales have x's 16-bit type, else 4 for f32
-    int zero_bytes;    // of x's type; 0 if every zero is `zero`
+    int zero_bits;     // of x's type; or 4, counted from `zero`; or 0 if every zero is `zero`
     int segment_bytes, record_bytes;
     float zero;
     bool fractional; // zeros need not be whole
-    float boost;     // a power of two that centres f32 scales in the range of x's type
 
     __host__ __device__ bool one_segment() const {
         return (1 << segment_shift) == QUARTERS;

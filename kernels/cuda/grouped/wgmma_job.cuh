@@ -6,7 +6,6 @@
 #include "kernels/cuda/tensor_map.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
-constexpr int BOX = 64; // positions in one TMA box of x: a swizzled row of 128 bytes
 constexpr int BARRIER_BYTES = 8;
 
 struct WgmmaShape {
@@ -14,12 +13,15 @@ struct WgmmaShape {
     int panels; // in a tile, each with a warpgroup of its own
     int split;  // blocks of a cluster that share a tile, each with a part of K
     int stages;
+    int prefetched; // blocks of K past the ring that go to L2 before x is ready
 };
 
 // Shared memory has x for all stages, then records for all stages, then two barriers a stage.
 // When a block joins its sums, partial sums replace x and the records.
 struct WgmmaJob {
-    CUtensorMap x;
+    // The last row of tiles has boxes of only the rows that x has, since TMA is slower to make up
+    // zeros than to copy. Its other rows hold whatever was there, and their sums are dropped.
+    CUtensorMap x, last_x;
     Tiles tiles;
     const float *bias;
     void *y;
@@ -28,7 +30,7 @@ struct WgmmaJob {
     WgmmaShape shape;
     bool joins; // a block has one tile, whose sums leave through shared memory
     int barrier_start;
-    float unit; // undoes Tiles::boost
+    float boost, unit; // Layer::boost and its inverse
 };
 
 __host__ __device__ constexpr int x_stage_bytes(int rows) {

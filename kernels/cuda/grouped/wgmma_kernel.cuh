@@ -6,120 +6,10 @@
 #ifndef KERNELS_CUDA_GROUPED_WGMMA_KERNEL_CUH
 #define KERNELS_CUDA_GROUPED_WGMMA_KERNEL_CUH
 
+#include "kernels/cuda/grouped/wgmma_feed.cuh"
 #include "kernels/cuda/grouped/wgmma_math.cuh"
 
 #if HOPPER_CODE
-
-struct Ring {
-    uint32_t barriers;
-    int stages, stage = 0;
-    uint32_t parity = 0;
-
-    __device__ uint32_t filled() const {
-        return barriers + stage * BARRIER_BYTES;
-    }
-
-    __device__ uint32_t emptied() const {
-        return barriers + (stages + stage) * BARRIER_BYTES;
-    }
-
-    __device__ void advance() {
-        if (++stage == stages) {
-            stage = 0;
-            parity ^= 1;
-        }
-    }
-};
-
-// This block's share of the work.
-template <int ROWS> struct Share {
-    const WgmmaJob &job;
-    uint32_t shared;
-    int rank, first_block, end_block;
-
-    __device__ Share(const WgmmaJob &job, uint32_t shared)
-        : job(job), shared(shared), rank(cluster_rank()),
-          first_block(rank * job.tiles.blocks / job.shape.split),
-          end_block((rank + 1) * job.tiles.blocks / job.shape.split) {}
-
-    __device__ int panels() const {
-        return is_tall(ROWS) ? job.shape.panels : 1;
-    }
-
-    __device__ Ring ring() const {
-        return {shared + job.barrier_start, job.shape.stages};
-    }
-
-    __device__ uint32_t x_stage(int stage) const {
-        return shared + stage * x_stage_bytes(ROWS);
-    }
-
-    __device__ uint32_t record(int stage, int strip) const {
-        return shared + job.shape.stages * x_stage_bytes(ROWS) +
-               (stage * panels() * STRIPS_PER_PANEL + strip) * job.tiles.record_bytes;
-    }
-
-    // Calls body(first row, first panel). Tiles go down a band of rows and then across, so that
-    // those in flight share both x and weights in L2.
-    template <typename Body> __device__ void for_each_tile(Body body) const {
-        constexpr int band = 8;
-#pragma unroll 1
-        for (int tile = cluster_index(); tile < job.row_tiles * job.column_tiles;
-             tile += gridDim.x) {
-            const int top = tile / (band * job.column_tiles) * band;
-            const int height = min(band, job.row_tiles - top);
-            const int in_band = tile - top * job.column_tiles;
-            body((top + in_band % height) * ROWS, in_band / height * panels());
-        }
-    }
-};
-
-template <int ROWS>
-__device__ void fetch_records(const Share<ROWS> &share, const Ring &ring, int first_panel,
-                              int block) {
-    const Tiles &tiles = share.job.tiles;
-    const int panels = share.panels(), bytes = STRIPS_PER_PANEL * tiles.record_bytes;
-    barrier_expect(ring.filled(), x_stage_bytes(ROWS) + panels * bytes);
-#pragma unroll 1
-    for (int i = 0; i < panels; i++) {
-        // A panel past the last repeats it, and its sums are dropped.
-        const int64_t panel = min(int64_t{first_panel + i}, tiles.panels - 1);
-        bulk_load(share.record(ring.stage, i * STRIPS_PER_PANEL),
-                  tiles.record(panel * STRIPS_PER_PANEL, block), bytes, ring.filled());
-    }
-}
-
-template <int ROWS> __device__ void produce(const Share<ROWS> &share) {
-    Ring ring = share.ring();
-    bool first_tile = true;
-    share.for_each_tile([&](int first_row, int first_panel) {
-        // The ring's first weights are on their way while the kernel that makes x still runs.
-        int fetched = share.first_block;
-        if (first_tile) {
-#pragma unroll 1
-            for (Ring early = ring; early.parity == 0 && fetched < share.end_block;
-                 early.advance()) {
-                fetch_records(share, early, first_panel, fetched++);
-            }
-            prefetch_tensor_map(&share.job.x);
-            wait_for_previous_kernel();
-            let_next_kernel_start();
-            first_tile = false;
-        }
-#pragma unroll 1
-        for (int block = share.first_block; block < share.end_block; block++, ring.advance()) {
-            if (block >= fetched) {
-                barrier_wait(ring.emptied(), ring.parity ^ 1);
-                fetch_records(share, ring, first_panel, block);
-            }
-#pragma unroll
-            for (int box = 0; box < BLOCK / BOX; box++) {
-                tile_load(share.x_stage(ring.stage) + box * ROWS * BOX * 2, &share.job.x,
-                          block * BLOCK + box * BOX, first_row, ring.filled());
-            }
-        }
-    });
-}
 
 // A consumer warp's way through the ring. A stage is handed back one block late, when the wgmma
 // that read its x is known to have finished. Every thread arrives, each for its own reads.
@@ -155,9 +45,10 @@ template <int ROWS> struct Cursor {
 
 // A quarter is decoded while the one before it is multiplied, so they alternate register sets.
 template <typename T, int BITS, int ROWS, Scaling SCALING>
-__device__ void sum_scaled_weights(const Tiles &tiles, int blocks, Cursor<ROWS> &cursor, int lane,
+__device__ void sum_scaled_weights(const WgmmaJob &job, int blocks, Cursor<ROWS> &cursor, int lane,
                                    TileSums<ROWS> &sums) {
-    Dequantizer<T, BITS, SCALING> dequantizer(tiles, lane);
+    const Tiles &tiles = job.tiles;
+    Dequantizer<T, BITS, SCALING> dequantizer(job, lane);
 #pragma unroll 1
     for (; blocks > 0; blocks--, cursor.leave()) {
         cursor.enter();
@@ -187,7 +78,7 @@ __device__ void sum_scaled_weights(const Tiles &tiles, int blocks, Cursor<ROWS> 
 template <typename T, int BITS, int ROWS, bool FRACTIONAL>
 __device__ void scale_block_sums(const Tiles &tiles, int blocks, Cursor<ROWS> &cursor, int lane,
                                  TileSums<ROWS> &sums) {
-    const SegmentReader<T> reader(tiles, lane);
+    const SegmentReader<T, BITS> reader(tiles, lane);
     TileSums<ROWS> part;
     float scales[LANE_COLUMNS] = {};
 #pragma unroll 1
@@ -195,7 +86,11 @@ __device__ void scale_block_sums(const Tiles &tiles, int blocks, Cursor<ROWS> &c
         cursor.enter();
         Codes<BITS> codes(cursor.record, 0, lane);
         uint32_t zeros[LANE_COLUMNS];
-        reader.zeros(cursor.record, zeros);
+        if constexpr (FRACTIONAL) {
+            reader.float_zeros(cursor.record, zeros);
+        } else {
+            reader.template zeros<false>(cursor.record, zeros);
+        }
 #pragma unroll
         for (int quarter = 0; quarter < QUARTERS; quarter++) {
             uint32_t weights[PAIRS];
@@ -296,7 +191,7 @@ __device__ void consume(const Share<ROWS> &share, int warp, int lane) {
             scale_block_sums<T, BITS, ROWS, SCALING == Scaling::FRACTIONAL_SUMS>(
                 job.tiles, blocks, cursor, lane, sums);
         } else {
-            sum_scaled_weights<T, BITS, ROWS, SCALING>(job.tiles, blocks, cursor, lane, sums);
+            sum_scaled_weights<T, BITS, ROWS, SCALING>(job, blocks, cursor, lane, sums);
         }
         cursor.hand_back();
         wait_for_previous_kernel();
@@ -333,7 +228,7 @@ __global__ void __launch_bounds__(block_threads(ROWS, is_tall(ROWS) ? 2 : 1), mo
         if constexpr (is_tall(ROWS)) {
             give_up_registers<40>();
         }
-        if (threadIdx.x == consumers * WARP) {
+        if (warp == consumers && elect_one()) {
             produce(share);
         }
         if (job.joins) {
@@ -362,10 +257,11 @@ template <typename T> WgmmaKernel four_bit_kernel(const Tiles &tiles, int rows) 
                : tiles.fractional   ? wgmma_product<T, 4, 16, Scaling::FRACTIONAL_SUMS>
                                     : wgmma_product<T, 4, 16, Scaling::SUMS>;
     }
-    return rows == 32   ? four_bit_kernel<T, 32>(tiles)
-           : rows == 64 ? four_bit_kernel<T, 64>(tiles)
-           : rows == 96 ? four_bit_kernel<T, 96>(tiles)
-                        : four_bit_kernel<T, 128>(tiles);
+    return rows == 32    ? four_bit_kernel<T, 32>(tiles)
+           : rows == 64  ? four_bit_kernel<T, 64>(tiles)
+           : rows == 96  ? four_bit_kernel<T, 96>(tiles)
+           : rows == 128 ? four_bit_kernel<T, 128>(tiles)
+                         : four_bit_kernel<T, 160>(tiles);
 }
 
 // Four bits have every height. The other common widths have one, to keep the build short.

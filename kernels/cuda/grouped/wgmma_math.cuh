@@ -2,7 +2,7 @@
 #ifndef KERNELS_CUDA_GROUPED_WGMMA_MATH_CUH
 #define KERNELS_CUDA_GROUPED_WGMMA_MATH_CUH
 
-#include "kernels/cuda/grouped/decode.cuh"
+#include "kernels/cuda/grouped/segment.cuh"
 #include "kernels/cuda/grouped/wgmma_job.cuh"
 
 // How a kernel applies scales.
@@ -10,64 +10,82 @@ enum class Scaling {
     PLAIN,           // to weights: a whole zero, and a scale of x's type
     FRACTIONAL_ZERO, // to weights: DASH-Q
     WIDE_SCALE,      // to weights: a whole zero, and a scale that x's type cannot hold
-    ANY,             // to weights, at the cost of the last two together
+    ANY,             // to weights: any zero and any scale
     SUMS,            // to each block's f32 sums: one segment, with a whole zero
     FRACTIONAL_SUMS  // the same for DASH-Q
 };
 
 #if HOPPER_CODE
 
-// Makes weights of type T. A wide scale is the sum of two values of that type, so that the weight
-// is still rounded only once.
+// Makes weights of type T from codes, each in one rounding. A wide scale is the sum of two values
+// of that type. A fractional zero is a whole one and a rest, which is scaled beforehand.
 template <typename T, int BITS, Scaling SCALING> struct Dequantizer {
-    static constexpr bool WIDE = SCALING == Scaling::WIDE_SCALE || SCALING == Scaling::ANY;
-    static constexpr bool FRACTIONAL =
-        SCALING == Scaling::FRACTIONAL_ZERO || SCALING == Scaling::ANY;
-    static_assert(FRACTIONAL || BITS == 4, "all of a column's pairs must have one offset");
+    static constexpr bool ANY = SCALING == Scaling::ANY;
+    static constexpr bool WIDE = SCALING == Scaling::WIDE_SCALE || ANY;
+    static constexpr bool FRACTIONAL = SCALING == Scaling::FRACTIONAL_ZERO;
+    static_assert(ANY || BITS == NIBBLE, "all of a column's pairs must have one offset");
 
-    SegmentReader<T> reader;
+    SegmentReader<T, BITS> reader;
     float boost;
-    uint32_t zeros[LANE_COLUMNS]; // whole ones have the offset of their codes added
-    uint32_t scales[LANE_COLUMNS], rests[LANE_COLUMNS];
+    uint32_t zeros[LANE_COLUMNS], scales[LANE_COLUMNS], rests[LANE_COLUMNS];
 
-    __device__ Dequantizer(const Tiles &tiles, int lane)
-        : reader(tiles, lane), boost(tiles.boost) {}
+    __device__ Dequantizer(const WgmmaJob &job, int lane)
+        : reader(job.tiles, lane), boost(job.boost) {}
 
     __device__ void load(const uint8_t *segment) {
-        reader.zeros(segment, zeros);
-        float wide[LANE_COLUMNS];
-        if constexpr (SCALING == Scaling::ANY) {
-            reader.scales(segment, wide);
-        } else if constexpr (WIDE) {
-            load_floats<float>(segment + reader.scale_offset, wide);
+        if constexpr (FRACTIONAL) {
+            reader.float_zeros(segment, zeros);
+        } else {
+            reader.template zeros<ANY>(segment, zeros);
+        }
+        if constexpr (WIDE) {
+            load_wide_scales(segment);
         } else {
             reader.scales(segment, scales);
         }
-#pragma unroll
-        for (int column = 0; column < LANE_COLUMNS; column++) {
-            if constexpr (!FRACTIONAL) {
-                zeros[column] =
-                    Twin<T>::add(zeros[column], Codes<BITS>::template offset<T>(column % 2));
-            }
-            if constexpr (WIDE) {
-                const float scale = wide[column] * boost;
-                scales[column] = narrow_pair<T>(scale, scale);
-                const float rest = scale - Twin<T>::widen(scales[column]).x;
-                rests[column] = narrow_pair<T>(rest, rest);
-            }
+        if constexpr (FRACTIONAL) {
+            split_zeros();
         }
     }
 
     __device__ void decode(const Codes<BITS> &codes, uint32_t (&weights)[PAIRS]) const {
+        codes.template subtract<T, ANY>(zeros, weights);
 #pragma unroll
         for (int pair = 0; pair < PAIRS; pair++) {
-            const int column = pair_column(pair);
-            const uint32_t steps = Twin<T>::subtract(FRACTIONAL ? codes.template value<T>(pair)
-                                                                : codes.template biased<T>(pair),
-                                                     zeros[column]);
-            weights[pair] =
-                WIDE ? Twin<T>::fma(steps, scales[column], Twin<T>::multiply(steps, rests[column]))
-                     : Twin<T>::multiply(steps, scales[column]);
+            const uint32_t steps = weights[pair], scale = scales[pair_column(pair)];
+            const uint32_t rest = rests[pair_column(pair)];
+            weights[pair] = WIDE ? Twin<T>::fma(steps, scale, Twin<T>::multiply(steps, rest))
+                            : FRACTIONAL ? Twin<T>::fma(steps, scale, rest)
+                                         : Twin<T>::multiply(steps, scale);
+        }
+    }
+
+  private:
+    __device__ void load_wide_scales(const uint8_t *segment) {
+        float wide[LANE_COLUMNS];
+        if constexpr (ANY) {
+            reader.scales(segment, wide);
+        } else {
+            load_floats<float>(segment + reader.scale_offset, wide);
+        }
+#pragma unroll
+        for (int column = 0; column < LANE_COLUMNS; column++) {
+            const float scale = wide[column] * boost;
+            scales[column] = narrow_pair<T>(scale, scale);
+            const float rest = scale - Twin<T>::widen(scales[column]).x;
+            rests[column] = narrow_pair<T>(rest, rest);
+        }
+    }
+
+    // Adding the offset rounds a zero to what the subtraction can remove exactly. The cap keeps
+    // that sum finite.
+    __device__ void split_zeros() {
+#pragma unroll
+        for (int column = 0; column < LANE_COLUMNS; column++) {
+            const uint32_t zero = zeros[column], offset = Codes<BITS>::template offset<T>(column);
+            zeros[column] = Twin<T>::add(Twin<T>::minimum(zero, twin_power_of_two<T>(15)), offset);
+            const uint32_t rest = Twin<T>::subtract(Twin<T>::subtract(zeros[column], offset), zero);
+            rests[column] = Twin<T>::multiply(rest, scales[column]);
         }
     }
 };
@@ -90,6 +108,7 @@ DEFINE_WGMMAS(32, 16, "%16, %17, %18, %19", "%20, %21")
 DEFINE_WGMMAS(64, 32, "%32, %33, %34, %35", "%36, %37")
 DEFINE_WGMMAS(96, 48, "%48, %49, %50, %51", "%52, %53")
 DEFINE_WGMMAS(128, 64, "%64, %65, %66, %67", "%68, %69")
+DEFINE_WGMMAS(160, 80, "%80, %81, %82, %83", "%84, %85")
 
 // A slot is the lane's four columns in one row of x: row 8 * (slot / 2) + 2t + slot % 2.
 template <int ROWS> struct TileSums {

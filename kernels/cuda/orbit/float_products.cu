@@ -269,8 +269,9 @@ struct Transposed {
 };
 
 qc_status gemm_lut(const qc_call *call, qc_error *error) {
-    const qc_tensor weights = {
-        static_cast<const Transposed *>(call->state)->codes, QC_U8, 2, {call->n, call->k / 2}, 0};
+    const Transposed &transposed = *static_cast<const Transposed *>(call->state);
+    TRY(transposed.arrays.check_current_gpu(error));
+    const qc_tensor weights = {transposed.codes, QC_U8, 2, {call->n, call->k / 2}, 0};
     const CodedRows x = {
         {*qc_input(call, "a_packed"), 4}, call->k, input_data<float>(call, "a_centroids"), nullptr};
     const CodedRows w = {{weights, 4}, call->k, input_data<float>(call, "w_centroids"), nullptr};

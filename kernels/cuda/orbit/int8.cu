@@ -6,11 +6,9 @@
 
 namespace {
 
-constexpr int LEVELS = 16;
-
 __global__ void tile_weights(const uint8_t *native, int64_t n, int64_t k,
-                             const __grid_constant__ Quantizer quantizer, uint32_t *tiles,
-                             int64_t words) {
+                             const __grid_constant__ Quantizer quantizer, uint64_t renumbering,
+                             uint32_t *tiles, int64_t words) {
     const int64_t steps = ceil_div(k, STEP_K);
     FOR_EACH(index, words) {
         const int64_t tile = index / (WEIGHT_TILE_BYTES / 4);
@@ -23,7 +21,8 @@ __global__ void tile_weights(const uint8_t *native, int64_t n, int64_t k,
         for (int i = 0; i < 8; i++) {
             const int64_t source = quantizer.input_at(input + i % 4), column = output + i / 4 * 8;
             if (source < k && column < n) {
-                codes |= (native[source / 2 * n + column] >> source % 2 * 4 & 0xfu) << 4 * i;
+                const int code = native[source / 2 * n + column] >> source % 2 * 4 & 0xf;
+                codes |= (renumbering >> 4 * code & 0xf) << 4 * i;
             }
         }
         tiles[index] = codes;
@@ -66,7 +65,8 @@ struct Layer {
     DeviceArrays arrays;
     uint32_t *weights;
     float2 *channels;
-    uint4 a_table, w_table;
+    uint4 a_table;
+    WeightTable w_table;
     float table_scale;
     Quantizer quantizer; // of linear_int8 only
 
@@ -84,9 +84,13 @@ struct Layer {
         if (quantizes(call)) {
             TRY(quantizer.fill(call, error));
         }
+        int8_t levels[LEVELS];
+        uint64_t renumbering = 0;
+        TRY(copy_input(call, "w_table", levels, LEVELS, error));
+        w_table = WeightTable::of(levels, &renumbering);
         TRY(launch(tile_weights, each_of(words), call->stream, error,
-                   input_data<uint8_t>(call, "w_native"), call->n, call->k, quantizer, weights,
-                   words));
+                   input_data<uint8_t>(call, "w_native"), call->n, call->k, quantizer, renumbering,
+                   weights, words));
         TRY(launch(pair_channels, each_of(outputs), call->stream, error,
                    input_data<float>(call, "row_scale"), input_data(call, "bias"),
                    qc_input(call, "bias")->dtype, call->n, channels));
@@ -96,7 +100,6 @@ struct Layer {
     qc_status read_tables(const qc_call *call, qc_error *error) {
         double a_scale = 0, w_scale = 0;
         TRY(copy_input(call, "a_table", &a_table, LEVELS, error));
-        TRY(copy_input(call, "w_table", &w_table, LEVELS, error));
         TRY(copy_input(call, "a_scale", &a_scale, sizeof a_scale, error));
         TRY(copy_input(call, "w_scale", &w_scale, sizeof w_scale, error));
         table_scale = static_cast<float>(a_scale * w_scale);
@@ -142,15 +145,17 @@ qc_status multiply(const qc_call *call, const float *token_norms, qc_error *erro
 }
 
 qc_status gemm_int8(const qc_call *call, qc_error *error) {
+    const Layer &layer = *static_cast<const Layer *>(call->state);
+    TRY(layer.arrays.check_current_gpu(error));
     TRY(launch(tile_activations, each_of(tile_bytes(call) / 16), call->stream, error,
-               CodeStream(*qc_input(call, "a_packed"), 4), call->m, call->k,
-               static_cast<const Layer *>(call->state)->a_table,
+               CodeStream(*qc_input(call, "a_packed"), 4), call->m, call->k, layer.a_table,
                static_cast<uint4 *>(call->workspace)));
     return multiply(call, input_data<float>(call, "token_norms"), error);
 }
 
 qc_status linear_int8(const qc_call *call, qc_error *error) {
     const Layer &layer = *static_cast<const Layer *>(call->state);
+    TRY(layer.arrays.check_current_gpu(error));
     char *norms = static_cast<char *>(call->workspace) + tile_bytes(call);
     QuantizerJob job(layer.quantizer, call, *qc_input(call, "x"));
     job.tiles = static_cast<uint4 *>(call->workspace);

@@ -14,7 +14,7 @@
 
 #include "kernels/cuda/async.cuh"
 #include "kernels/cuda/dtype.cuh"
-#include "kernels/cuda/orbit/layout.cuh"
+#include "kernels/cuda/orbit/weight_table.cuh"
 
 constexpr int STEP_K = 128, TILE_OUTPUTS = 128, WEIGHT_TILE_BYTES = STEP_K * TILE_OUTPUTS / 2;
 constexpr int GROUP_OUTPUTS = 16, GROUP_BYTES = STEP_K * GROUP_OUTPUTS / 2;
@@ -31,7 +31,7 @@ struct alignas(16) FourChannels {
 struct Int8Product {
     const uint8_t *weights;
     const float2 *channels; // each output's scale and bias, padded to whole tiles
-    uint4 table;
+    WeightTable table;
     float table_scale;
     int steps; // of STEP_K
     int64_t m, n;
@@ -87,16 +87,6 @@ struct Int8Product {
     }
 };
 
-// The register operands of two instructions, from a lane's 16 bytes.
-__device__ inline void decode_fragments(const uint4 &table, uint4 codes, uint32_t *fragments) {
-#pragma unroll
-    for (int word = 0; word < 4; word++) {
-        const uint2 entries = look_up(table, (&codes.x)[word]);
-        fragments[2 * word] = entries.x;
-        fragments[2 * word + 1] = entries.y;
-    }
-}
-
 // A tile of sums in shared memory is [tokens][SUM_PITCH]; the padding keeps banks apart.
 constexpr int SUM_PITCH = TILE_OUTPUTS + 4;
 
@@ -104,7 +94,9 @@ constexpr int SUM_PITCH = TILE_OUTPUTS + 4;
 template <int COUNT>
 __device__ inline void spill_sums(int32_t *tile, int group, const int32_t (&sums)[COUNT]) {
     const int lane = threadIdx.x % WARP;
-    int32_t *corner = tile + lane % 4 * 2 * SUM_PITCH + group * GROUP_OUTPUTS + lane / 4;
+    // Without `kept`, nvcc 13.0 can loop for ever on these addresses.
+    int32_t *corner = shared_pointer<int32_t>(
+        kept(shared_address(tile + lane % 4 * 2 * SUM_PITCH + group * GROUP_OUTPUTS + lane / 4)));
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
         corner[(i / 4 * 8 + i % 2) * SUM_PITCH + i / 2 % 2 * 8] = sums[i];

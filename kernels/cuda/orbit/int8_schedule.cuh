@@ -6,11 +6,11 @@
 
 #include <math.h>
 
-constexpr int FEWEST_TOKENS = 16, FEWEST_STREAMING_TOKENS = 128, MOST_TOKENS = 256;
+constexpr int FEWEST_TOKENS = 16, FEWEST_STREAMING_TOKENS = 112, MOST_TOKENS = 256;
 
-// Tiles come in 256, 192, 128, 64, 32 and 16 tokens.
+// Tiles come in 256, 192, 128, 112, 64, 32 and 16 tokens.
 constexpr int narrower(int tokens) {
-    return tokens > FEWEST_STREAMING_TOKENS ? tokens - 64 : tokens / 2;
+    return tokens > 128 ? tokens - 64 : tokens == 128 ? 112 : tokens == 112 ? 64 : tokens / 2;
 }
 
 struct Schedule {
@@ -37,7 +37,7 @@ struct Schedule {
     // that of a wide one.
     double microseconds(int steps, const Gpu &gpu) const {
         constexpr double start = 2.5;
-        const double waves = ceil(double(tiles()) / gpu.clusters[splits]);
+        const double waves = ceil(double(tiles()) / gpu.clusters[1][splits]);
         const double loop = ceil_div(steps, splits) * fmax(0.21 + 0.001 * tokens, 0.0021 * tokens);
         return streams ? start + waves * (loop + 0.007 * tokens)
                        : waves * (start + loop + 0.025 * tokens);

@@ -24,7 +24,7 @@ __device__ void copy_bytes(uint32_t to, const uint8_t *from, int bytes) {
 }
 
 // Tokens past the last hold whatever was in shared memory; their sums are never stored.
-__device__ void multiply_stage(uint32_t stage, const uint4 &table, int tokens,
+__device__ void multiply_stage(uint32_t stage, const WeightTable &table, int tokens,
                                int32_t (&sums)[WARP_GROUPS][TOKENS / 2]) {
     const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
 #pragma unroll
@@ -33,7 +33,8 @@ __device__ void multiply_stage(uint32_t stage, const uint4 &table, int tokens,
 #pragma unroll
         for (int i = 0; i < WARP_GROUPS; i++) {
             const int offset = (warp * WARP_GROUPS + i) * GROUP_BYTES + (half * WARP + lane) * 16;
-            decode_fragments(table, load_shared(stage + TOKEN_BYTES + offset), weights[i]);
+            const uint4 codes[] = {load_shared(stage + TOKEN_BYTES + offset)};
+            table.decode(codes, weights[i]);
         }
 #pragma unroll
         for (int token = 0; token < TOKENS; token += 8) {

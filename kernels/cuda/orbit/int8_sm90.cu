@@ -11,7 +11,12 @@
 namespace {
 
 constexpr int CONSUMERS = 2 * WARPGROUP, THREADS = CONSUMERS + WARPGROUP;
-constexpr int BOX_OUTPUTS = TILE_OUTPUTS / 2, BOX_TOKENS = 64; // of one store by TMA
+static_assert(TILE_OUTPUTS == 2 * BOX, "each warpgroup stores boxes of its own");
+
+// In one store by TMA.
+__host__ __device__ constexpr int box_tokens(int tokens) {
+    return tokens % 64 == 0 ? 64 : tokens;
+}
 
 template <int TOKENS> struct Shared {
     static constexpr bool CAN_STREAM = TOKENS >= FEWEST_STREAMING_TOKENS;
@@ -57,7 +62,7 @@ constexpr int thread_bound(int tokens) {
 
 #if HOPPER_CODE
 
-constexpr int BOX_BYTES = BOX_OUTPUTS * BOX_TOKENS * 2, SWIZZLE_ALIGNMENT = 1024;
+constexpr int SWIZZLE_ALIGNMENT = 1024;
 
 __device__ constexpr int producer_registers(int tokens) {
     return tokens > 128 ? 40 : 32;
@@ -75,36 +80,41 @@ template <int STAGES> struct Ring {
     }
 };
 
+// A step of a narrow tile is short enough for this one thread to set the pace, so its loop only
+// moves pointers on.
 template <int TOKENS>
 __device__ void produce(const Int8Product &product, const Schedule &schedule,
                         Shared<TOKENS> shared) {
     constexpr int STAGES = Shared<TOKENS>::STAGES;
-    const auto load_weights = [&](const Work &work, int step, int stage) {
+    Work work(product, schedule);
+    const auto load_weights = [&](const uint8_t *weights, int stage) {
         barrier_expect(shared.full(stage), work.tokens * STEP_K + WEIGHT_TILE_BYTES);
-        bulk_load(shared.weights(stage), product.weights_at(work.output_tile, step),
-                  WEIGHT_TILE_BYTES, shared.full(stage));
+        bulk_load(shared.weights(stage), weights, WEIGHT_TILE_BYTES, shared.full(stage));
     };
     // Weights do not depend on the quantizer, so they fill the ring while it still runs.
-    Work work(product, schedule);
     int ahead = min(STAGES, work.last_step - work.first_step);
 #pragma unroll 1
     for (int stage = 0; stage < ahead; stage++) {
-        load_weights(work, work.first_step + stage, stage);
+        load_weights(product.weights_at(work.output_tile, work.first_step + stage), stage);
     }
     wait_for_previous_kernel();
 
     Ring<STAGES> ring;
     do {
+        const uint8_t *weights = product.weights_at(work.output_tile, work.first_step);
+        const uint8_t *tokens = product.activations_at(work.first_token, work.first_step);
 #pragma unroll 1
         for (int step = work.first_step; step < work.last_step; step++, ring.advance()) {
             if (ahead > 0) {
                 ahead--;
             } else {
                 barrier_wait(shared.empty(ring.stage), ring.parity ^ 1);
-                load_weights(work, step, ring.stage);
+                load_weights(weights, ring.stage);
             }
-            bulk_load(shared.tokens(ring.stage), product.activations_at(work.first_token, step),
-                      work.tokens * STEP_K, shared.full(ring.stage));
+            bulk_load(shared.tokens(ring.stage), tokens, work.tokens * STEP_K,
+                      shared.full(ring.stage));
+            weights += WEIGHT_TILE_BYTES;
+            tokens += product.m * STEP_K;
         }
     } while (work.advance(product, schedule));
 }
@@ -122,35 +132,44 @@ __device__ void produce(const Int8Product &product, const Schedule &schedule,
 DEFINE_WGMMA(16, 8, "%8, %9, %10, %11", "%12", "%13")
 DEFINE_WGMMA(32, 16, "%16, %17, %18, %19", "%20", "%21")
 DEFINE_WGMMA(64, 32, "%32, %33, %34, %35", "%36", "%37")
+DEFINE_WGMMA(112, 56, "%56, %57, %58, %59", "%60", "%61")
 DEFINE_WGMMA(128, 64, "%64, %65, %66, %67", "%68", "%69")
 DEFINE_WGMMA(192, 96, "%96, %97, %98, %99", "%100", "%101")
 DEFINE_WGMMA(256, 128, "%128, %129, %130, %131", "%132", "%133")
+
+// The assembler sees through `kept` of a parameter, and would load it again in every step.
+__device__ uint4 in_registers(const uint4 &table) {
+    const int lane = threadIdx.x % WARP;
+    const uint32_t own = (&table.x)[lane % 4];
+    const auto word = [&](int i) { return __shfl_sync(ALL_LANES, own, i, 4); };
+    return {word(0), word(1), word(2), word(3)};
+}
 
 template <int TOKENS> struct Consumer {
     const Int8Product &product;
     const Schedule &schedule;
     Shared<TOKENS> shared;
-    const int lane = threadIdx.x % WARP, warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
-    const uint4 table = {kept(product.table.x), kept(product.table.y), kept(product.table.z),
-                         kept(product.table.w)};
+    const int lane = threadIdx.x % WARP, warp = kept_for_warp(threadIdx.x / WARP);
+    const WeightTable table = {in_registers(product.table.entries), product.table.paired};
+    const uint64_t first_tokens = swizzled_descriptor(shared.tokens(0));
     const uint32_t own_codes = kept(shared.weights(0) + warp * GROUP_BYTES + lane * 16);
     Ring<Shared<TOKENS>::STAGES> ring;
     int32_t sums[TOKENS / 2];
 
-    __device__ void load_codes(int stage, uint4 (&codes)[2]) const {
-        const uint32_t address = own_codes + stage * shared.STAGE_BYTES;
+    __device__ void fetch_codes(uint4 (&codes)[2]) const {
+        const uint32_t address = own_codes + ring.stage * shared.STAGE_BYTES;
+        barrier_wait(shared.full(ring.stage), ring.parity);
         codes[0] = load_shared(address);
         codes[1] = load_shared(address + GROUP_BYTES / 2);
     }
 
     // Tokens past the last hold whatever was in shared memory; their sums are never stored.
-    __device__ void start_products(int stage, const uint4 (&codes)[2], bool adds) {
+    __device__ void start_products(const uint4 (&codes)[2], bool adds) {
         uint32_t fragments[16];
-        decode_fragments(table, codes[0], fragments);
-        decode_fragments(table, codes[1], fragments + 8);
+        table.decode(codes, fragments);
         pin_registers(fragments);
         wgmma_fence();
-        const uint64_t tokens = swizzled_descriptor(shared.tokens(stage));
+        const uint64_t tokens = first_tokens + ring.stage * (shared.STAGE_BYTES >> 4);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             wgmma(sums, fragments + 4 * i, tokens + 2 * i, adds || i > 0);
@@ -158,25 +177,26 @@ template <int TOKENS> struct Consumer {
         wgmma_commit();
     }
 
-    // One warpgroup decodes while the other's products run.
+    // One warpgroup decodes while the other's products run. Few other instructions can issue beside
+    // those, so each one in this loop costs time.
     __device__ void multiply(const Work &work) {
         uint4 codes[2];
-        barrier_wait(shared.full(ring.stage), ring.parity);
-        load_codes(ring.stage, codes);
+        uint32_t finished;
+        fetch_codes(codes);
 #pragma unroll 1
-        for (int step = work.first_step; step < work.last_step; step++) {
-            const int stage = ring.stage;
-            const bool is_last = step + 1 == work.last_step;
+        for (int step = work.first_step;;) {
+            start_products(codes, step > work.first_step);
+            finished = shared.empty(ring.stage);
             ring.advance();
-            const bool next_is_ready = barrier_passed(shared.full(ring.stage), ring.parity);
-            start_products(stage, codes, step > work.first_step);
-            if (!next_is_ready && !is_last) {
-                barrier_wait(shared.full(ring.stage), ring.parity);
+            if (++step == work.last_step) {
+                break;
             }
-            load_codes(is_last ? stage : ring.stage, codes);
+            fetch_codes(codes);
             wgmma_wait<0>();
-            barrier_arrive(shared.empty(stage));
+            barrier_arrive(finished);
         }
+        wgmma_wait<0>();
+        barrier_arrive(finished);
         pin_registers(sums);
     }
 
@@ -213,14 +233,14 @@ template <int TOKENS> struct Consumer {
                                       product.finish(sums[token / 2 + 2 * i + 1], norm.y, channel));
         }
         const int row = lane / 16 * 8 + lane % 8, piece = warp % 4 * 2 + lane / 8 % 2;
-        store_matrices_transposed(shared.output(warp / 4) + (token + row) * BOX_OUTPUTS * 2 +
-                                      (piece ^ lane % 8) * 16,
-                                  pairs);
+        store_matrices_transposed(
+            shared.output(warp / 4) + (token + row) * BOX * 2 + (piece ^ lane % 8) * 16, pairs);
     }
 
     template <typename T>
     __device__ void store_by_tma(const Work &work, const CUtensorMap *y, float2 upper,
                                  float2 lower) {
+        constexpr int BOX_TOKENS = box_tokens(TOKENS);
         const int warpgroup = warp / 4;
 #pragma unroll
         for (int box = 0; box < TOKENS / BOX_TOKENS; box++) {
@@ -231,9 +251,9 @@ template <int TOKENS> struct Consumer {
             fence_async_proxy();
             sync_threads(1 + warpgroup, WARPGROUP);
             if (threadIdx.x % WARPGROUP == 0) {
-                tile_store(y, work.output_tile * TILE_OUTPUTS + warpgroup * BOX_OUTPUTS,
+                tile_store(y, work.output_tile * TILE_OUTPUTS + warpgroup * BOX,
                            int(work.first_token) + box * BOX_TOKENS,
-                           shared.output(warpgroup) + box * BOX_BYTES);
+                           shared.output(warpgroup) + box * BOX_TOKENS * BOX * 2);
                 commit_stores();
             }
         }
@@ -316,7 +336,7 @@ __global__ void __launch_bounds__(thread_bound(TOKENS), 1)
                const __grid_constant__ Schedule schedule, const __grid_constant__ CUtensorMap y) {
 #if HOPPER_CODE
     extern __shared__ __align__(SWIZZLE_ALIGNMENT) uint8_t memory[];
-    const Shared<TOKENS> shared = {shared_address(memory)};
+    const Shared<TOKENS> shared = {kept_for_warp(shared_address(memory))};
     if (threadIdx.x < shared.STAGES) {
         barrier_init(shared.full(threadIdx.x), 1);
         barrier_init(shared.empty(threadIdx.x), CONSUMERS);
@@ -324,11 +344,12 @@ __global__ void __launch_bounds__(thread_bound(TOKENS), 1)
     }
     __syncthreads();
     // The shuffle shows the assembler that a warp takes one branch.
-    if (__shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0) == CONSUMERS / WARPGROUP) {
+    const uint32_t warp = kept_for_warp(threadIdx.x / WARP);
+    if (warp >= CONSUMERS / WARP) {
         if constexpr (Shared<TOKENS>::CAN_STREAM) {
             give_up_registers<producer_registers(TOKENS)>();
         }
-        if (threadIdx.x == CONSUMERS) {
+        if (warp == CONSUMERS / WARP && elect_one()) {
             produce(product, schedule, shared);
         }
     } else {
@@ -364,9 +385,8 @@ qc_status int8_product_sm90(const Int8Product &product, void *stream, qc_error *
     const Schedule schedule = fastest_schedule(product, current_gpu());
     CUtensorMap y = {};
     if (schedule.streams) {
-        TRY(make_tensor_map({product.y, 2, product.m, product.n, 2 * product.n, BOX_TOKENS,
-                             BOX_OUTPUTS, CU_TENSOR_MAP_SWIZZLE_128B},
-                            &y, error));
+        TRY(make_tensor_map(
+            {product.y, product.m, product.n, product.n, box_tokens(schedule.tokens)}, &y, error));
     }
     return launch_product<MOST_TOKENS>(product, schedule, y, stream, error);
 }

@@ -27,23 +27,26 @@ __device__ void store_bytes(uint8_t *row, int64_t first, int64_t count, uint4 by
 template <bool EXPANDS>
 __global__ void __launch_bounds__(THREADS)
     transpose(const uint8_t *from, int64_t rows, int64_t columns, const uint4 *table, uint8_t *to) {
+    constexpr int RUN = EXPANDS ? 8 : 16; // rows that fill one store
     __shared__ __align__(16) uint32_t tile[TILE][TILE / 4];
     const unsigned tiles_across = ceil_div(columns, TILE);
     const int64_t first_row = int64_t{blockIdx.x / tiles_across} * TILE;
     const int64_t first_column = int64_t{blockIdx.x % tiles_across} * TILE;
     const int piece = threadIdx.x % PIECES_PER_ROW, line = threadIdx.x / PIECES_PER_ROW;
+    const uint4 entries = EXPANDS ? *table : uint4{};
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++) {
         const int row = pass * (TILE / PASSES) + line;
-        reinterpret_cast<uint4 *>(tile[row])[piece ^ row / 16] = load_bytes(
+        reinterpret_cast<uint4 *>(tile[row])[piece ^ row / RUN % PIECES_PER_ROW] = load_bytes(
             from + min(first_row + row, rows - 1) * columns, first_column + 16 * piece, columns);
     }
     __syncthreads();
-    // A thread turns 16 rows of 4 columns.
+    // A thread turns 16 rows of 4 columns, in runs that put neighbours' stores side by side.
+    const auto row_of = [&](int i) { return (i / RUN * PIECES_PER_ROW + piece) * RUN + i % RUN; };
     uint32_t words[16];
 #pragma unroll
     for (int i = 0; i < 16; i++) {
-        words[i] = tile[16 * piece + i][line ^ 4 * piece];
+        words[i] = tile[row_of(i)][line ^ 4 * piece];
     }
 #pragma unroll 1
     for (int byte = 0; byte < 4 && first_column + 4 * line + byte < columns; byte++) {
@@ -51,16 +54,17 @@ __global__ void __launch_bounds__(THREADS)
             return __byte_perm(__byte_perm(words[i], words[i + 1], 0x40 + 0x11 * byte),
                                __byte_perm(words[i + 2], words[i + 3], 0x40 + 0x11 * byte), 0x5410);
         };
-        const int64_t column = first_column + 4 * line + byte, first = first_row + 16 * piece;
-        if constexpr (EXPANDS) {
+        const int64_t column = first_column + 4 * line + byte;
 #pragma unroll
-            for (int i = 0; i < 16; i += 8) {
-                const uint2 low = look_up(*table, four(i)), high = look_up(*table, four(i + 4));
-                store_bytes(to + column * 2 * rows, 2 * (first + i), 2 * rows,
+        for (int i = 0; i < 16; i += RUN) {
+            const int64_t first = first_row + row_of(i);
+            if constexpr (EXPANDS) {
+                const uint2 low = look_up(entries, four(i)), high = look_up(entries, four(i + 4));
+                store_bytes(to + column * 2 * rows, 2 * first, 2 * rows,
                             {low.x, low.y, high.x, high.y});
+            } else {
+                store_bytes(to + column * rows, first, rows, {four(0), four(4), four(8), four(12)});
             }
-        } else {
-            store_bytes(to + column * rows, first, rows, {four(0), four(4), four(8), four(12)});
         }
     }
 }

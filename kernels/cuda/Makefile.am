@@ -15,7 +15,8 @@ cuda_so_SOURCES = \
 	kernels/cuda/orbit/int8_sm90.cu kernels/cuda/orbit/layout.cu kernels/cuda/orbit/layout.cuh \
 	kernels/cuda/orbit/norm.cuh kernels/cuda/orbit/quantize.cu kernels/cuda/orbit/quantize.cuh \
 	kernels/cuda/orbit/quantize_rows.cu kernels/cuda/orbit/quantizer.cu \
-	kernels/cuda/orbit/rotate.cu
+	kernels/cuda/orbit/rotate.cu kernels/cuda/orbit/row_writers.cuh \
+	kernels/cuda/orbit/weight_table.cuh
 
 if HAVE_CUDA
 module_PROGRAMS += cuda.so

@@ -21,14 +21,33 @@ static qc_status allocate_poisoned(const qc_device *self, size_t bytes, void **m
     return gpu->fill(gpu, *memory, POISON, bytes, NULL, error);
 }
 
-static qc_status run_on_gpu(qc_call *call, qc_error *error) {
+/* Runs the kernel in its context once more, with no optional output but the codes: a kernel may
+ * then take a shorter way. */
+static qc_status run_with_codes_alone(const qc_call *call, qc_error *error) {
+    const qc_kernel *kernel = call->context;
+    const qc_tensor *codes = qc_output(call, "codes");
+    qc_call fewer = *call;
+    qc_set_output_data(&fewer, "dequantized", NULL);
+    TRY(kernel->run(call, error));
+    TRY(call->device->fill(call->device, codes->data, POISON, qc_tensor_bytes(codes), call->stream,
+                           error));
+    return kernel->run(&fewer, error);
+}
+
+static qc_status run_on_gpu(qc_call *call, bool option, qc_error *error) {
     qc_device device = *require_gpu();
     device.context = (void *)require_gpu();
     device.allocate = allocate_poisoned;
     const qc_backend *cuda = NULL;
     TRY(qc_backend_open("cuda", &cuda, error));
     TRY(qc_plan(call, error));
-    return qc_run_kernel(cuda, qc_kernel_find(cuda, call), &device, call, NULL, error);
+    const qc_kernel *found = qc_kernel_find(cuda, call);
+    qc_kernel kernel = *found;
+    if (option && strcmp(call->op, "quantize_activation") == 0) {
+        kernel.run = run_with_codes_alone;
+        kernel.context = (void *)found;
+    }
+    return qc_run_kernel(cuda, &kernel, &device, call, NULL, error);
 }
 
 /* Returns whether the format took the data. */
@@ -37,7 +56,7 @@ static bool check_call(qc_call call, const sample *wish) {
     qc_call expected = call;
     qc_status status = qc_run(qc_reference(), &expected, NULL, &error);
     ck_assert_msg(status == QC_OK || status == QC_ERROR_VALUE, "%s: %s", call.op, error.message);
-    ASSERT_STATUS(run_on_gpu(&call, &error), status);
+    ASSERT_STATUS(run_on_gpu(&call, wish->option, &error), status);
     for (int i = 0; status == QC_OK && call.outputs[i].name; i++) {
         const qc_tensor *got = &call.outputs[i].tensor, *wanted = &expected.outputs[i].tensor;
         int64_t count = qc_tensor_count(got), at = 0;
@@ -78,7 +97,7 @@ static void product_shape(sample *wish) {
 /* Enough tiles that blocks stay for several, of each width, and go round their ring of stages. */
 static void large_product_shape(sample *wish) {
     static const int64_t shapes[][3] = {
-        {2304, 2048, 8}, {380, 12280, 130}, {1025, 2176, 640}, {4096, 4096, 2}};
+        {2304, 2048, 8}, {380, 12280, 130}, {1025, 2176, 640}, {4096, 4096, 2}, {500, 3072, 640}};
     const int64_t *shape = shapes[wish->round % LENGTH(shapes)];
     wish->m = shape[0];
     wish->n = shape[1];
@@ -159,7 +178,7 @@ START_TEST(int8_products_match) {
 END_TEST
 
 START_TEST(large_int8_products_match) {
-    check_rounds("orbit", "linear_int8", large_product_shape, 4);
+    check_rounds("orbit", "linear_int8", large_product_shape, 5);
 }
 END_TEST
 
@@ -186,6 +205,77 @@ START_TEST(norms_next_to_a_tie_round_once) {
                 ldexpf(1, exponents[i < 4 ? i : i - 4] + 15 * round - 80);
         }
         ck_assert(check_call(call, &wish));
+    }
+}
+END_TEST
+
+/* The values that a quantizer codes in its first row of f32 data, by the reference's own steps. */
+static qc_tensor coded_values(const qc_call *call, bool divides_last) {
+    qc_error error;
+    qc_tensor row;
+    const qc_tensor *rows = qc_input(call, divides_last ? "weight" : "x");
+    ASSERT_OK(qc_tensor_convert(rows, QC_F32, &row, &error));
+    qc_call norm = {.format = "orbit", .op = "norm"}, rotate = {.format = "orbit", .op = "rotate"};
+    qc_set_input(&norm, "x", row);
+    ASSERT_OK(qc_run(qc_reference(), &norm, NULL, &error));
+    qc_set_input(&rotate, "x", row);
+    qc_set_input(&rotate, "perm", *qc_input(call, "perm"));
+    qc_set_input(&rotate, "signs", *qc_input(call, "signs"));
+    const float divisor = tensor_float(qc_output(&norm, "norms"), 0); /* eps is lost in it */
+    for (int64_t i = 0; !divides_last && i < row.shape[1]; i++) {
+        ((float *)row.data)[i] /= divisor;
+    }
+    ASSERT_OK(qc_run(qc_reference(), &rotate, NULL, &error));
+    for (int64_t i = 0; i < row.shape[1]; i++) {
+        ((float *)row.data)[i] =
+            tensor_float(qc_output(&rotate, "y"), i) / (divides_last ? divisor : 1);
+    }
+    qc_free_outputs(&norm);
+    qc_free_outputs(&rotate);
+    return row;
+}
+
+/* Each boundary of a real codebook moves onto the nearest value, or just below it. */
+START_TEST(values_on_a_boundary_get_the_lower_code) {
+    require_gpu();
+    for (int round = 0; round < 48; round++) {
+        qc_error error;
+        const bool weights = round % 2, below = round / 2 % 2;
+        sample wish = {.m = 1, .n = 1, .dtype = QC_F32, .random = rng_seeded(test_seed(), round)};
+        wish.k = PICK(&wish.random, 1536, 2048, 4096, 8192);
+        wish.bits = 2 + round % 3;
+        qc_call call =
+            random_call("orbit", weights ? "quantize_weight" : "quantize_activation", &wish);
+        qc_call codebook = {.format = "orbit", .op = "codebook"};
+        qc_set_int(&codebook, "dim", wish.k);
+        qc_set_int(&codebook, "bits", wish.bits);
+        ASSERT_OK(qc_run(qc_reference(), &codebook, NULL, &error));
+        qc_tensor values = coded_values(&call, weights);
+        for (int j = 0; j < (1 << wish.bits) - 1; j++) {
+            float wanted = tensor_float(qc_output(&codebook, "boundaries"), j), nearest = INFINITY;
+            for (int64_t i = 0; i < wish.k; i++) {
+                float value = tensor_float(&values, i);
+                nearest = fabsf(value - wanted) < fabsf(nearest - wanted) ? value : nearest;
+            }
+            tensor_set_float(qc_input(&call, "boundaries"), j,
+                             below ? nextafterf(nearest, -INFINITY) : nearest);
+        }
+        qc_tensor_free(&values);
+        qc_free_outputs(&codebook);
+        ck_assert(check_call(call, &wish));
+    }
+}
+END_TEST
+
+START_TEST(uneven_groups_cannot_be_made_sequential) {
+    require_gpu();
+    for (int64_t group_size = 1; group_size <= 256; group_size *= 4) {
+        sample wish = {.m = 1, .n = 8, .k = 2048, .bits = 4, .group_size = group_size};
+        qc_call call = random_call("gptq", "make_sequential", &wish);
+        int32_t *g_idx = qc_input(&call, "g_idx")->data;
+        ck_assert_ptr_nonnull(g_idx);
+        g_idx[7] ^= 1;
+        ck_assert(!check_call(call, &wish));
     }
 }
 END_TEST
@@ -221,5 +311,6 @@ int main(void) {
                      layout_changes_match, rotations_match, rotating_quantizers_match,
                      int8_products_match, large_int8_products_match,
                      float_products_match_where_nothing_rounds, norms_next_to_a_tie_round_once,
-                     bad_data_is_refused);
+                     values_on_a_boundary_get_the_lower_code,
+                     uneven_groups_cannot_be_made_sequential, bad_data_is_refused);
 }

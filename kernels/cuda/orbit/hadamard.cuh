@@ -7,7 +7,7 @@
 #define KERNELS_CUDA_ORBIT_HADAMARD_CUH
 
 #include "kernels/cuda/async.cuh"
-#include "kernels/cuda/gpu.cuh"
+#include "kernels/cuda/dtype.cuh"
 
 #include <math.h>
 
@@ -32,6 +32,13 @@ struct RowPlan {
         workspace_bytes = in_registers ? 0 : shape.grid.x * bytes;
     }
 
+    // Gives each block the same number of rows: as few as lets all be resident, or else `most`.
+    template <typename Kernel> void share_rows(Kernel kernel, int64_t most = INT64_MAX) {
+        const int64_t rows = shape.grid.x;
+        const int64_t resident = resident_blocks(reinterpret_cast<const void *>(kernel), shape);
+        shape.grid = rows ? ceil_div(rows, min(ceil_div(rows, resident), most)) : 0;
+    }
+
     const char *path() const {
         return in_registers ? "registers" : "memory";
     }
@@ -43,7 +50,7 @@ struct Hadamard {
     int traded; // stages that the trade between warps serves
     // A line is 128 consecutive values: a quad of each lane. After the trade, the low bits of a
     // quad's number choose among the warps that traded.
-    int quad_places[HELD / 4];
+    unsigned quad_places[HELD / 4];
 
     static Hadamard of(const qc_call *call) {
         const int64_t block = qc_parameter(call, "block")->integer;
@@ -96,6 +103,20 @@ struct Hadamard {
 
     __device__ int place_of(int held, unsigned thread) const {
         return first_place(thread / WARP) + quad_places[held / 4] + held % 4 * WARP + thread % WARP;
+    }
+
+    // After `turn`, the first of the thread's four neighbouring places, less `quad_places`.
+    __device__ unsigned turned_place() const {
+        const unsigned lane = threadIdx.x % WARP;
+        return first_place(threadIdx.x / WARP) + lane % 4 * WARP + lane / 4 * 4;
+    }
+
+    // From a byte for each value of a quad, which lie 32 places apart, to four neighbours' bytes.
+    __device__ static uint32_t turn(uint32_t bytes) {
+        bytes = pick_bytes(bytes, __shfl_xor_sync(ALL_LANES, bytes, 1),
+                           threadIdx.x & 1 ? 0x3715 : 0x6240);
+        return pick_bytes(bytes, __shfl_xor_sync(ALL_LANES, bytes, 2),
+                          threadIdx.x & 2 ? 0x3276 : 0x5410);
     }
 
     // In place, with the block synchronized before and after.

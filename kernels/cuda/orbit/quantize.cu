@@ -61,12 +61,10 @@ size_t workspace_bytes(const qc_call *call) {
     return plan_of(call).workspace_bytes + (packs_afterwards(call) ? call->n * call->k : 0);
 }
 
-QuantizerJob job_of(const qc_call *call) {
-    return {static_cast<const State *>(call->state)->quantizer, call, matrix_of(call)};
-}
-
 qc_status quantize_weight(const qc_call *call, qc_error *error) {
-    QuantizerJob job = job_of(call);
+    const State &state = *static_cast<const State *>(call->state);
+    TRY(state.arrays.check_current_gpu(error));
+    QuantizerJob job(state.quantizer, call, matrix_of(call));
     job.norms = output_data(call, "row_norms");
     job.norm_type = QC_BF16;
     if (!packs_afterwards(call)) {
@@ -81,7 +79,9 @@ qc_status quantize_weight(const qc_call *call, qc_error *error) {
 }
 
 qc_status quantize_activation(const qc_call *call, qc_error *error) {
-    QuantizerJob job = job_of(call);
+    const State &state = *static_cast<const State *>(call->state);
+    TRY(state.arrays.check_current_gpu(error));
+    QuantizerJob job(state.quantizer, call, matrix_of(call));
     job.norms = output_data(call, "norms");
     job.codes = output_data<uint8_t>(call, "codes");
     job.dequantized = output_data(call, "dequantized");

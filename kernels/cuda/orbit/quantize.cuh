@@ -26,9 +26,10 @@ struct Quantizer {
     bool in_thread_order;
     uint32_t *gather;
     float *boundaries;
-    int8_t *levels; // what to write for each code; NULL for the code itself
+    bool writes_levels; // each code's entry in `levels`, and not the code itself
+    uint4 levels;
     Cells cells;
-    Cell *cell_table;
+    Boundary *lane_boundaries;
 
     void place(const qc_call *call, DeviceArrays &arrays);
     qc_status fill(const qc_call *call, qc_error *error);

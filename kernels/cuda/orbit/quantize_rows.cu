@@ -1,28 +1,13 @@
 // A block quantizes one row at a time. It reads the row from global memory once, and fetches the
 // next while it computes.
-#include "kernels/cuda/codec/stream.cuh"
-#include "kernels/cuda/orbit/int8.cuh"
 #include "kernels/cuda/orbit/norm.cuh"
-#include "kernels/cuda/orbit/quantize.cuh"
+#include "kernels/cuda/orbit/row_writers.cuh"
 
 namespace {
 
-// The levels of COUNT values, by binary search.
-template <int COUNT>
-__device__ void search(const Quantizer &quantizer, const float *values, int (&found)[COUNT]) {
-    int codes[COUNT] = {};
-#pragma unroll 1
-    for (int step = 1 << (quantizer.bits - 1); step > 0; step /= 2) {
-#pragma unroll
-        for (int i = 0; i < COUNT; i++) {
-            codes[i] += quantizer.boundaries[codes[i] + step - 1] < values[i] ? step : 0;
-        }
-    }
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-        found[i] = quantizer.levels ? quantizer.levels[codes[i]] : codes[i];
-    }
-}
+// For a block. Those on one multiprocessor advance at uneven rates, so with more rows each, the
+// slowest would finish alone.
+constexpr int MOST_ROWS = 3;
 
 __device__ float divisor_of(const Quantizer &quantizer, float norm) {
     return quantizer.divides_last ? fmaxf(norm, quantizer.eps) : __fadd_rn(norm, quantizer.eps);
@@ -76,7 +61,7 @@ struct Staging {
             return;
         }
 #if HOPPER_CODE
-        if (threadIdx.x == 0) {
+        if (threadIdx.x < WARP && elect_one()) {
             barrier_expect(barrier(), bytes);
             bulk_load(shared_address(row), source, bytes, barrier());
         }
@@ -122,74 +107,6 @@ __device__ void write_norm(const QuantizerJob &job, int64_t row, float norm) {
     }
 }
 
-__device__ void write_codes(const QuantizerJob &job, int64_t row, const uint8_t *codes,
-                            float norm) {
-    const int64_t k = job.from.columns;
-    if (job.tiles) {
-#pragma unroll 1
-        for (unsigned piece = threadIdx.x; piece < round_up(k, STEP_K) / 16; piece += blockDim.x) {
-            job.tiles[activation_piece(job.rows, row, piece)] = load_bytes(codes, 16 * piece, k);
-        }
-        return;
-    }
-    if (job.codes && k % WRITE_RUN == 0) {
-#pragma unroll 1
-        for (int64_t run = threadIdx.x; run < k / WRITE_RUN; run += blockDim.x) {
-            store_run(job.codes, row * (k / WRITE_RUN) + run,
-                      reinterpret_cast<const uint4 *>(codes)[run], job.code_bits);
-        }
-    } else if (job.codes) {
-#pragma unroll 1
-        for (int64_t i = threadIdx.x; i < k; i += blockDim.x) {
-            job.codes[row * k + i] = codes[i];
-        }
-    }
-    if (job.dequantized) {
-        FloatRows to = job.from;
-        to.data = job.dequantized;
-        to.store(row, [&](int64_t i) { return __fmul_rn(job.centroids[codes[i]], norm); });
-    }
-}
-
-// Straight from the registers; see Quantizer::input_at.
-__device__ void write_in_thread_order(const QuantizerJob &job, Cell own, int64_t row,
-                                      const float (&values)[HELD]) {
-    const auto four_from = [&](int i) {
-        const auto level = [&](int j) { return job.quantizer.cells.level_of(own, values[i + j]); };
-        return low_bytes(level(0), level(1), level(2), level(3));
-    };
-#pragma unroll
-    for (int i = 0; i < HELD; i += 16) {
-        const unsigned piece = (threadIdx.x / WARP * 2 + i / 16) * WARP + threadIdx.x % WARP;
-        job.tiles[activation_piece(job.rows, row, piece)] = {four_from(i), four_from(i + 4),
-                                                             four_from(i + 8), four_from(i + 12)};
-    }
-}
-
-__device__ void code_in_place_order(const Quantizer &quantizer, Cell own, float (&values)[HELD],
-                                    uint8_t *codes) {
-    if (quantizer.cells.usable) {
-#pragma unroll
-        for (int i = 0; i < HELD; i += 4) {
-            uint8_t *first = codes + quantizer.hadamard.place_of(i, threadIdx.x);
-#pragma unroll
-            for (int j = 0; j < 4; j++) {
-                first[j * WARP] = quantizer.cells.level_of(own, values[i + j]);
-            }
-        }
-        return;
-    }
-#pragma unroll 1
-    for (int i = 0; i < HELD; i += 4, cycle<4>(values)) {
-        int found[4];
-        search(quantizer, values, found);
-#pragma unroll
-        for (int j = 0; j < 4; j++) {
-            codes[quantizer.hadamard.place_of(i, threadIdx.x) + j * WARP] = found[j];
-        }
-    }
-}
-
 __device__ void gather_row(const QuantizerJob &job, const Staging &staging, uint32_t parity,
                            float (&values)[HELD]) {
     const uint4 *table = reinterpret_cast<const uint4 *>(job.quantizer.gather) +
@@ -209,13 +126,22 @@ __device__ void gather_row(const QuantizerJob &job, const Staging &staging, uint
     }
 }
 
-template <bool IN_THREAD_ORDER>
+enum class Kind {
+    LEVELS, // of activations, in thread order
+    TOKENS,
+    WEIGHTS,
+    SEARCHED // either, with boundaries that have no cells
+};
+
+template <Kind KIND>
 __global__ void __launch_bounds__(ROW_THREADS)
     quantize_in_registers(const __grid_constant__ QuantizerJob job) {
     extern __shared__ __align__(128) float4 shared[];
     const Quantizer &quantizer = job.quantizer;
-    const bool divides_last = !IN_THREAD_ORDER && quantizer.divides_last;
-    const Cell own = quantizer.cell_table[threadIdx.x % WARP];
+    const bool divides_last =
+        KIND == Kind::SEARCHED ? quantizer.divides_last : KIND == Kind::WEIGHTS;
+    const Boundary &own = quantizer.lane_boundaries[threadIdx.x % WARP];
+    const float boundary = own.value;
     if (blockIdx.x == 0) {
         prefetch(quantizer.gather + threadIdx.x * HELD);
     }
@@ -232,26 +158,31 @@ __global__ void __launch_bounds__(ROW_THREADS)
             staging.start(row + gridDim.x);
         }
         const float norm = norm_from_sum(total, HELD, job.from, row);
+        const float divisor = divisor_of(quantizer, norm);
         write_norm(job, row, norm);
         if (!divides_last) {
-            divide(values, divisor_of(quantizer, norm));
+            divide(values, divisor);
         }
+        const double midpoint = __ldg(&own.midpoint);
         quantizer.hadamard.apply(values, shared);
-        if constexpr (IN_THREAD_ORDER) {
-            write_in_thread_order(job, own, row, values);
-            continue;
-        }
-        if (divides_last || !quantizer.cells.usable) {
+        if (divides_last || KIND == Kind::SEARCHED) {
             quantizer.hadamard.normalize(values);
         }
-        if (divides_last) {
-            divide(values, divisor_of(quantizer, norm));
+        CellCoder coder = {quantizer.cells, boundary};
+        if (KIND == Kind::WEIGHTS && !coder.absorb_divisor(midpoint, divisor)) {
+            divide_all(values, divisor, false);
         }
         uint8_t *codes = reinterpret_cast<uint8_t *>(shared);
-        __syncthreads();
-        code_in_place_order(quantizer, own, values, codes);
-        __syncthreads();
-        write_codes(job, row, codes, norm);
+        if constexpr (KIND == Kind::LEVELS) {
+            write_in_thread_order(job, coder, row, values);
+        } else if constexpr (KIND == Kind::SEARCHED) {
+            if (divides_last) {
+                divide(values, divisor);
+            }
+            search_and_write(job, row, values, codes, norm);
+        } else {
+            write_turned(job, row, {quantizer.hadamard, coder, values}, codes, norm);
+        }
     }
 }
 
@@ -295,12 +226,12 @@ qc_status quantize_rows(const QuantizerJob &job, void *scratch, void *stream, qc
         return launch(quantize_in_memory, plan.shape, stream, error, job,
                       static_cast<float *>(scratch), plan.padded_k);
     }
-    const auto kernel =
-        job.quantizer.in_thread_order ? quantize_in_registers<true> : quantize_in_registers<false>;
-    // As few rows to a block as lets all blocks be resident, and the same number for each.
-    const int64_t rounds =
-        ceil_div(job.rows, resident_blocks(reinterpret_cast<const void *>(kernel), plan.shape));
-    plan.shape.grid = rounds ? ceil_div(job.rows, rounds) : 0;
+    const Quantizer &quantizer = job.quantizer;
+    const auto kernel = !quantizer.cells.count      ? quantize_in_registers<Kind::SEARCHED>
+                        : quantizer.in_thread_order ? quantize_in_registers<Kind::LEVELS>
+                        : quantizer.divides_last    ? quantize_in_registers<Kind::WEIGHTS>
+                                                    : quantize_in_registers<Kind::TOKENS>;
+    plan.share_rows(kernel, MOST_ROWS);
     plan.shape.overlap = true;
     return launch(kernel, plan.shape, stream, error, job);
 }

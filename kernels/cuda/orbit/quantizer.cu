@@ -1,6 +1,8 @@
 // Prepares a Quantizer's tables.
 #include "kernels/cuda/orbit/quantize.cuh"
 
+#include <float.h>
+
 namespace {
 
 constexpr int MOST_LEVELS = 256;
@@ -36,51 +38,63 @@ float unscaled(float boundary, float scale) {
     return float_of_rank(low);
 }
 
-} // namespace
-
-Cells Cells::of(const float *boundaries, int count, float scale, const int8_t *levels,
-                Cell (&table)[WARP]) {
-    Cells cells = {};
-    const float lowest = unscaled(boundaries[0], scale);
-    cells.slope = 1 / (unscaled(boundaries[count - 1], scale) - lowest);
-    cells.intercept = -lowest * cells.slope;
-    int code = 0;
-    for (int cell = 0; cell < WARP; cell++) {
-        const float next = code < count ? unscaled(boundaries[code], scale) : INFINITY;
-        const bool inside = code < count && cells.cell_of(next) == 0x1p23f + cell;
-        table[cell] = {inside ? next : INFINITY, levels ? levels[code] : code};
-        code += inside;
+// Centres the cells on the middle boundary, and takes a width in the middle of those that work.
+// It asks for a margin, far above rounding errors, so the device agrees on each boundary's cell.
+Cells cut_into_cells(const Boundary *boundaries, int count) {
+    constexpr double half_cell = 0.49;
+    const int middle = count / 2;
+    const double centre = boundaries[middle].value;
+    double least = 0, most = INFINITY; // cells to a unit
+    for (int j = 0; j < count; j++) {
+        const int cells = abs(j - middle);
+        const double distance = fabs(boundaries[j].value - centre);
+        least = cells > 0 ? fmax(least, (cells - half_cell) / distance) : least;
+        most = cells > 0 && cells < middle ? fmin(most, (cells + half_cell) / distance) : most;
     }
-    cells.usable = code == count && cells.slope > 0 && isfinite(cells.slope + cells.intercept);
-    return cells;
+    const float slope = static_cast<float>((least + fmin(most, 3 * least)) / 2 / (count - 1));
+    const float intercept = static_cast<float>(0.5 - centre * slope);
+    const bool works = least <= most && isnormal(slope) && fabsf(intercept) < 16;
+    return {works ? count : 0, slope, intercept};
 }
+
+// Fills `table` so that its cells give the codes of f32(value * scale).
+Cells tabulate(const float *boundaries, int count, float scale, Boundary (&table)[WARP]) {
+    bool ordinary = count <= MOST_CELLS;
+    for (int lane = 0; lane < WARP; lane++) {
+        const float given = boundaries[min(lane, count - 1)], value = unscaled(given, scale);
+        table[lane] = {(double{value} + nextafterf(value, INFINITY)) / 2, value};
+        // A quotient can lie exactly on the midpoint of two subnormals.
+        ordinary &= given == 0 || (isnormal(given) && fabsf(given) > FLT_MIN);
+    }
+    return ordinary ? cut_into_cells(table, count) : Cells{};
+}
+
+} // namespace
 
 void Quantizer::place(const qc_call *call, DeviceArrays &arrays) {
     gather = arrays.take<uint32_t>(round_up(call->k, WARP_SPAN));
-    cell_table = arrays.take<Cell>(WARP);
+    lane_boundaries = arrays.take<Boundary>(WARP);
     boundaries = arrays.take<float>((1 << call->bits) - 1);
-    levels = input_data(call, "a_table") ? arrays.take<int8_t>(1 << call->bits) : nullptr;
 }
 
 qc_status Quantizer::fill(const qc_call *call, qc_error *error) {
     const int count = (1 << call->bits) - 1;
     float own_boundaries[MOST_LEVELS];
-    int8_t own_levels[MOST_LEVELS];
     TRY(copy_input(call, "boundaries", boundaries, count * sizeof(float), error));
     TRY(copy_input(call, "boundaries", own_boundaries, count * sizeof(float), error));
-    if (levels) {
-        TRY(copy_input(call, "a_table", levels, count + 1, error));
-        TRY(copy_input(call, "a_table", own_levels, count + 1, error));
+    writes_levels = input_data(call, "a_table") != nullptr;
+    if (writes_levels) {
+        TRY(copy_input(call, "a_table", &levels, sizeof levels, error));
     }
     hadamard = Hadamard::of(call);
     eps = static_cast<float>(qc_parameter(call, "eps")->real);
     bits = call->bits;
     divides_last = strcmp(call->op, "quantize_weight") == 0;
-    Cell table[WARP];
-    cells = Cells::of(own_boundaries, count, divides_last ? 1 : hadamard.scale,
-                      levels ? own_levels : nullptr, table);
-    TRY(call->device->copy(call->device, cell_table, table, sizeof table, call->stream, error));
-    in_thread_order = levels && cells.usable && call->k % WARP_SPAN == 0;
+    Boundary table[WARP] = {};
+    cells = tabulate(own_boundaries, count, divides_last ? 1 : hadamard.scale, table);
+    TRY(call->device->copy(call->device, lane_boundaries, table, sizeof table, call->stream,
+                           error));
+    in_thread_order = writes_levels && cells.count && call->k % WARP_SPAN == 0;
     return launch(make_gather_table, each_of(round_up(call->k, WARP_SPAN)), call->stream, error,
                   input_data<int32_t>(call, "perm"), input_data<int8_t>(call, "signs"), call->k,
                   gather);

@@ -10,7 +10,7 @@
 struct Layer {
     qc_dtype dtype;
     int64_t n, length;       // columns and positions
-    const int32_t *input_at; // -1 in a gap; NULL if position i is input i
+    const int32_t *input_at; // whole quarters, -1 in a gap; NULL if position i is input i
     float *bias;             // whole panels; zeros if the layer has none
     uint8_t *narrow_bias;    // the same in x's type; NULL if there is none, or that would round it
     bool has_bias;

@@ -27,6 +27,10 @@ struct Order {
     int64_t length;
     int segment;                 // 32, 64 or 128 positions; 0 if the groups fit none
     HostArray<int32_t> input_at; // as in Layer
+
+    int64_t listed() const {
+        return round_up(length, QUARTER);
+    }
 };
 
 // The tiled kernels count positions and records in 32 bits; byte offsets have 64.
@@ -102,7 +106,7 @@ inline void sort_inputs(InputGroups *groups, int64_t k, int step, const Order &o
         end = start + next[group];
         next[group] = start;
     }
-    memset(order.input_at.items, 0xff, order.length * sizeof(int32_t));
+    memset(order.input_at.items, 0xff, order.listed() * sizeof(int32_t));
     for (int64_t input = 0; input < k; input++) {
         order.input_at.items[next[groups->of(input)]++] = static_cast<int32_t>(input);
     }
@@ -121,7 +125,7 @@ inline qc_status order_inputs(const qc_call *call, const Source &source, bool ma
     const int step = order->segment ? order->segment : 1;
     order->length = padded_length(groups, step);
     if (order->length != source.k || !in_order(groups, source.k)) {
-        TRY(order->input_at.allocate(order->length, error));
+        TRY(order->input_at.allocate(order->listed(), error));
         sort_inputs(&groups, source.k, step, *order);
     }
     return QC_OK;

@@ -91,7 +91,7 @@ qc_status fill_layer(const qc_call *call, const Source &source, const Order &ord
                      const Survey &survey, DeviceArrays *memory, Layer *layer, qc_error *error) {
     Tiles &tiles = layer->tiles;
     const int64_t columns = round_up(source.n, PANEL);
-    const int64_t listed = order.input_at.items ? order.length : 0;
+    const int64_t listed = order.input_at.items ? order.listed() : 0;
     int32_t *input_at = nullptr;
     uint8_t *weights = nullptr;
     const auto place = [&] {

@@ -1,6 +1,7 @@
 """What differs under torch: bf16, and on a GPU its streams and graphs."""
 
 import importlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,34 @@ def test_refusing_capture_declines_those_cases_and_leaves_torch_usable(gemm):
     assert report.passed, report
     assert report.tally.skipped > quantcheck.verify(gemm, device="cuda", **GPTQ).tally.skipped
     assert torch.randn(4, device="cuda").isfinite().all()
+
+
+@needs_gpu
+@pytest.mark.parametrize("in_another_thread", [False, True])
+def test_collecting_a_prepared_layer_leaves_a_capture_intact(in_another_thread):
+    layer = {
+        "q_weight": torch.full((8, 16), 0x11111111, dtype=torch.int32),
+        "scales": torch.ones(8, 1),
+    }
+    x = torch.zeros(1, 128, device="cuda")
+    kept, doomed = quantcheck.Prepared(layer, "sym4"), [quantcheck.Prepared(layer, "sym4")]
+    try:
+        kept(x), doomed[0](x)
+    except quantcheck.Error as refusal:
+        if refusal.kind != "unavailable":
+            raise
+        pytest.skip("built without CUDA")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        if in_another_thread:
+            with ThreadPoolExecutor() as pool:
+                pool.submit(doomed.clear).result()
+        else:
+            doomed.clear()
+        y = kept(x)
+    x.fill_(2)
+    graph.replay()
+    assert y.tolist() == [[256] * 8]
 
 
 @needs_gpu

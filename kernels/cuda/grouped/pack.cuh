@@ -70,6 +70,11 @@ static __global__ void pack_records(Layer layer, Source source) {
     const int quarter = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     const int64_t start = int64_t{block} * BLOCK + quarter * QUARTER;
     uint8_t *record = tiles.record(strip, block);
+    // Kernels copy a record's padding too.
+    const int padding = code_bytes(tiles.bits) + tiles.segment_offset(QUARTERS) + threadIdx.x;
+    if (padding < tiles.record_bytes) {
+        record[padding] = 0;
+    }
     pack_codes(layer, source, strip * STRIP, start, quarter, lane, record);
     if (quarter % (1 << tiles.segment_shift) == 0) {
         pack_segment(layer, source, strip * STRIP + lane, start,

@@ -3,6 +3,7 @@
 #define KERNELS_CUDA_PREPARED_CUH
 
 #include "kernels/cuda/gpu.cuh"
+#include "kernels/cuda/module.cuh"
 
 #include <new>
 
@@ -58,9 +59,17 @@ inline qc_status copy_input(const qc_call *call, const char *name, void *to, siz
                               error);
 }
 
-// Gives the row a State, which has `qc_status fill(const qc_call *, qc_error *)`. It is complete
-// when `prepare` returns, so any stream may use it.
-template <typename State> void set_state_type(qc_kernel &row) {
+// Adds a row that prepares a State, which has `DeviceArrays arrays` and
+// `qc_status fill(const qc_call *, qc_error *)`. It is complete when `prepare` returns, so any
+// stream of that GPU may use it.
+template <typename State, decltype(qc_kernel::run) RUN>
+qc_kernel &add_prepared(KernelTable &table, const char *format, const char *op,
+                        decltype(qc_kernel::path) path) {
+    const auto run = [](const qc_call *call, qc_error *error) {
+        TRY(static_cast<const State *>(call->state)->arrays.check_current_gpu(error));
+        return RUN(call, error);
+    };
+    qc_kernel &row = table.add(format, op, run, path);
     row.prepare = [](const qc_call *call, void **made, qc_error *error) {
         State *state = new (std::nothrow) State();
         if (!state) {
@@ -78,6 +87,7 @@ template <typename State> void set_state_type(qc_kernel &row) {
         return QC_OK;
     };
     row.release = [](void *state) { delete static_cast<State *>(state); };
+    return row;
 }
 
 #endif

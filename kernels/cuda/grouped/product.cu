@@ -32,12 +32,12 @@ bool is_exllama(const qc_call *call) {
 
 struct State {
     Layer layer = {};
-    DeviceArrays memory;
+    DeviceArrays arrays;
 
     qc_status fill(const qc_call *call, qc_error *error) {
         TRY(prepare_dense(error));
         // exllama's scratch tensors have no room for gaps.
-        return build_layer(call, !is_exllama(call), &memory, &layer, error);
+        return build_layer(call, !is_exllama(call), &arrays, &layer, error);
     }
 };
 
@@ -152,7 +152,6 @@ qc_status multiply_fused(const qc_call *call, Path path, const Rows &x, qc_error
 
 qc_status run_product(const qc_call *call, qc_error *error) {
     const Layer &layer = layer_of(call);
-    TRY(static_cast<const State *>(call->state)->memory.check_current_gpu(error));
     if (call->dtype != layer.dtype) {
         return QC_FAIL(error, QC_ERROR_STATE,
                        "the layer was prepared for x of another type; prepare it again");
@@ -192,10 +191,9 @@ const char *path_name(const qc_call *call) {
 }
 
 void add_product(KernelTable &table, const char *format, const char *op) {
-    qc_kernel &row = table.add(format, op, run_product, path_name);
+    qc_kernel &row = add_prepared<State, run_product>(table, format, op, path_name);
     row.contract.owns_weights = true;
     row.contract.strided = true;
-    set_state_type<State>(row);
     row.workspace_bytes = [](const qc_call *call) { return plan_product(call).workspace_bytes; };
 }
 

@@ -269,9 +269,8 @@ struct Transposed {
 };
 
 qc_status gemm_lut(const qc_call *call, qc_error *error) {
-    const Transposed &transposed = *static_cast<const Transposed *>(call->state);
-    TRY(transposed.arrays.check_current_gpu(error));
-    const qc_tensor weights = {transposed.codes, QC_U8, 2, {call->n, call->k / 2}, 0};
+    const qc_tensor weights = {
+        static_cast<const Transposed *>(call->state)->codes, QC_U8, 2, {call->n, call->k / 2}, 0};
     const CodedRows x = {
         {*qc_input(call, "a_packed"), 4}, call->k, input_data<float>(call, "a_centroids"), nullptr};
     const CodedRows w = {{weights, 4}, call->k, input_data<float>(call, "w_centroids"), nullptr};
@@ -283,5 +282,5 @@ qc_status gemm_lut(const qc_call *call, qc_error *error) {
 void add_orbit_float_products(KernelTable &table) {
     table.add("orbit", "gemm_packed", gemm_packed,
               [](const qc_call *call) { return call->dtype == QC_F32 ? f32_path(call) : "mma"; });
-    set_state_type<Transposed>(table.add("orbit", "gemm_lut", gemm_lut, f32_path));
+    add_prepared<Transposed, gemm_lut>(table, "orbit", "gemm_lut", f32_path);
 }

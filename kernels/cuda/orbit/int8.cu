@@ -146,7 +146,6 @@ qc_status multiply(const qc_call *call, const float *token_norms, qc_error *erro
 
 qc_status gemm_int8(const qc_call *call, qc_error *error) {
     const Layer &layer = *static_cast<const Layer *>(call->state);
-    TRY(layer.arrays.check_current_gpu(error));
     TRY(launch(tile_activations, each_of(tile_bytes(call) / 16), call->stream, error,
                CodeStream(*qc_input(call, "a_packed"), 4), call->m, call->k, layer.a_table,
                static_cast<uint4 *>(call->workspace)));
@@ -155,7 +154,6 @@ qc_status gemm_int8(const qc_call *call, qc_error *error) {
 
 qc_status linear_int8(const qc_call *call, qc_error *error) {
     const Layer &layer = *static_cast<const Layer *>(call->state);
-    TRY(layer.arrays.check_current_gpu(error));
     char *norms = static_cast<char *>(call->workspace) + tile_bytes(call);
     QuantizerJob job(layer.quantizer, call, *qc_input(call, "x"));
     job.tiles = static_cast<uint4 *>(call->workspace);
@@ -164,18 +162,17 @@ qc_status linear_int8(const qc_call *call, qc_error *error) {
     return multiply(call, reinterpret_cast<const float *>(norms), error);
 }
 
-void add_product(KernelTable &table, const char *op, decltype(qc_kernel::run) run) {
-    qc_kernel &row = table.add("orbit", op, run, [](const qc_call *) {
+template <decltype(qc_kernel::run) RUN> void add_product(KernelTable &table, const char *op) {
+    qc_kernel &row = add_prepared<Layer, RUN>(table, "orbit", op, [](const qc_call *) {
         return current_gpu().hopper ? "int8-wgmma" : "int8-mma";
     });
     row.contract.owns_weights = true;
     row.workspace_bytes = workspace_bytes;
-    set_state_type<Layer>(row);
 }
 
 } // namespace
 
 void add_orbit_int8_products(KernelTable &table) {
-    add_product(table, "gemm_int8", gemm_int8);
-    add_product(table, "linear_int8", linear_int8);
+    add_product<gemm_int8>(table, "gemm_int8");
+    add_product<linear_int8>(table, "linear_int8");
 }

@@ -61,10 +61,12 @@ size_t workspace_bytes(const qc_call *call) {
     return plan_of(call).workspace_bytes + (packs_afterwards(call) ? call->n * call->k : 0);
 }
 
+QuantizerJob job_of(const qc_call *call) {
+    return {static_cast<const State *>(call->state)->quantizer, call, matrix_of(call)};
+}
+
 qc_status quantize_weight(const qc_call *call, qc_error *error) {
-    const State &state = *static_cast<const State *>(call->state);
-    TRY(state.arrays.check_current_gpu(error));
-    QuantizerJob job(state.quantizer, call, matrix_of(call));
+    QuantizerJob job = job_of(call);
     job.norms = output_data(call, "row_norms");
     job.norm_type = QC_BF16;
     if (!packs_afterwards(call)) {
@@ -79,9 +81,7 @@ qc_status quantize_weight(const qc_call *call, qc_error *error) {
 }
 
 qc_status quantize_activation(const qc_call *call, qc_error *error) {
-    const State &state = *static_cast<const State *>(call->state);
-    TRY(state.arrays.check_current_gpu(error));
-    QuantizerJob job(state.quantizer, call, matrix_of(call));
+    QuantizerJob job = job_of(call);
     job.norms = output_data(call, "norms");
     job.codes = output_data<uint8_t>(call, "codes");
     job.dequantized = output_data(call, "dequantized");
@@ -89,17 +89,16 @@ qc_status quantize_activation(const qc_call *call, qc_error *error) {
     return quantize_rows(job, call->workspace, call->stream, error);
 }
 
-void add_quantizer(KernelTable &table, const char *op, decltype(qc_kernel::run) run) {
-    qc_kernel &row =
-        table.add("orbit", op, run, [](const qc_call *call) { return plan_of(call).path(); });
+template <decltype(qc_kernel::run) RUN> void add_quantizer(KernelTable &table, const char *op) {
+    qc_kernel &row = add_prepared<State, RUN>(
+        table, "orbit", op, [](const qc_call *call) { return plan_of(call).path(); });
     row.workspace_bytes = workspace_bytes;
-    set_state_type<State>(row);
 }
 
 } // namespace
 
 void add_orbit_quantizers(KernelTable &table) {
     table.add("orbit", "norm", norm, ONLY_PATH("rows"));
-    add_quantizer(table, "quantize_weight", quantize_weight);
-    add_quantizer(table, "quantize_activation", quantize_activation);
+    add_quantizer<quantize_weight>(table, "quantize_weight");
+    add_quantizer<quantize_activation>(table, "quantize_activation");
 }

@@ -55,15 +55,21 @@ static qc_status idle_for_10_ms(void *argument, qc_error *error) {
     return open->gpu->delay(open->gpu, open->stream, 0.01, error);
 }
 
+/* Destroys the graph afterwards. */
+static void assert_replay_writes_twos(const fixture *open, void *graph) {
+    qc_error error;
+    ASSERT_OK(open->gpu->replay(open->gpu, graph, open->stream, &error));
+    ck_assert_int_eq(last_byte(open), 2);
+    open->gpu->destroy_graph(open->gpu, graph);
+}
+
 START_TEST(captured_work_runs_only_when_replayed) {
     qc_error error;
     fixture open = open_fixture();
     void *graph = NULL;
     ASSERT_OK(open.gpu->capture(open.gpu, open.stream, fill_with_twos, &open, &graph, &error));
     ck_assert_int_eq(last_byte(&open), 1);
-    ASSERT_OK(open.gpu->replay(open.gpu, graph, open.stream, &error));
-    ck_assert_int_eq(last_byte(&open), 2);
-    open.gpu->destroy_graph(open.gpu, graph);
+    assert_replay_writes_twos(&open, graph);
     close_fixture(&open);
 }
 END_TEST
@@ -79,9 +85,7 @@ START_TEST(memory_may_be_released_during_a_capture) {
     ASSERT_OK(open.gpu->capture(open.gpu, open.stream, release_and_fill, &open, &graph, &error));
     ASSERT_OK(open.gpu->used_bytes(open.gpu, &after, &error));
     ck_assert_uint_le(after, before - spare_bytes / 2);
-    ASSERT_OK(open.gpu->replay(open.gpu, graph, open.stream, &error));
-    ck_assert_int_eq(last_byte(&open), 2);
-    open.gpu->destroy_graph(open.gpu, graph);
+    assert_replay_writes_twos(&open, graph);
     close_fixture(&open);
 }
 END_TEST

@@ -75,6 +75,11 @@ struct FloatRows {
     explicit FloatRows(const qc_tensor &tensor)
         : data(tensor.data), dtype(tensor.dtype), columns(tensor.shape[1]) {}
 
+    // Of a row that fits in shared memory.
+    __device__ int row_bytes() const {
+        return int(columns) * (dtype == QC_F32 ? 4 : 2);
+    }
+
     __device__ void load(int64_t row, int64_t first, float (&values)[8]) const {
         if (columns % 8 == 0 && first < columns) {
             load_floats(data, dtype, row * columns + first, values);

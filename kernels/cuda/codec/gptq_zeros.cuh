@@ -20,11 +20,8 @@ struct ZeroRule {
 
     // `row` is a group's row of qzeros.
     __device__ int32_t read(const uint32_t *row, int64_t column) const {
-        return read_at(row + (column * bits >> 5), column * bits & 31);
-    }
-
-    // The field that starts at that bit of the word.
-    __device__ int32_t read_at(const uint32_t *word, int offset) const {
+        const uint32_t *word = row + (column * bits >> 5);
+        const int offset = column * bits & 31;
         const uint32_t next = offset + bits > 32 ? word[1] : 0;
         return ((__funnelshift_r(word[0] + word_step, next, offset) & top) + field_step) & wrap;
     }

@@ -17,8 +17,8 @@ enum class Scaling {
 
 #if HOPPER_CODE
 
-// Makes weights of type T from codes, each in one rounding. A wide scale is the sum of two values
-// of that type. A fractional zero is a whole one and a rest, which is scaled beforehand.
+// Makes weights of type T. A wide scale is the sum of two values of that type, so that the weight
+// is still rounded only once. A fractional zero is a whole one and a rest that is scaled apart.
 template <typename T, int BITS, Scaling SCALING> struct Dequantizer {
     static constexpr bool ANY = SCALING == Scaling::ANY;
     static constexpr bool WIDE = SCALING == Scaling::WIDE_SCALE || ANY;

@@ -28,7 +28,7 @@ __device__ void divide(float (&values)[HELD], float divisor) {
 struct Staging {
     const FloatRows &from;
     char *row;
-    const int bytes = int(from.columns) * (from.dtype == QC_F32 ? 4 : 2);
+    const int bytes = from.row_bytes();
 
 #if HOPPER_CODE
     __device__ static uint32_t barrier() {

@@ -122,7 +122,7 @@ struct Targets {
 };
 
 __device__ void copy_row(const FloatRows &to, int64_t row, const void *from) {
-    const int bytes = int(to.columns) * (to.dtype == QC_F32 ? 4 : 2);
+    const int bytes = to.row_bytes();
     const auto copy_as = [&](auto *elements) {
         using Element = std::remove_pointer_t<decltype(elements)>;
         const int count = bytes / sizeof(Element);

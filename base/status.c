@@ -1,5 +1,7 @@
 #include "base/status.h"
 
+#include "base/float_mode.h"
+
 #include <stdlib.h>
 
 const char *qc_version(void) {
@@ -53,5 +55,6 @@ void error_append(qc_error *error, const char *format, ...) {
 
 bool progress_continues(const qc_progress *progress, int64_t done, int64_t total,
                         const char *what) {
+    USE_DEFAULT_FLOAT_MODE();
     return !progress->report || progress->report(progress->context, done, total, what);
 }

@@ -1,5 +1,6 @@
 #include "base/tensor.h"
 
+#include "base/float_mode.h"
 #include "base/sizes.h"
 #include "base/status.h"
 
@@ -109,6 +110,7 @@ static void convert_run(const qc_tensor *from, int64_t source, const qc_tensor *
 }
 
 qc_status qc_tensor_convert(const qc_tensor *from, qc_dtype dtype, qc_tensor *to, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     if (from->dtype != dtype && !(is_real_dtype(from->dtype) && is_real_dtype(dtype))) {
         return QC_FAIL(error, QC_ERROR_DTYPE, "cannot convert %s to %s", qc_dtype_name(from->dtype),
                        qc_dtype_name(dtype));

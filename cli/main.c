@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <quantcheck/bench.h>
 #include <stdlib.h>
@@ -78,7 +79,21 @@ static void restart_with_better_blas(char **argv) {
     }
 }
 
+/* Otherwise the next file to be opened would take a closed stream's number, and its text. */
+static bool open_closed_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++) {
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) != stream) {
+            return false;
+        }
+    }
+    return true;
+}
+
 int main(int argc, char **argv) {
+    if (!open_closed_streams()) {
+        perror("quantcheck: cannot open /dev/null in place of a closed stream");
+        return EXIT_USAGE;
+    }
     restart_with_better_blas(argv);
     int exit_status = run(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {

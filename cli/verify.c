@@ -1,10 +1,6 @@
 #include "cli/cli.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static const char help[] =
     "usage: quantcheck verify [PLUGIN.so] [OPTION]...\n"
@@ -31,6 +27,7 @@ static const char help[] =
     "  --json             print one JSON object\n"
     "  --junit FILE       also write JUnit XML\n"
     "  --save-case FILE   write the first failure's smallest case as safetensors\n"
+    "                     Each replaces only an empty file, or an earlier one of its kind.\n"
     "\n"
     "Exit status: 0 all passed; 1 a kernel failed, nothing was tested, or the checkpoint is\n"
     "broken; 2 the check could not run.\n"
@@ -120,46 +117,17 @@ static void parse(int argc, char **argv, request *r) {
     }
 }
 
-static int cannot_write(const char *path) {
-    qc_error error;
-    qc_describe(&error, "cannot write %s: %s; give --junit a file in a folder that exists", path,
-                strerror(errno));
-    return cli_error(EXIT_USAGE, QC_ERROR_IO, &error);
-}
-
-/* Learns before a long run whether it can be written, and leaves no trace. */
-static bool can_write(const char *path) {
-    int created = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (created < 0) {
-        struct stat facts;
-        if (errno == EEXIST && stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)) {
-            errno = EISDIR;
-        }
-        return errno == EEXIST && access(path, W_OK) == 0;
-    }
-    close(created);
-    return unlink(path) == 0;
-}
-
-static bool write_junit(const qc_report *report, const char *path) {
-    char *text = qc_report_render(report, QC_REPORT_JUNIT);
-    FILE *file = text ? fopen(path, "we") : NULL;
-    bool written = file && fputs(text, file) >= 0;
-    written = file && fclose(file) == 0 && written;
-    qc_free(text);
-    return written;
-}
-
 int command_verify(int argc, char **argv) {
     request r = {0};
     parse(argc, argv, &r);
-    if (r.junit && !can_write(r.junit)) {
-        return cannot_write(r.junit);
+    qc_error error;
+    qc_status status = r.junit ? qc_verify_check_junit(&r.options, r.junit, &error) : QC_OK;
+    if (status != QC_OK) {
+        return cli_error(EXIT_USAGE, status, &error);
     }
     r.options.progress = cli_progress();
     qc_report *report = NULL;
-    qc_error error;
-    qc_status status = qc_verify(&r.options, &report, &error);
+    status = qc_verify(&r.options, &report, &error);
     cli_progress_finish();
     if (status != QC_OK) {
         return cli_error(status == QC_ERROR_CORRUPT ? EXIT_FAULT : EXIT_USAGE, status, &error);
@@ -168,8 +136,9 @@ int command_verify(int argc, char **argv) {
                             : cli_colour() ? QC_REPORT_COLOUR
                                            : QC_REPORT_TEXT;
     int exit_status = qc_report_passed(report) ? EXIT_SUCCESS : EXIT_FAULT;
-    if (r.junit && !write_junit(report, r.junit)) {
-        exit_status = cannot_write(r.junit);
+    status = r.junit ? qc_report_write_junit(report, r.junit, &error) : QC_OK;
+    if (status != QC_OK) {
+        exit_status = cli_error(EXIT_USAGE, status, &error);
     }
     /* Under --json, an error has been the one object. */
     if (exit_status != EXIT_USAGE || !cli_json()) {

@@ -1,4 +1,5 @@
 /* The table of backends and devices. */
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "dispatch/modules.h"
@@ -41,6 +42,7 @@ const char *qc_backend_name_at(size_t index) {
 }
 
 qc_status qc_backend_open(const char *name, const qc_backend **backend, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     for (size_t i = 0; i < LENGTH(backends); i++) {
         if (strcmp(backends[i].name, name) == 0) {
             return backends[i].open(backend, error);
@@ -54,6 +56,7 @@ qc_status qc_backend_open(const char *name, const qc_backend **backend, qc_error
 }
 
 qc_status qc_device_open(const char *name, const qc_device **device, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     if (strcmp(name, "cpu") == 0) {
         *device = qc_host_device();
         return QC_OK;

@@ -2,6 +2,7 @@
 #include "dispatch/modules.h"
 
 #include "base/file.h"
+#include "base/float_mode.h"
 #include "base/text.h"
 #include "dispatch/formats.h"
 #include "reference/formats.h"
@@ -113,7 +114,8 @@ static qc_status read_table(void *library, const qc_backend **backend, qc_error 
     return QC_OK;
 }
 
-qc_status qc_plugin_open(const char *path, const qc_backend **backend, qc_error *error) {
+qc_status plugin_load(const char *path, const qc_backend **backend, bool *links_openmp,
+                      qc_error *error) {
     /* Given a bare name, dlopen would search the system's folders. */
     char *file = strchr(path, '/') ? strdup(path) : path_join(".", path);
     if (!file) {
@@ -127,11 +129,18 @@ qc_status qc_plugin_open(const char *path, const qc_backend **backend, qc_error 
                        "linked with the libraries that it uses",
                        dlerror());
     }
+    *links_openmp = dlsym(library, "omp_get_max_threads") != NULL;
     qc_status status = read_table(library, backend, error);
     if (status != QC_OK) {
         error_prefix(error, "cannot use the plug-in %s", escaped(path).text);
     }
     return status;
+}
+
+qc_status qc_plugin_open(const char *path, const qc_backend **backend, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
+    bool links_openmp = false;
+    return plugin_load(path, backend, &links_openmp, error);
 }
 
 static qc_status load_module(const char *path, const char *name, void **library, qc_error *error) {

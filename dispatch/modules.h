@@ -14,4 +14,8 @@ qc_status module_open(const char *name, const qc_backend **backend, const qc_dev
 /* Refuses a table that is of another version, incomplete, or names something unknown. */
 qc_status backend_validate(const qc_backend *backend, qc_error *error);
 
+/* As qc_plugin_open, but the thread stays in whatever floating-point mode the loading set. */
+qc_status plugin_load(const char *path, const qc_backend **backend, bool *links_openmp,
+                      qc_error *error);
+
 #endif

@@ -1,5 +1,6 @@
 /* Validating a call against its operation's description. */
 #include "base/call.h"
+#include "base/float_mode.h"
 #include "base/text.h"
 #include "dispatch/formats.h"
 
@@ -119,6 +120,7 @@ qc_status check_call_names(const qc_call *call, qc_error *error) {
 }
 
 qc_status qc_plan(qc_call *call, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     const operation *op = NULL;
     memset(call->outputs, 0, sizeof call->outputs);
     TRY(resolve_names(call, &op, error));
@@ -135,6 +137,7 @@ qc_status qc_plan(qc_call *call, qc_error *error) {
 }
 
 qc_status qc_check_tables(const qc_call *call, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     const operation *op = NULL;
     TRY(operation_find(call->format, call->op, &op, error));
     return op->check_tables ? op->check_tables(call, error) : QC_OK;

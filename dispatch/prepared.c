@@ -1,4 +1,5 @@
 /* Weights that stay on a device, in a kernel's own layout, between calls. */
+#include "base/float_mode.h"
 #include "base/text.h"
 #include "dispatch/formats.h"
 #include "dispatch/staging.h"
@@ -107,6 +108,7 @@ static qc_status prepare(qc_prepared *prepared, const qc_device *device, qc_erro
 
 qc_status qc_prepare(const qc_backend *backend, const qc_device *device, const qc_call *call,
                      qc_prepared **prepared, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     *prepared = NULL;
     qc_prepared *made = calloc(1, sizeof *made);
     if (!made) {
@@ -126,6 +128,7 @@ qc_status qc_prepare(const qc_backend *backend, const qc_device *device, const q
 
 qc_status qc_prepared_plan(const qc_prepared *prepared, qc_call *call, size_t *workspace_bytes,
                            qc_route *route, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     const qc_call *fixed = &prepared->call;
     call->format = fixed->format;
     call->op = fixed->op;
@@ -172,6 +175,7 @@ static qc_status check_placed(const qc_kernel *kernel, const qc_argument *argume
 }
 
 qc_status qc_prepared_run(const qc_prepared *prepared, const qc_call *call, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     const qc_kernel *kernel = prepared->kernel;
     if (call->op != prepared->call.op || call->state != prepared->call.state) {
         return QC_FAIL(error, QC_ERROR_STATE, "pass the call to qc_prepared_plan first");
@@ -196,6 +200,7 @@ qc_status qc_prepared_run(const qc_prepared *prepared, const qc_call *call, qc_e
 }
 
 void qc_prepared_free(qc_prepared *prepared) {
+    USE_DEFAULT_FLOAT_MODE();
     if (!prepared) {
         return;
     }

@@ -1,4 +1,5 @@
 /* One call from host memory to host memory, on any device. */
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "dispatch/staging.h"
@@ -103,6 +104,7 @@ static qc_status run_reference(qc_call *call, qc_route *route, qc_error *error) 
 }
 
 qc_status qc_run(const qc_backend *backend, qc_call *call, qc_route *route, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     TRY(validate(call, error));
     const qc_kernel *kernel = qc_kernel_find(backend, call);
     if (!kernel || !kernel_takes_any_data(kernel) || backend == qc_reference()) {
@@ -118,6 +120,7 @@ qc_status qc_run(const qc_backend *backend, qc_call *call, qc_route *route, qc_e
 
 qc_status qc_run_kernel(const qc_backend *backend, const qc_kernel *kernel, const qc_device *device,
                         qc_call *call, qc_route *route, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     TRY(validate(call, error));
     if (!qc_kernel_takes(kernel, call)) {
         return QC_FAIL(

@@ -1,4 +1,5 @@
 /* Which kernel takes a call. */
+#include "base/float_mode.h"
 #include "dispatch/formats.h"
 
 static bool mask_admits(uint32_t mask, int value) {
@@ -53,6 +54,7 @@ bool qc_kernel_takes(const qc_kernel *kernel, const qc_call *call) {
     if (!kernel->supports) {
         return true;
     }
+    USE_DEFAULT_FLOAT_MODE();
     qc_call offered = *call;
     offered.context = kernel->context;
     return kernel->supports(&offered);

@@ -1,4 +1,5 @@
 /* DASH-Q layers: swapping them in, and building their kernels. */
+#include "base/float_mode.h"
 #include "runtime/pass.h"
 
 #include <stdlib.h>
@@ -129,6 +130,7 @@ static bool release_if_built(layer *self) {
 }
 
 qc_status qc_build_dashq_kernel(qc_module *module, bool *built, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     if (!module_is(module, &dashq_layer)) {
         return REFUSE(module, error, QC_ERROR_STATE,
                       "it is not a DASH-Q layer; qc_swap_dashq_modules makes one");
@@ -141,6 +143,7 @@ qc_status qc_build_dashq_kernel(qc_module *module, bool *built, qc_error *error)
 }
 
 qc_status qc_build_dashq_kernels(qc_model *model, int64_t *built, int64_t *total, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     qc_status status = QC_OK;
     FOR_EACH_MODULE(module, model->root) {
         if (status == QC_OK && module_is(module, &dashq_layer)) {

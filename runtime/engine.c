@@ -1,6 +1,7 @@
 /* Setting up the W4A4 engine: its bank of rotations, and its layers. */
 #include "runtime/engine.h"
 
+#include "base/float_mode.h"
 #include "runtime/orbit.h"
 
 #include <stdlib.h>
@@ -137,6 +138,7 @@ static bool same_tables(const layer *a, const layer *b) {
 }
 
 qc_status qc_engine_add_rotation(qc_engine *engine, const qc_rotation *rotation, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     layer *tables = NULL;
     TRY(copy_tables(rotation, &tables, error));
     const banked_rotation *earlier = engine_rotation(engine, tables->description.k);
@@ -223,6 +225,7 @@ static qc_status adopt(qc_engine *engine, pass *run, layer **made, qc_error *err
 }
 
 qc_status qc_engine_adopt_layers(qc_engine *engine, int64_t *count, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     const banked_rotation *earlier = engine->bank;
     qc_status status = QC_OK;
     FOR_EACH_MODULE(module, engine->model->root) {

@@ -1,4 +1,5 @@
 /* Running the W4A4 engine: packing an input, or finding it packed, and multiplying it. */
+#include "base/float_mode.h"
 #include "runtime/engine.h"
 
 #include "runtime/orbit.h"
@@ -133,6 +134,7 @@ static qc_status end_packing(const pass *run, packing *job, qc_status status) {
 
 qc_status qc_engine_quantize(qc_engine *engine, const qc_array *x, int64_t width,
                              const char *placement, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     pass run = {.model = engine->model, .x = x, .dtype = x->tensor.dtype, .k = width};
     TRY(model_find_place(engine->model, placement, &run.home.place, error));
     TRY(check_input_dtype(run.dtype, error));

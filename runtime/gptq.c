@@ -1,6 +1,7 @@
 /* GPTQ layers: the plain and exllama products, and shards. */
 #include "runtime/gptq.h"
 
+#include "base/float_mode.h"
 #include "runtime/pass.h"
 
 #include <stdlib.h>
@@ -181,6 +182,7 @@ static qc_status cut_shard(const layer *whole, qc_split split, int64_t parts, in
 qc_status qc_model_add_shard(qc_model *model, const char *name, const qc_module *whole,
                              qc_split split, int64_t parts, int64_t rank, qc_module **module,
                              qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     if (!module_is_gptq(whole)) {
         return REFUSE(whole, error, QC_ERROR_STATE, "only a GPTQ layer can be sharded");
     }

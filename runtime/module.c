@@ -1,4 +1,5 @@
 /* What callers do with one module: look at it, change its tensors, and run it. */
+#include "base/float_mode.h"
 #include "runtime/array.h"
 #include "runtime/pass.h"
 
@@ -101,6 +102,7 @@ qc_status module_stage(const qc_module *module, qc_dtype dtype, qc_error *error)
 }
 
 qc_status qc_module_prepare(qc_module *module, qc_dtype dtype, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     TRY(require_layer(module, error));
     TRY(BLAME(module, check_input_dtype(dtype, error), error));
     pthread_mutex_lock(&module->layer->lock);
@@ -164,6 +166,7 @@ static qc_status take_scratch(pass *run, qc_array *scratch, qc_error *error) {
 
 qc_status qc_forward(qc_module *module, const qc_array *x, qc_array *y, qc_array *scratch,
                      qc_trace *trace, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     TRY(require_layer(module, error));
     layer *self = module->layer;
     pass run = pass_without_rows(module, x->tensor.dtype);

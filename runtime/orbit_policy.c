@@ -1,4 +1,5 @@
 /* OrbitQuant's decisions over a whole model: modes, caches, the compute dtype and offloading. */
+#include "base/float_mode.h"
 #include "runtime/orbit.h"
 
 #include <stdlib.h>
@@ -49,6 +50,7 @@ static bool takes_int8_cache(const qc_module *module) {
 }
 
 qc_status qc_enable_w4a4_int8_weight_cache(qc_model *model, int64_t *count, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     qc_status status = QC_OK;
     FOR_EACH_MODULE(module, model->root) {
         if (status == QC_OK && takes_int8_cache(module)) {

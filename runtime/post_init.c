@@ -1,4 +1,5 @@
 /* The exllama path's scratch: planning it from shapes, and carrying the plan out. */
+#include "base/float_mode.h"
 #include "runtime/gptq.h"
 #include "runtime/pass.h"
 
@@ -169,6 +170,7 @@ static qc_status take_steps(qc_model *model, const qc_init_step *steps, size_t s
 }
 
 qc_status qc_quant_post_init(qc_model *model, int64_t max_input_length, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     qc_gptq_shape *shapes = calloc(model->module_count + 1, sizeof *shapes);
     if (!shapes) {
         return OUT_OF_MEMORY(error);

@@ -1,4 +1,5 @@
 /* Loading a model from a checkpoint, and saving one. */
+#include "base/float_mode.h"
 #include "runtime/gptq.h"
 #include "runtime/orbit.h"
 
@@ -84,6 +85,7 @@ static qc_status load_contents(qc_model *model, qc_error *error) {
 
 qc_status qc_model_load(const char *path, const qc_placement *placement, qc_model **model,
                         qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     qc_model *made = NULL;
     TRY(qc_model_create(placement, &made, error));
     qc_status status = qc_checkpoint_open(path, &made->source, error);
@@ -195,6 +197,7 @@ static qc_loaded_layer to_stored(const qc_module *module) {
 }
 
 qc_status qc_model_save(const qc_model *model, const char *path, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     qc_save_contents contents = {.source = model->source};
     FOR_EACH_MODULE(module, model->root) {
         if (module->layer) {

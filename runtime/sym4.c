@@ -1,4 +1,5 @@
 /* sym4 layers, and making them from dense ones. */
+#include "base/float_mode.h"
 #include "runtime/pass.h"
 
 #include <stdlib.h>
@@ -51,6 +52,7 @@ static int compare_names(const void *a, const void *b) {
 
 qc_status qc_replace_linear_layers(qc_model *model, const char *const *skip, size_t skip_count,
                                    int64_t *count, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     const char **sorted = (const char **)calloc(skip_count + 1, sizeof *sorted);
     if (!sorted) {
         return OUT_OF_MEMORY(error);

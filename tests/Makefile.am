@@ -12,7 +12,7 @@ AM_TESTS_ENVIRONMENT = \
 
 check_LTLIBRARIES += tests/support/libsupport.la
 tests_support_libsupport_la_SOURCES = tests/support/suite.c tests/support/suite.h \
-	tests/support/tensors.c tests/support/tensors.h
+	tests/support/tensors.c tests/support/tensors.h tests/support/float_modes.h
 EXTRA_DIST += tests/support/backends.sh tests/support/tap.sh
 LDADD = tests/support/libsupport.la libcore.la $(CHECK_LIBS)
 

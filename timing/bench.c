@@ -1,4 +1,5 @@
 /* A run of bench: choose, verify, time each shape beside its baseline, and find its floor. */
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "kernels/blas/blas.h"
 #include "kernels/host/loop.h"
@@ -304,6 +305,7 @@ const char *qc_bench_better_blas_core(void) {
 }
 
 qc_status qc_bench(const qc_bench_options *options, qc_bench_report **report, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE_IN_TEAM();
     bench_run run = {.options = *options, .report = calloc(1, sizeof *run.report)};
     if (!run.report) {
         return OUT_OF_MEMORY(error);

@@ -1,5 +1,6 @@
 #include "timing/report.h"
 
+#include "base/float_mode.h"
 #include "base/json.h"
 
 #include <inttypes.h>
@@ -158,6 +159,7 @@ static char *render_json(const qc_bench_report *report) {
 }
 
 char *qc_bench_render(const qc_bench_report *report, bool json) {
+    USE_DEFAULT_FLOAT_MODE();
     return json ? render_json(report) : render_text(report);
 }
 

@@ -15,6 +15,7 @@ libcore_la_SOURCES += verify/grouped/dashq.c verify/grouped/exact.c verify/group
 libcore_la_SOURCES += verify/report/coverage.c verify/report/findings.c verify/report/junit.c \
 	verify/report/members.c verify/report/members.h verify/report/report.c verify/report/report.h \
 	verify/report/text.c
+libcore_la_SOURCES += verify/output_file.c verify/output_file.h
 libcore_la_SOURCES += verify/worker/client.c verify/worker/client.h verify/worker/serve.c \
 	verify/worker/wire.c verify/worker/wire.h
 
@@ -32,6 +33,8 @@ BUILT_MODULES += .libs/quantcheck/worker
 
 verify_tests = tests/verify/probes.test tests/verify/runs.test tests/verify/surroundings.test
 verify_scripts = tests/verify/backends.sh tests/verify/command.sh tests/verify/worker.sh
+verify_tests += tests/verify/float_mode.test
+verify_scripts += tests/verify/outputs.sh
 check_PROGRAMS += $(verify_tests)
 TESTS += $(verify_tests) $(verify_scripts)
 EXTRA_DIST += $(verify_scripts)

@@ -129,10 +129,31 @@ static void end_session(execution *s, qc_status status) {
     }
 }
 
+/* Whatever else became of the call, its caller would now compute other results. */
+static void inspect_float_mode(execution *s) {
+    if (s->how->inspects_team) {
+        execution_note_mode(s, float_mode_repair_team(&s->float_mode),
+                            "one of the OpenMP threads that it used");
+    }
+    outcome *result = s->result;
+    if (s->mode_change && result->verdict != VERDICT_DEVICE_FAULT &&
+        result->verdict != VERDICT_MARGIN_WRITTEN) {
+        result->verdict = VERDICT_FLOAT_MODE_CHANGED;
+        qc_describe(&result->message,
+                    "%s changed %s and left it so, which alters its caller's arithmetic; save the "
+                    "floating-point mode with fegetenv, and restore it with fesetenv",
+                    s->mode_changer, s->mode_change);
+    }
+}
+
 static qc_status execute_as_given(executor *how, const qc_kernel *kernel, const trial *t,
                                   outcome *result, qc_error *error) {
-    execution s = {
-        .how = how, .kernel = kernel, .t = t, .result = result, .error = &result->message};
+    execution s = {.how = how,
+                   .kernel = kernel,
+                   .t = t,
+                   .result = result,
+                   .error = &result->message,
+                   .float_mode = float_mode_current()};
     s.memory = (region_set){.device = how->device,
                             .guards = how->guards,
                             .arena = &how->arena,
@@ -143,6 +164,7 @@ static qc_status execute_as_given(executor *how, const qc_kernel *kernel, const 
         account_for_failure(&s, status);
     }
     end_session(&s, status);
+    inspect_float_mode(&s);
     result->message.message[sizeof result->message.message - 1] = '\0';
     return status == QC_ERROR_CANCELLED
                ? QC_FAIL(error, status,

@@ -8,6 +8,9 @@ typedef struct executor {
     const qc_device *device;
     int32_t threads;
     guarding guards;
+    /* Whether to look at the floating-point mode of OpenMP's threads after each trial. Waking them
+     * takes milliseconds on a busy machine. */
+    bool inspects_team;
     /* May be NULL. Told where the tensors lie before the kernel sees them. */
     void (*placed)(const region_set *memory);
     void (*returned)(void); /* may be NULL. Told each time `prepare` or `run` returns */

@@ -1,6 +1,7 @@
 #include "verify/scenarios.h"
 
 #include "base/clock.h"
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "dispatch/staging.h"
@@ -27,6 +28,17 @@ static qc_status from_kernel(execution *s, qc_status status) {
     return status;
 }
 
+void execution_note_mode(execution *s, const char *change, const char *changer) {
+    if (!s->mode_change) {
+        s->mode_change = change;
+        s->mode_changer = changer;
+    }
+}
+
+static void repair_mode(execution *s, const char *changer) {
+    execution_note_mode(s, float_mode_repair(&s->float_mode), changer);
+}
+
 static qc_call placed(const execution *s, qc_call call) {
     call.device = s->how->device;
     call.stream = s->memory.stream;
@@ -47,6 +59,7 @@ static void announce(const execution *s) {
 void execution_release_state(execution *s) {
     if (s->prepared && s->kernel->release) {
         s->kernel->release(s->state);
+        repair_mode(s, "`release`");
     }
     s->prepared = false;
     s->state = NULL;
@@ -74,7 +87,9 @@ static qc_status prepare(execution *s, const site *sized, const qc_call *source)
     announce(s);
     qc_call call = placed(s, site_weights_only(sized));
     call.workspace = NULL;
-    TRY(from_kernel(s, s->kernel->prepare(&call, &s->state, s->error)));
+    qc_status status = s->kernel->prepare(&call, &s->state, s->error);
+    repair_mode(s, "`prepare`");
+    TRY(from_kernel(s, status));
     s->prepared = true;
     if (!s->kernel->contract.owns_weights) {
         return QC_OK;
@@ -89,6 +104,7 @@ static qc_status add_workspace(execution *s, const site *other) {
     qc_call calls[] = {placed(s, s->main.call), placed(s, other->call)};
     size_t first = kernel_workspace_bytes(s->kernel, &calls[0]);
     size_t second = kernel_workspace_bytes(s->kernel, &calls[1]);
+    repair_mode(s, "`workspace_bytes`");
     size_t bytes = first > second ? first : second;
     if (bytes > (size_t)TENSOR_MAX_COUNT) {
         return from_kernel(s, QC_FAIL(s->error, QC_ERROR_VALUE,
@@ -117,9 +133,12 @@ static qc_status launch(execution *s, const site *where) {
     qc_call call = placed(s, where->call);
     if (where == &s->main && s->kernel->path && !*s->result->path) {
         const char *path = s->kernel->path(&call);
+        repair_mode(s, "`path`");
         snprintf(s->result->path, sizeof s->result->path, "%s", path ? path : "");
     }
-    return from_kernel(s, kernel_launch(s->kernel, &call, s->error));
+    qc_status status = kernel_launch(s->kernel, &call, s->error);
+    repair_mode(s, "`run`");
+    return from_kernel(s, status);
 }
 
 static qc_status soil_and_launch(execution *s, const site *where) {
@@ -142,6 +161,7 @@ static qc_status fetch(execution *s) {
 
 /* A kernel that need not repeat itself may also vary its zeros' signs and its NaNs. */
 static bool outputs_agree(const execution *s, const qc_tensor *a, const qc_tensor *b) {
+    USE_DEFAULT_FLOAT_MODE();
     if (!a->data || memcmp(a->data, b->data, qc_tensor_bytes(a)) == 0) {
         return true;
     }

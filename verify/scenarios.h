@@ -2,6 +2,7 @@
 #ifndef VERIFY_SCENARIOS_H
 #define VERIFY_SCENARIOS_H
 
+#include "base/float_mode.h"
 #include "verify/execute.h"
 #include "verify/site.h"
 
@@ -19,6 +20,9 @@ typedef struct execution {
     bool prepared;
     bool kernel_failed; /* the status is the kernel's, not ours */
     bool capturing;
+    femode_t float_mode;      /* in which the kernel is called */
+    const char *mode_change;  /* NULL, or the first change to it that the kernel left behind */
+    const char *mode_changer; /* and the function that left it */
 } execution;
 
 /* Runs the trial's scenario on the main site, and fetches its outputs. */
@@ -28,5 +32,7 @@ qc_status scenario_run(execution *s);
  */
 qc_status execution_check_inputs(execution *s, const qc_call *source, int which);
 void execution_release_state(execution *s);
+/* Takes what float_mode_repair found after `changer` had run. */
+void execution_note_mode(execution *s, const char *change, const char *changer);
 
 #endif

@@ -67,6 +67,7 @@ static qc_status open_here(subject *s, const qc_verify_options *options, qc_erro
     /* A stranger's stray read must not end the caller's process; ours may. */
     s->local = (executor){.device = options->device,
                           .threads = options->threads,
+                          .inspects_team = options->backend != NULL,
                           .guards = options->backend ? GUARD_NONE : GUARD_PLACED_SIDE};
     s->backend = options->backend;
     if (s->backend) {
@@ -196,6 +197,7 @@ const char *verdict_name(verdict value) {
         [VERDICT_UNREPEATABLE] = "unrepeatable",
         [VERDICT_INPUT_CHANGED] = "input-changed",
         [VERDICT_MARGIN_WRITTEN] = "out-of-bounds",
+        [VERDICT_FLOAT_MODE_CHANGED] = "float-mode-changed",
         [VERDICT_ERROR] = "error",
         [VERDICT_NOT_REFUSED] = "not-refused",
         [VERDICT_DEVICE_FAULT] = "device-fault",

@@ -36,6 +36,7 @@ typedef enum verdict {
     VERDICT_UNREPEATABLE,
     VERDICT_INPUT_CHANGED,
     VERDICT_MARGIN_WRITTEN,
+    VERDICT_FLOAT_MODE_CHANGED,
     VERDICT_ERROR, /* the kernel returned one, or set `refused`, which counts as QC_ERROR_VALUE */
     VERDICT_NOT_REFUSED, /* it accepted data that the format refuses */
     VERDICT_DEVICE_FAULT,

@@ -1,5 +1,6 @@
 #include "verify/unpacked.h"
 
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "verify/grouped/format.h"
@@ -61,6 +62,7 @@ static qc_status unpack_orbit_native(const qc_call *call, qc_tensor *codes, qc_e
 }
 
 qc_status unpacked_call_make(const qc_call *call, unpacked_call *unpacked, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     *unpacked = (unpacked_call){.call = *call};
     const check_suite *suite = check_suite_find(call->format, call->op);
     if (!tensor_present(qc_output(call, "y")) || tensor_present(qc_input(call, "q"))) {

@@ -1,11 +1,14 @@
 /* A whole run: over backends, and over their kernels. */
+#include "base/float_mode.h"
 #include "base/half.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "verify/family.h"
+#include "verify/output_file.h"
 #include "verify/report/report.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 enum {
     FORMAT_NAME_SIZE = 32,
@@ -73,6 +76,11 @@ static qc_status validate(const qc_verify_options *options, qc_error *error) {
     }
     for (size_t i = 0; i < options->shape_count; i++) {
         TRY(validate_shape(options->shapes[i], error));
+    }
+    if (options->save_case) {
+        char *file = NULL;
+        TRY(saved_case_destination(options, options->save_case, &file, error));
+        free(file);
     }
     return QC_OK;
 }
@@ -223,6 +231,7 @@ static qc_status run_check(check *c, qc_error *error) {
 }
 
 qc_status qc_verify(const qc_verify_options *options, qc_report **report, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE_IN_TEAM();
     check c = {.options = *options};
     qc_status status = run_check(&c, error);
     qc_checkpoint_close(c.checkpoint);

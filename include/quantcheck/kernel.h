@@ -5,7 +5,9 @@
  *  - A product is y[m, n] = x[m, k] * W[n, k]^T. Tensors are row-major and little-endian.
  *  - A pointer may be NULL only where its description says so. `error` may always be NULL.
  *  - A function that fails returns the class of the failure and describes it in `error`.
- *  - The library never prints, exits or aborts. Calls on different objects may run concurrently. */
+ *  - The library never prints, exits or aborts. Calls on different objects may run concurrently.
+ *  - It computes, and calls kernels, in the default floating-point mode, and returns in the
+ *    caller's. A kernel that changes the mode, on any thread, must restore it. */
 #ifndef QUANTCHECK_KERNEL_H
 #define QUANTCHECK_KERNEL_H
 

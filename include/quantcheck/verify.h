@@ -45,7 +45,9 @@ typedef struct qc_verify_options {
      * seed. By default the line is a quantcheck command. */
     const char *replay_prefix;
     const char *replay_suffix;
-    const char *save_case; /* write the first failure's smallest case to this safetensors file */
+    /* Write the first failure's smallest case to this safetensors file. If it exists, and is
+     * neither empty nor an earlier saved case, the run is refused with QC_ERROR_STATE. */
+    const char *save_case;
     qc_progress progress;
 } qc_verify_options;
 
@@ -75,6 +77,12 @@ typedef enum qc_report_style {
 
 /* Text for qc_free, or NULL if memory ran out. */
 QC_API char *qc_report_render(const qc_report *report, qc_report_style style);
+/* Writes the JUnit report to a file, a pipe or a terminal. A file that exists, and is neither empty
+ * nor an earlier report, is QC_ERROR_STATE. An earlier report stays until the new one is whole. */
+QC_API qc_status qc_report_write_junit(const qc_report *report, const char *path, qc_error *error);
+/* Learns before a run whether that would be refused, or `path` is another file of the run. */
+QC_API qc_status qc_verify_check_junit(const qc_verify_options *options, const char *path,
+                                       qc_error *error);
 /* `report` may be NULL. */
 QC_API void qc_report_free(qc_report *report);
 

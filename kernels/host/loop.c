@@ -1,5 +1,6 @@
 #include "kernels/host/loop.h"
 
+#include "base/float_mode.h"
 #include "base/sizes.h"
 #include "base/threads.h"
 #include "kernels/host/table.h"
@@ -77,6 +78,7 @@ typedef struct loop_progress {
 
 /* Tasks are taken in order, so every task before a failed one has been taken and will finish. */
 static void take_tasks(const host_loop *loop, host_task task, loop_progress *progress) {
+    USE_DEFAULT_FLOAT_MODE();
     qc_error error;
     task.error = &error;
     while ((task.first = atomic_fetch_add(&progress->next_item, loop->grain)) < loop->items) {
@@ -102,7 +104,11 @@ qc_status host_loop_run(host_loop loop, const qc_call *call, const void *job, vo
     int64_t workers = worker_limit(&loop);
     int threads = host_threads(call);
     if (workers <= 1 || threads == 1) {
+        /* OpenBLAS's OpenMP build would bring in threads whose floating-point mode is unknown. */
+        int usual_threads = omp_get_max_threads();
+        omp_set_num_threads(1);
         take_tasks(&loop, task, &progress);
+        omp_set_num_threads(usual_threads);
         return progress.status;
     }
     /* Spare threads idle: a smaller team would make the runtime end them and start them again. */

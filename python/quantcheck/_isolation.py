@@ -53,10 +53,11 @@ def worker_command(declaration: Declaration) -> Iterator[Any]:
             "isolate=True needs a kernel, and a prepare, that another process can import: "
             f"define them at the top level of a file ({cause})"
         ) from None
-    with tempfile.NamedTemporaryFile(prefix="quantcheck-") as job:
-        pickle.dump((sys.path, sys.argv, _defining_files(declaration), pickled), job)
-        job.flush()
-        words = [os.fsencode(word) for word in (sys.executable, "-c", BOOTSTRAP, job.name)]
+    # The file is not held open: it could have the number of a closed stream, and get its text.
+    with tempfile.TemporaryDirectory(prefix="quantcheck-") as folder:
+        job = Path(folder, "job")
+        job.write_bytes(pickle.dumps((sys.path, sys.argv, _defining_files(declaration), pickled)))
+        words = [os.fsencode(word) for word in (sys.executable, "-c", BOOTSTRAP, str(job))]
         yield (ctypes.c_char_p * (len(words) + 1))(*words)
 
 

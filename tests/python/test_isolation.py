@@ -52,3 +52,19 @@ def test_a_script_may_define_the_kernel(tmp_path, guard, status, message):
     run = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True)
     assert run.returncode == status, run.stderr
     assert message in run.stderr
+
+
+@pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
+def test_closed_streams_fail_no_kernel_and_spoil_no_file(tmp_path, closed):
+    (tmp_path / "script.py").write_text(
+        "import os, kernels, quantcheck\n"
+        "def noisy(x, layer):\n"
+        "    os.write(1, b'noise'), os.write(2, b'noise')\n"
+        "    return kernels.gptq_gemm(x, layer)\n"
+        "if __name__ == '__main__':\n"
+        "    with open('mine', 'w'):\n"
+        "        assert quantcheck.verify(noisy, isolate=True, **kernels.GPTQ)\n"
+    )
+    command = ["sh", "-c", f'"$0" script.py {closed}', sys.executable]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
+    assert (tmp_path / "mine").read_text() == ""

@@ -1,5 +1,6 @@
 /* A plug-in that misbehaves as $BEHAVIOUR says: on three rows, or on any if it ends in "always".
  * Ending in "twice" spares a test the many workers that shrinking a crash would start. */
+#include "tests/support/float_modes.h"
 #include "tests/verify/product.h"
 
 #include <signal.h>
@@ -55,6 +56,9 @@ static qc_status status_of(const qc_call *call, qc_error *error) {
 
 static qc_status run(const qc_call *call, qc_error *error) {
     sym4_product(call);
+    if (misbehaves(call, "leaves-flushing")) {
+        start_flushing();
+    }
     if (misbehaves(call, "is-slow")) {
         usleep(6000);
     }
@@ -88,12 +92,30 @@ static qc_status does_nothing(const qc_call *call, qc_error *error) {
     return QC_OK;
 }
 
+static qc_status dequantize(const qc_call *call, qc_error *error) {
+    (void)error;
+    const uint32_t *words = qc_input(call, "q_weight")->data;
+    const float *scales = qc_input(call, "scales")->data;
+    float *weight = qc_output(call, "weight")->data;
+    for (int64_t i = 0; i < call->n * call->k; i++) {
+        int code = (int)(words[i / 8] >> i % 8 * 4 & 15);
+        weight[i] = (float)((code ^ 8) - 8) * scales[i / call->group_size];
+    }
+    return QC_OK;
+}
+
 const qc_backend *qc_plugin(void) {
     static qc_kernel kernel = {"sym4", "gemm", .supports = supports,
                                .workspace_bytes = workspace_bytes, .run = run};
     static qc_backend backend = {QC_ABI_VERSION, "unruly", "cpu", &kernel, 1};
     if (does("aborts-on-loading")) {
         abort();
+    }
+    if (does("flushes-on-loading") || does("dequantizes-flushing")) {
+        start_flushing();
+    }
+    if (does("dequantizes")) {
+        kernel = (qc_kernel){"sym4", "dequantize", {.scale_dtype = QC_F32}, .run = dequantize};
     }
     if (does("forgets-qc-bit")) {
         kernel = (qc_kernel){"gptq", "gemm", {.bits = 4}, .run = does_nothing};

@@ -49,6 +49,14 @@ the_finding_says() {
     contains out "$2"
 }
 
+# A product may flush; an exact operation may not.
+a_plugin_runs_in_the_mode_that_its_loading_sets() {
+    verify 0 flushes-on-loading --shape 3,8,32
+    verify 0 dequantizes --shape 3,64,256
+    verify 1 dequantizes-flushing --shape 3,64,256 --json
+    json '.findings[0].verdict == "wrong"'
+}
+
 # The 400 calls sleep for 2.4 s together.
 the_timeout_is_for_one_call() {
     verify 0 is-slow --case $one_case/repeat-400 --timeout 2
@@ -154,6 +162,8 @@ run_tests a_sound_plugin_passes_and_says_what_was_covered its_output_does_not_re
     'the_run_goes_on_after faults device-fault illegal' a_guard_page_names_the_tensor \
     'the_finding_says wants-negative-room negative' 'the_finding_says returns-true QC_OK' \
     'the_finding_says misnames NULL' 'the_finding_says segfaults stack' the_timeout_is_for_one_call \
+    'the_run_goes_on_after leaves-flushing float-mode-changed subnormals' \
+    a_plugin_runs_in_the_mode_that_its_loading_sets \
     a_message_keeps_its_lines_and_stays_text a_declined_shape_is_listed_with_the_kernels_reason \
     a_width_without_qc_bit_gets_a_hint a_kernel_that_always_hangs_is_given_up \
     the_replay_line_fails_again_and_passes_once_mended \

@@ -2,8 +2,10 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "verify/diagnosis/diagnosis.h"
+#include "verify/output_file.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #define SAVED_CASE_VERSION "1"
 
@@ -58,6 +60,7 @@ static qc_status write_attempt(const target *t, const attempt *a, const char *pa
     const qc_call *call = &a->problem.call;
     contents file = {0};
     char name[CASE_NAME_SIZE];
+    /* This comes first: by it, a later run knows a file for a case that it may replace. */
     add_text(&file, "quantcheck_case_version", SAVED_CASE_VERSION);
     add_text(&file, "case", case_name(t, &a->c, name));
     add_text(&file, "quant_format", t->format->name);
@@ -72,8 +75,13 @@ static qc_status write_attempt(const target *t, const attempt *a, const char *pa
         add_tensor(&file, "bound", call->outputs[i].name, &a->problem.bound[i]);
         add_tensor(&file, "actual", call->outputs[i].name, &a->outcome.outputs[i]);
     }
-    return qc_safetensors_write(path, file.tensors, file.tensor_count, file.metadata,
-                                file.metadata_count, error);
+    /* The place was checked before the run, but a file may have appeared there since. */
+    char *destination = NULL;
+    TRY(saved_case_destination(t->options, path, &destination, error));
+    qc_status status = qc_safetensors_write(destination, file.tensors, file.tensor_count,
+                                            file.metadata, file.metadata_count, error);
+    free(destination);
+    return status;
 }
 
 qc_status diagnosis_save(const target *t, const check_case *c, verdict seen, const char *path,

@@ -197,10 +197,11 @@ static qc_status add_finding(qc_report *report, kernel_run *run, const case_resu
 
 qc_status report_add_findings(qc_report *report, kernel_run *run, qc_error *error) {
     /* What stops a kernel comes before what it gets wrong. */
-    static const verdict order[] = {
-        VERDICT_DEVICE_FAULT,   VERDICT_CRASH,         VERDICT_WRONG,
-        VERDICT_MARGIN_WRITTEN, VERDICT_UNREPEATABLE,  VERDICT_ERROR,
-        VERDICT_HANG,           VERDICT_INPUT_CHANGED, VERDICT_NOT_REFUSED};
+    static const verdict order[] = {VERDICT_DEVICE_FAULT, VERDICT_CRASH,
+                                    VERDICT_WRONG,        VERDICT_MARGIN_WRITTEN,
+                                    VERDICT_UNREPEATABLE, VERDICT_ERROR,
+                                    VERDICT_HANG,         VERDICT_INPUT_CHANGED,
+                                    VERDICT_NOT_REFUSED,  VERDICT_FLOAT_MODE_CHANGED};
     const case_result *chosen[MOST_FINDINGS];
     int count = 0;
     for (size_t i = 0; i < LENGTH(order) && count < MOST_FINDINGS; i++) {

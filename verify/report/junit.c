@@ -89,8 +89,7 @@ void render_junit(FILE *out, const qc_report *report) {
     qc_tally tally = report->tally;
     bool tested_nothing = tally.passed + tally.failed == 0;
     tally.failed += tested_nothing;
-    fputs("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"quantcheck verify\"",
-          out);
+    fputs(JUNIT_OPENING, out);
     print_counts(out, tally);
     const cJSON *group = NULL;
     cJSON_ArrayForEach(group, json_member(report->groups, "groups")) {

@@ -1,5 +1,6 @@
 #include "verify/report/report.h"
 
+#include "base/float_mode.h"
 #include "base/status.h"
 
 #include <inttypes.h>
@@ -156,6 +157,7 @@ qc_tally qc_report_tally(const qc_report *report) {
 }
 
 char *qc_report_render(const qc_report *report, qc_report_style style) {
+    USE_DEFAULT_FLOAT_MODE();
     if (style == QC_REPORT_JSON) {
         return cJSON_PrintUnformatted(report->root);
     }

@@ -33,6 +33,9 @@ void accuracy_add(cJSON *kernel, const kernel_run *run);
 
 void render_text(FILE *out, const qc_report *report, bool colour);
 void render_finding(FILE *out, const cJSON *finding, bool colour);
+/* By this, a later run knows a file for a report that it may replace. */
+#define JUNIT_OPENING                                                                              \
+    "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"quantcheck verify\""
 void render_junit(FILE *out, const qc_report *report);
 
 #endif

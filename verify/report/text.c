@@ -273,6 +273,7 @@ static const char *headline(const char *verdict_text) {
         [VERDICT_UNREPEATABLE] = "gives different results for the same call",
         [VERDICT_INPUT_CHANGED] = "changes an input",
         [VERDICT_MARGIN_WRITTEN] = "writes out of bounds",
+        [VERDICT_FLOAT_MODE_CHANGED] = "leaves the floating-point mode changed",
         [VERDICT_ERROR] = "reports an error on a valid call",
         [VERDICT_NOT_REFUSED] = "accepts invalid data",
         [VERDICT_DEVICE_FAULT] = "causes a device fault",

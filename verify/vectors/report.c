@@ -1,5 +1,6 @@
 #include "verify/vectors/report.h"
 
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "verify/report/members.h"
@@ -149,6 +150,7 @@ static void print_file(FILE *out, const cJSON *file) {
 }
 
 char *qc_vectors_render(const qc_vectors_report *report, bool json) {
+    USE_DEFAULT_FLOAT_MODE();
     if (json) {
         return cJSON_Print(report->root);
     }

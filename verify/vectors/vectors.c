@@ -1,5 +1,6 @@
 /* Running the files that the options name. */
 #include "base/file.h"
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "dispatch/modules.h"
@@ -119,6 +120,7 @@ static qc_status require_op(const vectors_run *run, qc_error *error) {
 
 qc_status qc_vectors_run(const qc_vectors_options *options, qc_vectors_report **report,
                          qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE_IN_TEAM();
     *report = NULL;
     vectors_run run = {.options = options};
     TRY(validate(options, error));

@@ -1,6 +1,7 @@
 #include "verify/worker/client.h"
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/status.h"
 #include "base/text.h"
 
@@ -83,6 +84,9 @@ static int spawn(worker *w, int connection) {
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_adddup2(&files, connection, WORKER_DESCRIPTOR);
+    if (!is_standard_output(STDERR_FILENO)) {
+        posix_spawn_file_actions_addopen(&files, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    }
     posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawnattr_t attributes;
@@ -101,9 +105,10 @@ static qc_status connect_new_process(worker *w, qc_error *error) {
         return QC_FAIL(error, QC_ERROR_IO, "cannot connect to a worker: %s", strerror(errno));
     }
     for (int i = 0; i < 2; i++) {
+        ends[i] = above_standard_streams(ends[i]);
         setsockopt(ends[i], SOL_SOCKET, SO_SNDBUF, &(int){SOCKET_BYTES}, sizeof(int));
     }
-    int failure = spawn(w, ends[1]);
+    int failure = ends[0] < 0 || ends[1] < 0 ? EMFILE : spawn(w, ends[1]);
     close(ends[1]);
     if (failure) {
         close(ends[0]);

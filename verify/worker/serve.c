@@ -1,4 +1,5 @@
 /* The worker's side. */
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "dispatch/modules.h"
 #include "verify/execute.h"
@@ -34,6 +35,8 @@ static qc_status become_worker(qc_error *error) {
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     /* What a kernel prints just before it crashes is what its author most wants to see. */
     setvbuf(stdout, NULL, _IOLBF, 0);
+    /* It is not the kernel's fault if nobody reads what it prints. */
+    signal(SIGPIPE, SIG_IGN);
     struct sigaction action = {.sa_sigaction = report_fault, .sa_flags = SA_SIGINFO | SA_RESETHAND};
     sigaction(SIGSEGV, &action, NULL);
     sigaction(SIGBUS, &action, NULL);
@@ -119,14 +122,17 @@ static void serve_takes(wire *w, const qc_kernel *kernel) {
 
 /* `status` and `problem` say how loading the backend went. The checker is told either way. */
 static qc_status serve(qc_status status, qc_error *problem, const qc_backend *backend,
-                       const qc_device *device) {
+                       const qc_device *device, bool may_use_openmp) {
     wire w = {.descriptor = WORKER_DESCRIPTOR};
     if (status == QC_OK && !device) {
         status = qc_device_open(backend->device, &device, problem);
     }
     greet(&w, status, problem, backend, device);
-    executor how = {
-        .device = device, .guards = GUARD_BOTH, .placed = send_regions, .returned = send_returned};
+    executor how = {.device = device,
+                    .guards = GUARD_BOTH,
+                    .inspects_team = may_use_openmp,
+                    .placed = send_regions,
+                    .returned = send_returned};
     while (status == QC_OK) {
         uint32_t tag = wire_receive_tag(&w);
         wire_request request;
@@ -144,15 +150,23 @@ static qc_status serve(qc_status status, qc_error *problem, const qc_backend *ba
 }
 
 qc_status qc_verify_serve(const qc_backend *backend, const qc_device *device, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE_IN_TEAM();
     TRY(become_worker(error));
     qc_error problem = {""};
-    return serve(backend_validate(backend, &problem), &problem, backend, device);
+    return serve(backend_validate(backend, &problem), &problem, backend, device, true);
 }
 
 qc_status qc_verify_serve_plugin(const char *path, qc_error *error) {
     TRY(become_worker(error));
     qc_error problem = {""};
     const qc_backend *backend = NULL;
-    qc_status status = qc_plugin_open(path, &backend, &problem);
-    return serve(status, &problem, backend, NULL);
+    bool links_openmp = false;
+    /* The kernels run in the floating-point mode that their own loading sets, as they will for
+     * their users. The checker's answers are made in the other process. */
+    qc_status status = plugin_load(path, &backend, &links_openmp, &problem);
+    if (links_openmp) {
+        femode_t mode = float_mode_current();
+        float_mode_repair_team(&mode);
+    }
+    return serve(status, &problem, backend, NULL, links_openmp);
 }

@@ -1,3 +1,4 @@
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "checkpoint/conversion.h"
@@ -61,6 +62,7 @@ static void warn_of_surprises(const dequantization *self) {
 qc_status qc_checkpoint_dequantize(const char *input, const qc_dequantize_options *options,
                                    const qc_destination *destination, qc_conversion **report,
                                    qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE_IN_TEAM();
     *report = NULL;
     qc_dtype dtype = options->dtype == QC_NONE ? QC_F32 : options->dtype;
     if (!is_float_dtype(dtype)) {

@@ -1,6 +1,7 @@
 /* Layers in memory, and the calls that use them. */
 #include "checkpoint/load.h"
 
+#include "base/float_mode.h"
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
@@ -108,6 +109,7 @@ static qc_status load_parts(const layer_entry *entry, qc_loaded_layer *layer, qc
 
 qc_status qc_checkpoint_load_layer(const qc_checkpoint *checkpoint, size_t index,
                                    qc_loaded_layer *layer, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     *layer = (qc_loaded_layer){0};
     if (index >= checkpoint->layers.count) {
         return QC_FAIL(error, QC_ERROR_VALUE, "there is no layer %zu; the checkpoint has %zu",
@@ -170,6 +172,7 @@ qc_status qc_loaded_layer_call(const qc_loaded_layer *layer, const char *op, qc_
 
 qc_status qc_loaded_layer_weight(const qc_loaded_layer *layer, const qc_backend *backend,
                                  qc_tensor *weight, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     const layout *kind = NULL;
     TRY(layout_find(&layer->info, &kind, error));
     if (kind->weight) {

@@ -1,3 +1,4 @@
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "checkpoint/formats/format.h"
 
@@ -81,11 +82,13 @@ static qc_status open_checkpoint(request asked, qc_checkpoint **checkpoint, qc_e
 }
 
 qc_status qc_checkpoint_open(const char *path, qc_checkpoint **checkpoint, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     return open_checkpoint((request){.path = path, .refuses_errors = true}, checkpoint, error);
 }
 
 qc_status qc_checkpoint_inspect(const char *path, const qc_inspect_options *options,
                                 qc_checkpoint **checkpoint, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     request asked = {.path = path, .checks_values = true};
     if (options) {
         asked.options = *options;
@@ -95,6 +98,7 @@ qc_status qc_checkpoint_inspect(const char *path, const qc_inspect_options *opti
 
 qc_status qc_checkpoint_inspect_memory(const qc_memory_file *files, size_t count,
                                        qc_checkpoint **checkpoint, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     request asked = {.files = files, .file_count = count, .checks_values = true};
     return open_checkpoint(asked, checkpoint, error);
 }

@@ -1,3 +1,4 @@
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "checkpoint/roles.h"
@@ -162,6 +163,7 @@ static qc_status quantize(quantization *self, const qc_destination *destination,
 qc_status qc_checkpoint_quantize(const char *input, const qc_quantize_options *options,
                                  const qc_destination *destination, qc_conversion **report,
                                  qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE_IN_TEAM();
     qc_error unwanted;
     error = error ? error : &unwanted; /* a refusal's message becomes part of the report */
     quantization self = {.options = *options};

@@ -1,3 +1,4 @@
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "checkpoint/conversion.h"
@@ -52,6 +53,7 @@ static qc_status produce_contents(output *to, void *context, qc_error *error) {
 
 qc_status qc_checkpoint_save(const qc_save_contents *contents, const qc_destination *destination,
                              qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE_IN_TEAM();
     output to = {.destination = destination, .source = contents->source};
     qc_save_contents context = *contents;
     qc_status status = output_write(&to, produce_contents, &context, error);

@@ -1,4 +1,5 @@
 /* Finding, checking and loading single tensors. */
+#include "base/float_mode.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "checkpoint/checkpoint.h"
@@ -162,6 +163,7 @@ bool expect_matrix(qc_checkpoint *self, const stored_tensor *tensor, qc_dtype dt
 
 qc_status qc_checkpoint_load_tensor(const qc_checkpoint *checkpoint, const char *name,
                                     qc_tensor *tensor, qc_error *error) {
+    USE_DEFAULT_FLOAT_MODE();
     const stored_tensor *found = LIST_FIND(checkpoint->header.tensors, name);
     return found ? stored_load(found, tensor, error)
                  : QC_FAIL(error, QC_ERROR_VALUE, "the checkpoint has no tensor %s", name);

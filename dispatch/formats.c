@@ -83,6 +83,19 @@ qc_status qc_op_find(const char *format, const char *name, const qc_op_info **op
     return QC_OK;
 }
 
+bool format_has_parameter(const char *format, const char *op, const char *name) {
+    for (size_t i = 0; qc_op_at(format, i); i++) {
+        const qc_op_info *info = qc_op_at(format, i);
+        for (int j = 0; j < QC_MAX_PARAMS && info->params[j].value.name; j++) {
+            if ((!op || strcmp(op, info->name) == 0) &&
+                strcmp(info->params[j].value.name, name) == 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 const qc_argument_info *input_info(const operation *op, const char *name) {
     static const qc_argument_info unpacked[] = {OPTIONAL_WEIGHT("q"), OPTIONAL_WEIGHT("zeros")};
     for (int i = 0; i < QC_MAX_INPUTS && op->info.inputs[i].name; i++) {

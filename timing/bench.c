@@ -69,16 +69,39 @@ static qc_status open_baseline(bench_run *run, qc_error *error) {
     return QC_OK;
 }
 
+static bool has_dtype(const qc_call *call, qc_dtype dtype) {
+    bool found = call->dtype == dtype;
+    for (int i = 0; i < QC_MAX_INPUTS; i++) {
+        found |= call->inputs[i].tensor.dtype == dtype;
+    }
+    return found;
+}
+
+/* A time must not be taken for that of a setting which had no effect. */
+static qc_status refuse_idle_options(const bench_run *run, const qc_call *call, qc_error *error) {
+    const qc_bench_options *options = &run->options;
+    const char *lacking = NULL;
+    if (options->act_order && qc_input(call, "g_idx")->dtype == QC_NONE) {
+        lacking = "g_idx, so it has no act-order";
+    } else if (options->group_size && !call->group_size) {
+        lacking = "group size";
+    } else if (options->bits && !call->bits) {
+        lacking = "width in bits";
+    } else if (options->dtype && !has_dtype(call, options->dtype)) {
+        lacking = "tensor of that dtype";
+    }
+    return lacking ? QC_FAIL(error, QC_ERROR_VALUE, "%s %s has no %s; leave that option out",
+                             run->work.format, run->work.op, lacking)
+                   : QC_OK;
+}
+
 /* Also refuses a shape that the format does not allow, before any time is spent. */
 static qc_status describe(bench_run *run, qc_error *error) {
     qc_call call = {0};
     for (size_t i = 0; i < run->options.shape_count; i++) {
         TRY(workload_plan(&run->work, run->options.shapes[i], &call, error));
     }
-    if (run->options.act_order && qc_input(&call, "g_idx")->dtype == QC_NONE) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "%s %s has no g_idx, so it has no act-order",
-                       run->work.format, run->work.op);
-    }
+    TRY(refuse_idle_options(run, &call, error));
     qc_bench_report *report = run->report;
     const qc_device *device = run->where.device;
     run->product = is_product(&call);

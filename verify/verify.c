@@ -3,6 +3,7 @@
 #include "base/half.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "dispatch/formats.h"
 #include "verify/family.h"
 #include "verify/output_file.h"
 #include "verify/report/report.h"
@@ -69,6 +70,11 @@ static qc_status validate(const qc_verify_options *options, qc_error *error) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "bits must be from 1 to 8, the group size -1 or from 1 to 2^30, threads "
                        "positive, and the dtype f32, f16 or bf16");
+    }
+    if (options->group_size && options->format &&
+        !format_has_parameter(options->format, options->op, "group_size")) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s%s%s has no group size; leave that option out",
+                       options->format, options->op ? " " : "", options->op ? options->op : "");
     }
     if (options->shape_count > 0 && options->checkpoint) {
         return QC_FAIL(error, QC_ERROR_VALUE,

@@ -18,6 +18,12 @@ wrong_calls_say_what_is_wrong() {
     contains err "no format has the operation 'matmul'"
     run 2 "$QUANTCHECK" bench --backend blas --op shard
     contains err "set-up operation"
+    run 2 "$QUANTCHECK" bench --backend blas --format orbit --group-size 64
+    contains err 'linear_int8 has no group size'
+    run 2 "$QUANTCHECK" bench --backend blas --format orbit --op norm --bits 3
+    contains err 'norm has no width'
+    run 2 "$QUANTCHECK" bench --backend blas --format gptq --op pack --dtype f16
+    contains err 'pack has no tensor of that dtype'
     run 2 "$QUANTCHECK" bench --backend blas --format sym4 --bits 3
     contains err "sym4 has no 3-bit codes"
     run 2 "$QUANTCHECK" bench --backend blas --format sym4 --act-order

@@ -24,6 +24,7 @@ wrong_calls_are_exit_2() {
     refused 'second' a.so b.so
     refused 'either' --checkpoint "$data/sym4" --shape 1,8,8
     refused 'either' --case x --shape 1,8,8
+    refused 'no group size' --format orbit --op norm --group-size 64
     refused 'whole row' --group-size 0
     refused 'cannot write' --junit absent/report.xml
     refused 'absent' --checkpoint absent

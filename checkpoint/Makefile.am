@@ -14,19 +14,22 @@ libcore_la_SOURCES += checkpoint/checkpoint.h checkpoint/companions.c checkpoint
 libcore_la_SOURCES += checkpoint/formats/dashq.c checkpoint/formats/foreign.c \
 	checkpoint/formats/format.h checkpoint/formats/gptq.c checkpoint/formats/gptq.h \
 	checkpoint/formats/gptq_config.c checkpoint/formats/gptq_values.c \
-	checkpoint/formats/gptq_write.c checkpoint/formats/orbit.c checkpoint/formats/orbit.h \
+	checkpoint/formats/gptq_write.c checkpoint/formats/gptq_zeros.c \
+	checkpoint/formats/orbit.c checkpoint/formats/orbit.h \
 	checkpoint/formats/orbit_checksums.c checkpoint/formats/orbit_config.c \
 	checkpoint/formats/orbit_quantize.c checkpoint/formats/orbit_tables.c \
 	checkpoint/formats/orbit_write.c checkpoint/formats/pattern.c checkpoint/formats/pattern.h \
 	checkpoint/formats/sym4.c checkpoint/formats/table.c
 
 checkpoint_tests = tests/checkpoint/container.test tests/checkpoint/convert.test \
-	tests/checkpoint/gptq.test tests/checkpoint/layers.test
+	tests/checkpoint/gptq.test tests/checkpoint/layers.test \
+	tests/checkpoint/zeros.test
 checkpoint_samples = tests/checkpoint/sample.c tests/checkpoint/sample.h
 tests_checkpoint_container_test_SOURCES = tests/checkpoint/container.c $(checkpoint_samples)
 tests_checkpoint_convert_test_SOURCES = tests/checkpoint/convert.c $(checkpoint_samples)
 tests_checkpoint_gptq_test_SOURCES = tests/checkpoint/gptq.c $(checkpoint_samples)
 tests_checkpoint_layers_test_SOURCES = tests/checkpoint/layers.c $(checkpoint_samples)
+tests_checkpoint_zeros_test_SOURCES = tests/checkpoint/zeros.c $(checkpoint_samples)
 check_PROGRAMS += $(checkpoint_tests)
 TESTS += $(checkpoint_tests) tests/checkpoint/commands.sh
 EXTRA_DIST += tests/checkpoint/commands.sh tests/checkpoint/data

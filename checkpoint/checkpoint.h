@@ -52,7 +52,7 @@ void find_layers(qc_checkpoint *self);
 void check_stored_values(qc_checkpoint *self);
 
 /* Inspects a checkpoint, and refuses one with errors or that is only a part. */
-qc_status checkpoint_open_whole(const char *path, const qc_progress *progress,
+qc_status checkpoint_open_whole(const char *path, const qc_inspect_options *options,
                                 qc_checkpoint **checkpoint, qc_error *error);
 
 /* A config in the folder, parsed once. Its object is NULL if it is absent or broken. */

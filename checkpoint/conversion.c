@@ -13,13 +13,13 @@ static const qc_backend *fastest_host_backend(void) {
     return opened ? backend : qc_reference();
 }
 
-qc_status conversion_begin(const char *input, const qc_progress *progress, conversion **job,
+qc_status conversion_begin(const char *input, const qc_inspect_options *reading, conversion **job,
                            qc_error *error) {
     conversion *self = *job = calloc(1, sizeof **job);
     if (!self) {
         return OUT_OF_MEMORY(error);
     }
-    TRY(checkpoint_open_whole(input, progress, &self->input, error));
+    TRY(checkpoint_open_whole(input, reading, &self->input, error));
     self->backend = fastest_host_backend();
     self->layers = pool_allocate(&self->memory, self->input->layers.count, sizeof *self->layers);
     if (!self->layers) {

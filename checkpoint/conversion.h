@@ -14,7 +14,7 @@ typedef struct conversion {
 } conversion;
 
 /* Opens and checks the input. conversion_end must follow, whatever the result. */
-qc_status conversion_begin(const char *input, const qc_progress *progress, conversion **job,
+qc_status conversion_begin(const char *input, const qc_inspect_options *reading, conversion **job,
                            qc_error *error);
 /* Writes the output, and notes its size and any overflow. */
 qc_status conversion_write(conversion *job, const qc_destination *destination, qc_dtype dtype,

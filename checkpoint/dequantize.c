@@ -70,7 +70,9 @@ qc_status qc_checkpoint_dequantize(const char *input, const qc_dequantize_option
                        qc_dtype_name(dtype));
     }
     dequantization self = {.conv1d = options->conv1d};
-    qc_status status = conversion_begin(input, &destination->progress, &self.job, error);
+    qc_inspect_options reading = {.progress = destination->progress,
+                                  .checkpoint_format = options->checkpoint_format};
+    qc_status status = conversion_begin(input, &reading, &self.job, error);
     if (status == QC_OK) {
         warn_of_surprises(&self);
         status = conversion_write(self.job, destination, dtype, produce_dense, &self, error);

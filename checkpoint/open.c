@@ -82,8 +82,14 @@ static qc_status open_checkpoint(request asked, qc_checkpoint **checkpoint, qc_e
 }
 
 qc_status qc_checkpoint_open(const char *path, qc_checkpoint **checkpoint, qc_error *error) {
+    return qc_checkpoint_open_as(path, NULL, checkpoint, error);
+}
+
+qc_status qc_checkpoint_open_as(const char *path, const char *format, qc_checkpoint **checkpoint,
+                                qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
-    return open_checkpoint((request){.path = path, .refuses_errors = true}, checkpoint, error);
+    request asked = {.path = path, .options.checkpoint_format = format, .refuses_errors = true};
+    return open_checkpoint(asked, checkpoint, error);
 }
 
 qc_status qc_checkpoint_inspect(const char *path, const qc_inspect_options *options,
@@ -103,10 +109,10 @@ qc_status qc_checkpoint_inspect_memory(const qc_memory_file *files, size_t count
     return open_checkpoint(asked, checkpoint, error);
 }
 
-qc_status checkpoint_open_whole(const char *path, const qc_progress *progress,
+qc_status checkpoint_open_whole(const char *path, const qc_inspect_options *options,
                                 qc_checkpoint **checkpoint, qc_error *error) {
     request asked = {
-        .path = path, .options.progress = *progress, .checks_values = true, .refuses_errors = true};
+        .path = path, .options = *options, .checks_values = true, .refuses_errors = true};
     TRY(open_checkpoint(asked, checkpoint, error));
     if ((*checkpoint)->one_shard) {
         qc_checkpoint_close(*checkpoint);

@@ -169,7 +169,8 @@ qc_status qc_checkpoint_quantize(const char *input, const qc_quantize_options *o
     quantization self = {.options = *options};
     qc_status status = check_quantize_options(&self, error);
     if (status == QC_OK) {
-        status = conversion_begin(input, &destination->progress, &self.job, error);
+        qc_inspect_options reading = {.progress = destination->progress};
+        status = conversion_begin(input, &reading, &self.job, error);
     }
     if (status == QC_OK) {
         status = quantize(&self, destination, error);

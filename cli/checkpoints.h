@@ -7,6 +7,12 @@
 
 #include <quantcheck/checkpoint.h>
 
+#define CHECKPOINT_FORMAT_OPTION                                                                   \
+    { "checkpoint-format", required_argument, NULL, 'K' }
+#define CHECKPOINT_FORMAT_HELP                                                                     \
+    "  --checkpoint-format gptq|gptq_v2\n"                                                         \
+    "                       how GPTQ's zero points are stored, if no config settles that\n"
+
 /* Text from a file, made safe for a terminal. */
 void show_text(FILE *stream, const char *text);
 void show_json_string(const char *text);

@@ -6,11 +6,13 @@ static const char help[] =
     "NAME.weight, [N, K], in the original basis.\n\n"
     "  --dtype T            f32 (the default), f16 or bf16, for every tensor of those types\n"
     "  --conv1d             write GPT-2's Conv1D weights as [K, N], as transformers loads "
-    "them\n" DESTINATION_HELP "  --json               print one JSON object\n\n"
+    "them\n" CHECKPOINT_FORMAT_HELP DESTINATION_HELP
+    "  --json               print one JSON object\n\n"
     "example:\n  quantcheck dequantize model-gptq model-dense --dtype bf16\n";
 
 static const struct option long_options[] = {{"dtype", required_argument, NULL, 'd'},
                                              {"conv1d", no_argument, NULL, 'c'},
+                                             CHECKPOINT_FORMAT_OPTION,
                                              DESTINATION_OPTIONS,
                                              COMMON_OPTIONS};
 
@@ -22,6 +24,8 @@ int command_dequantize(int argc, char **argv) {
             options.dtype = cli_float_dtype("--dtype", optarg);
         } else if (option == 'c') {
             options.conv1d = true;
+        } else if (option == 'K') {
+            options.checkpoint_format = optarg;
         } else {
             take_destination_option(option, &destination);
         }

@@ -13,15 +13,16 @@ static const char help[] =
     "Summarizes a checkpoint, and lists every problem in its files, shapes and values. PATH is a\n"
     "folder, a safetensors file, an index, or a model or snapshot in the Hub cache. Errors and\n"
     "formats that are not supported give exit status 1; warnings alone give 0.\n\n"
-    "  --layers    list every linear layer, however many there are\n"
-    "  --tensors   list every tensor\n"
-    "  --thorough  also look for NaN and infinity in dense tensors of over 1 MiB\n"
-    "  --json      print one JSON object\n\n"
+    "  --layers             list every linear layer, however many there are\n"
+    "  --tensors            list every tensor\n"
+    "  --thorough           also look for NaN and infinity in dense tensors of over 1 "
+    "MiB\n" CHECKPOINT_FORMAT_HELP "  --json               print one JSON object\n\n"
     "example:\n  quantcheck inspect ~/.cache/huggingface/hub/models--OWNER--NAME\n";
 
 static const struct option long_options[] = {{"layers", no_argument, NULL, 'l'},
                                              {"tensors", no_argument, NULL, 't'},
                                              {"thorough", no_argument, NULL, 'T'},
+                                             CHECKPOINT_FORMAT_OPTION,
                                              COMMON_OPTIONS};
 
 static const char *const severity_names[] = {[QC_PROBLEM_WARNING] = "warning",
@@ -219,6 +220,9 @@ int command_inspect(int argc, char **argv) {
         layers |= option == 'l';
         tensors |= option == 't';
         options.thorough |= option == 'T';
+        if (option == 'K') {
+            options.checkpoint_format = optarg;
+        }
     }
     if (argc - optind != 1) {
         cli_usage("give one path, of a checkpoint's folder or file, not %d", argc - optind);

@@ -15,6 +15,8 @@ static const char help[] =
     "                     only this width, type of x, or group size (-1 is a whole row)\n"
     "On what:\n"
     "  --checkpoint PATH  the real weights and shapes of its layers\n"
+    "  --checkpoint-format gptq|gptq_v2\n"
+    "                     how its zero points are stored, if its configs do not settle that\n"
     "  --shape M,N,K      this shape, instead of the built-in ones; may be repeated\n"
     "  --case NAME        one case, as a report names it\n"
     "  --seed N           other data for the same cases (default 0)\n"
@@ -43,6 +45,7 @@ static const struct option flags[] = {
     {"dtype", required_argument, NULL, 'd'},
     {"group-size", required_argument, NULL, 'g'},
     {"checkpoint", required_argument, NULL, 'k'},
+    {"checkpoint-format", required_argument, NULL, 'K'},
     {"shape", required_argument, NULL, 's'},
     {"case", required_argument, NULL, 'c'},
     {"seed", required_argument, NULL, 'r'},
@@ -85,6 +88,7 @@ static void apply(request *r, int flag) {
     case 'd': options->dtype = cli_float_dtype("--dtype", optarg); break;
     case 'g': options->group_size = cli_integer("--group-size", optarg, -1, 1 << 30); break;
     case 'k': options->checkpoint = optarg; break;
+    case 'K': options->checkpoint_format = optarg; break;
     case 's': add_shape(r); break;
     case 'c': options->only_case = optarg; break;
     case 'r': options->seed = cli_seed(optarg); break;

@@ -85,10 +85,15 @@ static qc_status load_contents(qc_model *model, qc_error *error) {
 
 qc_status qc_model_load(const char *path, const qc_placement *placement, qc_model **model,
                         qc_error *error) {
+    return qc_model_load_as(path, NULL, placement, model, error);
+}
+
+qc_status qc_model_load_as(const char *path, const char *format, const qc_placement *placement,
+                           qc_model **model, qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
     qc_model *made = NULL;
     TRY(qc_model_create(placement, &made, error));
-    qc_status status = qc_checkpoint_open(path, &made->source, error);
+    qc_status status = qc_checkpoint_open_as(path, format, &made->source, error);
     if (status == QC_OK) {
         status = load_contents(made, error);
     }

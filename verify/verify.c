@@ -80,6 +80,9 @@ static qc_status validate(const qc_verify_options *options, qc_error *error) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "a checkpoint brings its own shapes; give either it or shapes");
     }
+    if (options->checkpoint_format && !options->checkpoint) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "a checkpoint format needs a checkpoint");
+    }
     for (size_t i = 0; i < options->shape_count; i++) {
         TRY(validate_shape(options->shapes[i], error));
     }
@@ -228,7 +231,8 @@ static qc_status run_check(check *c, qc_error *error) {
         follow_case_name(c);
     }
     if (c->options.checkpoint) {
-        TRY(qc_checkpoint_open(c->options.checkpoint, &c->checkpoint, error));
+        TRY(qc_checkpoint_open_as(c->options.checkpoint, c->options.checkpoint_format,
+                                  &c->checkpoint, error));
     }
     TRY(report_create(&c->options, c->checkpoint, &c->report, error));
     bool all = checks_our_own(&c->options) && !c->options.backend_name;

@@ -21,11 +21,13 @@ static const struct {
     {"_proj_blocks", "MXFP4"},
 };
 
-/* Suffixes that dense models use too, and so count only as a pair. */
+/* Suffixes that other models use too, and so count only as a pair. */
 static const struct {
     const char *integers, *partner;
     const char *format;
-} pairs[] = {{".B", "s", "marlin"}, {".weight", "biases", "MLX"}};
+} pairs[] = {{".B", "s", "marlin"},
+             {".weight", "biases", "MLX"},
+             {".qweight", "zeros", "GPTQ from before groups (float zeros and scales of [N, 1])"}};
 
 void refuse_foreign_method(const settings *config, const char *method) {
     for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {

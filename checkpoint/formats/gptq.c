@@ -93,7 +93,7 @@ static bool describe(qc_checkpoint *checkpoint, void *context, layer_entry *laye
     gptq_config *config = context;
     const char *name = layer->info.name;
     const gptq_claims *claims = layer->details = gptq_claims_for(config, name);
-    layer->info.format = config->v2 ? "gptq_v2" : "gptq";
+    layer->info.format = gptq_format_name(config);
     config->layer_count++;
     if (!find_sizes(checkpoint, layer)) {
         return false;
@@ -146,20 +146,28 @@ static void report_dense_layers(qc_checkpoint *checkpoint, gptq_config *config) 
 
 static void check_layers(qc_checkpoint *checkpoint, void *context) {
     gptq_config *config = context;
+    problem_log *log = &checkpoint->log;
+    if (checkpoint->options.checkpoint_format && config->layer_count == 0 && log->errors == 0) {
+        log_status(log, QC_FAIL(&log->error, QC_ERROR_VALUE,
+                                "--checkpoint-format does not apply, because the checkpoint has no "
+                                "GPTQ layer; leave it out"));
+    }
+    if (config->version == GPTQ_VERSION_UNKNOWN && !config->broken) {
+        gptq_infer_version(checkpoint, config);
+    }
     size_t dense_count = checkpoint->layers.count - checkpoint->quantized_count;
     if (!config->file.object || dense_count == 0) {
         return;
     }
     if (config->layer_count > 0 && !setting(&config->file, "modules_in_block_to_quantize")) {
         report_dense_layers(checkpoint, config);
-    } else if (checkpoint->quantized_count == 0 && checkpoint->log.errors == 0 &&
-               !checkpoint->one_file) {
-        log_problem(&checkpoint->log, &nothing_quantized, config->file.file, "",
+    } else if (checkpoint->quantized_count == 0 && log->errors == 0 && !checkpoint->one_file) {
+        log_problem(log, &nothing_quantized, config->file.file, "",
                     "it describes GPTQ, but no layer has a qweight");
     }
 }
 
-static const layout gptq_layout = {
+const layout gptq_layout = {
     .variant = "",
     .product = "gemm",
     .dequantize = "dequantize",

@@ -25,15 +25,28 @@ typedef struct gptq_rule {
     gptq_claims claims;
 } gptq_rule;
 
+typedef enum gptq_version {
+    GPTQ_VERSION_UNKNOWN, /* so no layer may be decoded */
+    GPTQ_VERSION_1,
+    GPTQ_VERSION_2
+} gptq_version;
+
 typedef struct gptq_config {
     settings file;
-    bool v2, static_groups, from_gptqmodel;
-    bool broken; /* so the zero convention is unknown */
+    gptq_version version;
+    bool static_groups, from_gptqmodel;
+    bool broken; /* and already reported */
     gptq_claims defaults, unknown;
     LIST(gptq_rule) rules; /* in the order that they are tried */
     int64_t budget;        /* of steps for matching them */
     size_t layer_count;
 } gptq_config;
+
+extern const layout gptq_layout;
+
+static inline const char *gptq_format_name(const gptq_config *config) {
+    return config->version == GPTQ_VERSION_2 ? "gptq_v2" : "gptq";
+}
 
 void gptq_base_names(qc_checkpoint *checkpoint, name_list *names);
 void *gptq_read_config(qc_checkpoint *checkpoint);
@@ -42,9 +55,15 @@ const gptq_claims *gptq_claims_for(gptq_config *config, const char *layer);
 bool gptq_needs_g_idx(const layer_entry *layer);
 void gptq_check_values(qc_checkpoint *checkpoint, const layer_entry *layer);
 qc_status gptq_finish_load(const layer_entry *layer, qc_loaded_layer *loaded, qc_error *error);
+bool g_idx_is_in_order(const qc_tensor *g_idx, int64_t group_size);
+
+/* For a checkpoint with no config, once its layers are found. */
+void gptq_infer_version(qc_checkpoint *checkpoint, gptq_config *config);
+void gptq_check_zeros(problem_log *log, const layer_entry *layer);
+/* Makes loaded `qzeros` follow their format's default rule, or refuses if theirs is in doubt. */
+qc_status gptq_settle_zeros(const layer_entry *layer, const qc_tensor *qzeros, qc_error *error);
 /* How often each value occurs among the fields of `qzeros`. */
 void gptq_count_zero_fields(const qc_tensor *qzeros, int bits, int64_t counts[256]);
-bool g_idx_is_in_order(const qc_tensor *g_idx, int64_t group_size);
 
 bool gptq_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason);
 qc_status gptq_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,

@@ -29,12 +29,20 @@ static const problem_kind layout_mismatch = {QC_PROBLEM_ERROR, "layout-mismatch"
 static const problem_kind configs_differ = {
     QC_PROBLEM_WARNING, "configs-differ",
     "Make them agree: AutoGPTQ reads the first, transformers and vLLM the second."};
+static const problem_kind labels_conflict = {
+    QC_PROBLEM_ERROR, "labels-conflict",
+    "Correct the wrong one, or say which is right with --checkpoint-format gptq or "
+    "--checkpoint-format gptq_v2."};
+static const problem_kind label_overridden = {
+    QC_PROBLEM_WARNING, "label-overridden",
+    "Correct checkpoint_format there, because other programs go by it."};
+
+static const char *const config_files[] = {"quantize_config.json", "quant_config.json"};
 
 static settings first_config(qc_checkpoint *checkpoint) {
-    static const char *const names[] = {"quantize_config.json", "quant_config.json"};
-    for (size_t i = 0; i < 2; i++) {
-        if (folder_has(&checkpoint->files, names[i])) {
-            return checkpoint_config(checkpoint, names[i]);
+    for (size_t i = 0; i < LENGTH(config_files); i++) {
+        if (folder_has(&checkpoint->files, config_files[i])) {
+            return checkpoint_config(checkpoint, config_files[i]);
         }
     }
     return embedded_config(checkpoint);
@@ -70,6 +78,13 @@ static bool refuse(const settings *config, const char *what, const char *value) 
                        "%s \"%.200s\" is not supported", what, value);
 }
 
+static gptq_version version_named(const char *format) {
+    if (strcasecmp(format, "gptq") == 0) {
+        return GPTQ_VERSION_1;
+    }
+    return strcasecmp(format, "gptq_v2") == 0 ? GPTQ_VERSION_2 : GPTQ_VERSION_UNKNOWN;
+}
+
 /* Whether the config is GPTQ's. If it is another format's that we do not read, it logs that. */
 static bool is_gptq(qc_checkpoint *checkpoint, const settings *config) {
     const char *method = setting_text(config, METHOD_KEYS, "gptq");
@@ -98,7 +113,7 @@ static bool is_gptq(qc_checkpoint *checkpoint, const settings *config) {
         return refuse(config, "the pack_dtype", packing);
     }
     const char *format = setting_text(config, FORMAT_KEYS, "gptq");
-    return strcasecmp(format, "gptq") == 0 || strcasecmp(format, "gptq_v2") == 0 ||
+    return version_named(format) != GPTQ_VERSION_UNKNOWN ||
            refuse(config, "the checkpoint_format", format);
 }
 
@@ -173,14 +188,8 @@ static bool names_gptqmodel(const settings *config) {
     return found;
 }
 
-static bool says_v2(const cJSON *config) {
-    const char *format = cJSON_GetStringValue(setting_quietly(config, FORMAT_KEYS));
-    return format && strcasecmp(format, "gptq_v2") == 0;
-}
-
 static void compare_configs(const settings *first, settings second) {
-    static const char *const keys[] = {METHOD_KEYS, BITS_KEYS,  GROUP_KEYS,
-                                       FORMAT_KEYS, "desc_act", "sym"};
+    static const char *const keys[] = {METHOD_KEYS, BITS_KEYS, GROUP_KEYS, "desc_act", "sym"};
     if (!first->object || !second.object || second.object == first->object) {
         return;
     }
@@ -193,12 +202,60 @@ static void compare_configs(const settings *first, settings second) {
                         config_value_text(a).text, config_value_text(b).text);
         }
     }
-    bool v2 = says_v2(first->object);
-    if (v2 != says_v2(second.object) &&
-        !setting_quietly(v2 ? second.object : first->object, FORMAT_KEYS)) {
-        log_problem(first->log, &configs_differ, first->file, "",
-                    "checkpoint_format is %s here, which is used, but %s in config.json",
-                    v2 ? "gptq_v2" : "absent (so gptq)", v2 ? "absent (so gptq)" : "gptq_v2");
+}
+
+typedef LIST(settings) settings_list;
+
+/* Every place in which a loader may find GPTQ's settings, the first config first. */
+static settings_list all_configs(qc_checkpoint *checkpoint) {
+    settings top = embedded_config(checkpoint);
+    settings text = checkpoint_config(checkpoint, "config.json");
+    text.object =
+        setting_quietly(setting_quietly(text.object, "text_config"), "quantization_config");
+    text.object = text.object == top.object ? NULL : text.object;
+    const settings places[] = {checkpoint_config(checkpoint, config_files[0]),
+                               checkpoint_config(checkpoint, config_files[1]), top, text};
+    settings_list found = {0};
+    for (size_t i = 0; i < LENGTH(places); i++) {
+        if (places[i].object) {
+            LIST_ADD(&checkpoint->log.memory, found, places[i]);
+        }
+    }
+    return found;
+}
+
+/* A label counts wherever it is; configs with none mean version 1. `chosen` is the user's word. */
+static void read_version(gptq_config *config, settings_list configs, const char *chosen) {
+    problem_log *log = config->file.log;
+    const char *label = chosen;
+    const settings *labelled = NULL;
+    const settings *unlabelled = NULL;
+    for (size_t i = 0; i < configs.count; i++) {
+        const settings *place = &configs.items[i];
+        /* is_gptq has already reported the faults of the first config's label. */
+        const char *stated = i == 0
+                                 ? cJSON_GetStringValue(setting_quietly(place->object, FORMAT_KEYS))
+                                 : setting_text(place, FORMAT_KEYS, NULL);
+        config->from_gptqmodel |= names_gptqmodel(place);
+        if (!stated) {
+            unlabelled = place;
+        } else if (!label) {
+            label = stated;
+            labelled = place;
+        } else if (strcasecmp(stated, label) != 0) {
+            log_problem(log, labelled ? &labels_conflict : &label_overridden, place->file, "",
+                        "checkpoint_format is \"%.200s\" here, but \"%.200s\" in %s", stated, label,
+                        labelled ? labelled->file : "--checkpoint-format, which is used");
+        }
+    }
+    config->version = label ? version_named(label) : GPTQ_VERSION_1;
+    if (labelled && config->version == GPTQ_VERSION_UNKNOWN) {
+        refuse(labelled, "the checkpoint_format", label);
+    } else if (labelled && unlabelled && config->version == GPTQ_VERSION_2) {
+        log_problem(log, &configs_differ, labelled->file, "",
+                    "checkpoint_format is gptq_v2 here, which is used, but absent from %s, whose "
+                    "readers take it for gptq",
+                    unlabelled->file);
     }
 }
 
@@ -220,15 +277,23 @@ void *gptq_read_config(qc_checkpoint *checkpoint) {
         config->file.object = NULL;
     }
     const settings *file = &config->file;
-    config->v2 = says_v2(file->object);
+    const char *chosen = checkpoint->options.checkpoint_format;
+    if (chosen && version_named(chosen) == GPTQ_VERSION_UNKNOWN) {
+        log_status(file->log,
+                   QC_FAIL(&file->log->error, QC_ERROR_VALUE,
+                           "--checkpoint-format takes gptq or gptq_v2, not '%.200s'", chosen));
+    } else if (file->object || chosen) {
+        read_version(config, file->object ? all_configs(checkpoint) : (settings_list){0}, chosen);
+    }
     config->static_groups = setting_flag(file, "static_groups") == QC_ALWAYS;
-    config->from_gptqmodel = names_gptqmodel(file);
     config->defaults = read_claims(file, config->unknown);
     read_rules(config);
     config->broken =
         checkpoint->log.errors > errors || (folder_has(&checkpoint->files, file->file) &&
                                             !checkpoint_config(checkpoint, file->file).object);
-    if (!config->broken) {
+    if (config->broken) {
+        config->version = GPTQ_VERSION_UNKNOWN;
+    } else {
         compare_configs(file, embedded_config(checkpoint));
     }
     return config;

@@ -69,10 +69,16 @@ typedef struct qc_problem {
  * headers and configs, and fails on the first problem that is not a warning, with QC_ERROR_CORRUPT
  * or QC_ERROR_UNSUPPORTED. A path that holds no checkpoint, or cannot be read, is QC_ERROR_IO. */
 QC_API qc_status qc_checkpoint_open(const char *path, qc_checkpoint **checkpoint, qc_error *error);
+/* The same, with the caller's word on how GPTQ's zero points are stored: "gptq" or "gptq_v2", in
+ * place of any label in the configs, or NULL. It is for files whose labels are absent or wrong.
+ * Another word, or a checkpoint with no GPTQ layer, is QC_ERROR_VALUE. */
+QC_API qc_status qc_checkpoint_open_as(const char *path, const char *format,
+                                       qc_checkpoint **checkpoint, qc_error *error);
 
 typedef struct qc_inspect_options {
     bool thorough; /* also look for NaN and infinity in large dense tensors */
     qc_progress progress;
+    const char *checkpoint_format; /* see qc_checkpoint_open_as */
 } qc_inspect_options;
 
 /* Like qc_checkpoint_open, but also checks values and checksums, and succeeds whatever it finds.
@@ -119,7 +125,8 @@ QC_API qc_status qc_checkpoint_load_tensor(const qc_checkpoint *checkpoint, cons
 /* A layer in host memory, with the tensor names of docs/operations.md. Any may have `bias`.
  *
  *   sym4         q_weight, scales; its bias is f32
- *   gptq         qweight, qzeros, scales, and g_idx unless the file has none or a placeholder
+ *   gptq         qweight, qzeros, scales, and g_idx unless the file has none or a placeholder;
+ *                qzeros follows the format's default zero rule, whichever the file follows
  *   dashq        W_q_packed, scale, zero; 8-bit floats are widened to f16
  *   orbit        packed, row_norms, perm, signs, centroids, boundaries, and the activations'
  *                a_centroids and a_boundaries
@@ -131,8 +138,9 @@ typedef struct qc_loaded_layer {
     qc_argument tensors[QC_MAX_INPUTS];
 } qc_loaded_layer;
 
-/* Its g_idx, rotation and codebooks are validated: QC_ERROR_CORRUPT. On failure nothing is left to
- * free. The tensors outlive the checkpoint; `info.name` does not. */
+/* Its g_idx, rotation and codebooks are validated, and GPTQ's zero points must be known to be of
+ * its format: QC_ERROR_CORRUPT. On failure nothing is left to free. The tensors outlive the
+ * checkpoint; `info.name` does not. */
 QC_API qc_status qc_checkpoint_load_layer(const qc_checkpoint *checkpoint, size_t index,
                                           qc_loaded_layer *layer, qc_error *error);
 QC_API void qc_loaded_layer_free(qc_loaded_layer *layer);
@@ -221,6 +229,7 @@ QC_API qc_status qc_checkpoint_quantize(const char *input, const qc_quantize_opt
 typedef struct qc_dequantize_options {
     qc_dtype dtype; /* of every f32, f16 and bf16 tensor; by default f32 */
     bool conv1d;    /* write GPT-2's Conv1D weights as [K,N], as its loaders expect */
+    const char *checkpoint_format; /* see qc_checkpoint_open_as */
 } qc_dequantize_options;
 
 QC_API qc_status qc_checkpoint_dequantize(const char *input, const qc_dequantize_options *options,

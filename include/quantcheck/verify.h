@@ -49,6 +49,7 @@ typedef struct qc_verify_options {
      * neither empty nor an earlier saved case, the run is refused with QC_ERROR_STATE. */
     const char *save_case;
     qc_progress progress;
+    const char *checkpoint_format; /* of `checkpoint`; see qc_checkpoint_open_as */
 } qc_verify_options;
 
 typedef struct qc_report qc_report;

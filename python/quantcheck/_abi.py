@@ -237,6 +237,7 @@ class qc_verify_options(Structure):
         ("replay_suffix", c_char_p),
         ("save_case", c_char_p),
         ("progress", qc_progress),
+        ("checkpoint_format", c_char_p),
     ]
 
 

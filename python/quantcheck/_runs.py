@@ -73,6 +73,7 @@ def verify(
     isolate: bool = False,
     timeout: float | None = None,
     checkpoint: PathLike | None = None,
+    checkpoint_format: str | None = None,
     shapes: Shapes | None = None,
     seed: int = 0,
     case: str | None = None,
@@ -102,13 +103,17 @@ def verify(
     options = abi.qc_verify_options(
         timeout_seconds=duration("timeout", timeout),
         checkpoint=optional_path("checkpoint", checkpoint),
+        checkpoint_format=optional_word("checkpoint_format", checkpoint_format),
         seed=whole_number("seed", seed, 0, 2**64 - 1),
         only_case=optional_word("case", case),
         thorough=flag("thorough", thorough),
         fail_fast=flag("fail_fast", fail_fast),
         try_strided=True,
         replay_prefix=declared.replay_prefix(
-            isolate=isolate, timeout=timeout, checkpoint=checkpoint and os.fsdecode(checkpoint)
+            isolate=isolate,
+            timeout=timeout,
+            checkpoint=checkpoint and os.fsdecode(checkpoint),
+            checkpoint_format=checkpoint_format,
         ),
         replay_suffix=b"')",
         save_case=optional_path("save_case", save_case),

@@ -9,62 +9,12 @@
 
 static const qc_destination out = {.path = "out", .replace = true};
 
-static void write_input(const char *fixture, const edit edits[MAX_EDITS]) {
-    enter_scratch_folder();
-    sample made = sample_make(fixture, edits);
-    sample_save(&made, "in");
-    pool_free(&made.memory);
-}
-
-static qc_checkpoint *open_sound(const char *path) {
-    qc_checkpoint *checkpoint = NULL;
-    qc_error error;
-    ASSERT_OK(qc_checkpoint_inspect(path, NULL, &checkpoint, &error));
-    expect_problems(checkpoint, "", NULL, 0);
-    return checkpoint;
-}
-
 static qc_conversion *quantize(qc_quantize_options options) {
     qc_conversion *report = NULL;
     qc_error error;
     ASSERT_OK(qc_checkpoint_quantize("in", &options, &out, &report, &error));
     qc_checkpoint_close(open_sound("out"));
     return report;
-}
-
-static const qc_converted_layer *reported(const qc_conversion *report, const char *name) {
-    for (size_t i = 0; i < report->layer_count; i++) {
-        if (strcmp(report->layers[i].info.name, name) == 0) {
-            return &report->layers[i];
-        }
-    }
-    ck_abort_msg("the report lacks %s", name);
-    return NULL;
-}
-
-static qc_tensor tensor_in(const char *path, const char *name) {
-    qc_checkpoint *checkpoint = NULL;
-    qc_tensor tensor;
-    qc_error error;
-    ASSERT_OK(qc_checkpoint_open(path, &checkpoint, &error));
-    ASSERT_OK(qc_checkpoint_load_tensor(checkpoint, name, &tensor, &error));
-    qc_checkpoint_close(checkpoint);
-    return tensor;
-}
-
-static double relative_distance(const char *from, const char *to, const char *name) {
-    qc_tensor a = tensor_in(from, name);
-    qc_tensor b = tensor_in(to, name);
-    ck_assert(tensor_same_shape(&a, &b));
-    double energy = 0;
-    double lost = 0;
-    for (int64_t i = 0; i < qc_tensor_count(&a); i++) {
-        energy += pow(tensor_value(&a, i), 2);
-        lost += pow(tensor_value(&a, i) - tensor_value(&b, i), 2);
-    }
-    qc_tensor_free(&a);
-    qc_tensor_free(&b);
-    return sqrt(lost / energy);
 }
 
 static void dequantize_to_back(qc_dequantize_options options, const char *warning) {

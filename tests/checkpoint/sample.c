@@ -250,11 +250,65 @@ void enter_scratch_folder(void) {
     char root[PATH_MAX];
     ck_assert_ptr_nonnull(realpath(source_path("."), root));
     setenv("srcdir", root, 1);
+    if (*scratch_folder) {
+        remove_scratch_folder();
+    } else {
+        atexit(remove_scratch_folder);
+    }
     const char *parent = getenv("TMPDIR");
     snprintf(scratch_folder, sizeof scratch_folder, "%s/quantcheck-XXXXXX",
              parent ? parent : "/tmp");
     ck_assert(mkdtemp(scratch_folder) && chdir(scratch_folder) == 0);
-    atexit(remove_scratch_folder);
+}
+
+void write_input(const char *fixture, const edit edits[MAX_EDITS]) {
+    enter_scratch_folder();
+    sample made = sample_make(fixture, edits);
+    sample_save(&made, "in");
+    pool_free(&made.memory);
+}
+
+qc_checkpoint *open_sound(const char *path) {
+    qc_checkpoint *checkpoint = NULL;
+    qc_error error;
+    ASSERT_OK(qc_checkpoint_inspect(path, NULL, &checkpoint, &error));
+    expect_problems(checkpoint, "", NULL, 0);
+    return checkpoint;
+}
+
+const qc_converted_layer *reported(const qc_conversion *report, const char *name) {
+    for (size_t i = 0; i < report->layer_count; i++) {
+        if (strcmp(report->layers[i].info.name, name) == 0) {
+            return &report->layers[i];
+        }
+    }
+    ck_abort_msg("the report lacks %s", name);
+    return NULL;
+}
+
+qc_tensor tensor_in(const char *path, const char *name) {
+    qc_checkpoint *checkpoint = NULL;
+    qc_tensor tensor;
+    qc_error error;
+    ASSERT_OK(qc_checkpoint_open(path, &checkpoint, &error));
+    ASSERT_OK(qc_checkpoint_load_tensor(checkpoint, name, &tensor, &error));
+    qc_checkpoint_close(checkpoint);
+    return tensor;
+}
+
+double relative_distance(const char *from, const char *to, const char *name) {
+    qc_tensor a = tensor_in(from, name);
+    qc_tensor b = tensor_in(to, name);
+    ck_assert(tensor_same_shape(&a, &b));
+    double energy = 0;
+    double lost = 0;
+    for (int64_t i = 0; i < qc_tensor_count(&a); i++) {
+        energy += pow(tensor_value(&a, i), 2);
+        lost += pow(tensor_value(&a, i) - tensor_value(&b, i), 2);
+    }
+    qc_tensor_free(&a);
+    qc_tensor_free(&b);
+    return sqrt(lost / energy);
 }
 
 const char *text_of(pool *memory, const char *path) {

@@ -73,8 +73,16 @@ void expect_problems(const qc_checkpoint *checkpoint, const char *codes, const c
 extern const char *const fixtures[8];
 /* Valid until the next call. */
 const char *fixture_path(const char *name);
-/* Makes a new, empty folder the current one, until the test's process ends. */
+/* Makes a new, empty folder the current one, until the next call or the process's end. */
 void enter_scratch_folder(void);
+/* Enters one, and saves a sample in it as "in". */
+void write_input(const char *fixture, const edit edits[MAX_EDITS]);
+/* Asserts that inspecting it finds no problem. */
+qc_checkpoint *open_sound(const char *path);
+qc_tensor tensor_in(const char *path, const char *name);
+/* Of a tensor that has one shape in two checkpoints, in the Frobenius norm. */
+double relative_distance(const char *from, const char *to, const char *name);
+const qc_converted_layer *reported(const qc_conversion *report, const char *name);
 /* A file's text, in `memory`. */
 const char *text_of(pool *memory, const char *path);
 

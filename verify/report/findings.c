@@ -105,6 +105,9 @@ static void print_replay(FILE *out, const target *t, const char *name, verdict s
     if (t->layer) {
         print_shell_word(out, "--checkpoint ", options->checkpoint);
     }
+    if (t->layer && options->checkpoint_format) {
+        print_shell_word(out, "--checkpoint-format ", options->checkpoint_format);
+    }
     if (options->threads) {
         fprintf(out, " --threads %d", options->threads);
     }

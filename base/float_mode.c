@@ -1,5 +1,7 @@
 #include "base/float_mode.h"
 
+#include "base/fork.h"
+
 #include <float.h>
 #include <omp.h>
 #include <string.h>
@@ -20,6 +22,10 @@ femode_t float_mode_current(void) {
 
 saved_float_mode float_mode_enter(void) {
     saved_float_mode saved = {float_mode_current(), fegetexcept()};
+    if (team_may_be_lost()) {
+        saved.parallel_levels = omp_get_max_active_levels();
+        omp_set_max_active_levels(0);
+    }
     fesetmode(FE_DFL_MODE);
     return saved;
 }
@@ -30,6 +36,9 @@ void float_mode_leave(const saved_float_mode *saved) {
         feclearexcept(saved->traps);
     }
     fesetmode(&saved->mode);
+    if (saved->parallel_levels > 0) {
+        omp_set_max_active_levels(saved->parallel_levels);
+    }
 }
 
 /* Only the outermost of a thread's nested entries visits its team. A member keeps its own mode,
@@ -39,7 +48,7 @@ static _Thread_local saved_float_mode member_mode;
 static _Thread_local bool member_mode_is_saved;
 
 saved_float_mode float_mode_enter_team(void) {
-    if (team_entries++ == 0) {
+    if (team_entries++ == 0 && !team_may_be_lost()) {
 #pragma omp parallel
         if (omp_get_thread_num() != 0) {
             member_mode = float_mode_enter();
@@ -50,7 +59,7 @@ saved_float_mode float_mode_enter_team(void) {
 }
 
 void float_mode_leave_team(const saved_float_mode *saved) {
-    if (--team_entries == 0) {
+    if (--team_entries == 0 && !team_may_be_lost()) {
 #pragma omp parallel
         if (omp_get_thread_num() != 0) {
             /* A member that started meanwhile would have inherited the caller's mode. */

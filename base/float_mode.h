@@ -8,7 +8,8 @@
 #include <stdbool.h>
 
 /* Puts this thread in the default mode until the end of the enclosing block, and then back in the
- * mode that it has now. Every public function that computes begins with this or the next. */
+ * mode that it has now. Every public function that computes begins with this or the next,
+ * so they also keep parallel regions on this thread if a fork may have cost it its team. */
 #define USE_DEFAULT_FLOAT_MODE()                                                                   \
     __attribute__((cleanup(float_mode_leave), unused)) const saved_float_mode saved_float_mode_ =  \
         float_mode_enter()
@@ -22,6 +23,7 @@
 typedef struct saved_float_mode {
     femode_t mode;
     int traps;
+    int parallel_levels; /* to restore, or 0 */
 } saved_float_mode;
 
 saved_float_mode float_mode_enter(void);

@@ -1,5 +1,7 @@
 #include "base/threads.h"
 
+#include "base/fork.h"
+
 #include <cblas.h>
 #include <omp.h>
 #include <pthread.h>
@@ -10,10 +12,15 @@ static int serial_users;
 static int threads_to_restore;
 
 int thread_count(int requested) {
+    if (team_may_be_lost()) {
+        return 1;
+    }
     return requested > 0 ? requested : omp_get_max_threads();
 }
 
 void blas_serial_begin(void) {
+    /* A child would inherit the count of 1, and whichever of OpenBLAS's locks were held. */
+    fork_delay_begin();
     /* OpenBLAS's OpenMP build is serial inside a parallel region already, and setting its count
      * would change OpenMP's. */
     if (openblas_get_parallel() != OPENBLAS_THREAD) {
@@ -28,12 +35,12 @@ void blas_serial_begin(void) {
 }
 
 void blas_serial_end(void) {
-    if (openblas_get_parallel() != OPENBLAS_THREAD) {
-        return;
+    if (openblas_get_parallel() == OPENBLAS_THREAD) {
+        pthread_mutex_lock(&serial_lock);
+        if (--serial_users == 0) {
+            openblas_set_num_threads(threads_to_restore);
+        }
+        pthread_mutex_unlock(&serial_lock);
     }
-    pthread_mutex_lock(&serial_lock);
-    if (--serial_users == 0) {
-        openblas_set_num_threads(threads_to_restore);
-    }
-    pthread_mutex_unlock(&serial_lock);
+    fork_delay_end();
 }

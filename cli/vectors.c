@@ -43,6 +43,9 @@ static qc_vectors_options parse_options(int argc, char **argv) {
     if (options.plugin && options.backend_name) {
         cli_usage("give --backend or --plugin, not both");
     }
+    if (options.timeout_seconds > 0 && !options.plugin) {
+        cli_usage("--timeout needs --plugin: only another process can be stopped");
+    }
     options.paths = (const char *const *)argv + optind;
     options.path_count = argc - optind;
     return options;

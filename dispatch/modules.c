@@ -63,6 +63,22 @@ static qc_status validate_contract(const qc_contract *contract, const qc_format_
     return param_choice(&rules, "scale_rule", sym4_scale_rules, &index, error);
 }
 
+/* Rows of one format may share a contract, so a fact need only apply to some operation of it. */
+static qc_status refuse_idle_facts(const qc_contract *contract, const qc_format_info *format,
+                                   qc_error *error) {
+    const char *idle = NULL;
+    if (contract->zero_rule && !format_has_parameter(format->name, NULL, "zero_rule")) {
+        idle = "zero_rule";
+    } else if (contract->scale_rule && !format_has_parameter(format->name, NULL, "scale_rule")) {
+        idle = "scale_rule";
+    } else if (contract->act_order == QC_ALWAYS && strcmp(format->family, "gptq") != 0) {
+        idle = "act_order";
+    }
+    return idle ? QC_FAIL(error, QC_ERROR_VALUE, "%s has no %s; leave it out of the contract",
+                          format->name, idle)
+                : QC_OK;
+}
+
 static qc_status validate_kernel(const qc_kernel *kernel, qc_error *error) {
     const qc_format_info *format = NULL;
     const qc_op_info *op = NULL;
@@ -71,6 +87,7 @@ static qc_status validate_kernel(const qc_kernel *kernel, qc_error *error) {
     if (!kernel->run) {
         return QC_FAIL(error, QC_ERROR_VALUE, "run is NULL; point it at the kernel");
     }
+    TRY(refuse_idle_facts(&kernel->contract, format, error));
     return validate_contract(&kernel->contract, format, error);
 }
 

@@ -1,7 +1,9 @@
 /* Weights that stay on a device, in a kernel's own layout, between calls. */
+#include "base/call.h"
 #include "base/float_mode.h"
 #include "base/text.h"
 #include "dispatch/formats.h"
+#include "dispatch/promises.h"
 #include "dispatch/staging.h"
 
 #include <stdlib.h>
@@ -16,6 +18,7 @@ struct qc_prepared {
     const qc_kernel *kernel;
     const operation *op;
     qc_call call; /* the parameters and the weights, with device, context and state */
+    const void *sources[QC_MAX_INPUTS]; /* where the inputs of `call` were; never read */
     char param_texts[QC_MAX_PARAMS][PARAM_TEXT_SIZE];
     staging weights;
 };
@@ -89,15 +92,27 @@ static qc_status place_weights(qc_prepared *prepared, qc_error *error) {
     return status;
 }
 
+static qc_status choose_kernel(qc_prepared *prepared, qc_error *error) {
+    const qc_backend *backend = prepared->backend;
+    const qc_call *call = &prepared->call;
+    qc_error reason;
+    qc_describe(&reason, "%s has no kernel for this %s %s; qc_reference() has one for every call",
+                escaped(backend->name).text, call->format, call->op);
+    for (size_t row = 0; row < backend->kernel_count; row++) {
+        const qc_kernel *kernel = &backend->kernels[row];
+        if (qc_kernel_takes(kernel, call) &&
+            kernel_check_promises(kernel, call, &reason) == QC_OK) {
+            prepared->kernel = kernel;
+            return QC_OK;
+        }
+    }
+    return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "%s", reason.message);
+}
+
 static qc_status prepare(qc_prepared *prepared, const qc_device *device, qc_error *error) {
     qc_call *call = &prepared->call;
     TRY(plan_weights(prepared, error));
-    prepared->kernel = qc_kernel_find(prepared->backend, call);
-    if (!prepared->kernel) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
-                       "%s has no kernel for this %s %s; qc_reference() has one for every call",
-                       escaped(prepared->backend->name).text, call->format, call->op);
-    }
+    TRY(choose_kernel(prepared, error));
     TRY(staging_begin(&prepared->weights, prepared->backend, device, error));
     call->device = prepared->weights.device;
     call->context = prepared->kernel->context;
@@ -116,6 +131,9 @@ qc_status qc_prepare(const qc_backend *backend, const qc_device *device, const q
     }
     made->backend = backend;
     made->call = *call;
+    for (int i = 0; i < QC_MAX_INPUTS; i++) {
+        made->sources[i] = call->inputs[i].tensor.data;
+    }
     qc_status status = prepare(made, device, error);
     if (status != QC_OK) {
         staging_release(&made->weights);
@@ -126,9 +144,67 @@ qc_status qc_prepare(const qc_backend *backend, const qc_device *device, const q
     return QC_OK;
 }
 
+static bool was_prepared_from(const qc_prepared *prepared, const qc_argument *weight) {
+    const qc_argument *inputs = prepared->call.inputs;
+    for (int i = 0; i < QC_MAX_INPUTS && inputs[i].name; i++) {
+        if (strcmp(inputs[i].name, weight->name) == 0 && tensor_present(&inputs[i].tensor)) {
+            return weight->tensor.data == prepared->sources[i];
+        }
+    }
+    return false;
+}
+
+/* Planning leaves a device in a call, and gives its inputs the operation's own copies of their
+ * names. qc_set_input puts the caller's name back. */
+static bool is_left_from_planning(const qc_call *call, const qc_argument *input) {
+    const operation *op = NULL;
+    if (!call->device || operation_find(call->format, call->op, &op, NULL) != QC_OK) {
+        return false;
+    }
+    const qc_argument_info *info = input_info(op, input->name);
+    return info && info->name == input->name;
+}
+
+/* Planning has replaced a `block` of 0 with its meaning. */
+static bool was_prepared_with(const qc_prepared *prepared, const qc_param *given) {
+    const qc_param *fixed = qc_parameter(&prepared->call, given->name);
+    qc_param wanted = *fixed;
+    if (!fixed->name || param_assign(&wanted, given, NULL) != QC_OK) {
+        return false;
+    }
+    if (fixed->kind == QC_PARAM_TEXT) {
+        return strcmp(wanted.text, fixed->text) == 0;
+    }
+    bool is_default_block = strcmp(given->name, "block") == 0 && wanted.integer == 0;
+    return is_default_block || (wanted.integer == fixed->integer && wanted.real == fixed->real);
+}
+
+/* A call may be the one that was prepared, or one planned earlier. Any other weight or parameter in
+ * it, such as a bias, would go unused. */
+static qc_status refuse_changes(const qc_prepared *prepared, const qc_call *call, qc_error *error) {
+    const char *changed = NULL;
+    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
+        const qc_argument *input = &call->inputs[i];
+        if (tensor_present(&input->tensor) && is_weight(prepared->op, input->name) &&
+            !was_prepared_from(prepared, input) && !is_left_from_planning(call, input)) {
+            changed = input->name;
+        }
+    }
+    for (int i = 0; !call->device && i < QC_MAX_PARAMS && call->params[i].name; i++) {
+        if (!was_prepared_with(prepared, &call->params[i])) {
+            changed = call->params[i].name;
+        }
+    }
+    return changed ? QC_FAIL(error, QC_ERROR_VALUE,
+                             "%s cannot change between calls; give it to qc_prepare",
+                             escaped(changed).text)
+                   : QC_OK;
+}
+
 qc_status qc_prepared_plan(const qc_prepared *prepared, qc_call *call, size_t *workspace_bytes,
                            qc_route *route, qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
+    TRY(refuse_changes(prepared, call, error));
     const qc_call *fixed = &prepared->call;
     call->format = fixed->format;
     call->op = fixed->op;
@@ -143,11 +219,14 @@ qc_status qc_prepared_plan(const qc_prepared *prepared, qc_call *call, size_t *w
             qc_set_input(call, fixed->inputs[i].name, fixed->inputs[i].tensor);
         }
     }
-    TRY(qc_plan(call, error));
     call->device = fixed->device;
+    TRY(qc_plan(call, error));
     call->context = fixed->context;
     call->state = fixed->state;
-    if (!qc_kernel_takes(prepared->kernel, call)) {
+    /* Our own kernels know whether their state suits another type; nobody checks that of others. */
+    bool state_may_not_suit = prepared->kernel->prepare && !prepared->kernel->contract.complete &&
+                              call->dtype != fixed->dtype;
+    if (state_may_not_suit || !qc_kernel_takes(prepared->kernel, call)) {
         return QC_FAIL(
             error, QC_ERROR_UNSUPPORTED,
             "the prepared kernel does not take this call; prepare one for this type and size of x");

@@ -2,6 +2,7 @@
 #include "base/float_mode.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "dispatch/promises.h"
 #include "dispatch/staging.h"
 
 static qc_status validate(qc_call *call, qc_error *error) {
@@ -127,5 +128,6 @@ qc_status qc_run_kernel(const qc_backend *backend, const qc_kernel *kernel, cons
             error, QC_ERROR_UNSUPPORTED,
             "the kernel does not take this call; see its contract and `supports`, or use qc_run");
     }
+    TRY(kernel_check_promises(kernel, call, error));
     return run_validated(backend, kernel, device, call, route, error);
 }

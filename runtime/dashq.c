@@ -54,7 +54,7 @@ static qc_status check_config(const qc_dashq_module *config, int64_t k, int64_t 
     return QC_OK;
 }
 
-static qc_status make_zeroed(const qc_dashq_module *config, bool bias, layer **made,
+static qc_status make_zeroed(const qc_dashq_module *config, const qc_tensor *bias, layer **made,
                              qc_error *error) {
     int64_t k = config->quant_in_features ? config->quant_in_features : config->in_features;
     int64_t codes = 0;
@@ -62,8 +62,8 @@ static qc_status make_zeroed(const qc_dashq_module *config, bool bias, layer **m
     qc_dtype dtype = config->linear_dtype == QC_NONE ? QC_F16 : config->linear_dtype;
     int64_t words = ceil_div(codes, 32 / config->nbits);
     int64_t groups = codes / config->group_size;
-    /* One block is the source of every tensor: none has more elements, or wider ones. */
-    int64_t longest = max_i64(max_i64(words, groups), config->out_features);
+    /* One block is the source of all three tensors: none has more elements, or wider ones. */
+    int64_t longest = max_i64(words, groups);
     void *zeros = calloc((size_t)longest, sizeof(double));
     if (!zeros) {
         return OUT_OF_MEMORY(error);
@@ -77,10 +77,16 @@ static qc_status make_zeroed(const qc_dashq_module *config, bool bias, layer **m
     qc_set_input(&description, "W_q_packed", vector_view(zeros, QC_I32, words));
     qc_set_input(&description, "scale", matrix_view(zeros, QC_F16, groups, 1));
     qc_set_input(&description, "zero", matrix_view(zeros, QC_F16, groups, 1));
-    if (bias) {
-        qc_set_input(&description, "bias", vector_view(zeros, dtype, config->out_features));
+    qc_tensor kept_bias = {0};
+    qc_status status = QC_OK;
+    if (bias && is_float_dtype(dtype)) {
+        status = qc_tensor_convert(bias, dtype, &kept_bias, error);
+        qc_set_input(&description, "bias", kept_bias);
     }
-    qc_status status = layer_create(&dashq_layer, &description, made, error);
+    if (status == QC_OK) {
+        status = layer_create(&dashq_layer, &description, made, error);
+    }
+    qc_tensor_free(&kept_bias);
     free(zeros);
     return status;
 }
@@ -92,7 +98,7 @@ qc_status qc_swap_dashq_modules(qc_model *model, const qc_dashq_module *modules,
         qc_module *module = qc_model_find(model, modules[i].name);
         if (module && module != model->root && !module->replacement &&
             !module_is(module, &dashq_layer)) {
-            bool bias = qc_module_tensor(module, "bias") != NULL;
+            const qc_tensor *bias = qc_module_tensor(module, "bias");
             status =
                 BLAME(module, make_zeroed(&modules[i], bias, &module->replacement, error), error);
         }

@@ -2,6 +2,7 @@
 #include "runtime/engine.h"
 
 #include "base/float_mode.h"
+#include "base/fork.h"
 #include "runtime/orbit.h"
 
 #include <stdlib.h>
@@ -244,16 +245,16 @@ qc_status qc_engine_adopt_layers(qc_engine *engine, int64_t *count, qc_error *er
 }
 
 void qc_engine_clear(qc_engine *engine) {
-    pthread_mutex_lock(&engine->state->lock);
+    lock_acquire(&engine->state->lock);
     activation_cache_clear(&engine->state->cache);
-    pthread_mutex_unlock(&engine->state->lock);
+    lock_release(&engine->state->lock);
 }
 
 qc_engine_counts qc_engine_count(const qc_engine *engine) {
     engine_state *state = engine->state;
-    pthread_mutex_lock(&state->lock);
+    lock_acquire(&state->lock);
     qc_engine_counts counts = {state->linear_calls, state->cache.hits, state->cache.misses,
                                state->cache.count};
-    pthread_mutex_unlock(&state->lock);
+    lock_release(&state->lock);
     return counts;
 }

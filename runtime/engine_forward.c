@@ -1,5 +1,6 @@
 /* Running the W4A4 engine: packing an input, or finding it packed, and multiplying it. */
 #include "base/float_mode.h"
+#include "base/fork.h"
 #include "runtime/engine.h"
 
 #include "runtime/orbit.h"
@@ -80,7 +81,7 @@ static qc_status quantize_and_pack(pass *run, packing *job, qc_error *error) {
 
 /* Takes the engine's lock, which end_packing gives back whatever this returns. */
 static qc_status begin_packing(pass *run, packing *job, qc_error *error) {
-    pthread_mutex_lock(&job->engine->state->lock);
+    lock_acquire(&job->engine->state->lock);
     job->rotation = engine_rotation(job->engine, run->k);
     if (!job->rotation) {
         return QC_FAIL(error, QC_ERROR_STATE,
@@ -125,7 +126,7 @@ static qc_status end_packing(const pass *run, packing *job, qc_status status) {
     if (status == QC_OK) {
         keep_packing(run, job);
     }
-    pthread_mutex_unlock(&job->engine->state->lock);
+    lock_release(&job->engine->state->lock);
     device_rotation_free(job->new_copy);
     qc_array_free(job->miss.codes);
     qc_array_free(job->miss.norms);

@@ -2,6 +2,7 @@
 #include "runtime/gptq.h"
 
 #include "base/float_mode.h"
+#include "base/fork.h"
 #include "runtime/pass.h"
 
 #include <stdlib.h>
@@ -101,9 +102,9 @@ static qc_status forward_exllama(pass *run, qc_error *error) {
     qc_call call = {.inputs = {{.name = "x"}}};
     TRY(pass_input(run, QC_F16, &call.inputs[0].tensor, error));
     set_scratch(&call, &where->scratch);
-    pthread_mutex_lock(&where->scratch_lock);
+    lock_acquire(&where->scratch_lock);
     qc_status status = pass_finish(run, product, &call, error);
-    pthread_mutex_unlock(&where->scratch_lock);
+    lock_release(&where->scratch_lock);
     if (status == QC_ERROR_STATE) {
         error_append(error,
                      "; call qc_quant_post_init again, with a max_input_length of at least %lld",

@@ -1,4 +1,5 @@
 /* A device that counts the memory taken through it. */
+#include "base/fork.h"
 #include "runtime/tensors.h"
 
 #include <quantcheck/array.h>
@@ -60,9 +61,9 @@ static qc_status allocate(const qc_device *self, size_t bytes, void **memory, qc
         return OUT_OF_MEMORY(error);
     }
     entry->bytes = bytes;
-    pthread_mutex_lock(&meter->ledger->lock);
+    lock_acquire(&meter->ledger->lock);
     qc_status status = allocate_locked(meter, entry, error);
-    pthread_mutex_unlock(&meter->ledger->lock);
+    lock_release(&meter->ledger->lock);
     if (status != QC_OK) {
         free(entry);
         return status;
@@ -73,7 +74,7 @@ static qc_status allocate(const qc_device *self, size_t bytes, void **memory, qc
 
 static void release(const qc_device *self, void *memory) {
     ledger *book = ((const qc_meter *)self)->ledger;
-    pthread_mutex_lock(&book->lock);
+    lock_acquire(&book->lock);
     block **link = &book->blocks[(uintptr_t)memory % BUCKETS];
     while (*link && (*link)->memory != memory) {
         link = &(*link)->next;
@@ -83,7 +84,7 @@ static void release(const qc_device *self, void *memory) {
         *link = entry->next;
         book->reading.bytes -= entry->bytes;
     }
-    pthread_mutex_unlock(&book->lock);
+    lock_release(&book->lock);
     free(entry);
     inner(self)->release(inner(self), memory);
 }
@@ -141,9 +142,9 @@ const qc_device *qc_meter_device(const qc_meter *meter) {
 }
 
 qc_meter_reading qc_meter_read(const qc_meter *meter) {
-    pthread_mutex_lock(&meter->ledger->lock);
+    lock_acquire(&meter->ledger->lock);
     qc_meter_reading reading = meter->ledger->reading;
-    pthread_mutex_unlock(&meter->ledger->lock);
+    lock_release(&meter->ledger->lock);
     return reading;
 }
 

@@ -1,5 +1,6 @@
 /* What callers do with one module: look at it, change its tensors, and run it. */
 #include "base/float_mode.h"
+#include "base/fork.h"
 #include "runtime/array.h"
 #include "runtime/pass.h"
 
@@ -26,10 +27,10 @@ qc_module_info qc_module_describe(const qc_module *module) {
         const qc_tensor *tensor = &self->description.inputs[i].tensor;
         info.host_bytes += tensor->data ? qc_tensor_bytes(tensor) : 0;
     }
-    pthread_mutex_lock(&self->lock);
+    lock_acquire(&self->lock);
     info.calls = self->calls;
     info.dequantized_cache_filled = self->held[SLOT_DEQUANTIZED].prepared != NULL;
-    pthread_mutex_unlock(&self->lock);
+    lock_release(&self->lock);
     if (self->kind->describe) {
         self->kind->describe(self, &info);
     }
@@ -105,10 +106,10 @@ qc_status qc_module_prepare(qc_module *module, qc_dtype dtype, qc_error *error) 
     USE_DEFAULT_FLOAT_MODE();
     TRY(require_layer(module, error));
     TRY(BLAME(module, check_input_dtype(dtype, error), error));
-    pthread_mutex_lock(&module->layer->lock);
+    lock_acquire(&module->layer->lock);
     qc_status status = module_stage(module, dtype, error);
     layer_commit(module->layer, module_residence(module).place, status == QC_OK);
-    pthread_mutex_unlock(&module->layer->lock);
+    lock_release(&module->layer->lock);
     return status;
 }
 
@@ -173,7 +174,7 @@ qc_status qc_forward(qc_module *module, const qc_array *x, qc_array *y, qc_array
     TRY(BLAME(module, take_arrays(&run, x, y, error), error));
     TRY(BLAME(module, take_scratch(&run, scratch, error), error));
 
-    pthread_mutex_lock(&self->lock);
+    lock_acquire(&self->lock);
     qc_status status = self->kind->forward(&run, error);
     pass_end(&run);
     layer_commit(self, run.home.place, status == QC_OK);
@@ -183,7 +184,7 @@ qc_status qc_forward(qc_module *module, const qc_array *x, qc_array *y, qc_array
             layer_drop(self, ALL_SLOTS);
         }
     }
-    pthread_mutex_unlock(&self->lock);
+    lock_release(&self->lock);
 
     if (status == QC_OK && trace) {
         *trace = run.trace;

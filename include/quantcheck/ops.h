@@ -104,8 +104,8 @@ typedef struct qc_route {
  * reference runs what the backend lacks, or has only under `symmetric`, `act_order` or
  * `unpacked_codes`; `route`, which may be NULL, tells. Of the placement only `threads` is read. */
 QC_API qc_status qc_run(const qc_backend *backend, qc_call *call, qc_route *route, qc_error *error);
-/* The same on one kernel, with no fallback: QC_ERROR_UNSUPPORTED if it declines. `device` may be
- * NULL for the backend's own. */
+/* The same on one kernel, with no fallback: QC_ERROR_UNSUPPORTED if it declines, or the data
+ * is outside its contract. `device` may be NULL for the backend's own. */
 QC_API qc_status qc_run_kernel(const qc_backend *backend, const qc_kernel *kernel,
                                const qc_device *device, qc_call *call, qc_route *route,
                                qc_error *error);
@@ -116,12 +116,14 @@ typedef struct qc_prepared qc_prepared;
 
 /* `call` has the parameters, the weights in host memory, and the other inputs' dtypes and shapes
  * for any m. Nothing of it is referenced afterwards. All memory, on the device, comes from
- * `device`, which may be NULL for the backend's own. QC_ERROR_UNSUPPORTED if no kernel takes it. */
+ * `device`, which may be NULL for the backend's own. QC_ERROR_UNSUPPORTED if no kernel takes it,
+ * with the weights held to `symmetric`, `act_order` and `unpacked_codes`. */
 QC_API qc_status qc_prepare(const qc_backend *backend, const qc_device *device, const qc_call *call,
                             qc_prepared **prepared, qc_error *error);
 
 /* Plans a call of the prepared operation. Beforehand `call` needs only the inputs that are not
- * weights, in device memory; afterwards it needs the outputs' data, a workspace of
+ * weights, in device memory; a weight or a parameter other than qc_prepare's is QC_ERROR_VALUE.
+ * Afterwards it needs the outputs' data, a workspace of
  * `*workspace_bytes` and, if wanted, `stream`, `threads` and `refused`. */
 QC_API qc_status qc_prepared_plan(const qc_prepared *prepared, qc_call *call,
                                   size_t *workspace_bytes, qc_route *route, qc_error *error);

@@ -125,8 +125,8 @@ typedef struct qc_dashq_module {
     qc_dtype linear_dtype; /* QC_NONE means f16 */
 } qc_dashq_module;
 
-/* Makes each named module a packed layer of zeros, with a bias if it had one, for
- * qc_module_set_tensor to fill. It ignores unknown names, and layers that are DASH-Q already. */
+/* Makes each named module a packed layer of zeros, for qc_module_set_tensor to fill. A bias is
+ * kept, in linear_dtype. It ignores unknown names, and layers that are DASH-Q already. */
 QC_API qc_status qc_swap_dashq_modules(qc_model *model, const qc_dashq_module *modules,
                                        size_t module_count, int64_t *count, qc_error *error);
 

@@ -71,6 +71,7 @@ size_t host_loop_bytes(host_loop loop) {
 
 typedef struct loop_progress {
     _Atomic int64_t next_item;
+    pthread_mutex_t lock; /* of the rest */
     int64_t failed_item;
     qc_status status;
     qc_error *error;
@@ -88,17 +89,19 @@ static void take_tasks(const host_loop *loop, host_task task, loop_progress *pro
             continue;
         }
         atomic_store(&progress->next_item, loop->items);
-#pragma omp critical(host_loop_failure)
+        pthread_mutex_lock(&progress->lock);
         if (task.first < progress->failed_item) {
             progress->failed_item = task.first;
             progress->status = QC_FAIL(progress->error, status, "%s", error.message);
         }
+        pthread_mutex_unlock(&progress->lock);
     }
 }
 
 qc_status host_loop_run(host_loop loop, const qc_call *call, const void *job, void *scratch,
                         qc_error *error) {
-    loop_progress progress = {.failed_item = loop.items, .error = error};
+    loop_progress progress = {
+        .lock = PTHREAD_MUTEX_INITIALIZER, .failed_item = loop.items, .error = error};
     host_task task = {.call = call, .use = host_primitives_of(call), .job = job};
     size_t scratch_bytes = lay_out_scratch(&loop, scratch, &task);
     int64_t workers = worker_limit(&loop);

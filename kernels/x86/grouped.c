@@ -78,8 +78,13 @@ static size_t workspace_bytes(const qc_call *call) {
 static qc_status multiply(const qc_call *call, const qc_tensor *x, const int32_t *x_map,
                           qc_error *error) {
     const grouped_state *state = call->state;
+    grouped_layer layer = grouped_layer_of(call);
+    if (layer.weight_dtype != state->weight_dtype) {
+        return QC_FAIL(error, QC_ERROR_STATE,
+                       "the layer was prepared for x of another type; prepare it again");
+    }
     operands given = {state, x, x_map ? NULL : state->order, has_few_rows(call) && state->finite,
-                      grouped_layer_of(call).rounds_bias};
+                      layer.rounds_bias};
     x86_product product = product_of(call, &given);
     qc_call owned = with_kept_inputs(call, &state->kept);
     return x86_product_run(&owned, &product, error);

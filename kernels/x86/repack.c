@@ -154,7 +154,7 @@ static void lay_out_state(repack_job *job, host_arena *arena) {
     static const char *const small_weights[] = {"bias", NULL};
     const qc_call *call = job->layer.call;
     grouped_state *home = host_take(arena, 1, sizeof *home);
-    grouped_state state = {0};
+    grouped_state state = {.weight_dtype = job->layer.weight_dtype};
     keep_inputs(call, small_weights, arena, &state.kept);
     state.order = job->sequential ? NULL : host_copy(arena, job->order, call->k, sizeof(int32_t));
     int32_t *bounds = host_copy(arena, job->bounds, job->segments + 1, sizeof *bounds);

@@ -6,8 +6,9 @@
 
 typedef struct grouped_state {
     grouped_weights weights;
-    const int32_t *order; /* the inputs by group; NULL if they are in that order already */
-    bool finite;          /* every scale and zero point is */
+    const int32_t *order;  /* the inputs by group; NULL if they are in that order already */
+    bool finite;           /* every scale and zero point is */
+    qc_dtype weight_dtype; /* to which the scales and zero points were rounded */
     kept_inputs kept;
 } grouped_state;
 

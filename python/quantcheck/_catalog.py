@@ -21,6 +21,7 @@ def named(entries: Any) -> dict[str, Any]:
 class Operation:
     format: str
     name: str
+    is_sum: bool
     parameters: dict[str, int]  # each one's QC_PARAM_ kind
     inputs: dict[str, int]  # each one's QC_ARG_ flags
     outputs: dict[str, int]
@@ -42,6 +43,7 @@ def find_operation(format: str, op: str) -> Operation:
     return Operation(
         format,
         op,
+        info.kind == abi.QC_OP_SUM,
         {name: p.kind for name, p in named(p.value for p in info.params).items()},
         {name: a.flags for name, a in named(info.inputs).items()},
         {name: a.flags for name, a in named(info.outputs).items()},

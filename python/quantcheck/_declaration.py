@@ -12,6 +12,8 @@ from ._catalog import Operation, default_product, find_operation, format_widths
 from ._keywords import flag, optional_word, require_function, whole_number
 
 FLOATS = {"f32": abi.QC_F32, "f16": abi.QC_F16, "bf16": abi.QC_BF16}
+SCALES = {"scales", "scale", "bias"}
+FIXED_SCALE_DTYPES = {"sym4": abi.QC_F32, "dashq": abi.QC_F16}
 TOLERANCES = ("tolerance", "atol", "rtol", "tol")
 
 
@@ -119,13 +121,37 @@ class Declaration:
             )
         return sizes
 
+    def _refuse_idle_keywords(self, scale_dtype: int) -> None:
+        """A pass would be taken to cover what was never tried. To deny what the operation lacks
+        anyway, as act_order=False does for sym4, is true and so is allowed."""
+        operation = self.operation()
+        names = {*operation.parameters, *operation.inputs, *operation.outputs}
+        has_zeros = bool(names & {"qzeros", "zeros", "zero"})
+        always_symmetric = self.format == "sym4" and self.symmetric is True
+        takes_scale_dtype = names & SCALES and scale_dtype == FIXED_SCALE_DTYPES.get(
+            self.format, scale_dtype
+        )
+        idle = {
+            "zero_rule": self.zero_rule is not None and "zero_rule" not in names,
+            "scale_rule": self.scale_rule is not None and "scale_rule" not in names,
+            "group_sizes": self.group_sizes is not None and "group_size" not in names,
+            "scale_dtype": self.scale_dtype is not None and not takes_scale_dtype,
+            "symmetric": self.symmetric is not None and not (has_zeros or always_symmetric),
+            "act_order": bool(self.act_order) and "g_idx" not in names,
+            "bias": bool(self.bias) and "bias" not in names,
+        }
+        for keyword in filter(idle.get, idle):
+            raise ValueError(
+                f"{keyword}={getattr(self, keyword)!r} does not apply to {operation}; leave it out"
+            )
+
     def contract(self) -> abi.qc_contract:
         alignment = whole_number("alignment", self.alignment, 1, 256)
         if alignment & (alignment - 1):
             raise ValueError(f"alignment must be a power of two, not {alignment}")
         usual_dtypes = [abi.QC_F32, abi.QC_F16] if self.arrays == "numpy" else []
         scales = self.scale_dtype
-        return abi.qc_contract(
+        contract = abi.qc_contract(
             bits=_mask(self._widths()),
             dtypes=_mask(self._dtypes() or usual_dtypes),
             scale_dtype=0 if scales is None else self._array_dtype("scale_dtype", scales),
@@ -141,6 +167,8 @@ class Declaration:
             strided=self.strided,
             unpacked_codes=True,
         )
+        self._refuse_idle_keywords(contract.scale_dtype)
+        return contract
 
     def replay_prefix(self, **more: object) -> bytes:
         """A call of verify, up to the case's name."""

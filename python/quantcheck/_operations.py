@@ -10,13 +10,20 @@ from ._arrays import DTYPE_NAMES, Array, Arrays, arrays_named, arrays_of, dtype_
 from ._catalog import Operation, find_operation, named, op_names
 from ._declaration import FLOATS
 from ._keywords import flag, whole_number, word
-from ._library import checked, fetch, library
+from ._library import ArgumentError, checked, fetch, library
 
 SHORT_NAMES = {DTYPE_NAMES[code]: name for name, code in FLOATS.items()}
 
 
 def open_backend(name: str) -> Any:
     return fetch(library().qc_backend_open, abi.Backend, word("backend", name))
+
+
+def _refuse_dropped_bias(operation: Operation, layer: Mapping[str, Any]) -> None:
+    if operation.is_sum and "bias" not in operation.inputs and layer.get("bias") is not None:
+        refusal = ArgumentError(f'{operation} cannot add the layer\'s bias; use the op "linear"')
+        refusal.kind = "value"
+        raise refusal
 
 
 def gather(
@@ -30,9 +37,12 @@ def gather(
     for keyword in keywords:
         if keyword not in known:
             raise TypeError(f"{operation} has no {keyword!r}; it takes {', '.join(known)}")
+    if twice := [name for name in list(operation.inputs)[: len(arrays)] if name in keywords]:
+        raise TypeError(f"{operation} got {twice[0]!r} both in order and by name")
     arguments = {}
     for value in values:
         if isinstance(value, Mapping):
+            _refuse_dropped_bias(operation, value)
             arguments.update({name: value[name] for name in known if name in value})
     arguments |= dict(zip(operation.inputs, arrays, strict=False)) | keywords
     return {name: value for name, value in arguments.items() if value is not None}

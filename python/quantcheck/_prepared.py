@@ -1,17 +1,50 @@
 """Our fast kernels on the caller's arrays, with no copy through the host."""
 
 import ctypes
+import dataclasses
+import os
+import threading
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from . import _abi as abi
 from ._arrays import Array, Arrays, arrays_of, dtype_name
-from ._catalog import default_product, find_operation
+from ._catalog import Operation, default_product, find_operation
 from ._library import Error, UnsupportedError, checked, fetch, library, text
 from ._operations import Request, gather, open_backend
 
 WORKSPACE_ALIGNMENT = 256
+
+# Threads that share a Prepared repack it once. A lock of its own would keep it from being pickled.
+_repacking = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _repacking
+    _repacking = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+@dataclasses.dataclass(frozen=True)
+class _State:
+    """All that the first call changes, so that another thread sees all of it or none."""
+
+    operation: Operation
+    layer: dict[str, Any]  # once the weights are repacked, only the other inputs
+    handle: ctypes.c_void_p | None = None
+    device: str = ""
+
+
+def _arguments(
+    operation: Operation, x: Array, layer: dict[str, Any], inputs: dict[str, Any]
+) -> dict[str, Any]:
+    arguments = gather(operation, (x, layer), inputs)
+    if fixed := [name for name in inputs if operation.is_weight(name)]:
+        raise TypeError(f"{fixed[0]} cannot change between calls; put it in the layer")
+    return arguments
 
 
 class Prepared:
@@ -21,7 +54,8 @@ class Prepared:
         y = product(x)
 
     The first call prepares the weights for the dtype and device of x. On a GPU later calls only
-    queue work on torch's current stream, so they can be captured in a graph.
+    queue work on torch's current stream, so they can be captured in a graph. Threads may
+    share it from the start.
     """
 
     route = ""
@@ -35,13 +69,13 @@ class Prepared:
         op: str | None = None,
         backend: str | None = None,
     ) -> None:
-        self._layer, self._format, self._op, self._backend = dict(layer), format, op, backend
-        self._operation = find_operation(format, op or default_product(format, False))
-        self._handle: ctypes.c_void_p | None = None
-        self._device = ""
+        self._format, self._op, self._backend = format, op, backend
+        operation = find_operation(format, op or default_product(format, False))
+        self._state = _State(operation, dict(layer))
 
-    def _prepare(self, arguments: dict[str, Any], device: str) -> ctypes.c_void_p:
-        operation = self._operation
+    def _prepare(
+        self, operation: Operation, arguments: dict[str, Any], device: str
+    ) -> ctypes.c_void_p:
         request = Request(operation)
         request.set_parameters(arguments)
         for name in filter(arguments.__contains__, operation.inputs):
@@ -65,17 +99,28 @@ class Prepared:
         weakref.finalize(handle, library().qc_prepared_free, handle.value).atexit = False
         return handle
 
-    def _queue(self, arrays: Arrays, arguments: dict[str, Any], stream: int | None) -> Any:
-        request = Request(self._operation)
-        for name in self._operation.inputs:
-            if name in arguments and not self._operation.is_weight(name):
-                request.add_input(name, arguments[name], self._device)
+    def _first_state(self, fresh: _State, x: Array, inputs: dict[str, Any], device: str) -> _State:
+        operation, layer = fresh.operation, fresh.layer
+        if not self._op:
+            linear = dtype_name(x.dtype) != "float32" or layer.get("bias") is not None
+            operation = find_operation(self._format, default_product(self._format, linear))
+        handle = self._prepare(operation, _arguments(operation, x, layer, inputs), device)
+        changing = {n: layer.get(n) for n in operation.inputs if not operation.is_weight(n)}
+        return _State(operation, changing, handle, device)
+
+    def _queue(
+        self, state: _State, arrays: Arrays, arguments: dict[str, Any], stream: int | None
+    ) -> Any:
+        request = Request(state.operation)
+        for name in state.operation.inputs:
+            if name in arguments and not state.operation.is_weight(name):
+                request.add_input(name, arguments[name], state.device)
         size, route = ctypes.c_size_t(), abi.qc_route()
-        checked(library().qc_prepared_plan, self._handle, request.call, size, route)
+        checked(library().qc_prepared_plan, state.handle, request.call, size, route)
         self.route = f"{text(route.backend)} {text(route.path)}".strip()
 
         def allocate(tensor: abi.qc_tensor) -> Array:
-            array = arrays.empty(tensor, self._device)
+            array = arrays.empty(tensor, state.device)
             tensor.data = arrays.address(array)
             return array
 
@@ -84,30 +129,28 @@ class Prepared:
         workspace = allocate(room)
         request.call.workspace = room.data + -room.data % WORKSPACE_ALIGNMENT
         request.call.stream = stream
-        checked(library().qc_prepared_run, self._handle, request.call)
+        checked(library().qc_prepared_run, state.handle, request.call)
         del workspace  # torch gives it only to later work on the same stream
         return outputs
 
     def _run(self, arrays: Arrays, x: Array, inputs: dict[str, Any], stream: int | None) -> Any:
         device = arrays.device_of(x)
-        if not self._handle and not self._op:
-            linear = dtype_name(x.dtype) != "float32" or self._layer.get("bias") is not None
-            self._operation = find_operation(self._format, default_product(self._format, linear))
-        arguments = gather(self._operation, (x, self._layer), inputs)
-        if fixed := [name for name in inputs if self._operation.is_weight(name)]:
-            raise TypeError(f"{fixed[0]} cannot change between calls; put it in the layer")
-        if not self._handle:
-            self._handle, self._device = self._prepare(arguments, device), device
-            changing = [n for n in self._operation.inputs if not self._operation.is_weight(n)]
-            self._layer = {name: self._layer.get(name) for name in changing}
-        if device != self._device:
-            raise ValueError(f"the weights are on {self._device}, but the input is on {device}")
-        return self._queue(arrays, arguments, stream)
+        if not self._state.handle:
+            with _repacking:
+                if not self._state.handle:
+                    self._state = self._first_state(self._state, x, inputs, device)
+        state = self._state
+        if device != state.device:
+            raise ValueError(f"the weights are on {state.device}, but the input is on {device}")
+        return self._queue(
+            state, arrays, _arguments(state.operation, x, state.layer, inputs), stream
+        )
 
     def __call__(self, x: Array, **inputs: Array) -> Any:
         """`x` is the operation's first input. A product's may have any leading dimensions."""
-        arrays = arrays_of(self._operation.first_input or "x", x)
-        is_product = self._operation.first_input == "x" and "y" in self._operation.outputs
+        operation = self._state.operation
+        arrays = arrays_of(operation.first_input or "x", x)
+        is_product = operation.first_input == "x" and "y" in operation.outputs
         if is_product and x.ndim not in (0, 2):
             y = self(x.reshape(-1, x.shape[-1]), **inputs)
             return y.reshape(*x.shape[:-1], y.shape[-1])

@@ -164,6 +164,82 @@ START_TEST(run_passes_over_a_kernel_that_needs_promises_about_the_data) {
 }
 END_TEST
 
+START_TEST(data_outside_a_contract_never_reaches_the_kernel) {
+    /* Two groups of 32, whose zero points are all stored as 7 and so are 8. */
+    qc_call plain = with_int(gptq_product("gptq", QC_F16), "group_size", 32);
+    qc_tensor qzeros = zero_matrix(QC_I32, 2, 1);
+    memset(qzeros.data, 0x77, qc_tensor_bytes(&qzeros));
+    qc_set_input(&plain, "qzeros", qzeros);
+    qc_set_input(&plain, "scales", zero_matrix(QC_F16, 2, 8));
+    qc_call shuffled = with_input(plain, "g_idx", zero_vector(QC_I32, 64));
+    const struct {
+        qc_contract contract;
+        qc_call inside, outside;
+        const char *part;
+    } rows[] = {
+        {{.symmetric = QC_ALWAYS},
+         plain,
+         with_input(plain, "qzeros", zero_matrix(QC_I32, 2, 1)),
+         "symmetric"},
+        {{.act_order = QC_NEVER}, plain, shuffled, "without act-order"},
+        {{.act_order = QC_ALWAYS}, shuffled, plain, "g_idx"},
+        {{.unpacked_codes = true},
+         with_input(plain, "q", zero_matrix(QC_U8, 8, 64)),
+         plain,
+         "unpacked"},
+    };
+    for (size_t i = 0; i < LENGTH(rows); i++) {
+        qc_call inside = planned(rows[i].inside);
+        qc_call outside = rows[i].outside;
+        qc_kernel kernel = {"gptq", "gemm", rows[i].contract,
+                            .run = qc_kernel_find(qc_reference(), &inside)->run};
+        qc_backend backend = {QC_ABI_VERSION, "narrow", "cpu", &kernel, 1};
+        qc_prepared *prepared = NULL;
+        qc_error error;
+        ASSERT_STATUS(qc_prepare(&backend, NULL, &outside, &prepared, &error),
+                      QC_ERROR_UNSUPPORTED);
+        ASSERT_CONTAINS(error.message, rows[i].part);
+        ASSERT_STATUS(qc_run_kernel(&backend, &kernel, NULL, &outside, NULL, &error),
+                      QC_ERROR_UNSUPPORTED);
+        ASSERT_OK(qc_prepare(&backend, NULL, &inside, &prepared, &error));
+        qc_prepared_free(prepared);
+    }
+}
+END_TEST
+
+START_TEST(a_prepared_call_refuses_a_bias_or_a_parameter_that_it_would_ignore) {
+    qc_call bare = small_product();
+    bare.op = "linear";
+    qc_call biased = with_input(bare, "bias", zero_vector(QC_F32, 1));
+    qc_call only_x = with_input((qc_call){0}, "x", *qc_input(&bare, "x"));
+    qc_prepared *with_bias = NULL;
+    qc_prepared *without = NULL;
+    size_t bytes = 0;
+    qc_error error;
+    ASSERT_OK(qc_prepare(qc_reference(), NULL, &biased, &with_bias, &error));
+    ASSERT_OK(qc_prepare(qc_reference(), NULL, &bare, &without, &error));
+
+    qc_call call = biased;
+    ASSERT_STATUS(qc_prepared_plan(without, &call, &bytes, NULL, &error), QC_ERROR_VALUE);
+    ASSERT_CONTAINS(error.message, "bias cannot change");
+    call = with_input(only_x, "bias", zero_vector(QC_F32, 1));
+    ASSERT_STATUS(qc_prepared_plan(with_bias, &call, &bytes, NULL, &error), QC_ERROR_VALUE);
+    call = with_int(only_x, "group_size", 4);
+    ASSERT_STATUS(qc_prepared_plan(without, &call, &bytes, NULL, &error), QC_ERROR_VALUE);
+
+    /* The call that was prepared will do, and then serves one layer after another. */
+    call = biased;
+    ASSERT_OK(qc_prepared_plan(with_bias, &call, &bytes, NULL, &error));
+    ASSERT_OK(qc_prepared_plan(without, &call, &bytes, NULL, &error));
+    ck_assert(!tensor_present(qc_input(&call, "bias")));
+    char name[] = "bias"; /* linked statically, a literal could be the library's own */
+    qc_set_input(&call, name, zero_vector(QC_F32, 1));
+    ASSERT_STATUS(qc_prepared_plan(without, &call, &bytes, NULL, &error), QC_ERROR_VALUE);
+    qc_prepared_free(with_bias);
+    qc_prepared_free(without);
+}
+END_TEST
+
 static qc_status flag_refusal(const qc_call *call, qc_error *error) {
     (void)error;
     *call->refused = 1;
@@ -219,6 +295,27 @@ START_TEST(prepared_weights_outlive_their_source_and_misuse_is_refused) {
 }
 END_TEST
 
+static qc_status prepare_nothing(const qc_call *call, void **state, qc_error *error) {
+    (void)call, (void)state, (void)error;
+    return QC_OK;
+}
+
+START_TEST(a_plugins_state_serves_only_the_type_that_it_was_made_for) {
+    qc_kernel kernel = {"sym4", "linear", .prepare = prepare_nothing, .run = fussy_run};
+    qc_backend backend = {QC_ABI_VERSION, "stateful", "cpu", &kernel, 1};
+    qc_call call = small_product();
+    call.op = "linear";
+    qc_prepared *prepared = NULL;
+    size_t bytes = 0;
+    qc_error error;
+    ASSERT_OK(qc_prepare(&backend, NULL, &call, &prepared, &error));
+    ASSERT_OK(qc_prepared_plan(prepared, &call, &bytes, NULL, &error));
+    qc_set_input(&call, "x", zero_matrix(QC_F16, 2, 8));
+    ASSERT_STATUS(qc_prepared_plan(prepared, &call, &bytes, NULL, &error), QC_ERROR_UNSUPPORTED);
+    qc_prepared_free(prepared);
+}
+END_TEST
+
 START_TEST(a_prepared_call_checks_tables_that_come_with_it) {
     qc_call call = with_input((qc_call){.format = "gptq", .op = "dequantize"}, "g_idx",
                               zero_vector(QC_I32, 64));
@@ -252,6 +349,9 @@ START_TEST(a_wrong_table_is_refused_with_the_remedy) {
         {{"sym4", "gemm", {.accumulate = QC_I8}, .run = fussy_run}, "accumulate"},
         {{"sym4", "gemm", {.alignment = 12}, .run = fussy_run}, "power of two"},
         {{"gptq", "gemm", {.zero_rule = "v1"}, .run = fussy_run}, "v1_wrap v1_add v1_word v2"},
+        {{"sym4", "gemm", {.zero_rule = "v2"}, .run = fussy_run}, "sym4 has no zero_rule"},
+        {{"gptq", "gemm", {.scale_rule = "divide"}, .run = fussy_run}, "gptq has no scale_rule"},
+        {{"dashq", "gemm", {.act_order = QC_ALWAYS}, .run = fussy_run}, "dashq has no act_order"},
         {{"sym4", "quantize", {.scale_rule = "x"}, .run = fussy_run}, "divide reciprocal"},
     };
     qc_error error;
@@ -298,6 +398,9 @@ int main(void) {
                      run_copies_what_a_kernel_cannot_read_in_place,
                      only_run_falls_back_to_the_reference_and_it_says_so,
                      run_passes_over_a_kernel_that_needs_promises_about_the_data,
+                     data_outside_a_contract_never_reaches_the_kernel,
+                     a_plugins_state_serves_only_the_type_that_it_was_made_for,
+                     a_prepared_call_refuses_a_bias_or_a_parameter_that_it_would_ignore,
                      a_flagged_refusal_gets_the_references_message,
                      prepared_weights_outlive_their_source_and_misuse_is_refused,
                      a_prepared_call_checks_tables_that_come_with_it,

@@ -110,12 +110,38 @@ def test_prepared_adds_the_bias_of_a_sym4_layer():
     assert quantcheck.Prepared(layer, "sym4")(0 * X)[0].tolist() == list(range(32))
 
 
+def test_a_product_that_cannot_add_the_bias_refuses_it():
+    layer = sym4_quantize(WEIGHT, {"group_size": 128}) | {"bias": np.arange(32, dtype=np.float32)}
+    with pytest.raises(quantcheck.ArgumentError, match="cannot add the layer's bias"):
+        quantcheck.sym4.gemm(X, layer)
+    with pytest.raises(quantcheck.ArgumentError, match="cannot add the layer's bias"):
+        quantcheck.Prepared(layer, "sym4", op="gemm")(X)
+    assert quantcheck.sym4.linear(0 * X, layer)[0].tolist() == list(range(32))
+    assert not quantcheck.sym4.gemm(0 * X, layer | {"bias": None, "zero_rule": "v2"}).any()
+    assert quantcheck.sym4.dequantize(layer).shape == WEIGHT.shape
+
+
+def test_an_input_cannot_come_both_in_order_and_by_name():
+    with pytest.raises(TypeError, match="'weight' both in order and by name"):
+        quantcheck.sym4.quantize(WEIGHT, weight=2 * WEIGHT)
+
+
 def test_prepared_refuses_what_it_would_ignore():
     product = quantcheck.Prepared(gptq_layer(), "gptq_v2")
     product(X)
     for fixed in ({"bias": WEIGHT[:, 0]}, {"bits": 8}):
         with pytest.raises(TypeError, match="put it in the layer"):
             product(X, **fixed)
+
+
+def test_prepared_refuses_a_dtype_for_which_its_weights_are_rounded_wrongly():
+    layer = quantcheck.dashq.quantize(WEIGHT) | {"out_features": 32, "quant_in_features": 256}
+    product = quantcheck.Prepared(layer, "dashq")
+    product(X.astype(np.float16))
+    if not product.route.startswith("x86"):
+        pytest.skip("only x86 rounds them beforehand")
+    with pytest.raises(quantcheck.Error, match="prepared for x of another type"):
+        product(X)
 
 
 def test_a_copy_of_prepared_outlives_the_original():

@@ -53,10 +53,11 @@ START_TEST(a_sym4_layer_that_could_not_run_is_not_added) {
 }
 END_TEST
 
-START_TEST(swapped_modules_are_zero_until_their_tensors_are_set) {
+START_TEST(swapped_modules_give_their_bias_until_their_tensors_are_set) {
     world w = world_create(NULL);
     qc_call dense = dense_description(N, K);
     qc_module *biased = add_layer(&w, "biased", dense);
+    qc_tensor bias = converted(*qc_input(&dense, "bias"), QC_F16);
     qc_set_input(&dense, "bias", (qc_tensor){0});
     qc_module *bare = add_layer(&w, "bare", dense);
     qc_dashq_module modules[] = {{"biased", 100, N, K, 3, 32, QC_NONE},
@@ -78,8 +79,11 @@ START_TEST(swapped_modules_are_zero_until_their_tensors_are_set) {
     }
     ck_assert(qc_module_tensor(biased, "bias") && !qc_module_tensor(bare, "bias"));
     qc_tensor x = random_matrix(QC_F32, M, K);
-    float zeros[M * N] = {0};
-    ASSERT_SAME(forward(biased, x, NULL), matrix_view(zeros, QC_F32, M, N));
+    float only_bias[M * N];
+    for (int i = 0; i < M * N; i++) {
+        only_bias[i] = tensor_float(&bias, i % N);
+    }
+    ASSERT_SAME(forward(biased, x, NULL), matrix_view(only_bias, QC_F32, M, N));
 
     qc_call dashq = dashq_description(N, K, 32);
     for (int i = 0; dashq.inputs[i].name; i++) {
@@ -152,7 +156,7 @@ END_TEST
 int main(void) {
     return RUN_TESTS(replaced_layers_run_as_sym4_in_a_quarter_of_the_memory,
                      a_sym4_layer_that_could_not_run_is_not_added,
-                     swapped_modules_are_zero_until_their_tensors_are_set,
+                     swapped_modules_give_their_bias_until_their_tensors_are_set,
                      a_built_kernel_releases_the_tensors_and_cannot_be_saved_or_moved,
                      building_passes_over_layers_that_cannot_have_a_kernel);
 }

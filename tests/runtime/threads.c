@@ -3,6 +3,9 @@
 #include "tests/runtime/support.h"
 
 #include <pthread.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum {
     M = 8,
@@ -110,6 +113,55 @@ START_TEST(concurrent_calls_give_the_results_and_counts_of_serial_ones) {
 }
 END_TEST
 
+static atomic_bool finished;
+
+static void *keep_working(void *unused) {
+    uint16_t values[M * N];
+    qc_tensor result = matrix_view(values, QC_F16, M, N);
+    qc_array *y = NULL;
+    faults += qc_array_wrap(NULL, &result, &y, &error) != QC_OK;
+    for (int i = 0; !finished; i = (i + 1) % LAYERS) {
+        faults += qc_forward(layers[i], inputs[0], y, NULL, NULL, &error) != QC_OK;
+    }
+    qc_array_free(y);
+    return unused;
+}
+
+START_TEST(a_child_that_is_forked_during_calls_can_use_every_layer) {
+    enum {
+        HANG_SECONDS = 60
+    };
+    world w = world_create(NULL);
+    model = w.model;
+    add_layers(&w);
+    inputs[0] = array_of(NULL, random_matrix(QC_F16, M, K));
+    for (int layer = 0; layer < LAYERS; layer++) {
+        ASSERT_OK(try_forward(layers[layer], inputs[0], &expected[layer][0], NULL));
+    }
+    pthread_t other;
+    ck_assert_int_eq(pthread_create(&other, NULL, keep_working, NULL), 0);
+    for (int round = 0; round < ROUNDS; round++) {
+        pid_t child = fork();
+        if (child == 0) {
+            signal(SIGALRM, SIG_DFL);
+            alarm(HANG_SECONDS);
+            for (int layer = 0; layer < LAYERS; layer++) {
+                faults += !run_one(layer, 0);
+            }
+            _exit(faults != 0);
+        }
+        int status = -1;
+        waitpid(child, &status, 0);
+        ck_assert_int_eq(status, 0);
+    }
+    finished = true;
+    pthread_join(other, NULL);
+    ck_assert_int_eq(faults, 0);
+    world_free(&w);
+}
+END_TEST
+
 int main(void) {
-    return RUN_TESTS(concurrent_calls_give_the_results_and_counts_of_serial_ones);
+    return RUN_TESTS(concurrent_calls_give_the_results_and_counts_of_serial_ones,
+                     a_child_that_is_forked_during_calls_can_use_every_layer);
 }

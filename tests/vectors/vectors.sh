@@ -139,6 +139,7 @@ empty@there is no .json file
 --backend blas --plugin a.so@not both
 --plugin missing.so@missing.so
 --timeout 0@positive number
+--timeout 5@needs --plugin
 --tolerance 1@unknown option --tolerance
 -x@unknown option -x
 CALLS

@@ -65,7 +65,9 @@ static void after_fork_in_parent(void) {
     }
 }
 
+/* Unlocking is not enough, since glibc knows a writer by its thread id, which has changed. */
 static void after_fork_in_child(void) {
+    pthread_rwlock_unlock(&gate);
     gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
     if (delays > 0) {
         pthread_rwlock_rdlock(&gate);

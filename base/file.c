@@ -63,6 +63,23 @@ qc_status file_read(const char *path, size_t limit, char **bytes, size_t *size, 
     return QC_OK;
 }
 
+file_stamp file_stamp_of(const struct stat *facts) {
+    return (file_stamp){facts->st_dev,  facts->st_ino,  facts->st_nlink,
+                        facts->st_size, facts->st_mtim, facts->st_ctim};
+}
+
+static bool same_time(struct timespec a, struct timespec b) {
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+/* A writer can set the modification time back, as `cp -p` does, but not the status change time.
+ * Adding or removing a hard link moves the latter too, and leaves the contents alone. */
+bool file_changed(const file_stamp *before, const file_stamp *now) {
+    return before->device != now->device || before->inode != now->inode ||
+           before->size != now->size || !same_time(before->modified, now->modified) ||
+           (before->links == now->links && !same_time(before->status_changed, now->status_changed));
+}
+
 char *path_join(const char *folder, const char *name) {
     char *path = NULL;
     const char *separator = has_suffix(folder, "/") ? "" : "/";

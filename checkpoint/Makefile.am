@@ -1,8 +1,8 @@
 pkginclude_HEADERS += include/quantcheck/checkpoint.h
-libcore_la_SOURCES += checkpoint/checkpoint.h checkpoint/companions.c checkpoint/companions.h \
+libcore_la_SOURCES += checkpoint/checkpoint.h \
 	checkpoint/config.c checkpoint/config.h checkpoint/conversion.c checkpoint/conversion.h \
-	checkpoint/dequantize.c checkpoint/digest.c checkpoint/digest.h checkpoint/draft.c \
-	checkpoint/draft.h checkpoint/folder.c checkpoint/folder.h checkpoint/layers.c checkpoint/load.c \
+	checkpoint/dequantize.c checkpoint/digest.c checkpoint/digest.h \
+	checkpoint/folder.c checkpoint/folder.h checkpoint/layers.c checkpoint/load.c \
 	checkpoint/load.h checkpoint/locate.c checkpoint/open.c checkpoint/output.c \
 	checkpoint/output.h checkpoint/pool.c checkpoint/pool.h checkpoint/problems.c \
 	checkpoint/problems.h checkpoint/quantize.c checkpoint/quantizer.h checkpoint/roles.c \
@@ -11,6 +11,9 @@ libcore_la_SOURCES += checkpoint/checkpoint.h checkpoint/companions.c checkpoint
 	checkpoint/shard_index.c checkpoint/shard_index.h checkpoint/signature.c \
 	checkpoint/tensors.c checkpoint/values.c checkpoint/weights.c checkpoint/writer.c \
 	checkpoint/writer.h
+libcore_la_SOURCES += checkpoint/model_config.c checkpoint/model_config.h \
+	checkpoint/output_record.c checkpoint/output_record.h checkpoint/sidecar_files.c \
+	checkpoint/sidecar_files.h checkpoint/staging_dir.c checkpoint/staging_dir.h
 libcore_la_SOURCES += checkpoint/formats/dashq.c checkpoint/formats/foreign.c \
 	checkpoint/formats/format.h checkpoint/formats/gptq.c checkpoint/formats/gptq.h \
 	checkpoint/formats/gptq_config.c checkpoint/formats/gptq_values.c \
@@ -30,6 +33,11 @@ tests_checkpoint_convert_test_SOURCES = tests/checkpoint/convert.c $(checkpoint_
 tests_checkpoint_gptq_test_SOURCES = tests/checkpoint/gptq.c $(checkpoint_samples)
 tests_checkpoint_layers_test_SOURCES = tests/checkpoint/layers.c $(checkpoint_samples)
 tests_checkpoint_zeros_test_SOURCES = tests/checkpoint/zeros.c $(checkpoint_samples)
+checkpoint_tests += tests/checkpoint/replacing.test tests/checkpoint/changing.test
+tests_checkpoint_changing_test_SOURCES = tests/checkpoint/changing.c $(checkpoint_samples)
+tests_checkpoint_replacing_test_SOURCES = tests/checkpoint/replacing.c $(checkpoint_samples)
+tests_checkpoint_replacing_test_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=rename,--wrap=renameat2 \
+	-Wl,--wrap=mkdir,--wrap=rmdir,--wrap=unlinkat,--wrap=fsync
 check_PROGRAMS += $(checkpoint_tests)
-TESTS += $(checkpoint_tests) tests/checkpoint/commands.sh
-EXTRA_DIST += tests/checkpoint/commands.sh tests/checkpoint/data
+TESTS += $(checkpoint_tests) tests/checkpoint/commands.sh tests/checkpoint/folders.sh
+EXTRA_DIST += tests/checkpoint/commands.sh tests/checkpoint/folders.sh tests/checkpoint/data

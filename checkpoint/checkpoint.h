@@ -32,6 +32,7 @@ struct qc_checkpoint {
         const char *type;
         int64_t vocabulary;
         qc_choice tied;
+        bool by_diffusers;
     } model;
 
     const char *weights_name; /* the index or the one file, or NULL */
@@ -59,6 +60,9 @@ qc_status checkpoint_open_whole(const char *path, const qc_inspect_options *opti
 settings checkpoint_config(qc_checkpoint *self, const char *name);
 /* config.json's quantization_config, which a multimodal model may keep in its text_config. */
 settings embedded_config(qc_checkpoint *self);
+
+/* Whether diffusers, not transformers, loads the dense form of this model. */
+bool is_diffusers_model(const qc_checkpoint *self);
 
 /* NAME.SUFFIX, or NULL. */
 stored_tensor *find_tensor(const qc_checkpoint *self, const char *name, const char *suffix);

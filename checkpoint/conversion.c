@@ -37,11 +37,37 @@ qc_status conversion_begin(const char *input, const qc_inspect_options *reading,
     return QC_OK;
 }
 
+static void report_sidecars(conversion *job, const sidecar_files *sidecars) {
+    pool *memory = &job->memory;
+    name_list copied = {0};
+    LIST(qc_left_file) left = {0};
+    for (size_t i = 0; i < sidecars->copied.count; i++) {
+        LIST_ADD(memory, copied, pool_print(memory, "%s", sidecars->copied.items[i].name));
+    }
+    for (size_t i = 0; i < sidecars->left.count; i++) {
+        qc_left_file file = sidecars->left.items[i];
+        file.name = pool_print(memory, "%s", file.name);
+        LIST_ADD(memory, left, file);
+    }
+    job->report.copied = copied.items;
+    job->report.copied_count = copied.count;
+    job->report.left = left.items;
+    job->report.left_count = left.count;
+}
+
 qc_status conversion_write(conversion *job, const qc_destination *destination, qc_dtype dtype,
                            producer *produce, void *context, qc_error *error) {
     output to = {.destination = destination, .source = job->input, .dtype = dtype};
     qc_status status = output_write(&to, produce, context, error);
     job->report.output_bytes = to.total_bytes;
+    report_sidecars(job, &to.sidecars);
+    if (status == QC_OK && to.staging_remains) {
+        LIST_ADD(&job->memory, job->warnings,
+                 pool_print(&job->memory,
+                            "%s was kept, because it holds files that this run could not or may "
+                            "not remove; look through it, and delete it yourself",
+                            to.staging.path));
+    }
     for (size_t i = 0; i < to.overflowed.count; i++) {
         LIST_ADD(&job->memory, job->warnings,
                  pool_print(&job->memory,

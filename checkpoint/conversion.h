@@ -16,7 +16,7 @@ typedef struct conversion {
 /* Opens and checks the input. conversion_end must follow, whatever the result. */
 qc_status conversion_begin(const char *input, const qc_inspect_options *reading, conversion **job,
                            qc_error *error);
-/* Writes the output, and notes its size and any overflow. */
+/* Writes the output, and notes its size, its sidecar files and any overflow. */
 qc_status conversion_write(conversion *job, const qc_destination *destination, qc_dtype dtype,
                            producer *produce, void *context, qc_error *error);
 /* Hands the report over, or frees the job if it failed. */

@@ -11,4 +11,9 @@ typedef struct digest {
 qc_status source_digest(const source *file, bool as_unix_text, const qc_progress *progress,
                         digest *result, qc_error *error);
 
+/* 64 bits that tell whether a file was edited, at the speed of reading it; SHA-256 would take as
+ * long as a conversion. They do not resist forgery. Records hold them, so the rule is fixed. */
+qc_status source_fingerprint(const source *file, const qc_progress *progress, uint64_t *result,
+                             qc_error *error);
+
 #endif

@@ -44,22 +44,93 @@ bool folder_has(const folder *self, const char *name) {
            (lstat(path, &facts) == 0 || errno == EACCES);
 }
 
+static bool read_entries(pool *memory, DIR *directory, name_list *names) {
+    errno = 0;
+    for (const struct dirent *entry = NULL; (entry = readdir(directory)); errno = 0) {
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0) {
+            LIST_ADD(memory, *names, pool_print(memory, "%s", entry->d_name));
+        }
+    }
+    return errno == 0;
+}
+
+qc_status list_entries(pool *memory, const char *path, name_list *names, qc_error *error) {
+    DIR *directory = opendir(path);
+    qc_status status = QC_OK;
+    if (!directory || !read_entries(memory, directory, names)) {
+        status = QC_FAIL(error, QC_ERROR_IO, "cannot list %s: %s", path, strerror(errno));
+    }
+    if (directory) {
+        closedir(directory);
+    }
+    LIST_SORT(*names, compare_names);
+    return memory->exhausted ? OUT_OF_MEMORY(error) : status;
+}
+
 name_list folder_list(const folder *self, pool *memory) {
     name_list names = {0};
     for (size_t i = 0; i < self->memory_count; i++) {
         LIST_ADD(memory, names, self->memory[i].name);
     }
-    DIR *directory = self->path ? opendir(self->path) : NULL;
-    for (const struct dirent *entry = NULL; directory && (entry = readdir(directory));) {
-        if (entry->d_name[0] != '.') {
-            LIST_ADD(memory, names, pool_print(memory, "%s", entry->d_name));
-        }
+    name_list entries = {0};
+    if (self->path) {
+        list_entries(memory, self->path, &entries, NULL); /* one that is absent has none */
     }
-    if (directory) {
-        closedir(directory);
+    for (size_t i = 0; i < entries.count; i++) {
+        if (entries.items[i][0] != '.') {
+            LIST_ADD(memory, names, entries.items[i]);
+        }
     }
     LIST_SORT(names, compare_names);
     return names;
+}
+
+static qc_status open_and_stamp(source *file, qc_error *error) {
+    TRY(file_open(file->path, &file->descriptor, &file->size, error));
+    struct stat facts = {0};
+    fstat(file->descriptor, &facts); /* after a failure, every read finds the file changed */
+    file->stamp = file_stamp_of(&facts);
+    file->size = file->stamp.size;
+    file->is_stamped = true;
+    return QC_OK;
+}
+
+qc_status source_open(source *file, const char *path, qc_error *error) {
+    *file = (source){.name = path, .path = path, .descriptor = -1};
+    return open_and_stamp(file, error);
+}
+
+/* `facts` is NULL if the file is gone. */
+static qc_status check_stamp(const source *file, const struct stat *facts, qc_error *error) {
+    file_stamp now = facts ? file_stamp_of(facts) : (file_stamp){0};
+    if (!file_changed(&file->stamp, &now)) {
+        return QC_OK;
+    }
+    return QC_FAIL(error, QC_ERROR_IO,
+                   "%s %s while it was being read; try again once nothing else is writing to it",
+                   file->path, facts ? "changed" : "was moved or removed");
+}
+
+qc_status source_check_unchanged(const source *file, qc_error *error) {
+    struct stat facts;
+    return file->is_stamped
+               ? check_stamp(file, stat(file->path, &facts) == 0 ? &facts : NULL, error)
+               : QC_OK;
+}
+
+qc_status folder_check_unchanged(const folder *self, qc_error *error) {
+    for (const source *file = self->last_opened; file; file = file->earlier) {
+        TRY(source_check_unchanged(file, error));
+    }
+    return QC_OK;
+}
+
+const source *folder_opened(const folder *self, const char *name) {
+    const source *file = self->last_opened;
+    while (file && strcmp(file->name, name) != 0) {
+        file = file->earlier;
+    }
+    return file;
 }
 
 static bool open_on_disk(folder *self, source *file) {
@@ -75,7 +146,7 @@ static bool open_on_disk(folder *self, source *file) {
         return log_problem(log, &not_a_file, file->name, "", "this is %s, not a regular file",
                            S_ISDIR(facts.st_mode) ? "a folder" : "a pipe, socket or device");
     }
-    if (!log_status(log, file_open(file->path, &file->descriptor, &file->size, &log->error))) {
+    if (!log_status(log, open_and_stamp(file, &log->error))) {
         return false;
     }
     if (self->opened_count >= MAX_DESCRIPTORS) {
@@ -129,6 +200,15 @@ void folder_close(folder *self) {
     }
 }
 
+/* The check follows the read, because a write moves the file's times before it moves any data. */
+static qc_status read_unchanged(const source *from, int descriptor, int64_t offset, void *buffer,
+                                size_t bytes, qc_error *error) {
+    qc_status status = file_read_at(descriptor, from->path, offset, buffer, bytes, error);
+    struct stat facts;
+    TRY(check_stamp(from, fstat(descriptor, &facts) == 0 ? &facts : NULL, error));
+    return status;
+}
+
 qc_status source_read(const source *from, int64_t offset, void *buffer, size_t bytes,
                       qc_error *error) {
     if (bytes == 0) {
@@ -139,12 +219,12 @@ qc_status source_read(const source *from, int64_t offset, void *buffer, size_t b
         return QC_OK;
     }
     if (from->descriptor >= 0) {
-        return file_read_at(from->descriptor, from->path, offset, buffer, bytes, error);
+        return read_unchanged(from, from->descriptor, offset, buffer, bytes, error);
     }
     int descriptor = -1;
     int64_t size = 0;
     TRY(file_open(from->path, &descriptor, &size, error));
-    qc_status status = file_read_at(descriptor, from->path, offset, buffer, bytes, error);
+    qc_status status = read_unchanged(from, descriptor, offset, buffer, bytes, error);
     close(descriptor);
     return status;
 }

@@ -4,6 +4,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -47,7 +48,7 @@ static void split_file_path(qc_checkpoint *self, const char *path) {
     }
 }
 
-qc_status locate_folder(qc_checkpoint *self, const char *path, qc_error *error) {
+static qc_status find_folder(qc_checkpoint *self, const char *path, qc_error *error) {
     struct stat facts;
     if (stat(path, &facts) != 0) {
         const char *reason = strerror(errno);
@@ -72,4 +73,14 @@ qc_status locate_folder(qc_checkpoint *self, const char *path, qc_error *error) 
     bool is_cache_entry = folder_has(&self->files, "snapshots") &&
                           (folder_has(&self->files, "refs") || folder_has(&self->files, "blobs"));
     return is_cache_entry ? enter_snapshot(self, error) : QC_OK;
+}
+
+/* Files are opened by name long after this, by when the caller may have changed its directory. */
+qc_status locate_folder(qc_checkpoint *self, const char *path, qc_error *error) {
+    TRY(find_folder(self, path, error));
+    char real[PATH_MAX];
+    if (realpath(self->files.path, real) && access(real, X_OK) == 0) {
+        self->files.path = pool_print(&self->log.memory, "%s", real);
+    }
+    return QC_OK;
 }

@@ -34,12 +34,26 @@ settings embedded_config(qc_checkpoint *self) {
     return config;
 }
 
+/* Each library writes its version into a config, but a transformers model in a diffusers pipeline
+ * may have both, and some diffusers models have a model_type. */
+static bool is_diffusers_config(const cJSON *config) {
+    return setting_quietly(config, "_diffusers_version|_class_name") &&
+           !setting_quietly(config, "transformers_version|architectures");
+}
+
+bool is_diffusers_model(const qc_checkpoint *self) {
+    return self->model.by_diffusers ||
+           (self->weights_name &&
+            strncmp(self->weights_name, DIFFUSERS_BASE, strlen(DIFFUSERS_BASE)) == 0);
+}
+
 /* These only help to tell layers apart, so a value of an odd type is no problem. */
 static void read_model_config(qc_checkpoint *self) {
     settings config = checkpoint_config(self, "config.json");
     const char *type = cJSON_GetStringValue(setting_quietly(config.object, "model_type"));
     const cJSON *tied = setting_quietly(config.object, "tie_word_embeddings");
     self->model.type = type ? type : "";
+    self->model.by_diffusers = is_diffusers_config(config.object);
     json_integer(setting_quietly(config.object, "vocab_size"), &self->model.vocabulary);
     if (cJSON_IsBool(tied)) {
         self->model.tied = cJSON_IsTrue(tied) ? QC_ALWAYS : QC_NEVER;
@@ -66,6 +80,10 @@ static qc_status read_checkpoint(qc_checkpoint *self, const request *asked, qc_e
     find_layers(self);
     if (asked->checks_values && !(asked->refuses_errors && self->log.errors > 0)) {
         check_stored_values(self);
+    }
+    /* What seems wrong with a file that was being rewritten is not worth reporting. */
+    if (!log_stopped(&self->log)) {
+        TRY(folder_check_unchanged(&self->files, error));
     }
     return log_verdict(&self->log, asked->refuses_errors, error);
 }
@@ -120,6 +138,10 @@ qc_status checkpoint_open_whole(const char *path, const qc_inspect_options *opti
         return QC_FAIL(error, QC_ERROR_VALUE, "%s is one shard of a model; give its folder", path);
     }
     return QC_OK;
+}
+
+qc_status qc_checkpoint_check_unchanged(const qc_checkpoint *checkpoint, qc_error *error) {
+    return folder_check_unchanged(&checkpoint->files, error);
 }
 
 void qc_checkpoint_close(qc_checkpoint *checkpoint) {

@@ -3,8 +3,8 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
-#include "checkpoint/companions.h"
 #include "checkpoint/load.h"
+#include "checkpoint/model_config.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -27,8 +27,14 @@ qc_status output_progress(output *to, const char *what, qc_error *error) {
                : QC_FAIL(error, QC_ERROR_CANCELLED, "cancelled; nothing was written");
 }
 
+/* A quantized checkpoint is for its format's loaders, which all take transformers' name. */
+static const char *weights_base(const output *to) {
+    bool for_diffusers = !to->format && to->source && is_diffusers_model(to->source);
+    return for_diffusers ? DIFFUSERS_BASE : TRANSFORMERS_BASE;
+}
+
 static qc_status add_shard(output *to, size_t first, size_t end, qc_error *error) {
-    shard_plan shard = {.name = "model" WEIGHTS_SUFFIX, .end = end};
+    shard_plan shard = {.end = end};
     stored_tensor *tensors = end ? to->tensors.items + first : NULL;
     TRY(writer_plan(&to->memory, tensors, end - first, &framework, 1, &shard.header, error));
     LIST_ADD(&to->memory, to->shards, shard);
@@ -52,9 +58,13 @@ static qc_status plan_shards(output *to, qc_error *error) {
         to->total_bytes += size;
     }
     TRY(add_shard(to, first, to->tensors.count, error));
-    for (size_t i = 0; to->shards.count > 1 && i < to->shards.count; i++) {
+    const char *base = weights_base(to);
+    size_t count = to->shards.count;
+    for (size_t i = 0; i < count; i++) {
         to->shards.items[i].name =
-            pool_print(&to->memory, "model-%05zu-of-%05zu" WEIGHTS_SUFFIX, i + 1, to->shards.count);
+            count == 1
+                ? pool_print(&to->memory, "%s" WEIGHTS_SUFFIX, base)
+                : pool_print(&to->memory, "%s-%05zu-of-%05zu" WEIGHTS_SUFFIX, base, i + 1, count);
     }
     return to->memory.exhausted ? OUT_OF_MEMORY(error) : QC_OK;
 }
@@ -66,7 +76,8 @@ static qc_status close_shard(output *to, qc_error *error) {
 }
 
 static qc_status open_shard(output *to, qc_error *error) {
-    return draft_create(&to->draft, to->shards.items[to->next_shard++].name, &to->file, error);
+    return staging_dir_create(&to->staging, to->shards.items[to->next_shard++].name, &to->file,
+                              error);
 }
 
 static qc_dtype written_dtype(const output *to, qc_dtype dtype) {
@@ -229,7 +240,7 @@ qc_status output_text(output *to, const char *name, printer *print, qc_error *er
     print(buffer.stream, to);
     TRY(text_end(&buffer, error));
     sink file;
-    qc_status status = draft_create(&to->draft, name, &file, error);
+    qc_status status = staging_dir_create(&to->staging, name, &file, error);
     if (status == QC_OK) {
         status = sink_write(&file, 0, buffer.text, buffer.size, error);
     }
@@ -250,30 +261,42 @@ static void print_index(FILE *stream, output *to) {
     fputs("\n  }\n}\n", stream);
 }
 
+static qc_status check_source_unchanged(const output *to, qc_error *error) {
+    for (size_t i = 0; i < to->sidecars.copied.count; i++) {
+        TRY(source_check_unchanged(&to->sidecars.copied.items[i], error));
+    }
+    return to->source ? folder_check_unchanged(&to->source->files, error) : QC_OK;
+}
+
 static qc_status write_files(output *to, producer *produce, void *context, qc_error *error) {
-    TRY(draft_begin(&to->draft, &to->memory, to->destination, to->source, error));
+    TRY(staging_dir_begin(&to->staging, &to->memory, to->destination, to->source, error));
     TRY(produce(to, context, error));
     TRY(plan_shards(to, error));
+    /* A caller may have opened it long ago, and another model's files may be there by now. */
+    TRY(check_source_unchanged(to, error));
     to->writing = true;
     TRY(open_shard(to, error));
-    TRY(output_companions(to, error)); /* early, so that an unreadable one wastes no work */
+    TRY(sidecars_copy(to, error)); /* early, so that an unreadable one wastes no work */
     TRY(produce(to, context, error));
     TRY(close_shard(to, error));
     if (to->shards.count > 1) {
-        TRY(output_text(to, "model" INDEX_SUFFIX, print_index, error));
+        const char *index = pool_print(&to->memory, "%s" INDEX_SUFFIX, weights_base(to));
+        TRY(output_text(to, index, print_index, error));
     }
     TRY(output_model_config(to, error));
     if (to->format && to->format->write_config) {
         TRY(to->format->write_config(to, error));
     }
+    TRY(staging_dir_seal(&to->staging, error));
     TRY(output_progress(to, "finishing", error));
-    return draft_commit(&to->draft, error);
+    TRY(check_source_unchanged(to, error));
+    return staging_dir_commit(&to->staging, error);
 }
 
 qc_status output_write(output *to, producer *produce, void *context, qc_error *error) {
     to->file.descriptor = -1;
     qc_status status = sink_finish(&to->file, write_files(to, produce, context, error), error);
-    draft_end(&to->draft);
+    to->staging_remains = staging_dir_end(&to->staging);
     /* An exhausted pool gives empty paths and names, which fail under other messages. */
     return status != QC_OK && to->memory.exhausted ? OUT_OF_MEMORY(error) : status;
 }

@@ -3,8 +3,9 @@
 #ifndef CHECKPOINT_OUTPUT_H
 #define CHECKPOINT_OUTPUT_H
 
-#include "checkpoint/draft.h"
 #include "checkpoint/formats/format.h"
+#include "checkpoint/sidecar_files.h"
+#include "checkpoint/staging_dir.h"
 
 typedef struct shard_plan {
     const char *name;
@@ -15,11 +16,13 @@ typedef struct shard_plan {
 struct output {
     /* Set by the caller. */
     const qc_destination *destination;
-    const qc_checkpoint *source; /* of the config and tokenizer files, or NULL */
+    const qc_checkpoint *source; /* of the config and the sidecar files, or NULL */
     qc_dtype dtype;              /* if not QC_NONE, every f32, f16 and bf16 tensor gets it */
 
     pool memory;
-    draft draft;
+    staging_dir staging;
+    bool staging_remains; /* it holds a file that is not ours */
+    sidecar_files sidecars;
     bool writing;                    /* false while planning */
     const checkpoint_format *format; /* of the quantized layers, or NULL */
     void *notes;                     /* the format's own, in `memory` */

@@ -6,6 +6,11 @@
 
 #define WEIGHTS_SUFFIX ".safetensors"
 #define INDEX_SUFFIX ".safetensors.index.json"
+/* What precedes those suffixes in the names that each library loads. */
+#define TRANSFORMERS_BASE "model"
+#define DIFFUSERS_BASE "diffusion_pytorch_model"
+/* With this key, config.json gives transformers another file or index to load. */
+#define WEIGHTS_NAME_KEY "transformers_weights"
 
 typedef struct index_entry {
     const char *tensor;

@@ -1,8 +1,8 @@
 /* Says what a file is when its first bytes are not a safetensors header's length. */
 #include <ctype.h>
 #include <inttypes.h>
+#include <strings.h>
 
-#include "base/file.h"
 #include "base/status.h"
 #include "checkpoint/safetensors.h"
 
@@ -41,9 +41,10 @@ bool log_failed_download(problem_log *log, const char *file, const void *bytes, 
 
 bool has_container_suffix(const char *name) {
     static const char *const endings[] = {".gguf", ".onnx", ".bin", ".pt", ".pth", ".ckpt", ".h5"};
+    const char *ending = strrchr(name, '.');
     bool found = false;
-    for (size_t i = 0; i < LENGTH(endings); i++) {
-        found |= has_suffix(name, endings[i]);
+    for (size_t i = 0; ending && i < LENGTH(endings); i++) {
+        found |= strcasecmp(ending, endings[i]) == 0;
     }
     return found;
 }

@@ -23,6 +23,12 @@ static const problem_kind unlisted_tensor = {
 static const problem_kind stray_file = {
     QC_PROBLEM_WARNING, "stray-file",
     "Move it out of the folder, because some loaders prefer it or merge it with the weights."};
+static const problem_kind stale_index = {
+    QC_PROBLEM_WARNING, "stale-index",
+    "Delete the index, because some loaders prefer it and then fail."};
+static const problem_kind ambiguous_weights = {
+    QC_PROBLEM_ERROR, "ambiguous-weights",
+    "Give the path of the one that you mean, or move the other out of the folder."};
 static const problem_kind one_shard = {QC_PROBLEM_WARNING, "one-shard",
                                        "Give the folder, to read the whole model."};
 
@@ -63,8 +69,10 @@ static const char *weights_by_convention(qc_checkpoint *self, name_list listing)
             (*format)->base_names(self, &bases);
         }
     }
-    LIST_ADD(memory, bases, "model");
-    LIST_ADD(memory, bases, "diffusion_pytorch_model");
+    /* A quantized diffusers model has transformers' name, and then no file of diffusers' own. */
+    bool by_diffusers = self->model.by_diffusers;
+    LIST_ADD(memory, bases, by_diffusers ? DIFFUSERS_BASE : TRANSFORMERS_BASE);
+    LIST_ADD(memory, bases, by_diffusers ? TRANSFORMERS_BASE : DIFFUSERS_BASE);
     for (size_t i = 0; i < 2 * bases.count; i++) {
         const char *name =
             pool_print(memory, "%s%s", bases.items[i / 2], i % 2 ? WEIGHTS_SUFFIX : INDEX_SUFFIX);
@@ -103,6 +111,11 @@ static void explain_empty_folder(qc_checkpoint *self, name_list listing) {
 }
 
 static const char *choose_weights(qc_checkpoint *self, name_list listing) {
+    const cJSON *config = checkpoint_config(self, "config.json").object;
+    const char *stated = json_text(config, WEIGHTS_NAME_KEY);
+    if (stated && folder_has(&self->files, stated)) {
+        return folder_admits(&self->files, "config.json", stated) ? stated : NULL;
+    }
     const char *usual = weights_by_convention(self, listing);
     name_list indexes = select_names(self, listing, is_index_file);
     name_list files = select_names(self, listing, is_weights_file);
@@ -251,21 +264,55 @@ static void report_strays(qc_checkpoint *self, name_list listing) {
     }
 }
 
+/* Saving a model over an older one can leave both an index and a single file of the same base name.
+ * transformers then loads the file, and diffusers the index. False if nothing says which is meant.
+ */
+static bool settle_index_or_file(qc_checkpoint *self, name_list listing) {
+    const char *index = self->weights_name;
+    const char *single = pool_print(&self->log.memory, "%.*s" WEIGHTS_SUFFIX,
+                                    (int)(strlen(index) - strlen(INDEX_SUFFIX)), index);
+    if (!LIST_FIND(listing, single) || LIST_FIND(self->index.files, single)) {
+        return true;
+    }
+    shard_index shards = self->index;
+    self->index = (shard_index){0};
+    for (size_t i = 0; i < shards.files.count; i++) {
+        if (folder_has(&self->files, shards.files.items[i])) {
+            return log_problem(&self->log, &ambiguous_weights, single, "",
+                               "the folder holds two sets of weights, and loaders differ on which "
+                               "they take: this file, and %s with its shards",
+                               index);
+        }
+    }
+    log_problem(&self->log, &stale_index, index, "",
+                "its shards are gone, so the weights are those of %s", single);
+    self->weights_name = single;
+    return true;
+}
+
+/* Reads the index if the weights have one, and otherwise the header of their one file. */
+static bool read_first_file(qc_checkpoint *self, name_list listing) {
+    if (has_suffix(self->weights_name, ".json") &&
+        (!read_index(self, self->weights_name) ||
+         (is_index_file(self->weights_name) && !settle_index_or_file(self, listing)))) {
+        return false;
+    }
+    return self->index.files.count > 0 ||
+           folder_read_header(&self->files, self->weights_name, &self->header);
+}
+
 void read_weights(qc_checkpoint *self) {
     name_list listing =
         self->weights_name ? (name_list){0} : folder_list(&self->files, &self->log.memory);
     if (!self->weights_name) {
         self->weights_name = choose_weights(self, listing);
     }
-    const char *name = self->weights_name;
-    bool sharded = name && has_suffix(name, ".json");
-    self->damaged = !name || !(sharded ? read_index(self, name)
-                                       : folder_read_header(&self->files, name, &self->header));
+    self->damaged = !self->weights_name || !read_first_file(self, listing);
     if (self->damaged) {
         self->header = (safetensors_header){0};
         return;
     }
-    if (sharded) {
+    if (self->index.files.count > 0) {
         read_shards(self);
     } else {
         self->file_count = 1;

@@ -1,5 +1,6 @@
 #include "checkpoint/writer.h"
 
+#include "base/file.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "base/text.h"
@@ -7,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -234,24 +236,57 @@ qc_status write_tensors(const sink *to, const qc_argument *tensors, size_t count
     return status;
 }
 
+static bool is_empty_or_safetensors(const char *path) {
+    int descriptor = -1;
+    int64_t size = 0;
+    if (file_open(path, &descriptor, &size, NULL) != QC_OK) {
+        return false;
+    }
+    char start[sizeof(uint64_t) + 1] = {0};
+    file_read_at(descriptor, path, 0, start, sizeof start, NULL); /* a short file has no brace */
+    close(descriptor);
+    uint64_t length = 0;
+    memcpy(&length, start, sizeof length);
+    return size == 0 || (length <= MAX_HEADER_BYTES && start[sizeof length] == '{');
+}
+
+/* A file that is there already is not ours, even if it has the name that we would choose. */
+static qc_status create_beside(const char *path, char partial[PATH_MAX], sink *file,
+                               qc_error *error) {
+    struct stat facts;
+    int attempt = 0;
+    do {
+        if (snprintf(partial, PATH_MAX, "%s.%d.partial", path, gettid() + attempt++) >= PATH_MAX) {
+            errno = ENAMETOOLONG;
+            return cannot_write(path, error);
+        }
+    } while (lstat(partial, &facts) == 0);
+    return sink_create(file, partial, path, error);
+}
+
 qc_status qc_safetensors_write(const char *path, const qc_argument *tensors, size_t tensor_count,
                                const qc_metadata *metadata, size_t metadata_count,
                                qc_error *error) {
-    char *partial = NULL;
-    if (asprintf(&partial, "%s.%d.partial", path, gettid()) < 0) {
-        return OUT_OF_MEMORY(error);
+    struct stat old;
+    bool replaces = stat(path, &old) == 0;
+    if (replaces && !is_empty_or_safetensors(path)) {
+        return QC_FAIL(error, QC_ERROR_STATE,
+                       "%s already exists, and is not a safetensors file; choose another name",
+                       path);
     }
-    unlink(partial); /* left by a killed process that had this id */
+    char partial[PATH_MAX];
     sink file;
-    qc_status status = sink_create(&file, partial, path, error);
-    if (status == QC_OK) {
-        status = write_tensors(&file, tensors, tensor_count, metadata, metadata_count, error);
+    TRY(create_beside(path, partial, &file, error));
+    if (replaces) {
+        fchmod(file.descriptor, old.st_mode & ACCESSPERMS); /* a private file stays private */
     }
+    qc_status status = write_tensors(&file, tensors, tensor_count, metadata, metadata_count, error);
     status = sink_finish(&file, status, error);
     if (status == QC_OK && rename(partial, path) != 0) {
         status = cannot_write(path, error);
     }
-    unlink(partial);
-    free(partial);
+    if (status != QC_OK) {
+        unlink(partial);
+    }
     return status;
 }

@@ -4,6 +4,10 @@
 #include <malloc.h>
 #include <signal.h>
 
+enum {
+    FILES_SHOWN = 24 /* on one line */
+};
+
 void take_destination_option(int option, qc_destination *destination) {
     if (option == 'F') {
         destination->replace = true;
@@ -22,6 +26,15 @@ const char *begin_conversion(int argc, char **argv, qc_destination *destination)
     destination->path = argv[optind + 1];
     destination->progress = cli_progress();
     return argv[optind];
+}
+
+static void show_json_strings(const char *key, const char *const *strings, size_t count) {
+    printf(",\n\"%s\": [", key);
+    for (size_t i = 0; i < count; i++) {
+        fputs(i ? ",\n" : "\n", stdout);
+        show_json_string(strings[i]);
+    }
+    putchar(']');
 }
 
 static void show_json_conversion(const qc_conversion *report, const char *path, bool quantized) {
@@ -47,12 +60,16 @@ static void show_json_conversion(const qc_conversion *report, const char *path, 
         }
         putchar(']');
     }
-    fputs(",\n\"warnings\": [", stdout);
-    for (size_t i = 0; i < report->warning_count; i++) {
-        fputs(i ? ",\n" : "\n", stdout);
-        show_json_string(report->warnings[i]);
+    show_json_strings("copied_files", report->copied, report->copied_count);
+    fputs(",\n\"left_files\": [", stdout);
+    for (size_t i = 0; i < report->left_count; i++) {
+        show_json_text(i ? ",\n{" : "\n{", "name", report->left[i].name);
+        show_json_text(", ", "reason", report->left[i].reason);
+        putchar('}');
     }
-    puts("]}");
+    putchar(']');
+    show_json_strings("warnings", report->warnings, report->warning_count);
+    puts("}");
 }
 
 static void show_layer_errors(const qc_conversion *report) {
@@ -76,6 +93,39 @@ static void show_layer_errors(const qc_conversion *report) {
     putchar('\n');
 }
 
+static void show_file_name(size_t place, const char *name) {
+    if (place < FILES_SHOWN) {
+        fputs(place ? ", " : "", stdout);
+        show_text(stdout, name);
+    }
+}
+
+static void end_file_names(size_t count) {
+    if (count > FILES_SHOWN) {
+        printf(" and %zu more, which --json lists", count - FILES_SHOWN);
+    }
+    putchar('\n');
+}
+
+static void show_sidecar_files(const qc_conversion *report) {
+    if (report->copied_count > 0) {
+        fputs("Copied: ", stdout);
+        for (size_t i = 0; i < report->copied_count; i++) {
+            show_file_name(i, report->copied[i]);
+        }
+        end_file_names(report->copied_count);
+    }
+    const qc_left_file *left = report->left;
+    for (size_t first = 0, end = 0; first < report->left_count; first = end) {
+        printf("Not copied (%s): ", left[first].reason);
+        for (; end < report->left_count && strcmp(left[end].reason, left[first].reason) == 0;
+             end++) {
+            show_file_name(end - first, left[end].name);
+        }
+        end_file_names(end - first);
+    }
+}
+
 static void show_conversion(const qc_conversion *report, const char *path, bool quantized) {
     size_t converted = 0;
     for (size_t i = 0; i < report->layer_count; i++) {
@@ -84,6 +134,7 @@ static void show_conversion(const qc_conversion *report, const char *path, bool 
     if (quantized) {
         show_layer_errors(report);
     }
+    show_sidecar_files(report);
     printf("%s %zu of %zu linear layer%s on %s, %s to %s, into ",
            quantized ? "Quantized" : "Dequantized", converted, report->layer_count,
            plural(report->layer_count), report->backend, size_label(report->input_bytes).text,

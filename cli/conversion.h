@@ -9,7 +9,7 @@
         "shard-size", required_argument, NULL, 'S'                                                 \
     }
 #define DESTINATION_HELP                                                                           \
-    "  --force              replace the checkpoint in OUT, if there is one\n"                      \
+    "  --force              replace an earlier output in OUT, if nothing in it has changed\n"      \
     "  --shard-size MB      the most in one weights file (5000)\n"
 
 void take_destination_option(int option, qc_destination *destination);

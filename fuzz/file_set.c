@@ -64,6 +64,8 @@ void mutate_folder(mutator *self, bytes *input) {
                                               "",
                                               "model.safetensors",
                                               "other.safetensors",
+                                              "diffusion_pytorch_model.safetensors",
+                                              "model.safetensors.index.json",
                                               "pytorch_model.bin",
                                               "config.json",
                                               "quantize_config.json",

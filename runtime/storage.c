@@ -80,7 +80,7 @@ static qc_status load_contents(qc_model *model, qc_error *error) {
             vote_for_dtype(model, tensor->dtype, tensor->bytes, &most_bytes);
         }
     }
-    return QC_OK;
+    return qc_checkpoint_check_unchanged(model->source, error);
 }
 
 qc_status qc_model_load(const char *path, const qc_placement *placement, qc_model **model,

@@ -237,6 +237,9 @@ static qc_status run_check(check *c, qc_error *error) {
     TRY(report_create(&c->options, c->checkpoint, &c->report, error));
     bool all = checks_our_own(&c->options) && !c->options.backend_name;
     TRY(all ? check_all_of_ours(c, error) : check_one(c, error));
+    if (c->checkpoint) {
+        TRY(qc_checkpoint_check_unchanged(c->checkpoint, error));
+    }
     return report_finish(c->report, error);
 }
 

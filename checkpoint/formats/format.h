@@ -74,6 +74,9 @@ typedef struct checkpoint_format {
     qc_status (*note_layer)(output *to, const qc_loaded_layer *layer, qc_error *error);
     /* Prints the object for config.json's quantization_config. */
     void (*print_config)(FILE *stream, output *to);
+    /* Whether a file beside the source's weights is one that the format writes itself, in the
+     * source or in the output, so that it must not be copied. Its configs need not be claimed. */
+    bool (*owns_file)(const output *to, const char *name);
     /* Writes its configs, last of all. */
     qc_status (*write_config)(output *to, qc_error *error);
 } checkpoint_format;

@@ -165,5 +165,6 @@ const checkpoint_format orbit_checkpoint = {
     .choose = orbit_choose,
     .quantize = orbit_quantize,
     .note_layer = orbit_note_layer,
+    .owns_file = orbit_owns_file,
     .write_config = orbit_write_config,
 };

@@ -64,6 +64,7 @@ bool orbit_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc
 qc_status orbit_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
                          qc_error *error);
 qc_status orbit_note_layer(output *to, const qc_loaded_layer *layer, qc_error *error);
+bool orbit_owns_file(const output *to, const char *name);
 qc_status orbit_write_config(output *to, qc_error *error);
 
 static inline bool is_adaln(const qc_stored_layer *layer) {

@@ -8,7 +8,15 @@
 #include "checkpoint/digest.h"
 #include "checkpoint/output.h"
 
+#include <limits.h>
 #include <unistd.h>
+
+#define README "README.md"
+#define README_START "# OrbitQuant W"
+
+enum {
+    MAX_PLACEHOLDER_BYTES = 80
+};
 
 typedef LIST(qc_argument) table_list;
 
@@ -238,9 +246,11 @@ static void print_manifest(FILE *stream, output *to) {
         fputc(']', stream);
     }
     fputs("\n  },\n  \"checksums\": {", stream);
-    for (size_t i = 0; i < notes->digests.count; i++) {
-        print_key(stream, i, notes->digests.items[i].name);
-        fprintf(stream, ": \"%s\"", notes->digests.items[i].sum.hex);
+    for (size_t i = 0, place = 0; i < notes->digests.count; i++) {
+        if (strcmp(notes->digests.items[i].name, README) != 0) {
+            print_key(stream, place++, notes->digests.items[i].name);
+            fprintf(stream, ": \"%s\"", notes->digests.items[i].sum.hex);
+        }
     }
     fputs("\n  }\n}\n", stream);
 }
@@ -257,7 +267,7 @@ static void print_benchmark(FILE *stream, output *to) {
 
 static void print_readme(FILE *stream, output *to) {
     const qc_stored_layer *first = &((const orbit_notes *)to->notes)->first;
-    fprintf(stream, "# OrbitQuant W%dA%d artifact\n\nWritten by quantcheck %s.\n", first->bits,
+    fprintf(stream, README_START "%dA%d artifact\n\nWritten by quantcheck %s.\n", first->bits,
             first->activation_bits, qc_version());
 }
 
@@ -271,17 +281,17 @@ static void print_sums(FILE *stream, output *to) {
 
 static qc_status write_tables(output *to, const char *name, table_list tables, qc_error *error) {
     sink file;
-    TRY(draft_create(&to->draft, name, &file, error));
+    TRY(staging_dir_create(&to->staging, name, &file, error));
     return sink_finish(&file, write_tensors(&file, tables.items, tables.count, NULL, 0, error),
                        error);
 }
 
 static qc_status digest_new_files(output *to, qc_error *error) {
     orbit_notes *notes = to->notes;
-    for (size_t i = notes->digests.count; i < to->draft.files.count; i++) {
-        file_digest entry = {.name = to->draft.files.items[i]};
-        source file = {.path = draft_path(&to->draft, entry.name)};
-        TRY(file_open(file.path, &file.descriptor, &file.size, error));
+    for (size_t i = notes->digests.count; i < to->staging.files.count; i++) {
+        file_digest entry = {.name = to->staging.files.items[i]};
+        source file;
+        TRY(source_open(&file, staging_dir_path(&to->staging, entry.name), error));
         qc_status status =
             source_digest(&file, false, &to->destination->progress, &entry.sum, error);
         close(file.descriptor);
@@ -305,7 +315,39 @@ static void fill_in_defaults(orbit_notes *notes) {
     }
 }
 
-/* The manifest has the checksums of all that precedes it, and SHA256SUMS those of everything. */
+/* A model card travels with the model, but the README that stands in for one is about one artifact.
+ */
+static bool has_placeholder_readme(const folder *files) {
+    char path[PATH_MAX];
+    source readme;
+    snprintf(path, sizeof path, "%s/" README, files->path);
+    if (source_open(&readme, path, NULL) != QC_OK) {
+        return false;
+    }
+    char text[MAX_PLACEHOLDER_BYTES + 1] = "";
+    bool is_short = readme.size <= MAX_PLACEHOLDER_BYTES &&
+                    source_read(&readme, 0, text, (size_t)readme.size, NULL) == QC_OK;
+    close(readme.descriptor);
+    return is_short && strncmp(text, README_START, strlen(README_START)) == 0;
+}
+
+bool orbit_owns_file(const output *to, const char *name) {
+    static const char *const names[] = {
+        ORBIT_MANIFEST, ORBIT_CODEBOOKS,          ORBIT_ROTATIONS, "model_index.json",
+        "prompts.json", "benchmark/summary.json", "benchmark"};
+    const folder *files = &to->source->files;
+    if (to->format != &orbit_checkpoint && !folder_has(files, ORBIT_MANIFEST)) {
+        return false;
+    }
+    bool owned = strcmp(name, README) == 0 && has_placeholder_readme(files);
+    for (size_t i = 0; i < LENGTH(names); i++) {
+        owned |= strcmp(name, names[i]) == 0;
+    }
+    return owned;
+}
+
+/* The manifest has the checksums of all that precedes it except the README, and SHA256SUMS those of
+ * everything. */
 qc_status orbit_write_config(output *to, qc_error *error) {
     orbit_notes *notes = to->notes;
     fill_in_defaults(notes);
@@ -317,7 +359,9 @@ qc_status orbit_write_config(output *to, qc_error *error) {
     TRY(output_text(to, "benchmark/summary.json", print_benchmark, error));
     TRY(digest_new_files(to, error));
     TRY(output_text(to, ORBIT_MANIFEST, print_manifest, error));
-    TRY(output_text(to, "README.md", print_readme, error));
+    if (!LIST_FIND(to->sidecars.copied, README)) {
+        TRY(output_text(to, README, print_readme, error));
+    }
     TRY(digest_new_files(to, error));
     return output_text(to, ORBIT_SUMS, print_sums, error);
 }

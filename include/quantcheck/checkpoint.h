@@ -7,7 +7,8 @@
  *     qc_run(qc_reference(), &call, NULL, &error);
  *
  * Names, problems and error messages hold text from the files: pass them through qc_escape before
- * showing them. A NUL in a name is the two bytes C0 80. Threads may share an open checkpoint. */
+ * showing them. A NUL in a name is the two bytes C0 80. Threads may share an open checkpoint.
+ * Reading from a file that has changed since the checkpoint was opened is QC_ERROR_IO. */
 #ifndef QUANTCHECK_CHECKPOINT_H
 #define QUANTCHECK_CHECKPOINT_H
 
@@ -96,6 +97,10 @@ typedef struct qc_memory_file {
 QC_API qc_status qc_checkpoint_inspect_memory(const qc_memory_file *files, size_t count,
                                               qc_checkpoint **checkpoint, qc_error *error);
 
+/* QC_ERROR_IO unless every file that opening it read is still at its path, unchanged. After the
+ * last load, this tells that what was loaded is what the path holds. */
+QC_API qc_status qc_checkpoint_check_unchanged(const qc_checkpoint *checkpoint, qc_error *error);
+
 /* `checkpoint` may be NULL. Every name and description from it becomes invalid. */
 QC_API void qc_checkpoint_close(qc_checkpoint *checkpoint);
 
@@ -162,16 +167,18 @@ typedef struct qc_metadata {
     const char *key, *value;
 } qc_metadata;
 
-/* Writes one safetensors file of contiguous host tensors, whole or not at all, replacing any file
- * at `path`. An array may be NULL if its count is 0. */
+/* Writes one safetensors file of contiguous host tensors, whole or not at all. It replaces a
+ * safetensors file or an empty one; anything else at `path` is QC_ERROR_STATE. An array may be NULL
+ * if its count is 0. */
 QC_API qc_status qc_safetensors_write(const char *path, const qc_argument *tensors,
                                       size_t tensor_count, const qc_metadata *metadata,
                                       size_t metadata_count, qc_error *error);
 
-/* Where a checkpoint is written. It appears whole or not at all. */
+/* Where a checkpoint is written. It appears whole or not at all, and a hidden file in it records
+ * what was written. */
 typedef struct qc_destination {
     const char *path;    /* a folder; unless it is absent or empty, QC_ERROR_STATE */
-    bool replace;        /* replace a folder that holds only a checkpoint, unless it is the input */
+    bool replace;        /* also take a folder whose files all match its record, and are no input */
     int64_t shard_bytes; /* the most in one weights file; 0 means 5 GB */
     qc_progress progress;
 } qc_destination;
@@ -183,8 +190,9 @@ typedef struct qc_save_contents {
     size_t layer_count;
     const qc_argument *tensors; /* written as they are, under these names */
     size_t tensor_count;
-    /* NULL, or a checkpoint whose config and tokenizer files are copied, and so are its tensors
-     * that belong to no layer and are not in `tensors`. */
+    /* NULL, or a checkpoint whose other files are copied as a conversion copies them, and so are
+     * its tensors that belong to no layer and are not in `tensors`. The files that opening it read
+     * must still be in place, unchanged: QC_ERROR_IO. */
     const qc_checkpoint *source;
 } qc_save_contents;
 
@@ -199,6 +207,12 @@ typedef struct qc_converted_layer {
     double relative_error, max_error;
 } qc_converted_layer;
 
+/* A file or folder beside the input's weights that was not copied. */
+typedef struct qc_left_file {
+    const char *name; /* relative to the input's folder; a folder's ends in a slash */
+    const char *reason;
+} qc_left_file;
+
 typedef struct qc_conversion {
     const char *backend;
     const qc_converted_layer *layers;
@@ -206,6 +220,11 @@ typedef struct qc_conversion {
     const char *const *warnings;
     size_t warning_count;
     int64_t input_bytes, output_bytes; /* of all tensors */
+    /* The input's files other than its weights and config.json. */
+    const char *const *copied;
+    size_t copied_count;
+    const qc_left_file *left; /* sorted by reason */
+    size_t left_count;
 } qc_conversion;
 
 /* Zero is the default in every field but `format`. */

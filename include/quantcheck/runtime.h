@@ -48,9 +48,9 @@ QC_API qc_status qc_model_load(const char *path, const qc_placement *placement, 
 /* The same, with the `format` of qc_checkpoint_open_as. */
 QC_API qc_status qc_model_load_as(const char *path, const char *format,
                                   const qc_placement *placement, qc_model **model, qc_error *error);
-/* Writes a checkpoint into a folder that is absent or empty. A loaded model's config and tokenizer
- * files are copied from where it came from. A built DASH-Q layer makes it QC_ERROR_STATE, and one
- * that no file can express QC_ERROR_UNSUPPORTED. */
+/* Writes a checkpoint into a folder that is absent or empty. A loaded model's other files are
+ * copied from where it came from, which must be unchanged: QC_ERROR_IO. A built DASH-Q layer makes
+ * it QC_ERROR_STATE, and one that no file can express QC_ERROR_UNSUPPORTED. */
 QC_API qc_status qc_model_save(const qc_model *model, const char *path, qc_error *error);
 /* `model` may be NULL. */
 QC_API void qc_model_free(qc_model *model);

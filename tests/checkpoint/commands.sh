@@ -154,7 +154,7 @@ nothing_is_overwritten_unasked() {
     [ -f notes/mine ]
     touch empty/thesis.pdf
     run 2 "$QUANTCHECK" dequantize model empty --force
-    contains err "such as thesis.pdf"
+    contains err "holds thesis.pdf"
     [ -f empty/thesis.pdf ]
     mkdir .busy.partial
     run 2 flock .busy.partial "$QUANTCHECK" dequantize model busy

@@ -5,6 +5,8 @@
 #include "tests/checkpoint/sample.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define BYTE "{'dtype':'U8','shape':[1],'data_offsets':[0,1]}"
 #define EMPTY "{'dtype':'U8','shape':[0],'data_offsets':[0,0]}"
@@ -244,7 +246,7 @@ START_TEST(index_and_shards_must_agree) {
          "lfs-pointer",
          SHARD_1},
         {sharded, {REMOVE(INDEX)}, "missing-file", "index"},
-        {sharded, {TENSORS(MODEL, "a U8 [1] 00")}, "stray-file", MODEL},
+        {sharded, {TENSORS("old.safetensors", "a U8 [1] 00")}, "stray-file", "old"},
         {sharded, {RESAVE(INDEX)}, "", NULL},
         {sharded, {REPLACE(INDEX, ": 'model-0", ": './model-0")}, "", NULL},
         {sharded,
@@ -290,10 +292,81 @@ START_TEST(index_decides_between_two_copies) {
 }
 END_TEST
 
+#define DIFFUSERS "diffusion_pytorch_model.safetensors"
+#define MAP_TO(file) "{'weight_map':{'old':'" file "'}}"
+
+START_TEST(the_weights_are_those_that_the_loader_takes) {
+    const edit wanted = TENSORS(MODEL, "wanted U8 [1] 00");
+    const edit old_shard = TENSORS(SHARD_1, "old U8 [1] 00");
+    const edit for_diffusers = TENSORS(DIFFUSERS, "wanted U8 [1] 00");
+    const struct {
+        edit edits[MAX_EDITS];
+        const char *codes;
+        bool is_read;
+    } cases[] = {
+        {{wanted, WRITE(INDEX, MAP_TO(SHARD_1))}, "stale-index", true},
+        {{for_diffusers, WRITE(DIFFUSERS ".index.json", MAP_TO("gone"))}, "stale-index", true},
+        {{TENSORS("x.safetensors", "wanted U8 [1] 00"),
+          WRITE("x.safetensors.index.json", MAP_TO("gone"))},
+         "stale-index",
+         true},
+        {{wanted, old_shard, WRITE(INDEX, MAP_TO(SHARD_1))}, "ambiguous-weights", false},
+        {{wanted, old_shard, WRITE(INDEX, "{'weight_map':{'old':'" SHARD_1 "','b':'gone'}}")},
+         "ambiguous-weights",
+         false},
+        {{wanted, WRITE(INDEX, "{'weight_map':{'wanted':'" MODEL "'}}")}, "", true},
+        {{wanted, old_shard}, "stray-file", true},
+        {{wanted, TENSORS(DIFFUSERS, "old U8 [1] 00")}, "stray-file", true},
+        {{TENSORS(MODEL, "old U8 [1] 00"), for_diffusers,
+          WRITE("config.json", "{'_diffusers_version':'0.35.0'}")},
+         "stray-file",
+         true},
+        {{TENSORS(MODEL, "old U8 [1] 00"), TENSORS("x.safetensors", "wanted U8 [1] 00"),
+          WRITE("config.json", "{'transformers_weights':'x.safetensors'}")},
+         "stray-file",
+         true},
+        {{wanted, WRITE("config.json", "{'transformers_weights':'gone.safetensors'}")}, "", true}};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        sample made = sample_make(NULL, cases[i].edits);
+        qc_checkpoint *checkpoint = sample_inspect(&made);
+        expect_problems(checkpoint, cases[i].codes, NULL, i);
+        const qc_stored_tensor *first = qc_checkpoint_tensor_at(checkpoint, 0);
+        ck_assert_str_eq(first ? first->name : "none", cases[i].is_read ? "wanted" : "none");
+        qc_checkpoint_close(checkpoint);
+        pool_free(&made.memory);
+    }
+}
+END_TEST
+
+START_TEST(writer_replaces_only_a_safetensors_file) {
+    enter_scratch_folder();
+    sample made =
+        sample_make(NULL, (edit[MAX_EDITS]){WRITE("notes", "my own notes"), WRITE("empty", "")});
+    const char *unfinished = pool_print(&made.memory, "t.%d.partial", gettid());
+    sample_set(&made, unfinished, "mine", 4);
+    sample_save(&made, ".");
+    ck_assert_int_eq(mkfifo("pipe", 0600), 0);
+    qc_error error;
+    ASSERT_STATUS(qc_safetensors_write("notes", NULL, 0, NULL, 0, &error), QC_ERROR_STATE);
+    ASSERT_STATUS(qc_safetensors_write("pipe", NULL, 0, NULL, 0, &error), QC_ERROR_STATE);
+    ASSERT_OK(qc_safetensors_write("empty", NULL, 0, NULL, 0, &error));
+    ASSERT_OK(qc_safetensors_write("t", NULL, 0, NULL, 0, &error));
+    ck_assert_int_eq(chmod("t", 0600), 0);
+    ASSERT_OK(qc_safetensors_write("t", NULL, 0, &(qc_metadata){"k", "new"}, 1, &error));
+    ASSERT_CONTAINS(text_of(&made.memory, "t") + 8, "new");
+    struct stat facts;
+    ck_assert(stat("t", &facts) == 0 && (facts.st_mode & 0777) == 0600);
+    ck_assert_str_eq(text_of(&made.memory, "notes"), "my own notes");
+    ck_assert_str_eq(text_of(&made.memory, unfinished), "mine");
+    pool_free(&made.memory);
+}
+END_TEST
+
 int main(void) {
-    return RUN_TESTS(example_files_get_their_verdicts, headers_are_strict_json,
-                     odd_but_legal_headers_are_read, names_and_metadata_survive_writing,
-                     writer_refuses_what_no_reader_would_take,
-                     rank_and_nesting_stop_at_their_limits, counts_stop_at_their_limits,
-                     index_and_shards_must_agree, index_decides_between_two_copies);
+    return RUN_TESTS(
+        example_files_get_their_verdicts, headers_are_strict_json, odd_but_legal_headers_are_read,
+        names_and_metadata_survive_writing, writer_refuses_what_no_reader_would_take,
+        rank_and_nesting_stop_at_their_limits, counts_stop_at_their_limits,
+        index_and_shards_must_agree, index_decides_between_two_copies,
+        the_weights_are_those_that_the_loader_takes, writer_replaces_only_a_safetensors_file);
 }

@@ -229,7 +229,7 @@ START_TEST(conv1d_is_quantized_as_n_by_k_and_restored_on_request) {
 }
 END_TEST
 
-START_TEST(config_keeps_its_text_and_companions_travel) {
+START_TEST(config_keeps_its_text_and_sidecar_files_travel) {
     write_input(
         NULL,
         (edit[MAX_EDITS]){
@@ -237,7 +237,7 @@ START_TEST(config_keeps_its_text_and_companions_travel) {
             WRITE("config.json",
                   "\xef\xbb\xbf{'theta': 1.0, 'limit': [0.0, Infinity], 'torch_dtype': 'float32'}"),
             WRITE("tokenizer.json", "tokens"), WRITE("1_Pooling/config.json", "pooling"),
-            WRITE("notes.txt", "mine")});
+            WRITE(".env", "mine")});
     qc_conversion_free(quantize((qc_quantize_options){.format = "gptq_v2"}));
     pool memory = {0};
     ASSERT_CONTAINS(text_of(&memory, "out/config.json"), "\"checkpoint_format\": \"gptq_v2\"");
@@ -247,7 +247,7 @@ START_TEST(config_keeps_its_text_and_companions_travel) {
         "{\n  \"theta\": 1.0,\n  \"limit\": [0.0, Infinity],\n  \"torch_dtype\": \"float16\"\n}\n");
     ck_assert_str_eq(text_of(&memory, "back/tokenizer.json"), "tokens");
     ck_assert_str_eq(text_of(&memory, "back/1_Pooling/config.json"), "pooling");
-    ck_assert(access("out/notes.txt", F_OK) != 0 && access("back/quantize_config.json", F_OK) != 0);
+    ck_assert(access("out/.env", F_OK) != 0 && access("back/quantize_config.json", F_OK) != 0);
     qc_checkpoint *back = open_sound("back");
     ck_assert_str_eq(qc_checkpoint_tensor_at(back, 1)->dtype_name, "BOOL");
     qc_checkpoint_close(back);
@@ -371,7 +371,7 @@ int main(void) {
         layers_that_do_not_fit_stay_dense_and_say_what_would,
         tied_heads_routers_and_embedders_stay_dense,
         conv1d_is_quantized_as_n_by_k_and_restored_on_request,
-        config_keeps_its_text_and_companions_travel,
+        config_keeps_its_text_and_sidecar_files_travel,
         stale_quantization_leaves_the_config_and_modules_keep_their_weights,
         refusals_name_the_cause_and_write_nothing, cancelling_at_any_step_leaves_the_old_output,
         a_killed_run_leaves_no_result_and_is_cleared_by_the_next);

@@ -272,8 +272,6 @@ static qc_status write_files(output *to, producer *produce, void *context, qc_er
     TRY(staging_dir_begin(&to->staging, &to->memory, to->destination, to->source, error));
     TRY(produce(to, context, error));
     TRY(plan_shards(to, error));
-    /* A caller may have opened it long ago, and another model's files may be there by now. */
-    TRY(check_source_unchanged(to, error));
     to->writing = true;
     TRY(open_shard(to, error));
     TRY(sidecars_copy(to, error)); /* early, so that an unreadable one wastes no work */

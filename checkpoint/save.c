@@ -54,6 +54,11 @@ static qc_status produce_contents(output *to, void *context, qc_error *error) {
 qc_status qc_checkpoint_save(const qc_save_contents *contents, const qc_destination *destination,
                              qc_error *error) {
     USE_DEFAULT_FLOAT_MODE_IN_TEAM();
+    /* The caller may have opened it long ago, and another model's files may be there by now. */
+    if (contents->source && qc_checkpoint_check_unchanged(contents->source, error) != QC_OK) {
+        error_prefix(error, "the source's other files cannot be copied, so load it again");
+        return QC_ERROR_IO;
+    }
     output to = {.destination = destination, .source = contents->source};
     qc_save_contents context = *contents;
     qc_status status = output_write(&to, produce_contents, &context, error);

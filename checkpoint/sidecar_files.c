@@ -51,7 +51,7 @@ static const char *const weights_patterns[] = {
 
 /* Paths that the model needs though they may look like weights. sentence-transformers has a folder
  * for each module, such as 2_Dense. */
-static const char *const needed_paths[] = {"*tokenizer*", "vocab.*", "[0-9]_*"};
+static const char *const needed_paths[] = {"*tokenizer*", "vocab.*", "[0-9]_*/*"};
 
 static bool matches(const char *pattern, const char *name) {
     return fnmatch(pattern, name, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
@@ -140,8 +140,9 @@ static const char *reason_to_leave_folder(const search *self, const folder_entry
             return "a link to a folder that holds it";
         }
     }
+    const char *prefix = pool_print(&self->to->memory, "%s/", entry->name);
     if (!is_under(entry->real, self->root, strlen(self->root)) &&
-        !matches_any(needed_paths, LENGTH(needed_paths), entry->name)) {
+        !matches_any(needed_paths, LENGTH(needed_paths), prefix)) {
         return "a link to a folder outside the input";
     }
     if (access(pool_print(&self->to->memory, "%s/" RECORD_NAME, entry->path), F_OK) == 0) {

@@ -108,7 +108,8 @@ all_but_weights_training_state_and_hidden_files_are_copied() {
         templates/tools/use.jinja scheduler/scheduler_config.json 2_Dense/pytorch_model.bin
         speech_tokenizer/model.safetensors prompts.json)
     local weights=(pytorch_model.bin pytorch_model.bin.index.json flax_model.msgpack m.Q4_0.GGUF
-        onnx/model.onnx original/consolidated.00.pth model.fp16.safetensors adapter_config.json)
+        onnx/model.onnx original/consolidated.00.pth model.fp16.safetensors adapter_config.json
+        1_backup.safetensors)
     local training=(optimizer.pt rng_state_0.pth trainer_state.json training_args.bin
         runs/a/events.out.tfevents.1)
     (cd in && put "${copied[@]}" "${weights[@]}" "${training[@]}" .env .git/config templates/.key \

@@ -6,7 +6,8 @@
 static const char help[] =
     "usage: quantcheck bench [PLUGIN.so] [OPTION]...\n\n"
     "Verifies a kernel on the given shapes, then times it beside the dense product (other\n"
-    "operations: beside a copy) and this machine's limits. A kernel that fails gets no time.\n\n"
+    "operations: beside a copy) and this machine's limits. The timed calls are checked too.\n"
+    "A kernel that fails, or declines a --shape, gets no time.\n\n"
     "  --backend B      reference, blas, x86 or cuda; by default the fastest that runs here\n"
     "  --format F       sym4, gptq, gptq_v2, dashq or orbit; by default gptq, or the plug-in's\n"
     "  --op OP          by default the format's product; also quantize, pack, dequantize, ...\n"
@@ -17,18 +18,26 @@ static const char help[] =
     "  --act-order      shuffle g_idx\n"
     "  --threads T      CPU threads; by default all\n"
     "  --seconds S      of timing for each shape; by default 1 on a CPU and 0.15 on a GPU\n"
-    "  --seed N         of the data\n"
+    "  --seed N         of the checker's cases; the timed data are new in each run\n"
+    "  --timeout S      when a plug-in's call counts as a hang (default 300)\n"
     "  --json           print one JSON object\n\n"
     "example:\n"
     "  quantcheck bench --backend x86 --format gptq --threads 1 --shape 16,4096,4096\n";
 
 static const struct option long_options[] = {
-    {"backend", required_argument, NULL, 'B'}, {"format", required_argument, NULL, 'f'},
-    {"op", required_argument, NULL, 'o'},      {"shape", required_argument, NULL, 's'},
-    {"bits", required_argument, NULL, 'b'},    {"group-size", required_argument, NULL, 'g'},
-    {"dtype", required_argument, NULL, 'd'},   {"act-order", no_argument, NULL, 'a'},
-    {"threads", required_argument, NULL, 't'}, {"seconds", required_argument, NULL, 'S'},
-    {"seed", required_argument, NULL, 'r'},    COMMON_OPTIONS,
+    {"backend", required_argument, NULL, 'B'},
+    {"format", required_argument, NULL, 'f'},
+    {"op", required_argument, NULL, 'o'},
+    {"shape", required_argument, NULL, 's'},
+    {"bits", required_argument, NULL, 'b'},
+    {"group-size", required_argument, NULL, 'g'},
+    {"dtype", required_argument, NULL, 'd'},
+    {"act-order", no_argument, NULL, 'a'},
+    {"threads", required_argument, NULL, 't'},
+    {"seconds", required_argument, NULL, 'S'},
+    {"seed", required_argument, NULL, 'r'},
+    {"timeout", required_argument, NULL, 'T'},
+    COMMON_OPTIONS,
 };
 
 enum {
@@ -71,6 +80,9 @@ static void take_option(int option, qc_bench_options *options, qc_shape *shapes)
         break;
     case 'S':
         options->seconds = cli_seconds("--seconds", optarg);
+        break;
+    case 'T':
+        options->timeout_seconds = cli_seconds("--timeout", optarg);
         break;
     default:
         options->seed = cli_seed(optarg);

@@ -6,3 +6,5 @@ libcore_la_SOURCES += dispatch/promises.c dispatch/promises.h
 
 check_PROGRAMS += tests/dispatch/calls.test
 TESTS += tests/dispatch/calls.test
+
+libcore_la_SOURCES += dispatch/usual.c dispatch/usual.h

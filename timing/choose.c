@@ -1,7 +1,8 @@
-/* Settling what the caller left open, by asking the kernels what they take. */
+#include "timing/choose.h"
+
 #include "base/status.h"
 #include "base/text.h"
-#include "timing/workload.h"
+#include "dispatch/usual.h"
 #include "verify/family.h"
 
 #include <inttypes.h>
@@ -9,7 +10,8 @@
 enum {
     USUAL_BITS = 4,
     USUAL_GROUP_SIZE = 128,
-    MAX_BITS = 8
+    MAX_BITS = 8,
+    DTYPE_COUNT = 3
 };
 
 /* Keeps the products of two sides, in bits, far from overflow. */
@@ -26,11 +28,12 @@ static const char *const PRODUCTS[] = {"linear_int8", "gemm",    "linear",     "
                                        "gemm_lut",    "exllama", "gemm_packed"};
 
 typedef struct search {
-    const qc_backend *backend;
+    subject *subject;
     const qc_device *device;
     const qc_bench_options *options;
-    bool planned;     /* some call was well-formed */
-    qc_status status; /* why the first that was not, was not */
+    bool trusts_contract; /* `supports` is not asked */
+    bool planned;         /* some call was well-formed */
+    qc_status status;     /* why the first that was not, was not */
     qc_error reason;
 } search;
 
@@ -71,49 +74,55 @@ static int64_t usual_group_size(const qc_contract *contract) {
     return contract->group_sizes[0] ? contract->group_sizes[0] : USUAL_GROUP_SIZE;
 }
 
-static bool takes_a_shape(search *s, const qc_kernel *kernel, const workload *w) {
+static bool takes_call(const search *s, size_t row, const qc_call *call) {
+    if (!s->trusts_contract) {
+        return subject_takes(s->subject, row, call);
+    }
+    qc_kernel promised = subject_backend(s->subject)->kernels[row];
+    promised.supports = NULL;
+    return qc_kernel_takes(&promised, call);
+}
+
+static bool takes_a_shape(search *s, size_t row, const bench_settings *settings) {
     qc_bench_options options = *s->options;
-    default_shapes(s->device, w->op, &options);
+    default_shapes(s->device, settings->op, &options);
     for (size_t i = 0; i < options.shape_count; i++) {
-        qc_call call;
+        timed_case timed;
         qc_error *reason = s->status == QC_OK ? &s->reason : NULL;
-        qc_status status = workload_plan(w, options.shapes[i], &call, reason);
-        s->status = s->status == QC_OK ? status : s->status;
+        qc_status status =
+            timed_case_find(s->subject, row, settings, options.shapes[i], &timed, reason);
+        if (s->status == QC_OK && status != QC_ERROR_UNSUPPORTED) {
+            s->status = status;
+        }
         s->planned |= status == QC_OK;
         /* An operation may have no parameter for its width. */
-        bool as_asked = status == QC_OK && (call.bits == 0 || call.bits == w->bits);
-        if (as_asked && qc_kernel_takes(kernel, &call)) {
+        bool as_asked =
+            status == QC_OK && (timed.call.bits == 0 || timed.call.bits == settings->bits);
+        if (as_asked && takes_call(s, row, &timed.call)) {
             return true;
         }
     }
     return false;
 }
 
-static bool try_kernel(search *s, const qc_kernel *kernel, qc_dtype dtype, workload *w) {
-    const qc_bench_options *options = s->options;
+static bench_settings settings_for(const qc_bench_options *options, const qc_kernel *kernel,
+                                   qc_dtype dtype) {
     const qc_contract *contract = &kernel->contract;
-    if (options->act_order && contract->act_order == QC_NEVER) {
-        return false;
-    }
-    *w = (workload){
+    return (bench_settings){
         .format = options->format ? options->format : kernel->format,
         .op = kernel->op,
         .bits = options->bits ? options->bits : usual_bits(contract),
         .group_size = options->group_size ? options->group_size : usual_group_size(contract),
         .dtype = dtype,
         .act_order = options->act_order || contract->act_order == QC_ALWAYS,
-        .seed = options->seed,
-        .contract = *contract,
     };
-    return takes_a_shape(s, kernel, w);
 }
 
-/* Lower is more usual: products before the rest, then gptq, then the order of the types. */
+/* Lower is more usual: products before the rest, then by family, then by type. */
 static size_t unusualness(const qc_kernel *kernel, size_t dtype_rank) {
     size_t rank = product_rank(kernel->op);
-    const char *family = family_of(kernel->format);
-    return (rank == LENGTH(PRODUCTS)) * 1000U + (strcmp(family, "gptq") != 0) * 100U +
-           (strcmp(family, "dense") == 0) * 100U + dtype_rank * 10 + rank;
+    size_t rarity = (size_t)family_rarity(family_of(kernel->format));
+    return (rank == LENGTH(PRODUCTS)) * 1000U + rarity * 100 + dtype_rank * 10 + rank;
 }
 
 static bool is_asked_for(const qc_bench_options *options, const qc_kernel *kernel) {
@@ -122,34 +131,32 @@ static bool is_asked_for(const qc_bench_options *options, const qc_kernel *kerne
 }
 
 static qc_dtype dtype_at(const search *s, const qc_kernel *kernel, size_t rank) {
-    static const qc_dtype host[] = {QC_F32, QC_F16, QC_BF16};
-    static const qc_dtype device[] = {QC_F16, QC_BF16, QC_F32};
-    static const qc_dtype diffusion[] = {QC_BF16, QC_F16, QC_F32};
     if (s->options->dtype != QC_NONE) {
         return rank == 0 ? s->options->dtype : QC_NONE;
     }
-    if (rank >= LENGTH(host)) {
+    if (rank >= DTYPE_COUNT) {
         return QC_NONE;
     }
-    if (s->device->is_host) {
-        return host[rank];
-    }
-    return strcmp(kernel->format, "orbit") == 0 ? diffusion[rank] : device[rank];
+    qc_dtype served = family_serving_dtype(family_of(kernel->format));
+    const qc_dtype host[DTYPE_COUNT] = {QC_F32, QC_F16, QC_BF16};
+    const qc_dtype device[DTYPE_COUNT] = {served, served == QC_F16 ? QC_BF16 : QC_F16, QC_F32};
+    return s->device->is_host ? host[rank] : device[rank];
 }
 
-static bool find_most_usual(search *s, workload *chosen) {
+static bool find_most_usual(search *s, bench_settings *chosen, size_t *chosen_row) {
+    const qc_backend *backend = subject_backend(s->subject);
     size_t best = SIZE_MAX;
-    for (size_t row = 0; row < s->backend->kernel_count; row++) {
-        const qc_kernel *kernel = &s->backend->kernels[row];
+    for (size_t row = 0; row < backend->kernel_count; row++) {
+        const qc_kernel *kernel = &backend->kernels[row];
         if (!is_asked_for(s->options, kernel)) {
             continue;
         }
         for (size_t rank = 0; dtype_at(s, kernel, rank) != QC_NONE; rank++) {
-            workload w;
-            if (unusualness(kernel, rank) < best &&
-                try_kernel(s, kernel, dtype_at(s, kernel, rank), &w)) {
+            bench_settings settings = settings_for(s->options, kernel, dtype_at(s, kernel, rank));
+            if (unusualness(kernel, rank) < best && takes_a_shape(s, row, &settings)) {
                 best = unusualness(kernel, rank);
-                *chosen = w;
+                *chosen = settings;
+                *chosen_row = row;
             }
         }
     }
@@ -201,11 +208,16 @@ static qc_status check_options(const qc_bench_options *options, qc_error *error)
     return QC_OK;
 }
 
-qc_status workload_choose(const qc_backend *backend, const qc_device *device,
-                          qc_bench_options *options, workload *chosen, qc_error *error) {
+qc_status choose_settings(subject *tested, const qc_device *device, qc_bench_options *options,
+                          bench_settings *chosen, size_t *row, qc_error *error) {
     TRY(check_options(options, error));
-    search s = {.backend = backend, .device = device, .options = options};
-    if (find_most_usual(&s, chosen)) {
+    search s = {.subject = tested, .device = device, .options = options};
+    bool found = find_most_usual(&s, chosen, row);
+    if (!found && options->shape_count > 0) {
+        s.trusts_contract = true;
+        found = find_most_usual(&s, chosen, row);
+    }
+    if (found) {
         default_shapes(device, chosen->op, options);
         return QC_OK;
     }
@@ -216,5 +228,5 @@ qc_status workload_choose(const qc_backend *backend, const qc_device *device,
     return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
                    "%s takes none of these shapes with this format, operation, width, group size "
                    "and type; verify lists what it covers",
-                   escaped(backend->name).text);
+                   escaped(subject_backend(tested)->name).text);
 }

@@ -36,8 +36,17 @@ static void print_heading(FILE *out, const qc_bench_report *report) {
         fprintf(out, ", %d thread%s", report->threads, report->threads == 1 ? "" : "s");
     }
     int64_t passed = qc_report_tally(report->verification).passed;
-    fprintf(out, "\nverified: %" PRId64 " case%s passed\nbaseline: %s\nlimits:   %.1f GB/s", passed,
-            passed == 1 ? "" : "s", report->baseline, report->bytes_per_second / 1e9);
+    int64_t timed = 0;
+    int64_t checked = 0;
+    for (size_t i = 0; i < report->cell_count; i++) {
+        timed += report->cells[i].result.timed_calls;
+        checked += report->cells[i].result.checked_calls;
+    }
+    fprintf(out,
+            "\nverified: %" PRId64 " case%s passed, and so did rows of %" PRId64 " of the %" PRId64
+            " timed calls\nbaseline: %s\nlimits:   %.1f GB/s",
+            passed, passed == 1 ? "" : "s", checked, timed, report->baseline,
+            report->bytes_per_second / 1e9);
     if (report->operations_per_second > 0) {
         fprintf(out, ", %.0f GFLOP/s", report->operations_per_second / 1e9);
     }
@@ -109,6 +118,8 @@ static bool add_timings(cJSON *item, const qc_bench_result *result) {
            cJSON_AddNumberToObject(item, "share_of_limit", share_of_limit(result)) &&
            cJSON_AddBoolToObject(item, "cached", result->cached) &&
            cJSON_AddBoolToObject(item, "graph", result->graph) &&
+           json_add_integer(item, "timed_calls", result->timed_calls) &&
+           json_add_integer(item, "checked_calls", result->checked_calls) &&
            json_add_integer(item, "rounds", result->rounds);
 }
 

@@ -1,11 +1,9 @@
 #ifndef TIMING_REPORT_H
 #define TIMING_REPORT_H
 
-#include "timing/workload.h"
+#include "timing/runner.h"
 
-enum {
-    LABEL_SIZE = 128
-};
+#include <quantcheck/bench.h>
 
 /* Names are copied, since a caller's backend need not outlive the report. */
 typedef struct bench_cell {

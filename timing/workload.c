@@ -1,8 +1,24 @@
 #include "timing/workload.h"
 
+#include "base/sizes.h"
 #include "base/status.h"
+#include "base/tensor.h"
 #include "dispatch/formats.h"
-#include "timing/operands.h"
+
+enum {
+    /* Whole words of every width, and whole groups of every usual size, divide this many codes. */
+    ROUND_EXTENT = 960 * 256,
+    /* A probe has rows of x up to the limits on its terms and on the elements of x and y. */
+    MOST_ROWS = 4096,
+    USUAL_ROWS = 256,
+    LEAST_ROWS = 8,
+    PROBE_ELEMENTS = 1 << 23,
+    /* Slices of weights may lie in thousands of runs, each of which a GPU copies by itself. */
+    WEIGHT_SLICES = 64,
+    FLAT_SLICE_CODES = 1024
+};
+
+static const int64_t PROBE_TERMS = INT64_C(1) << 32;
 
 uint32_t input_flags(const qc_call *call, const char *name) {
     const operation *op = NULL;
@@ -13,89 +29,175 @@ uint32_t input_flags(const qc_call *call, const char *name) {
     return info ? info->flags : 0;
 }
 
-static workload with_whole_group(const workload *w, int64_t k) {
-    workload resolved = *w;
-    resolved.group_size = w->group_size < 0 ? k : w->group_size;
-    return resolved;
-}
-
-static void set_parameter(const workload *w, qc_shape shape, const char *name, qc_call *call) {
-    const qc_param known[] = {
-        {"bits", .integer = w->bits},
-        {"nbits", .integer = w->bits},
-        {"group_size", .integer = w->group_size},
-        {"n", .integer = shape.n},
-        {"out_features", .integer = shape.n},
-        {"k", .integer = shape.k},
-        {"quant_in_features", .integer = shape.k},
-        {"count", .integer = shape.n * shape.k},
-        {"numel", .integer = shape.n * shape.k},
-        {"dtype", QC_PARAM_TEXT, .text = qc_dtype_name(w->dtype)},
-        {"zero_rule", QC_PARAM_TEXT, .text = w->contract.zero_rule},
-        {"scale_rule", QC_PARAM_TEXT, .text = w->contract.scale_rule},
-    };
-    for (size_t i = 0; i < LENGTH(known); i++) {
-        if (strcmp(known[i].name, name) != 0) {
-            continue;
-        }
-        if (known[i].kind == QC_PARAM_INT) {
-            qc_set_int(call, name, known[i].integer);
-        } else if (known[i].text) {
-            qc_set_text(call, name, known[i].text);
+double call_bytes(const qc_call *call) {
+    double bytes = 0;
+    for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
+        if (!(input_flags(call, call->inputs[i].name) & QC_ARG_SCRATCH)) {
+            bytes += (double)qc_tensor_bytes(&call->inputs[i].tensor);
         }
     }
-    if (strcmp(name, "sym") == 0) {
-        qc_set_bool(call, name, w->contract.symmetric != QC_NEVER);
+    for (int i = 0; i < QC_MAX_OUTPUTS && call->outputs[i].name; i++) {
+        bytes += (double)qc_tensor_bytes(&call->outputs[i].tensor);
     }
+    return bytes;
 }
 
-static bool is_wanted(const workload *w, const qc_argument_info *input) {
-    if (strcmp(input->name, "bias") == 0) {
-        return w->contract.bias == QC_ALWAYS;
+int64_t slice_at(const tensor_slicing *layout, const qc_tensor *tensor, size_t byte) {
+    if (layout->run_bytes == 0) {
+        return -1;
     }
-    return !(input->flags & QC_ARG_OPTIONAL) || (input->flags & QC_ARG_SCRATCH) ||
-           strcmp(input->name, "g_idx") == 0;
+    return (int64_t)(byte % (qc_tensor_bytes(tensor) / layout->runs) / layout->run_bytes);
 }
 
-qc_status workload_plan(const workload *w, qc_shape shape, qc_call *call, qc_error *error) {
-    const qc_format_info *format = NULL;
-    const qc_op_info *op = NULL;
-    TRY(qc_format_find(w->format, &format, error));
-    TRY(qc_op_find(w->format, w->op, &op, error));
-    if (format->bits && !(format->bits & QC_BIT(w->bits))) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "%s has no %d-bit codes", w->format, w->bits);
+/* The size along which a case is sliced: m if it has one, else n, else k. */
+static int64_t *extent_of(check_case *c) {
+    if (c->m > 0) {
+        return &c->m;
     }
-    workload resolved = with_whole_group(w, shape.k);
+    return c->n > 0 ? &c->n : &c->k;
+}
 
-    *call = (qc_call){.format = w->format, .op = w->op};
-    for (int i = 0; i < QC_MAX_PARAMS && op->params[i].value.name; i++) {
-        set_parameter(&resolved, shape, op->params[i].value.name, call);
-    }
-    for (int i = 0; i < QC_MAX_INPUTS && op->inputs[i].name; i++) {
-        qc_tensor tensor;
-        if (is_wanted(w, &op->inputs[i]) &&
-            operand_describe(format->family, op->inputs[i].name, &resolved, shape, &tensor)) {
-            qc_set_input(call, op->inputs[i].name, tensor);
+static check_case with_extent(check_case c, int64_t extent) {
+    *extent_of(&c) = extent;
+    return c;
+}
+
+/* A call's inputs, and then its outputs. */
+enum {
+    TENSOR_COUNT = QC_MAX_INPUTS + QC_MAX_OUTPUTS
+};
+
+static const qc_tensor *tensor_at(const qc_call *call, int index) {
+    return index < QC_MAX_INPUTS ? &call->inputs[index].tensor
+                                 : &call->outputs[index - QC_MAX_INPUTS].tensor;
+}
+
+static tensor_slicing *slicing_at(slicing *all, int index) {
+    return index < QC_MAX_INPUTS ? &all->inputs[index] : &all->outputs[index - QC_MAX_INPUTS];
+}
+
+static bool is_scratch(const qc_call *call, int index) {
+    return index < QC_MAX_INPUTS && call->inputs[index].name &&
+           (input_flags(call, call->inputs[index].name) & QC_ARG_SCRATCH);
+}
+
+/* How a case's tensors grow with its extent, as its plans at two extents show. */
+typedef struct growth {
+    qc_call round;          /* at ROUND_EXTENT */
+    int axes[TENSOR_COUNT]; /* the one that is proportional to the extent; else -1 */
+    int64_t step;           /* the least extent that is whole elements of every tensor */
+} growth;
+
+static qc_status find_growth(const timed_case *timed, growth *g, qc_error *error) {
+    check_case round = with_extent(timed->c, ROUND_EXTENT);
+    check_case twice = with_extent(timed->c, INT64_C(2) * ROUND_EXTENT);
+    qc_call doubled;
+    TRY(case_plan(&timed->target, &round, &g->round, error));
+    TRY(case_plan(&timed->target, &twice, &doubled, error));
+    g->step = 1;
+    for (int i = 0; i < TENSOR_COUNT; i++) {
+        const qc_tensor *tensor = tensor_at(&g->round, i);
+        g->axes[i] = -1;
+        for (int axis = 0; axis < tensor->rank && !is_scratch(&g->round, i); axis++) {
+            if (tensor_at(&doubled, i)->shape[axis] == 2 * tensor->shape[axis]) {
+                g->axes[i] = axis;
+            }
         }
-    }
-    TRY(qc_plan(call, error));
-    /* Of the optional outputs only the codes are a quantizer's real work. */
-    for (int i = 0; i < QC_MAX_OUTPUTS && op->outputs[i].name; i++) {
-        if ((op->outputs[i].flags & QC_ARG_OPTIONAL) && strcmp(op->outputs[i].name, "codes") != 0) {
-            call->outputs[i].tensor.dtype = QC_NONE;
+        for (int64_t least = g->step;
+             g->axes[i] >= 0 && g->step * tensor->shape[g->axes[i]] % ROUND_EXTENT != 0;) {
+            g->step += least;
         }
     }
     return QC_OK;
 }
 
-void workload_add_unpacked(const workload *w, qc_call *call) {
-    static const char *const names[] = {"q", "zeros"};
-    workload resolved = with_whole_group(w, call->k);
-    qc_shape shape = {call->m, call->n, call->k};
-    for (size_t i = 0; is_product(call) && i < LENGTH(names); i++) {
-        qc_tensor tensor;
-        if (operand_describe(call->format, names[i], &resolved, shape, &tensor)) {
-            qc_set_input(call, names[i], tensor);
+static void slice_by_steps(const growth *g, slicing *all) {
+    for (int i = 0; i < TENSOR_COUNT; i++) {
+        const qc_tensor *tensor = tensor_at(&g->round, i);
+        tensor_slicing *layout = slicing_at(all, i);
+        if (g->axes[i] < 0) {
+            continue;
+        }
+        layout->runs = 1;
+        layout->run_bytes = qc_dtype_bytes(tensor->dtype);
+        for (int axis = 0; axis < tensor->rank; axis++) {
+            if (axis < g->axes[i]) {
+                layout->runs *= (size_t)tensor->shape[axis];
+            } else if (axis == g->axes[i]) {
+                layout->run_bytes *= (size_t)(tensor->shape[axis] * g->step / ROUND_EXTENT);
+            } else {
+                layout->run_bytes *= (size_t)tensor->shape[axis];
+            }
         }
     }
+}
+
+/* For a call that is smaller than one step. */
+static void slice_whole(const growth *g, const qc_call *call, slicing *all) {
+    for (int i = 0; i < TENSOR_COUNT; i++) {
+        if (g->axes[i] >= 0) {
+            *slicing_at(all, i) = (tensor_slicing){1, qc_tensor_bytes(tensor_at(call, i))};
+        }
+    }
+}
+
+static int64_t wanted_slices(const check_case *c) {
+    if (c->m == 0) {
+        return WEIGHT_SLICES;
+    }
+    int64_t by_terms = max_i64(PROBE_TERMS / (max_i64(c->n, 1) * c->k), USUAL_ROWS);
+    int64_t by_elements = max_i64(PROBE_ELEMENTS / max_i64(c->n, c->k), LEAST_ROWS);
+    return min_i64(min_i64(by_terms, by_elements), MOST_ROWS);
+}
+
+/* Whether the tensors that are not sliced have the same shapes at that extent. */
+static bool can_probe_at(const timed_case *timed, const growth *g, int64_t extent) {
+    check_case c = with_extent(timed->c, extent);
+    qc_call probe;
+    bool fits = case_plan(&timed->target, &c, &probe, NULL) == QC_OK;
+    for (int i = 0; fits && i < TENSOR_COUNT; i++) {
+        fits = g->axes[i] >= 0 || is_scratch(&probe, i) ||
+               tensor_same_shape(tensor_at(&probe, i), tensor_at(&timed->call, i));
+    }
+    return fits;
+}
+
+/* Also gives the probe's extent. */
+static qc_status find_slicing(const timed_case *timed, slicing *all, int64_t *probe_extent,
+                              qc_error *error) {
+    growth g;
+    TRY(find_growth(timed, &g, error));
+    check_case c = timed->c;
+    int64_t extent = *probe_extent = *extent_of(&c);
+    if (g.step > extent) {
+        slice_whole(&g, &timed->call, all);
+        all->call_slices = all->probe_slices = 1;
+        return QC_OK;
+    }
+    while (c.m == 0 && c.n == 0 && 2 * g.step <= min_i64(extent, FLAT_SLICE_CODES)) {
+        g.step *= 2;
+    }
+    slice_by_steps(&g, all);
+    if (can_probe_at(timed, &g, wanted_slices(&c) * g.step)) {
+        *probe_extent = wanted_slices(&c) * g.step;
+    }
+    all->call_slices = extent / g.step;
+    all->probe_slices = min_i64(*probe_extent / g.step, wanted_slices(&c));
+    return QC_OK;
+}
+
+qc_status workload_build(const timed_case *timed, workload *w, problem *probe, qc_error *error) {
+    *w = (workload){.call = timed->call};
+    *probe = (problem){0};
+    int64_t extent = 0;
+    TRY(find_slicing(timed, &w->slicing, &extent, error));
+    check_case c = with_extent(timed->c, extent);
+    TRY(problem_build(&timed->target, &c, probe, error));
+    w->probe = probe->call;
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        if (!tensor_present(&probe->expected[i])) {
+            w->call.outputs[i].tensor.dtype = w->probe.outputs[i].tensor.dtype = QC_NONE;
+        }
+    }
+    return QC_OK;
 }

@@ -1,38 +1,47 @@
-/* What is timed: an operation's call at a shape, and data for it. */
+/* What is timed: a call, and the data from which its inputs are made.
+ *
+ * Every operation works on slices that do not depend on each other: the rows of x, the rows of a
+ * weight matrix, or runs of codes. The probe is a problem of the checker's with the call's weights
+ * and tables, and slices of its own. A timed call's inputs are filler, scrambled from the probe, in
+ * which some of the probe's slices are planted. The kernel must answer those as the probe says. */
 #ifndef TIMING_WORKLOAD_H
 #define TIMING_WORKLOAD_H
 
-#include <quantcheck/bench.h>
+#include "timing/timed_case.h"
+
+/* Where a tensor keeps its slices. It has `runs` parts of equal length, and in each of them slice i
+ * starts at byte i * run_bytes. */
+typedef struct tensor_slicing {
+    size_t runs;
+    size_t run_bytes; /* 0 if the tensor is the same for all slices */
+} tensor_slicing;
+
+typedef struct slicing {
+    tensor_slicing inputs[QC_MAX_INPUTS];
+    tensor_slicing outputs[QC_MAX_OUTPUTS];
+    int64_t call_slices, probe_slices; /* whole ones; both 0 if the inputs never change */
+} slicing;
 
 typedef struct workload {
-    const char *format;
-    const char *op;
-    int32_t bits;
-    int64_t group_size;
-    qc_dtype dtype;
-    bool act_order;
-    uint64_t seed;
-    qc_contract contract;
+    qc_call call; /* planned, with no data. Outputs that are not wanted have dtype QC_NONE */
+    /* The same tensors in the same order, and the inputs' data in host memory. An input that is not
+     * sliced is repeated, if it is shorter than the call's. */
+    qc_call probe;
+    slicing slicing;
 } workload;
 
-/* Settles what `options` leave open, so that a kernel of `backend` takes one of their shapes. With
- * no shapes it also points `options` at the default ones. */
-qc_status workload_choose(const qc_backend *backend, const qc_device *device,
-                          qc_bench_options *options, workload *chosen, qc_error *error);
+/* Builds a probe for the case. `w` borrows from `probe`, which is fit for problem_free even on
+ * failure. */
+qc_status workload_build(const timed_case *timed, workload *w, problem *probe, qc_error *error);
 
-/* A planned call with no data. Outputs that are not wanted have dtype QC_NONE. */
-qc_status workload_plan(const workload *w, qc_shape shape, qc_call *call, qc_error *error);
-
-/* Adds the inputs that qc_contract.unpacked_codes asks for to a planned product. */
-void workload_add_unpacked(const workload *w, qc_call *call);
-
-/* Allocates the start of an input, which is valid when repeated to the input's length. The values
- * are as irregular as real ones, but inputs need not agree: no timed result is read. */
-qc_status workload_pattern(const workload *w, const qc_call *call, const qc_argument *input,
-                           qc_tensor *pattern, qc_error *error);
+/* The slice that holds a byte of one of the probe's tensors; -1 if it belongs to all. */
+int64_t slice_at(const tensor_slicing *layout, const qc_tensor *tensor, size_t byte);
 
 /* The QC_ARG_ flags of an input of the planned call. The unpacked codes count as weights. */
 uint32_t input_flags(const qc_call *call, const char *name);
+
+/* What a planned call must read and write. */
+double call_bytes(const qc_call *call);
 
 static inline bool is_product(const qc_call *call) {
     return call->n > 0 && qc_output(call, "y")->dtype != QC_NONE;

@@ -17,7 +17,7 @@ libcore_la_SOURCES += verify/report/coverage.c verify/report/findings.c verify/r
 	verify/report/text.c
 libcore_la_SOURCES += verify/output_file.c verify/output_file.h
 libcore_la_SOURCES += verify/worker/client.c verify/worker/client.h verify/worker/serve.c \
-	verify/worker/wire.c verify/worker/wire.h
+	verify/worker/serve.h verify/worker/wire.c verify/worker/wire.h
 
 # The worker finds the library in the folder above its own, both here and installed, so it is
 # linked without libtool, which would wrap it in a script and give it a fixed path.

@@ -122,6 +122,10 @@ bool subject_is_isolated(const subject *s) {
     return s->isolated;
 }
 
+worker *subject_worker(subject *s) {
+    return s->isolated ? &s->worker : NULL;
+}
+
 bool subject_is_usable(const subject *s) {
     return !s->faulted;
 }

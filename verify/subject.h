@@ -71,6 +71,8 @@ const qc_backend *subject_backend(const subject *s);
 const char *subject_device_model(const subject *s);
 bool subject_has_streams(const subject *s);
 bool subject_is_isolated(const subject *s);
+/* NULL unless it is isolated. */
+struct worker *subject_worker(subject *s);
 /* False after a device fault in this process: nothing more may run. */
 bool subject_is_usable(const subject *s);
 

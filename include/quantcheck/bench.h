@@ -9,7 +9,7 @@ QC_BEGIN_DECLS
 /* Zero is the default in every field. */
 typedef struct qc_bench_options {
     /* What to time: `backend`, or else the plug-in file, or else our backend of that name, or else
-     * the fastest of ours that runs here. It is timed in this process. */
+     * the fastest of ours that runs here. A plug-in file is loaded only in a worker process. */
     const qc_backend *backend;
     const char *plugin;
     const char *backend_name;
@@ -29,13 +29,20 @@ typedef struct qc_bench_options {
     size_t shape_count;
     int32_t threads; /* host threads; by default, and at most, all that our backends use */
     double seconds;  /* of timing for each shape; by default 1 on the host and 0.15 elsewhere */
-    uint64_t seed;
-    /* The kernel makes outputs of its own, so timed calls get NULL for the outputs' data. */
+    uint64_t seed;   /* of the checker's cases. The timed data are new in each run */
+    /* The kernel makes outputs of its own. If `store_outputs` is given too, timed calls get NULL
+     * for the outputs' data. */
     bool own_outputs;
 
     const char *replay_prefix; /* as in qc_verify_options */
     const char *replay_suffix;
     qc_progress progress;
+
+    /* For `own_outputs`. It is called once the clock has stopped, with a call that `run` was given,
+     * at the same address, whose outputs now have data. It stores there what the last `run` with
+     * that address made, or what a replay of it has made since. */
+    qc_status (*store_outputs)(const qc_call *call, qc_error *error);
+    double timeout_seconds; /* as in qc_verify_options */
 } qc_bench_options;
 
 /* Of one call, over the rounds. */
@@ -48,7 +55,7 @@ typedef struct qc_timing {
 
 typedef struct qc_bench_result {
     qc_shape shape;
-    bool declined; /* by the kernel or the checker; then nothing below is set */
+    bool declined; /* a default shape, or one too large to check; then nothing below is set */
     qc_timing kernel;
     qc_timing baseline;
     int32_t rounds;
@@ -58,16 +65,19 @@ typedef struct qc_bench_result {
     bool memory_bound;         /* `bytes` sets the floor */
     bool cached;               /* all the copies of the data together fit the cache */
     bool graph;                /* the calls were replayed from a graph */
+    int64_t timed_calls;
+    int64_t checked_calls; /* of those, how many had rows whose outputs were judged */
 } qc_bench_result;
 
 typedef struct qc_bench_report qc_bench_report;
 
-/* Verifies the kernel on the shapes, then times it. QC_OK means that the check ran; a kernel that
- * failed it has no results. QC_ERROR_UNSUPPORTED if no kernel takes any of the shapes. */
+/* Verifies the kernel on the shapes, then times it and checks the timed calls. QC_OK means that the
+ * checks ran; a kernel that failed one, or declined one of `shapes`, has no results.
+ * QC_ERROR_UNSUPPORTED if no kernel is for these options, or takes any of the default shapes. */
 QC_API qc_status qc_bench(const qc_bench_options *options, qc_bench_report **report,
                           qc_error *error);
 
-/* The checker's verdict, which lives as long as `report`. */
+/* The verdict, on the timed calls too. It lives as long as `report`. */
 QC_API const qc_report *qc_bench_verification(const qc_bench_report *report);
 /* One for each shape, in order; NULL after the last. */
 QC_API const qc_bench_result *qc_bench_result_at(const qc_bench_report *report, size_t index);

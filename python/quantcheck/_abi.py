@@ -279,6 +279,8 @@ class qc_bench_options(Structure):
         ("replay_prefix", c_char_p),
         ("replay_suffix", c_char_p),
         ("progress", qc_progress),
+        ("store_outputs", CFUNCTYPE(c_int, Call, Error)),
+        ("timeout_seconds", c_double),
     ]
 
 

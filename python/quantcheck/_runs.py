@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from . import _abi as abi
-from ._callbacks import Bridge, Listener
+from ._callbacks import Bridge, Listener, fill_slots
 from ._declaration import Declaration, declare
 from ._isolation import worker_command
 from ._kernel import Kernel, open_device
 from ._keywords import duration, flag, optional_path, optional_word, whole_number
 from ._library import checked, library, take_text
 from ._report import BenchReport, Record, Report, VerifyReport
+from ._timed_kernel import TimedKernel
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Shapes: TypeAlias = Iterable[Sequence[int]]
@@ -190,10 +191,12 @@ def bench(
 ) -> BenchReport:
     """Verifies `kernel(x, layer)` on the shapes, then times it beside the dense product.
 
-    A kernel that fails has no results. It takes the keywords of verify that describe a kernel.
+    The timed calls are checked too. A kernel that fails, or declines one of `shapes`, has no
+    results. It takes the keywords of verify that describe a kernel.
     """
     declared = declare(bench, kernel, {"format": format, **declaration})
-    subject = _open_kernel(declared)
+    bridge = Bridge()
+    subject = TimedKernel(bridge, open_device(bridge, declared), declared)
     baseline = None if subject.device.table.is_host else _torch_baseline(subject)
     options = abi.qc_bench_options(
         baseline=ctypes.pointer(baseline.backend) if baseline else None,
@@ -207,6 +210,7 @@ def bench(
         progress=subject.bridge.progress(progress),
         **_shape_fields(shapes),
     )
+    fill_slots(options, store_outputs=bridge.status(subject.store_outputs, abi.QC_ERROR_STATE))
     c = library()
     with _outcome(subject, c.qc_bench, options, c.qc_bench_free) as handle:
         verification = c.qc_bench_verification(handle)

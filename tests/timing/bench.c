@@ -20,12 +20,11 @@ static struct {
     double clock;
     int64_t live_allocations, allocations_left;
     size_t last_request;
-    int live_graphs;
     bool timing; /* the checker is done */
     const void *weights[MAX_WEIGHTS];
     size_t weight_count;
-    int timed_calls, calls_with_output, progress_left, threads;
-    bool writes_nothing;
+    int timed_calls, progress_left, threads;
+    bool writes_nothing, declines_three_rows_late;
 } state = {.allocations_left = INT64_MAX, .progress_left = INT32_MAX};
 
 static qc_error error;
@@ -82,14 +81,15 @@ static void note_weights(const void *weights) {
 }
 
 static qc_status run_gemm(const qc_call *call, qc_error *e) {
+    if (call->m == 3) {
+        return QC_FAIL(e, QC_ERROR_UNSUPPORTED, "three is odd");
+    }
     state.clock += KERNEL_SECONDS;
     if (state.timing) {
         state.threads = call->threads;
         note_weights(qc_input(call, "qweight")->data);
-        state.calls_with_output += qc_output(call, "y")->data != NULL;
         /* One slow call, which the median must ignore. */
         state.clock += ++state.timed_calls == 20 ? 1 : 0;
-        return QC_OK;
     }
     qc_call own = *call;
     const qc_kernel *reference = qc_kernel_find(qc_reference(), call);
@@ -104,7 +104,7 @@ static qc_status run_dense(const qc_call *call, qc_error *e) {
 }
 
 static bool not_three_rows(const qc_call *call) {
-    return call->m != 3;
+    return call->m != 3 || state.declines_three_rows_late;
 }
 
 static const char *name_path(const qc_call *call) {
@@ -192,7 +192,6 @@ START_TEST(weights_rotate_past_the_cache) {
     qc_bench_report *report = bench(&options);
     ck_assert_uint_gt(state.weight_count * 128 * 32, 4 * CACHE_BYTES);
     ck_assert(!qc_bench_result_at(report, 0)->cached);
-    ck_assert_int_eq(state.calls_with_output, state.timed_calls);
     qc_bench_free(report);
 }
 END_TEST
@@ -211,18 +210,34 @@ START_TEST(a_wrong_kernel_gets_no_time) {
 }
 END_TEST
 
-START_TEST(a_declined_shape_is_listed_and_the_rest_are_timed) {
+static void assert_declining_fails(const qc_bench_options *options) {
+    qc_bench_report *report = bench(options);
+    ck_assert(!qc_report_passed(qc_bench_verification(report)));
+    ck_assert_ptr_null(qc_bench_result_at(report, 0));
+    assert_renders(report, true, "it declines the shape 3,32,128, which was asked for by name");
+    assert_renders(report, true, "\"ok\":false");
+    qc_bench_free(report);
+}
+
+START_TEST(declining_a_named_shape_is_a_failure) {
+    qc_device device = pretend_device();
+    for (int late = 0; late < 2; late++) {
+        state.declines_three_rows_late = late;
+        qc_bench_options options = usual_options(&device);
+        options.shape_count = 2;
+        assert_declining_fails(&options);
+        options.shapes = &SHAPES[1];
+        options.shape_count = 1;
+        assert_declining_fails(&options);
+    }
+}
+END_TEST
+
+START_TEST(settings_that_no_kernel_promises_are_an_error) {
     qc_device device = pretend_device();
     qc_bench_options options = usual_options(&device);
-    options.shape_count = 2;
-    qc_bench_report *report = bench(&options);
-    ck_assert(!qc_bench_result_at(report, 0)->declined);
-    assert_renders(report, true, "\"declined\":[{\"m\":3,\"n\":32,\"k\":128}]");
-    assert_renders(report, false, "declined");
-    qc_bench_free(report);
-
-    options.shapes = &SHAPES[1];
-    options.shape_count = 1;
+    options.group_size = 128;
+    qc_bench_report *report = NULL;
     ASSERT_STATUS(qc_bench(&options, &report, &error), QC_ERROR_UNSUPPORTED);
 }
 END_TEST
@@ -237,16 +252,6 @@ START_TEST(a_shape_that_the_checker_skips_gets_no_time) {
     ck_assert(!qc_bench_result_at(report, 0)->declined);
     ck_assert(qc_bench_result_at(report, 1)->declined);
     qc_bench_free(report);
-}
-END_TEST
-
-START_TEST(own_outputs_are_not_written) {
-    qc_device device = pretend_device();
-    qc_bench_options options = usual_options(&device);
-    options.own_outputs = true;
-    qc_bench_free(bench(&options));
-    ck_assert_int_gt(state.timed_calls, 0);
-    ck_assert_int_eq(state.calls_with_output, 0);
 }
 END_TEST
 
@@ -293,82 +298,13 @@ START_TEST(the_kernel_gets_no_more_threads_than_the_baseline_can_use) {
 }
 END_TEST
 
-/* A graph remembers what its calls cost. */
-static qc_status pretend_capture(const qc_device *self, void *stream,
-                                 qc_status (*work)(void *, qc_error *), void *argument,
-                                 void **graph, qc_error *e) {
-    (void)self, (void)stream;
-    if (!state.timing) {
-        return QC_FAIL(e, QC_ERROR_UNSUPPORTED, "these graphs cannot compute");
-    }
-    double start = state.clock;
-    TRY(work(argument, e));
-    double *cost = malloc(sizeof *cost);
-    ck_assert_ptr_nonnull(cost);
-    *cost = (state.clock - start) / 2;
-    *graph = cost;
-    state.live_graphs++;
-    return QC_OK;
-}
-
-static qc_status pretend_replay(const qc_device *self, void *graph, void *stream, qc_error *e) {
-    (void)self, (void)stream, (void)e;
-    state.clock += *(double *)graph;
-    return QC_OK;
-}
-
-static void pretend_destroy_graph(const qc_device *self, void *graph) {
-    (void)self;
-    state.live_graphs--;
-    free(graph);
-}
-
-START_TEST(a_device_with_graphs_is_timed_on_their_replays) {
-    qc_device device = pretend_device();
-    device.capture = pretend_capture;
-    device.replay = pretend_replay;
-    device.destroy_graph = pretend_destroy_graph;
-    qc_bench_options options = usual_options(&device);
-    state.timed_calls = 20; /* past the slow call */
-    qc_bench_report *report = bench(&options);
-    ck_assert(qc_bench_result_at(report, 0)->graph);
-    ck_assert_double_eq_tol(qc_bench_result_at(report, 0)->kernel.microseconds, 2000, 1e-3);
-    ck_assert_int_eq(state.live_graphs, 0);
-    qc_bench_free(report);
-}
-END_TEST
-
-START_TEST(every_operation_of_the_reference_can_be_timed) {
-    qc_device device = pretend_device();
-    qc_bench_options options = usual_options(&device);
-    options.backend = qc_reference();
-    for (size_t f = 0; qc_format_at(f); f++) {
-        options.format = qc_format_at(f)->name;
-        for (size_t i = 0; qc_op_at(options.format, i); i++) {
-            if (qc_op_at(options.format, i)->kind == QC_OP_SETUP) {
-                continue;
-            }
-            options.op = qc_op_at(options.format, i)->name;
-            qc_bench_report *report = NULL;
-            qc_status status = qc_bench(&options, &report, &error);
-            ck_assert_msg(status == QC_OK, "%s %s: %s", options.format, options.op, error.message);
-            ck_assert_msg(qc_bench_result_at(report, 0), "%s %s", options.format, options.op);
-            ck_assert(!qc_bench_result_at(report, 0)->declined);
-            qc_bench_free(report);
-        }
-    }
-}
-END_TEST
-
 int main(void) {
-    return RUN_TESTS(the_median_ignores_a_slow_round, settings_default_to_what_the_kernel_takes,
-                     the_floor_comes_from_the_bytes_and_the_measured_limit,
-                     weights_rotate_past_the_cache, a_wrong_kernel_gets_no_time,
-                     a_declined_shape_is_listed_and_the_rest_are_timed,
-                     a_shape_that_the_checker_skips_gets_no_time, own_outputs_are_not_written,
-                     stopping_or_running_out_of_memory_leaves_nothing,
-                     a_cache_larger_than_the_memory_does_not_exhaust_it,
-                     the_kernel_gets_no_more_threads_than_the_baseline_can_use,
-                     a_device_with_graphs_is_timed_on_their_replays,
-                     every_operation_of_the_reference_can_be_timed);
+    return RUN_TESTS(
+        the_median_ignores_a_slow_round, settings_default_to_what_the_kernel_takes,
+        the_floor_comes_from_the_bytes_and_the_measured_limit, weights_rotate_past_the_cache,
+        a_wrong_kernel_gets_no_time, declining_a_named_shape_is_a_failure,
+        settings_that_no_kernel_promises_are_an_error, a_shape_that_the_checker_skips_gets_no_time,
+        stopping_or_running_out_of_memory_leaves_nothing,
+        a_cache_larger_than_the_memory_does_not_exhaust_it,
+        the_kernel_gets_no_more_threads_than_the_baseline_can_use);
 }

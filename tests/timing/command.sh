@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 . "$srcdir/tests/support/tap.sh"
 
+FICKLE_PLUGIN=$builddir/tests/timing/.libs/fickle.so
+
 a_backend_is_verified_and_timed() {
     run 0 "$QUANTCHECK" bench --backend blas --format sym4 --shape 2,64,128 --threads 1 \
         --group-size 32 --seconds 0.01 --json
@@ -38,9 +40,56 @@ wrong_calls_say_what_is_wrong() {
     contains err missing.so
 }
 
+# fickle STATUS HABIT [OPTION]...: times the plug-in, which takes up the habit once it is verified.
+fickle() {
+    run "$1" env FICKLE="$2" "$QUANTCHECK" bench "$FICKLE_PLUGIN" --threads 1 --seconds 0.01 \
+        --json --shape 2,8,128 "${@:3}"
+}
+
+what_a_plug_in_prints_stays_out_of_the_json() {
+    fickle 0 prints
+    json '.passed and (.results[0] | .checked_calls > 0 and .checked_calls <= .timed_calls)'
+    contains err chatter
+}
+
+a_plug_in_is_loaded_only_in_the_worker() {
+    fickle 0 names-its-process
+    contains err 'loaded by worker'
+    [ "$(grep 'loaded by' err | sort -u | wc -l)" = 1 ]
+}
+
+a_plug_in_that_is_lost_while_timed_is_a_finding() {
+    fickle 1 exits
+    json '(.passed | not) and .results == [] and .verification.failed == 1'
+    json '.verification.findings[0] | .verdict == "crash" and (.message | contains("status 0"))'
+    fickle 1 crashes
+    json '.verification.findings[0] | .verdict == "crash" and .state == "timing"'
+    fickle 1 crashes-on-release
+    json '.verification.findings[0].verdict == "crash"'
+    fickle 1 hangs --timeout 2
+    json '.verification.findings[0].verdict == "hang"'
+}
+
+a_plug_in_that_stops_working_is_a_finding() {
+    fickle 1 idles
+    json '.verification.findings[0] | .verdict == "wrong" and (.message | contains("not been written"))'
+    fickle 1 cancels
+    json '.verification.findings[0].verdict == "error"'
+}
+
+only_a_default_shape_may_be_declined() {
+    fickle 1 none --shape 16,8,128
+    json '.verification.findings[0].verdict == "declined" and .results == []'
+    run 0 env FICKLE=none "$QUANTCHECK" bench "$FICKLE_PLUGIN" --seconds 0.01 --json
+    json '[.results[].m] == [1] and [.declined[].m] == [16, 512]'
+}
+
 help_has_an_example() {
     run 0 "$QUANTCHECK" bench --help
     contains out "quantcheck bench --backend"
 }
 
-run_tests a_backend_is_verified_and_timed wrong_calls_say_what_is_wrong help_has_an_example
+run_tests a_backend_is_verified_and_timed wrong_calls_say_what_is_wrong \
+    what_a_plug_in_prints_stays_out_of_the_json a_plug_in_is_loaded_only_in_the_worker \
+    a_plug_in_that_is_lost_while_timed_is_a_finding a_plug_in_that_stops_working_is_a_finding \
+    only_a_default_shape_may_be_declined help_has_an_example

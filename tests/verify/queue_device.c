@@ -3,8 +3,13 @@
 #include <stdlib.h>
 
 enum {
-    MOST_TASKS = 64
+    MOST_BLOCKS = 64,
+    CACHE_BYTES = 16 << 10
 };
+
+/* What its clock counts for a launch, and for a copy or a fill. */
+static const double LAUNCH_SECONDS = 50e-6;
+static const double TRANSFER_SECONDS = 1e-3;
 
 typedef struct task {
     void (*work)(const qc_call *);
@@ -16,19 +21,21 @@ typedef struct task {
 } task;
 
 typedef struct queue {
-    task tasks[MOST_TASKS];
-    int count;
+    task *tasks;
+    int count, capacity;
 } queue;
 
-static queue stream_queue, graph_queue;
-static bool capturing;
+static queue stream_queue;
+static queue *capturing; /* the graph that is being recorded, or NULL */
+static double clock_seconds;
 static int blocks;
 static struct {
     char *start;
     size_t bytes;
-} allocations[MOST_TASKS];
+} allocations[MOST_BLOCKS];
 
 static void perform(const task *t) {
+    clock_seconds += t->work ? LAUNCH_SECONDS : TRANSFER_SECONDS;
     if (t->work) {
         t->work(&t->call);
     } else if (t->bytes > 0 && t->from) {
@@ -39,18 +46,27 @@ static void perform(const task *t) {
 }
 
 static void submit(void *stream, const task *t) {
-    queue *q = capturing ? &graph_queue : &stream_queue;
     if (!stream) {
         perform(t);
-    } else if (q->count < MOST_TASKS) {
-        q->tasks[q->count++] = *t;
-    } else {
+        return;
+    }
+    queue *q = capturing ? capturing : &stream_queue;
+    if (q->count == q->capacity) {
+        q->capacity = 2 * q->capacity + 1;
+        q->tasks = realloc(q->tasks, (size_t)q->capacity * sizeof *q->tasks);
+    }
+    if (!q->tasks) {
         abort();
     }
+    q->tasks[q->count++] = *t;
 }
 
 void queue_launch(void *stream, void (*work)(const qc_call *), const qc_call *call) {
     submit(stream, &(task){.work = work, .call = *call});
+}
+
+bool queue_device_is_capturing(void) {
+    return capturing != NULL;
 }
 
 int queue_device_blocks(void) {
@@ -79,10 +95,14 @@ static qc_status allocate(const qc_device *self, size_t bytes, void **memory, qc
     return status;
 }
 
-/* The checker releases the latest block first. */
 static void release(const qc_device *self, void *memory) {
     synchronize(self, &stream_queue, NULL);
-    blocks--;
+    for (int i = 0; i < blocks; i++) {
+        if (allocations[i].start == memory) {
+            allocations[i] = allocations[--blocks];
+            break;
+        }
+    }
     free(memory);
 }
 
@@ -114,9 +134,26 @@ static qc_status create_stream(const qc_device *self, void **stream, qc_error *e
     return QC_OK;
 }
 
-static void forget(const qc_device *self, void *stream_or_graph) {
+static void destroy_stream(const qc_device *self, void *stream) {
     (void)self;
-    ((queue *)stream_or_graph)->count = 0;
+    ((queue *)stream)->count = 0;
+}
+
+static void destroy_graph(const qc_device *self, void *graph) {
+    (void)self;
+    free(((queue *)graph)->tasks);
+    free(graph);
+}
+
+static qc_status time_work(const qc_device *self, void *stream,
+                           qc_status (*work)(void *, qc_error *), void *argument, double *seconds,
+                           qc_error *error) {
+    synchronize(self, stream, NULL);
+    double start = clock_seconds;
+    qc_status status = work(argument, error);
+    synchronize(self, stream, NULL);
+    *seconds = clock_seconds - start;
+    return status;
 }
 
 static qc_status delay(const qc_device *self, void *stream, double seconds, qc_error *error) {
@@ -126,12 +163,17 @@ static qc_status delay(const qc_device *self, void *stream, double seconds, qc_e
 
 static qc_status capture(const qc_device *self, void *stream, qc_status (*work)(void *, qc_error *),
                          void *argument, void **graph, qc_error *error) {
-    (void)self, (void)stream;
-    graph_queue.count = 0;
-    capturing = true;
+    (void)stream;
+    queue *recorded = capturing = calloc(1, sizeof *recorded);
+    if (!recorded) {
+        abort();
+    }
     qc_status status = work(argument, error);
-    capturing = false;
-    *graph = status == QC_OK ? &graph_queue : NULL;
+    capturing = NULL;
+    *graph = status == QC_OK ? recorded : NULL;
+    if (status != QC_OK) {
+        destroy_graph(self, recorded);
+    }
     return status;
 }
 
@@ -148,17 +190,19 @@ const qc_device *queue_device(void) {
     static const qc_device device = {
         .name = "cuda",
         .model = "a queue",
+        .cache_bytes = CACHE_BYTES,
         .allocate = allocate,
         .release = release,
         .copy = copy,
         .fill = fill,
         .synchronize = synchronize,
+        .time = time_work,
         .create_stream = create_stream,
-        .destroy_stream = forget,
+        .destroy_stream = destroy_stream,
         .delay = delay,
         .capture = capture,
         .replay = replay,
-        .destroy_graph = forget,
+        .destroy_graph = destroy_graph,
     };
     return &device;
 }

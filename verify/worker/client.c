@@ -48,6 +48,7 @@ static int stop(worker *w, double grace_seconds) {
     int status = 0;
     if (w->process) {
         close(w->wire.descriptor);
+        worker_suspend(w, false);
         double deadline = monotonic_seconds() + grace_seconds;
         while (!has_exited(w) && monotonic_seconds() < deadline) {
             nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
@@ -200,8 +201,7 @@ void worker_close(worker *w) {
 /* Once a kernel has hung it has failed, and each further hang may cost less. */
 static void send_request(worker *w, wire_tag tag, size_t row, const trial *t) {
     double full = w->timeout_seconds;
-    w->patience = w->has_hung ? fmin(full, fmax(fmax(full / 30, 2), 4 * w->slowest)) : full;
-    w->started = monotonic_seconds();
+    worker_allow(w, w->has_hung ? fmin(full, fmax(fmax(full / 30, 2), 4 * w->slowest)) : full);
     wire_request request = {row, w->threads, *t};
     wire_send_tag(&w->wire, tag);
     wire_send(&w->wire, &request, sizeof request);
@@ -324,4 +324,26 @@ qc_status worker_run(worker *w, size_t row, const trial *t, outcome *result, qc_
         stop(w, 0);
     }
     return status;
+}
+
+void worker_allow(worker *w, double seconds) {
+    w->patience = seconds;
+    w->started = monotonic_seconds();
+}
+
+void worker_await(worker *w) {
+    if (await_outcome(w, &(last_words){0})) {
+        restart_clock(w);
+    }
+}
+
+qc_status worker_account_for_loss(worker *w, outcome *result, qc_error *error) {
+    account_for_loss(w, result);
+    return w->cancelled ? QC_FAIL(error, QC_ERROR_CANCELLED, "cancelled") : QC_OK;
+}
+
+void worker_suspend(const worker *w, bool suspended) {
+    if (w->process) {
+        kill(-w->process, suspended ? SIGSTOP : SIGCONT);
+    }
 }

@@ -36,4 +36,16 @@ void worker_close(worker *w);
 bool worker_takes(worker *w, size_t row, const qc_call *call, outcome *result);
 qc_status worker_run(worker *w, size_t row, const trial *t, outcome *result, qc_error *error);
 
+/* For a request whose messages are the caller's own. The worker must be open. */
+
+/* Gives the worker that long, and as long again after each of its TAG_RETURNED. */
+void worker_allow(worker *w, double seconds);
+/* Waits for TAG_OUTCOME. On a failure the wire has failed. */
+void worker_await(worker *w);
+/* Once the wire has failed: ends the worker, and says in `result` what became of it. The status is
+ * QC_OK unless the run was cancelled. */
+qc_status worker_account_for_loss(worker *w, outcome *result, qc_error *error);
+/* Stops every thread and child of the worker, or lets them go on. */
+void worker_suspend(const worker *w, bool suspended);
+
 #endif

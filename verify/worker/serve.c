@@ -1,9 +1,9 @@
-/* The worker's side. */
+#include "verify/worker/serve.h"
+
 #include "base/float_mode.h"
 #include "base/status.h"
 #include "dispatch/modules.h"
 #include "verify/execute.h"
-#include "verify/worker/wire.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -74,7 +74,7 @@ static void send_regions(const region_set *memory) {
     wire_send(&w, memory->regions, (size_t)memory->count * sizeof *memory->regions);
 }
 
-static void send_returned(void) {
+void send_returned(void) {
     wire_send_tag(&(wire){.descriptor = WORKER_DESCRIPTOR}, TAG_RETURNED);
 }
 
@@ -122,7 +122,7 @@ static void serve_takes(wire *w, const qc_kernel *kernel) {
 
 /* `status` and `problem` say how loading the backend went. The checker is told either way. */
 static qc_status serve(qc_status status, qc_error *problem, const qc_backend *backend,
-                       const qc_device *device, bool may_use_openmp) {
+                       const qc_device *device, bool may_use_openmp, timing_server *serve_timing) {
     wire w = {.descriptor = WORKER_DESCRIPTOR};
     if (status == QC_OK && !device) {
         status = qc_device_open(backend->device, &device, problem);
@@ -141,6 +141,8 @@ static qc_status serve(qc_status status, qc_error *problem, const qc_backend *ba
         }
         if (tag == TAG_RUN) {
             serve_run(&w, &backend->kernels[request.row], &how, &request);
+        } else if (tag == TAG_TIME && serve_timing) {
+            serve_timing(&w, &backend->kernels[request.row], device, request.threads);
         } else {
             serve_takes(&w, &backend->kernels[request.row]);
         }
@@ -153,10 +155,10 @@ qc_status qc_verify_serve(const qc_backend *backend, const qc_device *device, qc
     USE_DEFAULT_FLOAT_MODE_IN_TEAM();
     TRY(become_worker(error));
     qc_error problem = {""};
-    return serve(backend_validate(backend, &problem), &problem, backend, device, true);
+    return serve(backend_validate(backend, &problem), &problem, backend, device, true, NULL);
 }
 
-qc_status qc_verify_serve_plugin(const char *path, qc_error *error) {
+qc_status serve_plugin(const char *path, timing_server *serve_timing, qc_error *error) {
     TRY(become_worker(error));
     qc_error problem = {""};
     const qc_backend *backend = NULL;
@@ -168,5 +170,5 @@ qc_status qc_verify_serve_plugin(const char *path, qc_error *error) {
         femode_t mode = float_mode_current();
         float_mode_repair_team(&mode);
     }
-    return serve(status, &problem, backend, NULL, links_openmp);
+    return serve(status, &problem, backend, NULL, links_openmp, serve_timing);
 }

@@ -7,7 +7,7 @@
 
 enum {
     WORKER_DESCRIPTOR = 3,
-    WIRE_VERSION = 1,
+    WIRE_VERSION = 2,
     WIRE_TEXT = 64
 };
 
@@ -20,7 +20,8 @@ typedef enum wire_tag {
     TAG_REGIONS,               /* a count as int32_t, and the regions */
     TAG_FAULT,                 /* the address of a bad access, as uintptr_t */
     TAG_OUTCOME,               /* wire_outcome, and each output that has data */
-    TAG_RETURNED               /* nothing: one of the trial's calls is over */
+    TAG_RETURNED,              /* nothing: one of the trial's calls is over */
+    TAG_TIME                   /* wire_request, and then what timing/remote.c says */
 } wire_tag;
 
 typedef struct wire_greeting {

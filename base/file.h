@@ -32,6 +32,7 @@ bool file_changed(const file_stamp *before, const file_stamp *now);
 /* "FOLDER/NAME", for free(); NULL if memory ran out. */
 char *path_join(const char *folder, const char *name);
 
+bool has_prefix(const char *text, const char *prefix);
 bool has_suffix(const char *text, const char *suffix);
 
 #endif

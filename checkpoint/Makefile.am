@@ -14,10 +14,12 @@ libcore_la_SOURCES += checkpoint/checkpoint.h \
 libcore_la_SOURCES += checkpoint/model_config.c checkpoint/model_config.h \
 	checkpoint/output_record.c checkpoint/output_record.h checkpoint/sidecar_files.c \
 	checkpoint/sidecar_files.h checkpoint/staging_dir.c checkpoint/staging_dir.h
+libcore_la_SOURCES += checkpoint/conv1d.c checkpoint/conv1d.h
 libcore_la_SOURCES += checkpoint/formats/dashq.c checkpoint/formats/foreign.c \
 	checkpoint/formats/format.h checkpoint/formats/gptq.c checkpoint/formats/gptq.h \
 	checkpoint/formats/gptq_config.c checkpoint/formats/gptq_values.c \
 	checkpoint/formats/gptq_write.c checkpoint/formats/gptq_zeros.c \
+	checkpoint/formats/gptq_transformers.c checkpoint/formats/refit.c checkpoint/formats/refit.h \
 	checkpoint/formats/orbit.c checkpoint/formats/orbit.h \
 	checkpoint/formats/orbit_checksums.c checkpoint/formats/orbit_config.c \
 	checkpoint/formats/orbit_quantize.c checkpoint/formats/orbit_tables.c \
@@ -26,12 +28,14 @@ libcore_la_SOURCES += checkpoint/formats/dashq.c checkpoint/formats/foreign.c \
 
 checkpoint_tests = tests/checkpoint/container.test tests/checkpoint/convert.test \
 	tests/checkpoint/gptq.test tests/checkpoint/layers.test \
-	tests/checkpoint/zeros.test
+	tests/checkpoint/extremes.test tests/checkpoint/loaders.test tests/checkpoint/zeros.test
 checkpoint_samples = tests/checkpoint/sample.c tests/checkpoint/sample.h
 tests_checkpoint_container_test_SOURCES = tests/checkpoint/container.c $(checkpoint_samples)
 tests_checkpoint_convert_test_SOURCES = tests/checkpoint/convert.c $(checkpoint_samples)
 tests_checkpoint_gptq_test_SOURCES = tests/checkpoint/gptq.c $(checkpoint_samples)
 tests_checkpoint_layers_test_SOURCES = tests/checkpoint/layers.c $(checkpoint_samples)
+tests_checkpoint_extremes_test_SOURCES = tests/checkpoint/extremes.c $(checkpoint_samples)
+tests_checkpoint_loaders_test_SOURCES = tests/checkpoint/loaders.c $(checkpoint_samples)
 tests_checkpoint_zeros_test_SOURCES = tests/checkpoint/zeros.c $(checkpoint_samples)
 checkpoint_tests += tests/checkpoint/replacing.test tests/checkpoint/changing.test
 tests_checkpoint_changing_test_SOURCES = tests/checkpoint/changing.c $(checkpoint_samples)

@@ -33,7 +33,13 @@ struct qc_checkpoint {
         int64_t vocabulary;
         qc_choice tied;
         bool by_diffusers;
+        bool has_vision;
     } model;
+    struct {
+        bool in_model;         /* config.json names a model that has them, at any depth */
+        name_list other_parts; /* its keys for the models that have none; sorted */
+        name_list listed;      /* the layers that the metadata names; sorted */
+    } conv1d;
 
     const char *weights_name; /* the index or the one file, or NULL */
     shard_index index;

@@ -21,6 +21,26 @@ bool log_json_fault(problem_log *log, const char *file, const scanner *json) {
                        json->at - line_start + 1);
 }
 
+/* Mending hides each \u0000 from cJSON. A config may name tensors, so this spells them as the
+ * names in a header are spelled, as C0 80. Returns the text's new size. */
+static size_t spell_nuls(const scanner *json) {
+    static const char escape[] = "\\u0000";
+    const size_t escape_size = sizeof escape - 1;
+    size_t size = (size_t)(json->end - json->start);
+    char *end = json->mended;
+    for (size_t at = 0; at < size;) {
+        if (size - at >= escape_size && memcmp(json->start + at, escape, escape_size) == 0 &&
+            memcmp(json->mended + at, escape, escape_size) != 0) {
+            end = mempcpy(end, "\xc0\x80", 2);
+            at += escape_size;
+        } else {
+            *end++ = json->mended[at++];
+        }
+    }
+    *end = '\0';
+    return (size_t)(end - json->mended);
+}
+
 static cJSON *parse_mended(problem_log *log, const char *file, scanner json) {
     if (scan_peek(&json) == '{') {
         scan_value(&json);
@@ -34,7 +54,7 @@ static cJSON *parse_mended(problem_log *log, const char *file, scanner json) {
     } else if (json.values > MAX_CONFIG_VALUES) {
         log_problem(log, &past_limit, file, "", "it has %zu values; the limit is %d", json.values,
                     MAX_CONFIG_VALUES);
-    } else if (json_parse(json.mended, (size_t)(json.end - json.start), &root, &error) != QC_OK) {
+    } else if (json_parse(json.mended, spell_nuls(&json), &root, &error) != QC_OK) {
         log_problem(log, &bad_json, file, "", "%s", error.message);
     }
     return root;

@@ -1,8 +1,8 @@
 #include "base/float_mode.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/conv1d.h"
 #include "checkpoint/conversion.h"
-#include "checkpoint/roles.h"
 
 typedef struct dequantization {
     conversion *job;
@@ -21,14 +21,24 @@ static qc_status make_dense(const conversion *job, qc_loaded_layer *layer, qc_er
     return QC_OK;
 }
 
+/* A dense layer among quantized ones already lies as its loader takes it. */
+static bool writes_transposed(const dequantization *self, const qc_stored_layer *layer) {
+    const qc_checkpoint *input = self->job->input;
+    if (is_dense(layer) && (layer->transposed || input->quantized_count > 0)) {
+        return layer->transposed;
+    }
+    return loaders_expect_conv1d(input, layer->name) ||
+           (self->conv1d && has_conv1d_name(layer->name));
+}
+
 static qc_status write_layer(const dequantization *self, output *to, size_t index,
                              qc_error *error) {
     qc_loaded_layer layer;
     TRY(conversion_load(self->job, to, index, &layer, error));
     bool packed = self->job->input->layers.items[index].layout != &dense_layout;
     qc_status status = to->writing && packed ? make_dense(self->job, &layer, error) : QC_OK;
+    layer.info.transposed = writes_transposed(self, &layer.info);
     layer.info.format = "dense";
-    layer.info.transposed = self->conv1d && has_conv1d_name(layer.info.name);
     status = status == QC_OK ? output_layer(to, &layer, error) : status;
     qc_loaded_layer_free(&layer);
     return status;
@@ -44,14 +54,16 @@ static qc_status produce_dense(output *to, void *context, qc_error *error) {
 
 static void warn_of_surprises(const dequantization *self) {
     conversion *job = self->job;
-    bool wants_conv1d = false;
+    bool may_be_conv1d = false;
     for (size_t i = 0; i < job->input->layers.count; i++) {
-        wants_conv1d |= loaders_expect_conv1d(job->input, job->layers[i].info.name);
+        const qc_stored_layer *layer = &job->layers[i].info;
+        may_be_conv1d |=
+            !is_dense(layer) && has_conv1d_name(layer->name) && !writes_transposed(self, layer);
     }
-    if (wants_conv1d && !self->conv1d) {
+    if (may_be_conv1d && !*job->input->model.type) {
         LIST_ADD(&job->memory, job->warnings,
-                 "the weights are written as [N,K], but this model's Conv1D layers load [K,N]; add "
-                 "--conv1d for a checkpoint that transformers can load");
+                 "no model_type says whether c_attn and its kin are GPT-2's Conv1D, so they are "
+                 "written as [N,K]; if they are, add --conv1d");
     }
     if (job->input->quantized_count == 0) {
         LIST_ADD(&job->memory, job->warnings,

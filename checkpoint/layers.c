@@ -1,6 +1,7 @@
 /* Groups a checkpoint's tensors into layers. */
 #include "base/file.h"
 #include "base/half.h"
+#include "checkpoint/conv1d.h"
 #include "checkpoint/formats/format.h"
 #include "checkpoint/roles.h"
 
@@ -125,7 +126,8 @@ static void report_orphan(qc_checkpoint *self, const stored_tensor *tensor) {
             }
         }
     }
-    bool certain = self->quantized_count > 0 || has_suffix(tensor->info.name, ".scales");
+    /* Dense models have tensors called scale and zero too, and DASH-Q's config lists its layers. */
+    bool certain = has_suffix(tensor->info.name, ".scales");
     log_problem(&self->log, certain ? &missing_layer : &orphan_scales, tensor->info.file, name,
                 "the layer is incomplete: it has %s, but its packed weights are missing",
                 strrchr(tensor->info.name, '.') + 1);
@@ -204,6 +206,7 @@ void find_layers(qc_checkpoint *self) {
     }
     self->quantized_count = self->layers.count;
     refuse_mixed_layers(self, claimed);
+    read_conv1d_facts(self);
     find_dense_layers(self);
     LIST_SORT(self->layers, by_name_and_number);
     for (size_t i = 0; i < count && !self->log.foreign; i++) {

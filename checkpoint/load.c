@@ -44,6 +44,16 @@ qc_status tensor_transpose(const qc_tensor *from, qc_tensor *to, qc_error *error
     return QC_OK;
 }
 
+int64_t first_not_finite(const qc_tensor *tensor) {
+    int64_t count = tensor->data ? qc_tensor_count(tensor) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (!isfinite(tensor_float(tensor, i))) {
+            return i;
+        }
+    }
+    return -1;
+}
+
 void layer_adopt(qc_loaded_layer *layer, const char *name, qc_tensor tensor) {
     qc_argument *slot = layer->tensors;
     while (slot->name && strcmp(slot->name, name) != 0) {

@@ -7,6 +7,9 @@
 /* Allocates the transpose of a matrix of floats. Without data, it gives only the shape. */
 qc_status tensor_transpose(const qc_tensor *from, qc_tensor *to, qc_error *error);
 
+/* The index of the first NaN or infinity in a tensor of floats; -1 if it has none, or no data. */
+int64_t first_not_finite(const qc_tensor *tensor);
+
 /* Gives a tensor to a layer, which will free it, in place of any of that name. */
 void layer_adopt(qc_loaded_layer *layer, const char *name, qc_tensor tensor);
 /* Gives it all outputs of a call. */

@@ -55,6 +55,7 @@ static void read_model_config(qc_checkpoint *self) {
     self->model.type = type ? type : "";
     self->model.by_diffusers = is_diffusers_config(config.object);
     json_integer(setting_quietly(config.object, "vocab_size"), &self->model.vocabulary);
+    self->model.has_vision = setting_quietly(config.object, "vision_config") != NULL;
     if (cJSON_IsBool(tied)) {
         self->model.tied = cJSON_IsTrue(tied) ? QC_ALWAYS : QC_NEVER;
     }

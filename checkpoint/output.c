@@ -3,8 +3,10 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/conv1d.h"
 #include "checkpoint/load.h"
 #include "checkpoint/model_config.h"
+#include "checkpoint/roles.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -36,7 +38,13 @@ static const char *weights_base(const output *to) {
 static qc_status add_shard(output *to, size_t first, size_t end, qc_error *error) {
     shard_plan shard = {.end = end};
     stored_tensor *tensors = end ? to->tensors.items + first : NULL;
-    TRY(writer_plan(&to->memory, tensors, end - first, &framework, 1, &shard.header, error));
+    qc_metadata metadata[] = {framework, {CONV1D_METADATA_KEY, ""}};
+    if (first == 0 && to->format && to->source) {
+        metadata[1].value =
+            list_conv1d_layers(&to->memory, to->source, to->layers.items, to->layers.count);
+    }
+    TRY(writer_plan(&to->memory, tensors, end - first, metadata, *metadata[1].value ? 2 : 1,
+                    &shard.header, error));
     LIST_ADD(&to->memory, to->shards, shard);
     return QC_OK;
 }
@@ -58,6 +66,12 @@ static qc_status plan_shards(output *to, qc_error *error) {
         to->total_bytes += size;
     }
     TRY(add_shard(to, first, to->tensors.count, error));
+    if (to->tensors.count > MAX_TENSORS || to->shards.count > MAX_SHARDS) {
+        return QC_FAIL(error, QC_ERROR_SHAPE,
+                       "the output would have %zu tensors in %zu files, and could not be read "
+                       "back: the limits are %d and %d",
+                       to->tensors.count, to->shards.count, MAX_TENSORS, MAX_SHARDS);
+    }
     const char *base = weights_base(to);
     size_t count = to->shards.count;
     for (size_t i = 0; i < count; i++) {
@@ -119,7 +133,14 @@ static qc_status write_converted(output *to, const stored_tensor *planned, const
     qc_tensor converted = vector_view(NULL, planned->type->dtype, piece->shape[0]);
     TRY(qc_tensor_allocate(&converted, error));
     name_list *overflowed = &to->overflowed;
-    if (convert_floats(piece, &converted) &&
+    bool overflows = convert_floats(piece, &converted);
+    if (overflows && is_parameter(&planned->info)) {
+        qc_tensor_free(&converted);
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "%.300s has values too large for %s, so nothing was written; use f32",
+                       planned->info.name, qc_dtype_name(planned->type->dtype));
+    }
+    if (overflows &&
         (!overflowed->count || overflowed->items[overflowed->count - 1] != planned->info.name)) {
         LIST_ADD(&to->memory, *overflowed, planned->info.name);
     }
@@ -239,6 +260,11 @@ qc_status output_text(output *to, const char *name, printer *print, qc_error *er
     TRY(text_begin(&buffer, error));
     print(buffer.stream, to);
     TRY(text_end(&buffer, error));
+    if (buffer.size > MAX_HEADER_BYTES) {
+        free(buffer.text);
+        return QC_FAIL(error, QC_ERROR_SHAPE, "%s would pass the limit of %d bytes", name,
+                       MAX_HEADER_BYTES);
+    }
     sink file;
     qc_status status = staging_dir_create(&to->staging, name, &file, error);
     if (status == QC_OK) {

@@ -1,10 +1,13 @@
 #include "base/float_mode.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/conv1d.h"
 #include "checkpoint/roles.h"
 #include "checkpoint/selection.h"
 
 #include <inttypes.h>
+
+#define SKIP_ADVICE "Repair the model, or leave this layer dense with --skip"
 
 enum {
     PARALLEL_ELEMENTS = 1 << 16
@@ -39,17 +42,28 @@ static void measure_error(const qc_tensor *exact, const qc_tensor *rounded,
     result->max_error = largest;
 }
 
+/* A weight near the top of its type's range can round to a code that decodes past it. */
+static qc_status judge_result(const quantization *self, const qc_tensor *weight,
+                              const qc_loaded_layer *layer, qc_converted_layer *result,
+                              qc_error *error) {
+    qc_tensor rounded;
+    TRY(qc_loaded_layer_weight(layer, self->job->backend, &rounded, error));
+    measure_error(weight, &rounded, result);
+    qc_tensor_free(&rounded);
+    return isfinite(result->relative_error)
+               ? QC_OK
+               : QC_FAIL(error, QC_ERROR_VALUE, "its largest weights would decode to infinity");
+}
+
 /* The format refused the weights' values. Unless they are not finite, the layer can stay dense. */
 static qc_status keep_after_refusal(quantization *self, size_t index, const qc_tensor *weight,
                                     qc_error *error) {
-    for (int64_t i = 0; i < qc_tensor_count(weight); i++) {
-        if (!isfinite(tensor_float(weight, i))) {
-            return QC_FAIL(error, QC_ERROR_CORRUPT,
-                           "the weight at row %" PRId64 ", column %" PRId64
-                           " is not finite (NaN or infinity). "
-                           "Repair the model, or leave this layer dense with --skip",
-                           i / weight->shape[1], i % weight->shape[1]);
-        }
+    int64_t bad = first_not_finite(weight);
+    if (bad >= 0) {
+        return QC_FAIL(error, QC_ERROR_CORRUPT,
+                       "the weight at row %" PRId64 ", column %" PRId64
+                       " is not finite (NaN or infinity). " SKIP_ADVICE,
+                       bad / weight->shape[1], bad % weight->shape[1]);
     }
     conversion *job = self->job;
     job->layers[index] =
@@ -62,26 +76,28 @@ static qc_status keep_after_refusal(quantization *self, size_t index, const qc_t
 
 static qc_status write_quantized(quantization *self, output *to, size_t index,
                                  const qc_tensor *weight, qc_loaded_layer *layer, qc_error *error) {
+    int64_t bad = first_not_finite(qc_loaded_tensor(layer, "bias"));
+    if (bad >= 0) {
+        return QC_FAIL(error, QC_ERROR_CORRUPT,
+                       "bias[%" PRId64 "] is not finite (NaN or infinity). " SKIP_ADVICE, bad);
+    }
+    qc_converted_layer *result = &self->job->layers[index];
     qc_status status = self->format->quantize(&self->tool, weight, layer, error);
+    if (status == QC_OK && to->writing) {
+        status = judge_result(self, weight, layer, result, error);
+    }
     if (status == QC_ERROR_VALUE && to->writing) {
         return keep_after_refusal(self, index, weight, error);
     }
     if (status != QC_OK || self->plan_is_stale) {
         return status;
     }
-    qc_converted_layer *result = &self->job->layers[index];
     const layout *kind = NULL;
     TRY(layout_find(&layer->info, &kind, error));
     result->info.product = kind->product;
     result->info.bytes = 0;
     for (int i = 0; i < MAX_PARTS && kind->parts[i].suffix; i++) {
         result->info.bytes += qc_tensor_bytes(qc_loaded_tensor(layer, kind->parts[i].argument));
-    }
-    if (to->writing) {
-        qc_tensor rounded;
-        TRY(qc_loaded_layer_weight(layer, self->job->backend, &rounded, error));
-        measure_error(weight, &rounded, result);
-        qc_tensor_free(&rounded);
     }
     return output_layer(to, layer, error);
 }
@@ -108,6 +124,17 @@ static qc_status write_layer(quantization *self, output *to, size_t index, qc_er
     return status;
 }
 
+/* transformers saves a tied head only as the embedding, which most loaders cannot undo. */
+static qc_status write_omitted_head(const quantization *self, output *to, qc_error *error) {
+    const stored_tensor *embedding = find_omitted_head(self->job->input);
+    if (!embedding || self->format->ties_weights) {
+        return QC_OK;
+    }
+    stored_tensor head = *embedding;
+    head.info.name = HEAD_NAME ".weight";
+    return output_copy(to, &head, error);
+}
+
 /* Once the plan is stale, the other layers are only tried, so that one more pass is enough. */
 static qc_status produce_quantized(output *to, void *context, qc_error *error) {
     quantization *self = context;
@@ -116,7 +143,11 @@ static qc_status produce_quantized(output *to, void *context, qc_error *error) {
     for (size_t i = 0; i < self->job->input->layers.count; i++) {
         TRY(write_layer(self, to, i, error));
     }
-    return self->plan_is_stale ? QC_ERROR_VALUE : copy_other_tensors(to, (name_list){0}, error);
+    if (self->plan_is_stale) {
+        return QC_ERROR_VALUE;
+    }
+    TRY(write_omitted_head(self, to, error));
+    return copy_other_tensors(to, (name_list){0}, error);
 }
 
 /* Among hundreds of layers, a line for each is easily missed. */
@@ -150,7 +181,7 @@ static qc_status quantize(quantization *self, const qc_destination *destination,
     }
     self->tool =
         (quantizer){.options = &self->options, .backend = job->backend, .memory = &job->memory};
-    select_layers(self);
+    TRY(select_layers(self, error));
     qc_status status = conversion_write(job, destination, QC_NONE, produce_quantized, self, error);
     if (status == QC_ERROR_VALUE && self->plan_is_stale) {
         self->plan_is_stale = false;

@@ -1,7 +1,10 @@
 #include "checkpoint/roles.h"
 
+#include "base/file.h"
 #include "base/half.h"
 #include "base/sizes.h"
+#include "base/status.h"
+#include "checkpoint/conv1d.h"
 
 #include <fnmatch.h>
 
@@ -12,37 +15,49 @@ static const char *const table_names[] = {
     "*embed*", "*emb",     "emb_*",     "*_emb_*", "wte",        "wpe",       "shared", "*_bias",
     "*token",  "*_tokens", "codebook*", "*_table", "query_feat", "*queries*", NULL};
 static const char *const norm_names[] = {"*norm", "*norm[0-9_]*", "ln", "ln[0-9_]*", "*_ln", NULL};
-static const char *const conv1d_names[] = {"c_attn", "c_proj", "c_fc", "q_attn", NULL};
-static const char *const conv1d_models[] = {"gpt2", "openai-gpt", "imagegpt",
-                                            "decision_transformer", NULL};
 static const char *const router_names[] = {"gate", "router", "*_router", "shared_expert_gate",
                                            NULL};
 /* These are for the whole name. */
 static const char *const modulation_names[] = {
     "*adaln*", "*modulation*", "*.norm.linear", "*.norm[0-9]*.linear", "*_mod.*", NULL};
 
-static bool matches_any(const char *text, const char *const *patterns) {
+/* Where optimum looks for a decoder's blocks, in its order. transformers renames the sixth to the
+ * fifth as it loads. */
+static const char *const decoder_stacks[] = {"transformer.h.",
+                                             "model.decoder.layers.",
+                                             "gpt_neox.layers.",
+                                             "model.layers.",
+                                             "model.language_model.layers.",
+                                             "language_model.model.layers.",
+                                             "h.",
+                                             "decoder.layers.",
+                                             "layers."};
+
+bool matches_any(const char *text, const char *const *patterns) {
     while (*patterns && fnmatch(*patterns, text, FNM_CASEFOLD) != 0) {
         patterns++;
     }
     return *patterns != NULL;
 }
 
-static bool is_number(const char *component) {
+bool is_number(const char *component) {
     size_t digits = strspn(component, "0123456789");
     return digits > 0 && (component[digits] == '.' || !component[digits]);
 }
 
-static const char *component_before(const char *layer, const char *end) {
+const char *component_before(const char *layer, const char *end) {
     while (end > layer && end[-1] != '.') {
         end--;
     }
     return end;
 }
 
-/* The last component counts, unless it is a place in a list: embed_tokens.0 is an embedding. */
-static bool is_called(const char *layer, const char *const *patterns) {
-    const char *last = component_before(layer, layer + strlen(layer));
+const char *last_component(const char *layer) {
+    return component_before(layer, layer + strlen(layer));
+}
+
+bool is_called(const char *layer, const char *const *patterns) {
+    const char *last = last_component(layer);
     if (is_number(last) && last > layer) {
         last = component_before(layer, last - 1);
     }
@@ -60,7 +75,30 @@ bool is_in_block(const char *layer) {
     return is_number(layer);
 }
 
-static bool is_head(const char *layer) {
+const char *name_in_block(const char *layer) {
+    for (const char *at = layer, *dot = NULL; (dot = strchr(at, '.')); at = dot + 1) {
+        if (is_number(at)) {
+            return dot + 1;
+        }
+    }
+    return layer;
+}
+
+bool is_expert(const char *layer) {
+    const char *list = strstr(layer, ".experts.");
+    return list && is_number(list + strlen(".experts."));
+}
+
+const char *find_decoder_stack(const qc_checkpoint *checkpoint) {
+    for (size_t i = 0; i < LENGTH(decoder_stacks); i++) {
+        if (has_tensor_under(checkpoint, decoder_stacks[i], strlen(decoder_stacks[i]), "")) {
+            return decoder_stacks[i];
+        }
+    }
+    return NULL;
+}
+
+bool is_head(const char *layer) {
     return !is_in_block(layer) && is_called(layer, head_names);
 }
 
@@ -78,44 +116,16 @@ bool is_linear_weight(const qc_checkpoint *checkpoint, const char *layer,
         return bias->info.rank == 1 && bias->info.shape[0] == outputs &&
                is_float_dtype(bias->info.dtype);
     }
-    if (strcasestr(component_before(layer, layer + strlen(layer)), "proj") || is_head(layer)) {
+    if (strcasestr(last_component(layer), "proj") || is_head(layer)) {
         return true;
     }
     return !is_called(layer, table_names) &&
            (is_in_block(layer) || info->shape[0] != checkpoint->model.vocabulary);
 }
 
-bool has_conv1d_name(const char *layer) {
-    return is_called(layer, conv1d_names);
-}
-
-bool loaders_expect_conv1d(const qc_checkpoint *checkpoint, const char *layer) {
-    return matches_any(checkpoint->model.type, conv1d_models) && has_conv1d_name(layer);
-}
-
-/* Qwen, GPTBigCode and CLIP give nn.Linear the same names, so shapes decide where they can: c_attn
- * and c_fc widen, and the layers beside them are stored the same way. */
-bool is_stored_transposed(const qc_checkpoint *checkpoint, const char *layer,
-                          const stored_tensor *weight) {
-    if (!has_conv1d_name(layer)) {
-        return false;
-    }
-    const int64_t *shape = weight->info.shape;
-    const stored_tensor *bias = find_tensor(checkpoint, layer, "bias");
-    if (bias && bias->info.rank == 1 && shape[0] != shape[1]) {
-        return bias->info.shape[0] == shape[1];
-    }
-    int parent = (int)min_i64(component_before(layer, layer + strlen(layer)) - layer, 900);
-    for (int i = 0; i < 2; i++) {
-        char sibling[1024];
-        snprintf(sibling, sizeof sibling, "%.*s%s", parent, layer, i ? "c_fc" : "c_attn");
-        const stored_tensor *widening = find_tensor(checkpoint, sibling, "weight");
-        if (widening && widening->info.rank == 2 &&
-            widening->info.shape[0] != widening->info.shape[1]) {
-            return widening->info.shape[0] < widening->info.shape[1];
-        }
-    }
-    return loaders_expect_conv1d(checkpoint, layer);
+bool is_parameter(const qc_stored_tensor *tensor) {
+    return has_suffix(tensor->name, ".weight") ||
+           (has_suffix(tensor->name, ".bias") && tensor->rank == 1);
 }
 
 bool is_modulation(const char *layer) {
@@ -153,8 +163,38 @@ static bool is_tied(const qc_checkpoint *checkpoint, const stored_tensor *head,
            memcmp(a, b, size) == 0;
 }
 
+const stored_tensor *find_omitted_head(qc_checkpoint *checkpoint) {
+    static const char *const classes[] = {"*ForCausalLM", "*LMHeadModel", NULL};
+    static const char *const other_heads[] = {"gpt_neox", "modernbert-decoder", "trocr", "whisper",
+                                              NULL};
+    static const char *const embeddings[] = {"model.embed_tokens", "model.decoder.embed_tokens",
+                                             "model.language_model.embed_tokens", "transformer.wte",
+                                             "transformer.word_embeddings"};
+    const cJSON *config = checkpoint_config(checkpoint, "config.json").object;
+    const char *class_name =
+        cJSON_GetStringValue(cJSON_GetArrayItem(setting_quietly(config, "architectures"), 0));
+    if (!class_name || !matches_any(class_name, classes) ||
+        matches_any(checkpoint->model.type, other_heads) || checkpoint->model.tied == QC_NEVER ||
+        has_tensor_under(checkpoint, HEAD_NAME, strlen(HEAD_NAME), ".")) {
+        return NULL;
+    }
+    const stored_tensor *found = NULL;
+    for (size_t i = 0; i < LENGTH(embeddings) && !found; i++) {
+        found = find_tensor(checkpoint, embeddings[i], "weight");
+    }
+    return found;
+}
+
+/* These modules pass the layer's weight to a fused function, and never call the layer. */
+static bool is_read_by_its_parent(const qc_checkpoint *checkpoint, const char *layer) {
+    const char *last = last_component(layer);
+    return strcmp(last, "dt_proj") == 0 ||
+           (strcmp(last, "out_proj") == 0 &&
+            has_tensor_under(checkpoint, layer, (size_t)(last - layer), "in_proj_weight"));
+}
+
 static bool is_router(const qc_checkpoint *checkpoint, const char *layer) {
-    size_t parent = (size_t)(component_before(layer, layer + strlen(layer)) - layer);
+    size_t parent = (size_t)(last_component(layer) - layer);
     return strstr(layer, ".router.") || (is_called(layer, router_names) &&
                                          (strstr(layer + parent, "router") ||
                                           has_tensor_under(checkpoint, layer, parent, "experts.")));
@@ -169,9 +209,24 @@ const char *reason_to_stay_dense(const qc_checkpoint *checkpoint, const layer_en
     if (is_router(checkpoint, name)) {
         return "it routes tokens to experts, and loaders expect routers dense";
     }
+    if (is_read_by_its_parent(checkpoint, name)) {
+        return "the model reads its weight directly, so it cannot be replaced";
+    }
     return !is_head(name) && strcasestr(name, "embed") && !strstr(name, "layers.")
                ? "it is part of an embedding"
                : NULL;
+}
+
+/* The tensors are sorted, so those under one name are neighbours. */
+bool has_other_tensors(const qc_checkpoint *checkpoint, const layer_entry *layer) {
+    const tensor_list *tensors = &checkpoint->header.tensors;
+    size_t size = strlen(layer->info.name) + strlen(".");
+    const stored_tensor *first = layer->bias ? layer->bias : layer->parts[0];
+    const stored_tensor *weight = layer->parts[0];
+    return weight - first > 1 ||
+           (first > tensors->items && strncmp(first[-1].info.name, weight->info.name, size) == 0) ||
+           (weight + 1 < tensors->items + tensors->count &&
+            strncmp(weight[1].info.name, weight->info.name, size) == 0);
 }
 
 const char *name_skeleton(pool *memory, const char *layer, const char *number) {

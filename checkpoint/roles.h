@@ -5,27 +5,45 @@
 
 #include "checkpoint/checkpoint.h"
 
+#define HEAD_NAME "lm_head"
+
 /* Whether NAME.weight is a linear layer's, and not an embedding table or a norm. */
 bool is_linear_weight(const qc_checkpoint *checkpoint, const char *layer,
                       const stored_tensor *weight);
 
-/* Whether that weight is stored as [K,N], as GPT-2's Conv1D is. */
-bool is_stored_transposed(const qc_checkpoint *checkpoint, const char *layer,
-                          const stored_tensor *weight);
-bool has_conv1d_name(const char *layer);
-/* Whether the model that config.json names has a Conv1D there. */
-bool loaders_expect_conv1d(const qc_checkpoint *checkpoint, const char *layer);
+/* A weight or bias, as against a buffer such as a mask, which may hold infinities on purpose. */
+bool is_parameter(const qc_stored_tensor *tensor);
 
+bool is_head(const char *layer);
+/* Whether it belongs to one of a numbered list of experts. */
+bool is_expert(const char *layer);
 /* Whether it makes the shifts and scales of a diffusion transformer's adaptive norm. */
 bool is_modulation(const char *layer);
 
 /* The largest matrix outside the layers, which an output head may be tied to; or NULL. */
 const stored_tensor *find_token_embedding(const qc_checkpoint *checkpoint);
+/* If the file omits HEAD_NAME because it is tied, the embedding that stands for it; or NULL. */
+const stored_tensor *find_omitted_head(qc_checkpoint *checkpoint);
 /* Why loaders expect this linear layer dense, or NULL. `embedding` may be NULL. */
 const char *reason_to_stay_dense(const qc_checkpoint *checkpoint, const layer_entry *layer,
                                  const stored_tensor *embedding);
 
+/* Whether a dense layer's module holds more than its weight and bias. */
+bool has_other_tensors(const qc_checkpoint *checkpoint, const layer_entry *layer);
+
+/* What the names in a language model's blocks begin with, such as "model.layers."; or NULL. */
+const char *find_decoder_stack(const qc_checkpoint *checkpoint);
 bool is_in_block(const char *layer);
+/* What follows the block's number; the whole name if there is none. */
+const char *name_in_block(const char *layer);
+
+/* A name's components are separated by dots. `patterns` ends with NULL, and case is ignored. */
+bool matches_any(const char *text, const char *const *patterns);
+bool is_number(const char *component);
+const char *component_before(const char *layer, const char *end);
+const char *last_component(const char *layer);
+/* The last component counts, unless it is a place in a list: embed_tokens.0 is an embedding. */
+bool is_called(const char *layer, const char *const *patterns);
 /* The name with each number that is a whole component replaced by `number`. */
 const char *name_skeleton(pool *memory, const char *layer, const char *number);
 

@@ -3,6 +3,17 @@
 #include "base/tensor.h"
 #include "checkpoint/conversion.h"
 
+/* Reading refuses a quantized layer whose scales or bias are not finite. */
+static qc_status check_finite_parts(const qc_loaded_layer *layer, const layout *kind,
+                                    qc_error *error) {
+    bool finite = first_not_finite(qc_loaded_tensor(layer, "bias")) < 0;
+    for (const part *each = kind->parts; each < kind->parts + MAX_PARTS; each++) {
+        finite &= !(each->flags & PART_FINITE) ||
+                  first_not_finite(qc_loaded_tensor(layer, each->argument)) < 0;
+    }
+    return finite ? QC_OK : QC_FAIL(error, QC_ERROR_VALUE, "it holds NaN or infinity");
+}
+
 /* A caller's layer is checked as an operation on it would be, so that what is saved loads. */
 static qc_status check_layer(const qc_loaded_layer *layer, qc_error *error) {
     const layout *kind = NULL;
@@ -28,7 +39,7 @@ static qc_status check_layer(const qc_loaded_layer *layer, qc_error *error) {
         return QC_FAIL(error, QC_ERROR_SHAPE, "its tensors are not those of a %s layer of floats",
                        tensor_shape_text(&matrix).text);
     }
-    return QC_OK;
+    return kind == &dense_layout ? QC_OK : check_finite_parts(layer, kind, error);
 }
 
 static qc_status produce_contents(output *to, void *context, qc_error *error) {

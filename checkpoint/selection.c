@@ -56,10 +56,10 @@ qc_status check_quantize_options(quantization *self, qc_error *error) {
     return self->format->check_options ? self->format->check_options(options, error) : QC_OK;
 }
 
-static const char *skip_advice(const quantization *self, const char *name) {
+static const char *advice_on_name(const quantization *self, const char *name) {
     const qc_checkpoint *input = self->job->input;
     if (find_tensor(input, name, "weight")) {
-        return "it is no linear layer, and is left alone anyway";
+        return "it is no linear layer, and is always left alone";
     }
     return pool_print(&self->job->memory,
                       has_tensor_under(input, name, strlen(name), ".")
@@ -68,31 +68,57 @@ static const char *skip_advice(const quantization *self, const char *name) {
                       name);
 }
 
-static void apply_skips(const quantization *self) {
+/* Returns a flag for each layer, or NULL if memory ran out. */
+static bool *match_layers(const quantization *self, const char *option, const char *const *patterns,
+                          size_t count) {
     conversion *job = self->job;
-    for (size_t s = 0; s < self->options.skip_count; s++) {
-        const char *skip = self->options.skip[s];
+    bool *named = pool_allocate(&job->memory, job->input->layers.count, sizeof *named);
+    for (size_t p = 0; named && p < count; p++) {
         bool matched = false;
         for (size_t i = 0; i < job->input->layers.count; i++) {
             const char *name = job->layers[i].info.name;
             const char *weight = job->input->layers.items[i].parts[0]->info.name;
-            if (strcmp(skip, name) == 0 || strcmp(skip, weight) == 0 ||
-                fnmatch(skip, name, 0) == 0) {
-                job->layers[i].kept = "it was skipped on request";
-                matched = true;
+            if (strcmp(patterns[p], name) == 0 || strcmp(patterns[p], weight) == 0 ||
+                fnmatch(patterns[p], name, 0) == 0) {
+                named[i] = matched = true;
             }
         }
         if (!matched) {
             LIST_ADD(&job->memory, job->warnings,
-                     pool_print(&job->memory, "--skip %s matches no layer: %s", skip,
-                                skip_advice(self, skip)));
+                     pool_print(&job->memory, "%s %s matches no layer: %s", option, patterns[p],
+                                advice_on_name(self, patterns[p])));
+        }
+    }
+    return named;
+}
+
+bool keep_by_default(const quantization *self, size_t index, const char *reason) {
+    qc_converted_layer *layer = &self->job->layers[index];
+    if (layer->kept || self->included[index]) {
+        return false;
+    }
+    layer->kept = reason;
+    return true;
+}
+
+static void keep_for_every_format(const quantization *self, const bool *skipped) {
+    conversion *job = self->job;
+    const stored_tensor *embedding = find_token_embedding(job->input);
+    for (size_t i = 0; i < job->input->layers.count; i++) {
+        const layer_entry *layer = &job->input->layers.items[i];
+        if (skipped[i]) {
+            job->layers[i].kept = "it was skipped on request";
+        } else if (has_other_tensors(job->input, layer)) {
+            job->layers[i].kept = "it holds more than a weight and a bias, and a quantized layer "
+                                  "has no place for the rest";
+        } else {
+            keep_by_default(self, i, reason_to_stay_dense(job->input, layer, embedding));
         }
     }
 }
 
 static void choose_layers(const quantization *self) {
     conversion *job = self->job;
-    const stored_tensor *embedding = find_token_embedding(job->input);
     for (size_t i = 0; i < job->input->layers.count; i++) {
         qc_converted_layer *layer = &job->layers[i];
         qc_stored_layer chosen = {.name = layer->info.name,
@@ -105,9 +131,6 @@ static void choose_layers(const quantization *self) {
                                   .has_bias = layer->info.has_bias,
                                   .runtime_mode = ""};
         qc_error reason;
-        if (!layer->kept) {
-            layer->kept = reason_to_stay_dense(job->input, &job->input->layers.items[i], embedding);
-        }
         if (!layer->kept && !self->format->choose(&self->options, &chosen, &reason)) {
             layer->kept = pool_print(&job->memory, "%s", reason.message);
             layer->does_not_fit = true;
@@ -131,10 +154,20 @@ static void warn_of_stacked_experts(conversion *job) {
     }
 }
 
-void select_layers(const quantization *self) {
-    apply_skips(self);
+qc_status select_layers(quantization *self, qc_error *error) {
+    const qc_quantize_options *options = &self->options;
+    const bool *skipped = match_layers(self, "--skip", options->skip, options->skip_count);
+    self->included = match_layers(self, "--include", options->include, options->include_count);
+    if (!skipped || !self->included) {
+        return OUT_OF_MEMORY(error);
+    }
+    keep_for_every_format(self, skipped);
+    if (self->format->suit_loaders) {
+        self->format->suit_loaders(self);
+    }
     choose_layers(self);
     warn_of_stacked_experts(self->job);
+    return QC_OK;
 }
 
 qc_status check_something_converts(const quantization *self, qc_error *error) {

@@ -2,10 +2,6 @@
 
 #include "checkpoint/config.h"
 
-enum {
-    MAX_SHARDS = 50000
-};
-
 static const problem_kind bad_index = {
     QC_PROBLEM_ERROR, "bad-index",
     "Download the index again. If this file is no index, give the checkpoint's folder."};

@@ -12,6 +12,10 @@
 /* With this key, config.json gives transformers another file or index to load. */
 #define WEIGHTS_NAME_KEY "transformers_weights"
 
+enum {
+    MAX_SHARDS = 50000
+};
+
 typedef struct index_entry {
     const char *tensor;
     const char *file;

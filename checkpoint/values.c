@@ -1,14 +1,17 @@
 /* The checks that read tensors' data. */
-#include "base/file.h"
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "checkpoint/formats/format.h"
+#include "checkpoint/roles.h"
 
 #include <inttypes.h>
 
 enum {
     CHUNK_WORDS = 8192,
+    /* A run of equal codes of any width repeats within this many bytes, in bytes or in words. */
+    CODE_PERIOD_BYTES = 12,
+    PROBE_BYTES = 256 * CODE_PERIOD_BYTES,
     SMALL_DENSE_BYTES = 1 << 20 /* norms and biases pass; a large model's matrices do not */
 };
 
@@ -18,6 +21,10 @@ static const problem_kind dense_not_finite = {
 static const problem_kind zero_scales = {
     QC_PROBLEM_WARNING, "zero-scales",
     "Unless the layer was all zeros, the file has a hole or the layer was never quantized."};
+static const problem_kind zero_weights = {
+    QC_PROBLEM_WARNING, "zero-weights",
+    "Unless the layer is meant to be zero, it was never packed or its bytes never arrived: "
+    "download the file again, and if it is the same, export the model again."};
 
 typedef struct census {
     int64_t bad, first_bad;
@@ -98,15 +105,79 @@ bool keep_checking(qc_checkpoint *self, int64_t done, int64_t total, const char 
     return !log_stopped(log);
 }
 
+/* Whether its bytes repeat `period` throughout. Real weights fail at once, so little is read. */
+static bool repeats(qc_checkpoint *self, const stored_tensor *tensor,
+                    unsigned char period[CODE_PERIOD_BYTES]) {
+    problem_log *log = &self->log;
+    unsigned char bytes[PROBE_BYTES];
+    bool same = true;
+    folder_hold_open(&self->files, tensor->source);
+    for (int64_t at = 0; same && at < tensor->info.bytes; at += PROBE_BYTES) {
+        int64_t size = min_i64(tensor->info.bytes - at, PROBE_BYTES);
+        if (!log_status(log, source_read(tensor->source, (int64_t)tensor->begin + at, bytes, size,
+                                         &log->error))) {
+            return false;
+        }
+        int64_t head = min_i64(size, CODE_PERIOD_BYTES);
+        if (at == 0) {
+            memcpy(period, bytes, head);
+        }
+        same = memcmp(bytes, period, head) == 0 && memcmp(bytes, bytes + head, size - head) == 0;
+    }
+    return same;
+}
+
+/* A layer that cannot be decoded has its own problem. */
+static bool decodes_to_zeros(qc_checkpoint *self, const layer_entry *layer) {
+    qc_loaded_layer loaded;
+    qc_tensor weight = {0};
+    qc_status status =
+        qc_checkpoint_load_layer(self, (size_t)(layer - self->layers.items), &loaded, NULL);
+    if (status == QC_OK) {
+        status = qc_loaded_layer_weight(&loaded, qc_reference(), &weight, NULL);
+    }
+    self->log.memory.exhausted |= status == QC_ERROR_MEMORY;
+    bool zero = status == QC_OK;
+    for (int64_t i = 0; zero && i < qc_tensor_count(&weight); i++) {
+        zero = tensor_float(&weight, i) == 0;
+    }
+    qc_tensor_free(&weight);
+    qc_loaded_layer_free(&loaded);
+    return zero;
+}
+
+/* Bytes that were never written are zeros, whatever they decode to. A layer that was quantized
+ * from such bytes has one code throughout instead. */
+static void check_weights_exist(qc_checkpoint *self, const layer_entry *layer) {
+    static const unsigned char zeros[CODE_PERIOD_BYTES];
+    const stored_tensor *codes = layer->parts[0];
+    unsigned char period[CODE_PERIOD_BYTES] = {0};
+    if (!repeats(self, codes, period)) {
+        return;
+    }
+    if (memcmp(period, zeros, sizeof zeros) == 0) {
+        log_problem(&self->log, &zero_weights, codes->info.file, codes->info.name,
+                    "every byte of the layer's weights is zero");
+    } else if (layer->layout != &dense_layout && decodes_to_zeros(self, layer)) {
+        log_problem(&self->log, &zero_weights, codes->info.file, codes->info.name,
+                    "every weight of the layer decodes to zero");
+    }
+}
+
 static void check_quantized_layer(qc_checkpoint *self, const layer_entry *layer) {
+    bool has_scales = true;
     for (int i = 0; i < MAX_PARTS; i++) {
         stored_tensor *tensor = layer->parts[i];
         unsigned flags = layer->layout->parts[i].flags;
         if (tensor && (flags & PART_FINITE) && !check_finite(self, tensor, &not_finite).nonzero &&
             (flags & PART_SCALES) && !log_stopped(&self->log)) {
+            has_scales = false;
             log_problem(&self->log, &zero_scales, tensor->info.file, tensor->info.name,
                         "every value is zero, and so is every weight of the layer");
         }
+    }
+    if (has_scales) {
+        check_weights_exist(self, layer);
     }
     if (layer->bias) {
         check_finite(self, layer->bias, &not_finite);
@@ -116,26 +187,21 @@ static void check_quantized_layer(qc_checkpoint *self, const layer_entry *layer)
     }
 }
 
-/* Buffers such as attention masks may hold infinities on purpose. */
-static bool is_dense_parameter(const qc_stored_tensor *tensor) {
-    return is_float_dtype(tensor->dtype) &&
-           (has_suffix(tensor->name, ".weight") ||
-            (has_suffix(tensor->name, ".bias") && tensor->rank == 1));
-}
-
 void check_stored_values(qc_checkpoint *self) {
     int64_t count = (int64_t)self->layers.count;
     for (int64_t i = 0; i < count && keep_checking(self, i, count, "checking layers"); i++) {
         if (self->layers.items[i].layout != &dense_layout) {
             check_quantized_layer(self, &self->layers.items[i]);
+        } else {
+            check_weights_exist(self, &self->layers.items[i]);
         }
     }
     count = (int64_t)self->header.tensors.count;
     for (int64_t i = 0; i < count && keep_checking(self, i, count, "checking tensors"); i++) {
         stored_tensor *tensor = &self->header.tensors.items[i];
-        if (!tensor->checked && is_dense_parameter(&tensor->info) &&
+        if (!tensor->checked && is_float_dtype(tensor->info.dtype) && is_parameter(&tensor->info) &&
             (self->options.thorough || tensor->info.bytes <= SMALL_DENSE_BYTES)) {
-            check_finite(self, tensor, self->quantized_count ? &not_finite : &dense_not_finite);
+            check_finite(self, tensor, &dense_not_finite);
         }
     }
     for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {

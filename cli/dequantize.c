@@ -3,10 +3,10 @@
 static const char help[] =
     "usage: quantcheck dequantize IN OUT [OPTION]...\n\n"
     "Writes the quantized checkpoint IN to the folder OUT as a dense one. Each layer becomes\n"
-    "NAME.weight, [N, K], in the original basis.\n\n"
+    "NAME.weight in the original basis: [N, K], or [K, N] if it is GPT-2's Conv1D.\n\n"
     "  --dtype T            f32 (the default), f16 or bf16, for every tensor of those types\n"
-    "  --conv1d             write GPT-2's Conv1D weights as [K, N], as transformers loads "
-    "them\n" CHECKPOINT_FORMAT_HELP DESTINATION_HELP
+    "  --conv1d             take c_attn and its kin for Conv1D, though no config says "
+    "so\n" CHECKPOINT_FORMAT_HELP DESTINATION_HELP
     "  --json               print one JSON object\n\n"
     "example:\n  quantcheck dequantize model-gptq model-dense --dtype bf16\n";
 

@@ -8,13 +8,15 @@ static const char help[] =
     "checkpoint to the folder OUT, and reports each layer's error.\n\n"
     "  --format F           sym4, gptq, gptq_v2, dashq or orbit\n"
     "  --bits B             the width of a weight's code (4)\n"
-    "  --group-size G       weights to a scale, or -1 for a whole row (128; orbit's AdaLN: 64)\n"
+    "  --group-size G       weights to a scale, or -1 for a whole row (128; orbit's AdaLN: 64;\n"
+    "                       gptq: the largest of 128, 64 and 32 that divides every layer)\n"
     "  --asymmetric         gptq and gptq_v2: fit a zero point to each group\n"
     "  --scale-rule R       sym4: divide, as on a CPU (the default), or reciprocal, as on a GPU\n"
     "  --activation-bits B  orbit: the width of an activation's code (4)\n"
-    "  --skip NAME          leave this layer dense; it takes * and ?, and may be "
-    "repeated\n" DESTINATION_HELP "  --json               print one JSON object\n\n"
-    "example:\n  quantcheck quantize model model-gptq --format gptq --skip lm_head\n";
+    "  --skip NAME          leave this layer dense; it takes * and ?, and may be repeated\n"
+    "  --include NAME       likewise, convert a layer that the usual loader wants "
+    "dense\n" DESTINATION_HELP "  --json               print one JSON object\n\n"
+    "example:\n  quantcheck quantize model model-gptq --format gptq --bits 8\n";
 
 static const struct option long_options[] = {{"format", required_argument, NULL, 'f'},
                                              {"bits", required_argument, NULL, 'b'},
@@ -23,11 +25,12 @@ static const struct option long_options[] = {{"format", required_argument, NULL,
                                              {"scale-rule", required_argument, NULL, 'r'},
                                              {"activation-bits", required_argument, NULL, 'A'},
                                              {"skip", required_argument, NULL, 's'},
+                                             {"include", required_argument, NULL, 'i'},
                                              DESTINATION_OPTIONS,
                                              COMMON_OPTIONS};
 
 static void take_option(int option, qc_quantize_options *options, const char **skips,
-                        qc_destination *destination) {
+                        const char **includes, qc_destination *destination) {
     switch (option) {
     case 'f':
         options->format = optarg;
@@ -53,20 +56,24 @@ static void take_option(int option, qc_quantize_options *options, const char **s
     case 's':
         skips[options->skip_count++] = optarg;
         break;
+    case 'i':
+        includes[options->include_count++] = optarg;
+        break;
     default:
         take_destination_option(option, destination);
     }
 }
 
 int command_quantize(int argc, char **argv) {
-    const char **skips = calloc((size_t)argc, sizeof *skips);
+    const char **skips = calloc(2 * (size_t)argc, sizeof *skips);
     if (!skips) {
         return cli_print(NULL, EXIT_USAGE);
     }
-    qc_quantize_options options = {.skip = skips};
+    const char **includes = skips + argc;
+    qc_quantize_options options = {.skip = skips, .include = includes};
     qc_destination destination = {0};
     for (int option = 0; (option = cli_next_option(argc, argv, long_options, help)) != -1;) {
-        take_option(option, &options, skips, &destination);
+        take_option(option, &options, skips, includes, &destination);
     }
     const char *input = begin_conversion(argc, argv, &destination);
     if (!options.format) {

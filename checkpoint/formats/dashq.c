@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/formats/refit.h"
 #include "checkpoint/output.h"
 #include "checkpoint/quantizer.h"
 
@@ -162,7 +163,11 @@ static bool choose(const qc_quantize_options *options, qc_stored_layer *layer, q
 
 static qc_status quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
                           qc_error *error) {
-    return quantizer_apply(self, "quantize", weight, layer, error);
+    TRY(quantizer_apply(self, "quantize", weight, layer, error));
+    if (!self->planning) {
+        dashq_refit_groups(weight, layer);
+    }
+    return QC_OK;
 }
 
 typedef LIST(qc_dtype) dtype_list; /* of each layer's scales */
@@ -178,9 +183,12 @@ static qc_status note_layer(output *to, const qc_loaded_layer *layer, qc_error *
 static void print_modules(FILE *stream, output *to) {
     const dtype_list *scale_dtypes = to->notes;
     size_t printed = 0;
-    fputs("{\n  \"format\": \"" FORMAT_NAME "\",\n  \"format_version\": 1,\n"
-          "  \"quantized_modules\": {",
-          stream);
+    fputs("{\n  \"format\": \"" FORMAT_NAME "\",\n  \"format_version\": 1,\n", stream);
+    /* The dashq package builds a text-only model unless it is told otherwise. */
+    if (to->source && to->source->model.has_vision) {
+        fputs("  \"model_class\": \"image_text_to_text\",\n", stream);
+    }
+    fputs("  \"quantized_modules\": {", stream);
     for (size_t i = 0; i < to->layers.count; i++) {
         const qc_stored_layer *layer = &to->layers.items[i];
         if (is_dense(layer)) {

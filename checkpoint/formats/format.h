@@ -5,8 +5,9 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/load.h"
 
-typedef struct output output;       /* see output.h */
-typedef struct quantizer quantizer; /* see quantizer.h */
+typedef struct output output;             /* see output.h */
+typedef struct quantizer quantizer;       /* see quantizer.h */
+typedef struct quantization quantization; /* see selection.h */
 
 enum {
     PART_OPTIONAL = 1,
@@ -52,7 +53,8 @@ typedef struct checkpoint_format {
     const char *table_files[3]; /* safetensors files that are not weights; ends with NULL */
     const char *config_keys[3]; /* what it may add to config.json; ends with NULL */
     unsigned options;
-    bool single_file; /* its readers take no shards */
+    bool single_file;  /* its readers take no shards */
+    bool ties_weights; /* its loaders restore an output head that is tied and so left out */
 
     /* Adds the names, less their suffix, under which its writers save weights. */
     void (*base_names)(qc_checkpoint *checkpoint, name_list *names);
@@ -64,6 +66,8 @@ typedef struct checkpoint_format {
 
     /* Refuses options that no layer could take. */
     qc_status (*check_options)(const qc_quantize_options *options, qc_error *error);
+    /* Keeps dense what its loaders would not convert, and may fill in options to suit them. */
+    void (*suit_loaders)(quantization *self);
     /* Fills in what `layer`, named and sized, will be; or says why it cannot, and what would fit.
      */
     bool (*choose)(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason);

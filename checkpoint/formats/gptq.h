@@ -11,6 +11,10 @@ enum {
     GPTQ_G_IDX
 };
 
+enum {
+    MAX_PATTERN_BYTES = 4000000 /* all together; each takes 80 bytes when compiled */
+};
+
 /* What the config says of one layer. Numbers may be ABSENT. */
 typedef struct gptq_claims {
     int64_t bits, group_size;
@@ -64,6 +68,10 @@ void gptq_check_zeros(problem_log *log, const layer_entry *layer);
 qc_status gptq_settle_zeros(const layer_entry *layer, const qc_tensor *qzeros, qc_error *error);
 /* How often each value occurs among the fields of `qzeros`. */
 void gptq_count_zero_fields(const qc_tensor *qzeros, int bits, int64_t counts[256]);
+
+void gptq_suit_loaders(quantization *self);
+/* The members of the config that tell transformers which layers are quantized. */
+void gptq_print_modules(FILE *stream, output *to);
 
 bool gptq_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason);
 qc_status gptq_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,

@@ -13,7 +13,6 @@
 #define FORMAT_KEYS "checkpoint_format|format"
 
 enum {
-    MAX_PATTERN_BYTES = 4000000, /* all together; each takes 80 bytes when compiled */
     PATTERN_STEPS = 200000000
 };
 

@@ -1,8 +1,10 @@
 /* Quantizes to GPTQ by rounding to nearest, and writes the config that its layers call for. */
 #include "checkpoint/formats/gptq.h"
 
+#include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/formats/refit.h"
 #include "checkpoint/output.h"
 #include "checkpoint/quantizer.h"
 #include "checkpoint/roles.h"
@@ -64,6 +66,9 @@ qc_status gptq_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_laye
     qc_set_input(&call, "weight", *weight);
     TRY(quantizer_run(self, &call, error));
     layer_adopt_outputs(layer, &call);
+    if (!self->planning) {
+        gptq_refit_groups(weight, layer);
+    }
     TRY(qc_loaded_layer_call(layer, "pack", &call, error));
     TRY(quantizer_run(self, &call, error));
     layer_adopt_outputs(layer, &call);
@@ -107,9 +112,12 @@ qc_status gptq_note_layer(output *to, const qc_loaded_layer *layer, qc_error *er
     return QC_OK;
 }
 
+/* Loaders take a whole row as -1, and as its length only if that is a usual group size. */
 static int64_t default_group_size(const output *to) {
     const gptq_notes *notes = to->notes;
-    return notes->groups_differ && notes->whole_rows ? -1 : notes->first.group_size;
+    int64_t size = notes->first.group_size;
+    bool is_usual = is_power_of_two(size) && size <= DEFAULT_GROUP_SIZE;
+    return notes->whole_rows && (notes->groups_differ || !is_usual) ? -1 : size;
 }
 
 static bool follows_defaults(const output *to, const qc_stored_layer *layer) {
@@ -150,7 +158,7 @@ static name_list exclusions(output *to) {
     }
     sort_distinct(&quantized);
     for (const qc_stored_layer *layer = to->layers.items; layer < end; layer++) {
-        if (is_dense(layer) && strcmp(layer->name, "lm_head") != 0) {
+        if (is_dense(layer) && strcmp(layer->name, HEAD_NAME) != 0) {
             const char *skeleton = name_skeleton(memory, layer->name, ANY_NUMBER);
             const char *name = LIST_FIND(quantized, skeleton) ? layer->name : skeleton;
             LIST_ADD(memory, patterns, exact_pattern(memory, "-:", name));
@@ -185,7 +193,7 @@ void gptq_print_config(FILE *stream, output *to) {
     const gptq_notes *notes = to->notes;
     bool head = false;
     for (size_t i = 0; i < to->layers.count; i++) {
-        head |= !is_dense(&to->layers.items[i]) && strcmp(to->layers.items[i].name, "lm_head") == 0;
+        head |= !is_dense(&to->layers.items[i]) && strcmp(to->layers.items[i].name, HEAD_NAME) == 0;
     }
     fprintf(stream,
             "{\n    \"quant_method\": \"gptq\",\n    \"checkpoint_format\": \"%s\",\n"
@@ -195,6 +203,7 @@ void gptq_print_config(FILE *stream, output *to) {
             notes->first.format, notes->first.bits, default_group_size(to),
             notes->asymmetric ? "false" : "true", notes->shuffled ? "true" : "false",
             head ? "true" : "false", qc_version());
+    gptq_print_modules(stream, to);
     print_dynamic(stream, to);
     fputs("\n  }", stream);
 }
@@ -205,5 +214,16 @@ static void print_config_file(FILE *stream, output *to) {
 }
 
 qc_status gptq_write_config(output *to, qc_error *error) {
+    name_list excluded = exclusions(to);
+    size_t bytes = 0;
+    for (size_t i = 0; i < excluded.count; i++) {
+        bytes += strlen(excluded.items[i]) + 1;
+    }
+    if (bytes > MAX_PATTERN_BYTES) {
+        return QC_FAIL(error, QC_ERROR_SHAPE,
+                       "the config would need %zu bytes of patterns to name the dense layers, and "
+                       "the limit is %d",
+                       bytes, MAX_PATTERN_BYTES);
+    }
     return output_text(to, "quantize_config.json", print_config_file, error);
 }

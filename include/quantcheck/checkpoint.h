@@ -231,12 +231,15 @@ typedef struct qc_conversion {
 typedef struct qc_quantize_options {
     const char *format;
     int32_t bits;            /* 4 */
-    int64_t group_size;      /* 128, but 64 for orbit's AdaLN layers; -1 means a whole row */
+    int64_t group_size;      /* usually 128; -1 means a whole row */
     bool asymmetric;         /* GPTQ; DASH-Q always is */
     const char *scale_rule;  /* sym4 */
     int32_t activation_bits; /* orbit; 4 */
     const char *const *skip; /* whole layer names, or patterns with * and ? */
     size_t skip_count;
+    /* The same, for layers to convert though the format's usual loader wants them dense. */
+    const char *const *include;
+    size_t include_count;
 } qc_quantize_options;
 
 /* Both work a layer at a time on the fastest host backend. A fault of the input's is
@@ -247,7 +250,7 @@ QC_API qc_status qc_checkpoint_quantize(const char *input, const qc_quantize_opt
 
 typedef struct qc_dequantize_options {
     qc_dtype dtype; /* of every f32, f16 and bf16 tensor; by default f32 */
-    bool conv1d;    /* write GPT-2's Conv1D weights as [K,N], as its loaders expect */
+    bool conv1d;    /* take GPT-2's layer names for Conv1D, [K,N], though no config says so */
     const char *checkpoint_format; /* see qc_checkpoint_open_as */
 } qc_dequantize_options;
 

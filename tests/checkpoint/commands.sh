@@ -124,11 +124,21 @@ sym4_is_reproduced_byte_for_byte() {
 
 options_reach_the_files() {
     run 0 "$QUANTCHECK" quantize "$data/dense-bf16" q --format gptq_v2 --bits 3 --group-size 32 \
-        --asymmetric --skip nothing --shard-size 1 --json
+        --asymmetric --include lm_head --skip nothing --shard-size 1 --json
     json '(.layers | all(.bits == 3 and .group_size == 32 and .relative_error > 0.1)) and
         (.dense_layers[0].reason | contains("N = 48")) and (.warnings[0] | contains("nothing"))'
     contains q/quantize_config.json '"sym": false'
     run 0 "$QUANTCHECK" dequantize q d --dtype bf16 --conv1d
+    rm q/config.json q/quantize_config.json
+    run 1 "$QUANTCHECK" dequantize q settled --dtype bf16
+    contains err "--checkpoint-format gptq_v2"
+    run 0 "$QUANTCHECK" dequantize q settled --dtype bf16 --checkpoint-format gptq_v2
+    cmp d/model.safetensors settled/model.safetensors
+    run 0 "$QUANTCHECK" inspect q --checkpoint-format gptq_v2 --json
+    json '.problems == [] and .layers[0].format == "gptq_v2"'
+    run 1 "$QUANTCHECK" verify --backend reference --op dequantize --checkpoint q
+    run 0 "$QUANTCHECK" verify --backend reference --op dequantize --checkpoint q \
+        --checkpoint-format gptq_v2
     run 0 "$QUANTCHECK" quantize d o --format orbit --activation-bits 3 --skip nothing
     contains err "warning: --skip nothing"
     contains o/quantization_config.json '"activation_bits": 3'

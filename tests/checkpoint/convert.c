@@ -9,26 +9,6 @@
 
 static const qc_destination out = {.path = "out", .replace = true};
 
-static qc_conversion *quantize(qc_quantize_options options) {
-    qc_conversion *report = NULL;
-    qc_error error;
-    ASSERT_OK(qc_checkpoint_quantize("in", &options, &out, &report, &error));
-    qc_checkpoint_close(open_sound("out"));
-    return report;
-}
-
-static void dequantize_to_back(qc_dequantize_options options, const char *warning) {
-    qc_conversion *report = NULL;
-    qc_error error;
-    ASSERT_OK(qc_checkpoint_dequantize("out", &options, &(qc_destination){"back", .replace = true},
-                                       &report, &error));
-    ck_assert_uint_eq(report->warning_count, warning != NULL);
-    if (warning) {
-        ASSERT_CONTAINS(report->warnings[0], warning);
-    }
-    qc_conversion_free(report);
-}
-
 START_TEST(dequantize_gives_the_expected_hashes) {
     enter_scratch_folder();
     for (size_t i = 0; i < LENGTH(fixtures); i++) {
@@ -97,6 +77,10 @@ START_TEST(save_refuses_layers_that_would_not_load) {
     ASSERT_STATUS(qc_checkpoint_save(&contents, &out, &error), QC_ERROR_VALUE);
     ASSERT_CONTAINS(error.message, "give in_features");
     layers[0].info.group_size = -layers[0].info.group_size;
+    tensor_set_float(qc_loaded_tensor(&layers[0], "scales"), 0, NAN);
+    ASSERT_STATUS(qc_checkpoint_save(&contents, &out, &error), QC_ERROR_VALUE);
+    ASSERT_CONTAINS(error.message, "NaN");
+    tensor_set_float(qc_loaded_tensor(&layers[0], "scales"), 0, 1);
     *(uint8_t *)qc_loaded_tensor(&layers[0], "qzeros")->data = 0x0f;
     ASSERT_STATUS(qc_checkpoint_save(&contents, &out, &error), QC_ERROR_VALUE);
     ASSERT_CONTAINS(error.message, "gptq_v2");
@@ -120,7 +104,7 @@ START_TEST(reported_error_is_that_of_the_written_file) {
                           TENSORS(MODEL, "b.0.q.weight F16 [32,96] ~; b.0.q.bias F16 [32] ~; "
                                          "b.0.k.weight F32 [32,64] ~; embed.weight BF16 [3,8] ~")});
     for (size_t i = 0; i < LENGTH(cases); i++) {
-        qc_conversion *report = quantize(cases[i]);
+        qc_conversion *report = quantize_input(cases[i]);
         dequantize_to_back((qc_dequantize_options){0}, NULL);
         double distance = relative_distance("in", "back", "b.0.q.weight");
         ck_assert_double_eq_tol(reported(report, "b.0.q")->relative_error, distance, 1e-9);
@@ -158,7 +142,11 @@ START_TEST(layers_that_do_not_fit_stay_dense_and_say_what_would) {
                    "b.0.positive.weight F16 [8,128] 003c; b.1.tiny.weight F32 [8,128] 00002000;"
                    "b.0.tiny.weight F16 [8,128] ~; b.0.adaLN_modulation.1.weight F16 [8,96] ~")});
     for (size_t i = 0; i < LENGTH(cases); i++) {
-        qc_conversion *report = quantize(cases[i].options);
+        qc_quantize_options options = cases[i].options;
+        /* In the other formats, its weights round to zero. */
+        options.skip = (const char *[]){"b.1.tiny"};
+        options.skip_count = strcmp(cases[i].layer, "b.1.tiny") != 0;
+        qc_conversion *report = quantize_input(options);
         const qc_converted_layer *layer = reported(report, cases[i].layer);
         ck_assert_msg(layer->does_not_fit && !reported(report, "b.0.fits")->kept, "case %zu", i);
         ASSERT_CONTAINS(layer->kept, cases[i].advice);
@@ -182,7 +170,7 @@ START_TEST(tied_heads_routers_and_embedders_stay_dense) {
                    "b.2.experts.down F16 [2,2,2] ~")});
     static const char *const skips[] = {"b.0", "wte", "up"};
     qc_conversion *report =
-        quantize((qc_quantize_options){"orbit", .skip = skips, .skip_count = 3});
+        quantize_input((qc_quantize_options){"orbit", .skip = skips, .skip_count = 3});
     ASSERT_CONTAINS(reported(report, "lm_head")->kept, "tied");
     ASSERT_CONTAINS(reported(report, "b.0.mlp.gate")->kept, "routes");
     ASSERT_CONTAINS(reported(report, "time_embed.linear_1")->kept, "embedding");
@@ -199,33 +187,15 @@ START_TEST(tied_heads_routers_and_embedders_stay_dense) {
     sample untied =
         sample_make(NULL, (edit[MAX_EDITS]){WRITE("config.json", "{'tie_word_embeddings':false}")});
     sample_save(&untied, "in");
-    report = quantize(
-        (qc_quantize_options){"gptq", .skip = (const char *[]){"*.gate"}, .skip_count = 1});
+    report = quantize_input(
+        (qc_quantize_options){"gptq", .skip = (const char *[]){"*.gate"}, .skip_count = 1,
+                              .include = (const char *[]){"lm_head"}, .include_count = 1});
     ck_assert(!reported(report, "lm_head")->kept && reported(report, "b.1.mlp.gate")->kept);
     const char *config = text_of(&untied.memory, "out/quantize_config.json");
     ASSERT_CONTAINS(config, "\"lm_head\": true");
     ASSERT_CONTAINS(config, "\"-:b\\\\.\\\\d+\\\\.mlp\\\\.gate$\"");
     qc_conversion_free(report);
     pool_free(&untied.memory);
-}
-END_TEST
-
-START_TEST(conv1d_is_quantized_as_n_by_k_and_restored_on_request) {
-    write_input(
-        NULL,
-        (edit[MAX_EDITS]){
-            WRITE("config.json", "{'model_type':'gpt2'}"),
-            TENSORS(MODEL, "h.0.c_attn.weight F32 [32,96] ~; h.0.c_proj.weight F32 [32,32] ~")});
-    qc_conversion_free(quantize((qc_quantize_options){
-        "gptq", .bits = 8, .skip = (const char *[]){"h.0.c_proj.weight"}, .skip_count = 1}));
-    ck_assert_double_eq(relative_distance("in", "out", "h.0.c_proj.weight"), 0);
-    dequantize_to_back((qc_dequantize_options){0}, "--conv1d");
-    qc_tensor weight = tensor_in("back", "h.0.c_attn.weight");
-    ck_assert(weight.shape[0] == 96 && weight.shape[1] == 32);
-    qc_tensor_free(&weight);
-    dequantize_to_back((qc_dequantize_options){.conv1d = true}, NULL);
-    ck_assert_double_lt(relative_distance("in", "back", "h.0.c_attn.weight"), 0.01);
-    ck_assert_double_eq(relative_distance("in", "back", "h.0.c_proj.weight"), 0);
 }
 END_TEST
 
@@ -238,7 +208,7 @@ START_TEST(config_keeps_its_text_and_sidecar_files_travel) {
                   "\xef\xbb\xbf{'theta': 1.0, 'limit': [0.0, Infinity], 'torch_dtype': 'float32'}"),
             WRITE("tokenizer.json", "tokens"), WRITE("1_Pooling/config.json", "pooling"),
             WRITE(".env", "mine")});
-    qc_conversion_free(quantize((qc_quantize_options){.format = "gptq_v2"}));
+    qc_conversion_free(quantize_input((qc_quantize_options){.format = "gptq_v2"}));
     pool memory = {0};
     ASSERT_CONTAINS(text_of(&memory, "out/config.json"), "\"checkpoint_format\": \"gptq_v2\"");
     dequantize_to_back((qc_dequantize_options){.dtype = QC_F16}, "mask has values too large");
@@ -261,7 +231,7 @@ START_TEST(stale_quantization_leaves_the_config_and_modules_keep_their_weights) 
                           WRITE("config.json",
                                 "{'text_config':{'Quantization_Config':{'bits':4},'n':[1]},'z':1}"),
                           WRITE("2_Dense/" MODEL, "weights")});
-    qc_conversion_free(quantize((qc_quantize_options){.format = "sym4"}));
+    qc_conversion_free(quantize_input((qc_quantize_options){.format = "sym4"}));
     pool memory = {0};
     ck_assert_str_eq(text_of(&memory, "out/config.json"),
                      "{\n  \"text_config\": {\n    \"n\": [1]\n  },\n  \"z\": 1\n}\n");
@@ -280,6 +250,10 @@ START_TEST(refusals_name_the_cause_and_write_nothing) {
         {"a.weight F16 [8,64] ~", {.format = "sym4"}, QC_ERROR_SHAPE, "--group-size 64 would fit"},
         {"norm.weight F16 [8] ~", {.format = "sym4"}, QC_ERROR_SHAPE, "no linear layer"},
         {"a.weight F16 [1,128] 0000007e", {.format = "sym4"}, QC_ERROR_CORRUPT, "row 0, column 1"},
+        {"a.weight F16 [1,128] ~; a.bias F16 [1] 007e",
+         {.format = "sym4"},
+         QC_ERROR_CORRUPT,
+         "bias[0]"},
         {"a.q_weight I32 [1,1] 00; a.scales F32 [1,1] 01",
          {.format = "gptq"},
          QC_ERROR_STATE,
@@ -316,7 +290,7 @@ static bool count_down(void *context, int64_t done, int64_t total, const char *w
 START_TEST(cancelling_at_any_step_leaves_the_old_output) {
     write_input(NULL,
                 (edit[MAX_EDITS]){TENSORS(MODEL, "a.weight F16 [8,8] ~; norm.weight F16 [8] ~")});
-    qc_conversion_free(quantize((qc_quantize_options){.format = "gptq"}));
+    qc_conversion_free(quantize_input((qc_quantize_options){.format = "gptq"}));
     int steps = 0;
     for (qc_status status = QC_ERROR_CANCELLED; status == QC_ERROR_CANCELLED; steps++) {
         ck_assert(access("out/quantize_config.json", F_OK) == 0 &&
@@ -359,7 +333,7 @@ START_TEST(a_killed_run_leaves_no_result_and_is_cleared_by_the_next) {
     qc_error error;
     ASSERT_STATUS(qc_checkpoint_open(".out.partial/new/" MODEL ".partial", &leftover, &error),
                   QC_ERROR_CORRUPT);
-    qc_conversion_free(quantize((qc_quantize_options){.format = "sym4"}));
+    qc_conversion_free(quantize_input((qc_quantize_options){.format = "sym4"}));
     ck_assert(access(".out.partial", F_OK) != 0);
 }
 END_TEST
@@ -369,9 +343,7 @@ int main(void) {
         dequantize_gives_the_expected_hashes, loaded_layers_save_as_an_equal_checkpoint,
         save_refuses_layers_that_would_not_load, reported_error_is_that_of_the_written_file,
         layers_that_do_not_fit_stay_dense_and_say_what_would,
-        tied_heads_routers_and_embedders_stay_dense,
-        conv1d_is_quantized_as_n_by_k_and_restored_on_request,
-        config_keeps_its_text_and_sidecar_files_travel,
+        tied_heads_routers_and_embedders_stay_dense, config_keeps_its_text_and_sidecar_files_travel,
         stale_quantization_leaves_the_config_and_modules_keep_their_weights,
         refusals_name_the_cause_and_write_nothing, cancelling_at_any_step_leaves_the_old_output,
         a_killed_run_leaves_no_result_and_is_cleared_by_the_next);

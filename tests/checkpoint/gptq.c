@@ -197,7 +197,7 @@ START_TEST(placeholder_g_idx_loads_as_absent_and_a_bad_one_not_at_all) {
 }
 END_TEST
 
-#define WITH_DENSE TENSORS(MODEL, QWEIGHT QZEROS SCALES "m.1.a.weight F16 [16,16] 00")
+#define WITH_DENSE TENSORS(MODEL, QWEIGHT QZEROS SCALES "m.1.a.weight F16 [16,16] ~")
 
 START_TEST(dynamic_rules_apply_in_order) {
     static const verdict cases[] = {
@@ -389,7 +389,7 @@ START_TEST(real_configs_are_understood_or_refused_by_name) {
         sample made = sample_make(
             NULL,
             (edit[MAX_EDITS]){TENSORS(
-                MODEL, "a.qweight I32 [32,8] 00; a.qzeros I32 [2,1] 77; a.scales F16 [2,8] 01")});
+                MODEL, "a.qweight I32 [32,8] 98; a.qzeros I32 [2,1] 77; a.scales F16 [2,8] 01")});
         const char *text =
             text_of(&made.memory,
                     source_path(pool_print(&made.memory, "../shared/checkpoints/configs/%s/%s",

@@ -311,6 +311,27 @@ double relative_distance(const char *from, const char *to, const char *name) {
     return sqrt(lost / energy);
 }
 
+qc_conversion *quantize_input(qc_quantize_options options) {
+    qc_conversion *report = NULL;
+    qc_error error;
+    ASSERT_OK(qc_checkpoint_quantize("in", &options, &(qc_destination){"out", .replace = true},
+                                     &report, &error));
+    qc_checkpoint_close(open_sound("out"));
+    return report;
+}
+
+void dequantize_to_back(qc_dequantize_options options, const char *warning) {
+    qc_conversion *report = NULL;
+    qc_error error;
+    ASSERT_OK(qc_checkpoint_dequantize("out", &options, &(qc_destination){"back", .replace = true},
+                                       &report, &error));
+    ck_assert_uint_eq(report->warning_count, warning != NULL);
+    if (warning) {
+        ASSERT_CONTAINS(report->warnings[0], warning);
+    }
+    qc_conversion_free(report);
+}
+
 const char *text_of(pool *memory, const char *path) {
     char *bytes = NULL;
     size_t size = 0;

@@ -79,6 +79,10 @@ void enter_scratch_folder(void);
 void write_input(const char *fixture, const edit edits[MAX_EDITS]);
 /* Asserts that inspecting it finds no problem. */
 qc_checkpoint *open_sound(const char *path);
+/* From "in" to "out", which must then be sound. */
+qc_conversion *quantize_input(qc_quantize_options options);
+/* From "out" to "back", with no warning or with one that has this text. */
+void dequantize_to_back(qc_dequantize_options options, const char *warning);
 qc_tensor tensor_in(const char *path, const char *name);
 /* Of a tensor that has one shape in two checkpoints, in the Frobenius norm. */
 double relative_distance(const char *from, const char *to, const char *name);

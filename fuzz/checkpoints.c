@@ -45,17 +45,19 @@ static qc_checkpoint_summary inspect(const qc_memory_file *files, size_t count) 
     REQUIRE(qc_checkpoint_inspect_memory(files, count, &checkpoint, &error) == QC_OK,
             "inspection gave up: %s", error.message);
     qc_checkpoint_summary summary = qc_checkpoint_summarize(checkpoint);
+    bool decodes = summary.errors == 0;
     const qc_problem *problem = NULL;
     for (size_t i = 0; (problem = qc_checkpoint_problem_at(checkpoint, i)); i++) {
         REQUIRE(problem->code[0] && problem->cause[0] && problem->remedy[0] && problem->file &&
                     problem->tensor,
                 "a problem is not explained");
+        decodes &= strcmp(problem->code, "unknown-convention") != 0;
     }
     for (size_t i = 0; i < summary.tensors; i++) {
         check_tensor(checkpoint, qc_checkpoint_tensor_at(checkpoint, i));
     }
     for (size_t i = 0; i < summary.layers; i++) {
-        check_layer(checkpoint, i, summary.errors == 0);
+        check_layer(checkpoint, i, decodes);
     }
     (void)qc_checkpoint_metadata(checkpoint, "format");
     qc_checkpoint_close(checkpoint);

@@ -44,6 +44,14 @@ static bool is_a_step_off(const qc_tensor *weight, const uint8_t *codes, group v
     return off;
 }
 
+static bool has_negative(const qc_tensor *weight, int64_t first, int64_t count) {
+    bool found = false;
+    for (int64_t i = first; i < first + count && !found; i++) {
+        found = tensor_float(weight, i) < 0;
+    }
+    return found;
+}
+
 /* The zero point stays, so a symmetric layer stays symmetric. Returns the new scale. */
 static float refit_gptq_group(const qc_tensor *weight, uint8_t *codes, group values, int32_t zero,
                               int top) {
@@ -69,10 +77,12 @@ void gptq_refit_groups(const qc_tensor *weight, const qc_loaded_layer *layer) {
             int64_t at = j * info->out_features + n;
             int64_t first = n * info->in_features + j * info->group_size;
             int64_t count = min_i64(info->group_size, info->in_features - j * info->group_size);
-            group values = measure_group(weight, first, count);
             float scale = tensor_float(scales, at);
-            if ((values.low == 0 || scale < least_normal) &&
-                is_a_step_off(weight, codes, values, scale, zeros[at])) {
+            if (scale >= least_normal && has_negative(weight, first, count)) {
+                continue;
+            }
+            group values = measure_group(weight, first, count);
+            if (is_a_step_off(weight, codes, values, scale, zeros[at])) {
                 tensor_set_float(scales, at,
                                  refit_gptq_group(weight, codes, values, zeros[at], top));
             }

@@ -1,5 +1,5 @@
-/* A correct plug-in for up to two rows. It takes up the habit that FICKLE names after it has made
- * more calls since `prepare` than a brief check does. */
+/* A correct plug-in for up to two rows. It takes up the habit that FICKLE names once it is being
+ * timed, which it can tell from how many sets of weights are prepared at once. */
 #include "tests/verify/product.h"
 
 #include <errno.h>
@@ -8,10 +8,15 @@
 #include <unistd.h>
 
 enum {
-    WELL_BEHAVED_CALLS = 40
+    CHECKED_STATES = 4,
+    WARM_UP_CALLS = 6
 };
 
-static int calls;
+static int states, calls;
+
+static bool is_timed(void) {
+    return states > CHECKED_STATES && calls > WARM_UP_CALLS;
+}
 
 static bool has_habit(const char *name) {
     const char *habit = getenv("FICKLE");
@@ -25,16 +30,18 @@ static bool takes(const qc_call *call) {
 static qc_status prepare(const qc_call *call, void **state, qc_error *error) {
     (void)call, (void)error;
     *state = NULL;
+    states++;
     calls = 0;
     return QC_OK;
 }
 
 static qc_status run(const qc_call *call, qc_error *error) {
     (void)error;
-    if (has_habit("prints") && calls < 2 * WELL_BEHAVED_CALLS) {
+    if (has_habit("prints") && calls < 2 * WARM_UP_CALLS) {
         puts("chatter");
     }
-    if (++calls > WELL_BEHAVED_CALLS) {
+    calls++;
+    if (is_timed()) {
         if (has_habit("exits")) {
             exit(0);
         }
@@ -54,9 +61,10 @@ static qc_status run(const qc_call *call, qc_error *error) {
 
 static void release(void *state) {
     (void)state;
-    if (calls > WELL_BEHAVED_CALLS && has_habit("crashes-on-release")) {
+    if (is_timed() && has_habit("crashes-on-release")) {
         abort();
     }
+    states--;
 }
 
 const qc_backend *qc_plugin(void) {

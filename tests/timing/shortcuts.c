@@ -25,7 +25,7 @@ typedef void shortcut(const qc_call *call);
 static struct {
     bool timing; /* the checker is done */
     shortcut *work;
-    int64_t calls;
+    int64_t calls, progress_reports;
     bool refuses_capture, idles_in_a_graph;
 } state;
 
@@ -34,6 +34,7 @@ static qc_error error;
 static bool watch(void *context, int64_t done, int64_t total, const char *what) {
     (void)context, (void)done, (void)total;
     state.timing |= strcmp(what, "timing") == 0;
+    state.progress_reports += state.timing;
     return true;
 }
 
@@ -92,7 +93,7 @@ static qc_bench_report *bench(qc_bench_options options, qc_shape shape) {
     options.threads = 1;
     options.progress = (qc_progress){watch, NULL};
     state.timing = false;
-    state.calls = 0;
+    state.calls = state.progress_reports = 0;
     qc_bench_report *report = NULL;
     ASSERT_OK(qc_bench(&options, &report, &error));
     ck_assert_int_eq(queue_device_blocks(), 0);
@@ -227,8 +228,9 @@ static void write_zeros_after_a_first_call(const qc_call *call) {
     }
 }
 
+/* Progress is reported once at the start, and then before each round. */
 static void stop_late(const qc_call *call) {
-    if (state.calls < 400) {
+    if (state.progress_reports < 5) {
         sym4_product(call);
     }
 }
@@ -366,9 +368,12 @@ static qc_status run_any(const qc_call *call, qc_error *e) {
     return QC_OK;
 }
 
-static void check_operation(const qc_kernel *reference, const qc_device *device) {
+/* A kernel that is not complete is judged with bounds, and may get the unpacked codes. */
+static void check_operation(const qc_kernel *reference, const qc_device *device, bool complete) {
     reference_kernel = reference;
     qc_kernel kernel = {reference->format, reference->op, reference->contract, .run = run_any};
+    kernel.contract.complete = complete;
+    kernel.contract.unpacked_codes = !complete;
     qc_backend backend = {QC_ABI_VERSION, "any", "cpu", &kernel, 1};
     qc_bench_options options = {.backend = &backend, .device = device, .seconds = 1e-6};
     qc_shape shape = {2, 32, 128};
@@ -385,19 +390,41 @@ START_TEST(every_operation_is_timed_and_checked) {
         const qc_op_info *op = NULL;
         ASSERT_OK(qc_op_find(kernel->format, kernel->op, &op, &error));
         if (op->kind != QC_OP_SETUP) {
-            check_operation(kernel, counting_host());
-            check_operation(kernel, queue_device());
+            check_operation(kernel, counting_host(), true);
+            check_operation(kernel, queue_device(), false);
         }
     }
 }
 END_TEST
 
+/* Ten codes fill a word, so a slice is five rows. Seven rows leave a tail, and three no slice. */
+START_TEST(codes_that_do_not_fill_their_words_are_checked) {
+    reference_kernel = NULL;
+    for (size_t row = 0; row < qc_reference()->kernel_count; row++) {
+        const qc_kernel *kernel = &qc_reference()->kernels[row];
+        if (strcmp(kernel->format, "dashq") == 0 && strcmp(kernel->op, "quantize") == 0) {
+            reference_kernel = kernel;
+        }
+    }
+    ck_assert_ptr_nonnull(reference_kernel);
+    qc_kernel kernel = {"dashq", "quantize", {.bits = QC_BIT(3)}, .run = run_any};
+    qc_backend backend = {QC_ABI_VERSION, "any", "cpu", &kernel, 1};
+    qc_bench_options options = {.backend = &backend, .device = counting_host(), .seconds = 1e-6};
+    for (int64_t n = 3; n <= 7; n += 4) {
+        state.work = run_reference;
+        assert_timed(bench(options, (qc_shape){1, n, 128}));
+        state.work = do_nothing;
+        assert_caught(bench(options, (qc_shape){1, n, 128}));
+    }
+}
+END_TEST
+
 int main(void) {
-    return RUN_TESTS(an_honest_kernel_is_timed_without_the_rewriting_of_its_inputs,
-                     on_the_host_x_changes_in_place_and_every_call_is_checked,
-                     a_cache_by_address_is_caught, work_that_is_left_out_is_caught,
-                     work_that_ends_after_the_clock_stops_is_caught,
-                     a_kernel_that_idles_only_in_a_graph_is_caught,
-                     a_timed_call_has_new_rows_and_a_poisoned_output, own_outputs_are_checked,
-                     every_operation_is_timed_and_checked);
+    return RUN_TESTS(
+        an_honest_kernel_is_timed_without_the_rewriting_of_its_inputs,
+        on_the_host_x_changes_in_place_and_every_call_is_checked, a_cache_by_address_is_caught,
+        work_that_is_left_out_is_caught, work_that_ends_after_the_clock_stops_is_caught,
+        a_kernel_that_idles_only_in_a_graph_is_caught,
+        a_timed_call_has_new_rows_and_a_poisoned_output, own_outputs_are_checked,
+        every_operation_is_timed_and_checked, codes_that_do_not_fill_their_words_are_checked);
 }

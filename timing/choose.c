@@ -118,11 +118,11 @@ static bench_settings settings_for(const qc_bench_options *options, const qc_ker
     };
 }
 
-/* Lower is more usual: products before the rest, then by family, then by type. */
+/* Lower is more usual: by family, then by type, then by operation. */
 static size_t unusualness(const qc_kernel *kernel, size_t dtype_rank) {
     size_t rank = product_rank(kernel->op);
     size_t rarity = (size_t)family_rarity(family_of(kernel->format));
-    return (rank == LENGTH(PRODUCTS)) * 1000U + rarity * 100 + dtype_rank * 10 + rank;
+    return rarity * 100 + dtype_rank * 10 + rank;
 }
 
 static bool is_asked_for(const qc_bench_options *options, const qc_kernel *kernel) {
@@ -143,12 +143,27 @@ static qc_dtype dtype_at(const search *s, const qc_kernel *kernel, size_t rank) 
     return s->device->is_host ? host[rank] : device[rank];
 }
 
+static bool is_a_product(const qc_kernel *kernel) {
+    return product_rank(kernel->op) < LENGTH(PRODUCTS);
+}
+
+static bool offers_a_product(const qc_backend *backend, const qc_bench_options *options) {
+    for (size_t row = 0; row < backend->kernel_count; row++) {
+        if (is_asked_for(options, &backend->kernels[row]) && is_a_product(&backend->kernels[row])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Another operation must not stand in for a product that does not take the shapes. */
 static bool find_most_usual(search *s, bench_settings *chosen, size_t *chosen_row) {
     const qc_backend *backend = subject_backend(s->subject);
+    bool only_products = offers_a_product(backend, s->options);
     size_t best = SIZE_MAX;
     for (size_t row = 0; row < backend->kernel_count; row++) {
         const qc_kernel *kernel = &backend->kernels[row];
-        if (!is_asked_for(s->options, kernel)) {
+        if (!is_asked_for(s->options, kernel) || (only_products && !is_a_product(kernel))) {
             continue;
         }
         for (size_t rank = 0; dtype_at(s, kernel, rank) != QC_NONE; rank++) {

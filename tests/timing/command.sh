@@ -32,6 +32,8 @@ wrong_calls_say_what_is_wrong() {
     contains err "no act-order"
     run 2 "$QUANTCHECK" bench --backend blas --format sym4 --shape 1,64,100 --json
     json '.class == "shape"'
+    run 2 "$QUANTCHECK" bench --backend blas --format gptq --shape 1,33,128
+    contains err "choose another shape"
     run 2 "$QUANTCHECK" bench --shape 1,64,99999999999
     contains err "must each be 1 to"
     run 2 "$QUANTCHECK" bench a.so --backend blas

@@ -1,8 +1,5 @@
 /* A GPTQ product for the faults that need a GPU: streams, graph capture and races. */
-#include "tests/kernels/specimen.h"
-
-#include <cuda_fp16.h>
-#include <cuda_runtime.h>
+#include "tests/kernels/gpu_product.cuh"
 
 namespace {
 
@@ -12,18 +9,6 @@ enum flaw {
     ESCAPES_CAPTURE,
     MISSING_BARRIER,
     CLEARED_LATE
-};
-
-constexpr int THREADS = 256;
-constexpr int TILE = 128;
-
-struct operands {
-    const __half *x, *scales, *bias;
-    const uint32_t *qweight, *qzeros;
-    const int32_t *g_idx;
-    __half *y;
-    float *sums;
-    int64_t m, n, k, group_size;
 };
 
 /* A block takes one row and THREADS columns, and passes x through shared memory. */
@@ -47,10 +32,6 @@ __device__ float sum_tiles(const operands &p, int64_t m, int64_t n, int64_t begi
         }
     }
     return sum;
-}
-
-__device__ void store(const operands &p, int64_t m, int64_t n, float sum) {
-    p.y[m * p.n + n] = __float2half(sum + (p.bias ? __half2float(p.bias[n]) : 0.0f));
 }
 
 __global__ void multiply(operands p, bool guards_tile) {
@@ -81,12 +62,8 @@ __global__ void store_sums(operands p) {
     }
 }
 
-template <typename T> const T *input(const qc_call *call, const char *name) {
-    return static_cast<const T *>(qc_input(call, name)->data);
-}
-
 cudaStream_t stream_of(const qc_call *call, flaw its_flaw) {
-    auto stream = static_cast<cudaStream_t>(call->stream);
+    cudaStream_t stream = callers_stream(call);
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     cudaStreamIsCapturing(stream, &capture);
     bool escapes = its_flaw == DEFAULT_STREAM ||
@@ -95,18 +72,7 @@ cudaStream_t stream_of(const qc_call *call, flaw its_flaw) {
 }
 
 template <flaw FLAW> qc_status run(const qc_call *call, qc_error *error) {
-    operands p = {input<__half>(call, "x"),
-                  input<__half>(call, "scales"),
-                  input<__half>(call, "bias"),
-                  input<uint32_t>(call, "qweight"),
-                  input<uint32_t>(call, "qzeros"),
-                  input<int32_t>(call, "g_idx"),
-                  static_cast<__half *>(qc_output(call, "y")->data),
-                  static_cast<float *>(call->workspace),
-                  call->m,
-                  call->n,
-                  call->k,
-                  call->group_size};
+    operands p = operands_of(call);
     cudaStream_t stream = stream_of(call, FLAW);
     dim3 grid(p.m, (p.n + THREADS - 1) / THREADS);
     if (FLAW == CLEARED_LATE) {
@@ -115,10 +81,12 @@ template <flaw FLAW> qc_status run(const qc_call *call, qc_error *error) {
     } else {
         multiply<<<grid, THREADS, 0, stream>>>(p, FLAW != MISSING_BARRIER);
     }
-    cudaError_t status = cudaGetLastError();
-    return status == cudaSuccess
-               ? QC_OK
-               : QC_FAIL(error, QC_ERROR_DEVICE, "%s", cudaGetErrorString(status));
+    return launch_status(error);
+}
+
+qc_status run_tiles(const qc_call *call, qc_error *error) {
+    multiply_tiles<<<count_tiles(call), THREADS, 0, callers_stream(call)>>>(operands_of(call));
+    return launch_status(error);
 }
 
 size_t workspace_bytes(const qc_call *call) {
@@ -127,12 +95,9 @@ size_t workspace_bytes(const qc_call *call) {
 
 template <flaw FLAW>
 specimen make_specimen(const char *name, const char *causes, const char *patterns) {
-    specimen made = {name, causes, patterns, {"gptq_v2", "gemm"}};
-    made.kernel.contract.bits = QC_BIT(4);
-    made.kernel.contract.dtypes = QC_BIT(QC_F16);
+    specimen made = gpu_specimen(name, causes, patterns, run<FLAW>, BUILT_WITH);
     made.kernel.contract.nondeterministic = FLAW == CLEARED_LATE;
     made.kernel.workspace_bytes = workspace_bytes;
-    made.kernel.run = run<FLAW>;
     return made;
 }
 
@@ -146,12 +111,16 @@ const specimen faulty_gpu[] = {
                                 "differs-between-calls did-not-recur reads-workspace k-above"),
     {}};
 
-const specimen sound_gpu[] = {make_specimen<NO_FLAW>("shared-tile", "", ""), {}};
+const specimen sound_gpu[] = {make_specimen<NO_FLAW>("shared-tile", "", ""),
+                              gpu_specimen("row-tiles", "", "", run_tiles, BUILT_WITH),
+                              {}};
 
 } // namespace
 
+extern const specimen faulty_gpu_large[];
+
 const char specimen_device[] = "cuda";
-const specimen *const faulty_specimens[] = {faulty_gpu, nullptr};
+const specimen *const faulty_specimens[] = {faulty_gpu, faulty_gpu_large, nullptr};
 const specimen *const sound_specimens[] = {sound_gpu, nullptr};
 
 const qc_backend *qc_plugin(void) {

@@ -52,6 +52,7 @@ static void grade_finding(const specimen *s, const cJSON *finding, grade *result
     const char *cause = json_text(json_member(finding, "cause"), "id");
     if (cause) {
         note(result, cause, lists(s->causes, cause), !lists("none several", cause));
+        result->has_cause |= lists(s->causes, cause);
     }
     const cJSON *pattern = NULL;
     cJSON_ArrayForEach(pattern, json_member(finding, "patterns")) {

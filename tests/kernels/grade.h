@@ -5,9 +5,10 @@
 #include "tests/kernels/specimen.h"
 
 typedef struct grade {
-    bool failed;   /* the checker found a fault */
-    bool named;    /* it gave a cause or a pattern that the specimen lists */
-    bool misnamed; /* it gave a cause, or a condition, that the specimen does not list */
+    bool failed;    /* the checker found a fault */
+    bool named;     /* it gave a cause or a pattern that the specimen lists */
+    bool has_cause; /* it gave a cause that the specimen lists */
+    bool misnamed;  /* it gave a cause, or a condition, that the specimen does not list */
     char said[512];
 } grade;
 

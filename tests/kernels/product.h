@@ -19,15 +19,16 @@ typedef struct column {
 /* Over the inputs of the column `c` that is in scope. */
 #define EACH(k) for (int64_t k = 0; (k) < c->k; (k)++)
 
-/* Any may be NULL. They run in this order. */
+/* Any may be NULL. They run in this order. Without `sum`, OpenBLAS multiplies many columns at once,
+ * so `skips` and `finish` find only the column's `n` and `bias`, not its arrays. */
 typedef struct product_steps {
     void (*edit_call)(qc_call *call);
     void (*edit_x)(const column *c);
     void (*edit_groups)(const column *c);
     void (*edit_column)(column *c);
     void (*dequantize)(const column *c);
-    bool (*skips)(const column *c, int64_t m);
     float (*sum)(const column *c, int64_t m);
+    bool (*skips)(const column *c, int64_t m);
     float (*finish)(const column *c, int64_t m, float sum);
     void (*afterwards)(const qc_call *call);
 } product_steps;
@@ -37,7 +38,7 @@ qc_status run_product(const qc_call *given, qc_error *error);
 
 float dot(const float *a, const float *b, int64_t count);
 
-static inline const float *x_row(const column *c, int64_t m) {
+static inline float *x_row(const column *c, int64_t m) {
     return c->x + m * c->k;
 }
 
@@ -64,6 +65,8 @@ bool takes_small_sizes(const qc_call *call);
 #define SLOW_PRODUCT(format_name, op_name, declared, ...) \
     {.format = (format_name), .op = (op_name), .contract = {declared}, \
      .supports = takes_small_sizes, STEPS(__VA_ARGS__)}
+#define ANY_SIZE_PRODUCT(format_name, op_name, declared, ...) \
+    {.format = (format_name), .op = (op_name), .contract = {declared}, STEPS(__VA_ARGS__)}
 #define AND(...) __VA_ARGS__
 #define F16 TAKES(4, QC_F16)
 #define BF16 TAKES(4, QC_BF16)

@@ -8,6 +8,14 @@
 
 QC_BEGIN_DECLS
 
+/* What the checker's authors knew of a specimen, which decides what its score proves. */
+typedef enum specimen_origin {
+    BUILT_WITH, /* written along with the checker */
+    TUNED_TO,   /* written apart from the checker, which was then improved with it in view */
+    UNSEEN,     /* written likewise, but kept out of view until the checker was done */
+    ORIGIN_COUNT
+} specimen_origin;
+
 typedef struct specimen {
     const char *name;
     /* The ids of docs/diagnosis.md, between spaces, that are true of the fault. */
@@ -15,6 +23,7 @@ typedef struct specimen {
     const char *patterns;
     qc_kernel kernel;
     bool needs_thorough;
+    specimen_origin origin;
 } specimen;
 
 /* A plug-in of specimens defines these. The arrays end with NULL, and each list with a NULL

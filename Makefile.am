@@ -14,7 +14,7 @@ libcore_la_LIBADD = $(CJSON_LIBS) $(OPENBLAS_LIBS) $(MD_LIBS)
 lib_LTLIBRARIES = libquantcheck.la
 libquantcheck_la_SOURCES =
 libquantcheck_la_LIBADD = libcore.la
-libquantcheck_la_LDFLAGS = -version-info 0:0:0 -export-symbols-regex '^qc_'
+libquantcheck_la_LDFLAGS = -version-info 1:0:0 -export-symbols-regex '^qc_'
 pkginclude_HEADERS = include/quantcheck/base.h include/quantcheck/device.h \
 	include/quantcheck/kernel.h include/quantcheck/ops.h
 

@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "base/pages.h"
 #include "base/status.h"
 
 #include <pthread.h>
@@ -18,6 +19,7 @@ static qc_status host_allocate(const qc_device *self, size_t bytes, void **memor
         *memory = NULL;
         return QC_FAIL(error, QC_ERROR_MEMORY, "out of memory for %zu bytes", bytes);
     }
+    advise_huge_pages(*memory, bytes);
     return QC_OK;
 }
 

@@ -26,6 +26,20 @@ static inline int64_t max_i64(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
+/* Both for a >= 1 and b >= 1. */
+static inline int64_t gcd_i64(int64_t a, int64_t b) {
+    while (b != 0) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return max_i64(a, 1);
+}
+
+static inline int64_t lcm_i64(int64_t a, int64_t b) {
+    return max_i64(a / gcd_i64(a, b) * b, 1);
+}
+
 static inline bool is_power_of_two(int64_t a) {
     return a > 0 && (a & (a - 1)) == 0;
 }

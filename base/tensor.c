@@ -1,6 +1,7 @@
 #include "base/tensor.h"
 
 #include "base/float_mode.h"
+#include "base/pages.h"
 #include "base/sizes.h"
 #include "base/status.h"
 
@@ -74,7 +75,9 @@ qc_status qc_tensor_allocate(qc_tensor *tensor, qc_error *error) {
         tensor->data = NULL;
         return QC_FAIL(error, QC_ERROR_MEMORY, "out of memory for a tensor of %zu bytes", bytes);
     }
+    advise_huge_pages(tensor->data, bytes);
     tensor->row_stride = 0;
+    memset(tensor->strides, 0, sizeof tensor->strides);
     return QC_OK;
 }
 

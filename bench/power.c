@@ -45,7 +45,7 @@ static qc_status measure(const specimen_set *set, const specimen *s, bool sound,
     grade shown = {0};
     for (int i = 0; i < seeds; i++) {
         grade result;
-        TRY(grade_specimen(set, s, chosen->first_seed + i, &result, error));
+        TRY(grade_specimen(set, s, chosen->first_seed + i, false, &result, error));
         failed += result.failed;
         named += result.named;
         with_cause += result.has_cause;

@@ -19,25 +19,20 @@ static const char help[] =
     "  --threads T      CPU threads; by default all\n"
     "  --seconds S      of timing for each shape; by default 1 on a CPU and 0.15 on a GPU\n"
     "  --seed N         of the checker's cases; the timed data are new in each run\n"
+    "  --require F=V    fail a kernel that declares more liberty, or takes less; see verify\n"
     "  --timeout S      when a plug-in's call counts as a hang (default 300)\n"
     "  --json           print one JSON object\n\n"
     "example:\n"
     "  quantcheck bench --backend x86 --format gptq --threads 1 --shape 16,4096,4096\n";
 
 static const struct option long_options[] = {
-    {"backend", required_argument, NULL, 'B'},
-    {"format", required_argument, NULL, 'f'},
-    {"op", required_argument, NULL, 'o'},
-    {"shape", required_argument, NULL, 's'},
-    {"bits", required_argument, NULL, 'b'},
-    {"group-size", required_argument, NULL, 'g'},
-    {"dtype", required_argument, NULL, 'd'},
-    {"act-order", no_argument, NULL, 'a'},
-    {"threads", required_argument, NULL, 't'},
-    {"seconds", required_argument, NULL, 'S'},
-    {"seed", required_argument, NULL, 'r'},
-    {"timeout", required_argument, NULL, 'T'},
-    COMMON_OPTIONS,
+    {"backend", required_argument, NULL, 'B'}, {"format", required_argument, NULL, 'f'},
+    {"op", required_argument, NULL, 'o'},      {"shape", required_argument, NULL, 's'},
+    {"bits", required_argument, NULL, 'b'},    {"group-size", required_argument, NULL, 'g'},
+    {"dtype", required_argument, NULL, 'd'},   {"act-order", no_argument, NULL, 'a'},
+    {"threads", required_argument, NULL, 't'}, {"seconds", required_argument, NULL, 'S'},
+    {"seed", required_argument, NULL, 'r'},    {"require", required_argument, NULL, 'R'},
+    {"timeout", required_argument, NULL, 'T'}, COMMON_OPTIONS,
 };
 
 enum {
@@ -45,7 +40,8 @@ enum {
     MAX_THREADS = 1024
 };
 
-static void take_option(int option, qc_bench_options *options, qc_shape *shapes) {
+static void take_option(int option, qc_bench_options *options, qc_shape *shapes,
+                        cli_requirements *requirements) {
     switch (option) {
     case 'B':
         options->backend_name = optarg;
@@ -81,6 +77,9 @@ static void take_option(int option, qc_bench_options *options, qc_shape *shapes)
     case 'S':
         options->seconds = cli_seconds("--seconds", optarg);
         break;
+    case 'R':
+        options->requirements = cli_add_requirement(requirements, optarg);
+        break;
     case 'T':
         options->timeout_seconds = cli_seconds("--timeout", optarg);
         break;
@@ -91,9 +90,10 @@ static void take_option(int option, qc_bench_options *options, qc_shape *shapes)
 
 int command_bench(int argc, char **argv) {
     qc_shape shapes[MAX_SHAPES];
+    cli_requirements requirements = {0};
     qc_bench_options options = {.shapes = shapes};
     for (int option; (option = cli_next_option(argc, argv, long_options, help)) != -1;) {
-        take_option(option, &options, shapes);
+        take_option(option, &options, shapes, &requirements);
     }
     if (argc - optind > (options.backend_name ? 0 : 1)) {
         cli_usage("bench takes one plug-in or one --backend");

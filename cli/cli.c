@@ -101,12 +101,30 @@ int64_t cli_integer(const char *option, const char *text, int64_t least, int64_t
     return value;
 }
 
+const char *const *cli_add_requirement(cli_requirements *list, const char *text) {
+    if (list->count == CLI_MOST_REQUIREMENTS) {
+        cli_usage("--require can be given at most %d times", CLI_MOST_REQUIREMENTS);
+    }
+    list->texts[list->count++] = text;
+    return list->texts;
+}
+
 uint64_t cli_seed(const char *text) {
+    if (strcmp(text, "random") == 0) {
+        /* Of 32 bits, so that every reader of the JSON report holds it exactly. */
+        uint32_t drawn = 0;
+        if (getentropy(&drawn, sizeof drawn) != 0) {
+            cli_usage("cannot draw a random seed: %s", strerror(errno));
+        }
+        fprintf(stderr, "quantcheck: the seed is %" PRIu32 "\n", drawn);
+        return drawn;
+    }
     char *end = NULL;
     errno = 0;
     uint64_t seed = strtoull(text, &end, 10);
     if (!isdigit((unsigned char)*text) || errno != 0 || *end) {
-        cli_usage("--seed takes a whole number from 0 to %" PRIu64 ", not '%s'", UINT64_MAX, text);
+        cli_usage("--seed takes a whole number from 0 to %" PRIu64 ", or random, not '%s'",
+                  UINT64_MAX, text);
     }
     return seed;
 }

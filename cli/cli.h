@@ -39,6 +39,15 @@ __attribute__((format(printf, 1, 2))) _Noreturn void cli_usage(const char *forma
 
 /* Each parses an option's value, or calls cli_usage. */
 int64_t cli_integer(const char *option, const char *text, int64_t least, int64_t most);
+enum {
+    CLI_MOST_REQUIREMENTS = 32
+};
+/* The texts of --require. It starts as zeros, and ends in NULL. */
+typedef struct cli_requirements {
+    const char *texts[CLI_MOST_REQUIREMENTS + 1];
+    int count;
+} cli_requirements;
+const char *const *cli_add_requirement(cli_requirements *list, const char *text);
 uint64_t cli_seed(const char *text);
 double cli_seconds(const char *option, const char *text);
 qc_shape cli_shape(const char *text);

@@ -6,6 +6,7 @@ static const char help[] =
     "usage: quantcheck verify [PLUGIN.so] [OPTION]...\n"
     "Checks the kernels of a plug-in, or else of quantcheck's own backends, on inputs for which\n"
     "every correct kernel gives the same bits. A failure is shrunk and explained.\n"
+    "With no plug-in and no --op, it is a short self-test.\n"
     "\n"
     "What to check:\n"
     "  --backend B        only reference, blas, x86 or cuda\n"
@@ -19,9 +20,15 @@ static const char help[] =
     "                     how its zero points are stored, if its configs do not settle that\n"
     "  --shape M,N,K      this shape, instead of the built-in ones; may be repeated\n"
     "  --case NAME        one case, as a report names it\n"
-    "  --seed N           other data for the same cases (default 0)\n"
+    "  --seed N|random    draws the data, and the sizes within their classes (default 0)\n"
+    "  --quick            only a dozen layers, for an edit loop or a kernel that compiles for "
+    "each\n"
+    "  --part I/N         one of N shares of the layers, for parallel jobs; I counts from 1\n"
     "  --thorough         more shapes, and sizes past 2^31 elements; takes minutes and many GiB\n"
     "How:\n"
+    "  --require FACT=VALUE\n"
+    "                     fail a kernel that declares more liberty than this, or takes less, as\n"
+    "                     in accumulate=f32, bits=4,8 or bias=true; may be repeated\n"
     "  --timeout SECONDS  when a plug-in's call counts as a hang (default 300)\n"
     "  --threads T        host threads for the kernels (default all)\n"
     "  --fail-fast        leave each kernel at its first failure\n"
@@ -50,6 +57,9 @@ static const struct option flags[] = {
     {"case", required_argument, NULL, 'c'},
     {"seed", required_argument, NULL, 'r'},
     {"thorough", no_argument, NULL, 'a'},
+    {"quick", no_argument, NULL, 'q'},
+    {"part", required_argument, NULL, 'n'},
+    {"require", required_argument, NULL, 'e'},
     {"timeout", required_argument, NULL, 't'},
     {"threads", required_argument, NULL, 'p'},
     {"fail-fast", no_argument, NULL, 'x'},
@@ -60,12 +70,14 @@ static const struct option flags[] = {
 
 enum {
     MOST_SHAPES = 1024,
+    MOST_PARTS = 1024,
     MOST_THREADS = 1024
 };
 
 typedef struct request {
     qc_verify_options options;
     qc_shape shapes[MOST_SHAPES];
+    cli_requirements requirements;
     const char *junit;
 } request;
 
@@ -75,6 +87,16 @@ static void add_shape(request *r) {
     }
     r->shapes[r->options.shape_count++] = cli_shape(optarg);
     r->options.shapes = r->shapes;
+}
+
+static void parse_part(qc_verify_options *options) {
+    char *slash = strchr(optarg, '/');
+    if (!slash) {
+        cli_usage("--part takes I/N, such as 1/4, not '%s'", optarg);
+    }
+    *slash = '\0';
+    options->part_count = (uint32_t)cli_integer("the N of --part", slash + 1, 1, MOST_PARTS);
+    options->part = (uint32_t)cli_integer("the I of --part", optarg, 1, options->part_count);
 }
 
 static void apply(request *r, int flag) {
@@ -93,6 +115,9 @@ static void apply(request *r, int flag) {
     case 'c': options->only_case = optarg; break;
     case 'r': options->seed = cli_seed(optarg); break;
     case 'a': options->thorough = true; break;
+    case 'q': options->quick = true; break;
+    case 'n': parse_part(options); break;
+    case 'e': options->requirements = cli_add_requirement(&r->requirements, optarg); break;
     case 't': options->timeout_seconds = cli_seconds("--timeout", optarg); break;
     case 'p': options->threads = (int32_t)cli_integer("--threads", optarg, 1, MOST_THREADS); break;
     case 'x': options->fail_fast = true; break;
@@ -115,6 +140,9 @@ static void parse(int argc, char **argv, request *r) {
     r->options.plugin = optind < argc ? argv[optind] : NULL;
     if (r->options.plugin && r->options.backend_name) {
         cli_usage("give either a plug-in or --backend");
+    }
+    if (r->options.timeout_seconds > 0 && !r->options.plugin) {
+        cli_usage("--timeout needs a plug-in: only another process can be stopped");
     }
     if (r->options.only_case && r->options.shape_count > 0) {
         cli_usage("a case has its own shape; give either --case or --shape");

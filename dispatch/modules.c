@@ -53,6 +53,11 @@ static qc_status validate_contract(const qc_contract *contract, const qc_format_
                        "contract.alignment is %u; expected a power of two up to 256",
                        contract->alignment);
     }
+    if (contract->batch_invariant && contract->nondeterministic) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "a kernel that is not deterministic cannot be batch_invariant; declare only "
+                       "one of them");
+    }
     qc_call rules = {0};
     int index;
     qc_set_text(&rules, "zero_rule",
@@ -88,6 +93,14 @@ static qc_status validate_kernel(const qc_kernel *kernel, qc_error *error) {
         return QC_FAIL(error, QC_ERROR_VALUE, "run is NULL; point it at the kernel");
     }
     TRY(refuse_idle_facts(&kernel->contract, format, error));
+    static const qc_kernel blank;
+    if (memcmp(kernel->reserved, blank.reserved, sizeof blank.reserved) != 0 ||
+        memcmp(kernel->contract.reserved, blank.contract.reserved,
+               sizeof blank.contract.reserved) != 0) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "it sets a member that this quantcheck does not know; use the release that "
+                       "it was built for, or zero the whole qc_kernel and rebuild it");
+    }
     return validate_contract(&kernel->contract, format, error);
 }
 
@@ -99,7 +112,7 @@ qc_status backend_validate(const qc_backend *backend, qc_error *error) {
     if (backend->abi_version != QC_ABI_VERSION) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
                        "its interface version is %u, and this quantcheck reads version %d; set "
-                       "abi_version to QC_ABI_VERSION and rebuild against the installed "
+                       "abi_version to QC_ABI_VERSION and rebuild it against the installed "
                        "<quantcheck/kernel.h>",
                        backend->abi_version, QC_ABI_VERSION);
     }

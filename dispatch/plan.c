@@ -43,6 +43,13 @@ static qc_status resolve_params(qc_call *call, const qc_format_info *format, con
 
 static qc_status check_stride(const operation *op, qc_argument *input, qc_error *error) {
     qc_tensor *tensor = &input->tensor;
+    for (int32_t axis = 0; axis < tensor->rank; axis++) {
+        if (tensor->strides[axis] != 0) {
+            return QC_FAIL(error, QC_ERROR_SHAPE,
+                           "%s has strides, which only the checker may set; pass a contiguous copy",
+                           input->name);
+        }
+    }
     if (tensor->rank > 0 && tensor->row_stride == tensor->shape[tensor->rank - 1]) {
         tensor->row_stride = 0;
     }

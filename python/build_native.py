@@ -25,7 +25,7 @@ TOOLS = {
 }
 
 # A wheel cannot hold links, so the library goes in once, under the name that programs ask for.
-CONTENTS = ["bin", "include", "lib/libquantcheck.so.0", "lib/quantcheck"]
+CONTENTS = ["bin", "include", "lib/libquantcheck.so.1", "lib/quantcheck"]
 
 # The command lies beside lib/, and the modules inside it. Make, and then the shell, unquote this.
 RUN_PATH = r"-Wl,-rpath,'$$ORIGIN/../lib:$$ORIGIN/..'"

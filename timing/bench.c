@@ -148,6 +148,7 @@ static qc_status verify(const bench_run *run, const qc_shape *shapes, size_t sha
         .shape_count = shape_count,
         .seed = options->seed,
         .brief = true,
+        .requirements = options->requirements,
         .fail_fast = true,
         .bits = report->bits,
         .dtype = report->dtype,

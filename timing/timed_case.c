@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "verify/kernel_run.h"
+#include "verify/plan/plan.h"
 
 #include <inttypes.h>
 
@@ -78,7 +79,7 @@ static const check_case *most_usual(const case_list *list) {
 static qc_status start_from_plan(timed_case *timed, qc_error *error) {
     const target *t = &timed->target;
     case_list list = {0};
-    qc_status status = t->suite->enumerate(t, &list, error);
+    qc_status status = plan_cases(t, &list, error);
     if (status == QC_OK && list.count == 0) {
         status =
             QC_FAIL(error, QC_ERROR_SHAPE,

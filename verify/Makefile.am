@@ -10,9 +10,15 @@ libcore_la_SOURCES += verify/attempt.c verify/attempt.h verify/bound.c verify/bo
 	verify/unpacked.h verify/verify.c
 libcore_la_SOURCES += verify/grouped/dashq.c verify/grouped/exact.c verify/grouped/fill.c \
 	verify/grouped/format.h verify/grouped/gptq.c verify/grouped/grouped.h verify/grouped/layer.c \
-	verify/grouped/layer.h verify/grouped/plan.c verify/grouped/probe.h verify/grouped/realistic.c \
-	verify/grouped/shapes.c verify/grouped/shapes.h verify/grouped/suites.c verify/grouped/sym4.c
-libcore_la_SOURCES += verify/report/coverage.c verify/report/findings.c verify/report/junit.c \
+	verify/grouped/layer.h verify/grouped/gaussian.c verify/grouped/probe.h verify/grouped/realistic.c \
+	verify/grouped/space.c verify/grouped/suites.c verify/grouped/sym4.c
+libcore_la_SOURCES += verify/batches.c verify/obligations.c verify/obligations.h verify/problem.c \
+	verify/requirements.c verify/requirements.h verify/strides.c verify/strides.h
+libcore_la_SOURCES += verify/plan/checks.c verify/plan/covering.c verify/plan/large_layers.c \
+	verify/plan/named_shape.c verify/plan/plan.c verify/plan/plan.h verify/plan/planner.c \
+	verify/plan/planner.h verify/plan/size_classes.c verify/plan/size_classes.h \
+	verify/plan/small_layers.c verify/plan/stand_in.c verify/plan/stand_in.h
+libcore_la_SOURCES += verify/report/gaps.c verify/report/coverage.c verify/report/findings.c verify/report/junit.c \
 	verify/report/members.c verify/report/members.h verify/report/report.c verify/report/report.h \
 	verify/report/text.c
 libcore_la_SOURCES += verify/output_file.c verify/output_file.h
@@ -33,7 +39,7 @@ BUILT_MODULES += .libs/quantcheck/worker
 
 verify_tests = tests/verify/probes.test tests/verify/runs.test tests/verify/surroundings.test
 verify_scripts = tests/verify/backends.sh tests/verify/command.sh tests/verify/worker.sh
-verify_tests += tests/verify/float_mode.test
+verify_tests += tests/verify/float_mode.test tests/verify/loopholes.test tests/verify/plan.test
 verify_scripts += tests/verify/outputs.sh
 check_PROGRAMS += $(verify_tests)
 TESTS += $(verify_tests) $(verify_scripts)

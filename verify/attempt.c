@@ -4,15 +4,27 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "verify/memory_limit.h"
+#include "verify/plan/plan.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 enum {
-    LARGER_ROWS = 70 /* so that even one row comes after a call on the tiled path */
+    LARGER_ROWS = 70, /* so that even one row comes after a call on the tiled path */
+    STREAM_SCENARIO = 0x7363656e
 };
+
+/* A declined case that costs more than this is compared with one other probe, and not two. */
+static const double COSTLY_CASE = 0x1p22;
 
 qc_status case_plan(const target *t, const check_case *c, qc_call *call, qc_error *error) {
     *call = (qc_call){.format = t->format->name, .op = t->suite->op};
+    if (c->view != VIEW_NONE && (!t->contract.views || c->strided)) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "only a kernel that declares views gets them");
+    }
+    if (c->scenario == SCENARIO_BATCH && c->m < 2) {
+        return QC_FAIL(error, QC_ERROR_SHAPE, "a batch needs several rows");
+    }
     TRY(t->suite->describe(t, c, call, error));
     return qc_plan(call, error);
 }
@@ -55,38 +67,14 @@ check_case case_earlier(const target *t, const check_case *c) {
     return earlier;
 }
 
-qc_status problem_build(const target *t, const check_case *c, problem *p, qc_error *error) {
-    *p = (problem){0};
-    TRY(case_plan(t, c, &p->call, error));
-    for (int i = 0; i < QC_MAX_INPUTS && p->call.inputs[i].name; i++) {
-        qc_tensor *input = &p->call.inputs[i].tensor;
-        if (tensor_present(input)) {
-            TRY(qc_tensor_allocate(input, error));
-            memset(input->data, 0, qc_tensor_bytes(input));
-        }
-    }
-    return t->suite->fill(t, c, p, error);
-}
-
-void problem_free(problem *p) {
-    for (int i = 0; i < QC_MAX_INPUTS; i++) {
-        qc_tensor_free(&p->call.inputs[i].tensor);
-    }
-    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
-        qc_tensor_free(&p->expected[i]);
-        qc_tensor_free(&p->bound[i]);
-    }
-    qc_tensor_free(&p->spread);
-    qc_tensor_free(&p->unit);
-    free(p->detail);
-    *p = (problem){0};
-}
-
 trial case_trial(const target *t, const check_case *c, const problem *p) {
     trial made = trial_for(&p->call, &t->contract);
     made.scenario = c->scenario;
     made.placement = c->placement;
     made.strided = c->strided;
+    made.view = c->view;
+    memcpy(made.viewed, c->viewed, sizeof made.viewed);
+    made.seed = case_seed(c, STREAM_SCENARIO);
     const qc_op_info *op = NULL;
     qc_op_find(p->call.format, p->call.op, &op, NULL);
     for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
@@ -137,9 +125,16 @@ static void judge_refusal(outcome *result) {
     }
 }
 
+/* A layout that the kernel did not promise to take may be refused in any way. */
+static bool may_refuse(const target *t, const attempt *a) {
+    bool has_batch_axes = a->problem.call.inputs[0].tensor.rank > 2;
+    return (a->c.strided && !t->contract.strided) || a->c.view != VIEW_NONE ||
+           (has_batch_axes && !t->contract.complete);
+}
+
 static qc_status reach_verdict(const target *t, attempt *a, qc_error *error) {
     outcome *result = &a->outcome;
-    if (a->c.strided && !t->contract.strided && result->verdict == VERDICT_ERROR) {
+    if (result->verdict == VERDICT_ERROR && may_refuse(t, a)) {
         result->verdict = VERDICT_DECLINED;
     }
     if (a->problem.refusal != QC_OK) {
@@ -163,8 +158,20 @@ static qc_status reach_verdict(const target *t, attempt *a, qc_error *error) {
             result->message = (qc_error){""};
         }
     }
-    if (result->verdict == VERDICT_PASSED && judgement_failed(&a->judgement)) {
+    bool wrong = judgement_failed(&a->judgement);
+    /* Where x was rewritten between them, calls that differ are no sign of a race. */
+    bool stale = result->verdict == VERDICT_STALE ||
+                 (result->verdict == VERDICT_UNREPEATABLE && a->c.scenario == SCENARIO_NEW_X);
+    if (wrong && (result->verdict == VERDICT_PASSED || stale)) {
         result->verdict = VERDICT_WRONG;
+    }
+    if (result->verdict == VERDICT_PASSED && result->differing_batch &&
+        t->contract.batch_invariant) {
+        result->verdict = VERDICT_BATCH_VARIANT;
+        qc_describe(&result->message,
+                    "a row has other bits among %" PRId64 " rows than among %" PRId64
+                    ", though the contract declares batch_invariant",
+                    result->differing_batch, a->c.m);
     }
     return QC_OK;
 }
@@ -186,7 +193,7 @@ static qc_status build_and_run(const target *t, attempt *a, qc_error *error) {
     return status == QC_OK ? reach_verdict(t, a, error) : status;
 }
 
-qc_status attempt_run(const target *t, const check_case *c, attempt *a, qc_error *error) {
+static qc_status run_once(const target *t, const check_case *c, attempt *a, qc_error *error) {
     *a = (attempt){.c = *c};
     qc_call call;
     TRY(case_plan(t, c, &call, error));
@@ -205,6 +212,69 @@ qc_status attempt_run(const target *t, const check_case *c, attempt *a, qc_error
         return QC_OK;
     }
     return status == QC_OK ? QC_OK : QC_FAIL(error, status, "%s", reason.message);
+}
+
+/* Lists probes whose data really has what the case's options say, such as uneven zero points: a
+ * kernel may decline an option by looking at the data. Returns their number. */
+static int list_control_probes(const target *t, const check_case *c, int32_t *probes) {
+    case_space space;
+    t->suite->describe_space(t, &space);
+    int count = 0;
+    int32_t exact = c->probe == space.plain_probe ? space.bias_probe : space.plain_probe;
+    if (exact != c->probe) {
+        probes[count++] = exact;
+    }
+    if (space.realistic_probe != c->probe && case_cost(c) < COSTLY_CASE) {
+        probes[count++] = space.realistic_probe;
+    }
+    return count;
+}
+
+/* A kernel may decline shapes, types and options, but not the values that it gets wrong. */
+static qc_status check_decline(const target *t, attempt *a, qc_error *error) {
+    int32_t probes[2];
+    int count = list_control_probes(t, &a->c, probes);
+    for (int i = 0; i < count && a->outcome.verdict == VERDICT_DECLINED; i++) {
+        check_case other = a->c;
+        other.probe = probes[i];
+        attempt control;
+        qc_status status =
+            case_is_taken(t, &other) ? run_once(t, &other, &control, error) : QC_ERROR_UNSUPPORTED;
+        if (status == QC_ERROR_UNSUPPORTED) {
+            continue;
+        }
+        verdict seen = control.outcome.verdict;
+        attempt_free(&control);
+        TRY(status);
+        if (seen == VERDICT_PASSED || seen == VERDICT_WRONG) {
+            qc_error reason = a->outcome.message;
+            a->outcome.verdict = VERDICT_DECLINED_DATA;
+            qc_describe(&a->outcome.message,
+                        "it declined this call, but took the same shapes, types and options with "
+                        "the values of the probe %s%s%s",
+                        t->suite->probes[other.probe], *reason.message ? "; it said: " : "",
+                        reason.message);
+        }
+    }
+    return QC_OK;
+}
+
+qc_status attempt_run(const target *t, const check_case *c, attempt *a, qc_error *error) {
+    TRY(run_once(t, c, a, error));
+    /* The problem exists only if the kernel saw its data. */
+    a->declined_when_called = a->outcome.verdict == VERDICT_DECLINED && a->problem.call.op;
+    if (!a->declined_when_called || c->layer) {
+        return QC_OK;
+    }
+    problem_free(&a->problem);
+    return check_decline(t, a, error);
+}
+
+bool case_is_run_when_called(const target *t, const check_case *c) {
+    attempt a;
+    bool taken = run_once(t, c, &a, NULL) == QC_OK && a.outcome.verdict != VERDICT_DECLINED;
+    attempt_free(&a);
+    return taken;
 }
 
 void attempt_free(attempt *a) {

@@ -20,21 +20,25 @@ qc_status case_plan(const target *t, const check_case *c, qc_call *call, qc_erro
 bool case_is_taken(const target *t, const check_case *c);
 
 /* The same, but for kernels that decline only when called: it may run the case, ahead of its turn.
- * For use in `enumerate`, on a case that is then added. */
+ * The run keeps the result, unless the kernel declines. */
 bool case_scout(const target *t, const check_case *c);
+
+/* The same, but it always runs the case, and no run keeps the result. */
+bool case_is_run_when_called(const target *t, const check_case *c);
 
 /* The case whose call comes first in `c`'s scenario. */
 check_case case_earlier(const target *t, const check_case *c);
 
-/* `p` is fit for problem_free even on failure. */
+/* Makes the case's inputs and its answer. `p` is fit for problem_free even on failure. */
 qc_status problem_build(const target *t, const check_case *c, problem *p, qc_error *error);
 void problem_free(problem *p);
 
 typedef struct attempt {
     check_case c;
-    problem problem;     /* empty if the case was declined before it was built */
-    outcome outcome;     /* its verdict is the case's, VERDICT_WRONG included */
-    judgement judgement; /* empty unless the call completed */
+    problem problem;           /* empty if the case was declined before it was built */
+    outcome outcome;           /* its verdict is the case's, VERDICT_WRONG included */
+    judgement judgement;       /* empty unless the call completed */
+    bool declined_when_called; /* and not by its contract or `supports` */
 } attempt;
 
 /* Builds, runs in its scenario, and judges. QC_ERROR_SHAPE, QC_ERROR_DTYPE or QC_ERROR_VALUE means
@@ -53,6 +57,9 @@ typedef struct case_result {
     char *message; /* NULL if it passed. Not escaped */
     char path[sizeof((outcome){0}.path)];
     accuracy accuracy; /* if its problem has units */
+    int32_t batches;   /* these two as in outcome */
+    int64_t differing_batch;
+    bool declined_when_called;
 } case_result;
 
 /* What diagnosis is given: a failed case, and all the kernel's results, for contrast. */

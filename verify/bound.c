@@ -11,6 +11,23 @@ static const double PRODUCT_TAIL = 35;
 /* The rms exceeds its limit with a probability below exp(-RMS_TAIL). */
 static const double RMS_TAIL = 25;
 
+/* The limit on one element lets a kernel carry this constant, with every step as bad as it can be.
+ */
+static const double ELEMENT_CODE_OFFSET = 128;
+/* A rounding to nearest errs evenly within half a step, so its variance is at most u^2 / 3 of the
+ * square of the value. */
+static const double ROUNDING_VARIANCE = 1.0 / 3;
+/* A truncation loses half a step on average, and a step is 2u at the start of a binade and u at its
+ * end: 0.72u over values that are spread over several. This leaves a margin. */
+static const double MEAN_TRUNCATION = 0.8;
+/* Over so many columns the errors of rounding the weights come close to their variance. */
+enum {
+    AVERAGING_COLUMNS = 64,
+    /* Beside the additions, a term is rounded as a product, and where sums are scaled and joined.
+     */
+    FINAL_STEPS = 6
+};
+
 /* What one rounding may lose of a tiny value. Only f16 has to keep its subnormals. */
 static double least_step(qc_dtype dtype) {
     return dtype == QC_F16 ? 0x1p-24 : 0x1p-126;
@@ -21,12 +38,40 @@ typedef struct row_factors {
     double weights, parts, bias, floor;  /* sub-Gaussian */
     double narrow_sums, narrow_floor;    /* of a 16-bit accumulator */
     double output_rounding, output_step; /* certain */
+    /* The same for the standard deviation of the error. */
+    double weight_deviation, part_deviation, sum_deviation, narrow_deviation, narrow_bias_deviation;
 } row_factors;
 
-static row_factors factors_of(const arithmetic *a, const float *x, int64_t k) {
+/* The errors that the contract's own roundings cause on average, where the limit on one element
+ * takes each rounding at its worst. */
+static void add_deviations(const arithmetic *a, const product *whole, double terms, double u,
+                           row_factors *f) {
+    f->weight_deviation = u * a->weight_roundings;
+    f->part_deviation = u * a->part_roundings;
+    if (a->has_independent_scales && whole->n >= AVERAGING_COLUMNS) {
+        /* Variances add. q * s and z * s are each about half of a weight's part. */
+        f->weight_deviation = u * sqrt(ROUNDING_VARIANCE * a->weight_roundings);
+        f->part_deviation = u * sqrt(ROUNDING_VARIANCE * a->part_roundings / 2);
+    }
+    /* A term stays in the partial sums from its turn on. If no term stands out, it is in half of
+     * them on average, and in 1 / sqrt(3) of them in the mean square. */
+    double share = a->has_uniform_rows ? 0.5 : 1;
+    double rms_share = a->has_uniform_rows ? sqrt(1.0 / 3) : 1;
+    double offset = a->has_offset_codes ? ldexp(CODE_OFFSET, -a->bits) : 0;
+    double in_group = fmin((double)a->group_size, terms);
+    f->sum_deviation = MEAN_TRUNCATION * unit_roundoff(QC_F32) *
+                       (rms_share * (terms + offset * in_group) + FINAL_STEPS * (1 + offset));
+    if (a->accumulate != QC_F32) {
+        double step = unit_roundoff(a->accumulate) * sqrt(ROUNDING_VARIANCE);
+        f->narrow_deviation = step * sqrt(share * terms + FINAL_STEPS);
+        f->narrow_bias_deviation = step * sqrt(terms + FINAL_STEPS);
+    }
+}
+
+static row_factors factors_of(const arithmetic *a, const product *whole, const float *x) {
     double terms = 0; /* adding a zero never rounds */
     double square = 0;
-    for (int64_t i = 0; i < k; i++) {
+    for (int64_t i = 0; i < whole->k; i++) {
         terms += x[i] != 0;
         square += (double)x[i] * (double)x[i];
     }
@@ -35,7 +80,8 @@ static row_factors factors_of(const arithmetic *a, const float *x, int64_t k) {
     double step =
         fmax(fmax(least_step(a->output), least_step(a->scale)), least_step(a->accumulate));
     double truncation = 2 * unit_roundoff(QC_F32);
-    double offset_terms = 2 * a->offset * sqrt(fmin((double)a->group_size, terms) * terms);
+    double offset = a->has_offset_codes ? ldexp(ELEMENT_CODE_OFFSET, -a->bits) : 0;
+    double offset_terms = 2 * offset * sqrt(fmin((double)a->group_size, terms) * terms);
     row_factors f = {
         .weights = u * a->weight_roundings,
         .parts = u * a->part_roundings + truncation * (M_SQRT2 * (terms + 2) + offset_terms),
@@ -49,35 +95,53 @@ static row_factors factors_of(const arithmetic *a, const float *x, int64_t k) {
         f.narrow_sums = unit_roundoff(a->accumulate) * (sqrt(terms) + 2);
         f.narrow_floor = least_step(a->accumulate) * (sqrt(terms) + 2);
     }
+    add_deviations(a, whole, terms, u, &f);
     return f;
+}
+
+static double two_norm(const double *values, size_t count) {
+    double square = 0;
+    for (size_t i = 0; i < count; i++) {
+        square += values[i] * values[i];
+    }
+    return sqrt(square);
 }
 
 static void bound_row(const product *terms, const arithmetic *a, const product_sums *sums,
                       int64_t m, const problem *p) {
-    row_factors f = factors_of(a, terms->x + m * terms->k, terms->k);
+    row_factors f = factors_of(a, terms, terms->x + m * terms->k);
     double output_u = unit_roundoff(a->output);
     for (int64_t n = 0; n < terms->n; n++) {
         int64_t i = m * terms->n + n;
         double bias = terms->bias ? (double)terms->bias[n] : 0;
         double y = sums->sum[i] + bias;
         double weights = sqrt(sums->weight_square[i]);
-        double gaussian = f.weights * weights + f.parts * sqrt(sums->part_square[i]) +
-                          f.bias * fabs(bias) + f.floor;
+        double parts = sqrt(sums->part_square[i]);
+        double gaussian = f.weights * weights + f.parts * parts + f.bias * fabs(bias) + f.floor;
         double narrow = f.narrow_sums * (weights + fabs(bias)) + f.narrow_floor;
         double certain =
             f.output_rounding * (fabs(sums->sum[i]) + fabs(bias) + fabs(y)) + 2 * f.output_step;
         ((double *)p->expected[0].data)[i] = y;
         tensor_set_float(&p->bound[0], i,
                          (float)(GAUSSIAN_TAIL * gaussian + PRODUCT_TAIL * narrow + certain));
-        tensor_set_float(&p->spread, i, (float)(gaussian + narrow + certain));
-        tensor_set_float(&p->unit, i, (float)(output_u * hypot(weights, bias)));
+        const double sources[] = {f.weight_deviation * weights, f.part_deviation * parts,
+                                  f.sum_deviation * parts + f.bias * fabs(bias),
+                                  f.narrow_deviation * weights, f.narrow_bias_deviation * bias};
+        double deviation = two_norm(sources, LENGTH(sources)) + f.floor + f.narrow_floor;
+        tensor_set_float(&p->deviation, i, (float)fmin(deviation, gaussian + narrow));
+        /* Without a bias, the sum is rounded only once. */
+        double once = f.output_rounding * fabs(y) + 2 * f.output_step;
+        bool rounds_once = bias == 0 && a->accumulate == QC_F32;
+        tensor_set_float(&p->rounding, i, (float)(rounds_once ? once : certain));
+        tensor_set_float(&p->unit, i, (float)(output_u * sqrt(weights * weights + bias * bias)));
     }
 }
 
 qc_status bound_product(const product *terms, const arithmetic *a, problem *p, qc_error *error) {
     p->expected[0] = matrix_view(NULL, QC_F64, terms->m, terms->n);
-    p->bound[0] = p->spread = p->unit = matrix_view(NULL, QC_F32, terms->m, terms->n);
-    qc_tensor *tensors[] = {&p->expected[0], &p->bound[0], &p->spread, &p->unit};
+    p->bound[0] = p->deviation = p->rounding = p->unit =
+        matrix_view(NULL, QC_F32, terms->m, terms->n);
+    qc_tensor *tensors[] = {&p->expected[0], &p->bound[0], &p->deviation, &p->rounding, &p->unit};
     for (size_t i = 0; i < LENGTH(tensors); i++) {
         TRY(qc_tensor_allocate(tensors[i], error));
     }

@@ -10,6 +10,11 @@ static inline double unit_roundoff(qc_dtype dtype) {
     return ldexp(1, -significand_bits(dtype));
 }
 
+/* The largest constant that a kernel may add to the codes and carry through a group's sum. */
+enum {
+    CODE_OFFSET = 1024
+};
+
 /* What a correct kernel may do. */
 typedef struct arithmetic {
     qc_dtype output;
@@ -19,13 +24,16 @@ typedef struct arithmetic {
      * kernel and by the format's own W together. */
     int32_t weight_roundings;
     int32_t part_roundings;
-    /* 0, or a constant that is added to the codes for `group_size` terms at a time, as a fraction
-     * of the least part. */
-    double offset;
+    /* A constant may be added to codes of so many bits, for `group_size` terms at a time. */
+    bool has_offset_codes;
+    int32_t bits;
     int64_t group_size;
+    /* Each column's scales were drawn on their own, and so the errors of rounding its weights. */
+    bool has_independent_scales;
+    bool has_uniform_rows; /* no channel of x is larger than the others */
 } arithmetic;
 
-/* Sets expected[0], bound[0], spread, rms_limit and unit. */
+/* Sets expected[0], bound[0], deviation, rounding, rms_limit and unit. */
 qc_status bound_product(const product *terms, const arithmetic *a, problem *p, qc_error *error);
 
 #endif

@@ -9,6 +9,8 @@ const char *const scenario_names[SCENARIO_COUNT + 1] = {
     [SCENARIO_PLAIN] = "plain",
     [SCENARIO_REPEAT] = "repeat",
     [SCENARIO_SOAK] = "repeat-400",
+    [SCENARIO_BATCH] = "batch",
+    [SCENARIO_NEW_X] = "new-x",
     [SCENARIO_NEW_WEIGHTS] = "new-weights",
     [SCENARIO_AFTER_LARGE] = "after-large",
     [SCENARIO_STREAM] = "stream",
@@ -21,12 +23,30 @@ const char *const placement_names[PLACEMENT_COUNT + 1] = {
     [PLACEMENT_GUARD_START] = "guard-start",
 };
 
+const char *const view_names[VIEW_COUNT + 1] = {
+    [VIEW_NONE] = "contiguous",
+    [VIEW_PADDED] = "padded",
+    [VIEW_STEPPED] = "stepped",
+    [VIEW_TRANSPOSED] = "transposed",
+};
+
+int scenario_calls(scenario what) {
+    static const int calls[SCENARIO_COUNT] = {
+        [SCENARIO_PLAIN] = 1,           [SCENARIO_REPEAT] = REPEAT_CALLS,
+        [SCENARIO_SOAK] = SOAK_CALLS,   [SCENARIO_BATCH] = 10,
+        [SCENARIO_NEW_WEIGHTS] = 2,     [SCENARIO_AFTER_LARGE] = 2,
+        [SCENARIO_NEW_X] = NEW_X_CALLS, [SCENARIO_STREAM] = 3,
+        [SCENARIO_GRAPH] = 3,
+    };
+    return calls[what];
+}
+
 bool case_equal(const check_case *a, const check_case *b) {
     return a->m == b->m && a->probe == b->probe && a->options == b->options && a->n == b->n &&
            a->k == b->k && a->group_size == b->group_size && a->bits == b->bits &&
            a->dtype == b->dtype && a->scale_dtype == b->scale_dtype && a->scenario == b->scenario &&
            a->placement == b->placement && a->strided == b->strided && a->layer == b->layer &&
-           a->seed == b->seed;
+           a->seed == b->seed && a->view == b->view && strcmp(a->viewed, b->viewed) == 0;
 }
 
 uint64_t case_seed(const check_case *c, uint64_t stream) {

@@ -7,12 +7,16 @@
 /* What surrounds the call whose result is judged. */
 typedef enum scenario {
     SCENARIO_PLAIN,
-    SCENARIO_REPEAT,      /* the same call a few times */
-    SCENARIO_SOAK,        /* the same call SOAK_CALLS times */
+    SCENARIO_REPEAT, /* the same call a few times */
+    SCENARIO_SOAK,   /* the same call SOAK_CALLS times */
+    SCENARIO_BATCH,  /* then fewer of the same rows, which should give the same bits */
+    /* From here on, the case has an earlier call with other data. */
     SCENARIO_NEW_WEIGHTS, /* other weights were at the same addresses just before */
     SCENARIO_AFTER_LARGE, /* a call with more rows used the same state and workspace */
-    SCENARIO_STREAM,      /* the inputs arrive behind slow work on a stream of our own */
-    SCENARIO_GRAPH,       /* captured after a warm-up call, and replayed on new inputs */
+    SCENARIO_NEW_X,       /* x is rewritten in place between NEW_X_CALLS calls */
+    /* The rest need a device with streams. */
+    SCENARIO_STREAM, /* the inputs arrive behind slow work on a stream of our own */
+    SCENARIO_GRAPH,  /* captured after a warm-up call, and replayed on new inputs */
     SCENARIO_COUNT
 } scenario;
 
@@ -24,9 +28,20 @@ typedef enum placement {
     PLACEMENT_COUNT
 } placement;
 
+/* How a tensor lies in memory, for a kernel that declares `views`. */
+typedef enum view_kind {
+    VIEW_NONE,
+    VIEW_PADDED,     /* a gap follows each row, and each batch of rows */
+    VIEW_STEPPED,    /* a gap follows each element */
+    VIEW_TRANSPOSED, /* the first axis varies fastest */
+    VIEW_COUNT
+} view_kind;
+
 enum {
     REPEAT_CALLS = 3,
+    NEW_X_CALLS = 11,
     SOAK_CALLS = 400,
+    TENSOR_NAME_SIZE = 16,
     MAX_NOTES = 8
 };
 
@@ -44,7 +59,12 @@ typedef struct check_case {
     bool strided;        /* the rows of x lie apart, with NaN between them */
     int32_t layer;       /* 1 + the index of the checkpoint layer whose weights it uses; else 0 */
     uint64_t seed;
+    view_kind view;
+    char viewed[TENSOR_NAME_SIZE]; /* the one tensor that is a view; "" if all are */
 } check_case;
+
+/* A note that starts with this says why there is no case at all. */
+#define NOTE_ON_ALL "all: "
 
 typedef struct case_list {
     check_case *cases;
@@ -55,11 +75,15 @@ typedef struct case_list {
 /* Each ends in NULL. */
 extern const char *const scenario_names[];
 extern const char *const placement_names[];
+extern const char *const view_names[];
+
+/* About how many times the scenario calls the kernel on all of a case's rows. */
+int scenario_calls(scenario what);
 
 bool case_equal(const check_case *a, const check_case *b);
 
 /* A seed for the case's data, different for each `stream`. It ignores the scenario, the placement
- * and the stride, so that a case keeps its data when those are dropped. */
+ * and the views, so that a case keeps its data when those are dropped. */
 uint64_t case_seed(const check_case *c, uint64_t stream);
 
 bool case_list_has(const case_list *list, const check_case *c);

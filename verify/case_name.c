@@ -40,6 +40,9 @@ const char *case_name(const target *t, const check_case *c, char name[CASE_NAME_
     if (c->scenario != SCENARIO_PLAIN) {
         error_append(&text, "/%s", scenario_names[c->scenario]);
     }
+    if (c->view != VIEW_NONE) {
+        error_append(&text, "/%s%s%s", view_names[c->view], *c->viewed ? "-" : "", c->viewed);
+    }
     if (c->placement != PLACEMENT_MARGINS) {
         error_append(&text, "/%s", placement_names[c->placement]);
     }
@@ -93,6 +96,25 @@ static bool parse_number(const char *part, check_case *c) {
     return true;
 }
 
+/* A kind of view, and perhaps a hyphen and the name of the one tensor that has it. */
+static bool parse_view(const char *part, check_case *c) {
+    static const char name_characters[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+    size_t length = strcspn(part, "-");
+    const char *tensor = part + length + (part[length] == '-');
+    if (strlen(tensor) >= sizeof c->viewed || tensor[strspn(tensor, name_characters)]) {
+        return false;
+    }
+    for (view_kind view = VIEW_PADDED; view < VIEW_COUNT; view++) {
+        if (strlen(view_names[view]) == length && strncmp(part, view_names[view], length) == 0) {
+            c->view = view;
+            snprintf(c->viewed, sizeof c->viewed, "%s", tensor);
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool parse_part(const target *t, const char *part, check_case *c) {
     int option = index_of(t->suite->options, part);
     int scenario_index = index_of(scenario_names, part);
@@ -110,7 +132,7 @@ static bool parse_part(const target *t, const char *part, check_case *c) {
     } else if (qc_dtype_from_name(part) != QC_NONE) {
         c->dtype = c->scale_dtype = qc_dtype_from_name(part);
     } else {
-        return parse_number(part, c);
+        return parse_view(part, c) || parse_number(part, c);
     }
     return true;
 }

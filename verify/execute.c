@@ -24,6 +24,11 @@ static qc_status inspect_memory(execution *s) {
         s->result->verdict = VERDICT_MARGIN_WRITTEN;
         s->result->message = description;
     }
+    if (s->main.gap_written) {
+        s->result->verdict = VERDICT_MARGIN_WRITTEN;
+        qc_describe(&s->result->message, "it wrote between the elements of %s, which is a view",
+                    s->main.gap_written);
+    }
     bool weights_gone = s->kernel->contract.owns_weights && s->kernel->prepare;
     return execution_check_inputs(s, s->t->call,
                                   weights_gone ? ACTIVATIONS : WEIGHTS | ACTIVATIONS);
@@ -61,7 +66,7 @@ static void trim(qc_error *text) {
 static void inspect_after_failure(execution *s) {
     outcome *result = s->result;
     if (!s->kernel_failed || result->status == QC_ERROR_CANCELLED ||
-        s->t->scenario >= SCENARIO_NEW_WEIGHTS ||
+        s->t->scenario > SCENARIO_SOAK ||
         (result->verdict != VERDICT_DECLINED && result->verdict != VERDICT_ERROR)) {
         return;
     }
@@ -86,6 +91,11 @@ static verdict verdict_of_failure(execution *s, qc_status status) {
     if (device->synchronize(device, s->memory.stream, &fault) == QC_ERROR_DEVICE) {
         s->result->message = fault;
         return VERDICT_DEVICE_FAULT;
+    }
+    if (status == QC_ERROR_UNSUPPORTED && s->took_call && s->kernel_failed && !s->capturing) {
+        error_prefix(&s->result->message, "it declined a call, but had just taken one of the same "
+                                          "shapes, types and options at the same addresses");
+        return VERDICT_DECLINED_DATA;
     }
     if (status == QC_ERROR_UNSUPPORTED) {
         return VERDICT_DECLINED;

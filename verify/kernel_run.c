@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "verify/family.h"
+#include "verify/plan/stand_in.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -33,8 +34,10 @@ static void describe_wrong(const attempt *a, qc_error *text) {
     const judgement *j = &a->judgement;
     const char *output = a->problem.call.outputs[j->output].name;
     if (j->wrong == 0) {
-        error_append(text, "the rms error of %s is %.3g times its bound", output,
-                     j->share_of_rms_limit);
+        error_append(
+            text,
+            "the rms error of %s is %.3g times the most that the contract's roundings can cause",
+            output, j->share_of_rms_limit);
         return;
     }
     error_append(
@@ -60,11 +63,17 @@ static qc_status record(kernel_run *run, const attempt *a, qc_error *error) {
     }
     const outcome *seen = &a->outcome;
     case_result *result = &run->results[run->result_count++];
-    *result = (case_result){a->c, seen->verdict, seen->seconds};
+    *result = (case_result){a->c,
+                            seen->verdict,
+                            seen->seconds,
+                            .batches = seen->batches,
+                            .differing_batch = seen->differing_batch,
+                            .declined_when_called = a->declined_when_called};
     memcpy(result->path, seen->path, sizeof result->path);
     if (tensor_present(&a->problem.unit) && seen->verdict == VERDICT_PASSED) {
         result->accuracy = a->judgement.accuracy;
     }
+    result->accuracy.share_of_rms_limit = a->judgement.share_of_rms_limit;
     run->failures += verdict_is_failure(seen->verdict);
     run->hangs += seen->verdict == VERDICT_HANG;
     if (seen->verdict == VERDICT_PASSED) {
@@ -161,24 +170,56 @@ static bool is_wanted(const kernel_run *run, const check_case *c) {
            (!options->dtype || !c->dtype || c->dtype == options->dtype);
 }
 
+/* The planner finds stand-ins for what `supports` declines. For a case that the kernel declines
+ * only when called, the search has to run its candidates, and the run keeps those that it takes. */
+static qc_status run_stand_in(kernel_run *run, const check_case *declined, qc_error *error) {
+    /* A kernel that declines a graph or a view has not thereby declined the sizes. */
+    bool is_plain =
+        declined->scenario == SCENARIO_PLAIN && !declined->strided && declined->view == VIEW_NONE;
+    if (declined->layer || (!is_plain && !run->stand_ins)) {
+        return QC_OK;
+    }
+    if (!run->stand_ins) {
+        run->stand_ins = stand_in_search_create(&run->target, case_scout);
+    }
+    if (!run->stand_ins) {
+        return OUT_OF_MEMORY(error);
+    }
+    check_case stand_in;
+    TRY(case_list_add(&run->scouted_declined, declined, error));
+    stand_in_find(run->stand_ins, declined, &stand_in);
+    return QC_OK;
+}
+
+static qc_status scouting_status(const kernel_run *run, qc_error *error) {
+    return run->scout_status == QC_OK
+               ? QC_OK
+               : QC_FAIL(error, run->scout_status, "%s", run->scout_error.message);
+}
+
 /* Progress goes from the share `from` of the kernel's work, by `span`. */
 static qc_status run_list(kernel_run *run, const case_list *list, double from, double span,
                           qc_error *error) {
-    static const placement placements[] = {PLACEMENT_MARGINS, PLACEMENT_GUARD_END,
-                                           PLACEMENT_GUARD_END, PLACEMENT_MARGINS,
-                                           PLACEMENT_GUARD_START};
     const target *t = &run->target;
+    double whole_cost = 0;
     for (size_t i = 0; i < list->count; i++) {
-        check_case c = list->cases[i];
-        if (device_lacks_scenario(t, &c)) {
+        whole_cost += case_cost(&list->cases[i]);
+    }
+    double cost_done = 0;
+    for (const check_case *c = list->cases; c < list->cases + list->count; c++) {
+        if (device_lacks_scenario(t, c)) {
             case_list_note(&run->notes, "streams and graph capture: the device has none");
-        } else if (is_wanted(run, &c)) {
+        } else if (is_wanted(run, c)) {
             char name[CASE_NAME_SIZE];
-            c.placement = placements[i % LENGTH(placements)];
-            show_progress(run, from + span * (double)i / (double)list->count,
-                          t->layer ? t->layer->info.name : case_name(t, &c, name));
-            TRY(run_case(run, &c, error));
+            show_progress(run, from + span * cost_done / whole_cost,
+                          t->layer ? t->layer->info.name : case_name(t, c, name));
+            TRY(run_case(run, c, error));
+            if (run->results[run->result_count - 1].declined_when_called) {
+                TRY(run_stand_in(run, c, error));
+                TRY(scouting_status(run, error));
+            }
         }
+        cost_done += case_cost(c);
     }
     return QC_OK;
 }
@@ -188,17 +229,15 @@ static qc_status run_suite(kernel_run *run, double from, double span, qc_error *
     case_list list = {0};
     show_progress(run, from, t->suite->op);
     t->run = run;
-    qc_status status = t->suite->enumerate(t, &list, error);
-    t->run = NULL;
-    if (run->scout_status != QC_OK) {
-        status = QC_FAIL(error, run->scout_status, "%s", run->scout_error.message);
-    }
+    qc_status status = plan_cases(t, &list, error);
+    status = run->scout_status != QC_OK ? scouting_status(run, error) : status;
     for (int i = 0; i < MAX_NOTES && list.notes[i]; i++) {
         case_list_note(&run->notes, list.notes[i]);
     }
     if (status == QC_OK) {
         status = run_list(run, &list, from, span, error);
     }
+    t->run = NULL;
     case_list_free(&list);
     return status;
 }
@@ -247,19 +286,18 @@ qc_status kernel_run_all(kernel_run *run, qc_error *error) {
         case_list_note(&run->notes,
                        "all but one layer of each shape: the scalar reference is slow");
     } else if (slow) {
-        case_list_note(&run->notes,
-                       "large cases and the 400 repeats: the scalar reference is slow");
-    } else if (!options->thorough && options->shape_count == 0 && !run->checkpoint) {
-        case_list_note(&run->notes, "sizes past 2^31 elements: they wait for a thorough run");
+        case_list_note(&run->notes, "large cases and many calls: the scalar reference is slow");
     }
     if (!run->checkpoint) {
         return run_suite(run, 0, 1, error);
     }
     size_t count = qc_checkpoint_summarize(run->checkpoint).layers;
+    size_t layers_seen = 0;
     for (size_t i = 0; i < count; i++) {
         if (same_family(qc_checkpoint_layer_at(run->checkpoint, i)->format,
                         run->target.format->name) &&
-            !(slow && has_earlier_twin(run->checkpoint, i))) {
+            !(slow && has_earlier_twin(run->checkpoint, i)) &&
+            checkpoint_layer_is_in_part(options, layers_seen++)) {
             TRY(kernel_run_use_layer(run, (int32_t)i + 1, error));
             TRY(run_suite(run, (double)i / (double)count, 1 / (double)count, error));
         }
@@ -280,7 +318,25 @@ qc_status kernel_run_named(kernel_run *run, const char *name, qc_error *error) {
     return run_case(run, &c, error);
 }
 
+qc_status kernel_run_add_breach(kernel_run *run, verdict kind, const check_case *declined,
+                                const char *message, qc_error *error) {
+    case_result *breaches = realloc(run->breaches, (run->breach_count + 1) * sizeof *breaches);
+    if (!breaches) {
+        return OUT_OF_MEMORY(error);
+    }
+    run->breaches = breaches;
+    case_result *breach = &breaches[run->breach_count++];
+    *breach = (case_result){.verdict = kind, .message = strdup(message)};
+    breach->c = declined ? *declined : breach->c;
+    return breach->message ? QC_OK : OUT_OF_MEMORY(error);
+}
+
 void kernel_run_free(kernel_run *run) {
+    for (size_t i = 0; i < run->breach_count; i++) {
+        free(run->breaches[i].message);
+    }
+    free(run->breaches);
+    free(run->stand_ins);
     kernel_run_use_layer(run, 0, NULL);
     for (size_t i = 0; i < run->result_count; i++) {
         free(run->results[i].message);

@@ -2,10 +2,12 @@
 
 #include "base/clock.h"
 #include "base/float_mode.h"
+#include "base/random.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "dispatch/staging.h"
 #include "verify/memory_limit.h"
+#include "verify/strides.h"
 
 enum {
     WORKSPACE_ALIGNMENT = 256,
@@ -99,13 +101,19 @@ static qc_status prepare(execution *s, const site *sized, const qc_call *source)
     return site_poison(&s->main, WEIGHTS, s->error);
 }
 
-/* One workspace serves the main site and `other`, which may be the same. */
-static qc_status add_workspace(execution *s, const site *other) {
-    qc_call calls[] = {placed(s, s->main.call), placed(s, other->call)};
-    size_t first = kernel_workspace_bytes(s->kernel, &calls[0]);
-    size_t second = kernel_workspace_bytes(s->kernel, &calls[1]);
+qc_call execution_call(const execution *s, const site *where) {
+    return placed(s, where->call);
+}
+
+/* One workspace serves the main site and the others. */
+static qc_status add_workspace(execution *s, const site *others, size_t other_count) {
+    size_t bytes = 0;
+    for (size_t i = 0; i <= other_count; i++) {
+        qc_call call = execution_call(s, i == 0 ? &s->main : &others[i - 1]);
+        size_t wanted = kernel_workspace_bytes(s->kernel, &call);
+        bytes = wanted > bytes ? wanted : bytes;
+    }
     repair_mode(s, "`workspace_bytes`");
-    size_t bytes = first > second ? first : second;
     if (bytes > (size_t)TENSOR_MAX_COUNT) {
         return from_kernel(s, QC_FAIL(s->error, QC_ERROR_VALUE,
                                       "`workspace_bytes` asked for %zu bytes; look for a size that "
@@ -138,25 +146,34 @@ static qc_status launch(execution *s, const site *where) {
     }
     qc_status status = kernel_launch(s->kernel, &call, s->error);
     repair_mode(s, "`run`");
+    s->took_call |= status == QC_OK && where == &s->main;
     return from_kernel(s, status);
 }
 
-static qc_status soil_and_launch(execution *s, const site *where) {
+qc_status execution_call_once(execution *s, const site *where) {
     TRY(soil(s, where));
     return launch(s, where);
 }
 
-/* Loads a call into the main site, and gets ready to launch it. */
-static qc_status set_up(execution *s, const qc_call *weights, const qc_call *activations) {
+qc_status execution_set_up(execution *s, const qc_call *weights, const qc_call *activations,
+                           const site *others, size_t other_count) {
     TRY(site_load(&s->main, weights, WEIGHTS, s->error));
     TRY(site_load(&s->main, activations, ACTIVATIONS, s->error));
     TRY(prepare(s, &s->main, weights));
-    return add_workspace(s, &s->main);
+    return add_workspace(s, others, other_count);
+}
+
+static qc_status set_up(execution *s, const qc_call *weights, const qc_call *activations) {
+    return execution_set_up(s, weights, activations, NULL, 0);
+}
+
+qc_status execution_fetch(execution *s, site *where, qc_tensor *outputs) {
+    TRY(synchronize(s));
+    return site_fetch(where, outputs, s->error);
 }
 
 static qc_status fetch(execution *s) {
-    TRY(synchronize(s));
-    return site_fetch(&s->main, s->result->outputs, s->error);
+    return execution_fetch(s, &s->main, s->result->outputs);
 }
 
 /* A kernel that need not repeat itself may also vary its zeros' signs and its NaNs. */
@@ -172,43 +189,59 @@ static bool outputs_agree(const execution *s, const qc_tensor *a, const qc_tenso
     return agree;
 }
 
+/* The name of the first output in which two calls differ, or NULL. */
+static const char *differing_output(const execution *s, const qc_tensor *a, const qc_tensor *b) {
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        if (!outputs_agree(s, &a[i], &b[i])) {
+            return s->main.call.outputs[i].name;
+        }
+    }
+    return NULL;
+}
+
+static void free_outputs(qc_tensor *outputs) {
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        qc_tensor_free(&outputs[i]);
+    }
+}
+
+/* Fetches the outputs of a call that had the inputs of call number `first`. */
+static qc_status compare_with_first(execution *s, int call, int first) {
+    TRY(fetch(s));
+    const char *output = differing_output(s, s->result->outputs, s->result->first_outputs);
+    if (output) {
+        s->result->verdict = VERDICT_UNREPEATABLE;
+        qc_describe(s->error, "call %d gave other bits in %s than call %d, on equal inputs", call,
+                    output, first);
+    }
+    return QC_OK;
+}
+
 /* Calls `once` so many times, or until its outputs change. */
 static qc_status repeat(execution *s, qc_status (*once)(execution *), int calls) {
     outcome *result = s->result;
     TRY(once(s));
-    TRY(synchronize(s));
-    TRY(site_fetch(&s->main, calls > 1 ? result->first_outputs : result->outputs, s->error));
-    for (int call = 2; call <= calls; call++) {
+    TRY(execution_fetch(s, &s->main, calls > 1 ? result->first_outputs : result->outputs));
+    for (int call = 2; call <= calls && result->verdict != VERDICT_UNREPEATABLE; call++) {
         TRY(once(s));
-        TRY(fetch(s));
-        for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
-            if (!outputs_agree(s, &result->outputs[i], &result->first_outputs[i])) {
-                result->verdict = VERDICT_UNREPEATABLE;
-                qc_describe(s->error, "call %d gave other bits in %s than call 1, on equal inputs",
-                            call, s->main.call.outputs[i].name);
-                return QC_OK;
-            }
-        }
+        TRY(compare_with_first(s, call, 1));
     }
-    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
-        qc_tensor_free(&result->first_outputs[i]);
+    if (result->verdict != VERDICT_UNREPEATABLE) {
+        free_outputs(result->first_outputs);
     }
     return QC_OK;
 }
 
 static qc_status call_once(execution *s) {
-    return soil_and_launch(s, &s->main);
+    return execution_call_once(s, &s->main);
 }
 
 /* Scenarios */
 
 static qc_status run_plain(execution *s) {
-    scenario which = s->t->scenario;
     TRY(set_up(s, s->t->call, s->t->call));
-    return repeat(s, call_once,
-                  which == SCENARIO_SOAK     ? SOAK_CALLS
-                  : which == SCENARIO_REPEAT ? REPEAT_CALLS
-                                             : 1);
+    bool repeats = s->t->scenario == SCENARIO_REPEAT || s->t->scenario == SCENARIO_SOAK;
+    return repeat(s, call_once, repeats ? scenario_calls(s->t->scenario) : 1);
 }
 
 static qc_status run_new_weights(execution *s) {
@@ -225,11 +258,93 @@ static qc_status run_after_large(execution *s) {
     TRY(site_load(&large, s->t->earlier, ACTIVATIONS, s->error));
     TRY(site_load(&s->main, s->t->call, WEIGHTS | ACTIVATIONS, s->error));
     TRY(prepare(s, &large, s->t->call));
-    TRY(add_workspace(s, &large));
-    TRY(soil_and_launch(s, &large));
+    TRY(add_workspace(s, &large, 1));
+    TRY(execution_call_once(s, &large));
     TRY(site_soil(&s->main, s->error));
     TRY(launch(s, &s->main));
     return fetch(s);
+}
+
+/* Gives one element of the first input, at a random place, its value in the earlier call. */
+static qc_status change_one_element(execution *s) {
+    const qc_tensor *own = &s->t->call->inputs[0].tensor;
+    const qc_tensor *other = &s->t->earlier->inputs[0].tensor;
+    const qc_tensor *placed_input = &s->main.call.inputs[0].tensor;
+    int64_t count = qc_tensor_count(own);
+    rng random = {s->t->seed};
+    int64_t start = rng_below(&random, count);
+    for (int64_t i = 0; i < count && !tensor_has_strides(placed_input); i++) {
+        int64_t index = (start + i) % count;
+        if (!tensor_elements_match(own, other, index)) {
+            size_t bytes = qc_dtype_bytes(own->dtype);
+            size_t offset = (size_t)index * bytes;
+            return s->how->device->copy(s->how->device, (char *)placed_input->data + offset,
+                                        (const char *)other->data + offset, bytes, s->memory.stream,
+                                        s->error);
+        }
+    }
+    return QC_OK;
+}
+
+static qc_status call_on(execution *s, const qc_call *activations) {
+    TRY(site_load(&s->main, activations, ACTIVATIONS, s->error));
+    return call_once(s);
+}
+
+/* Only the case's own x has an answer. On the earlier x the kernel is held to its first call. */
+static qc_status check_call_on_earlier(execution *s, int call, const qc_tensor *first,
+                                       qc_tensor *latest) {
+    TRY(call_on(s, s->t->earlier));
+    TRY(execution_fetch(s, &s->main, latest));
+    const char *output = differing_output(s, latest, first);
+    if (output && !differing_output(s, latest, s->result->first_outputs)) {
+        s->result->verdict = VERDICT_STALE;
+        qc_describe(s->error,
+                    "call %d gave the %s of the call before it, though its input had been "
+                    "rewritten in place",
+                    call, output);
+    } else if (output && !s->kernel->contract.nondeterministic) {
+        s->result->verdict = VERDICT_UNREPEATABLE;
+        qc_describe(s->error, "call %d gave other bits in %s than call 1, on equal inputs", call,
+                    output);
+    }
+    return QC_OK;
+}
+
+/* The calls have the earlier x; the case's x with one element changed, which a cache that samples x
+ * mistakes for the next; and then the case's x and the earlier one in turn. */
+static qc_status alternate_inputs(execution *s, qc_tensor *on_earlier, qc_tensor *latest) {
+    const int first_own_call = 3;
+    outcome *result = s->result;
+    TRY(set_up(s, s->t->call, s->t->earlier));
+    TRY(call_once(s));
+    TRY(execution_fetch(s, &s->main, on_earlier));
+    TRY(site_load(&s->main, s->t->call, ACTIVATIONS, s->error));
+    TRY(change_one_element(s));
+    TRY(call_once(s));
+    TRY(call_on(s, s->t->call));
+    TRY(execution_fetch(s, &s->main, result->first_outputs));
+    TRY(fetch(s));
+    for (int call = first_own_call + 1; call < NEW_X_CALLS && result->verdict == VERDICT_PASSED;
+         call += 2) {
+        TRY(check_call_on_earlier(s, call, on_earlier, latest));
+        TRY(call_on(s, s->t->call));
+        TRY(result->verdict == VERDICT_PASSED ? compare_with_first(s, call + 1, first_own_call)
+                                              : synchronize(s));
+    }
+    return QC_OK;
+}
+
+static qc_status run_new_x(execution *s) {
+    qc_tensor on_earlier[QC_MAX_OUTPUTS] = {0};
+    qc_tensor latest[QC_MAX_OUTPUTS] = {0};
+    qc_status status = alternate_inputs(s, on_earlier, latest);
+    free_outputs(on_earlier);
+    free_outputs(latest);
+    if (s->result->verdict != VERDICT_UNREPEATABLE) {
+        free_outputs(s->result->first_outputs);
+    }
+    return status;
 }
 
 /* Work on another stream runs too soon: it reads the old inputs, and what it writes is soiled. */
@@ -280,14 +395,18 @@ qc_status scenario_run(execution *s) {
         [SCENARIO_PLAIN] = run_plain,
         [SCENARIO_REPEAT] = run_plain,
         [SCENARIO_SOAK] = run_plain,
+        [SCENARIO_BATCH] = run_batches,
+        [SCENARIO_NEW_X] = run_new_x,
         [SCENARIO_NEW_WEIGHTS] = run_new_weights,
         [SCENARIO_AFTER_LARGE] = run_after_large,
         [SCENARIO_STREAM] = run_behind_slow_work,
         [SCENARIO_GRAPH] = run_graph,
     };
     qc_call offered = placed(s, s->main.call);
-    if (s->t->strided && s->kernel->supports && !s->kernel->supports(&offered)) {
-        return QC_FAIL(s->error, QC_ERROR_UNSUPPORTED, "`supports` declines a strided x");
+    bool has_strides = s->t->strided || s->t->view != VIEW_NONE;
+    if (has_strides && s->kernel->supports && !s->kernel->supports(&offered)) {
+        return QC_FAIL(s->error, QC_ERROR_UNSUPPORTED, "`supports` declines %s",
+                       s->t->strided ? "a strided x" : "a view");
     }
     return scenarios[s->t->scenario](s);
 }

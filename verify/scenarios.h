@@ -20,6 +20,7 @@ typedef struct execution {
     bool prepared;
     bool kernel_failed; /* the status is the kernel's, not ours */
     bool capturing;
+    bool took_call;           /* `run` has returned QC_OK on the main site */
     femode_t float_mode;      /* in which the kernel is called */
     const char *mode_change;  /* NULL, or the first change to it that the kernel left behind */
     const char *mode_changer; /* and the function that left it */
@@ -27,6 +28,20 @@ typedef struct execution {
 
 /* Runs the trial's scenario on the main site, and fetches its outputs. */
 qc_status scenario_run(execution *s);
+
+/* For the scenarios' own files. */
+
+/* Loads a call into the main site, and prepares it with a workspace that also serves `others`. */
+qc_status execution_set_up(execution *s, const qc_call *weights, const qc_call *activations,
+                           const site *others, size_t other_count);
+/* The site's call as the kernel gets it. */
+qc_call execution_call(const execution *s, const site *where);
+/* Poisons the outputs and the workspace, and calls the kernel. */
+qc_status execution_call_once(execution *s, const site *where);
+/* Waits, and copies the site's outputs to host memory. */
+qc_status execution_fetch(execution *s, site *where, qc_tensor *outputs);
+
+qc_status run_batches(execution *s);
 
 /* Gives the verdict VERDICT_INPUT_CHANGED if those of the main site's inputs differ from `source`.
  */

@@ -1,6 +1,7 @@
 #include "verify/site.h"
 
 #include "dispatch/formats.h"
+#include "verify/strides.h"
 #include "verify/subject.h"
 
 #include <stdlib.h>
@@ -15,12 +16,17 @@ static size_t alignment_of(const trial *t, const qc_tensor *tensor) {
     return t->alignment > element ? t->alignment : element;
 }
 
-/* Rows stay as aligned as the contract asks, and an odd number of such steps lies between them. */
-static size_t spread_rows(const trial *t, qc_tensor *tensor) {
-    int64_t element = (int64_t)qc_dtype_bytes(tensor->dtype);
-    int64_t step = (int64_t)alignment_of(t, tensor) / element;
-    tensor->row_stride = round_up(tensor->shape[1], step) + 3 * step;
-    return (size_t)(((tensor->shape[0] - 1) * tensor->row_stride + tensor->shape[1]) * element);
+static qc_status place_tensor(site *s, qc_argument *argument, const region **placed,
+                              qc_error *error) {
+    const trial *t = s->trial;
+    qc_tensor *tensor = &argument->tensor;
+    if (t->view != VIEW_NONE && (!*t->viewed || strcmp(t->viewed, argument->name) == 0)) {
+        strides_make_view(tensor, t->view, alignment_of(t, tensor));
+    }
+    TRY(region_add(s->memory, argument->name, strides_span_bytes(tensor), alignment_of(t, tensor),
+                   placed, error));
+    tensor->data = (*placed)->data;
+    return QC_OK;
 }
 
 static qc_status add_input(site *s, const operation *op, int i, const site *weights_from,
@@ -32,14 +38,10 @@ static qc_status add_input(site *s, const operation *op, int i, const site *weig
         input->tensor = *qc_input(&weights_from->call, input->name);
         return QC_OK;
     }
-    size_t bytes = qc_tensor_bytes(&input->tensor);
-    if (s->trial->strided && info == &op->info.inputs[0] && input->tensor.rank == 2 && bytes > 0) {
-        bytes = spread_rows(s->trial, &input->tensor);
+    if (s->trial->strided && info == &op->info.inputs[0] && input->tensor.rank == 2) {
+        strides_spread_rows(&input->tensor, alignment_of(s->trial, &input->tensor));
     }
-    TRY(region_add(s->memory, input->name, bytes, alignment_of(s->trial, &input->tensor),
-                   &s->inputs[i], error));
-    input->tensor.data = s->inputs[i]->data;
-    return QC_OK;
+    return place_tensor(s, input, &s->inputs[i], error);
 }
 
 qc_status site_create(site *s, region_set *memory, const trial *t, const qc_call *call,
@@ -56,9 +58,7 @@ qc_status site_create(site *s, region_set *memory, const trial *t, const qc_call
         qc_tensor *output = &s->call.outputs[i].tensor;
         output->data = NULL;
         if (tensor_present(output) && !(t->omitted & QC_BIT(i))) {
-            TRY(region_add(memory, call->outputs[i].name, qc_tensor_bytes(output),
-                           alignment_of(t, output), &s->outputs[i], error));
-            output->data = s->outputs[i]->data;
+            TRY(place_tensor(s, &s->call.outputs[i], &s->outputs[i], error));
         }
     }
     return QC_OK;
@@ -69,18 +69,13 @@ static const void *image_of(const site *s, int input, const qc_call *source, voi
     const qc_tensor *placed = &s->call.inputs[input].tensor;
     const char *rows = qc_input(source, s->call.inputs[input].name)->data;
     *owned = NULL;
-    if (placed->row_stride == 0) {
+    if (!tensor_has_strides(placed)) {
         return rows ? rows : "";
     }
     char *image = malloc(s->inputs[input]->bytes);
     if (image) {
-        size_t element = qc_dtype_bytes(placed->dtype);
-        size_t row_bytes = (size_t)placed->shape[1] * element;
         memset(image, s->trial->margin_fill, s->inputs[input]->bytes);
-        for (size_t row = 0; row < (size_t)placed->shape[0]; row++) {
-            memcpy(image + row * (size_t)placed->row_stride * element, rows + row * row_bytes,
-                   row_bytes);
-        }
+        strides_scatter(placed, rows, image);
     }
     *owned = image;
     return image;
@@ -166,17 +161,37 @@ qc_status site_soil(const site *s, qc_error *error) {
     return QC_OK;
 }
 
-qc_status site_fetch(const site *s, qc_tensor *outputs, qc_error *error) {
+/* Fetches an output that is a view, and notes whether its gaps still hold what they were given. */
+static qc_status fetch_view(site *s, int output, qc_tensor *fetched, qc_error *error) {
+    const region *r = s->outputs[output];
+    const qc_argument *placed = &s->call.outputs[output];
+    uint8_t *span = malloc(2 * r->bytes + 1);
+    qc_status status = span ? copy(s, span, r->data, r->bytes, error) : OUT_OF_MEMORY(error);
+    if (status == QC_OK) {
+        uint8_t *intact = span + r->bytes;
+        strides_gather(&placed->tensor, span, fetched->data);
+        memset(intact, s->trial->output_fill, r->bytes);
+        strides_scatter(&placed->tensor, fetched->data, intact);
+        s->gap_written = memcmp(span, intact, r->bytes) != 0 ? placed->name : s->gap_written;
+    }
+    free(span);
+    return status;
+}
+
+qc_status site_fetch(site *s, qc_tensor *outputs, qc_error *error) {
     for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        const qc_tensor *placed = &s->call.outputs[i].tensor;
         if (!s->outputs[i]) {
             continue;
         }
         if (!outputs[i].data) {
-            outputs[i] = s->call.outputs[i].tensor;
-            outputs[i].data = NULL;
+            outputs[i] = (qc_tensor){.dtype = placed->dtype, .rank = placed->rank};
+            memcpy(outputs[i].shape, placed->shape, sizeof placed->shape);
             TRY(qc_tensor_allocate(&outputs[i], error));
         }
-        TRY(copy(s, outputs[i].data, s->outputs[i]->data, s->outputs[i]->bytes, error));
+        TRY(tensor_has_strides(placed)
+                ? fetch_view(s, i, &outputs[i], error)
+                : copy(s, outputs[i].data, placed->data, qc_tensor_bytes(placed), error));
     }
     return QC_OK;
 }

@@ -11,6 +11,8 @@ typedef struct site {
     const region *inputs[QC_MAX_INPUTS];
     const region *outputs[QC_MAX_OUTPUTS];
     uint32_t flags[QC_MAX_INPUTS]; /* QC_ARG_... */
+    const char
+        *gap_written; /* NULL, or an output that is a view and was written between elements */
 } site;
 
 /* Sets of inputs. Scratch belongs to neither. */
@@ -35,7 +37,7 @@ qc_status site_poison(const site *s, int which, qc_error *error);
 /* Gives the outputs and the scratch inputs what the trial says they hold before a call. */
 qc_status site_soil(const site *s, qc_error *error);
 /* Copies the outputs to host memory, which it allocates if `outputs` has none. */
-qc_status site_fetch(const site *s, qc_tensor *outputs, qc_error *error);
+qc_status site_fetch(site *s, qc_tensor *outputs, qc_error *error);
 
 /* The call as `prepare` sees it: only the weights have data. */
 qc_call site_weights_only(const site *s);

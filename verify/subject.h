@@ -19,6 +19,9 @@ typedef struct trial {
     const qc_call *earlier;
     scenario scenario;
     bool strided;
+    view_kind view; /* these two as in check_case */
+    char viewed[TENSOR_NAME_SIZE];
+    uint64_t seed;          /* for the scenario's own choices */
     uint32_t omitted;       /* QC_BIT(i) gives optional output i NULL data */
     uint8_t output_fill;    /* what the outputs hold beforehand: usually POISON_BYTE */
     uint8_t margin_fill;    /* and the memory around each tensor, and between strided rows */
@@ -38,7 +41,12 @@ typedef enum verdict {
     VERDICT_MARGIN_WRITTEN,
     VERDICT_FLOAT_MODE_CHANGED,
     VERDICT_ERROR, /* the kernel returned one, or set `refused`, which counts as QC_ERROR_VALUE */
-    VERDICT_NOT_REFUSED, /* it accepted data that the format refuses */
+    VERDICT_NOT_REFUSED,   /* it accepted data that the format refuses */
+    VERDICT_STALE,         /* it gave an earlier call's answer */
+    VERDICT_BATCH_VARIANT, /* a row's bits depend on the batch, though it declares otherwise */
+    VERDICT_DECLINED_DATA, /* it declined a call like one that it took, but for the data */
+    VERDICT_UNTESTED,      /* it declined every case, or a shape that the caller named */
+    VERDICT_UNMET,         /* it does not meet one of the caller's requirements */
     VERDICT_DEVICE_FAULT,
     VERDICT_CRASH,
     VERDICT_HANG,
@@ -51,6 +59,10 @@ typedef struct outcome {
     qc_error message; /* unless it passed. Not escaped */
     char path[64];    /* the kernel's name for the code that ran */
     double seconds;
+    /* After SCENARIO_BATCH: how many smaller batches ran, and the first M at which a row had other
+     * bits, or else 0. */
+    int32_t batches;
+    int64_t differing_batch;
     /* In host memory, in the order of the call's. Data is NULL unless the call completed. After
      * VERDICT_UNREPEATABLE these are from the first call that differed, and `first_outputs` from
      * the first call of all. */

@@ -2,6 +2,7 @@
 #ifndef VERIFY_SUITE_H
 #define VERIFY_SUITE_H
 
+#include "base/random.h"
 #include "verify/subject.h"
 
 #include <quantcheck/checkpoint.h>
@@ -25,7 +26,7 @@ typedef struct target {
     struct kernel_run *run; /* the runner's own, for case_scout; may be NULL */
 } target;
 
-/* A case's data and its answer. It owns every tensor in it, and frees `detail` with free(). */
+/* A case's data and its answer. It owns every tensor in it. */
 typedef struct problem {
     qc_call call; /* planned; its outputs have no data */
     /* In the order of the call's outputs. With a bound, or with `by_value`, it may be f64 or f32
@@ -34,15 +35,15 @@ typedef struct problem {
     qc_tensor expected[QC_MAX_OUTPUTS];
     /* If present, f64 or f32: an element is right if |actual - expected| <= bound. */
     qc_tensor bound[QC_MAX_OUTPUTS];
-    /* If present, f64 or f32, for the first output that has a bound: the root mean square of
-     * (actual - expected) / spread is at most `rms_limit`. */
-    qc_tensor spread;
+    /* If present, f32, for the first output that has a bound. An element's excess is its error less
+     * `rounding`, or else 0. The root mean square of excess / deviation is at most `rms_limit`. */
+    qc_tensor deviation, rounding;
     double rms_limit;
     /* If present, f64 or f32: the unit of each element's error, u * |x o w|, for the accuracy. */
     qc_tensor unit;
     bool by_value;     /* -0 equals +0; otherwise, without a bound, bits are compared */
     qc_status refusal; /* if not QC_OK, the kernel must return an error or set `refused` */
-    void *detail;      /* the suite's own */
+    qc_tensor detail;  /* the suite's own, with the same number of elements for each n */
 } problem;
 
 /* Of an output that has a bound. */
@@ -51,6 +52,7 @@ typedef struct accuracy {
     double relative_rms;   /* |actual - expected| / |expected|, as 2-norms */
     double rms, max;       /* in the problem's units; 0 if it has none */
     double share_of_bound; /* the largest error / bound */
+    double share_of_rms_limit;
 } accuracy;
 
 /* Of the first output that is wrong. */
@@ -64,6 +66,41 @@ typedef struct judgement {
     accuracy accuracy;
 } judgement;
 
+enum {
+    MAX_PROBES = 32,
+    MAX_VARIANTS = 16
+};
+
+/* What the planner has to know of a suite's cases, under one contract. Probes and options stand in
+ * sets as QC_BIT of their index. */
+typedef struct case_space {
+    bool has_m, has_n; /* with neither, k counts all the codes */
+    bool has_groups;
+    bool has_strided_x;
+    bool takes_any_scale_dtype;
+    uint32_t widths, dtypes; /* QC_BIT(0) in an operation that has none */
+
+    uint32_t probes;          /* all those of valid data that suit the contract */
+    uint32_t sized_probes;    /* those of them whose findings depend on the shape */
+    uint32_t bounded_probes;  /* those that have a bound for each output */
+    uint32_t refusal_probes;  /* of data that the format refuses */
+    int32_t plain_probe;      /* shows most mistakes, and in the plainest way */
+    int32_t every_term_probe; /* shows any term that is lost or wrong */
+    int32_t bias_probe;       /* the nearest to that one with room for a bias */
+    int32_t precise_probe;    /* the nearest to it that also shows a loss of precision */
+    int32_t largest_sum_probe;
+    int32_t realistic_probe;
+
+    uint32_t required_options;
+    uint32_t bias_option, batched_option; /* each 0 if there is none */
+    uint32_t tensor_options;              /* together they give a call the most tensors */
+    uint32_t unusual_options;             /* few real calls have these */
+    uint32_t variants[MAX_VARIANTS];      /* sets of options that get cases of their own */
+    int32_t variant_count;
+
+    const char *notes[MAX_NOTES]; /* what the contract leaves out, and why; ends at a NULL */
+} case_space;
+
 struct check_suite {
     const char *format; /* the family */
     const char *op;
@@ -72,10 +109,14 @@ struct check_suite {
     const char *const *probes;
     const char *const *options;
 
-    /* Adds the cases for the target's contract: those on `layer`, if it has one, where adding none
-     * says that the operation has nothing to do with the layer. The runner drops the scenarios
-     * that the device lacks, and counts cases that the kernel does not take as declined. */
-    qc_status (*enumerate)(const target *t, case_list *list, qc_error *error);
+    void (*describe_space)(const target *t, case_space *space);
+    /* The options `given`, and others at random that the contract allows beside them. */
+    uint32_t (*draw_options)(const target *t, uint32_t given, rng *random);
+    /* Rounds n and k up until the format can hold them, and resolves a group size of -1. Adds the
+     * options that the case's probe and options need, and a type of the scales if it has none. */
+    void (*fit)(const target *t, check_case *c);
+    /* Adds the cases on the target's `layer`; none, if the operation has nothing to do with it. */
+    qc_status (*plan_layer)(const target *t, case_list *list, qc_error *error);
     /* Cheap. Sets the parameters, and the inputs' dtypes and shapes with NULL data; `format` and
      * `op` are set already. An error, here or from qc_plan, means that there is no such case. */
     qc_status (*describe)(const target *t, const check_case *c, qc_call *call, qc_error *error);

@@ -59,3 +59,11 @@ bool target_for(subject *s, size_t row, const qc_verify_options *options, target
     contract->scale_rule = contract->scale_rule ? contract->scale_rule : "divide";
     return narrow(contract, options);
 }
+
+case_space target_whole_space(const target *t) {
+    target open = *t;
+    open.contract = (qc_contract){.bits = t->format->bits, .accumulate = QC_F32};
+    case_space space;
+    t->suite->describe_space(&open, &space);
+    return space;
+}

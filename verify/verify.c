@@ -5,7 +5,9 @@
 #include "base/text.h"
 #include "dispatch/formats.h"
 #include "verify/family.h"
+#include "verify/obligations.h"
 #include "verify/output_file.h"
+#include "verify/plan/plan.h"
 #include "verify/report/report.h"
 
 #include <inttypes.h>
@@ -22,11 +24,8 @@ typedef struct check {
     qc_checkpoint *checkpoint;
     qc_report *report;
     size_t kernels_matched;
+    requirement_list requirements;
 } check;
-
-static bool checks_our_own(const qc_verify_options *options) {
-    return !options->backend && !options->plugin && !options->worker_command;
-}
 
 static qc_status validate_op(const qc_verify_options *options, qc_error *error) {
     const qc_op_info *op = NULL;
@@ -56,6 +55,22 @@ static qc_status validate_shape(qc_shape shape, qc_error *error) {
     return QC_OK;
 }
 
+static qc_status validate_plan(const qc_verify_options *options, qc_error *error) {
+    if (options->quick && options->thorough) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "a run is either quick or thorough, not both");
+    }
+    if (options->quick && (options->shape_count > 0 || options->checkpoint)) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "a quick run has shapes of its own; leave out either that option, or the "
+                       "shapes or checkpoint");
+    }
+    if (options->part > options->part_count || (options->part_count > 0 && options->part == 0)) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "there is no part %u of %u; parts are counted from 1",
+                       options->part, options->part_count);
+    }
+    return QC_OK;
+}
+
 static qc_status validate(const qc_verify_options *options, qc_error *error) {
     const qc_format_info *format = NULL;
     if (options->format) {
@@ -80,6 +95,7 @@ static qc_status validate(const qc_verify_options *options, qc_error *error) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "a checkpoint brings its own shapes; give either it or shapes");
     }
+    TRY(validate_plan(options, error));
     if (options->checkpoint_format && !options->checkpoint) {
         return QC_FAIL(error, QC_ERROR_VALUE, "a checkpoint format needs a checkpoint");
     }
@@ -105,26 +121,51 @@ static void follow_case_name(check *c) {
     options->dtype = QC_NONE;
     options->group_size = 0;
     options->act_order = QC_EITHER;
+    options->part = options->part_count = 0;
 }
 
-static qc_status check_kernel(check *c, cJSON *backend, kernel_run *run, qc_error *error) {
+/* `*matched` is false if the one case that was asked for is another kernel's. */
+static qc_status run_kernel(check *c, kernel_run *run, bool *matched, qc_error *error) {
     const char *only_case = c->options.only_case;
     qc_status status =
         only_case ? kernel_run_named(run, only_case, error) : kernel_run_all(run, error);
-    if (only_case && status == QC_ERROR_UNSUPPORTED) {
-        return QC_OK;
-    }
-    TRY(status);
-    c->kernels_matched++;
+    *matched = !(only_case && status == QC_ERROR_UNSUPPORTED);
     if (run->result_count == 0 && c->checkpoint) {
-        case_list_note(&run->notes, "all: no layer of the checkpoint uses this operation");
+        case_list_note(&run->notes, NOTE_ON_ALL "no layer of the checkpoint uses this operation");
     }
+    return *matched ? status : QC_OK;
+}
+
+static qc_status report_kernel(check *c, cJSON *backend, kernel_run *run, qc_error *error) {
     /* Of our own many operations, those that have nothing to do with the request go unlisted. */
-    if (run->result_count == 0 && checks_our_own(&c->options) && !c->options.op) {
+    if (run->result_count + run->breach_count == 0 && checks_our_own(&c->options) &&
+        !c->options.op) {
         return QC_OK;
     }
     report_add_kernel(c->report, backend, run);
     return report_add_findings(c->report, run, error);
+}
+
+/* Runs and reports the kernels that `runs` has the targets of. */
+static qc_status check_siblings(check *c, cJSON *backend, kernel_run *runs, size_t count,
+                                qc_error *error) {
+    sibling_runs matched = {runs, count};
+    for (size_t i = 0; i < count; i++) {
+        bool has_case = false;
+        TRY(run_kernel(c, &runs[i], &has_case, error));
+        c->kernels_matched += has_case;
+        if (c->options.only_case) {
+            matched = (sibling_runs){&runs[i], has_case};
+        }
+        if (c->options.only_case && has_case) {
+            break;
+        }
+    }
+    TRY(matched.count > 0 ? check_obligations(matched, &c->requirements, error) : QC_OK);
+    for (size_t i = 0; i < matched.count; i++) {
+        TRY(report_kernel(c, backend, &matched.runs[i], error));
+    }
+    return QC_OK;
 }
 
 static bool checkpoint_has_family(const qc_checkpoint *checkpoint, const char *family) {
@@ -152,34 +193,58 @@ static void skip_inherited(check *c, cJSON *entry, subject *s) {
     }
 }
 
-static qc_status check_subject(check *c, subject *s, qc_error *error) {
+/* Lists the kernels to check, with those of one operation side by side. Returns their number. */
+static size_t list_runs(check *c, subject *s, cJSON *entry, kernel_run *runs) {
     const qc_backend *backend = subject_backend(s);
-    cJSON *entry = report_add_backend(c->report, backend->name, s, NULL);
     size_t count = 0;
     for (size_t row = 0; row < backend->kernel_count; row++) {
         target t;
-        count += target_for(s, row, &c->options, &t);
-    }
-    for (size_t row = 0, position = 0; row < backend->kernel_count; row++) {
-        kernel_run run = {.checkpoint = c->checkpoint, .position = position, .kernel_count = count};
-        if (!target_for(s, row, &c->options, &run.target)) {
+        if (!target_for(s, row, &c->options, &t)) {
             continue;
         }
-        position++;
-        if (run.target.suite) {
-            qc_status status = check_kernel(c, entry, &run, error);
-            kernel_run_free(&run);
-            TRY(status);
+        if (t.suite) {
+            size_t place = count;
+            for (size_t i = 0; i < count; i++) {
+                place = runs[i].target.suite == t.suite ? i + 1 : place;
+            }
+            memmove(&runs[place + 1], &runs[place], (count++ - place) * sizeof *runs);
+            runs[place] = (kernel_run){.target = t, .checkpoint = c->checkpoint};
         } else if (!c->options.only_case && (!checks_our_own(&c->options) || c->options.op)) {
             report_skip(c->report, entry, backend->kernels[row].format, backend->kernels[row].op,
                         "only the golden vectors check a set-up operation");
             c->kernels_matched++;
         }
     }
-    if (checks_our_own(&c->options) && !c->options.only_case) {
+    for (size_t i = 0; i < count; i++) {
+        runs[i].position = i;
+        runs[i].kernel_count = count;
+    }
+    return count;
+}
+
+static qc_status check_subject(check *c, subject *s, qc_error *error) {
+    const qc_backend *backend = subject_backend(s);
+    cJSON *entry = report_add_backend(c->report, backend->name, s, NULL);
+    kernel_run *runs = calloc(backend->kernel_count, sizeof *runs);
+    if (!runs) {
+        return OUT_OF_MEMORY(error);
+    }
+    size_t count = list_runs(c, s, entry, runs);
+    qc_status status = QC_OK;
+    for (size_t first = 0, end = 0; first < count && status == QC_OK; first = end) {
+        while (end < count && runs[end].target.suite == runs[first].target.suite) {
+            end++;
+        }
+        status = check_siblings(c, entry, runs + first, end - first, error);
+        for (size_t i = first; i < end; i++) {
+            kernel_run_free(&runs[i]);
+        }
+    }
+    free(runs);
+    if (status == QC_OK && checks_our_own(&c->options) && !c->options.only_case) {
         skip_inherited(c, entry, s);
     }
-    return QC_OK;
+    return status;
 }
 
 static qc_status refuse_no_match(const check *c, const qc_backend *backend, qc_error *error) {
@@ -227,6 +292,7 @@ static qc_status check_all_of_ours(check *c, qc_error *error) {
 
 static qc_status run_check(check *c, qc_error *error) {
     TRY(validate(&c->options, error));
+    TRY(requirements_parse(c->options.requirements, &c->requirements, error));
     if (c->options.only_case) {
         follow_case_name(c);
     }
@@ -239,6 +305,13 @@ static qc_status run_check(check *c, qc_error *error) {
     TRY(all ? check_all_of_ours(c, error) : check_one(c, error));
     if (c->checkpoint) {
         TRY(qc_checkpoint_check_unchanged(c->checkpoint, error));
+    }
+    for (int32_t i = 0; i < c->requirements.count; i++) {
+        if (!c->requirements.items[i].applied) {
+            return QC_FAIL(error, QC_ERROR_VALUE,
+                           "%s is required, but no operation that was checked has that fact",
+                           c->requirements.items[i].text);
+        }
     }
     return report_finish(c->report, error);
 }

@@ -42,7 +42,9 @@ typedef struct qc_bench_options {
      * at the same address, whose outputs now have data. It stores there what the last `run` with
      * that address made, or what a replay of it has made since. */
     qc_status (*store_outputs)(const qc_call *call, qc_error *error);
-    double timeout_seconds; /* as in qc_verify_options */
+    /* These two as in qc_verify_options. */
+    double timeout_seconds;
+    const char *const *requirements;
 } qc_bench_options;
 
 /* Of one call, over the rounds. */

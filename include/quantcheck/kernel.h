@@ -75,7 +75,22 @@ typedef struct qc_tensor {
     int32_t rank;
     int64_t shape[QC_MAX_RANK];
     int64_t row_stride; /* elements between rows; 0 if contiguous. Only a product's x has one */
+    /* All 0, except in a call that the checker makes of a kernel that declares `views`. */
+    int64_t strides[QC_MAX_RANK];
 } qc_tensor;
+
+/* Elements from one index of the axis to the next, in a tensor of any layout. */
+static inline int64_t qc_stride(const qc_tensor *tensor, int32_t axis) {
+    if (tensor->strides[axis]) {
+        return tensor->strides[axis];
+    }
+    int64_t stride = 1;
+    for (int32_t later = tensor->rank - 1; later > axis; later--) {
+        bool padded = later == tensor->rank - 1 && tensor->row_stride;
+        stride *= padded ? tensor->row_stride : tensor->shape[later];
+    }
+    return stride;
+}
 
 typedef struct qc_argument {
     const char *name;
@@ -125,6 +140,8 @@ typedef struct qc_call {
     int32_t *refused;
     void *context; /* the kernel's own `context` */
     void *state;   /* what `prepare` made */
+
+    uint64_t reserved[16]; /* zeros; see QC_ABI_VERSION */
 } qc_call;
 
 typedef enum qc_choice {
@@ -156,6 +173,12 @@ typedef struct qc_contract {
     /* Takes every zero rule, scale rule and scale type, and matches the reference bit for bit on
      * whatever is not a floating-point sum, W4A4's quantizer and epilogue included. */
     bool complete;
+    /* Honours qc_stride for every input and output. It may decline a view or fail on it. */
+    bool views;
+    /* A row of the output has the same bits whatever the other rows are, and however many. */
+    bool batch_invariant;
+
+    uint64_t reserved[24]; /* zeros; see QC_ABI_VERSION */
 } qc_contract;
 
 /* One operation of one format. Only `format`, `op` and `run` are required. */
@@ -175,9 +198,13 @@ typedef struct qc_kernel {
     /* A static name for the code that `run` would use, for reports: "gemv", "avx2". */
     const char *(*path)(const qc_call *call);
     void *context;
+
+    uint64_t reserved[8]; /* zeros; see QC_ABI_VERSION */
 } qc_kernel;
 
-#define QC_ABI_VERSION 1
+/* A later release gives new members the room of `reserved`, and zero as their default. So a plug-in
+ * that was built for this version keeps working with it. */
+#define QC_ABI_VERSION 2
 
 typedef struct qc_backend {
     uint32_t abi_version; /* QC_ABI_VERSION */
@@ -201,7 +228,7 @@ static inline const qc_tensor *qc_find_tensor(const qc_argument *list, int size,
             return &list[i].tensor;
         }
     }
-    static const qc_tensor absent = {NULL, QC_NONE, 0, {0}, 0};
+    static const qc_tensor absent = {NULL, QC_NONE, 0, {0}, 0, {0}};
     return &absent;
 }
 #endif

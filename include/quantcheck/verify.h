@@ -33,10 +33,10 @@ typedef struct qc_verify_options {
     const char *checkpoint; /* use its layers' weights and shapes */
     const qc_shape *shapes; /* use these instead of the built-in list */
     size_t shape_count;
-    uint64_t seed;
+    uint64_t seed;         /* draws the data, and the sizes within their classes */
     const char *only_case; /* a case's name, from a report */
     bool thorough;
-    bool brief;       /* with `shapes`: only a few cases on each, as before timing it */
+    bool brief;       /* with `shapes`: only a few cases on each, and the kernel may decline it */
     bool fail_fast;   /* leave a kernel at its first failure */
     int32_t threads;  /* for the kernels; by default all */
     bool try_strided; /* offer a strided x even if not declared; any refusal of it is fine */
@@ -50,6 +50,13 @@ typedef struct qc_verify_options {
     const char *save_case;
     qc_progress progress;
     const char *checkpoint_format; /* of `checkpoint`; see qc_checkpoint_open_as */
+
+    bool quick; /* a dozen layers, in place of every pair of classes of sizes */
+    /* Run only this one, counted from 1, of so many shares of the layers. */
+    uint32_t part, part_count;
+    /* The caller's contract: texts such as "accumulate=f32", ending in NULL. A kernel that declares
+     * more liberty, or takes less, fails. docs/checker.md lists the facts. */
+    const char *const *requirements;
 } qc_verify_options;
 
 typedef struct qc_report qc_report;

@@ -18,7 +18,7 @@ from ctypes import (
     c_void_p,
 )
 
-QC_ABI_VERSION = 1
+QC_ABI_VERSION = 2
 QC_MAX_RANK, QC_MAX_PARAMS, QC_MAX_INPUTS, QC_MAX_OUTPUTS, QC_MAX_GROUP_SIZES = 8, 8, 16, 6, 8
 QC_OK, QC_ERROR_SHAPE, QC_ERROR_DTYPE, QC_ERROR_VALUE, QC_ERROR_STATE = 0, 1, 2, 3, 4
 QC_ERROR_MEMORY, QC_ERROR_UNSUPPORTED, QC_ERROR_UNAVAILABLE = 5, 8, 9
@@ -42,6 +42,7 @@ class qc_tensor(Structure):
         ("rank", c_int32),
         ("shape", c_int64 * QC_MAX_RANK),
         ("row_stride", c_int64),
+        ("strides", c_int64 * QC_MAX_RANK),
     ]
 
 
@@ -107,6 +108,7 @@ class qc_call(Structure):
         ("refused", c_void_p),
         ("context", c_void_p),
         ("state", c_void_p),
+        ("reserved", c_uint64 * 16),
     ]
 
 
@@ -129,6 +131,9 @@ class qc_contract(Structure):
         ("unpacked_codes", c_bool),
         ("owns_weights", c_bool),
         ("complete", c_bool),
+        ("views", c_bool),
+        ("batch_invariant", c_bool),
+        ("reserved", c_uint64 * 24),
     ]
 
 
@@ -147,6 +152,7 @@ class qc_kernel(Structure):
         ("release", CFUNCTYPE(None, c_void_p)),
         ("path", c_void_p),
         ("context", c_void_p),
+        ("reserved", c_uint64 * 8),
     ]
 
 
@@ -239,6 +245,10 @@ class qc_verify_options(Structure):
         ("save_case", c_char_p),
         ("progress", qc_progress),
         ("checkpoint_format", c_char_p),
+        ("quick", c_bool),
+        ("part", c_uint32),
+        ("part_count", c_uint32),
+        ("requirements", POINTER(c_char_p)),
     ]
 
 
@@ -281,6 +291,7 @@ class qc_bench_options(Structure):
         ("progress", qc_progress),
         ("store_outputs", CFUNCTYPE(c_int, Call, Error)),
         ("timeout_seconds", c_double),
+        ("requirements", POINTER(c_char_p)),
     ]
 
 

@@ -37,15 +37,20 @@ def shape_of(tensor: abi.qc_tensor) -> Shape:
 def strides_of(tensor: abi.qc_tensor) -> Shape:
     """In elements."""
     shape = shape_of(tensor)
+    if tensor.strides[0]:
+        return tuple(tensor.strides[: tensor.rank])
     padded = (*shape[:-1], tensor.row_stride) if tensor.row_stride else shape
     return tuple(math.prod(padded[axis + 1 :]) for axis in range(len(shape)))
 
 
+def _span(shape: Shape, strides: Shape) -> int:
+    last = sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+    return last + 1 if all(shape) else 0
+
+
 def span_of(tensor: abi.qc_tensor) -> int:
     """Elements from the first to the last."""
-    shape = shape_of(tensor)
-    last = sum((size - 1) * step for size, step in zip(shape, strides_of(tensor), strict=True))
-    return last + 1 if all(shape) else 0
+    return _span(shape_of(tensor), strides_of(tensor))
 
 
 class Arrays(abc.ABC):
@@ -75,6 +80,12 @@ class Arrays(abc.ABC):
         memory = (ctypes.c_char * (span_of(tensor) * widest_element)).from_address(tensor.data or 0)
         return self.view(tensor, memory, 0)
 
+    def copy_view(self, array: Array) -> Array:
+        """A copy with the same strides, and the same values between its elements."""
+        shape, strides = tuple(array.shape), self.strides_of(array)
+        flat = self.strided(array, (_span(shape, strides),), (1,))
+        return self.strided(self.copy(flat), shape, strides)
+
     def describe(self, name: str, array: Array) -> abi.qc_tensor:
         """For a contiguous array."""
         code = DTYPE_CODES.get(dtype_name(array.dtype))
@@ -94,6 +105,10 @@ class Arrays(abc.ABC):
 
     @abc.abstractmethod
     def strided(self, flat: Array, shape: Shape, strides: Shape) -> Array: ...
+
+    @abc.abstractmethod
+    def strides_of(self, array: Array) -> Shape:
+        """In elements."""
 
     @abc.abstractmethod
     def copy(self, array: Array) -> Array: ...
@@ -128,7 +143,10 @@ class NumpyArrays(Arrays):
 
     def strided(self, flat: Array, shape: Shape, strides: Shape) -> Array:
         in_bytes = [step * flat.itemsize for step in strides]
-        return self.module.ndarray(shape, flat.dtype, flat, strides=in_bytes)
+        return self.module.lib.stride_tricks.as_strided(flat, shape, in_bytes)
+
+    def strides_of(self, array: Array) -> Shape:
+        return tuple(step // array.itemsize for step in array.strides)
 
     def copy(self, array: Array) -> Array:
         return array.copy()
@@ -165,6 +183,9 @@ class TorchArrays(Arrays):
 
     def strided(self, flat: Array, shape: Shape, strides: Shape) -> Array:
         return flat.as_strided(shape, strides)
+
+    def strides_of(self, array: Array) -> Shape:
+        return tuple(array.stride())
 
     def copy(self, array: Array) -> Array:
         return array.detach().clone(memory_format=self.module.contiguous_format)

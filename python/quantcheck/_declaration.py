@@ -65,13 +65,14 @@ class Declaration:
     prepare: Callable[..., Any] | None = None
     supports: Callable[..., Any] | None = None
     out: bool = False
+    batch_invariant: bool = False
 
     def __post_init__(self) -> None:
         for keyword in ("bits", "dtype", "group_sizes"):
             value = getattr(self, keyword)
             if isinstance(value, Iterable) and not isinstance(value, str):
                 setattr(self, keyword, list(value))
-        for keyword in ("deterministic", "strided", "out"):
+        for keyword in ("deterministic", "strided", "out", "batch_invariant"):
             flag(keyword, getattr(self, keyword))
         self._check_functions()
         if self.device_kind not in ("cpu", "cuda"):
@@ -165,6 +166,8 @@ class Declaration:
             bias=_choice("bias", self.bias),
             nondeterministic=not self.deterministic,
             strided=self.strided,
+            views=self.strided,
+            batch_invariant=self.batch_invariant,
             unpacked_codes=True,
         )
         self._refuse_idle_keywords(contract.scale_dtype)

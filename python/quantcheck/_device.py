@@ -53,6 +53,8 @@ class HostDevice:
 
     def _allocate(self, _: int, size: int, memory: Any) -> None:
         block = mmap.mmap(-1, size + 1, flags=mmap.MAP_PRIVATE)
+        with contextlib.suppress(OSError):  # it is only advice, against the cost of page faults
+            block.madvise(mmap.MADV_HUGEPAGE)
         memory[0] = ctypes.addressof(ctypes.c_char.from_buffer(block))
         self.blocks.add(memory[0], block)
 

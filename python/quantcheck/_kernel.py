@@ -139,7 +139,8 @@ class Kernel:
         return layer
 
     def _user_prepare(self, prepare: Callable[..., Any], layer: dict[str, Any]) -> Any:
-        copy = {k: self.arrays.copy(v) if self.arrays.is_array(v) else v for k, v in layer.items()}
+        arrays = self.arrays
+        copy = {k: arrays.copy_view(v) if arrays.is_array(v) else v for k, v in layer.items()}
         prepared = self._call(prepare, copy)
         return copy if prepared is None else prepared
 

@@ -40,7 +40,7 @@ _EXCEPTIONS: dict[int, type[Error]] = {
 @functools.cache
 def library() -> ctypes.CDLL:
     """Loaded on first use, so that torch's OpenMP runtime, if any, is the one that both share."""
-    path = os.environ.get("QUANTCHECK_LIBRARY") or str(PREFIX / "lib" / "libquantcheck.so.0")
+    path = os.environ.get("QUANTCHECK_LIBRARY") or str(PREFIX / "lib" / "libquantcheck.so.1")
     try:
         loaded = ctypes.CDLL(path)
     except OSError as cause:

@@ -3,21 +3,25 @@
 import contextlib
 import ctypes
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from . import _abi as abi
+from ._arrays import DTYPE_CODES, dtype_name
 from ._callbacks import Bridge, Listener, fill_slots
 from ._declaration import Declaration, declare
 from ._isolation import worker_command
 from ._kernel import Kernel, open_device
 from ._keywords import duration, flag, optional_path, optional_word, whole_number
-from ._library import checked, library, take_text
+from ._library import checked, library, take_text, text
 from ._report import BenchReport, Record, Report, VerifyReport
 from ._timed_kernel import TimedKernel
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Shapes: TypeAlias = Iterable[Sequence[int]]
+Seed: TypeAlias = int | Literal["random"]
+Requirements: TypeAlias = Mapping[str, object] | Iterable[str]
 R = TypeVar("R", bound=Report)
 
 
@@ -43,6 +47,40 @@ def _shape_fields(shapes: Shapes | None) -> dict[str, Any]:
     return {"shapes": (abi.qc_shape * len(sides))(*sides), "shape_count": len(sides)}
 
 
+def _seed(seed: Seed) -> int:
+    """A random one has 32 bits, so that every reader of the JSON report holds it exactly."""
+    if isinstance(seed, str) and seed == "random":
+        return secrets.randbits(32)
+    return whole_number("seed", seed, 0, 2**64 - 1)
+
+
+def _part_fields(part: tuple[int, int] | None) -> dict[str, Any]:
+    if part is None:
+        return {}
+    if not isinstance(part, Sequence) or isinstance(part, str) or len(part) != 2:
+        raise ValueError(f"part takes (i, n), such as (1, 4), not {part!r}")
+    count = whole_number("the n of part", part[1], 1, 1024)
+    return {"part": whole_number("the i of part", part[0], 1, count), "part_count": count}
+
+
+def _required_value(value: object) -> str:
+    """As the command line spells it. None stands for either, as in a declaration."""
+    if isinstance(value, list | tuple | set):
+        return ",".join(map(_required_value, value))
+    if dtype_name(value) in DTYPE_CODES:
+        return text(library().qc_dtype_name(DTYPE_CODES[dtype_name(value)]))
+    return "either" if value is None else str(value)
+
+
+def _requirements(require: Requirements | None) -> Any:
+    if isinstance(require, Mapping):
+        texts = [f"{fact}={_required_value(value)}" for fact, value in require.items()]
+    else:
+        texts = [require] if isinstance(require, str) else list(require or ())
+    words = [optional_word("require", entry) for entry in texts]
+    return (ctypes.c_char_p * (len(words) + 1))(*words, None)
+
+
 @contextlib.contextmanager
 def _outcome(kernel: Kernel, run: Any, options: Any, free: Any) -> Iterator[ctypes.c_void_p]:
     """Runs the library on the kernel, and gives the report's handle."""
@@ -59,8 +97,8 @@ def _outcome(kernel: Kernel, run: Any, options: Any, free: Any) -> Iterator[ctyp
         free(handle)
 
 
-def _report(kind: type[R], text: int, json: int, passed: bool, tally: abi.qc_tally) -> R:
-    report = kind(take_text(text).rstrip("\n"))
+def _report(kind: type[R], prose: int, json: int, passed: bool, tally: abi.qc_tally) -> R:
+    report = kind(take_text(prose).rstrip("\n"))
     report.json = take_text(json)
     report.passed = passed
     report.tally = Record(passed=tally.passed, failed=tally.failed, skipped=tally.skipped)
@@ -76,8 +114,11 @@ def verify(
     checkpoint: PathLike | None = None,
     checkpoint_format: str | None = None,
     shapes: Shapes | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     case: str | None = None,
+    quick: bool = False,
+    part: tuple[int, int] | None = None,
+    require: Requirements | None = None,
     thorough: bool = False,
     fail_fast: bool = False,
     save_case: PathLike | None = None,
@@ -95,7 +136,7 @@ def verify(
     How to call the kernel: op, arrays, device, prepare, out.
     What it takes: bits, dtype, scale_dtype, group_sizes, symmetric, act_order, bias, zero_rule,
     scale_rule, supports.
-    Its contract: accumulate, deterministic, alignment, strided.
+    Its contract: accumulate, deterministic, alignment, strided, batch_invariant.
     """
     declared = declare(verify, kernel, {"format": format, **declaration})
     if timeout is not None and not isolate:
@@ -105,7 +146,10 @@ def verify(
         timeout_seconds=duration("timeout", timeout),
         checkpoint=optional_path("checkpoint", checkpoint),
         checkpoint_format=optional_word("checkpoint_format", checkpoint_format),
-        seed=whole_number("seed", seed, 0, 2**64 - 1),
+        seed=_seed(seed),
+        quick=flag("quick", quick),
+        requirements=_requirements(require),
+        **_part_fields(part),
         only_case=optional_word("case", case),
         thorough=flag("thorough", thorough),
         fail_fast=flag("fail_fast", fail_fast),
@@ -185,7 +229,8 @@ def bench(
     group_size: int | None = None,
     threads: int | None = None,
     seconds: float | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
+    require: Requirements | None = None,
     progress: Listener | None = None,
     **declaration: Any,
 ) -> BenchReport:
@@ -203,7 +248,8 @@ def bench(
         group_size=whole_number("group_size", group_size or 0, -1, 2**31),
         threads=whole_number("threads", threads or 0, 0, 1024),
         seconds=duration("seconds", seconds),
-        seed=whole_number("seed", seed, 0, 2**64 - 1),
+        seed=_seed(seed),
+        requirements=_requirements(require),
         own_outputs=not declared.out,
         replay_prefix=declared.replay_prefix(),
         replay_suffix=b"')",

@@ -2,6 +2,7 @@
 
 #include "kernels/blas/blas.h"
 #include "verify/kernel_run.h"
+#include "verify/plan/plan.h"
 
 #include <stdlib.h>
 
@@ -51,7 +52,7 @@ bench *bench_open(qc_kernel kernel) {
     b->kernel = kernel;
     b->kernel.run = kernel.run ? kernel.run : run_tampered;
     b->backend = (qc_backend){QC_ABI_VERSION, "test", "cpu", &b->kernel, 1};
-    b->options = (qc_verify_options){.backend = &b->backend, .seed = test_seed()};
+    b->options = (qc_verify_options){.backend = &b->backend, .seed = test_seed(), .quick = true};
     ASSERT_OK(subject_open(&b->options, &s, &error));
     ck_assert(target_for(s, 0, &b->options, &b->target));
     b->failure = (failure){.target = &b->target, .results = b->results, .budget_seconds = 600};
@@ -62,7 +63,7 @@ verdict bench_run(bench *b) {
     qc_error error;
     case_list list = {0};
     failure *f = &b->failure;
-    ASSERT_OK(b->target.suite->enumerate(&b->target, &list, &error));
+    ASSERT_OK(plan_cases(&b->target, &list, &error));
     ck_assert_uint_le(list.count, LENGTH(b->results));
     for (size_t i = 0; i < list.count && !verdict_is_failure(f->verdict); i++) {
         const check_case *c = &list.cases[i];

@@ -12,7 +12,7 @@ trap 'rm -rf "$stage"' EXIT
 make -s -C "$builddir" install DESTDIR="$stage" >&2 || exit
 command=$(find "$stage" -path '*/bin/quantcheck')
 prefix=${command%/bin/quantcheck}
-library=$(find "$stage" -name libquantcheck.so.0)
+library=$(find "$stage" -name libquantcheck.so.1)
 PKG_CONFIG_PATH=$(dirname "$(find "$stage" -name quantcheck.pc)")
 sed -i "s|^\([a-z_]*\)=/|\1=$stage/|" "$PKG_CONFIG_PATH/quantcheck.pc"
 # Debian's own pytest comes first: it has numpy beside it.

@@ -61,11 +61,14 @@ static void grade_finding(const specimen *s, const cJSON *finding, grade *result
     }
 }
 
-qc_status grade_specimen(const specimen_set *set, const specimen *s, uint64_t seed, grade *result,
-                         qc_error *error) {
+qc_status grade_specimen(const specimen_set *set, const specimen *s, uint64_t seed, bool quick,
+                         grade *result, qc_error *error) {
     setenv("QUANTCHECK_SPECIMEN", s->name, true);
-    qc_verify_options options = {
-        .plugin = set->plugin, .seed = seed, .fail_fast = true, .thorough = s->needs_thorough};
+    qc_verify_options options = {.plugin = set->plugin,
+                                 .seed = seed,
+                                 .fail_fast = true,
+                                 .quick = quick,
+                                 .thorough = s->needs_thorough};
     qc_report *report = NULL;
     TRY(qc_verify(&options, &report, error));
     qc_tally tally = qc_report_tally(report);

@@ -22,8 +22,8 @@ typedef struct specimen_set {
 /* Loads a plug-in of specimens, to list them. */
 qc_status specimen_set_open(const char *plugin, specimen_set *set, qc_error *error);
 
-/* Runs the checker on the specimen, in a worker. */
-qc_status grade_specimen(const specimen_set *set, const specimen *s, uint64_t seed, grade *result,
-                         qc_error *error);
+/* Runs the checker on the specimen, in a worker: the default run, or a quick one. */
+qc_status grade_specimen(const specimen_set *set, const specimen *s, uint64_t seed, bool quick,
+                         grade *result, qc_error *error);
 
 #endif

@@ -4,6 +4,7 @@
 #include "tests/verify/product.h"
 #include "verify/grouped/grouped.h"
 #include "verify/kernel_run.h"
+#include "verify/plan/plan.h"
 #include "verify/unpacked.h"
 
 #include <stdlib.h>
@@ -37,7 +38,7 @@ static const listing *list_cases(qc_kernel kernel, qc_verify_options options) {
     ASSERT_OK(subject_open(&l.options, &s, &error));
     ck_assert(target_for(s, 0, &l.options, &l.target));
     ck_assert_ptr_nonnull(l.target.suite);
-    ASSERT_OK(l.target.suite->enumerate(&l.target, &l.list, &error));
+    ASSERT_OK(plan_cases(&l.target, &l.list, &error));
     return &l;
 }
 
@@ -87,12 +88,13 @@ START_TEST(picky_kernels_still_meet_every_probe_on_a_dozen_layers) {
     bool (*const predicates[])(const qc_call *) = {NULL, like_marlin, one_row, whole_tiles};
     for (size_t i = 0; i < LENGTH(predicates); i++) {
         qc_kernel kernel = {"gptq_v2", "gemm", {QC_BIT(4), QC_BIT(QC_F16)}, predicates[i]};
-        reach r = reach_of(list_cases(kernel, (qc_verify_options){0}));
+        reach r = reach_of(list_cases(kernel, (qc_verify_options){.quick = true}));
         ck_assert_uint_eq(r.probes, (QC_BIT(PROBE_COUNT) - 1) & ~QC_BIT(PROBE_BITS_ZERO));
-        ck_assert_uint_eq(r.scenarios, QC_BIT(SCENARIO_COUNT) - 1);
+        uint32_t impossible = predicates[i] == one_row ? QC_BIT(SCENARIO_BATCH) : 0;
+        ck_assert_uint_eq(r.scenarios, (QC_BIT(SCENARIO_COUNT) - 1) & ~impossible);
         ck_assert_uint_eq(r.options, QC_BIT(OPTION_SHARD + 1) - 1);
         ck_assert_int_ge(r.layers, 8);
-        ck_assert_int_le(r.layers, 13);
+        ck_assert_int_le(r.layers, 12);
         ck_assert_int_gt(r.largest_n, 65536);
         ck_assert_int_gt(r.largest_k, 8192);
     }
@@ -116,14 +118,15 @@ START_TEST(only_a_thorough_run_passes_2_to_the_31) {
     reach usual = reach_of(list_cases(kernel, (qc_verify_options){0}));
     reach thorough = reach_of(list_cases(kernel, (qc_verify_options){.thorough = true}));
     for (int i = 0; i < 3; i++) {
-        ck_assert_double_lt(usual.largest[i], 0x1p25);
+        ck_assert_double_le(usual.largest[i], 0x1p26);
         ck_assert_double_gt(thorough.largest[i], 0x1p31);
     }
 }
 END_TEST
 
 START_TEST(names_round_trip_and_need_no_quotes) {
-    qc_kernel kernel = {"gptq", "gemm", {QC_BIT(4), .complete = true, .strided = true}};
+    qc_kernel kernel = {
+        "gptq", "gemm", {QC_BIT(4), .complete = true, .strided = true, .views = true}};
     const listing *l = list_cases(kernel, (qc_verify_options){.seed = UINT64_MAX});
     for (size_t i = 0; i < l->list.count; i++) {
         check_case c = l->list.cases[i];
@@ -263,7 +266,8 @@ START_TEST(nothing_runs_after_a_device_fault_in_this_process) {
     ck_assert_int_eq(calls, 1);
     ck_assert_int_eq(tally.failed, 1);
     ASSERT_CONTAINS(text, "access \\x1b[2J");
-    ASSERT_CONTAINS(text, "go('sym4.gemm/0/sparse-x/2x8x32/b4/g32/f32/seed0')");
+    ASSERT_CONTAINS(text, "go('sym4.gemm/0/sparse-x/2x8x32/b4/g32/f32/");
+    ASSERT_CONTAINS(text, "/seed0')");
 }
 END_TEST
 

@@ -1,7 +1,11 @@
 /* Whether the kernel is right and its contract wrong. A declaration is named only after the kernel
- * has passed every case under it. */
+ * has passed under it every case of a quick run, and the small ones that had failed. */
 #include "base/status.h"
 #include "verify/diagnosis/steps.h"
+#include "verify/plan/plan.h"
+
+/* There is no time to repeat a failed case that costs more. */
+static const double MOST_REPEATED_COST = 0x1p22;
 
 static bool passes(inquiry *q, const target *t, const check_case *c) {
     attempt a;
@@ -43,9 +47,21 @@ static bool passes_as(inquiry *q, const qc_contract *contract, const check_case 
     if (smallest && !passes(q, &other, smallest)) {
         return false;
     }
+    qc_verify_options quick = *other.options;
+    quick.quick = true;
+    quick.thorough = false;
+    quick.part = quick.part_count = 0;
+    other.options = &quick;
     case_list list = {0};
-    bool passed =
-        other.suite->enumerate(&other, &list, NULL) == QC_OK && passes_list(q, &other, &list);
+    bool listed = plan_cases(&other, &list, NULL) == QC_OK;
+    for (size_t i = 0; listed && i < q->failure->result_count; i++) {
+        const case_result *result = &q->failure->results[i];
+        if (verdict_is_failure(result->verdict) && result->c.layer == q->failure->c.layer &&
+            case_cost(&result->c) <= MOST_REPEATED_COST) {
+            listed = case_list_add(&list, &result->c, NULL) == QC_OK;
+        }
+    }
+    bool passed = listed && passes_list(q, &other, &list);
     case_list_free(&list);
     return passed;
 }

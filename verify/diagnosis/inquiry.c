@@ -79,7 +79,7 @@ bool inquiry_concerns(const inquiry *q, verdict value) {
 }
 
 static double work_of_all_calls(const check_case *c) {
-    return case_work(c) * (c->scenario == SCENARIO_SOAK ? SOAK_CALLS : 1);
+    return case_work(c) * scenario_calls(c->scenario);
 }
 
 static double running_seconds(const inquiry *q, const check_case *c) {

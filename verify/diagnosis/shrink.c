@@ -35,6 +35,8 @@ static void simplify(inquiry *q, attempt *best) {
     }
     c = best->c;
     c.strided = false;
+    c.view = VIEW_NONE;
+    memset(c.viewed, 0, sizeof c.viewed);
     adopt_if_it_fails(q, best, &c);
     c = best->c;
     c.placement = PLACEMENT_MARGINS;

@@ -10,12 +10,11 @@ enum {
     DENSE_LOW = -13,
     DENSE_HIGH = -9,
     BITS_LOW = -6,
-    /* The largest constant that a kernel may add to the codes and carry through a group's sum. */
-    CODE_OFFSET = 1024,
+    SPREAD_LOW = -4,
+    SPREAD_BINADES = 20,
     SMALL_X = 7,
     BYTE_X = 127,
     WIDE_DIGITS = 13, /* more than TF32 keeps, where a full f32 significand has no room */
-    F32_INTEGERS = (1 << 24) - 1
 };
 
 static int min_int(int a, int b) {
@@ -24,6 +23,11 @@ static int min_int(int a, int b) {
 
 static int bit_length(int64_t value) {
     return 64 - __builtin_clzll((uint64_t)value);
+}
+
+/* Every finite value of both types is below 2 to this power. */
+static int exponent_limit(qc_dtype a, qc_dtype b) {
+    return a == QC_F16 || b == QC_F16 ? 16 : 128;
 }
 
 /* In [1, 2), with the last of `digits` bits set. */
@@ -57,7 +61,11 @@ static void draw_zeros(recipe *r, int lowest, int highest) {
     for (int64_t i = 0; i < r->layer->group_count; i++) {
         int64_t kind = rng_below(&r->random, 16);
         int64_t any = rng_between(&r->random, lowest, highest);
-        r->layer->zeros[i] = (float)(kind == 0 ? lowest : kind == 1 ? highest : any);
+        int64_t end = kind == 0 ? lowest : highest;
+        r->layer->zeros[i] = (float)(kind <= 1 ? end : any);
+    }
+    if (lowest < r->middle) {
+        probe_show_asymmetry(r);
     }
 }
 
@@ -94,7 +102,7 @@ static int64_t sparse_count(const recipe *r) {
     return min_i64(spare_digits > 0 ? ((int64_t)1 << spare_digits) - 1 : 1, r->layer->k);
 }
 
-static void draw_sparse_bias(recipe *r) {
+static void draw_sparse_bias(recipe *r, int low, int high) {
     const grouped_layer *layer = r->layer;
     /* Where one term fills the type, term plus bias rounds, but only once: the same way for all,
      * unless the accumulator is narrower than the output. */
@@ -106,8 +114,8 @@ static void draw_sparse_bias(recipe *r) {
     int64_t room = (int64_t)1 << min_int(digits, significand_bits(r->bias_dtype));
     for (int64_t n = 0; n < layer->n; n++) {
         float sign = random_sign(&r->random);
-        layer->bias[n] = sign * (float)rng_between(&r->random, 1, room) *
-                         column_unit(r, n, SPARSE_LOW, SPARSE_HIGH);
+        layer->bias[n] =
+            sign * (float)rng_between(&r->random, 1, room) * column_unit(r, n, low, high);
     }
 }
 
@@ -122,8 +130,8 @@ static void draw_sparse_row(recipe *r, int64_t m, int64_t count, float size) {
 
 static void sparse_x(recipe *r) {
     draw_layer(r, SPARSE_LOW, SPARSE_HIGH);
-    draw_sparse_bias(r);
-    for (int64_t m = 0; m < r->rows; m++) {
+    draw_sparse_bias(r, SPARSE_LOW, SPARSE_HIGH);
+    for (int64_t m = 0; m < r->c->m; m++) {
         draw_sparse_row(r, m, sparse_count(r), 1);
     }
 }
@@ -132,9 +140,9 @@ static void sparse_x(recipe *r) {
 static void isolation(recipe *r) {
     sparse_x(r);
     int64_t k = r->layer->k;
-    int64_t first = r->rows > 3 ? rng_between(&r->random, 1, 2) : r->rows / 2;
+    int64_t first = r->c->m > 3 ? rng_between(&r->random, 1, 2) : r->c->m / 2;
     int64_t turn = rng_below(&r->random, 2);
-    for (int64_t m = first; m < r->rows; m += 3, turn++) {
+    for (int64_t m = first; m < r->c->m; m += 3, turn++) {
         r->x[m * k + r->order[turn % 3 < 2 ? turn % 3 % k : rng_below(&r->random, k)]] = NAN;
     }
 }
@@ -181,11 +189,11 @@ static void draw_sparse_column(const recipe *r, int64_t n, uint64_t seed, int64_
     }
 }
 
-static void sparse_w(recipe *r) {
+static void draw_sparse_layer(recipe *r, int low, int high) {
     const grouped_layer *layer = r->layer;
-    draw_scales(r, SPARSE_LOW, SPARSE_HIGH);
+    draw_scales(r, low, high);
     draw_zeros(r, r->lowest_zero, min_int(r->highest_zero, r->top));
-    draw_sparse_bias(r);
+    draw_sparse_bias(r, low, high);
     int64_t places = sparse_count(r);
     int64_t reach = r->top;
     if (places * layer->n < layer->k) {
@@ -199,8 +207,70 @@ static void sparse_w(recipe *r) {
     for (int64_t n = 0; n < layer->n; n++) {
         draw_sparse_column(r, n, seed, places, reach);
     }
-    for (int64_t m = 0; m < r->rows; m++) {
-        draw_dense_row(r, m, 1, F32_INTEGERS - (2 << layer->bits));
+}
+
+/* What a row of x may spend beside the largest bias. */
+static int64_t budget_beside_bias(const recipe *r) {
+    return F32_INTEGERS - (2 << r->layer->bits);
+}
+
+static void sparse_w(recipe *r) {
+    draw_sparse_layer(r, SPARSE_LOW, SPARSE_HIGH);
+    for (int64_t m = 0; m < r->c->m; m++) {
+        draw_dense_row(r, m, 1, budget_beside_bias(r));
+    }
+}
+
+/* sparse-w with one channel of x as large as the row's budget allows. Its weight is 0 in every
+ * column, so it adds nothing to a narrow sum, and the budget covers a kernel that sums x * q and
+ * x * z apart. Every output rests on values that are small beside their row's and group's largest.
+ */
+static void outliers(recipe *r) {
+    const grouped_layer *layer = r->layer;
+    draw_sparse_layer(r, SPARSE_LOW, SPARSE_HIGH);
+    int64_t channel = rng_below(&r->random, layer->k);
+    for (int64_t n = 0; n < layer->n; n++) {
+        layer->codes[n * layer->k + channel] =
+            (uint8_t)layer->zeros[grouped_index(layer, n, channel)];
+    }
+    int most = exponent_limit(layer->dtype, r->accumulate) - 1;
+    for (int64_t m = 0; m < r->c->m; m++) {
+        int64_t left = budget_beside_bias(r) - draw_dense_row(r, m, 1, F32_INTEGERS / 2);
+        int exponent = min_int(bit_length(left / cost(r, 1, 1)) - 1, most);
+        r->x[m * layer->k + channel] = ldexpf(random_sign(&r->random), exponent);
+    }
+}
+
+/* sparse-w with each group's x moved up or down by a power of two, and its scales the other way.
+ * That changes no term, and no sum within a group but by that power. The limits keep x, the scales
+ * and the weights normal in f16, and a group's unscaled sum finite in an f16 accumulator. */
+static void spread(recipe *r) {
+    const grouped_layer *layer = r->layer;
+    bool has_f16 =
+        layer->dtype == QC_F16 || layer->scale_dtype == QC_F16 || r->accumulate == QC_F16;
+    int down = has_f16 ? 15 - layer->bits : SPREAD_BINADES;
+    int up = has_f16 ? SPREAD_LOW - min_exponent(QC_F16) : SPREAD_BINADES;
+    up = r->accumulate == QC_F16 ? 16 - significand_bits(QC_F16) : up;
+    draw_sparse_layer(r, SPREAD_LOW, SPARSE_HIGH);
+    int32_t *shifts = r->marks;
+    for (int64_t group = 0; group < layer->row_groups; group++) {
+        shifts[group] = (int32_t)rng_between(&r->random, -down, up);
+    }
+    if (layer->row_groups > 1) {
+        int64_t loudest = layer->group_of[rng_below(&r->random, layer->k)];
+        int64_t apart = rng_between(&r->random, 1, layer->row_groups - 1);
+        shifts[loudest] = up;
+        shifts[(loudest + apart) % layer->row_groups] = -down;
+    }
+    /* Where groups run across rows, a k has no one group, and nothing moves. */
+    for (int64_t i = 0; layer->row_groups && i < layer->group_count; i++) {
+        layer->scales[i] = ldexpf(layer->scales[i], -shifts[i % layer->row_groups]);
+    }
+    for (int64_t m = 0; m < r->c->m; m++) {
+        draw_dense_row(r, m, 1, budget_beside_bias(r));
+        for (int64_t k = 0; k < layer->k; k++) {
+            r->x[m * layer->k + k] *= ldexpf(1, shifts[layer->group_of[k]]);
+        }
     }
 }
 
@@ -208,7 +278,7 @@ static void sparse_w(recipe *r) {
 
 static void dense(recipe *r) {
     draw_layer(r, DENSE_LOW, DENSE_HIGH);
-    for (int64_t m = 0; m < r->rows; m++) {
+    for (int64_t m = 0; m < r->c->m; m++) {
         draw_dense_row(r, m, SMALL_X, F32_INTEGERS);
     }
 }
@@ -219,7 +289,7 @@ static void dense_wide(recipe *r) {
     int digits = min_int(significand_bits(layer->dtype), WIDE_DIGITS);
     int64_t wide = (int64_t)1 << digits;
     int64_t tries = 4 * ceil_div(layer->k, layer->group_size);
-    for (int64_t m = 0; m < r->rows; m++) {
+    for (int64_t m = 0; m < r->c->m; m++) {
         int64_t left = F32_INTEGERS - draw_dense_row(r, m, SMALL_X, F32_INTEGERS / 4);
         int64_t count = 0;
         /* A group that runs across rows may meet two of them. */
@@ -256,7 +326,7 @@ static void dense_top(recipe *r) {
             push_column(r, n, rng_below(&r->random, 4) != 0);
         }
     }
-    for (int64_t m = 0, shift = rng_below(&r->random, 2); m < r->rows; m++) {
+    for (int64_t m = 0, shift = rng_below(&r->random, 2); m < r->c->m; m++) {
         float *x = r->x + m * k;
         bool bytes = m % 2 == shift;
         int64_t spent =
@@ -283,7 +353,7 @@ static void draw_single_terms(recipe *r, int x_digits) {
     for (int64_t i = 0; i < layer->n * layer->k; i++) {
         layer->codes[i] = choices[layer->bits == 1 ? 2 * layer->codes[i] : layer->codes[i] % 4];
     }
-    for (int64_t m = 0; m < r->rows; m++) {
+    for (int64_t m = 0; m < r->c->m; m++) {
         float size = full_significand(&r->random, x_digits);
         draw_sparse_row(r, m, 1, ldexpf(size, (int)rng_between(&r->random, -2, 2)));
     }
@@ -323,11 +393,6 @@ static void bits_bias(recipe *r) {
 
 /* Range: sparse x, moved by powers of two. */
 
-/* Every finite value of both types is below 2 to this power. */
-static int exponent_limit(qc_dtype a, qc_dtype b) {
-    return a == QC_F16 || b == QC_F16 ? 16 : 128;
-}
-
 /* The smallest power of two that both have to keep: only f16 goes subnormal. */
 static int least_exponent(qc_dtype a, qc_dtype b) {
     return a == QC_F16 || b == QC_F16 ? -24 : -126;
@@ -357,7 +422,7 @@ static void draw_range_layer(recipe *r, int low, int high) {
 /* Every other row has a single term, which comes closer to the top than a sum can. */
 static void draw_high(recipe *r, int scale_exponent) {
     draw_range_layer(r, scale_exponent - 1, scale_exponent);
-    for (int64_t m = 0, shift = rng_below(&r->random, 2); m < r->rows; m++) {
+    for (int64_t m = 0, shift = rng_below(&r->random, 2); m < r->c->m; m++) {
         int64_t count = m % 2 == shift ? 1 : sparse_count(r);
         draw_sparse_row(r, m, count, ldexpf(1, highest_x(r, count, scale_exponent)));
     }
@@ -385,7 +450,7 @@ enum {
 static void low_x(recipe *r) {
     int least = least_exponent(r->layer->dtype, r->accumulate);
     draw_range_layer(r, 0, 1);
-    for (int64_t m = 0; m < r->rows; m++) {
+    for (int64_t m = 0; m < r->c->m; m++) {
         int exponent = least + (m == 0 ? 0 : (int)rng_below(&r->random, LOW_SPAN));
         draw_sparse_row(r, m, sparse_count(r), ldexpf(1, exponent));
     }
@@ -395,32 +460,45 @@ static void low_scale(recipe *r) {
     const grouped_layer *layer = r->layer;
     int least = least_exponent(layer->dtype == QC_F16 ? QC_F16 : layer->scale_dtype, r->accumulate);
     draw_range_layer(r, least, least + LOW_SPAN);
-    for (int64_t m = 0; m < r->rows; m++) {
+    for (int64_t m = 0; m < r->c->m; m++) {
         draw_sparse_row(r, m, sparse_count(r), ldexpf(1, (int)rng_below(&r->random, 4)));
     }
 }
 
 void probe_exact(recipe *r) {
     static void (*const probes[PROBE_COUNT])(recipe *) = {
-        [PROBE_SPARSE_X] = sparse_x,     [PROBE_SPARSE_W] = sparse_w,
-        [PROBE_DENSE] = dense,           [PROBE_DENSE_WIDE] = dense_wide,
-        [PROBE_DENSE_TOP] = dense_top,   [PROBE_BITS_X] = bits_x,
-        [PROBE_BITS_SCALE] = bits_scale, [PROBE_BITS_BIAS] = bits_bias,
-        [PROBE_BITS_ZERO] = bits_zero,   [PROBE_HIGH_X] = high_x,
-        [PROBE_HIGH_SCALE] = high_scale, [PROBE_LOW_X] = low_x,
-        [PROBE_LOW_SCALE] = low_scale,   [PROBE_ISOLATION] = isolation,
+        [PROBE_SPARSE_X] = sparse_x,
+        [PROBE_SPARSE_W] = sparse_w,
+        [PROBE_DENSE] = dense,
+        [PROBE_DENSE_WIDE] = dense_wide,
+        [PROBE_DENSE_TOP] = dense_top,
+        [PROBE_BITS_X] = bits_x,
+        [PROBE_BITS_SCALE] = bits_scale,
+        [PROBE_BITS_BIAS] = bits_bias,
+        [PROBE_BITS_ZERO] = bits_zero,
+        [PROBE_HIGH_X] = high_x,
+        [PROBE_HIGH_SCALE] = high_scale,
+        [PROBE_LOW_X] = low_x,
+        [PROBE_LOW_SCALE] = low_scale,
+        [PROBE_ISOLATION] = isolation,
+        [PROBE_OUTLIERS] = outliers,
+        [PROBE_SPREAD] = spread,
+        [PROBE_GAUSSIAN] = probe_gaussian,
+        [PROBE_GAUSSIAN_X] = probe_gaussian_x,
+        [PROBE_DENSE_SCALE] = probe_dense_scale,
     };
     probes[r->c->probe](r);
 }
 
 bool probe_applies(const target *t, const check_case *c) {
     if (c->layer) {
-        return probe_is_realistic(c->probe);
+        return c->probe == PROBE_REALISTIC || c->probe == PROBE_REALISTIC_FEW;
     }
     switch (c->probe) {
     case PROBE_DENSE:
     case PROBE_DENSE_WIDE:
     case PROBE_DENSE_TOP:
+    case PROBE_GAUSSIAN:
         return t->contract.accumulate == QC_F32;
     case PROBE_BITS_BIAS:
         return has_option(c, OPTION_BIAS);

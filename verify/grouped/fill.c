@@ -8,16 +8,7 @@
 #include <stdlib.h>
 
 enum {
-    /* A huge exact case repeats this many rows of x at random, so its answer costs little. */
-    DISTINCT_ROWS = 251,
-    /* The constant that the realistic bound lets a kernel carry through a group's sum. */
-    BOUND_CODE_OFFSET = 128
-};
-static const double HUGE_TERMS = 0x1p31;
-
-enum {
-    STREAM_PROBE,
-    STREAM_ROWS
+    STREAM_PROBE
 };
 
 static void shuffle(int32_t *values, int64_t count, rng *random) {
@@ -53,7 +44,6 @@ static recipe recipe_for(const target *t, const check_case *c, const grouped_lay
     recipe r = {
         .c = c,
         .layer = layer,
-        .rows = c->m,
         .random = {case_seed(c, STREAM_PROBE)},
         .accumulate = t->contract.accumulate,
         .bias_dtype = layer->bias ? qc_input(call, "bias")->dtype : c->dtype,
@@ -66,9 +56,6 @@ static recipe recipe_for(const target *t, const check_case *c, const grouped_lay
     if (has_option(c, OPTION_ASYMMETRIC)) {
         r.lowest_zero = strcmp(qc_parameter(call, "zero_rule")->text, "v1_add") == 0;
         r.highest_zero = r.top + r.lowest_zero;
-    }
-    if (!probe_is_realistic(c->probe) && (double)c->m * (double)(c->n * c->k) > HUGE_TERMS) {
-        r.rows = min_i64(c->m, DISTINCT_ROWS);
     }
     return r;
 }
@@ -89,36 +76,11 @@ static void exact_row(const void *context, int64_t n, float *weights, float *par
     }
 }
 
-/* Fills the rows of `all` from the first `distinct` rows of `source`, which may be the same. */
-static void repeat_rows(const check_case *c, const void *source, int64_t distinct,
-                        const qc_tensor *all) {
-    size_t bytes = qc_tensor_bytes(all) / (size_t)c->m;
-    uint64_t seed = case_seed(c, STREAM_ROWS);
-#pragma omp parallel for
-    for (int64_t m = source == all->data ? distinct : 0; m < c->m; m++) {
-        rng random = rng_seeded(seed, (uint64_t)m);
-        size_t row = (size_t)(m < distinct ? m : rng_below(&random, distinct));
-        memcpy((char *)all->data + (size_t)m * bytes, (const char *)source + row * bytes, bytes);
-    }
-}
-
 static qc_status answer_exactly(const recipe *r, problem *p, qc_error *error) {
-    const check_case *c = r->c;
-    product terms = grouped_product(r->layer, r->x, r->rows);
+    product terms = grouped_product(r->layer, r->x, r->c->m);
     terms.row = exact_row;
     p->by_value = true;
-    TRY(oracle_exact(&terms, c->dtype, &p->expected[0], error));
-    if (r->rows == c->m) {
-        return QC_OK;
-    }
-    qc_tensor all = matrix_view(NULL, c->dtype, c->m, c->n);
-    TRY(qc_tensor_allocate(&all, error));
-    repeat_rows(c, p->expected[0].data, r->rows, &all);
-    qc_tensor_free(&p->expected[0]);
-    p->expected[0] = all;
-    const qc_tensor *x = qc_input(&p->call, "x");
-    repeat_rows(c, x->data, r->rows, x);
-    return QC_OK;
+    return oracle_exact(&terms, r->c->dtype, &p->expected[0], error);
 }
 
 static qc_status answer_with_bound(const recipe *r, problem *p, qc_error *error) {
@@ -131,13 +93,19 @@ static qc_status answer_with_bound(const recipe *r, problem *p, qc_error *error)
         /* The format's and the kernel's; a change of type adds the scale's and the weight's. */
         .weight_roundings = (layer->format->fractional_zeros ? 4 : 2) + 2 * converted,
         .part_roundings = 1 + converted,
-        .offset = layer->dtype == QC_F32 ? 0 : ldexp(BOUND_CODE_OFFSET, -layer->bits),
+        .has_offset_codes = layer->dtype != QC_F32,
+        .bits = layer->bits,
         .group_size = layer->group_size,
+        .has_independent_scales = !r->c->layer && layer->row_groups > 0,
     };
-    product terms = grouped_product(layer, r->x, r->rows);
+    if (r->c->probe == PROBE_REALISTIC_X) {
+        allowed.weight_roundings = allowed.part_roundings = 0;
+        allowed.has_uniform_rows = true;
+    }
+    product terms = grouped_product(layer, r->x, r->c->m);
     TRY(bound_product(&terms, &allowed, p, error));
-    if (r->c->probe == PROBE_REALISTIC_FEW) {
-        /* Such rows say nothing of a kernel's accuracy in use. */
+    if (r->c->probe != PROBE_REALISTIC) {
+        /* The other probes say nothing of a kernel's accuracy in use. */
         qc_tensor_free(&p->unit);
         p->unit = (qc_tensor){0};
     }
@@ -189,11 +157,13 @@ static qc_status follow_recipe(const target *t, recipe *r, problem *p, qc_error 
     if (c->layer) {
         TRY(load_weights(t, r, error));
     } else if (realistic) {
-        probe_realistic_layer(r);
+        probe_realistic_layer(r, c->probe == PROBE_REALISTIC_X
+                                     ? probe_exact_scale_digits(r)
+                                     : significand_bits(r->layer->scale_dtype));
     }
     (realistic ? probe_realistic_x : probe_exact)(r);
     const qc_tensor *x = qc_input(&p->call, "x");
-    for (int64_t i = 0; i < r->rows * c->k; i++) {
+    for (int64_t i = 0; i < r->c->m * c->k; i++) {
         tensor_set_float(x, i, r->x[i]);
     }
     qc_status status = grouped_layer_write(r->layer, &p->call, error);
@@ -211,7 +181,7 @@ qc_status grouped_fill(const target *t, const check_case *c, problem *p, qc_erro
         int32_t *order = malloc((size_t)c->k * sizeof *order);
         r.order = order;
         r.marks = calloc(2 * (size_t)c->k, sizeof *r.marks);
-        r.x = calloc((size_t)(r.rows * c->k), sizeof *r.x);
+        r.x = calloc((size_t)(c->m * c->k), sizeof *r.x);
         if (order && r.marks && r.x) {
             draw_order(order, c->k, &r.random);
             status = follow_recipe(t, &r, p, error);

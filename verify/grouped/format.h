@@ -33,7 +33,6 @@ typedef struct grouped_operation {
     const grouped_format *format;
     uint32_t bits, dtypes; /* 0 for all */
     uint32_t options;      /* besides the format's */
-    uint32_t complete_options;
     bool has_bias;
     bool even_groups; /* all of one size, a multiple of 8 */
 } grouped_operation;

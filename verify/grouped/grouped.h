@@ -21,6 +21,13 @@ typedef enum grouped_probe {
     PROBE_ISOLATION,
     PROBE_REALISTIC,
     PROBE_REALISTIC_FEW,
+    /* A case's data depends on its probe's number, so new probes come last. */
+    PROBE_OUTLIERS,
+    PROBE_SPREAD,
+    PROBE_GAUSSIAN,
+    PROBE_GAUSSIAN_X,
+    PROBE_DENSE_SCALE,
+    PROBE_REALISTIC_X,
     PROBE_COUNT
 } grouped_probe;
 
@@ -35,7 +42,7 @@ typedef enum grouped_option {
     OPTION_NEVER_FUSED,
     OPTION_FUSED_REMAP,
     OPTION_NO_HALF2,
-    /* The rest are for complete kernels only. */
+    /* The next four are for complete kernels only. */
     OPTION_NO_G_IDX,
     OPTION_V1_ADD,
     OPTION_V1_WORD,

@@ -7,7 +7,8 @@ enum {
     STEP_BITS = 10, /* a layer's codes come from a table of so many bits of Gaussian draws */
     OUTLIER_RARITY = 64,
     OUTLIER_SIZE = 20,
-    FEW_TERMS = 6
+    FEW_TERMS = 6,
+    FEW_GROUPS = 32 /* of more, some have other zero points than the middle code by chance */
 };
 
 static const float WEIGHT_DEVIATION = 0.02f;
@@ -18,26 +19,46 @@ static float clamp(float value, float low, float high) {
     return value < low ? low : value > high ? high : value;
 }
 
-static void draw_groups(recipe *r, float code_deviation) {
+int probe_exact_scale_digits(const recipe *r) {
+    int64_t digits = min_i64(r->sum_digits, significand_bits(r->layer->scale_dtype));
+    return (int)max_i64(digits - r->layer->bits, 1);
+}
+
+void probe_show_asymmetry(const recipe *r) {
+    if (r->lowest_zero < r->highest_zero && r->layer->group_count < FEW_GROUPS &&
+        r->layer->zeros[0] == (float)r->middle) {
+        r->layer->zeros[0] = (float)(r->lowest_zero < r->middle ? r->middle - 1 : r->middle + 1);
+    }
+}
+
+static float round_to_digits(float value, int digits) {
+    int shift = digits - 1 - ilogbf(value);
+    return ldexpf(rintf(ldexpf(value, shift)), -shift);
+}
+
+static void draw_groups(recipe *r, float code_deviation, int scale_digits) {
     const grouped_layer *layer = r->layer;
+    /* Short scales serve to keep the weights exact, which takes whole zero points too. */
+    bool fractional = layer->format->fractional_zeros &&
+                      (r->c->probe == PROBE_REALISTIC || r->c->probe == PROBE_REALISTIC_FEW);
     for (int64_t i = 0; i < layer->group_count; i++) {
         float scale = WEIGHT_DEVIATION / code_deviation * (0.7f + (float)rng_uniform(&r->random));
         float shift = (float)(2 * rng_uniform(&r->random) - 1) * code_deviation;
         float zero =
             clamp((float)r->top / 2 + shift, (float)r->lowest_zero, (float)r->highest_zero);
-        layer->scales[i] = round_float(layer->scale_dtype, scale);
-        layer->zeros[i] =
-            layer->format->fractional_zeros ? round_float(layer->scale_dtype, zero) : rintf(zero);
+        layer->scales[i] = round_to_digits(scale, scale_digits);
+        layer->zeros[i] = fractional ? round_float(layer->scale_dtype, zero) : rintf(zero);
     }
+    probe_show_asymmetry(r);
     for (int64_t n = 0; layer->bias && n < layer->n; n++) {
         layer->bias[n] = round_float(r->bias_dtype, WEIGHT_DEVIATION * rng_gaussian(&r->random));
     }
 }
 
-void probe_realistic_layer(recipe *r) {
+void probe_realistic_layer(recipe *r, int scale_digits) {
     const grouped_layer *layer = r->layer;
     float code_deviation = fmaxf((float)r->top / DEVIATIONS_IN_RANGE, 0.7f);
-    draw_groups(r, code_deviation);
+    draw_groups(r, code_deviation, scale_digits);
     int steps[1 << STEP_BITS];
     for (int i = 0; i < 1 << STEP_BITS; i++) {
         steps[i] = (int)rintf(code_deviation * rng_gaussian(&r->random));
@@ -90,13 +111,13 @@ void probe_realistic_x(recipe *r) {
     }
     bool few = r->c->probe == PROBE_REALISTIC_FEW;
     float term = largest_f16_term(r);
-    for (int64_t m = 0, shift = rng_below(&r->random, 2); m < r->rows; m++) {
+    for (int64_t m = 0, shift = rng_below(&r->random, 2); m < r->c->m; m++) {
         float *x = r->x + m * width;
         float square = 0;
         int64_t count = few ? min_i64(1 + m % FEW_TERMS, width) : width;
         for (int64_t j = 0; j < count; j++) {
             int64_t k = few ? r->order[(m * FEW_TERMS + j) % width] : j;
-            x[k] = draw_activation(r, k, m % 2 == shift);
+            x[k] = draw_activation(r, k, m % 2 == shift && r->c->probe != PROBE_REALISTIC_X);
             square += x[k] * x[k];
         }
         /* No partial sum may come near overflow: 16 of its deviations stay within f16. */

@@ -19,6 +19,12 @@ static const char *const probes[PROBE_COUNT + 1] = {
     [PROBE_ISOLATION] = "isolation",
     [PROBE_REALISTIC] = "realistic",
     [PROBE_REALISTIC_FEW] = "realistic-few",
+    [PROBE_OUTLIERS] = "outliers",
+    [PROBE_SPREAD] = "spread",
+    [PROBE_GAUSSIAN] = "gaussian",
+    [PROBE_GAUSSIAN_X] = "gaussian-x",
+    [PROBE_DENSE_SCALE] = "dense-scale",
+    [PROBE_REALISTIC_X] = "realistic-x",
 };
 
 static const char *const options[OPTION_COUNT + 1] = {
@@ -87,7 +93,7 @@ static qc_status describe(const target *t, const check_case *c, qc_call *call, q
 
 uint32_t options_for(const grouped_operation *operation, bool complete) {
     uint32_t all = operation->options | operation->format->options;
-    all |= complete ? operation->complete_options | operation->format->complete_options : 0;
+    all |= complete ? operation->format->complete_options : 0;
     all |= operation->has_bias ? QC_BIT(OPTION_BIAS) : 0;
     return operation->even_groups ? all & ~QC_BIT(OPTION_SHARD) : all;
 }
@@ -108,7 +114,7 @@ uint32_t options_required(const target *t) {
 
 static const grouped_operation sym4_gemm = {.format = &grouped_sym4, .dtypes = QC_BIT(QC_F32)};
 static const grouped_operation sym4_linear = {
-    .format = &grouped_sym4, .has_bias = true, .complete_options = QC_BIT(OPTION_BATCHED)};
+    .format = &grouped_sym4, .has_bias = true, .options = QC_BIT(OPTION_BATCHED)};
 static const grouped_operation gptq_gemm = {.format = &grouped_gptq, .has_bias = true};
 static const grouped_operation gptq_exllama = {
     .format = &grouped_gptq,
@@ -121,8 +127,13 @@ static const grouped_operation gptq_exllama = {
 };
 static const grouped_operation dashq_gemm = {.format = &grouped_dashq, .has_bias = true};
 
-#define SUITE(family, op, operation)                                                               \
-    { family, op, probes, options, grouped_enumerate, describe, grouped_fill, NULL, &(operation) }
+#define SUITE(family, name, operation)                                                             \
+    {                                                                                              \
+        .format = (family), .op = (name), .probes = probes, .options = options,                    \
+        .describe_space = grouped_describe_space, .draw_options = grouped_draw_options,            \
+        .fit = grouped_fit, .plan_layer = grouped_plan_layer, .describe = describe,                \
+        .fill = grouped_fill, .context = &(operation)                                              \
+    }
 
 static const check_suite suites[] = {
     SUITE("sym4", "gemm", sym4_gemm),   SUITE("sym4", "linear", sym4_linear),

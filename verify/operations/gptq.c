@@ -235,7 +235,7 @@ static void describe_make_sequential(const target *t, const check_case *c, qc_ca
     qc_set_int(call, "group_size", c->group_size);
     declare_vector(call, "g_idx", QC_I32, c->k);
     /* x is only gathered, so its rows need not be a dimension of their own. */
-    declare_matrix(call, "x", QC_F16, c->n % 37 + 1, c->k);
+    declare_matrix(call, "x", QC_F16, c->k % 37 + 1, c->k);
 }
 
 static qc_status fill_make_sequential(const target *t, const check_case *c, problem *p,

@@ -26,15 +26,22 @@ typedef enum data_kind {
     DATA_HIGH_SCALE,
     DATA_ISOLATION,
     DATA_REALISTIC,
-    /* The rest are for complete kernels only. */
+    /* These are for complete kernels only. */
     DATA_BAD_NAN,
     DATA_BAD_INFINITY,
     DATA_BAD_LARGE,
     DATA_BAD_SMALL,
     DATA_BAD_CODE,
     DATA_BAD_ZERO,
+    /* A case's data depends on its probe's number, so new probes come last. */
+    DATA_OUTLIERS,
+    DATA_GAUSSIAN_X,
     DATA_COUNT
 } data_kind;
+
+static inline bool probe_is_refusal(int32_t probe) {
+    return probe >= DATA_BAD_NAN && probe <= DATA_BAD_ZERO;
+}
 
 enum {
     DECODER_PROBES = QC_BIT(DATA_CODES) | QC_BIT(DATA_EDGES),
@@ -83,10 +90,6 @@ typedef enum grouping {
     BLOCKS         /* a case's group size is the rotation's block, or 0 for the default */
 } grouping;
 
-enum {
-    MAX_VARIANTS = 10
-};
-
 /* A suite's `context`: the cases that an operation has. Without m or n, k counts all its codes. */
 typedef struct checked_op {
     uint32_t uses;
@@ -95,7 +98,7 @@ typedef struct checked_op {
     bool k_fills_words, n_fills_words; /* times the width, it is a multiple of 32 */
     uint32_t probes;                   /* QC_BIT of each data_kind */
     /* The sets of options to try besides the empty one. It ends at a 0. */
-    uint32_t variants[MAX_VARIANTS];
+    uint32_t variants[MAX_VARIANTS - 1];
     /* NULL, or whether a checkpoint's layer has a use for the operation. */
     bool (*serves)(const qc_loaded_layer *layer);
     uint32_t layer_options; /* tried on such a layer too */
@@ -112,15 +115,19 @@ typedef struct checked_op {
 extern const char *const operation_probes[];
 extern const char *const operation_options[];
 
-qc_status operation_enumerate(const target *t, case_list *list, qc_error *error);
+void operation_describe_space(const target *t, case_space *space);
+uint32_t operation_draw_options(const target *t, uint32_t given, rng *random);
+void operation_fit(const target *t, check_case *c);
+qc_status operation_plan_layer(const target *t, case_list *list, qc_error *error);
 qc_status operation_describe(const target *t, const check_case *c, qc_call *call, qc_error *error);
 qc_status operation_fill(const target *t, const check_case *c, problem *p, qc_error *error);
 
 /* The members of the check_suite for the checked_op called `name`. */
 #define OPERATION_SUITE(family, name)                                                              \
     .format = (family), .op = #name, .probes = operation_probes, .options = operation_options,     \
-    .enumerate = operation_enumerate, .describe = operation_describe, .fill = operation_fill,      \
-    .context = &(name)
+    .describe_space = operation_describe_space, .draw_options = operation_draw_options,            \
+    .fit = operation_fit, .plan_layer = operation_plan_layer, .describe = operation_describe,      \
+    .fill = operation_fill, .context = &(name)
 
 /* Every option that the operation's variants have. */
 uint32_t offered_options(const checked_op *op);

@@ -35,6 +35,8 @@ const char *const operation_probes[] = {
     [DATA_BAD_SMALL] = "bad-small",
     [DATA_BAD_CODE] = "bad-code",
     [DATA_BAD_ZERO] = "bad-zero",
+    [DATA_OUTLIERS] = "outliers",
+    [DATA_GAUSSIAN_X] = "gaussian-x",
     [DATA_COUNT] = NULL,
 };
 
@@ -62,7 +64,7 @@ const check_suite *operation_suite_at(size_t index) {
 
 uint32_t offered_options(const checked_op *op) {
     uint32_t offered = 0;
-    for (size_t i = 0; i < MAX_VARIANTS; i++) {
+    for (size_t i = 0; i < LENGTH(op->variants); i++) {
         offered |= op->variants[i];
     }
     return offered;
@@ -100,7 +102,8 @@ qc_status operation_describe(const target *t, const check_case *c, qc_call *call
     const checked_op *op = t->suite->context;
     if (!is_in_range(op, c) || options_within_contract(t, c->options) != c->options ||
         (op->has_case && !op->has_case(t, c))) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "%s %s has no such case; copy a name from a report",
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "%s %s cannot have these sizes, or this probe with these options",
                        t->suite->format, t->suite->op);
     }
     check_case fitted = *c;
@@ -142,7 +145,7 @@ void omit_output(problem *p, int output) {
 qc_status answer_from_reference(const check_case *c, problem *p, qc_error *error) {
     qc_call call = p->call;
     qc_status status = qc_run(qc_reference(), &call, NULL, error);
-    if (status == QC_ERROR_VALUE && c->probe >= DATA_BAD_NAN) {
+    if (status == QC_ERROR_VALUE && probe_is_refusal(c->probe)) {
         p->refusal = status;
         return QC_OK;
     }

@@ -123,8 +123,8 @@ static qc_status fill_quantizer(const target *t, const check_case *c, problem *p
     adopt_tensor(t, "signs", qc_input(call, "signs"));
     adopt_tensor(t, "a_centroids", qc_input(call, "centroids"));
     adopt_tensor(t, "a_boundaries", qc_input(call, "boundaries"));
-    return c->probe >= DATA_BAD_NAN ? answer_from_reference(c, p, error)
-                                    : op->answer(t, c, p, error);
+    return probe_is_refusal(c->probe) ? answer_from_reference(c, p, error)
+                                      : op->answer(t, c, p, error);
 }
 
 static qc_status answer_from_ranges(const target *t, const check_case *c, answer_function *answer,
@@ -156,12 +156,9 @@ static qc_status expect_weight(const target *t, const check_case *c, const unit_
     if (t->contract.complete) {
         return QC_OK;
     }
-    size_t bytes = (size_t)(c->n * c->k) * sizeof *ranges;
-    p->detail = malloc(bytes);
-    if (!p->detail) {
-        return OUT_OF_MEMORY(error);
-    }
-    memcpy(p->detail, ranges, bytes);
+    p->detail = matrix_view(NULL, QC_U8, c->n, c->k * (int64_t)sizeof *ranges);
+    TRY(qc_tensor_allocate(&p->detail, error));
+    memcpy(p->detail.data, ranges, qc_tensor_bytes(&p->detail));
     qc_tensor_free(&p->expected[1]);
     TRY(qc_tensor_convert(&units->norms, QC_F32, &p->expected[1], error));
     return bound_norms(t, c, &units->norms, p, 1, error);
@@ -175,7 +172,7 @@ static qc_status answer_quantize_weight(const target *t, const check_case *c, pr
 /* Packed codes cannot have a bound, so each code that is in its range becomes the expected one. */
 static qc_status judge_quantize_weight(const problem *p, const qc_tensor *outputs, judgement *j,
                                        qc_error *error) {
-    const code_range *ranges = p->detail;
+    const code_range *ranges = p->detail.data;
     if (!ranges) {
         return judge_outputs(p, outputs, j, error);
     }

@@ -109,7 +109,10 @@ static void plan(const target *t, const check_case *c, side *x, side *w) {
         plan_dense(t, c, x, w);
     } else if (c->probe >= DATA_BITS_X && c->probe <= DATA_BITS_BIAS) {
         plan_bits(c, p, x, w);
-    } else if (c->probe == DATA_SPARSE_W) {
+    } else if (c->probe == DATA_GAUSSIAN_X) {
+        w->filling = FILL_COVERING;
+        w->count = 1;
+    } else if (c->probe == DATA_SPARSE_W || c->probe == DATA_OUTLIERS) {
         plan_sparse(p, w, x, FILL_COVERING);
     } else {
         plan_sparse(p, x, w, FILL_SCATTERED);
@@ -203,6 +206,33 @@ static const qc_tensor *first_present(const qc_call *call, const char *name, con
     return qc_input(call, tensor_present(qc_input(call, name)) ? name : other);
 }
 
+/* One channel of x is far larger than the rest. Its weight is 0 in every column, so every output
+ * rests on values that are small beside their row's largest. */
+static void add_outliers(rng *r, const target *t, const check_case *c, const side *x,
+                         const side *w) {
+    bool f16 = c->dtype == QC_F16 || t->contract.accumulate == QC_F16;
+    int64_t channel = rng_below(r, c->k);
+    for (int64_t n = 0; n < c->n; n++) {
+        put_code(w, n, channel, w->levels / 2, 1);
+    }
+    for (int64_t m = 0; m < c->m; m++) {
+        float sign = random_sign(r);
+        tensor_set_float(x->factors, m * c->k + channel, sign * (f16 ? 0x1p15f : 0x1p30f));
+    }
+}
+
+/* Each column has one weight, a power of two, so y reads x back. No value is so small that it would
+ * be subnormal in f16 after that. */
+static void fill_gaussian_x(rng *r, int p, const side *x) {
+    const float least = 0x1p-7f;
+    for (int64_t i = 0, count = qc_tensor_count(x->factors); i < count; i++) {
+        float value = rng_gaussian(r);
+        value = fabsf(value) < least ? copysignf(least, value) : value;
+        int shift = p - 1 - ilogbf(value);
+        tensor_set_float(x->factors, i, ldexpf(rintf(ldexpf(value, shift)), -shift));
+    }
+}
+
 void table_probe_fill(const target *t, const check_case *c, const qc_call *call) {
     rng r = case_rng(c);
     int p = precision(t, c);
@@ -234,6 +264,12 @@ void table_probe_fill(const target *t, const check_case *c, const qc_call *call)
         if (bias->data) {
             tensor_set_float(bias, n, draw_bias(&r, c, p, step));
         }
+    }
+    if (c->probe == DATA_OUTLIERS) {
+        add_outliers(&r, t, c, &x, &w);
+    }
+    if (c->probe == DATA_GAUSSIAN_X) {
+        fill_gaussian_x(&r, p, &x);
     }
     if (c->probe == DATA_ISOLATION) {
         tensor_set_float(x.factors, telling_index(&r, qc_tensor_count(x.factors)), NAN);

@@ -10,7 +10,9 @@
 
 enum {
     PRODUCT_USES = USES_M | USES_N | USES_DTYPE | USES_SCALE_DTYPE,
-    PRODUCT_PROBES = QC_BIT(DATA_REALISTIC + 1) - QC_BIT(DATA_SPARSE_X)
+    PRODUCT_PROBES = QC_BIT(DATA_REALISTIC + 1) - QC_BIT(DATA_SPARSE_X),
+    /* These need an x that is not made of codes. */
+    DENSE_X_PROBES = QC_BIT(DATA_OUTLIERS) | QC_BIT(DATA_GAUSSIAN_X)
 };
 
 static code_matrix activation_codes(const qc_call *call) {
@@ -197,7 +199,7 @@ static void describe_gemm_packed(const target *t, const check_case *c, qc_call *
 
 static const checked_op gemm_packed = {
     .uses = PRODUCT_USES | USES_BITS | USES_STRIDE,
-    .probes = PRODUCT_PROBES,
+    .probes = PRODUCT_PROBES | DENSE_X_PROBES,
     .variants = {WITH_BIAS},
     .serves = layer_is_plain,
     .has_case = table_probe_is_exact,
@@ -218,7 +220,7 @@ static bool is_multiplied_densely(const qc_loaded_layer *layer) {
 
 static const checked_op gemm = {
     .uses = PRODUCT_USES | USES_STRIDE,
-    .probes = PRODUCT_PROBES & ~QC_BIT(DATA_BITS_TABLE),
+    .probes = (PRODUCT_PROBES | DENSE_X_PROBES) & ~QC_BIT(DATA_BITS_TABLE),
     .variants = {WITH_BIAS},
     .serves = is_multiplied_densely,
     .has_case = table_probe_is_exact,

@@ -9,7 +9,7 @@
 
 enum {
     VALUE_SIZE = 72,
-    MOST_VALUES = 256,
+    MOST_VALUES = 1024,
     MOST_REASONS = 4
 };
 
@@ -64,7 +64,8 @@ static bool layer_of(const target *t, const case_result *r, int index, char *tex
 
 static bool option_of(const target *t, const case_result *r, int index, char *text) {
     if (!t->suite->options || !t->suite->options[index]) {
-        return copy_value(text, r->c.strided ? "strided" : "");
+        const char *rows = r->c.strided ? "strided" : "";
+        return copy_value(text, r->c.view != VIEW_NONE ? view_names[r->c.view] : rows);
     }
     copy_value(text, r->c.options & QC_BIT(index) ? t->suite->options[index] : "");
     return true;
@@ -161,8 +162,8 @@ void coverage_add(cJSON *kernel, const kernel_run *run) {
     json_add_integer(
         declined, "cases",
         add_reasons(cJSON_AddArrayToObject(declined, "reasons"), run, VERDICT_DECLINED));
-    for (const facet *f = facets; f < facets + LENGTH(facets); f++) {
-        value_count counts[MOST_VALUES];
+    value_count *counts = calloc(MOST_VALUES, sizeof *counts);
+    for (const facet *f = facets; counts && f < facets + LENGTH(facets); f++) {
         size_t known = count_facet(f, run, counts);
         cJSON *ran = cJSON_AddArrayToObject(covered, f->name);
         cJSON *never_ran = cJSON_AddArrayToObject(declined, f->name);
@@ -177,6 +178,7 @@ void coverage_add(cJSON *kernel, const kernel_run *run) {
             }
         }
     }
+    free(counts);
     add_not_tried(kernel, run);
 }
 
@@ -194,6 +196,7 @@ void accuracy_add(cJSON *kernel, const kernel_run *run) {
                 all.rms += (double)one->count * one->rms * one->rms;
                 all.max = fmax(all.max, one->max);
                 all.share_of_bound = fmax(all.share_of_bound, one->share_of_bound);
+                all.share_of_rms_limit = fmax(all.share_of_rms_limit, one->share_of_rms_limit);
             }
         }
         if (all.count > 0) {
@@ -205,6 +208,28 @@ void accuracy_add(cJSON *kernel, const kernel_run *run) {
             cJSON_AddNumberToObject(entry, "rms", sqrt(all.rms / (double)all.count));
             cJSON_AddNumberToObject(entry, "max", all.max);
             cJSON_AddNumberToObject(entry, "share_of_bound", all.share_of_bound);
+            cJSON_AddNumberToObject(entry, "share_of_rms_limit", all.share_of_rms_limit);
         }
+    }
+}
+
+void batches_add(cJSON *kernel, const kernel_run *run) {
+    int64_t compared = 0;
+    const case_result *differing = NULL;
+    for (const case_result *r = run->results; r < run->results + run->result_count; r++) {
+        compared += r->batches;
+        differing = !differing && r->differing_batch ? r : differing;
+    }
+    if (compared == 0) {
+        return;
+    }
+    cJSON *seen = cJSON_AddObjectToObject(kernel, "batch");
+    cJSON_AddBoolToObject(seen, "invariant", !differing);
+    json_add_integer(seen, "compared", compared);
+    if (differing) {
+        char name[CASE_NAME_SIZE];
+        cJSON_AddStringToObject(seen, "case", case_name(&run->target, &differing->c, name));
+        json_add_integer(seen, "m", differing->c.m);
+        json_add_integer(seen, "differing_m", differing->differing_batch);
     }
 }

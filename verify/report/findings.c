@@ -23,7 +23,7 @@ static const double CHEAP_TERMS = 0x1p23;
 static int64_t awkwardness(const check_case *c) {
     double terms = fmax((double)c->m, 1) * (double)c->n * (double)c->k;
     int64_t rank = terms > CHEAP_TERMS ? (int64_t)log2(terms) : 0;
-    rank = 2 * rank + (c->scenario != SCENARIO_PLAIN || c->strided);
+    rank = 2 * rank + (c->scenario != SCENARIO_PLAIN || c->strided || c->view != VIEW_NONE);
     rank = 64 * rank + c->probe;
     return 64 * rank + TELLING_ROWS - min_i64(c->m, TELLING_ROWS);
 }
@@ -172,16 +172,38 @@ static qc_status save(qc_report *report, cJSON *finding, const target *t, const 
     return status == QC_ERROR_CANCELLED ? QC_FAIL(error, status, "cancelled") : QC_OK;
 }
 
+static cJSON *start_finding(qc_report *report, const target *t, verdict seen) {
+    cJSON *finding = json_append_object(report->root, "findings");
+    json_add_name(finding, "backend", subject_backend(t->subject)->name);
+    cJSON_AddStringToObject(finding, "format", t->format->name);
+    cJSON_AddStringToObject(finding, "op", t->suite->op);
+    cJSON_AddStringToObject(finding, "verdict", verdict_name(seen));
+    return finding;
+}
+
+/* No call went wrong, so there is nothing to shrink or explain. */
+static qc_status add_breach(qc_report *report, kernel_run *run, const case_result *breach,
+                            qc_error *error) {
+    const target *t = &run->target;
+    cJSON *finding = start_finding(report, t, breach->verdict);
+    if (!json_add_message(finding, "message", breach->message)) {
+        return OUT_OF_MEMORY(error);
+    }
+    if (breach->c.k == 0) {
+        return QC_OK;
+    }
+    TRY(kernel_run_use_layer(run, breach->c.layer, error));
+    add_case_fields(finding, t, &breach->c);
+    return add_texts(finding, t, &(diagnosis){.smallest = breach->c, .verdict = breach->verdict},
+                     error);
+}
+
 static qc_status add_finding(qc_report *report, kernel_run *run, const case_result *seen,
                              double deadline, qc_error *error) {
     const target *t = &run->target;
     diagnosis d;
     TRY(explain_best(run, &seen, deadline, &d, error));
-    cJSON *finding = json_append_object(report->root, "findings");
-    json_add_name(finding, "backend", subject_backend(t->subject)->name);
-    cJSON_AddStringToObject(finding, "format", t->format->name);
-    cJSON_AddStringToObject(finding, "op", t->suite->op);
-    cJSON_AddStringToObject(finding, "verdict", verdict_name(d.verdict));
+    cJSON *finding = start_finding(report, t, d.verdict);
     add_case_fields(finding, t, &d.smallest);
     json_add_message(finding, "message", d.recurred ? d.message.message : seen->message);
     cJSON_AddBoolToObject(finding, "recurred", d.recurred);
@@ -204,7 +226,12 @@ qc_status report_add_findings(qc_report *report, kernel_run *run, qc_error *erro
                                     VERDICT_WRONG,        VERDICT_MARGIN_WRITTEN,
                                     VERDICT_UNREPEATABLE, VERDICT_ERROR,
                                     VERDICT_HANG,         VERDICT_INPUT_CHANGED,
-                                    VERDICT_NOT_REFUSED,  VERDICT_FLOAT_MODE_CHANGED};
+                                    VERDICT_NOT_REFUSED,  VERDICT_FLOAT_MODE_CHANGED,
+                                    VERDICT_STALE,        VERDICT_BATCH_VARIANT,
+                                    VERDICT_DECLINED_DATA};
+    for (size_t i = 0; i < run->breach_count; i++) {
+        TRY(add_breach(report, run, &run->breaches[i], error));
+    }
     const case_result *chosen[MOST_FINDINGS];
     int count = 0;
     for (size_t i = 0; i < LENGTH(order) && count < MOST_FINDINGS; i++) {

@@ -2,6 +2,7 @@
 
 #include "base/float_mode.h"
 #include "base/status.h"
+#include "verify/plan/plan.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -24,6 +25,14 @@ qc_status report_create(const qc_verify_options *options, const qc_checkpoint *c
     cJSON_AddNumberToObject(root, "version", REPORT_VERSION);
     cJSON_AddRawToObject(root, "seed", seed);
     cJSON_AddBoolToObject(root, "thorough", options->thorough);
+    cJSON_AddBoolToObject(root, "quick", options->quick);
+    bool built_in = !options->checkpoint && options->shape_count == 0 && !options->only_case;
+    cJSON_AddBoolToObject(root, "self_test", built_in && plan_depth_of(options) == DEPTH_SELF_TEST);
+    if (options->part_count > 0) {
+        json_add_integer(root, "part", options->part);
+        json_add_integer(root, "parts", options->part_count);
+    }
+    gaps_add_run(cJSON_AddArrayToObject(root, "not_covered"), options);
     if (checkpoint) {
         json_add_integer(root, "layers", (int64_t)qc_checkpoint_summarize(checkpoint).layers);
         json_add_name(root, "checkpoint", options->checkpoint);
@@ -51,6 +60,7 @@ static void add_case(qc_report *report, cJSON *group, const char *name, const ca
     report->tally.passed += passed;
     report->tally.failed += failed;
     report->tally.skipped += !passed && !failed;
+    report->not_tried += result->verdict == VERDICT_NOT_TRIED;
     cJSON *entry = json_append_object(group, "cases");
     cJSON_AddStringToObject(entry, "name", name);
     cJSON_AddNumberToObject(entry, "seconds", result->seconds);
@@ -100,6 +110,8 @@ static void add_contract(cJSON *kernel, const target *t) {
     cJSON_AddNumberToObject(object, "alignment", contract->alignment);
     cJSON_AddBoolToObject(object, "deterministic", !contract->nondeterministic);
     cJSON_AddBoolToObject(object, "strided", contract->strided);
+    cJSON_AddBoolToObject(object, "views", contract->views);
+    cJSON_AddBoolToObject(object, "batch_invariant", contract->batch_invariant);
     if (t->format->zero_rule && !contract->complete) {
         cJSON_AddStringToObject(object, "zero_rule", contract->zero_rule);
     }
@@ -134,15 +146,24 @@ void report_add_kernel(qc_report *report, cJSON *backend, const kernel_run *run)
             cJSON_AddItemToArray(failed_cases, cJSON_CreateString(name));
         }
     }
+    report->tested += report->tally.passed + report->tally.failed - before.passed - before.failed;
+    for (size_t i = 0; i < run->breach_count; i++) {
+        qc_error name;
+        qc_describe(&name, "%s/%zu", verdict_name(run->breaches[i].verdict), i);
+        add_case(report, group, name.message, &run->breaches[i]);
+    }
     qc_tally tally = {report->tally.passed - before.passed, report->tally.failed - before.failed,
                       report->tally.skipped - before.skipped};
     json_add_tally(kernel, tally);
     add_hint(kernel, t, tally);
     coverage_add(kernel, run);
     accuracy_add(kernel, run);
+    batches_add(kernel, run);
+    gaps_add_kernel(cJSON_GetObjectItem(report->root, "not_covered"), run);
 }
 
 qc_status report_finish(qc_report *report, qc_error *error) {
+    gaps_add_skips(cJSON_GetObjectItem(report->root, "not_covered"), report);
     bool added = cJSON_AddBoolToObject(report->root, "ok", qc_report_passed(report)) &&
                  json_add_tally(report->root, report->tally);
     return added ? QC_OK : OUT_OF_MEMORY(error);

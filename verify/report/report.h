@@ -11,6 +11,8 @@ struct qc_report {
     cJSON *root;
     cJSON *groups; /* for JUnit: each has a "name" and "cases" */
     bool case_saved;
+    int64_t tested;    /* cases that ran */
+    int64_t not_tried; /* skips that are no kernel's choice */
 };
 
 /* `checkpoint` may be NULL. `*report` is fit for qc_report_free even on failure. */
@@ -30,6 +32,12 @@ qc_status report_finish(qc_report *report, qc_error *error);
 
 void coverage_add(cJSON *kernel, const kernel_run *run);
 void accuracy_add(cJSON *kernel, const kernel_run *run);
+void batches_add(cJSON *kernel, const kernel_run *run);
+
+/* Each appends sentences on what was not covered. */
+void gaps_add_run(cJSON *gaps, const qc_verify_options *options);
+void gaps_add_kernel(cJSON *gaps, const kernel_run *run);
+void gaps_add_skips(cJSON *gaps, const qc_report *report);
 
 void render_text(FILE *out, const qc_report *report, bool colour);
 void render_finding(FILE *out, const cJSON *finding, bool colour);

@@ -115,14 +115,30 @@ static void print_accuracy(page *p, const cJSON *kernel, bool detailed) {
         }
         const char *dtype = json_text_or_empty(entry, "dtype");
         if (detailed) {
-            add_piece(p, "", "%s: relative error %.1e; rms %.2f u, max %.1f u; %.2g%% of the bound",
+            add_piece(p, "",
+                      "%s: relative error %.1e; rms %.2f u, max %.1f u; %.2g%% of the rms limit",
                       dtype, json_number(entry, "relative_rms"), json_number(entry, "rms"),
-                      json_number(entry, "max"), 100 * json_number(entry, "share_of_bound"));
+                      json_number(entry, "max"), 100 * json_number(entry, "share_of_rms_limit"));
         } else {
             add_piece(p, ",", "%s %.1e (%.2f u)", dtype, json_number(entry, "relative_rms"),
                       json_number(entry, "rms"));
         }
         fputs(detailed || !entry->next ? "\n" : "", p->out);
+    }
+}
+
+static void print_batch(page *p, const cJSON *kernel) {
+    const cJSON *seen = json_member(kernel, "batch");
+    if (!seen) {
+        return;
+    }
+    begin_field(p, 4, "batch");
+    if (cJSON_IsTrue(json_member(seen, "invariant"))) {
+        fprintf(p->out, "invariant: rows kept their bits in %.0f smaller batches\n",
+                json_number(seen, "compared"));
+    } else {
+        fprintf(p->out, "not invariant: a row had other bits at M = %.0f than at M = %.0f\n",
+                json_number(seen, "differing_m"), json_number(seen, "m"));
     }
 }
 
@@ -220,6 +236,9 @@ static void print_kernel(page *p, const cJSON *kernel, bool detailed) {
         print_covered(p, kernel);
     }
     print_accuracy(p, kernel, detailed);
+    if (detailed) {
+        print_batch(p, kernel);
+    }
     print_declined(p, kernel);
     if (detailed) {
         print_not_tried(p, 4, kernel, kernel->next);
@@ -276,6 +295,11 @@ static const char *headline(const char *verdict_text) {
         [VERDICT_FLOAT_MODE_CHANGED] = "leaves the floating-point mode changed",
         [VERDICT_ERROR] = "reports an error on a valid call",
         [VERDICT_NOT_REFUSED] = "accepts invalid data",
+        [VERDICT_STALE] = "gives the result of an earlier call",
+        [VERDICT_BATCH_VARIANT] = "is not batch-invariant",
+        [VERDICT_DECLINED_DATA] = "declines a call because of its data",
+        [VERDICT_UNTESTED] = "declines what it has to take",
+        [VERDICT_UNMET] = "does not meet a requirement",
         [VERDICT_DEVICE_FAULT] = "causes a device fault",
         [VERDICT_CRASH] = "crashes",
         [VERDICT_HANG] = "hangs",
@@ -296,7 +320,7 @@ void render_finding(FILE *out, const cJSON *finding, bool colour) {
             headline(json_text_or_empty(finding, "verdict")));
     const cJSON *first = json_member(finding, "found_in");
     const char *name = json_text_or_empty(finding, "case");
-    bool shrunk = strcmp(json_text_or_empty(first, "case"), name) != 0;
+    bool shrunk = first && strcmp(json_text_or_empty(first, "case"), name) != 0;
     if (shrunk) {
         print_field(&p, 2, "found:", json_text(first, "case"));
     }
@@ -308,6 +332,23 @@ void render_finding(FILE *out, const cJSON *finding, bool colour) {
     print_field(&p, 2, "saved:", json_text(finding, "saved"));
     print_field(&p, 2, "unsaved:", json_text(finding, "not_saved"));
     print_field(&p, 2, "replay:", json_text(finding, "replay"));
+}
+
+static void print_gaps(page *p, const qc_report *report) {
+    fprintf(p->out, "%s not cover:\n",
+            report->tally.failed == 0 ? "This pass does"
+                                      : "Even without the failures, this run did");
+    const cJSON *gap = NULL;
+    cJSON_ArrayForEach(gap, json_member(report->root, "not_covered")) {
+        fputs("  - ", p->out);
+        p->indent = p->column = 4;
+        for (const char *word = gap->valuestring; *word; word += strspn(word, " ")) {
+            int length = (int)strcspn(word, " ");
+            add_piece(p, "", "%.*s", length, word);
+            word += length;
+        }
+        fputc('\n', p->out);
+    }
 }
 
 void render_text(FILE *out, const qc_report *report, bool colour) {
@@ -344,11 +385,17 @@ void render_text(FILE *out, const qc_report *report, bool colour) {
         render_finding(out, item, colour);
         fputc('\n', out);
     }
-    if (report->tally.passed + report->tally.failed == 0) {
+    if (report->tally.passed > 0) {
+        print_gaps(&p, report);
+    }
+    if (report->tested == 0) {
         print_styled(&p, RED, "FAIL");
         fputs(" nothing was tested: every case was declined, or none fits these options.\n"
               "     See why above, and widen the contract, `supports` or the options.\n",
               out);
+        if (json_member(report->root, "parts")) {
+            fputs("     There may also be more parts than layers.\n", out);
+        }
     }
     print_tally(out, report->tally);
 }

@@ -12,7 +12,7 @@ enum {
     /* DASH-Q rounds a weight four times; a kernel that takes another route may do so as well. */
     OPERAND_ROUNDINGS = 8,
     /* What a kernel may add to the codes of 16-bit x and take out after each group. */
-    CODE_OFFSET = 128
+    VECTOR_CODE_OFFSET = 128
 };
 
 /* One element's terms. */
@@ -35,7 +35,7 @@ static void add_term(terms *t, double x, double code, double zero, double scale)
     double parts = fabs(code) + fabs(zero);
     t->sum += x * (code - zero) * scale;
     t->size += fabs(x * scale) * parts;
-    t->offsets += fabs(x * scale) * 2 * CODE_OFFSET;
+    t->offsets += fabs(x * scale) * 2 * VECTOR_CODE_OFFSET;
     t->unscaled += fabs(x) * parts;
     t->operands += fabs(x);
     note_magnitude(t, x);

@@ -234,6 +234,8 @@ static qc_status receive_outcome(worker *w, const qc_call *call, outcome *result
     }
     result->verdict = answer.outcome.verdict;
     result->status = answer.outcome.status;
+    result->batches = answer.outcome.batches;
+    result->differing_batch = answer.outcome.differing_batch;
     memcpy(result->message.message, answer.outcome.message.message, sizeof(qc_error) - 1);
     memcpy(result->path, answer.outcome.path, sizeof result->path - 1);
     for (int i = 0; i < 2 * QC_MAX_OUTPUTS; i++) {

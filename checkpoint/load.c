@@ -177,6 +177,12 @@ qc_status qc_loaded_layer_call(const qc_loaded_layer *layer, const char *op, qc_
             qc_set_input(call, info->inputs[i].name, *tensor);
         }
     }
+    if (info->kind == QC_OP_SUM && tensor_present(qc_loaded_tensor(layer, "bias")) &&
+        !tensor_present(qc_input(call, "bias"))) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s %s cannot add the layer's bias; use %s",
+                       layer->info.format, info->name,
+                       layer->info.product ? layer->info.product : "another operation");
+    }
     return QC_OK;
 }
 

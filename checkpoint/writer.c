@@ -1,5 +1,6 @@
 #include "checkpoint/writer.h"
 
+#include "base/descriptor.h"
 #include "base/file.h"
 #include "base/status.h"
 #include "base/tensor.h"
@@ -22,7 +23,8 @@ static qc_status cannot_write(const char *name, qc_error *error) {
 }
 
 qc_status sink_create(sink *to, const char *path, const char *name, qc_error *error) {
-    *to = (sink){open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666), name};
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    *to = (sink){above_standard_streams(descriptor), name};
     return to->descriptor < 0 ? cannot_write(name, error) : QC_OK;
 }
 

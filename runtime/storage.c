@@ -125,7 +125,18 @@ static qc_status check_can_save_gptq(const layer *self, qc_error *error) {
     return QC_OK;
 }
 
-static qc_status check_can_save_orbit(const layer *self, qc_error *error) {
+/* `first` is the model's first layer of this kind. */
+static qc_status check_can_save_orbit(const layer *self, const layer *first, qc_error *error) {
+    if (orbit_mode_of(self) != orbit_mode_of(first)) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "an artifact holds one runtime mode, and this layer's is not the first "
+                       "layer's; give them all one mode before saving");
+    }
+    if (has_input(&self->description, "packed") && has_input(&self->description, "weight")) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "an artifact holds a layer's codes or its unquantized weight, not both; add "
+                       "the layer with only the one to keep");
+    }
     if (layer_int(self, "activation_bits") == 0) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
                        "an artifact cannot say that activation_bits is 0; give the layer a width, "
@@ -139,7 +150,8 @@ static qc_status check_can_save_orbit(const layer *self, qc_error *error) {
 }
 
 /* Refuses a layer that would not load and run again. */
-static qc_status check_can_save(const qc_module *module, qc_error *error) {
+static qc_status check_can_save(const qc_module *module, const layer **first_orbit,
+                                qc_error *error) {
     const layer *self = module->layer;
     if (self->released) {
         return QC_FAIL(error, QC_ERROR_STATE,
@@ -151,7 +163,8 @@ static qc_status check_can_save(const qc_module *module, qc_error *error) {
                        "no checkpoint format holds an engine's layer; save before adopting it");
     }
     if (self->kind == &orbit_layer) {
-        return check_can_save_orbit(self, error);
+        *first_orbit = *first_orbit ? *first_orbit : self;
+        return check_can_save_orbit(self, *first_orbit, error);
     }
     return module_is_gptq(module) ? check_can_save_gptq(self, error) : QC_OK;
 }
@@ -204,9 +217,10 @@ static qc_loaded_layer to_stored(const qc_module *module) {
 qc_status qc_model_save(const qc_model *model, const char *path, qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
     qc_save_contents contents = {.source = model->source};
+    const layer *first_orbit = NULL;
     FOR_EACH_MODULE(module, model->root) {
         if (module->layer) {
-            TRY(BLAME(module, check_can_save(module, error), error));
+            TRY(BLAME(module, check_can_save(module, &first_orbit, error), error));
             contents.layer_count++;
         }
     }

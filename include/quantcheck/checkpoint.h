@@ -156,7 +156,8 @@ static inline const qc_tensor *qc_loaded_tensor(const qc_loaded_layer *layer, co
 }
 
 /* Starts a call of `op` with every parameter and input of it that the layer knows; a product then
- * lacks only x. `bits` and the codebook are the weights', and `basis` is "original". */
+ * lacks only x. `bits` and the codebook are the weights', and `basis` is "original". A product
+ * that could not add the layer's bias is QC_ERROR_VALUE. */
 QC_API qc_status qc_loaded_layer_call(const qc_loaded_layer *layer, const char *op, qc_call *call,
                                       qc_error *error);
 /* Allocates W, [N,K] of `info.dtype` in the original basis, for a layer of any format. */

@@ -307,6 +307,8 @@ FUNCTIONS: dict[str, list[type | None]] = {
     "qc_format_find": [c_int, c_char_p, POINTER(POINTER(qc_format_info)), Error],
     "qc_op_find": [c_int, c_char_p, c_char_p, POINTER(POINTER(qc_op_info)), Error],
     "qc_backend_open": [c_int, c_char_p, POINTER(Backend), Error],
+    "qc_plan": [c_int, Call, Error],
+    "qc_check_tables": [c_int, Call, Error],
     "qc_run": [c_int, Backend, Call, POINTER(qc_route), Error],
     "qc_free_outputs": [None, Call],
     "qc_prepare": [c_int, Backend, Device, Call, Handle, Error],

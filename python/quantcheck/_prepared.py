@@ -11,10 +11,11 @@ from typing import Any
 from . import _abi as abi
 from ._arrays import Array, Arrays, arrays_of, dtype_name
 from ._catalog import Operation, default_product, find_operation
-from ._library import Error, UnsupportedError, checked, fetch, library, text
+from ._library import ArgumentError, Error, UnsupportedError, checked, fetch, library, text
 from ._operations import Request, gather, open_backend
 
 WORKSPACE_ALIGNMENT = 256
+TABLES = ("g_idx", "perm", "signs")
 
 # Threads that share a Prepared repack it once. A lock of its own would keep it from being pickled.
 _repacking = threading.RLock()
@@ -33,7 +34,7 @@ class _State:
     """All that the first call changes, so that another thread sees all of it or none."""
 
     operation: Operation
-    layer: dict[str, Any]  # once the weights are repacked, only the other inputs
+    layer: dict[str, Any]  # once the weights are repacked, only the rest
     handle: ctypes.c_void_p | None = None
     device: str = ""
 
@@ -47,15 +48,32 @@ def _arguments(
     return arguments
 
 
+def _is_product(operation: Operation) -> bool:
+    return operation.is_sum or "bias" in operation.inputs
+
+
+def _check_tables(operation: Operation, arguments: dict[str, Any]) -> None:
+    """A GPU kernel trusts the indices in tables such as g_idx, so those are checked on the host."""
+    tables = [name for name in TABLES if name in arguments]
+    if not tables:
+        return
+    request = Request(operation)
+    request.set_parameters(arguments)
+    for name in filter(arguments.__contains__, operation.inputs):
+        request.add_input(name, arguments[name], "cpu", with_data=name in tables)
+    checked(library().qc_plan, request.call)
+    checked(library().qc_check_tables, request.call)
+
+
 class Prepared:
     """An operation whose weights are repacked once for one of our backends.
 
         product = quantcheck.Prepared(layer, format="gptq_v2")
         y = product(x)
 
-    The first call prepares the weights for the dtype and device of x. On a GPU later calls only
-    queue work on torch's current stream, so they can be captured in a graph. Threads may
-    share it from the start.
+    The first call prepares the weights for the dtype and device of x. On a GPU later calls queue
+    work on torch's current stream, and can be captured in a graph. Threads may share it from the
+    start.
     """
 
     route = ""
@@ -106,7 +124,8 @@ class Prepared:
             operation = find_operation(self._format, default_product(self._format, linear))
         handle = self._prepare(operation, _arguments(operation, x, layer, inputs), device)
         changing = {n: layer.get(n) for n in operation.inputs if not operation.is_weight(n)}
-        return _State(operation, changing, handle, device)
+        parameters = {n: inputs.get(n, layer.get(n)) for n in operation.parameters}
+        return _State(operation, changing | parameters, handle, device)
 
     def _queue(
         self, state: _State, arrays: Arrays, arguments: dict[str, Any], stream: int | None
@@ -129,9 +148,30 @@ class Prepared:
         workspace = allocate(room)
         request.call.workspace = room.data + -room.data % WORKSPACE_ALIGNMENT
         request.call.stream = stream
-        checked(library().qc_prepared_run, state.handle, request.call)
+        # A product stays asynchronous. Other operations have data that their format refuses.
+        waits = state.device != "cpu" and not _is_product(state.operation)
+        if waits and not arrays.module.cuda.is_current_stream_capturing():
+            self._run_and_wait(state, arrays, arguments, request)
+        else:
+            checked(library().qc_prepared_run, state.handle, request.call)
         del workspace  # torch gives it only to later work on the same stream
         return outputs
+
+    @staticmethod
+    def _run_and_wait(
+        state: _State, arrays: Arrays, arguments: dict[str, Any], request: Request
+    ) -> None:
+        _check_tables(state.operation, arguments)
+        refused = arrays.module.zeros(1, dtype=arrays.module.int32, device=state.device)
+        request.call.refused = arrays.address(refused)
+        checked(library().qc_prepared_run, state.handle, request.call)
+        if refused.item():
+            refusal = ArgumentError(
+                f"{state.operation} refuses a value of its input, such as a NaN or a code that is "
+                "too large; the same call on the CPU names it"
+            )
+            refusal.kind = "value"
+            raise refusal
 
     def _run(self, arrays: Arrays, x: Array, inputs: dict[str, Any], stream: int | None) -> Any:
         device = arrays.device_of(x)

@@ -21,6 +21,18 @@ START_TEST(fixtures_decode_to_their_hashes_also_with_bom_and_crlf) {
 }
 END_TEST
 
+START_TEST(a_product_that_would_drop_the_bias_is_refused) {
+    qc_error error;
+    qc_call call;
+    qc_loaded_layer layer = {.info = {.format = "sym4", .product = "linear", .group_size = 8}};
+    ASSERT_OK(qc_loaded_layer_call(&layer, "gemm", &call, &error));
+    layer.tensors[0] = (qc_argument){"bias", vector_view(&(float){1}, QC_F32, 1)};
+    ASSERT_STATUS(qc_loaded_layer_call(&layer, "gemm", &call, &error), QC_ERROR_VALUE);
+    ASSERT_CONTAINS(error.message, "use linear");
+    ASSERT_OK(qc_loaded_layer_call(&layer, "dequantize", &call, &error));
+}
+END_TEST
+
 START_TEST(every_layer_plans_its_product) {
     for (size_t i = 0; i < LENGTH(fixtures); i++) {
         qc_checkpoint *checkpoint = NULL;
@@ -376,9 +388,9 @@ END_TEST
 
 int main(void) {
     return RUN_TESTS(fixtures_decode_to_their_hashes_also_with_bom_and_crlf,
-                     every_layer_plans_its_product, sym4_and_dense_faults_are_named,
-                     dashq_config_is_held_to_the_tensors, dashq_takes_8_bit_floats,
-                     orbit_tables_and_checksums_are_judged,
+                     every_layer_plans_its_product, a_product_that_would_drop_the_bias_is_refused,
+                     sym4_and_dense_faults_are_named, dashq_config_is_held_to_the_tensors,
+                     dashq_takes_8_bit_floats, orbit_tables_and_checksums_are_judged,
                      renamed_orbit_weights_do_not_escape_their_checksum,
                      orbit_config_manifest_and_tensors_must_agree, orbit_debug_weight_is_unrotated,
                      linear_layers_are_told_from_tables_and_norms,

@@ -133,3 +133,21 @@ def test_every_operation_passes_through_the_binding(format):
     for op in set(dir(operations)) - {"shard", "rotation_from_seed", "codebook", "int8_surrogate"}:
         report = quantcheck.verify(getattr(operations, op), format, op=op, shapes=[(2, 32, 128)])
         assert report.passed, report
+
+
+@needs_gpu
+def test_a_prepared_operation_on_a_gpu_refuses_what_the_format_refuses():
+    weight = torch.ones(32, 128, device="cuda")
+    quantize = quantcheck.Prepared({"bits": 4}, format="gptq_v2", op="quantize")
+    parts = quantize(weight)
+    weight[3, 5] = torch.nan
+    with pytest.raises(quantcheck.ArgumentError, match="NaN"):
+        quantize(weight)
+
+    layer = parts | quantcheck.gptq_v2.pack(parts)
+    dequantize = quantcheck.Prepared(layer, format="gptq_v2", op="dequantize")
+    g_idx = torch.zeros(128, dtype=torch.int32, device="cuda")
+    assert dequantize(layer["qweight"], g_idx=g_idx).shape == weight.shape
+    g_idx[7] = 1
+    with pytest.raises(quantcheck.ArgumentError, match="g_idx"):
+        dequantize(layer["qweight"], g_idx=g_idx)

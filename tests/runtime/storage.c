@@ -221,9 +221,26 @@ START_TEST(an_unquantized_orbit_weight_is_saved_only_in_a_debug_mode) {
     qc_set_input(&orbit, "a_centroids", (qc_tensor){0});
     qc_set_input(&orbit, "a_boundaries", (qc_tensor){0});
     qc_set_int(&orbit, "activation_bits", 0);
+    qc_set_text(&orbit, "runtime_mode", "debug_no_quant");
     add_layer(&w, "plain_x", orbit);
     ASSERT_REFUSED(qc_model_save(w.model, "unwritten", &error), QC_ERROR_UNSUPPORTED,
                    "activation_bits is 0");
+    world_free(&w);
+}
+END_TEST
+
+START_TEST(what_an_artifact_would_lose_is_not_saved) {
+    world w = world_create(NULL);
+    qc_call orbit = orbit_description(8, 64, 2);
+    add_layer(&w, "first", orbit);
+    qc_module *second = add_layer(&w, "second", orbit);
+    ASSERT_OK(qc_module_set_runtime_mode(second, "debug_no_quant", &error));
+    ASSERT_REFUSED(qc_model_save(w.model, "unwritten", &error), QC_ERROR_UNSUPPORTED,
+                   "one runtime mode");
+    ASSERT_OK(qc_module_set_runtime_mode(second, "auto_fused", &error));
+    qc_set_input(&orbit, "weight", random_matrix(QC_F32, 8, 64));
+    add_layer(&w, "third", orbit);
+    ASSERT_REFUSED(qc_model_save(w.model, "unwritten", &error), QC_ERROR_UNSUPPORTED, "not both");
     world_free(&w);
 }
 END_TEST
@@ -236,5 +253,6 @@ int main(void) {
         a_dense_model_with_its_layers_replaced_is_saved_as_sym4, a_model_built_by_hand_is_saved,
         a_zero_rule_that_no_file_can_state_is_not_saved,
         a_row_shard_that_would_not_load_is_not_saved,
-        an_unquantized_orbit_weight_is_saved_only_in_a_debug_mode);
+        an_unquantized_orbit_weight_is_saved_only_in_a_debug_mode,
+        what_an_artifact_would_lose_is_not_saved);
 }

@@ -39,7 +39,7 @@ noinst_PROGRAMS =
 check_PROGRAMS =
 check_LTLIBRARIES =
 TESTS =
-EXTRA_DIST = LICENSE NOTICE README.md .ci docs scripts .clang-format .clang-tidy
+EXTRA_DIST = CHANGELOG.md LICENSE NOTICE README.md .ci docs scripts .clang-format .clang-tidy
 CLEANFILES = quantcheck $(BUILT_MODULES)
 
 include base/Makefile.am

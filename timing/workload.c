@@ -192,7 +192,7 @@ qc_status workload_build(const timed_case *timed, workload *w, problem *probe, q
     int64_t extent = 0;
     TRY(find_slicing(timed, &w->slicing, &extent, error));
     check_case c = with_extent(timed->c, extent);
-    TRY(problem_build(&timed->target, &c, probe, error));
+    TRY(problem_build_whole(&timed->target, &c, probe, error));
     w->probe = probe->call;
     for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
         if (!tensor_present(&probe->expected[i])) {

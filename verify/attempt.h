@@ -31,6 +31,8 @@ check_case case_earlier(const target *t, const check_case *c);
 
 /* Makes the case's inputs and its answer. `p` is fit for problem_free even on failure. */
 qc_status problem_build(const target *t, const check_case *c, problem *p, qc_error *error);
+/* The same with no row or column repeated, which a timed kernel could use to skip work. */
+qc_status problem_build_whole(const target *t, const check_case *c, problem *p, qc_error *error);
 void problem_free(problem *p);
 
 typedef struct attempt {

@@ -43,7 +43,8 @@ static qc_status allocate_inputs(problem *p, qc_error *error) {
     return QC_OK;
 }
 
-static qc_status build_whole(const target *t, const check_case *c, problem *p, qc_error *error) {
+qc_status problem_build_whole(const target *t, const check_case *c, problem *p, qc_error *error) {
+    *p = (problem){0};
     TRY(case_plan(t, c, &p->call, error));
     TRY(allocate_inputs(p, error));
     return t->suite->fill(t, c, p, error);
@@ -205,15 +206,14 @@ static bool is_small(const check_case *c) {
 }
 
 qc_status problem_build(const target *t, const check_case *c, problem *p, qc_error *error) {
-    *p = (problem){0};
     if (c->layer || is_small(c)) {
-        return build_whole(t, c, p, error);
+        return problem_build_whole(t, c, p, error);
     }
     check_case few_rows = *c;
     repetition rows = shorten_rows(&few_rows);
     check_case small = few_rows;
     repetition columns = shorten_columns(&small);
-    TRY(build_whole(t, &small, p, error));
+    TRY(problem_build_whole(t, &small, p, error));
     TRY(repeat_problem(t, &few_rows, columns, p, error));
     return repeat_problem(t, c, rows, p, error);
 }

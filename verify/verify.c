@@ -222,6 +222,24 @@ static size_t list_runs(check *c, subject *s, cJSON *entry, kernel_run *runs) {
     return count;
 }
 
+/* A pass would be taken to cover a width or a type that was never tried. */
+static qc_status refuse_idle_filters(const qc_verify_options *options, const kernel_run *runs,
+                                     size_t count, qc_error *error) {
+    bool has_widths = false;
+    bool has_dtypes = false;
+    for (size_t i = 0; i < count; i++) {
+        case_space space = target_whole_space(&runs[i].target);
+        has_widths |= space.widths != QC_BIT(0);
+        has_dtypes |= space.dtypes != QC_BIT(QC_NONE);
+    }
+    bool idle_bits = options->bits && !has_widths;
+    if (count == 0 || options->brief || (!idle_bits && (!options->dtype || has_dtypes))) {
+        return QC_OK;
+    }
+    return QC_FAIL(error, QC_ERROR_VALUE, "%s.%s has no %s to choose; leave that option out",
+                   runs->target.format->name, runs->target.suite->op, idle_bits ? "width" : "type");
+}
+
 static qc_status check_subject(check *c, subject *s, qc_error *error) {
     const qc_backend *backend = subject_backend(s);
     cJSON *entry = report_add_backend(c->report, backend->name, s, NULL);
@@ -230,7 +248,7 @@ static qc_status check_subject(check *c, subject *s, qc_error *error) {
         return OUT_OF_MEMORY(error);
     }
     size_t count = list_runs(c, s, entry, runs);
-    qc_status status = QC_OK;
+    qc_status status = refuse_idle_filters(&c->options, runs, count, error);
     for (size_t first = 0, end = 0; first < count && status == QC_OK; first = end) {
         while (end < count && runs[end].target.suite == runs[first].target.suite) {
             end++;

@@ -38,6 +38,7 @@ DECLARATION: dict[str, Any] = {
 
 if __name__ == "__main__":
     gemlite.set_autotune("default")  # one configuration, where it would compile dozens a shape
-    report = quantcheck.verify(kernel, **DECLARATION)
+    # It compiles for every layer, so the whole run is for parallel jobs with part=(i, n).
+    report = quantcheck.verify(kernel, quick=True, **DECLARATION)
     print(report)
     sys.exit(not report.passed)

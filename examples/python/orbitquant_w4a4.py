@@ -61,6 +61,7 @@ DECLARATION: dict[str, Any] = {
 }
 
 if __name__ == "__main__":
-    report = quantcheck.verify(kernel, **DECLARATION)
+    # It compiles for every layer, so the whole run is for parallel jobs with part=(i, n).
+    report = quantcheck.verify(kernel, quick=True, **DECLARATION)
     print(report)
     sys.exit(not report.passed)

@@ -39,6 +39,7 @@ DECLARATION: dict[str, Any] = {
 
 if __name__ == "__main__":
     del kernels.mixed_mm_kernel_compute_bound.configs[1:]  # or it times 18 for every shape
-    report = quantcheck.verify(kernel, **DECLARATION)
+    # It compiles for every layer, so the whole run is for parallel jobs with part=(i, n).
+    report = quantcheck.verify(kernel, quick=True, **DECLARATION)
     print(report)
     sys.exit(not report.passed)

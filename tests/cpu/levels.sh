@@ -34,6 +34,13 @@ verify_passes_on() {
     grep -q "sym4.quantize .* ran $path\$" out || fail "$path did not run: $(cat out)"
 }
 
+# Every pair of classes of sizes, which the self-test leaves out.
+the_whole_run_passes_on() {
+    [ -z "$INSTRUMENT_FLAGS" ] || skip "too slow in an instrumented build"
+    choose "$1"
+    run 0 "$QUANTCHECK" verify --backend "$backend" --format gptq --op gemm --bits 4
+}
+
 a_cap_above_the_processor_gives_its_best_level() {
     local best level cap
     for level in avx2 avx512 avx512vnni; do
@@ -55,4 +62,4 @@ an_unknown_cap_is_an_error() {
 }
 
 run_tests {vectors_pass_on,verify_passes_on}\ {blas,avx2,avx512,avx512vnni} \
-    a_cap_above_the_processor_gives_its_best_level an_unknown_cap_is_an_error
+    "the_whole_run_passes_on avx2" a_cap_above_the_processor_gives_its_best_level an_unknown_cap_is_an_error

@@ -15,6 +15,11 @@ def record(report):
         results.append(f"ok {number} - {name}")
 
 
+def pytest_addoption(parser):
+    """The terminal's plug-in is off, and pytest needs this option of it to explain an assertion."""
+    parser.addoption("--verbose", type=int, default=0)
+
+
 def pytest_collectreport(report):
     record(report)
 

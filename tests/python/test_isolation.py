@@ -18,7 +18,9 @@ def trigger(tmp_path, monkeypatch):
 def test_supports_may_be_a_lambda():
     shapes = {"shapes": [(3, 32, 128), (5, 32, 128)]}
     report = quantcheck.verify(crashes_once, supports=lambda m: m > 3, **ISOLATED | shapes)
-    assert report.passed, report
+    assert "declined the shape 3,32,128" in report
+    assert "died of signal 9" in report
+    assert report.tally.failed == 2
 
 
 def test_a_crash_is_a_finding_and_the_run_goes_on():

@@ -86,7 +86,7 @@ def test_not_implemented_declines_and_testing_nothing_fails():
     assert check(without_bias).passed
     nothing = check(without_bias, bias=True)
     assert not nothing.passed
-    assert (nothing.tally.passed, nothing.tally.failed) == (0, 0)
+    assert (nothing.tally.passed, nothing.tally.failed) == (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +192,10 @@ def test_supports_sees_the_case(supports):
         assert len(x) == 5
         return gptq_gemm(x, layer)
 
-    assert check(kernel, supports=supports, shapes=[(3, 32, 128), (5, 32, 128)]).passed
+    report = check(kernel, supports=supports, shapes=[(3, 32, 128), (5, 32, 128)])
+    assert [(f["verdict"], f["m"]) for f in json.loads(report.json)["findings"]] == [
+        ("untested", 3)
+    ]
 
 
 def test_an_error_in_supports_is_the_callers():

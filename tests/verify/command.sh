@@ -26,6 +26,14 @@ wrong_calls_are_exit_2() {
     refused 'either' --case x --shape 1,8,8
     refused 'no group size' --format orbit --op norm --group-size 64
     refused 'whole row' --group-size 0
+    refused 'no type to choose' --format gptq --op pack --dtype f16
+    refused 'needs a plug-in' --timeout 5
+    refused 'either quick or thorough' --quick --thorough
+    refused 'shapes of its own' --quick --shape 1,8,8
+    refused 'I/N' --part 3
+    refused 'the I of --part' --part 5/4
+    refused 'or random' --seed sometimes
+    refused 'the facts are' --require speed=high
     refused 'cannot write' --junit absent/report.xml
     refused 'absent' --checkpoint absent
     refused 'cannot write' --junit . --backend reference --op codebook
@@ -52,6 +60,39 @@ options_narrow_the_run() {
     json '.backends[0].kernels | length == 1 and .[0].format == "gptq_v2"'
     json '.backends[0].kernels[0].covered |
         .bits == ["3"] and .dtypes == ["bf16"] and .m == ["5"] and .layers == ["32x64/g16"]'
+}
+
+a_line_of_the_first_release_replays_the_same_data() {
+    local name=gptq.gemm/0/sparse-x/1x72x8/b4/g8/f32/bias/seed0
+    sed 's/bias\[n\]/bias[n % 64]/' "$srcdir/examples/plugin_cpu.c" >faulty.c
+    $CC -O2 -shared -fPIC -I"$srcdir/include" faulty.c -o faulty.so
+    run 1 "$QUANTCHECK" verify ./faulty.so --case $name
+    contains out '[0, 64] is 1 (0x3f800000), expected -4.375 (0xc08c0000)'
+}
+
+a_random_seed_is_printed_and_replays() {
+    local options=(--backend blas --format sym4 --op gemm --quick --part 1/4 --json) seed
+    run 0 "$QUANTCHECK" verify "${options[@]}" --seed random
+    seed=$(jq .seed out)
+    contains err "the seed is $seed"
+    mv out first
+    run 0 "$QUANTCHECK" verify "${options[@]}" --seed "$seed"
+    cmp out first
+}
+
+with_no_kernel_named_it_says_that_it_was_short() {
+    run 0 "$QUANTCHECK" verify --backend reference --format dense
+    contains out 'this was the short self-test'
+}
+
+a_requirement_is_exit_1() {
+    local options=(--backend blas --format sym4 --op gemm --shape '1,8,128')
+    run 0 "$QUANTCHECK" verify "${options[@]}" --require accumulate=f32 --require bits=4
+    run 1 "$QUANTCHECK" verify "${options[@]}" --require dtype=f16 --junit report.xml
+    contains out 'dtype=f16 is required'
+    contains report.xml '<failure'
+    run 1 "$QUANTCHECK" bench "${options[@]}" --require batch_invariant=true
+    contains out 'batch_invariant=true is required'
 }
 
 a_shape_that_the_format_cannot_hold_says_why() {
@@ -92,7 +133,9 @@ a_broken_checkpoint_is_exit_1() {
     run 1 "$QUANTCHECK" verify --checkpoint "$data/files/bad-truncated-data.safetensors"
 }
 
-run_tests wrong_calls_are_exit_2 a_bad_case_name_is_exit_2 options_narrow_the_run \
+run_tests a_line_of_the_first_release_replays_the_same_data a_random_seed_is_printed_and_replays \
+    with_no_kernel_named_it_says_that_it_was_short a_requirement_is_exit_1 \
+    wrong_calls_are_exit_2 a_bad_case_name_is_exit_2 options_narrow_the_run \
     a_shape_that_the_format_cannot_hold_says_why a_backend_that_cannot_run_is_a_skip_unless_named \
     a_set_up_operation_is_never_a_pass 'real_layers_are_checked_in sym4 sym4' \
     'real_layers_are_checked_in gptq-4bit-actorder gptq' \

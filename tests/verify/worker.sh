@@ -81,7 +81,8 @@ a_message_keeps_its_lines_and_stays_text() {
 }
 
 a_declined_shape_is_listed_with_the_kernels_reason() {
-    verify 0 backs-out "${shapes[@]}" --json
+    verify 1 backs-out "${shapes[@]}" --json
+    json '[.findings[] | .verdict, .m] == ["untested", 3]'
     json '.backends[0].kernels[0] | .not_tried.cases == 0 and
         .declined.m == ["3"] and .declined.reasons == ["Traceback:"]'
 }

@@ -44,6 +44,7 @@ CLEANFILES = quantcheck $(BUILT_MODULES)
 
 include base/Makefile.am
 include reference/Makefile.am
+include formats/Makefile.am
 include kernels/host/Makefile.am
 include kernels/blas/Makefile.am
 include kernels/x86/Makefile.am

@@ -9,15 +9,19 @@ forbid_includes() {
 
 each_folder_uses_only_those_above_it() {
     local later=tests/ folder
-    for folder in cli timing verify runtime checkpoint dispatch kernels reference base include; do
+    for folder in cli timing verify runtime checkpoint dispatch kernels formats reference base include; do
         forbid_includes "$folder" "$later"
         later+="|$folder/"
     done
-    forbid_includes cli "base/|reference/|kernels/|dispatch/|checkpoint/|runtime/|verify/|timing/"
+    forbid_includes cli "base/|reference/|formats/|kernels/|dispatch/|checkpoint/|runtime/|verify/|timing/"
+}
+
+the_descriptions_share_no_code_with_the_reference() {
+    forbid_includes formats reference/
 }
 
 only_the_cuda_module_includes_cuda() {
-    for folder in include base reference kernels/{host,blas,x86} dispatch checkpoint runtime verify timing cli; do
+    for folder in include base reference formats kernels/{host,blas,x86} dispatch checkpoint runtime verify timing cli; do
         forbid_includes "$folder" "cuda|cublas|kernels/cuda/"
     done
 }
@@ -33,5 +37,5 @@ every_link_in_the_manual_leads_somewhere() {
     [ $count -gt 50 ]
 }
 
-run_tests each_folder_uses_only_those_above_it only_the_cuda_module_includes_cuda \
-    every_link_in_the_manual_leads_somewhere
+run_tests each_folder_uses_only_those_above_it the_descriptions_share_no_code_with_the_reference \
+    only_the_cuda_module_includes_cuda every_link_in_the_manual_leads_somewhere

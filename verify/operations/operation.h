@@ -3,6 +3,7 @@
 #define VERIFY_OPERATIONS_OPERATION_H
 
 #include "base/random.h"
+#include "formats/format.h"
 #include "verify/suite.h"
 
 /* The probes; docs/operation-checks.md describes them. */
@@ -81,14 +82,6 @@ enum {
     USES_SCALE_DTYPE = 1 << 4,
     USES_STRIDE = 1 << 5
 };
-
-typedef enum grouping {
-    NO_GROUPS,
-    WHOLE_GROUPS,  /* the group size divides K */
-    FLAT_GROUPS,   /* it divides N * K */
-    RAGGED_GROUPS, /* the last group may be short */
-    BLOCKS         /* a case's group size is the rotation's block, or 0 for the default */
-} grouping;
 
 /* A suite's `context`: the cases that an operation has. Without m or n, k counts all its codes. */
 typedef struct checked_op {

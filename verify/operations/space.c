@@ -8,8 +8,7 @@ enum {
     FLOATS = QC_BIT(QC_F32) | QC_BIT(QC_F16) | QC_BIT(QC_BF16),
     LAYER_ROWS = 33,
     /* A larger block of the rotation is left to the operation's default. */
-    LARGEST_EXPLICIT_BLOCK = 32,
-    WORD_BITS = 32
+    LARGEST_EXPLICIT_BLOCK = 32
 };
 
 static uint32_t dtypes_of(const target *t) {

@@ -1,0 +1,15 @@
+# The descriptions need nothing else in the library, so the CUDA module links them too.
+noinst_LTLIBRARIES += libformats.la
+libformats_la_SOURCES = formats/format.c formats/format.h formats/layout.h formats/list.h
+libformats_la_SOURCES += formats/dashq.c formats/dashq.h
+libformats_la_SOURCES += formats/dense.c
+libformats_la_SOURCES += formats/gptq.c formats/gptq.h
+libformats_la_SOURCES += formats/orbit.c
+libformats_la_SOURCES += formats/sym4.c formats/sym4.h
+libcore_la_LIBADD += libformats.la
+
+libcore_la_SOURCES += formats/call.c formats/call.h formats/packing.c formats/packing.h \
+	formats/planes.c formats/planes.h
+
+check_PROGRAMS += tests/formats/descriptions.test
+TESTS += tests/formats/descriptions.test

@@ -1,0 +1,173 @@
+/* The one description of a format, from which the checker, the kernels, the fuzzers and the runtime
+ * learn all that they know of it. The reference is written apart from it, and tests hold the two
+ * together. */
+#ifndef FORMATS_FORMAT_H
+#define FORMATS_FORMAT_H
+
+#include "formats/layout.h"
+
+#include <quantcheck/ops.h>
+
+QC_BEGIN_DECLS
+
+enum {
+    MAX_FORMAT_VARIANTS = 4,
+    MAX_PRODUCTS = 2,
+    MAX_PRODUCT_SWITCHES = 4,
+    NO_TENSOR = -1
+};
+
+/* What a parameter of the format's operations stands for. */
+typedef enum dimension {
+    DIM_BITS,
+    DIM_GROUP_SIZE,
+    DIM_N,
+    DIM_K,
+    DIM_COUNT, /* N * K */
+    DIM_DTYPE,
+    DIM_VARIANT,
+    DIM_SYMMETRIC /* true if the layer has no zero points of its own */
+} dimension;
+
+typedef struct format_param {
+    const char *name;
+    dimension meaning;
+} format_param;
+
+typedef enum grouping {
+    NO_GROUPS,
+    WHOLE_GROUPS,  /* the group size divides K */
+    FLAT_GROUPS,   /* it divides N * K, so a group may go on in the next row */
+    RAGGED_GROUPS, /* the last group of a row may be short */
+    BLOCKS         /* there are no groups, but a rotation in blocks */
+} grouping;
+
+/* Whether a layer has a certain tensor. */
+typedef enum presence {
+    NEVER_STORED,
+    STORED_IF_NEEDED, /* only by an asymmetric layer, or only under act-order */
+    USUALLY_STORED,   /* it may be left out where it is not needed, but few kernels allow that */
+    ALWAYS_STORED
+} presence;
+
+/* One of the ways in which a format's files store the same numbers. */
+typedef struct format_variant {
+    const char *name;
+    const char *format_name; /* NULL, or a name of the format that selects this variant */
+} format_variant;
+
+typedef enum bias_type {
+    BIAS_LIKE_SCALES,
+    BIAS_LIKE_X
+} bias_type;
+
+/* A parameter that steers a product without changing its answer. */
+typedef struct product_switch {
+    const char *name; /* in the names of cases */
+    qc_param value;   /* of two switches that set one parameter, a case has at most one */
+} product_switch;
+
+/* An operation that multiplies x by the layer. */
+typedef struct format_product {
+    const char *op;
+    uint32_t widths, dtypes; /* each 0 if the product takes all that the format has */
+    bool has_bias;
+    bool takes_batch_axes;
+    int64_t group_multiple; /* if not 0, all groups have one size, which is a multiple of this */
+    product_switch switches[MAX_PRODUCT_SWITCHES];
+    /* NULL, or a function that declares the product's scratch inputs, with no data. */
+    void (*declare_scratch)(const layer_dims *dims, int64_t m, qc_argument *scratch);
+} format_product;
+
+/* Each array ends at its first NULL name, or when it is full. */
+typedef struct weight_format {
+    const char *name;
+    uint32_t widths;
+    format_param params[QC_MAX_PARAMS];
+    format_variant variants[MAX_FORMAT_VARIANTS]; /* the first is the default */
+    qc_dtype serving_dtype; /* the 16-bit type in which models of this format usually run */
+
+    /* The rest describes a groupwise format, and is zero in any other. */
+
+    /* The names of the layer's tensors, without the bias. A bit_run's `tensor` indexes them. */
+    const char *tensors[MAX_LAYER_TENSORS];
+    grouping grouping;
+    bool spells_whole_rows; /* a group size of -1 stands for K */
+    presence zeros;
+    /* The last of `tensors` is then i32 [K], and gives each input's group. */
+    presence group_index;
+    bool has_shards; /* with a group index, groups may be uneven, and more than K needs */
+    /* The type of the scales that every kernel gets; QC_NONE if its contract chooses. */
+    qc_dtype usual_scale_dtype;
+    bool products_fix_scale_dtype; /* not even a complete product takes another type */
+    bias_type bias;
+    const float *levels; /* NULL, or the value of each code */
+    format_product products[MAX_PRODUCTS];
+
+    /* Given a layout that has its dims and neutral constants, sets the fields that the format
+     * stores, whatever else differs from the defaults, and each stored tensor's dtype and shape.
+     * It is also called with sizes that do not fit, to learn the multiples. */
+    void (*lay_out)(layer_layout *layout, qc_tensor *tensors);
+    locate_function locate;
+} weight_format;
+
+/* Enumeration ends with NULL. */
+const weight_format *format_at(size_t index);
+/* By its own name or a variant's; NULL if there is no such format. */
+const weight_format *format_find(const char *name);
+
+static inline bool format_is_groupwise(const weight_format *format) {
+    return format && format->lay_out;
+}
+
+/* NULL if the operation is not one of the format's groupwise products. */
+const format_product *format_find_product(const weight_format *format, const char *op);
+/* The name of the parameter, or NULL if the format has none with that meaning. */
+const char *format_param_name(const weight_format *format, dimension meaning);
+/* The index of the variant, or -1. */
+int32_t format_find_variant(const weight_format *format, const char *name);
+int32_t format_tensor_count(const weight_format *format);
+
+/* One layer of a groupwise format. It does not own the data of its tensors. */
+typedef struct packed_layer {
+    const weight_format *format;
+    layer_layout layout;
+    qc_tensor tensors[MAX_LAYER_TENSORS]; /* one that is not stored has the dtype QC_NONE */
+} packed_layer;
+
+/* Rounds n and k up until the format can hold them. */
+void format_fit(const weight_format *format, layer_dims *dims);
+/* Gives the tensors no data. QC_ERROR_SHAPE or QC_ERROR_VALUE if there is no such layer. */
+qc_status format_lay_out(const weight_format *format, const layer_dims *dims, packed_layer *layer,
+                         qc_error *error);
+/* The layer among the inputs of a planned product or `dequantize`. It reads no data.
+ * QC_ERROR_UNSUPPORTED if the call's format is not groupwise. */
+qc_status packed_layer_of(const qc_call *call, packed_layer *layer, qc_error *error);
+
+/* The index of the tensor that holds the role, or its lowest bits; NO_TENSOR for a constant. */
+int32_t packed_layer_tensor_of(const packed_layer *layer, plane_role role);
+/* The layer's group index, which has the dtype QC_NONE if the layer has none. */
+const qc_tensor *packed_layer_group_index(const packed_layer *layer);
+
+/* For descriptions. */
+
+static inline layout_field integer_field(int32_t bits, int64_t block_columns) {
+    layout_field field = {FIELD_INTEGER};
+    field.bits = bits;
+    field.block_rows = 1;
+    field.block_columns = block_columns;
+    return field;
+}
+
+static inline layout_field float_field(qc_dtype dtype, int64_t block_columns) {
+    layout_field field = integer_field(float_bits(dtype), block_columns);
+    field.kind = FIELD_FLOAT;
+    field.dtype = dtype;
+    return field;
+}
+
+/* The least number of codes that fill whole words. */
+int64_t codes_in_whole_words(int32_t bits);
+
+QC_END_DECLS
+#endif

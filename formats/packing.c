@@ -1,0 +1,278 @@
+/* Calling `locate` for every code would be slow. Rows lie alike, so it is called for a strip of one
+ * row, and for the first code of that strip in each of the others. */
+#include "formats/packing.h"
+
+#include "base/sizes.h"
+#include "base/tensor.h"
+
+enum {
+    STRIP_CODES = 256,
+    WORD_BYTES = WORD_BITS / BYTE_BITS
+};
+
+typedef struct strip {
+    int64_t first, count; /* columns */
+    bit_place places[STRIP_CODES];
+    /* Each word holds a run of codes in order, from its lowest bits up, and nothing else. */
+    bool is_in_words;
+} strip;
+
+typedef struct tensor_data {
+    void *of[MAX_LAYER_TENSORS];
+} tensor_data;
+
+static tensor_data data_of(const packed_layer *layer) {
+    tensor_data data;
+    for (int i = 0; i < MAX_LAYER_TENSORS; i++) {
+        data.of[i] = layer->tensors[i].data;
+    }
+    return data;
+}
+
+static bit_place locate(const packed_layer *layer, plane_role role, int64_t row, int64_t column) {
+    return layer->format->locate(&layer->layout.dims, role, row, column);
+}
+
+static void locate_strip(const packed_layer *layer, int64_t row, int64_t first, strip *s) {
+    int32_t bits = layer->layout.dims.bits;
+    int32_t per_word = WORD_BITS / bits;
+    s->first = first;
+    s->count = min_i64(STRIP_CODES, layer->layout.dims.k - first);
+    s->is_in_words = WORD_BITS % bits == 0 && s->count % per_word == 0;
+    for (int32_t i = 0, word = 0; i < s->count; i++) {
+        word = i - word == per_word ? i : word;
+        s->places[i] = locate(layer, ROLE_CODE, row, first + i);
+        bit_run run = s->places[i].low;
+        s->is_in_words = s->is_in_words && run.width == bits &&
+                         run.tensor == s->places[0].low.tensor &&
+                         run.bit == s->places[word].low.bit + (int64_t)(i - word) * bits &&
+                         s->places[word].low.bit % BYTE_BITS == 0;
+    }
+}
+
+/* How far the strip's codes in `row` lie from the places that were located. */
+static int64_t distance_to(const packed_layer *layer, const strip *s, int64_t row) {
+    return locate(layer, ROLE_CODE, row, s->first).low.bit - s->places[0].low.bit;
+}
+
+static inline bit_run moved(bit_run run, int64_t distance) {
+    run.bit += distance;
+    return run;
+}
+
+static inline uint8_t *address_of(const tensor_data *data, bit_run run) {
+    return (uint8_t *)data->of[run.tensor] + (uint64_t)run.bit / BYTE_BITS;
+}
+
+static inline void flip_bit_run(const tensor_data *data, bit_run run, uint32_t flips) {
+    uint8_t *bytes = address_of(data, run);
+    int32_t shift = (int32_t)((uint64_t)run.bit % BYTE_BITS);
+    flips = (flips & ((1u << run.width) - 1)) << shift;
+    bytes[0] ^= (uint8_t)flips;
+    if (shift + run.width > BYTE_BITS) {
+        bytes[1] ^= (uint8_t)(flips >> BYTE_BITS);
+    }
+}
+
+/* Both are inlined with a constant width, which lets the compiler unroll them. */
+
+static inline void read_words(const tensor_data *data, const strip *s, int64_t distance, int bits,
+                              uint8_t *codes) {
+    for (int64_t i = 0, count = s->count; i < count; i += WORD_BITS / bits) {
+        uint32_t word;
+        memcpy(&word, address_of(data, moved(s->places[i].low, distance)), sizeof word);
+#pragma GCC unroll 16
+        for (int j = 0; j < WORD_BITS / bits; j++) {
+            codes[i + j] = (uint8_t)(word >> j * bits & ((1u << bits) - 1));
+        }
+    }
+}
+
+static inline void write_words(const tensor_data *data, const strip *s, int64_t distance, int bits,
+                               const uint8_t *codes) {
+    for (int64_t i = 0, count = s->count; i < count; i += WORD_BITS / bits) {
+        uint32_t word = 0;
+#pragma GCC unroll 16
+        for (int j = 0; j < WORD_BITS / bits; j++) {
+            word |= (uint32_t)codes[i + j] << j * bits;
+        }
+        memcpy(address_of(data, moved(s->places[i].low, distance)), &word, sizeof word);
+    }
+}
+
+static bool moves_whole_words(const strip *s, int64_t distance, int32_t bits, int32_t wanted) {
+    return s->is_in_words && distance % BYTE_BITS == 0 && bits == wanted;
+}
+
+static void read_strip(const tensor_data *data, const strip *s, int64_t distance, int32_t bits,
+                       uint8_t *codes) {
+    if (moves_whole_words(s, distance, bits, 2)) {
+        read_words(data, s, distance, 2, codes);
+    } else if (moves_whole_words(s, distance, bits, 4)) {
+        read_words(data, s, distance, 4, codes);
+    } else if (moves_whole_words(s, distance, bits, BYTE_BITS)) {
+        read_words(data, s, distance, BYTE_BITS, codes);
+    } else {
+        for (int64_t i = 0, count = s->count; i < count; i++) {
+            const bit_place *place = &s->places[i];
+            uint32_t code = read_bit_run(data->of, moved(place->low, distance));
+            if (place->high.width) {
+                code |= read_bit_run(data->of, moved(place->high, distance)) << place->low.width;
+            }
+            codes[i] = (uint8_t)code;
+        }
+    }
+}
+
+static void write_strip(const tensor_data *data, const strip *s, int64_t distance, int32_t bits,
+                        const uint8_t *codes, bool background) {
+    if (moves_whole_words(s, distance, bits, 2)) {
+        write_words(data, s, distance, 2, codes);
+    } else if (moves_whole_words(s, distance, bits, 4)) {
+        write_words(data, s, distance, 4, codes);
+    } else if (moves_whole_words(s, distance, bits, BYTE_BITS)) {
+        write_words(data, s, distance, BYTE_BITS, codes);
+    } else {
+        uint32_t present = background ? UINT32_MAX : 0;
+        for (int64_t i = 0, count = s->count; i < count; i++) {
+            const bit_place *place = &s->places[i];
+            uint32_t flips = codes[i] ^ present;
+            flip_bit_run(data, moved(place->low, distance), flips);
+            if (place->high.width) {
+                flip_bit_run(data, moved(place->high, distance), flips >> place->low.width);
+            }
+        }
+    }
+}
+
+static void add_to_codes(const uint8_t *from, int32_t addend, int32_t bits, int64_t count,
+                         uint8_t *to) {
+    uint8_t mask = (uint8_t)((1 << bits) - 1);
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        to[i] = (uint8_t)(from[i] + addend) & mask;
+    }
+}
+
+void read_code_rows(const packed_layer *layer, int64_t first, int64_t count, uint8_t *codes) {
+    const layout_field *field = &layer->layout.fields[ROLE_CODE];
+    int64_t k = layer->layout.dims.k;
+    int64_t period = layer->layout.row_period;
+    tensor_data data = data_of(layer);
+    strip s;
+    for (int64_t column = 0; column < k; column += STRIP_CODES) {
+        for (int64_t phase = 0; phase < min_i64(period, count); phase++) {
+            locate_strip(layer, first + phase, column, &s);
+            for (int64_t row = phase; row < count; row += period) {
+                read_strip(&data, &s, distance_to(layer, &s, first + row), field->bits,
+                           codes + row * k + column);
+            }
+        }
+    }
+    if (field->addend) {
+        add_to_codes(codes, field->addend, field->bits, count * k, codes);
+    }
+}
+
+void write_code_rows(const packed_layer *layer, int64_t first, int64_t count, const uint8_t *codes,
+                     bool background) {
+    const layout_field *field = &layer->layout.fields[ROLE_CODE];
+    int64_t k = layer->layout.dims.k;
+    int64_t period = layer->layout.row_period;
+    tensor_data data = data_of(layer);
+    strip s;
+    uint8_t stored[STRIP_CODES];
+    for (int64_t column = 0; column < k; column += STRIP_CODES) {
+        for (int64_t phase = 0; phase < min_i64(period, count); phase++) {
+            locate_strip(layer, first + phase, column, &s);
+            for (int64_t row = phase; row < count; row += period) {
+                add_to_codes(codes + row * k + column, -field->addend, field->bits, s.count,
+                             stored);
+                write_strip(&data, &s, distance_to(layer, &s, first + row), field->bits, stored,
+                            background);
+            }
+        }
+    }
+}
+
+/* A float inside a block of bytes need not be aligned, so it is copied. */
+typedef union float_storage {
+    float single;
+    uint16_t half;
+} float_storage;
+
+static float read_value(const packed_layer *layer, const tensor_data *data, plane_role role,
+                        int64_t row, int64_t column) {
+    const layout_field *field = &layer->layout.fields[role];
+    if (field->kind == FIELD_CONSTANT) {
+        return field->constant;
+    }
+    bit_place place = locate(layer, role, row, column);
+    if (field->kind == FIELD_INTEGER) {
+        return (float)read_integer_field(field, data->of, place);
+    }
+    float_storage stored;
+    if (field->dtype == QC_F32) {
+        memcpy(&stored.single, address_of(data, place.low), sizeof stored.single);
+        return stored.single;
+    }
+    memcpy(&stored.half, address_of(data, place.low), sizeof stored.half);
+    return load_float(&stored.half, field->dtype, 0);
+}
+
+float read_plane_value(const packed_layer *layer, plane_role role, int64_t row, int64_t column) {
+    tensor_data data = data_of(layer);
+    return read_value(layer, &data, role, row, column);
+}
+
+void read_value_rows(const packed_layer *layer, plane_role role, int64_t first, int64_t count,
+                     float *values) {
+    int64_t columns = layer->layout.fields[role].columns;
+    tensor_data data = data_of(layer);
+    for (int64_t row = 0; row < count; row++) {
+        for (int64_t column = 0; column < columns; column++) {
+            values[row * columns + column] = read_value(layer, &data, role, first + row, column);
+        }
+    }
+}
+
+static void replace_bit_run(const tensor_data *data, bit_run run, uint32_t value) {
+    if (run.width) {
+        flip_bit_run(data, run, read_bit_run(data->of, run) ^ value);
+    }
+}
+
+bool write_plane_value(const packed_layer *layer, plane_role role, int64_t row, int64_t column,
+                       float value) {
+    const layout_field *field = &layer->layout.fields[role];
+    if (field->kind == FIELD_CONSTANT) {
+        return value == field->constant;
+    }
+    tensor_data data = data_of(layer);
+    bit_place place = locate(layer, role, row, column);
+    if (field->kind == FIELD_FLOAT) {
+        float_storage stored;
+        store_float(&stored, field->dtype, 0, value);
+        memcpy(address_of(&data, place.low), &stored, (size_t)field->bits / BYTE_BITS);
+        return true;
+    }
+    if (!(value >= (float)field_least(field) && value <= (float)field_greatest(field)) ||
+        value != (float)(int32_t)value) {
+        return false;
+    }
+    uint32_t stored = (uint32_t)((int32_t)value - field->addend);
+    replace_bit_run(&data, place.low, stored);
+    replace_bit_run(&data, place.high, stored >> place.low.width);
+    return true;
+}
+
+void finish_value_plane(const packed_layer *layer, plane_role role) {
+    uint32_t addend = layer->layout.fields[role].word_addend;
+    if (addend) {
+        const qc_tensor *tensor = &layer->tensors[packed_layer_tensor_of(layer, role)];
+        uint32_t *words = tensor->data;
+        for (size_t i = 0, count = qc_tensor_bytes(tensor) / WORD_BYTES; i < count; i++) {
+            words[i] -= addend;
+        }
+    }
+}

@@ -1,0 +1,39 @@
+/* Reading and writing the planes of a layer in host memory, a few rows at a time. */
+#ifndef FORMATS_PACKING_H
+#define FORMATS_PACKING_H
+
+#include "formats/format.h"
+
+/* Threads may write different blocks of so many rows, times the layout's `row_period`. */
+enum {
+    INDEPENDENT_ROWS = 64
+};
+
+/* `codes` is [count, K], for the rows from `first` on. Codes are unsigned in every format. */
+void read_code_rows(const packed_layer *layer, int64_t first, int64_t count, uint8_t *codes);
+/* Flips the bits that differ from `background`, which is what the tensors have been filled with:
+ * all zeros, or all ones. */
+void write_code_rows(const packed_layer *layer, int64_t first, int64_t count, const uint8_t *codes,
+                     bool background);
+
+/* A value of any role as it is stored, before the rounding to the layout's `step_dtype`. */
+float read_plane_value(const packed_layer *layer, plane_role role, int64_t row, int64_t column);
+/* `values` is [count, the plane's columns], for the plane's rows from `first` on. */
+void read_value_rows(const packed_layer *layer, plane_role role, int64_t first, int64_t count,
+                     float *values);
+/* Rounds a float. False, with nothing written, if the field cannot hold an integer. Integers are
+ * written without the field's `word_addend`, which finish_value_plane then takes off. */
+bool write_plane_value(const packed_layer *layer, plane_role role, int64_t row, int64_t column,
+                       float value);
+void finish_value_plane(const packed_layer *layer, plane_role role);
+
+/* The range of the values that an integer field can hold. */
+static inline int32_t field_least(const layout_field *field) {
+    return field->wraps ? 0 : field->addend;
+}
+
+static inline int32_t field_greatest(const layout_field *field) {
+    return field_least(field) + (1 << field->bits) - 1;
+}
+
+#endif

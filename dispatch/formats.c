@@ -2,41 +2,69 @@
 #include "dispatch/formats.h"
 
 #include "base/text.h"
-#include "reference/formats.h"
+#include "formats/format.h"
+#include "formats/list.h"
 
-#include <assert.h>
 #include <pthread.h>
+#include <stdlib.h>
 
+#define DECLARE_OPERATIONS(name) extern const operation *const name##_operations[];
+#define LIST_OPERATIONS(name) name##_operations,
+
+FOR_EACH_FORMAT(DECLARE_OPERATIONS)
+/* In the order of format_at. */
+static const operation *const *const operations_of[] = {FOR_EACH_FORMAT(LIST_OPERATIONS)};
+
+/* A format, or a variant that has a name of its own. */
 typedef struct format_row {
     qc_format_info info;
     const operation *const *operations;
 } format_row;
 
-static const format_row formats[] = {
-    {{"sym4", "sym4", NULL, SYM4_WIDTHS}, sym4_operations},
-    {{"gptq", "gptq", "v1_wrap", GPTQ_WIDTHS}, gptq_operations},
-    {{"gptq_v2", "gptq", "v2", GPTQ_WIDTHS}, gptq_operations},
-    {{"dashq", "dashq", NULL, DASHQ_WIDTHS}, dashq_operations},
-    {{"orbit", "orbit", NULL, ORBIT_WIDTHS}, orbit_operations},
-    {{"dense", "dense", NULL, 0}, dense_operations},
-};
+static format_row rows[LENGTH(operations_of) * MAX_FORMAT_VARIANTS];
+static size_t row_count;
+
+static void list_rows(void) {
+    for (size_t i = 0; format_at(i); i++) {
+        const weight_format *format = format_at(i);
+        for (int j = 0; j < MAX_FORMAT_VARIANTS; j++) {
+            const char *name = j == 0 ? format->name : format->variants[j].format_name;
+            qc_format_info info = {.name = name,
+                                   .family = format->name,
+                                   .zero_rule = format->variants[j].name,
+                                   .bits = format->widths,
+                                   .scale_dtype = format->usual_scale_dtype,
+                                   .groupwise = format_is_groupwise(format),
+                                   .has_zero_points = format->zeros != NEVER_STORED};
+            if (name) {
+                rows[row_count++] = (format_row){info, operations_of[i]};
+            }
+        }
+    }
+}
+
+static const format_row *row_at(size_t index) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, list_rows);
+    return index < row_count ? &rows[index] : NULL;
+}
 
 static qc_status find_row(const char *name, const format_row **row, qc_error *error) {
-    for (size_t i = 0; name && i < LENGTH(formats); i++) {
-        if (strcmp(formats[i].info.name, name) == 0) {
-            *row = &formats[i];
+    for (size_t i = 0; name && row_at(i); i++) {
+        if (strcmp(rows[i].info.name, name) == 0) {
+            *row = &rows[i];
             return QC_OK;
         }
     }
     qc_describe(error, "unknown format '%s'; the formats are", escaped(name ? name : "").text);
-    for (size_t i = 0; i < LENGTH(formats); i++) {
-        error_append(error, "%s %s", i ? "," : "", formats[i].info.name);
+    for (size_t i = 0; row_at(i); i++) {
+        error_append(error, "%s %s", i ? "," : "", rows[i].info.name);
     }
     return QC_ERROR_VALUE;
 }
 
 const qc_format_info *qc_format_at(size_t index) {
-    return index < LENGTH(formats) ? &formats[index].info : NULL;
+    return row_at(index) ? &rows[index].info : NULL;
 }
 
 qc_status qc_format_find(const char *name, const qc_format_info **format, qc_error *error) {
@@ -111,27 +139,31 @@ const qc_argument_info *input_info(const operation *op, const char *name) {
     return NULL;
 }
 
-enum {
-    MOST_OPERATIONS = 128
-};
-
-static qc_kernel reference_kernels[MOST_OPERATIONS];
-static qc_backend reference = {QC_ABI_VERSION, "reference", "cpu", reference_kernels, 0};
+static qc_backend reference = {QC_ABI_VERSION, "reference", "cpu", NULL, 0};
 
 static const char *scalar_path(const qc_call *call) {
     (void)call;
     return "scalar";
 }
 
-static void list_reference_kernels(void) {
-    for (const format_row *row = formats; row < formats + LENGTH(formats); row++) {
-        if (strcmp(row->info.name, row->info.family) != 0) {
-            continue;
+static size_t count_operations(void) {
+    size_t count = 0;
+    for (size_t i = 0; i < LENGTH(operations_of); i++) {
+        for (const operation *const *op = operations_of[i]; *op; op++) {
+            count++;
         }
-        for (const operation *const *op = row->operations; *op; op++) {
-            assert(reference.kernel_count < MOST_OPERATIONS);
-            reference_kernels[reference.kernel_count++] = (qc_kernel){
-                .format = row->info.name,
+    }
+    return count;
+}
+
+/* The table lives as long as the process. Without memory for it, the backend has no kernel. */
+static void list_reference_kernels(void) {
+    qc_kernel *kernels = calloc(count_operations() + 1, sizeof *kernels);
+    reference.kernels = kernels;
+    for (size_t i = 0; kernels && i < LENGTH(operations_of); i++) {
+        for (const operation *const *op = operations_of[i]; *op; op++) {
+            kernels[reference.kernel_count++] = (qc_kernel){
+                .format = format_at(i)->name,
                 .op = (*op)->info.name,
                 .contract = {.alignment = 1, .strided = true, .complete = true},
                 .run = (*op)->run,

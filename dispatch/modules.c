@@ -5,6 +5,7 @@
 #include "base/float_mode.h"
 #include "base/text.h"
 #include "dispatch/formats.h"
+#include "formats/format.h"
 #include "reference/formats.h"
 
 #include <dlfcn.h>
@@ -76,7 +77,8 @@ static qc_status refuse_idle_facts(const qc_contract *contract, const qc_format_
         idle = "zero_rule";
     } else if (contract->scale_rule && !format_has_parameter(format->name, NULL, "scale_rule")) {
         idle = "scale_rule";
-    } else if (contract->act_order == QC_ALWAYS && strcmp(format->family, "gptq") != 0) {
+    } else if (contract->act_order == QC_ALWAYS &&
+               format_find(format->name)->group_index == NEVER_STORED) {
         idle = "act_order";
     }
     return idle ? QC_FAIL(error, QC_ERROR_VALUE, "%s has no %s; leave it out of the contract",

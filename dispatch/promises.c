@@ -2,48 +2,49 @@
 #include "dispatch/promises.h"
 
 #include "dispatch/formats.h"
-#include "reference/gptq.h"
+#include "formats/packing.h"
 
-static bool gptq_is_symmetric(const qc_call *call) {
-    const qc_tensor *qzeros = qc_input(call, "qzeros");
-    if (!qzeros->data || !qc_parameter(call, "zero_rule")->name) {
-        return true;
+static const char SYMMETRIC_ZEROS[] = "symmetric zero points";
+
+/* What the kernel needs and the call's layer lacks, or NULL. */
+static const char *broken_by_layer(const qc_contract *contract, const packed_layer *layer) {
+    if (contract->symmetric == QC_ALWAYS && !packed_layer_is_symmetric(layer)) {
+        return SYMMETRIC_ZEROS;
     }
-    gptq_zero_rule rule = gptq_rule_of(call);
-    for (int64_t group = 0; group < qzeros->shape[0]; group++) {
-        const uint32_t *row = (const uint32_t *)qzeros->data + group * qzeros->shape[1];
-        for (int64_t n = 0; n < call->n; n++) {
-            if (gptq_read_zero(row, call->bits, rule, n) != 1 << (call->bits - 1)) {
-                return false;
-            }
-        }
+    if (contract->act_order == QC_NEVER && packed_layer_has_act_order(layer)) {
+        return "a layer without act-order";
     }
-    return true;
+    if (contract->act_order == QC_ALWAYS && layer->format->group_index != NEVER_STORED &&
+        !layer->layout.dims.has_group_index && layer->tensors[0].data) {
+        return "a g_idx";
+    }
+    return NULL;
 }
 
-static bool dashq_is_symmetric(const qc_call *call) {
-    const qc_tensor *zero = qc_input(call, "zero");
-    for (int64_t i = 0; zero->data && i < qc_tensor_count(zero); i++) {
-        if (tensor_value(zero, i) != 1 << (call->bits - 1)) {
-            return false;
-        }
+/* `unpack` has no group size, but its zero points lie as they do in any layer with as many groups.
+ * The codes of that layer must not be read. */
+static bool unpacks_asymmetric_zeros(const qc_call *call) {
+    const qc_tensor *zeros = qc_output(call, "zeros");
+    if (strcmp(call->op, "unpack") != 0 || !tensor_present(zeros)) {
+        return false;
     }
-    return true;
+    qc_call similar = *call;
+    similar.group_size = WORD_BITS;
+    similar.k = qc_tensor_count(zeros) / call->n * similar.group_size;
+    packed_layer layer;
+    return packed_layer_of(&similar, &layer, NULL) == QC_OK && !packed_layer_is_symmetric(&layer);
 }
 
 /* What the kernel needs and the call lacks, or NULL. */
 static const char *broken_promise(const qc_contract *contract, const qc_call *call) {
-    const qc_tensor *g_idx = qc_input(call, "g_idx");
-    bool is_gptq_layer = tensor_present(qc_input(call, "qzeros")) && call->group_size > 0;
-    if (contract->symmetric == QC_ALWAYS &&
-        !(gptq_is_symmetric(call) && dashq_is_symmetric(call))) {
-        return "symmetric zero points";
+    if (contract->symmetric == QC_ALWAYS && unpacks_asymmetric_zeros(call)) {
+        return SYMMETRIC_ZEROS;
     }
-    if (contract->act_order == QC_NEVER && g_idx->data && !gptq_is_sequential(call)) {
-        return "a layer without act-order";
-    }
-    if (contract->act_order == QC_ALWAYS && is_gptq_layer && !tensor_present(g_idx)) {
-        return "a g_idx";
+    packed_layer layer;
+    bool has_layer = packed_layer_of(call, &layer, NULL) == QC_OK;
+    const char *need = has_layer ? broken_by_layer(contract, &layer) : NULL;
+    if (need) {
+        return need;
     }
     const operation *op = NULL;
     if (contract->unpacked_codes && call->group_size > 0 &&

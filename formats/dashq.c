@@ -18,6 +18,15 @@ static void lay_out(layer_layout *layout, qc_tensor *tensors) {
     tensors[DASHQ_ZEROS] = matrix_view(NULL, dims->zero_dtype, count / dims->group_size, 1);
 }
 
+/* The scale has to be finite in f16. */
+static quantizer_grid grid(const layer_dims *dims) {
+    float steps = (float)((1 << dims->bits) - 1);
+    return (quantizer_grid){.steps = steps,
+                            .scale_dtype = QC_F16,
+                            .fractional_zero = true,
+                            .most = steps * largest_float(QC_F16) / 2};
+}
+
 const weight_format dashq_format = {
     .name = "dashq",
     .widths = QC_BIT(9) - QC_BIT(1), /* 1 to 8 */
@@ -34,6 +43,7 @@ const weight_format dashq_format = {
     .usual_scale_dtype = QC_F16,
     .bias = BIAS_LIKE_X,
     .products = {{.op = "gemm", .has_bias = true}},
+    .grid = grid,
     .lay_out = lay_out,
     .locate = dashq_locate,
 };

@@ -241,7 +241,7 @@ static qc_status dims_of(const qc_call *call, const weight_format *format, layer
                          .k = call->k,
                          .group_size = call->group_size,
                          .bits = call->bits,
-                         .dtype = call->dtype,
+                         .dtype = call->dtype ? call->dtype : QC_F32,
                          .has_zeros = true,
                          .whole_rows = param_meaning(call, format, DIM_GROUP_SIZE)->integer == -1};
     const qc_param *variant = param_meaning(call, format, DIM_VARIANT);

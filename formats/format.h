@@ -79,6 +79,25 @@ typedef struct format_product {
     void (*declare_scratch)(const layer_dims *dims, int64_t m, qc_argument *scratch);
 } format_product;
 
+/* The unpacked codes `q` [N, K] and whole zero points `zeros` that `pack` takes and `unpack` gives.
+ * Kernels with a packing of their own get them in the same form. */
+typedef struct plain_form {
+    /* Both are i8, and lie 2^(bits-1) below their unsigned values. Otherwise they are u8 and i32.
+     */
+    bool is_signed;
+    bool zeros_by_output; /* they are [N, G], not [G, N] */
+} plain_form;
+
+/* What the checker needs to know of `quantize`, to aim at its ties and its limits. */
+typedef struct quantizer_grid {
+    double steps; /* from the lowest level that a group's range sets to the highest */
+    bool symmetric;
+    qc_dtype scale_dtype; /* the scale is rounded to it before the codes are found */
+    bool fractional_zero; /* the zero point is rounded to that type too, not to a whole number */
+    /* The largest magnitude in a group must be 0 or in this range. Far outside, it is refused. */
+    float least, most;
+} quantizer_grid;
+
 /* Each array ends at its first NULL name, or when it is full. */
 typedef struct weight_format {
     const char *name;
@@ -103,6 +122,9 @@ typedef struct weight_format {
     bias_type bias;
     const float *levels; /* NULL, or the value of each code */
     format_product products[MAX_PRODUCTS];
+    plain_form plain;
+    /* `dims->dtype` is the weight's type, and `has_zeros` is false if `sym` is true. */
+    quantizer_grid (*grid)(const layer_dims *dims);
 
     /* Given a layout that has its dims and neutral constants, sets the fields that the format
      * stores, whatever else differs from the defaults, and each stored tensor's dtype and shape.

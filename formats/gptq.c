@@ -36,6 +36,15 @@ static void lay_out(layer_layout *layout, qc_tensor *tensors) {
     tensors[GPTQ_SCALES] = matrix_view(NULL, dims->scale_dtype, dims->row_groups, dims->n);
 }
 
+/* The scale has to be a normal f32 value. */
+static quantizer_grid grid(const layer_dims *dims) {
+    return (quantizer_grid){.steps = (1 << dims->bits) - 1,
+                            .symmetric = !dims->has_zeros,
+                            .scale_dtype = QC_F32,
+                            .least = 0x1p-117f,
+                            .most = 0x1p126f};
+}
+
 static void declare_exllama_scratch(const layer_dims *dims, int64_t m, qc_argument *scratch) {
     scratch[0] = (qc_argument){"temp_dq", vector_view(NULL, QC_F16, dims->k * dims->n)};
     scratch[1] = (qc_argument){"temp_state", matrix_view(NULL, QC_F16, m, dims->k)};
@@ -73,6 +82,7 @@ const weight_format gptq_format = {
                                {"fused-remap", {"matmul_fused_remap", QC_PARAM_BOOL, true}},
                                {"no-half2", {"matmul_no_half2", QC_PARAM_BOOL, true}}},
                   .declare_scratch = declare_exllama_scratch}},
+    .grid = grid,
     .lay_out = lay_out,
     .locate = gptq_locate,
 };

@@ -276,3 +276,31 @@ void finish_value_plane(const packed_layer *layer, plane_role role) {
         }
     }
 }
+
+bool packed_layer_is_symmetric(const packed_layer *layer) {
+    const layout_field *field = &layer->layout.fields[ROLE_ZERO];
+    int32_t tensor = packed_layer_tensor_of(layer, ROLE_ZERO);
+    if (tensor == NO_TENSOR || !layer->tensors[tensor].data) {
+        return true;
+    }
+    tensor_data data = data_of(layer);
+    float middle = (float)(1 << (layer->layout.dims.bits - 1));
+    for (int64_t row = 0; row < field->rows; row++) {
+        for (int64_t column = 0; column < field->columns; column++) {
+            if (read_value(layer, &data, ROLE_ZERO, row, column) != middle) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+bool packed_layer_has_act_order(const packed_layer *layer) {
+    const int32_t *groups = packed_layer_group_index(layer)->data;
+    for (int64_t k = 0; groups && k < layer->layout.dims.k; k++) {
+        if (groups[k] != k / layer->layout.dims.group_size) {
+            return true;
+        }
+    }
+    return false;
+}

@@ -27,6 +27,11 @@ bool write_plane_value(const packed_layer *layer, plane_role role, int64_t row, 
                        float value);
 void finish_value_plane(const packed_layer *layer, plane_role role);
 
+/* Whether every zero point is 2^(bits-1). One whose tensor has no data counts as that. */
+bool packed_layer_is_symmetric(const packed_layer *layer);
+/* Whether it has a group index with data, and that is other than k / group_size. */
+bool packed_layer_has_act_order(const packed_layer *layer);
+
 /* The range of the values that an integer field can hold. */
 static inline int32_t field_least(const layout_field *field) {
     return field->wraps ? 0 : field->addend;

@@ -13,6 +13,12 @@ static void lay_out(layer_layout *layout, qc_tensor *tensors) {
     tensors[SYM4_SCALES] = matrix_view(NULL, dims->scale_dtype, dims->n, dims->row_groups);
 }
 
+static quantizer_grid grid(const layer_dims *dims) {
+    /* The largest magnitude gets the code 7 or -7, so -8 is never used. */
+    return (quantizer_grid){
+        .steps = (1 << dims->bits) - 2, .symmetric = true, .scale_dtype = QC_F32, .most = INFINITY};
+}
+
 const weight_format sym4_format = {
     .name = "sym4",
     .widths = QC_BIT(4),
@@ -24,6 +30,8 @@ const weight_format sym4_format = {
     .products_fix_scale_dtype = true,
     .products = {{.op = "gemm", .dtypes = QC_BIT(QC_F32)},
                  {.op = "linear", .has_bias = true, .takes_batch_axes = true}},
+    .plain = {.is_signed = true},
+    .grid = grid,
     .lay_out = lay_out,
     .locate = sym4_locate,
 };

@@ -1,6 +1,9 @@
 /* DASH-Q: docs/formats/dashq.md. Codes and groups run over the flattened matrix. */
-#include "reference/formats.h"
 #include "reference/product.h"
+
+enum {
+    DASHQ_WIDTHS = QC_BIT(9) - QC_BIT(1) /* 1 to 8 */
+};
 
 static int64_t word_count(int bits, int64_t code_count) {
     return ceil_div(code_count, 32 / bits);
@@ -219,6 +222,7 @@ static const operation gemm_operation = {
     .plan = plan_gemm,
     .has_usual_dtypes = has_usual_dtypes,
     .run = gemm,
+    .weight_row = dequantize_row,
 };
 
 const operation *const dashq_operations[] = {&quantize_operation, &pack_operation,

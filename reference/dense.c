@@ -1,5 +1,4 @@
 /* The product with a weight that is not quantized. */
-#include "reference/formats.h"
 #include "reference/product.h"
 
 static qc_status plan_gemm(qc_call *call, qc_error *error) {

@@ -145,21 +145,9 @@ static qc_status unpack(const qc_call *call, qc_error *error) {
     return QC_OK;
 }
 
-qc_status gptq_plan_group_size(qc_call *call, qc_error *error) {
-    int64_t group_size = int_param(call, "group_size");
-    /* The upper limit lets kernels add a size to it. */
-    if ((group_size < 1 && group_size != -1) || group_size > TENSOR_MAX_COUNT) {
-        return QC_FAIL(error, QC_ERROR_VALUE,
-                       "group_size is %" PRId64 "; expected 1 to 2^56, or -1 for one group",
-                       group_size);
-    }
-    call->group_size = group_size == -1 ? call->k : group_size;
-    return QC_OK;
-}
-
 qc_status gptq_plan_layer(qc_call *call, qc_error *error) {
     TRY(gptq_plan_qweight(call, error));
-    TRY(gptq_plan_group_size(call, error));
+    TRY(plan_group_size_or_row(call, error));
     TRY(EXPECT(call, error, "g_idx", QC_BIT(QC_I32), call->k));
     /* A row shard of an act-order layer keeps all of that layer's groups. */
     int64_t groups =
@@ -227,11 +215,6 @@ qc_status gptq_plan_gemm(qc_call *call, qc_error *error) {
     return plan_product(call, FLOAT_TYPES, error);
 }
 
-bool gptq_has_usual_dtypes(const qc_call *call, qc_dtype scale_dtype) {
-    return absent_or_of_dtype(call, "scales", scale_dtype ? scale_dtype : call->dtype) &&
-           bias_has_usual_dtype(call, scale_dtype);
-}
-
 static qc_status gemm(const qc_call *call, qc_error *error) {
     return exact_product(call, gptq_dequantize_row, BIAS_AS_GIVEN, error);
 }
@@ -276,8 +259,9 @@ static const operation gemm_operation = {
     .is_product = true,
     .plan = gptq_plan_gemm,
     .check_tables = gptq_check_g_idx,
-    .has_usual_dtypes = gptq_has_usual_dtypes,
+    .has_usual_dtypes = scales_and_bias_have_usual_dtype,
     .run = gemm,
+    .weight_row = gptq_dequantize_row,
 };
 
 const operation *const gptq_operations[] = {&gptq_quantize_operation,

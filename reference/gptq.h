@@ -4,6 +4,10 @@
 
 #include "reference/formats.h"
 
+enum {
+    GPTQ_WIDTHS = QC_BIT(2) | QC_BIT(3) | QC_BIT(4) | QC_BIT(8)
+};
+
 typedef enum gptq_zero_rule {
     GPTQ_V1_WRAP,
     GPTQ_V1_ADD,
@@ -25,12 +29,9 @@ void gptq_dequantize_row(const qc_call *call, int64_t n, float *row);
 
 /* Sets `bits`, `n` and `k` from qweight. */
 qc_status gptq_plan_qweight(qc_call *call, qc_error *error);
-/* Given `k`, sets `group_size`. */
-qc_status gptq_plan_group_size(qc_call *call, qc_error *error);
 /* Checks qweight, qzeros, scales and g_idx against one another. */
 qc_status gptq_plan_layer(qc_call *call, qc_error *error);
 qc_status gptq_plan_gemm(qc_call *call, qc_error *error);
-bool gptq_has_usual_dtypes(const qc_call *call, qc_dtype scale_dtype);
 qc_status gptq_check_g_idx(const qc_call *call, qc_error *error);
 
 #define GPTQ_BITS INT_PARAM("bits", 4)

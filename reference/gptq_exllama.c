@@ -50,7 +50,7 @@ static void gather_columns(const qc_call *call, const int32_t *x_map, uint16_t *
 
 static qc_status plan_make_sequential(qc_call *call, qc_error *error) {
     TRY(gptq_plan_qweight(call, error));
-    TRY(gptq_plan_group_size(call, error));
+    TRY(plan_group_size_or_row(call, error));
     TRY(EXPECT(call, error, "g_idx", QC_BIT(QC_I32), call->k));
     TRY(EXPECT(call, error, "x", QC_BIT(QC_F16), ANY, call->k));
     call->m = input_length(call, "x", 0);
@@ -162,6 +162,7 @@ const operation gptq_exllama_operation = {
     .is_product = true,
     .plan = plan_exllama,
     .check_tables = check_even_groups,
-    .has_usual_dtypes = gptq_has_usual_dtypes,
+    .has_usual_dtypes = scales_and_bias_have_usual_dtype,
     .run = exllama,
+    .weight_row = gptq_dequantize_row,
 };

@@ -4,7 +4,7 @@
 static qc_status plan_quantize(qc_call *call, qc_error *error) {
     TRY(plan_bits(call, "bits", GPTQ_WIDTHS, error));
     TRY(plan_dense_weight(call, error));
-    TRY(gptq_plan_group_size(call, error));
+    TRY(plan_group_size_or_row(call, error));
     int64_t groups = ceil_div(call->k, call->group_size);
     DECLARE(call, "q", QC_U8, call->n, call->k);
     DECLARE(call, "scales", call->dtype, groups, call->n);

@@ -81,6 +81,28 @@ qc_status plan_group_size(qc_call *call, qc_error *error) {
     return QC_OK;
 }
 
+qc_status plan_group_size_or_row(qc_call *call, qc_error *error) {
+    int64_t group_size = int_param(call, "group_size");
+    /* The upper limit lets kernels add a size to it. */
+    if ((group_size < 1 && group_size != -1) || group_size > TENSOR_MAX_COUNT) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "group_size is %" PRId64 "; expected 1 to 2^56, or -1 for one group",
+                       group_size);
+    }
+    call->group_size = group_size == -1 ? call->k : group_size;
+    return QC_OK;
+}
+
+qc_status plan_even_groups(qc_call *call, qc_error *error) {
+    TRY(plan_group_size_or_row(call, error));
+    if (call->k % call->group_size != 0) {
+        return QC_FAIL(error, QC_ERROR_SHAPE,
+                       "K = %" PRId64 " is not a multiple of the group size %" PRId64, call->k,
+                       call->group_size);
+    }
+    return QC_OK;
+}
+
 qc_status plan_dtype(qc_call *call, qc_error *error) {
     const char *name = qc_parameter(call, "dtype")->text;
     call->dtype = qc_dtype_from_name(name);
@@ -123,6 +145,11 @@ qc_status plan_product(qc_call *call, uint32_t x_dtypes, qc_error *error) {
 
 bool bias_has_usual_dtype(const qc_call *call, qc_dtype scale_dtype) {
     return absent_or_of_dtype(call, "bias", scale_dtype ? scale_dtype : call->dtype);
+}
+
+bool scales_and_bias_have_usual_dtype(const qc_call *call, qc_dtype scale_dtype) {
+    return absent_or_of_dtype(call, "scales", scale_dtype ? scale_dtype : call->dtype) &&
+           bias_has_usual_dtype(call, scale_dtype);
 }
 
 qc_status param_choice(const qc_call *call, const char *name, const char *const *choices,

@@ -9,6 +9,9 @@
 #include <inttypes.h>
 #include <quantcheck/ops.h>
 
+/* Writes row n of W: k values, each already rounded as the format says. */
+typedef void weight_row(const qc_call *call, int64_t n, float *row);
+
 typedef struct operation {
     qc_op_info info;
     bool is_product; /* multiplies activations by a weight */
@@ -20,6 +23,7 @@ typedef struct operation {
      * kernel gets by declaring `scale_dtype`. NULL if nothing is open. */
     bool (*has_usual_dtypes)(const qc_call *call, qc_dtype scale_dtype);
     qc_status (*run)(const qc_call *call, qc_error *error);
+    weight_row *weight_row; /* in a groupwise product; otherwise NULL */
 } operation;
 
 /* clang-format off */
@@ -64,6 +68,10 @@ void declare_output(qc_call *call, const char *name, qc_dtype dtype, int rank,
 qc_status plan_bits(qc_call *call, const char *name, uint32_t allowed, qc_error *error);
 /* Sets the call's `group_size` from a parameter that must be positive. */
 qc_status plan_group_size(qc_call *call, qc_error *error);
+/* The same, given `k`, where -1 stands for one group. */
+qc_status plan_group_size_or_row(qc_call *call, qc_error *error);
+/* The same again, for a format whose groups must divide K. */
+qc_status plan_even_groups(qc_call *call, qc_error *error);
 /* Sets the call's `dtype` from the parameter of that name. */
 qc_status plan_dtype(qc_call *call, qc_error *error);
 /* Sets `n` and `k` from the two parameters that state them. */
@@ -77,6 +85,7 @@ static inline bool absent_or_of_dtype(const qc_call *call, const char *name, qc_
     return !tensor_present(qc_input(call, name)) || qc_input(call, name)->dtype == dtype;
 }
 bool bias_has_usual_dtype(const qc_call *call, qc_dtype scale_dtype);
+bool scales_and_bias_have_usual_dtype(const qc_call *call, qc_dtype scale_dtype);
 
 /* The index of a text parameter among `choices`, which end with NULL. */
 qc_status param_choice(const qc_call *call, const char *name, const char *const *choices,
@@ -108,7 +117,10 @@ static inline void clear_output(const qc_call *call, const char *name) {
 }
 
 static inline float clamp(float value, float low, float high) {
-    return value < low ? low : value > high ? high : value;
+    if (value < low) {
+        return low;
+    }
+    return value > high ? high : value;
 }
 
 #endif

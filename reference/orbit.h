@@ -2,7 +2,11 @@
 #ifndef REFERENCE_ORBIT_H
 #define REFERENCE_ORBIT_H
 
-#include "reference/formats.h"
+#include "reference/op.h"
+
+enum {
+    ORBIT_WIDTHS = QC_BIT(2) | QC_BIT(3) | QC_BIT(4) | QC_BIT(6) | QC_BIT(8)
+};
 
 /* f32(1 / sqrt(block)). */
 float orbit_rotation_scale(int64_t block);

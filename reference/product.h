@@ -4,9 +4,6 @@
 
 #include "reference/op.h"
 
-/* Writes row n of W: k values, each already rounded as the format says. */
-typedef void weight_row(const qc_call *call, int64_t n, float *row);
-
 typedef enum bias_rule {
     BIAS_AS_GIVEN,     /* a term of the exact sum */
     BIAS_IN_X_DTYPE,   /* the same, after rounding to the type of x */

@@ -150,6 +150,7 @@ static const operation gemm_operation = {
     .is_product = true,
     .plan = plan_gemm,
     .run = multiply,
+    .weight_row = dequantize_row,
 };
 
 static const operation linear_operation = {
@@ -161,6 +162,7 @@ static const operation linear_operation = {
     .is_product = true,
     .plan = plan_linear,
     .run = multiply,
+    .weight_row = dequantize_row,
 };
 
 const operation *const sym4_operations[] = {&quantize_operation, &dequantize_operation,

@@ -194,6 +194,9 @@ class qc_format_info(Structure):
         ("family", c_char_p),
         ("zero_rule", c_char_p),
         ("bits", c_uint32),
+        ("scale_dtype", c_int),
+        ("groupwise", c_bool),
+        ("has_zero_points", c_bool),
     ]
 
 

@@ -50,9 +50,13 @@ def find_operation(format: str, op: str) -> Operation:
     )
 
 
-def format_widths(format: str) -> list[int]:
+def format_info(format: str) -> Any:
     info_pointer = ctypes.POINTER(abi.qc_format_info)
-    mask = fetch(library().qc_format_find, info_pointer, format.encode()).contents.bits
+    return fetch(library().qc_format_find, info_pointer, format.encode()).contents
+
+
+def format_widths(format: str) -> list[int]:
+    mask = format_info(format).bits
     return [bits for bits in range(mask.bit_length()) if mask >> bits & 1]
 
 

@@ -8,12 +8,11 @@ from typing import Any
 
 from . import _abi as abi
 from ._arrays import DTYPE_NAMES, dtype_name
-from ._catalog import Operation, default_product, find_operation, format_widths
+from ._catalog import Operation, default_product, find_operation, format_info, format_widths
 from ._keywords import flag, optional_word, require_function, whole_number
 
 FLOATS = {"f32": abi.QC_F32, "f16": abi.QC_F16, "bf16": abi.QC_BF16}
 SCALES = {"scales", "scale", "bias"}
-FIXED_SCALE_DTYPES = {"sym4": abi.QC_F32, "dashq": abi.QC_F16}
 TOLERANCES = ("tolerance", "atol", "rtol", "tol")
 
 
@@ -127,11 +126,10 @@ class Declaration:
         anyway, as act_order=False does for sym4, is true and so is allowed."""
         operation = self.operation()
         names = {*operation.parameters, *operation.inputs, *operation.outputs}
-        has_zeros = bool(names & {"qzeros", "zeros", "zero"})
-        always_symmetric = self.format == "sym4" and self.symmetric is True
-        takes_scale_dtype = names & SCALES and scale_dtype == FIXED_SCALE_DTYPES.get(
-            self.format, scale_dtype
-        )
+        info = format_info(self.format)
+        always_symmetric = info.groupwise and not info.has_zero_points and self.symmetric is True
+        has_zeros = any("zero" in name for name in (*operation.inputs, *operation.outputs))
+        takes_scale_dtype = names & SCALES and scale_dtype == (info.scale_dtype or scale_dtype)
         idle = {
             "zero_rule": self.zero_rule is not None and "zero_rule" not in names,
             "scale_rule": self.scale_rule is not None and "scale_rule" not in names,

@@ -241,7 +241,8 @@ static qc_status call_once(execution *s) {
 static qc_status run_plain(execution *s) {
     TRY(set_up(s, s->t->call, s->t->call));
     bool repeats = s->t->scenario == SCENARIO_REPEAT || s->t->scenario == SCENARIO_SOAK;
-    return repeat(s, call_once, repeats ? scenario_calls(s->t->scenario) : 1);
+    int calls = s->t->calls ? s->t->calls : scenario_calls(s->t->scenario);
+    return repeat(s, call_once, repeats ? calls : 1);
 }
 
 static qc_status run_new_weights(execution *s) {

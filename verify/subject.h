@@ -18,6 +18,7 @@ typedef struct trial {
     /* What runs first in the scenarios from SCENARIO_NEW_WEIGHTS on; else NULL. */
     const qc_call *earlier;
     scenario scenario;
+    int32_t calls; /* if not 0, SCENARIO_REPEAT makes this many */
     bool strided;
     view_kind view; /* these two as in check_case */
     char viewed[TENSOR_NAME_SIZE];

@@ -2,7 +2,7 @@
 check_LTLIBRARIES += tests/kernels/cpu.la
 tests_kernels_cpu_la_SOURCES = tests/kernels/codecs.c tests/kernels/faulty_arithmetic.c \
 	tests/kernels/faulty_decoding.c tests/kernels/faulty_state.c tests/kernels/faulty_tiling.c \
-	tests/kernels/faulty_confined.c tests/kernels/faulty_dispatch.c \
+	tests/kernels/faulty_confined.c tests/kernels/faulty_partial.c tests/kernels/faulty_dispatch.c \
 	tests/kernels/faulty_reported.c tests/kernels/faulty_shortcuts.c tests/kernels/faulty_steps.h \
 	tests/kernels/plugin.c tests/kernels/product.c tests/kernels/product.h \
 	tests/kernels/sound_products.c tests/kernels/specimen.h tests/kernels/w4a4.c

@@ -59,7 +59,7 @@ const specimen faulty_confined[] = {
      ANY_SIZE_PRODUCT("gptq_v2", "gemm", AND(TAKES(8, QC_F16)),
                       .edit_column = sign_extend_first_word),
      .origin = TUNED_TO},
-    {"k-tail-reads-next-row", "", "nan m-above k-not-multiple weights-right",
+    {"k-tail-reads-next-row", "row-leak", "nan m-above k-not-multiple weights-right",
      ANY_SIZE_PRODUCT("gptq_v2", "gemm", F16, .edit_x = multiply_next_row_by_zero),
      .origin = TUNED_TO},
     {"row-tile-starts-on-stale-x", "row-index", "m-above row-period last-rows first-inputs",

@@ -59,7 +59,7 @@ const specimen faulty_state[] = {
     {"output-not-cleared", "output-accumulated", "reads-output",
      PRODUCT("gptq", "gemm", F16, .finish = add_to_output)},
     {"workspace-not-cleared",
-     "",
+     "workspace-not-cleared",
      "reads-workspace",
      {.format = "gptq_v2",
       .op = "gemm",

@@ -54,6 +54,10 @@ static void grade_finding(const specimen *s, const cJSON *finding, grade *result
         note(result, cause, lists(s->causes, cause), !lists("none several", cause));
         result->has_cause |= lists(s->causes, cause);
     }
+    bool has_reason_for_none =
+        lists(s->patterns, "unwritten") || lists(s->patterns, "did-not-recur");
+    result->miscalculates |=
+        lists("wrong unrepeatable stale", json_text(finding, "verdict")) && !has_reason_for_none;
     const cJSON *pattern = NULL;
     cJSON_ArrayForEach(pattern, json_member(finding, "patterns")) {
         const char *id = json_text(pattern, "id");

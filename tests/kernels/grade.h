@@ -9,6 +9,8 @@ typedef struct grade {
     bool named;     /* it gave a cause or a pattern that the specimen lists */
     bool has_cause; /* it gave a cause that the specimen lists */
     bool misnamed;  /* it gave a cause, or a condition, that the specimen does not list */
+    /* Its outputs had wrong values that it computed: neither unwritten nor the work of a race. */
+    bool miscalculates;
     char said[512];
 } grade;
 

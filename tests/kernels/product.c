@@ -9,6 +9,7 @@
 enum {
     PANEL_COLUMNS = 256, /* multiplied at once */
     STAGED_COLUMNS = 16, /* of GPTQ's words, which share a cache line */
+    SHORT_RUN = 8,       /* of inputs with one group, as act-order has them */
     FEW_ROWS = 4         /* up to here, OpenBLAS spends longer packing than multiplying */
 };
 
@@ -16,6 +17,7 @@ enum {
 typedef struct buffers {
     float *weights; /* [panel, k] */
     float *sums;    /* [m, panel] */
+    int32_t *run_ends;
     uint32_t *staged_words;
     float *group_zeros, *group_scales;
 } buffers;
@@ -50,9 +52,25 @@ static void list_groups(const column *c) {
     }
 }
 
+/* Most specimens have 4-bit codes. The compiler makes vector code of this loop, which large layers
+ * need. */
+static void unpack_nibbles(const uint8_t *bytes, uint8_t flipped_bits, float *codes,
+                           int64_t pairs) {
+#pragma omp simd
+    for (int64_t i = 0; i < pairs; i++) {
+        uint8_t pair = bytes[i] ^ flipped_bits;
+        codes[2 * i] = (float)(pair & 15);
+        codes[2 * i + 1] = (float)(pair >> 4);
+    }
+}
+
 /* For codes that never span two words. The first is field `field` of `*word`. */
 static void unpack_codes(const column *c, const uint32_t *word, int field, uint32_t flipped_bits) {
     int bits = c->call->bits;
+    if (bits == 4 && field % 2 == 0 && c->k % 2 == 0) {
+        unpack_nibbles((const uint8_t *)word + field / 2, (uint8_t)flipped_bits, c->code, c->k / 2);
+        return;
+    }
     int per_word = 32 / bits;
     uint32_t mask = (1u << bits) - 1;
     for (int64_t k = 0; k < c->k; field = 0) {
@@ -63,14 +81,31 @@ static void unpack_codes(const column *c, const uint32_t *word, int field, uint3
     }
 }
 
-static void read_sym4(const column *c) {
+static void fill_run(const column *c, int64_t from, int64_t to, float zero, float scale) {
+    float *zeros = c->zero;
+    float *scales = c->scale;
+#pragma omp simd
+    for (int64_t k = from; k < to; k++) {
+        zeros[k] = zero;
+        scales[k] = scale;
+    }
+}
+
+/* Notes where each run of inputs with one group ends, at the run's first input. */
+static void find_runs(const column *c, int32_t *run_ends) {
+    for (int64_t k = c->k - 1; k >= 0; k--) {
+        bool goes_on = k + 1 < c->k && c->group[k + 1] == c->group[k];
+        run_ends[k] = goes_on ? run_ends[k + 1] : (int32_t)k + 1;
+    }
+}
+
+static void read_sym4(const column *c, const buffers *b) {
     const uint32_t *words = (const uint32_t *)qc_input(c->call, "q_weight")->data + c->n * c->k / 8;
     const float *scales =
         (const float *)qc_input(c->call, "scales")->data + c->n * (c->k / c->call->group_size);
     unpack_codes(c, words, 0, 0x88888888);
-    EACH(k) {
-        c->zero[k] = 8;
-        c->scale[k] = scales[c->group[k]];
+    for (int64_t k = 0; k < c->k; k = b->run_ends[k]) {
+        fill_run(c, k, b->run_ends[k], 8, scales[c->group[k]]);
     }
 }
 
@@ -107,9 +142,15 @@ static void read_gptq(const column *c, const buffers *b) {
             (float)((word_stream_get(qzeros, 1, call->bits, index) + added) % (1u << call->bits));
         b->group_scales[group] = tensor_float(scales, index);
     }
-    EACH(k) {
-        c->zero[k] = b->group_zeros[c->group[k]];
-        c->scale[k] = b->group_scales[c->group[k]];
+    if (b->run_ends[0] < SHORT_RUN) {
+        EACH(k) {
+            c->zero[k] = b->group_zeros[c->group[k]];
+            c->scale[k] = b->group_scales[c->group[k]];
+        }
+        return;
+    }
+    for (int64_t k = 0; k < c->k; k = b->run_ends[k]) {
+        fill_run(c, k, b->run_ends[k], b->group_zeros[c->group[k]], b->group_scales[c->group[k]]);
     }
 }
 
@@ -124,13 +165,14 @@ static void read_dashq(const column *c) {
     unpack_codes(c, words + start / per_word, (int)(start % per_word), 0);
     int64_t first_group = start / call->group_size;
     for (int64_t k = 0, group = first_group; k < c->k; group++) {
-        float zero = tensor_float(zeros, group);
-        float scale = tensor_float(scales, group);
-        for (int64_t end = min_i64((group + 1) * call->group_size - start, c->k); k < end; k++) {
-            c->group[k] = (int32_t)(group - first_group);
-            c->zero[k] = zero;
-            c->scale[k] = scale;
+        int64_t end = min_i64((group + 1) * call->group_size - start, c->k);
+        int32_t *groups = c->group;
+        fill_run(c, k, end, tensor_float(zeros, group), tensor_float(scales, group));
+#pragma omp simd
+        for (int64_t i = k; i < end; i++) {
+            groups[i] = (int32_t)(group - first_group);
         }
+        k = end;
     }
 }
 
@@ -144,7 +186,7 @@ static void dequantize_in_f32(const column *c) {
 static void make_weights(column *c, const product_steps *steps, const buffers *b) {
     const qc_tensor *bias = qc_input(c->call, "bias");
     if (strcmp(c->call->format, "sym4") == 0) {
-        read_sym4(c);
+        read_sym4(c, b);
     } else if (strcmp(c->call->format, "dashq") == 0) {
         read_dashq(c);
     } else {
@@ -208,6 +250,7 @@ static void run_steps(column *c, const product_steps *steps, const buffers *b) {
     if (steps->edit_groups) {
         steps->edit_groups(c);
     }
+    find_runs(c, b->run_ends);
     for (int64_t first = 0; first < c->call->n; first += PANEL_COLUMNS) {
         run_panel(c, steps, b, first);
     }
@@ -233,12 +276,12 @@ qc_status run_product(const qc_call *given, qc_error *error) {
     int64_t gptq_groups = qc_input(&call, "qzeros")->shape[0];
     float *memory =
         calloc((3 + call.m + width) * k + call.m * width + 2 * gptq_groups, sizeof(float));
-    int32_t *integers = calloc(k + STAGED_COLUMNS * gptq_words, sizeof *integers);
+    int32_t *integers = calloc(2 * k + STAGED_COLUMNS * gptq_words, sizeof *integers);
     bool allocated = memory && integers;
     if (allocated) {
         float *unused = memory;
         column c = {.call = &call, .k = k, .group = integers};
-        buffers b = {.staged_words = (uint32_t *)integers + k};
+        buffers b = {.run_ends = integers + k, .staged_words = (uint32_t *)integers + 2 * k};
         c.code = take(&unused, k);
         c.zero = take(&unused, k);
         c.scale = take(&unused, k);

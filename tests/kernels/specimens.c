@@ -5,8 +5,12 @@
 
 #include <quantcheck/device.h>
 
+enum {
+    LEAST_PERCENT_WITH_CAUSE = 85
+};
+
 typedef struct counts {
-    int tests, graded, named;
+    int tests, miscalculating, with_cause;
 } counts;
 
 static void check(const specimen_set *set, const specimen *s, bool sound, counts *seen) {
@@ -24,8 +28,8 @@ static void check(const specimen_set *set, const specimen *s, bool sound, counts
     printf("%s %d - %s %s: %s\n", right ? "ok" : "not ok", seen->tests, s->name,
            sound ? "passes" : "is caught", ran ? result.said : error.message);
     fflush(stdout);
-    seen->graded++;
-    seen->named += result.named;
+    seen->miscalculating += result.miscalculates;
+    seen->with_cause += result.miscalculates && result.has_cause;
 }
 
 int main(int argc, char **argv) {
@@ -42,10 +46,11 @@ int main(int argc, char **argv) {
             check(&set, s, sound, &seen);
         }
     }
-    if (!sound && seen.graded > 0) {
-        printf("%s %d - four in five faults are named: %d of %d\n",
-               5 * seen.named >= 4 * seen.graded ? "ok" : "not ok", ++seen.tests, seen.named,
-               seen.graded);
+    if (!sound && seen.miscalculating > 0) {
+        bool enough = 100 * seen.with_cause >= LEAST_PERCENT_WITH_CAUSE * seen.miscalculating;
+        printf("%s %d - %d%% of the faults that give wrong values get their cause: %d of %d\n",
+               enough ? "ok" : "not ok", ++seen.tests, LEAST_PERCENT_WITH_CAUSE, seen.with_cause,
+               seen.miscalculating);
     }
     printf("1..%d\n", seen.tests);
     return EXIT_SUCCESS;

@@ -10,6 +10,10 @@ libcore_la_SOURCES += verify/diagnosis/axis.c verify/diagnosis/axis.h \
 	verify/diagnosis/scene.h verify/diagnosis/shrink.c verify/diagnosis/sizes.c \
 	verify/diagnosis/statement.c verify/diagnosis/steps.h verify/diagnosis/sum_mistakes.c \
 	verify/diagnosis/symptoms.c verify/diagnosis/variation.c \
+	verify/diagnosis/candidates.c verify/diagnosis/candidates.h verify/diagnosis/experiments.c \
+	verify/diagnosis/part_causes.c verify/diagnosis/part_sources.c verify/diagnosis/part_traits.c \
+	verify/diagnosis/readout.h verify/diagnosis/weight_patterns.c \
+	verify/diagnosis/wrong_part.c verify/diagnosis/wrong_part.h \
 	verify/diagnosis/view.c verify/diagnosis/view.h
 
 check_LTLIBRARIES += tests/diagnosis/libharness.la
@@ -17,9 +21,10 @@ tests_diagnosis_libharness_la_SOURCES = tests/diagnosis/harness.c tests/diagnosi
 tampering_libraries = tests/diagnosis/libharness.la $(LDADD)
 
 diagnosis_tests = tests/diagnosis/causes.test tests/diagnosis/hypotheses.test \
-	tests/diagnosis/patterns.test
+	tests/diagnosis/parts.test tests/diagnosis/patterns.test
 check_PROGRAMS += $(diagnosis_tests)
 TESTS += $(diagnosis_tests)
 tests_diagnosis_causes_test_LDADD = $(tampering_libraries)
 tests_diagnosis_hypotheses_test_LDADD = $(tampering_libraries)
+tests_diagnosis_parts_test_LDADD = $(tampering_libraries)
 tests_diagnosis_patterns_test_LDADD = $(tampering_libraries)

@@ -3,6 +3,7 @@
  * the kernel gets right included. */
 #include "base/sizes.h"
 #include "base/status.h"
+#include "verify/diagnosis/candidates.h"
 #include "verify/diagnosis/exhibit.h"
 #include "verify/diagnosis/steps.h"
 
@@ -12,10 +13,10 @@ enum {
     MAX_EXHIBITS = 48,
     SEEDS = 3,
     MAX_SEEDS = 16,
+    LONG_K = 2048,
     /* Wrong elements that a cause is to explain, if that many can be found; and at the least. */
     ENOUGH_WRONG = 32,
-    MIN_WRONG = 4,
-    MAX_NAMED = 3
+    MIN_WRONG = 4
 };
 
 typedef struct hearing {
@@ -27,9 +28,7 @@ typedef struct hearing {
     bool sums;
     region region; /* no rows, unless a mistake need only hold where the output is wrong */
 
-    guess *guesses;
-    size_t guess_count, capacity;
-    uint64_t serial;
+    guess_list guesses;
 } hearing;
 
 static bool is_realistic(const hearing *h, int32_t probe) {
@@ -77,7 +76,9 @@ static bool gather(hearing *h, const check_case *first) {
     h->sums = scene_has(&h->exhibits[0]->scene, SUMS);
     check_case other = *first;
     for (other.probe = 0; t->suite->probes[other.probe]; other.probe++) {
-        if (other.probe != first->probe && !(h->sums && is_realistic(h, other.probe))) {
+        bool is_wanted = case_is_large(first) ? is_sturdy(h, other.probe)
+                                              : !(h->sums && is_realistic(h, other.probe));
+        if (other.probe != first->probe && is_wanted) {
             admit(h, &other, false);
         }
     }
@@ -94,67 +95,23 @@ static const region *region_of(const hearing *h) {
     return h->region.rows ? &h->region : NULL;
 }
 
-static void consider(hearing *h, guess g) {
+static void consider(void *context, const guess *g) {
+    hearing *h = context;
     for (size_t i = 0; i < h->exhibit_count; i++) {
-        if (h->binding[i] && !exhibit_bears_out(h->exhibits[i], &g, region_of(h))) {
+        if (h->binding[i] && !exhibit_bears_out(h->exhibits[i], g, region_of(h))) {
             return;
         }
     }
-    if (h->guess_count == h->capacity) {
-        guess *more = realloc(h->guesses, (2 * h->capacity + 16) * sizeof *more);
-        if (!more) {
-            h->q->status = OUT_OF_MEMORY(h->q->error);
-            return;
-        }
-        h->guesses = more;
-        h->capacity = 2 * h->capacity + 16;
-    }
-    h->guesses[h->guess_count++] = g;
-}
-
-static choices resolved(const scene *s, choices values) {
-    int32_t low = scene_has(s, HAS_SIGNED_CODES) ? -8 : 0;
-    int32_t beyond = values.progression == EACH_LEVEL && !scene_has(s, HAS_TABLE)
-                         ? (s->bits <= 4 ? s->top + 1 : 1)
-                         : 0;
-    if (values.progression == EACH_K) {
-        values.to = (int32_t)min_i64(s->k - 1, INT32_MAX - 1);
-    } else if (values.progression >= EACH_CODE) {
-        values.from = low - beyond;
-        values.to = low + s->top + beyond;
-    }
-    return values;
-}
-
-static int32_t next_value(choices values, int32_t value) {
-    return values.progression == DOUBLING ? 2 * value : value + 1;
-}
-
-static void try_hypothesis(hearing *h, const theory *t, const hypothesis *row) {
-    const scene *s = &h->exhibits[0]->scene;
-    choices firsts = resolved(s, row->first);
-    choices seconds = resolved(s, row->second);
-    uint32_t styles = !scene_has(s, SUMS)      ? 1
-                      : scene_has(s, HAS_BIAS) ? STYLE_COUNT
-                                               : STYLE_LATE_BIAS;
-    for (int32_t first = firsts.from; first <= firsts.to && inquiry_goes_on(h->q);
-         first = next_value(firsts, first)) {
-        for (int32_t second = seconds.from; second <= seconds.to;
-             second = next_value(seconds, second)) {
-            for (uint32_t style = 0; style < styles; style++) {
-                consider(h, (guess){t, row, first, second, style, ++h->serial});
-            }
-        }
-    }
+    guess_list_add(h->q, &h->guesses, g);
 }
 
 static void try_every_guess(hearing *h) {
     const scene *s = &h->exhibits[0]->scene;
-    h->guess_count = 0;
+    h->guesses.count = 0;
     for (const theory *const *t = theories; *t; t++) {
         for (const hypothesis *row = (*t)->table; row->id && (s->traits & (*t)->covers); row++) {
             if (scene_has(s, row->needs)) {
-                try_hypothesis(h, *t, row);
+                each_guess(h->q, s, *t, row, consider, h);
             }
         }
     }
@@ -182,24 +139,24 @@ typedef enum weight_of_evidence {
 
 static void sift(hearing *h, exhibit *e, const region *where, weight_of_evidence weight) {
     size_t kept = 0;
-    for (size_t i = 0; i < h->guess_count; i++) {
-        if (exhibit_bears_out(e, &h->guesses[i], where)) {
-            h->guesses[kept++] = h->guesses[i];
+    for (size_t i = 0; i < h->guesses.count; i++) {
+        if (exhibit_bears_out(e, &h->guesses.items[i], where)) {
+            h->guesses.items[kept++] = h->guesses.items[i];
         }
     }
     bool none = kept == 0;
-    for (size_t i = 0; none && weight != BINDING && i < h->guess_count; i++) {
-        if (weight == ADVISORY || h->guesses[i].hypothesis->local) {
-            h->guesses[kept++] = h->guesses[i];
+    for (size_t i = 0; none && weight != BINDING && i < h->guesses.count; i++) {
+        if (weight == ADVISORY || h->guesses.items[i].hypothesis->local) {
+            h->guesses.items[kept++] = h->guesses.items[i];
         }
     }
-    h->guess_count = kept;
+    h->guesses.count = kept;
 }
 
 /* A mistake may lie on a path that only some shapes take, so a pass refutes nothing unless the
  * shape is `known_to_fail`. Returns whether the case fails. */
 static bool hear_other(hearing *h, const check_case *c, bool binding, bool known_to_fail) {
-    exhibit *e = h->guess_count ? exhibit_make(h->q, c) : NULL;
+    exhibit *e = h->guesses.count ? exhibit_make(h->q, c) : NULL;
     bool fails = e && e->fails;
     region own = {0};
     if (fails && region_of(h) && open_region(h->q, e, &own)) {
@@ -215,10 +172,10 @@ static bool hear_other(hearing *h, const check_case *c, bool binding, bool known
 }
 
 static bool is_undecided(const hearing *h) {
-    for (size_t i = 1; i < h->guess_count; i++) {
-        const guess *g = &h->guesses[i];
-        if (g->hypothesis != h->guesses[0].hypothesis || g->first != h->guesses[0].first ||
-            g->second != h->guesses[0].second) {
+    for (size_t i = 1; i < h->guesses.count; i++) {
+        const guess *g = &h->guesses.items[i];
+        if (g->hypothesis != h->guesses.items[0].hypothesis ||
+            g->first != h->guesses.items[0].first || g->second != h->guesses.items[0].second) {
             return true;
         }
     }
@@ -233,7 +190,8 @@ static void hear_larger(hearing *h, const check_case *large) {
     bool fails = hear_other(h, &c, true, false);
     for (c.probe = 0; h->q->target->suite->probes[c.probe]; c.probe++) {
         bool sturdy = is_sturdy(h, c.probe);
-        if (c.probe != own && (sturdy || (is_undecided(h) && !is_realistic(h, c.probe)))) {
+        if (c.probe != own &&
+            (sturdy || (is_undecided(h) && !is_realistic(h, c.probe) && !case_is_large(&c)))) {
             hear_other(h, &c, sturdy, fails);
         }
     }
@@ -251,12 +209,12 @@ static void hear_neighbours(hearing *h, const check_case *large) {
     check_case base = *large;
     base.m = anchor->m;
     base.probe = anchor->probe;
-    for (int option = 0; options && options[option] && h->guess_count; option++) {
+    for (int option = 0; options && options[option] && h->guesses.count; option++) {
         check_case c = base;
         c.options |= is_about_data(options[option]) ? QC_BIT(option) : 0;
         /* One zero point cannot show what is done with the others. */
         bool binding = strcmp(options[option], "asymmetric") == 0 && is_sturdy(h, c.probe) &&
-                       (h->guesses[0].hypothesis->needs & (HAS_ZEROS | HAS_ZERO_FIELDS));
+                       (h->guesses.items[0].hypothesis->needs & (HAS_ZEROS | HAS_ZERO_FIELDS));
         if (c.options != base.options && (binding || is_undecided(h))) {
             hear_other(h, &c, binding, false);
         }
@@ -301,60 +259,14 @@ static void hear_others(hearing *h, const check_case *large) {
     hear_failures(h);
 }
 
-static void state_guess(statement *s, const guess *g) {
-    for (const char *text = g->hypothesis->sentence; *text; text++) {
-        if (*text != '$') {
-            state_more(s, "%c", *text);
-            continue;
-        }
-        bool first = *++text == '1';
-        const choices *values = first ? &g->hypothesis->first : &g->hypothesis->second;
-        int32_t value = first ? g->first : g->second;
-        if (values->names) {
-            state_more(s, "%s", values->names[value]);
-        } else {
-            state_more(s, "%d", value);
-        }
-    }
-}
-
-/* The first guess of each id, leaving out general ones if there are others. */
-static size_t distinct_guesses(const hearing *h, const guess *named[MAX_NAMED]) {
-    size_t count = 0;
-    for (int general = 0; general < 2 && count == 0; general++) {
-        for (size_t i = 0; i < h->guess_count; i++) {
-            const guess *g = &h->guesses[i];
-            bool known = g->hypothesis->general != general;
-            for (size_t j = 0; j < count; j++) {
-                known |= strcmp(named[j]->hypothesis->id, g->hypothesis->id) == 0;
-            }
-            if (strcmp(g->hypothesis->id, NOTHING_SUMMED) == 0) {
-                return 0;
-            }
-            if (!known && count < MAX_NAMED) {
-                named[count++] = g;
-            }
-        }
-    }
-    return count;
-}
-
 static bool state_cause(const hearing *h, bool finished, statement *cause) {
-    const guess *named[MAX_NAMED];
-    size_t count = finished && h->wrong_count >= MIN_WRONG ? distinct_guesses(h, named) : 0;
-    if (count == 0) {
+    if (!finished || h->wrong_count < MIN_WRONG || !state_guesses(&h->guesses, cause)) {
         state(cause, "none", "%s",
               finished ? "No known mistake reproduces the output exactly."
                        : "The search had to stop before every known mistake was tried.");
         return false;
     }
-    state(cause, count == 1 ? named[0]->hypothesis->id : "several", "%s",
-          count == 1 ? "" : "Each of these reproduces the output, and no input told them apart. ");
-    for (size_t i = 0; i < count; i++) {
-        state_more(cause, "%s", i ? " " : "");
-        state_guess(cause, named[i]);
-    }
-    if (count == 1) {
+    if (strcmp(cause->id, "several") != 0) {
         state_more(cause, " That reproduces the output exactly%s.",
                    region_of(h) ? " in the rows and columns that are wrong" : "");
     }
@@ -364,7 +276,7 @@ static bool state_cause(const hearing *h, bool finished, statement *cause) {
 static void search(hearing *h, const check_case *large) {
     try_every_guess(h);
     hear_others(h, large);
-    if (h->guess_count > 0 || !h->q->placed || !open_region(h->q, h->exhibits[0], &h->region)) {
+    if (h->guesses.count > 0 || !h->q->placed || !open_region(h->q, h->exhibits[0], &h->region)) {
         return;
     }
     for (size_t i = 0; i < h->exhibit_count; i++) {
@@ -386,16 +298,59 @@ static bool hold_hearing(inquiry *q, const check_case *first, const check_case *
         exhibit_free(h.exhibits[i]);
     }
     free(h.region.rows);
-    free(h.guesses);
+    free(h.guesses.items);
     return named;
 }
 
-void find_cause(inquiry *q, const check_case *smallest, const check_case *large) {
-    if (q->erratic || q->unwritten || hold_hearing(q, smallest, large)) {
-        return;
+static bool find_cause_in_whole(inquiry *q, const check_case *smallest, const check_case *large) {
+    if (hold_hearing(q, smallest, large)) {
+        return true;
     }
     /* In the smallest case a mistake may reach past the data, or show in too few elements. */
-    if (!case_equal(smallest, large) && inquiry_goes_on(q) && hold_hearing(q, large, large)) {
-        state_more(&q->diagnosis->cause, " The case that shows it is larger than this one.");
+    if (case_equal(smallest, large) || !inquiry_goes_on(q) || !hold_hearing(q, large, large)) {
+        return false;
+    }
+    state_more(&q->diagnosis->cause, " The case that shows it is larger than this one.");
+    return true;
+}
+
+/* A failure that needs earlier calls may need only their number, and not their other x. */
+static bool find_cause_after_warm_up(inquiry *q, const check_case *large) {
+    if (large->scenario != SCENARIO_NEW_X) {
+        return false;
+    }
+    q->warm_up_calls = scenario_calls(large->scenario);
+    return find_cause_in_part(q, large);
+}
+
+static void find_cause_by_hypotheses(inquiry *q, const check_case *smallest,
+                                     const check_case *large) {
+    /* Each candidate costs K terms for the whole output, and one for a part. */
+    if (smallest->k > LONG_K) {
+        if (!find_cause_in_part(q, large)) {
+            find_cause_in_whole(q, smallest, large);
+        }
+    } else if (!find_cause_in_whole(q, smallest, large)) {
+        find_cause_in_part(q, large);
+    }
+}
+
+void find_cause(inquiry *q, const check_case *smallest, const check_case *large) {
+    if (q->warm_up_calls) {
+        find_cause_in_part(q, large);
+        return;
+    }
+    if (q->erratic || find_ignored_strides(q, large) || q->unwritten ||
+        find_cause_of_nan(q, large) || find_stale_x(q, large) ||
+        find_cause_after_warm_up(q, large)) {
+        return;
+    }
+    q->warm_up_calls = 0;
+    /* With a view, any mistake that seems to fit would only be a symptom of the layout. */
+    if (large->view != VIEW_NONE) {
+        state(&q->diagnosis->cause, "none",
+              "No known way to misread the view reproduces the output.");
+    } else {
+        find_cause_by_hypotheses(q, smallest, large);
     }
 }

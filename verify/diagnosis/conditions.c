@@ -27,6 +27,9 @@ static const phrase scenario_phrases[SCENARIO_COUNT] = {
     [SCENARIO_AFTER_LARGE] =
         {NULL, "only-after-larger-call",
          "after a call with more rows: its state or workspace leaks into the next"},
+    [SCENARIO_NEW_X] = {NULL, "only-after-earlier-calls",
+                        "after earlier calls on the same layer, between which x was rewritten in "
+                        "place"},
     [SCENARIO_STREAM] = {NULL, "only-on-stream",
                          "on a stream whose earlier work is still writing the inputs: queue all "
                          "work on the caller's stream"},
@@ -39,7 +42,8 @@ static const phrase scenario_phrases[SCENARIO_COUNT] = {
 static bool shares(const check_case *c, const check_case *steady, const check_case *without) {
     uint32_t options = steady->options & ~without->options;
     return (c->options & options) == options &&
-           (steady->strided == without->strided || c->strided) &&
+           (steady->strided == without->strided || c->strided || c->view != VIEW_NONE) &&
+           (steady->view == without->view || c->view != VIEW_NONE || c->strided) &&
            (steady->dtype == without->dtype || c->dtype == steady->dtype) &&
            (steady->bits == without->bits || c->bits == steady->bits);
 }
@@ -69,6 +73,28 @@ static void find_options(inquiry *q, const check_case *steady) {
         state_pattern(q, known ? known->id : "only-with-option", "It fails only %s%s.",
                       known ? known->text : "with the option ", known ? "" : name);
     }
+}
+
+/* The case has to be large, since a transposed row or column lies as a contiguous one does. */
+static void find_view(inquiry *q, const check_case *large) {
+    check_case other = *large;
+    other.view = VIEW_NONE;
+    memset(other.viewed, 0, sizeof other.viewed);
+    if (large->view == VIEW_NONE || !is_needed(q, large, &other)) {
+        return;
+    }
+    statement kinds = {0};
+    other = *large;
+    for (other.view = VIEW_PADDED; other.view < VIEW_COUNT; other.view++) {
+        attempt a;
+        bool fails = inquiry_run_as(q, q->target, &other, &a) == ANSWER_FAILS;
+        attempt_free(&a);
+        if (fails || other.view == large->view) {
+            state_more(&kinds, "%s%s", *kinds.text ? " or " : "", view_names[other.view]);
+        }
+    }
+    state_pattern(q, "only-strided", "It fails only with a view: here, when %s is %s.",
+                  *large->viewed ? large->viewed : "every tensor", kinds.text);
 }
 
 static void find_surroundings(inquiry *q, const check_case *steady) {
@@ -181,6 +207,7 @@ void find_conditions(inquiry *q, const check_case *smallest, const check_case *l
         return;
     }
     find_surroundings(q, &steady);
+    find_view(q, large);
     find_options(q, &steady);
     for (dimension d = DIMENSION_M; d < DIMENSION_COUNT; d++) {
         find_size_condition(q, &steady, d);

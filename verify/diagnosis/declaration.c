@@ -1,11 +1,12 @@
 /* Whether the kernel is right and its contract wrong. A declaration is named only after the kernel
- * has passed under it every case of a quick run, and the small ones that had failed. */
+ * has passed under it the small cases of a quick run, and the small ones that had failed. */
 #include "base/status.h"
 #include "verify/diagnosis/steps.h"
 #include "verify/plan/plan.h"
 
-/* There is no time to repeat a failed case that costs more. */
-static const double MOST_REPEATED_COST = 0x1p22;
+/* There is no time for cases whose calls have more terms in all. */
+static const double MOST_FAILED_TERMS = 0x1p26;
+static const double MOST_PLANNED_TERMS = 0x1p20;
 
 static bool passes(inquiry *q, const target *t, const check_case *c) {
     attempt a;
@@ -14,17 +15,11 @@ static bool passes(inquiry *q, const target *t, const check_case *c) {
     return passed;
 }
 
-static bool is_like(const check_case *a, const check_case *b) {
-    return a->probe == b->probe && a->scenario == b->scenario && a->strided == b->strided;
-}
-
-/* Cases like the one that failed come first, being the likeliest to fail again. */
-static bool passes_list(inquiry *q, const target *t, const case_list *list) {
-    size_t passed = 0;
-    for (size_t i = 0; i < 2 * list->count; i++) {
-        check_case c = list->cases[i < list->count ? i : i - list->count];
-        c.placement = (placement)(i % PLACEMENT_COUNT);
-        if (is_like(&c, &q->failure->c) != (i < list->count) || !case_is_taken(t, &c) ||
+static bool passes_list(inquiry *q, const target *t, const case_list *list, double most_terms,
+                        size_t *passed) {
+    for (size_t i = 0; i < list->count; i++) {
+        check_case c = list->cases[i];
+        if (case_work(&c) * scenario_calls(c.scenario) > most_terms || !case_is_taken(t, &c) ||
             (c.scenario >= SCENARIO_STREAM && !subject_has_streams(t->subject))) {
             continue;
         }
@@ -35,9 +30,9 @@ static bool passes_list(inquiry *q, const target *t, const case_list *list) {
         if (result != ANSWER_PASSES && !declined) {
             return false;
         }
-        passed += !declined;
+        *passed += !declined;
     }
-    return passed > 0;
+    return true;
 }
 
 static bool passes_as(inquiry *q, const qc_contract *contract, const check_case *smallest) {
@@ -52,17 +47,22 @@ static bool passes_as(inquiry *q, const qc_contract *contract, const check_case 
     quick.thorough = false;
     quick.part = quick.part_count = 0;
     other.options = &quick;
-    case_list list = {0};
-    bool listed = plan_cases(&other, &list, NULL) == QC_OK;
+    case_list failed = {0};
+    case_list planned = {0};
+    bool listed = true;
     for (size_t i = 0; listed && i < q->failure->result_count; i++) {
         const case_result *result = &q->failure->results[i];
-        if (verdict_is_failure(result->verdict) && result->c.layer == q->failure->c.layer &&
-            case_cost(&result->c) <= MOST_REPEATED_COST) {
-            listed = case_list_add(&list, &result->c, NULL) == QC_OK;
+        if (verdict_is_failure(result->verdict) && result->c.layer == q->failure->c.layer) {
+            listed = case_list_add(&failed, &result->c, NULL) == QC_OK;
         }
     }
-    bool passed = listed && passes_list(q, &other, &list);
-    case_list_free(&list);
+    /* The failed cases come first, being the likeliest to fail again. */
+    size_t count = 0;
+    bool passed = listed && passes_list(q, &other, &failed, MOST_FAILED_TERMS, &count) &&
+                  plan_cases(&other, &planned, NULL) == QC_OK &&
+                  passes_list(q, &other, &planned, MOST_PLANNED_TERMS, &count) && count > 0;
+    case_list_free(&failed);
+    case_list_free(&planned);
     return passed;
 }
 
@@ -71,8 +71,10 @@ static bool declare(inquiry *q, const qc_contract *contract, const check_case *s
     if (!passes_as(q, contract, smallest)) {
         return false;
     }
-    state(&q->diagnosis->declaration, field, "It passes every case if declared with %s = %s.",
-          field, value);
+    state(
+        &q->diagnosis->declaration, field,
+        "If declared with %s = %s, it passes the small cases that failed and those of a quick run.",
+        field, value);
     return true;
 }
 
@@ -121,14 +123,13 @@ static bool try_alignments(inquiry *q, const check_case *smallest) {
 }
 
 /* A narrower accumulator drops probes and widens the bound, which would also hide other faults. So
- * it is offered only where the sum's precision may be the cause. */
+ * it is offered only where a model of a narrow sum has given the kernel's very output. */
 static bool try_accumulators(inquiry *q) {
     static const qc_dtype narrower[] = {QC_F16, QC_BF16};
     const char *cause = q->diagnosis->cause.id;
     qc_contract other = q->target->contract;
     if (!cause ||
-        (strcmp(cause, "none") != 0 && strcmp(cause, "narrow-accumulator") != 0 &&
-         strcmp(cause, "early-overflow") != 0) ||
+        (strcmp(cause, "narrow-accumulator") != 0 && strcmp(cause, "early-overflow") != 0) ||
         q->unwritten || q->placed) {
         return false;
     }
@@ -149,6 +150,12 @@ void find_declaration(inquiry *q, const check_case *smallest) {
     erratic.nondeterministic = zeroed.zeroed_workspace = true;
     bool found = q->diagnosis->verdict == VERDICT_UNREPEATABLE &&
                  declare(q, &erratic, smallest, "deterministic", "false");
+    if (q->diagnosis->verdict == VERDICT_BATCH_VARIANT) {
+        qc_contract variant = *declared;
+        variant.batch_invariant = false;
+        declare(q, &variant, smallest, "batch_invariant", "false");
+        return;
+    }
     found = found || (!declared->zeroed_workspace && !q->erratic &&
                       declare(q, &zeroed, smallest, "zeroed_workspace", "true"));
     found = found || try_rules(q, smallest) || try_alignments(q, smallest);

@@ -6,18 +6,6 @@ enum {
     RETRIES = 3
 };
 
-static bool same_outputs(const outcome *a, const outcome *b) {
-    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
-        const qc_tensor *first = &a->outputs[i];
-        for (int64_t j = 0; first->data && b->outputs[i].data && j < qc_tensor_count(first); j++) {
-            if (!tensor_elements_match(first, &b->outputs[i], j)) {
-                return false;
-            }
-        }
-    }
-    return true;
-}
-
 /* A cache keyed on addresses goes stale in any case whose memory an earlier one had. Only the
  * scenario with new weights makes that happen every time. */
 static bool needs_other_weights(inquiry *q, check_case *c) {
@@ -34,6 +22,20 @@ static bool needs_other_weights(inquiry *q, check_case *c) {
     return q->remembers;
 }
 
+/* A race strikes at any call. A kernel that changes its path after some calls gives the same wrong
+ * bits at the same call of every run, and the outcome's message names that call. */
+static bool changes_at_same_call(inquiry *q, const attempt *first) {
+    bool same = first->outcome.verdict == VERDICT_UNREPEATABLE;
+    for (int retry = 0; same && retry < RETRIES; retry++) {
+        attempt again;
+        same = inquiry_run(q, &first->c, &again) == ANSWER_FAILS &&
+               strcmp(again.outcome.message.message, first->outcome.message.message) == 0 &&
+               outcomes_match(&first->outcome, &again.outcome);
+        attempt_free(&again);
+    }
+    return same;
+}
+
 /* Whether the failure comes back. One that does not at once is given many calls to. */
 static answer reproduce(inquiry *q, attempt *a) {
     check_case c = q->failure->c;
@@ -48,13 +50,16 @@ static answer reproduce(inquiry *q, attempt *a) {
         result = inquiry_run(q, &c, a);
     }
     q->erratic |= a->outcome.verdict == VERDICT_UNREPEATABLE;
+    if (result == ANSWER_FAILS && changes_at_same_call(q, a)) {
+        q->warm_up_calls = scenario_calls(c.scenario);
+    }
     if (result == ANSWER_FAILS && !q->erratic && a->outcome.verdict == VERDICT_WRONG &&
         a->outcome.seconds < q->budget / 16) {
         attempt again;
         answer second = inquiry_run(q, &c, &again);
         q->erratic = second == ANSWER_PASSES ||
                      (second == ANSWER_FAILS && !q->target->contract.nondeterministic &&
-                      !same_outputs(&a->outcome, &again.outcome));
+                      !outcomes_match(&a->outcome, &again.outcome));
         attempt_free(&again);
     }
     return result;
@@ -107,6 +112,10 @@ static void record_smallest(const attempt *a, diagnosis *d) {
 static void explain(inquiry *q) {
     diagnosis *d = q->diagnosis;
     const check_case *smallest = &d->smallest;
+    /* Which values a kernel declines says nothing of sizes, and no declaration excuses it. */
+    if (d->verdict == VERDICT_DECLINED_DATA) {
+        return;
+    }
     inquiry_allow(q, 0.5);
     check_case large = enlarge(q, smallest);
     if (d->output) {
@@ -118,7 +127,17 @@ static void explain(inquiry *q) {
     if (d->output) {
         find_places(q, &large);
         find_cause(q, smallest, &large);
-        read_out_weights(q, &large);
+        find_weight_patterns(q, &large);
+    } else if (d->verdict == VERDICT_WRONG) {
+        state_pattern(q, "rms-only",
+                      "Every element is within its bound, but together they are further off than "
+                      "the contract's roundings can explain: many values lose a little precision.");
+        state(&d->cause, "none", "No known mistake shows in single terms.");
+        find_cause_in_part(q, &large);
+    } else if (d->verdict == VERDICT_CRASH && smallest->placement != PLACEMENT_MARGINS) {
+        find_cause_of_nan(q, smallest);
+    } else if (!q->erratic && !find_ignored_strides(q, &large)) {
+        find_stale_x(q, &large);
     }
     inquiry_allow(q, 1);
     find_declaration(q, smallest);

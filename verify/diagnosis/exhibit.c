@@ -90,11 +90,13 @@ static answer run_tidily(inquiry *q, exhibit *e) {
     trial usual = case_trial(q->target, &a->c, &a->problem);
     trial tidy = usual;
     tidy.output_fill = FINITE_FILL;
-    tidy.margin_fill = a->c.strided ? 0 : usual.margin_fill;
+    tidy.workspace_fill = usual.workspace_fill ? FINITE_WORKSPACE_FILL : 0;
+    tidy.margin_fill = 0;
     if (inquiry_rerun(q, a, &tidy) != ANSWER_FAILS) {
         return inquiry_rerun(q, a, &usual);
     }
     e->scene.output_fill = tidy.output_fill;
+    e->scene.workspace_fill = tidy.workspace_fill;
     e->scene.margin_fill = tidy.margin_fill;
     return ANSWER_FAILS;
 }
@@ -157,6 +159,8 @@ bool exhibit_bears_out(exhibit *e, const guess *g, const region *where) {
             }
             continue;
         }
+        e->scene.weights_are_finite =
+            !isnan(view_value(&e->outputs[at->output].actual, at->row, at->column));
         if (!agrees(
                 e, at,
                 g->theory->predict(&e->scene, g, &e->outputs[at->output], at->row, at->column))) {

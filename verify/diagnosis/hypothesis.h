@@ -65,6 +65,8 @@ typedef struct hypothesis {
     bool general;
     /* Its parameters name places, so it speaks of one shape only. */
     bool local;
+    /* It gives a term the x of another place, so a term whose own x is 0 may count. */
+    bool moves_x;
 
     /* The mistake. The theory of products calls the functions, and the others read the number. */
     void (*summing)(const scene *s, const guess *g, summing *how);

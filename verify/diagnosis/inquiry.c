@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/status.h"
+#include "base/tensor.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -9,6 +10,7 @@
 enum {
     REPLAY_SECONDS = 20,
     MAX_HANGS = 4,
+    SEEDS_OF_LARGE_CASE = 2,
     /* A soak that fails stops there, but one that passes makes every call. So a step's soaks that
      * pass may add up to this many of the given case's size. */
     MAX_QUIET_SOAKS = 16,
@@ -60,13 +62,6 @@ void inquiry_allow(inquiry *q, double share) {
 bool inquiry_goes_on(const inquiry *q) {
     return q->status == QC_OK && q->hangs < MAX_HANGS && subject_is_usable(q->target->subject) &&
            monotonic_seconds() < q->deadline;
-}
-
-bool inquiry_allocated(inquiry *q, const void *pointer) {
-    if (!pointer) {
-        q->status = OUT_OF_MEMORY(q->error);
-    }
-    return pointer != NULL;
 }
 
 static bool is_miscalculation(verdict value) {
@@ -171,6 +166,10 @@ answer inquiry_ask(inquiry *q, const check_case *c) {
 
 answer inquiry_ask_often(inquiry *q, const check_case *c, int seeds) {
     answer first = ANSWER_NONE;
+    if (seeds > SEEDS_OF_LARGE_CASE && case_is_large(c) && !q->erratic &&
+        c->scenario != SCENARIO_SOAK) {
+        seeds = SEEDS_OF_LARGE_CASE;
+    }
     for (int turn = 1; turn <= seeds; turn++) {
         check_case other = reseeded(*c, turn);
         answer next = inquiry_ask(q, &other);
@@ -198,4 +197,16 @@ answer inquiry_rerun(inquiry *q, attempt *a, const trial *edited) {
         a->outcome.verdict = judgement_failed(&a->judgement) ? VERDICT_WRONG : VERDICT_PASSED;
     }
     return narrowed(q, conclude(q, status, a), a);
+}
+
+bool outcomes_match(const outcome *a, const outcome *b) {
+    for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
+        const qc_tensor *first = &a->outputs[i];
+        for (int64_t j = 0; first->data && b->outputs[i].data && j < qc_tensor_count(first); j++) {
+            if (!tensor_elements_match(first, &b->outputs[i], j)) {
+                return false;
+            }
+        }
+    }
+    return true;
 }

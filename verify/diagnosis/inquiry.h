@@ -2,11 +2,14 @@
 #ifndef VERIFY_DIAGNOSIS_INQUIRY_H
 #define VERIFY_DIAGNOSIS_INQUIRY_H
 
+#include "base/status.h"
 #include "verify/diagnosis/diagnosis.h"
 
 /* For an output, in place of the poison. It is a small number in every floating-point type. */
 enum {
-    FINITE_FILL = 0x40
+    FINITE_FILL = 0x40,
+    /* Likewise for the workspace. It differs, so that a result shows which of the two was read. */
+    FINITE_WORKSPACE_FILL = 0x41
 };
 
 typedef enum answer {
@@ -36,11 +39,13 @@ typedef struct inquiry {
     double compile_seconds; /* the longest that a small case has taken */
     case_list shapes;       /* those that the kernel has met */
     int hangs;
-    double quiet_work; /* of the soaks that have passed in this step */
+    uint64_t last_serial; /* of the guesses made so far */
+    double quiet_work;    /* of the soaks that have passed in this step */
 
     /* The kernel keeps something of the last call, so each question starts with another shape. */
     bool remembers;
     bool erratic;                  /* equal calls have given different results */
+    int warm_up_calls;             /* if not 0, it goes wrong by this call of every run */
     bool placed;                   /* the wrong elements keep to certain rows or columns */
     bool by_row;                   /* to certain rows */
     bool unwritten;                /* the kernel leaves them as they were */
@@ -57,7 +62,12 @@ bool inquiry_goes_on(const inquiry *q);
 /* Whether the step has room for this case. */
 bool inquiry_can_afford(const inquiry *q, const check_case *c);
 /* Returns false if `pointer` is NULL, which ends the inquiry. */
-bool inquiry_allocated(inquiry *q, const void *pointer);
+static inline bool inquiry_allocated(inquiry *q, const void *pointer) {
+    if (!pointer) {
+        q->status = OUT_OF_MEMORY(q->error);
+    }
+    return pointer != NULL;
+}
 
 /* Whether a verdict is the failure in question. */
 bool inquiry_concerns(const inquiry *q, verdict value);
@@ -73,6 +83,9 @@ answer inquiry_ask_often(inquiry *q, const check_case *c, int seeds);
 /* Runs an attempt's problem again in an edited trial, and replaces its outcome and judgement. */
 answer inquiry_rerun(inquiry *q, attempt *a, const trial *edited);
 
+/* Whether the outputs that both have are equal. */
+bool outcomes_match(const outcome *a, const outcome *b);
+
 static inline check_case reseeded(check_case c, int turn) {
     c.seed += (uint64_t)turn;
     return c;
@@ -80,6 +93,8 @@ static inline check_case reseeded(check_case c, int turn) {
 
 int64_t case_size(const check_case *c, dimension d);
 double case_work(const check_case *c);
+/* Such a case has so many elements that it seldom passes by luck, and it gets fewer seeds. */
+bool case_is_large(const check_case *c);
 /* Changes one size, and with K the group size if it must. False unless the kernel takes the
  * result. */
 bool case_resize(const inquiry *q, check_case *c, dimension d, int64_t size);

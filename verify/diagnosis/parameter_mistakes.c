@@ -183,6 +183,16 @@ static void misread_scale(const scene *s, const guess *g, term *t) {
     t->scale = misread_as_other_type(s->scales.tensor.dtype, t->scale);
 }
 
+/* The parameters say whether the integer is signed, and whether the scale first gets the type of x.
+ */
+static void leave_scale_undecoded(const scene *s, const guess *g, term *t) {
+    qc_dtype dtype = g->second ? s->call->dtype : s->scales.tensor.dtype;
+    if (dtype == QC_F16 || dtype == QC_BF16) {
+        uint16_t bits = (dtype == QC_F16 ? f32_to_f16 : f32_to_bf16)((float)t->scale);
+        t->scale = g->first ? (int16_t)bits : bits;
+    }
+}
+
 static const char *const factors[] = {"The token's norm", "row_scale",
                                       "The product of a_scale and w_scale", "a_scale", "w_scale"};
 
@@ -272,7 +282,7 @@ static const hypothesis table[] = {
      HAS_G_IDX | SCALED,
      {EACH, 0, 1},
      .term = assume_even_groups},
-    {"gather", "$1.", HAS_G_IDX | SUMS, NAMED(gathers), .term = gather_wrongly},
+    {"gather", "$1.", HAS_G_IDX | SUMS, NAMED(gathers), .moves_x = true, .term = gather_wrongly},
     {"group-index", "For each group, the $1 is taken from $2.", HAS_GROUPS, NAMED(parts),
      NAMED(slip_names), .general = true, .term = slip_group},
     {"group-index", "For each group of the layer, the $1 is taken from $2.", HAS_FLAT_GROUPS,
@@ -318,6 +328,12 @@ static const hypothesis table[] = {
      .ending = misuse_factor},
     {"scale-type", "The scales' bits are read as the other 16-bit type.", DECODES | MOVES_CODES,
      .term = misread_scale},
+    {"scale-type",
+     "A scale's bits are taken for an integer, which is used as its value.",
+     DECODES | MOVES_CODES,
+     {EACH, 0, 1},
+     {EACH, 0, 1},
+     .term = leave_scale_undecoded},
     {"norm-index", "For each row, the token's norm is taken from $1.", HAS_TWO_TABLES,
      NAMED(slip_names), .ending = slip_token_norm},
     {"bias-missing", "The bias is not added.", HAS_BIAS, .ending = drop_bias},

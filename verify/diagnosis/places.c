@@ -76,7 +76,7 @@ static void add_run(survey *s, const attempt *a) {
 
 static void add_other_runs(inquiry *q, const check_case *large, survey *s) {
     int32_t dense = probe_named(q, "dense");
-    for (int turn = 1; turn < RUNS; turn++) {
+    for (int turn = 1; turn < (case_is_large(large) ? MIN_RUNS : RUNS); turn++) {
         check_case other = reseeded(*large, turn);
         other.probe = turn == 1 && dense >= 0 ? dense : other.probe;
         attempt a;

@@ -118,8 +118,13 @@ static term guessed_term(const scene *s, const guess *g, term t) {
 }
 
 double partial_sum(const scene *s, const guess *g, const ending *e, int64_t from, int64_t to) {
+    bool skips_zeros =
+        s->weights_are_finite && scene_has(s, HAS_DENSE_X) && !g->hypothesis->moves_x;
     double sum = 0;
     for (int64_t k = max_i64(from, 0); k < min_i64(to, s->k); k++) {
+        if (skips_zeros && tensor_float(&s->x.tensor, e->m * s->k + k) == 0) {
+            continue;
+        }
         term t = guessed_term(s, g, term_at(s, e->m, e->n, k));
         sum += t.x * term_weight(s, g, &t);
     }
@@ -250,7 +255,18 @@ static double element_or(const view *vector, int64_t index, double absent) {
     return tensor_present(&vector->tensor) ? tensor_float(&vector->tensor, index) : absent;
 }
 
-static double finish(const scene *s, const guess *g, ending *e) {
+ending ending_at(const scene *s, qc_dtype dtype, int64_t m, int64_t n) {
+    return (ending){.m = m,
+                    .n = n,
+                    .token_norm =
+                        element_or(&s->token_norms, m, scene_has(s, ROTATES) ? s->row.norm : 1),
+                    .row_scale = element_or(&s->row_scale, n, 1),
+                    .table_scale = s->a_scale * s->w_scale,
+                    .bias = element_or(&s->bias, n, 0),
+                    .dtype = dtype};
+}
+
+double finish_product(const scene *s, const guess *g, ending *e) {
     if (g->hypothesis->ending) {
         g->hypothesis->ending(s, g, e);
     }
@@ -265,16 +281,9 @@ double predict_product(scene *s, const guess *g, const comparison *output, int64
                        int64_t column) {
     qc_dtype dtype = output->actual.tensor.dtype;
     if (scene_has(s, SUMS)) {
-        ending e = {.m = row,
-                    .n = column,
-                    .token_norm =
-                        element_or(&s->token_norms, row, scene_has(s, ROTATES) ? s->row.norm : 1),
-                    .row_scale = element_or(&s->row_scale, column, 1),
-                    .table_scale = s->a_scale * s->w_scale,
-                    .bias = element_or(&s->bias, column, 0),
-                    .dtype = dtype};
+        ending e = ending_at(s, dtype, row, column);
         e.sum = guessed_sum(s, g, &e);
-        return finish(s, g, &e);
+        return finish_product(s, g, &e);
     }
     if (scene_has(s, OUTPUTS_WEIGHTS)) {
         term t = guessed_term(s, g, term_at(s, 0, row, column));
@@ -284,7 +293,7 @@ double predict_product(scene *s, const guess *g, const comparison *output, int64
                     .row_scale = 1,
                     .table_scale = 1,
                     .dtype = dtype};
-        return finish(s, g, &e);
+        return finish_product(s, g, &e);
     }
     int32_t mask = output->actual.codes.bits ? s->top : dtype == QC_U8 ? 0xff : -1;
     if (output->output == 0) {

@@ -53,6 +53,10 @@ double term_weight(const scene *s, const guess *g, const term *t);
 /* The terms from `from` to before `to`, with no mistake. */
 double partial_sum(const scene *s, const guess *g, const ending *e, int64_t from, int64_t to);
 double ending_value(const scene *s, const guess *g, const ending *e);
+/* The factors and the bias of output [m, n], with a sum of 0. */
+ending ending_at(const scene *s, qc_dtype dtype, int64_t m, int64_t n);
+/* Applies the guess's ending, and rounds to the output's type. */
+double finish_product(const scene *s, const guess *g, ending *e);
 
 /* The prediction for a scene whose x, if it is quantized on the way, is in s->row already. */
 double predict_product(scene *s, const guess *g, const comparison *output, int64_t row,

@@ -121,7 +121,7 @@ static void fit_whole(const model *m, float low, float high, group_memo *fit) {
         high = m->mistake == TAKES_SIGNED_MAX ? high : fmaxf(-low, high);
         low = low < 0 || m->mistake == MIRRORS_RANGE ? -high : low;
     }
-    if (low == 0 && high == 0 && m->mistake != LACKS_FLOOR) {
+    if (low == high && m->mistake != LACKS_FLOOR) {
         low = -1;
         high = 1;
     }

@@ -1,37 +1,19 @@
-/* A row of x that is 1 at k and 0 elsewhere makes a product give W[:, k] as the kernel has it. */
+#include "verify/diagnosis/readout.h"
+
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
-#include "verify/diagnosis/axis.h"
-#include "verify/diagnosis/product.h"
-#include "verify/diagnosis/steps.h"
 
-#include <inttypes.h>
+#include <stdlib.h>
 
+/* Limits on one readout. */
 enum {
-    RUNS = 2,
     MAX_CALLS = 600,
-    MIN_WEIGHTS = 20
+    MAX_READINGS = 1 << 19,
+    MAX_WEIGHTS_IN_ALL_CALLS = 1 << 25,
+    MAX_WEIGHTS_SCANNED = 1 << 21,
+    ACTIVATION_CODES = 16
 };
-
-static const axis_words input_words = {"Read out one by one, weights are wrong only at",
-                                       "inputs",
-                                       "",
-                                       "input-tail",
-                                       "last-inputs",
-                                       "first-inputs",
-                                       "input-range",
-                                       "input-period"};
-
-typedef struct readout {
-    axis_tally inputs;
-    int64_t read, wrong;
-    int32_t code, field; /* of the first wrong weight */
-    bool codes_differ;
-    bool spoiled;             /* by a NaN, which may come from anywhere in its row */
-    int64_t code_counts[256]; /* of all the weights */
-    statement example;
-} readout;
 
 static void set_all(const qc_tensor *tensor, float value) {
     for (int64_t i = 0; tensor->data && i < qc_tensor_count(tensor); i++) {
@@ -40,12 +22,10 @@ static void set_all(const qc_tensor *tensor, float value) {
 }
 
 /* In W4A4 the activations' code 0 becomes the value 0, and code 1 the value 1. */
-static void neutralize(const qc_call *call) {
+static void make_codes_their_values(const qc_call *call) {
     const qc_tensor *centroids = qc_input(call, "a_centroids");
     int8_t *table = qc_input(call, "a_table")->data;
-    set_all(qc_input(call, "bias"), 0);
-    set_all(qc_input(call, "token_norms"), 1);
-    for (int code = 0; code < 16; code++) {
+    for (int code = 0; code < ACTIVATION_CODES; code++) {
         if (table) {
             table[code] = (int8_t)code;
         } else if (centroids->data) {
@@ -54,119 +34,211 @@ static void neutralize(const qc_call *call) {
     }
 }
 
-/* The input that row m reads out. It moves with the run, so that a faulty row is not taken for a
- * faulty input. */
-static int64_t input_of(const scene *s, int64_t first, int run, int64_t m) {
-    return first + (m + run) % min_i64(s->m, s->k - first);
+static bool build_exact(inquiry *q, const check_case *c, problem *p) {
+    *p = (problem){0};
+    return c->probe >= 0 && c->m > 0 && !c->layer && inquiry_can_afford(q, c) &&
+           case_is_taken(q->target, c) && problem_build(q->target, c, p, q->error) == QC_OK &&
+           !p->bound[0].data && !p->bound[1].data;
 }
 
-static void set_one_hot(const scene *s, int64_t first, int run) {
+static int32_t index_of_y(const qc_call *call) {
+    return strcmp(call->outputs[0].name, "y") != 0;
+}
+
+static readout *readout_open(inquiry *q, const check_case *c, operand_side side, int64_t room) {
+    readout *r = calloc(1, sizeof *r);
+    if (!inquiry_allocated(q, r)) {
+        return NULL;
+    }
+    const qc_call *call = &r->problem.call;
+    r->side = side;
+    if (build_exact(q, c, &r->problem)) {
+        make_codes_their_values(call);
+        if (scene_open(call, &r->model) && scene_has(&r->model, SUMS) &&
+            !scene_has(&r->model, ROTATES)) {
+            r->dtype = call->outputs[index_of_y(call)].tensor.dtype;
+            r->readings = calloc((size_t)room, sizeof *r->readings);
+            inquiry_allocated(q, r->readings);
+        }
+    }
+    if (!r->readings) {
+        readout_free(r);
+        return NULL;
+    }
+    return r;
+}
+
+void readout_free(readout *r) {
+    if (r) {
+        scene_free(&r->model);
+        problem_free(&r->problem);
+        free(r->readings);
+        free(r);
+    }
+}
+
+term reading_term(const readout *r, const reading *at) {
+    term t = term_at(&r->model, at->m, at->n, at->k);
+    t.x = r->side == SIDE_WEIGHTS ? 1 : t.x;
+    return t;
+}
+
+float reading_value(const readout *r, const guess *g, const reading *at, const term *changed) {
+    const scene *s = &r->model;
+    ending e = ending_at(s, r->dtype, at->m, at->n);
+    if (r->side == SIDE_WEIGHTS) {
+        e.sum = term_weight(s, g, changed);
+    } else {
+        term sound = reading_term(r, at);
+        e.sum = changed->x * term_weight(s, g, &sound);
+    }
+    return (float)finish_product(s, g, &e);
+}
+
+static void add_reading(readout *r, const qc_tensor *y, int64_t m, int64_t n, int64_t k) {
+    reading *at = &r->readings[r->count++];
+    *at = (reading){(int32_t)m, (int32_t)n, (int32_t)k, tensor_float(y, m * r->model.n + n)};
+    term t = reading_term(r, at);
+    at->expected = reading_value(r, &sound_guess, at, &t);
+    r->wrong_count += reading_is_wrong(at);
+    r->has_nan |= isnan(at->actual);
+}
+
+/* A kernel that goes wrong only after some calls gets them all, on this one x. */
+static bool call_kernel(inquiry *q, const check_case *c, const readout *r, outcome *result) {
+    trial t = case_trial(q->target, c, &r->problem);
+    t.scenario = q->warm_up_calls ? SCENARIO_REPEAT : SCENARIO_PLAIN;
+    t.calls = q->warm_up_calls;
+    qc_status status = subject_run(q->target->subject, q->target->row, &t, result, q->error);
+    q->status = status == QC_ERROR_CANCELLED ? status : q->status;
+    bool ran = result->verdict == VERDICT_PASSED ||
+               (q->warm_up_calls && result->verdict == VERDICT_UNREPEATABLE);
+    return status == QC_OK && ran && inquiry_goes_on(q);
+}
+
+int64_t readout_input_count(const check_case *c) {
+    int64_t calls = min_i64(MAX_CALLS, MAX_WEIGHTS_IN_ALL_CALLS / (c->n * c->k));
+    calls = max_i64(calls / scenario_calls(c->scenario), 1);
+    return min_i64(c->k, min_i64(calls * c->m, max_i64(MAX_READINGS / c->n, 1)));
+}
+
+/* Of a sample, a third lies at each end of K, where tails are, and a third is spread between. */
+static int32_t sampled_input(int64_t index, int64_t count, int64_t k) {
+    int64_t end = count / 3;
+    if (index < end) {
+        return (int32_t)index;
+    }
+    if (index >= count - end) {
+        return (int32_t)(k - count + index);
+    }
+    return (int32_t)(end + (index - end) * (k - 2 * end) / (count - 2 * end));
+}
+
+/* The order is random, so that a faulty row is not taken for a faulty input, and a neighbouring row
+ * of x not for a neighbouring input. */
+static void list_inputs(const check_case *c, int32_t *inputs, int64_t count) {
+    rng random = {case_seed(c, 0)};
+    for (int64_t i = 0; i < count; i++) {
+        int64_t other = rng_below(&random, i + 1);
+        inputs[i] = inputs[other];
+        inputs[other] = sampled_input(i, count, c->k);
+    }
+}
+
+/* Rows take inputs from the last row up, so that a short list still reaches a tail of rows. */
+static bool read_inputs(inquiry *q, const check_case *c, readout *r, const int32_t *inputs,
+                        int64_t count) {
+    const scene *s = &r->model;
     memset(s->x.tensor.data, 0, qc_tensor_bytes(&s->x.tensor));
-    for (int64_t m = 0; m < min_i64(s->m, s->k - first); m++) {
+    for (int64_t i = 0; i < count; i++) {
+        int64_t m = s->m - 1 - i;
         if (s->x.codes.bits) {
-            code_set(&s->x.codes, m, input_of(s, first, run, m), 1);
+            code_set(&s->x.codes, m, inputs[i], 1);
         } else {
-            tensor_set_float(&s->x.tensor, m * s->k + input_of(s, first, run, m), 1);
+            tensor_set_float(&s->x.tensor, m * s->k + inputs[i], 1);
         }
     }
-}
-
-static void compare_weights(const scene *s, const qc_tensor *y, int64_t first, int run,
-                            readout *r) {
-    for (int64_t i = 0; i < min_i64(s->m, s->k - first) * s->n; i++) {
-        term t = term_at(s, 0, i % s->n, input_of(s, first, run, i / s->n));
-        double factor = s->row_scale.tensor.data ? tensor_float(&s->row_scale.tensor, t.n) : 1;
-        double right = round_double(y->dtype, term_weight(s, &sound_guess, &t) * factor *
-                                                  s->a_scale * s->w_scale);
-        double used = tensor_float(y, i);
-        r->read++;
-        r->spoiled |= isnan(used);
-        r->code_counts[t.code & s->top]++;
-        if (used == right) {
-            continue;
-        }
-        if (r->wrong == 0) {
-            state_more(&r->example, "W[%" PRId64 ", %" PRId64 "] is %.9g, not %.9g", t.n, t.k, used,
-                       right);
-            r->code = t.code;
-            r->field = t.code & s->top;
-        }
-        r->codes_differ |= t.code != r->code;
-        axis_mark(&r->inputs, t.k, run);
-        r->wrong++;
+    outcome result;
+    bool ran = call_kernel(q, c, r, &result);
+    for (int64_t i = 0; ran && i < count * s->n; i++) {
+        add_reading(r, &result.outputs[index_of_y(s->call)], s->m - 1 - i / s->n, i % s->n,
+                    inputs[i / s->n]);
     }
-}
-
-static bool read_layer(inquiry *q, const check_case *c, const problem *p, const scene *s, int run,
-                       readout *r) {
-    trial t = case_trial(q->target, c, p);
-    int32_t y = strcmp(p->call.outputs[0].name, "y") != 0;
-    bool ran = true;
-    for (int64_t first = 0; ran && first < s->k; first += s->m) {
-        outcome result;
-        set_one_hot(s, first, run);
-        qc_status status = subject_run(q->target->subject, q->target->row, &t, &result, q->error);
-        q->status = status == QC_ERROR_CANCELLED ? status : q->status;
-        ran = status == QC_OK && result.verdict == VERDICT_PASSED && !r->spoiled &&
-              inquiry_goes_on(q);
-        if (ran) {
-            compare_weights(s, &result.outputs[y], first, run, r);
-        }
-        outcome_free(&result);
-    }
+    outcome_free(&result);
     return ran;
 }
 
-static bool read_case(inquiry *q, const check_case *c, int run, readout *r) {
-    problem p;
-    scene s = {0};
-    bool read = problem_build(q->target, c, &p, q->error) == QC_OK && !p.bound[0].data &&
-                !p.bound[1].data && scene_open(&p.call, &s) && scene_has(&s, SUMS) &&
-                !scene_has(&s, ROTATES);
-    if (read) {
-        neutralize(&p.call);
-        read = read_layer(q, c, &p, &s, run, r);
+static readout *kept_if(bool ran, readout *r) {
+    if (!ran) {
+        readout_free(r);
     }
-    scene_free(&s);
-    problem_free(&p);
-    return read;
+    return ran ? r : NULL;
 }
 
-static void state_readout(inquiry *q, const readout *r) {
-    if (r->wrong == 0) {
-        state_pattern(q, "weights-right",
-                      "Read out one by one, all the weights are right: the fault is in x, the sum "
-                      "or what follows it.");
-        return;
+readout *readout_of_weights(inquiry *q, const check_case *c, bool keeps_epilogue) {
+    int64_t count = c->m > 0 && c->n > 0 ? readout_input_count(c) : 0;
+    readout *r = count ? readout_open(q, c, SIDE_WEIGHTS, count * c->n) : NULL;
+    if (!r) {
+        return NULL;
     }
-    state_pattern(q, "weights-wrong",
-                  "Read out one by one, %" PRId64 " of %" PRId64 " weights are wrong: %s.",
-                  r->wrong, r->read, r->example.text);
-    axis_state(q, &r->inputs, DIMENSION_K, &input_words);
-    if (!r->codes_differ && r->wrong >= MIN_WEIGHTS && r->code_counts[r->field] * 4 < r->read) {
-        state_pattern(q, "one-code", "Every wrong weight has the code %d.", r->code);
+    if (!keeps_epilogue) {
+        set_all(qc_input(&r->problem.call, "bias"), 0);
+        set_all(qc_input(&r->problem.call, "token_norms"), 1);
     }
+    int32_t *inputs = calloc((size_t)count, sizeof *inputs);
+    bool ran = inquiry_allocated(q, inputs);
+    if (ran) {
+        list_inputs(c, inputs, count);
+    }
+    for (int64_t first = 0; ran && first < count && !r->has_nan; first += c->m) {
+        ran = read_inputs(q, c, r, inputs + first, min_i64(c->m, count - first));
+    }
+    free(inputs);
+    return kept_if(ran, r);
 }
 
-void read_out_weights(inquiry *q, const check_case *large) {
-    check_case c = *large;
-    c.scenario = SCENARIO_PLAIN;
-    c.probe = probe_named(q, "sparse-x");
-    if (q->erratic || q->unwritten || q->by_row || c.probe < 0 || c.layer || c.m == 0 ||
-        c.k / c.m > MAX_CALLS || c.strided || large->scenario >= SCENARIO_NEW_WEIGHTS ||
-        !inquiry_goes_on(q)) {
-        return;
+static bool copy_x(inquiry *q, const check_case *from, const readout *r) {
+    problem source;
+    bool built = build_exact(q, from, &source);
+    if (built) {
+        const qc_tensor *x = &r->model.x.tensor;
+        memcpy(x->data, qc_input(&source.call, "x")->data, qc_tensor_bytes(x));
     }
-    /* Weights that go wrong only on some data have to be read from that. */
-    c.probe = inquiry_ask(q, &c) == ANSWER_FAILS ? c.probe : large->probe;
-    readout r = {0};
-    bool read = axis_open(q, &r.inputs, c.k);
-    for (int run = 1; read && run <= (r.wrong ? RUNS : 1); run++) {
-        check_case other = reseeded(c, run - 1);
-        read = read_case(q, &other, run, &r);
+    problem_free(&source);
+    return built;
+}
+
+/* Every zero point of the layer is the middle code. */
+static int64_t input_of_only_weight(const scene *s, int64_t n) {
+    double zero = scene_zero(s, n, scene_group(s, n, 0));
+    int64_t k = 0;
+    while (k + 1 < s->k && scene_code(s, n, k) == zero) {
+        k++;
     }
-    if (read && !r.spoiled) {
-        state_readout(q, &r);
+    return k;
+}
+
+readout *readout_of_x(inquiry *q, const check_case *c) {
+    check_case single_weights = *c;
+    single_weights.probe = probe_named(q, "gaussian-x");
+    if (single_weights.probe < 0 || c->m == 0) {
+        return NULL;
     }
-    axis_free(&r.inputs);
+    int64_t affordable = min_i64(MAX_READINGS / c->m, MAX_WEIGHTS_SCANNED / c->k);
+    int64_t columns = min_i64(c->n, max_i64(affordable, 2));
+    readout *r = readout_open(q, &single_weights, SIDE_X, c->m * columns);
+    if (!r) {
+        return NULL;
+    }
+    set_all(qc_input(&r->problem.call, "bias"), 0);
+    outcome result = {0};
+    bool ran = copy_x(q, c, r) && call_kernel(q, c, r, &result);
+    for (int64_t n = 0; ran && n < columns; n++) {
+        int64_t k = input_of_only_weight(&r->model, n);
+        for (int64_t m = 0; m < c->m; m++) {
+            add_reading(r, &result.outputs[index_of_y(r->model.call)], m, n, k);
+        }
+    }
+    outcome_free(&result);
+    return kept_if(ran, r);
 }

@@ -141,6 +141,7 @@ bool scene_open(const qc_call *call, scene *s) {
                  .group_size = max_i64(call->group_size, 1),
                  .g_idx = qc_input(call, "g_idx")->data,
                  .output_fill = POISON_BYTE,
+                 .workspace_fill = POISON_BYTE,
                  .margin_fill = POISON_BYTE};
     const qc_argument *output = &call->outputs[0];
     s->layout = s->weights.codes.bits ? s->weights.codes

@@ -48,7 +48,10 @@ struct scene {
     int32_t *order, *rank;      /* with g_idx: the inputs sorted by group, and each one's place */
 
     const scene *earlier; /* the call before it, if that had the same shapes */
-    uint8_t output_fill, margin_fill;
+    uint8_t output_fill, margin_fill, workspace_fill;
+
+    /* The output in question is no NaN, so the terms whose x is 0 need not be worked out. */
+    bool weights_are_finite;
 
     row_memo row;
     group_memo group;

@@ -1,6 +1,7 @@
 /* A case is made from its name, so each step here makes new data: the result can be replayed. */
 #include "base/sizes.h"
 #include "base/status.h"
+#include "base/tensor.h"
 #include "verify/diagnosis/steps.h"
 
 enum {
@@ -23,7 +24,26 @@ static bool adopt_if_it_fails(inquiry *q, attempt *best, const check_case *c) {
 /* A small case may miss the fault by luck, so it gets a second seed. */
 static bool adopt_either_seed(inquiry *q, attempt *best, const check_case *c) {
     check_case second = reseeded(*c, 1);
-    return adopt_if_it_fails(q, best, c) || adopt_if_it_fails(q, best, &second);
+    return adopt_if_it_fails(q, best, c) ||
+           (!case_is_large(c) && adopt_if_it_fails(q, best, &second));
+}
+
+/* Where every tensor is a view, one of them may be enough. */
+static void narrow_view(inquiry *q, attempt *best) {
+    qc_call call;
+    if (best->c.view == VIEW_NONE || *best->c.viewed ||
+        case_plan(q->target, &best->c, &call, NULL) != QC_OK) {
+        return;
+    }
+    for (int i = 0; i < QC_MAX_INPUTS + QC_MAX_OUTPUTS && !*best->c.viewed; i++) {
+        const qc_argument *argument =
+            i < QC_MAX_INPUTS ? &call.inputs[i] : &call.outputs[i - QC_MAX_INPUTS];
+        if (argument->name && tensor_present(&argument->tensor)) {
+            check_case c = best->c;
+            snprintf(c.viewed, sizeof c.viewed, "%s", argument->name);
+            adopt_if_it_fails(q, best, &c);
+        }
+    }
 }
 
 static void simplify(inquiry *q, attempt *best) {
@@ -38,6 +58,7 @@ static void simplify(inquiry *q, attempt *best) {
     c.view = VIEW_NONE;
     memset(c.viewed, 0, sizeof c.viewed);
     adopt_if_it_fails(q, best, &c);
+    narrow_view(q, best);
     c = best->c;
     c.placement = PLACEMENT_MARGINS;
     adopt_if_it_fails(q, best, &c);
@@ -116,15 +137,16 @@ void shrink(inquiry *q, attempt *smallest) {
 check_case enlarge(inquiry *q, const check_case *c) {
     static const struct {
         dimension d;
-        int64_t enough, steps[3];
+        int64_t enough, steps[4];
     } growth[] = {{DIMENSION_K, 256, {256, 64}},
-                  {DIMENSION_N, 256, {256, 64, 32}},
+                  {DIMENSION_N, 256, {256, 64, 32, 4}},
                   {DIMENSION_M, 64, {64, 4}}};
     check_case large = *c;
     for (size_t i = 0; i < LENGTH(growth) && c->scenario != SCENARIO_SOAK; i++) {
         dimension d = growth[i].d;
         int64_t size = case_size(c, d);
-        for (size_t j = 0; j < 3 && growth[i].steps[j] && size < growth[i].enough; j++) {
+        for (size_t j = 0;
+             j < LENGTH(growth[i].steps) && growth[i].steps[j] && size < growth[i].enough; j++) {
             check_case other = large;
             int64_t least = d == DIMENSION_K && c->group_size < 256 ? c->group_size * 3 : 0;
             if (case_resize_up(q, &other, d,

@@ -32,10 +32,10 @@ typedef struct size_rule {
 static const char *const names[] = {"M", "N", "K", "the group size"};
 
 /* A case can miss a fault by luck, so a size passes only if a second seed and the dense probe
- * agree. A soak is too costly for the second seed. */
+ * agree. A large case is too costly for the second seed. */
 static answer ask_size(inquiry *q, check_case c) {
     answer result = inquiry_ask(q, &c);
-    if (result == ANSWER_PASSES && c.scenario != SCENARIO_SOAK) {
+    if (result == ANSWER_PASSES && c.scenario != SCENARIO_SOAK && !case_is_large(&c)) {
         c = reseeded(c, 1);
         result = inquiry_ask(q, &c);
     }
@@ -190,6 +190,8 @@ void find_size_condition(inquiry *q, const check_case *steady, dimension d) {
         observe(&s, tile);
         if (d != DIMENSION_GROUP) {
             observe(&s, tile + 1);
+        }
+        if (d != DIMENSION_GROUP && (tile < size / 8 || !case_is_large(steady))) {
             observe(&s, tile * 3);
             observe(&s, tile * 3 + 1);
         }

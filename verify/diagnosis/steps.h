@@ -20,9 +20,15 @@ void find_symptoms(inquiry *q, const check_case *c);
 /* The map, and the rows and columns that the wrong elements keep to. */
 void find_places(inquiry *q, const check_case *large);
 /* What one-hot rows of x show of the weights that a product really uses. */
-void read_out_weights(inquiry *q, const check_case *large);
+void find_weight_patterns(inquiry *q, const check_case *large);
 
 void find_cause(inquiry *q, const check_case *smallest, const check_case *large);
+/* The searches that find_cause is made of. Each returns whether it wrote the cause. */
+bool find_cause_in_part(inquiry *q, const check_case *large);
+bool find_cause_of_nan(inquiry *q, const check_case *failing);
+bool find_ignored_strides(inquiry *q, const check_case *large);
+bool find_stale_x(inquiry *q, const check_case *large);
+
 void find_declaration(inquiry *q, const check_case *smallest);
 
 #endif

@@ -87,6 +87,60 @@ static double stored_x(const scene *s, int64_t index, int64_t gap) {
                                 : filled_value(s->x.tensor.dtype, s->margin_fill);
 }
 
+typedef enum overrun_weights {
+    OVERRUN_WRAPS,
+    OVERRUN_NEXT_OUTPUT,
+    OVERRUN_NEXT_CODES,
+    OVERRUN_REPEATS
+} overrun_weights;
+
+static const char *const overrun_weights_names[] = {
+    [OVERRUN_WRAPS] = "the output's first weights",
+    [OVERRUN_NEXT_OUTPUT] = "the next output's first weights",
+    [OVERRUN_NEXT_CODES] = "the next output's first codes",
+    [OVERRUN_REPEATS] = "the output's last weight"};
+
+static term term_past_k(const scene *s, overrun_weights weights, const ending *e, int64_t beyond) {
+    term last = term_at(s, e->m, e->n, s->k - 1);
+    switch (weights) {
+    case OVERRUN_WRAPS:
+        return term_at(s, e->m, e->n, beyond);
+    case OVERRUN_NEXT_OUTPUT:
+        return e->n + 1 < s->n ? term_at(s, e->m, e->n + 1, beyond) : (term){.has_weight = true};
+    case OVERRUN_NEXT_CODES:
+        last.code = scene_code(s, e->n + 1, beyond);
+        return last;
+    default:
+        return last;
+    }
+}
+
+static void overrun_k(const scene *s, const guess *g, ending *e) {
+    int64_t overrun = min_i64(round_up(s->k, g->first) - s->k, s->k);
+    for (int64_t i = 0; e->m + 1 < s->m && i < overrun; i++) {
+        term t = term_past_k(s, (overrun_weights)g->second, e, i);
+        e->sum += term_at(s, e->m + 1, e->n, i).x * term_weight(s, g, &t);
+    }
+}
+
+static void add_workspace(const scene *s, const guess *g, ending *e) {
+    e->sum += g->first * filled_value(g->second ? e->dtype : QC_F32, s->workspace_fill);
+}
+
+static void step_batches_by_one_row(const scene *s, const guess *g, term *t) {
+    const qc_tensor *x = &s->x.tensor;
+    int64_t rows = x->rank > 2 ? x->shape[x->rank - 2] : s->m;
+    t->x = term_at(s, g->first * (t->m / rows) + t->m % rows, t->n, t->k).x;
+}
+
+static const char *const batch_starts[] = {"row 0", "row b"};
+
+static void drop_nan(const scene *s, const guess *g, term *t) {
+    (void)s;
+    (void)g;
+    t->x = isnan(t->x) ? 0 : t->x;
+}
+
 static void ignore_stride(const scene *s, const guess *g, term *t) {
     t->x = stored_x(s, t->m * s->k + t->k, g->first);
 }
@@ -220,11 +274,27 @@ static const hypothesis table[] = {
      HAS_DENSE_X | HAS_STRIDE,
      {EACH, 1, 256},
      .local = true,
+     .moves_x = true,
      .term = ignore_stride},
     {"row-index", "For each row of the output, x is taken from $1.", SUMS, NAMED(slip_names),
-     .term = slip_row},
+     .moves_x = true, .term = slip_row},
+    {"row-index", "Item b of a batch of x is taken to start at $1.", HAS_DENSE_X,
+     NAMED(batch_starts), .moves_x = true, .term = step_batches_by_one_row},
+    {"k-tail-overrun",
+     "The last tile of $1 runs past K into the next row of x, against $2.",
+     HAS_DENSE_X,
+     {DOUBLING, 2, 1024},
+     NAMED(overrun_weights_names),
+     .ending = overrun_k},
+    {"workspace-not-cleared",
+     "Partial sums are added to what the workspace held, in $1 of its elements for each output.",
+     SUMS,
+     {EACH, 1, 16},
+     {EACH, 0, 1},
+     .ending = add_workspace},
+    {"nan-dropped", "A NaN in x is taken for 0.", HAS_DENSE_X, .term = drop_nan},
     {"stale-input", "The x of the earlier call is used.", HAS_DENSE_X | HAS_EARLIER,
-     .term = keep_earlier_x},
+     .moves_x = true, .term = keep_earlier_x},
     {"x-type", "The bits of x are read as the other 16-bit type.", HAS_DENSE_X, .term = misread_x},
     {0},
 };

@@ -96,7 +96,8 @@ static void count_values(const comparison *c, census *all) {
 
 static void find_likeness(inquiry *q, const check_case *c) {
     census all = {0};
-    for (int turn = 0; turn < RUNS || (turn < 4 * RUNS && all.count < MIN_VALUES); turn++) {
+    int runs = case_is_large(c) ? 1 : RUNS;
+    for (int turn = 0; turn < runs || (turn < 4 * RUNS && all.count < MIN_VALUES); turn++) {
         check_case other = reseeded(*c, turn);
         attempt a;
         comparison wrong;
@@ -155,6 +156,11 @@ static void find_dirty_memory(inquiry *q, attempt *a) {
          "zeros, not NaN, lie around the tensors and between their rows: the kernel reads there"},
     };
     cleaned[0].t.output_fill = cleaned[1].t.workspace_fill = cleaned[2].t.margin_fill = 0;
+    trial all_clean = usual;
+    all_clean.output_fill = all_clean.workspace_fill = all_clean.margin_fill = 0;
+    if (inquiry_rerun(q, a, &all_clean) != ANSWER_PASSES) {
+        return;
+    }
     for (size_t i = 0; i < LENGTH(cleaned); i++) {
         if (inquiry_rerun(q, a, &cleaned[i].t) == ANSWER_PASSES &&
             inquiry_rerun(q, a, &usual) == ANSWER_FAILS &&

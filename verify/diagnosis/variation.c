@@ -1,6 +1,9 @@
 /* Cases that differ from a given one in one way. */
 #include "base/sizes.h"
 #include "verify/diagnosis/inquiry.h"
+#include "verify/plan/plan.h"
+
+static const double LARGE_COST = 0x1p19;
 
 int64_t case_size(const check_case *c, dimension d) {
     const int64_t sizes[] = {c->m, c->n, c->k, c->group_size};
@@ -9,6 +12,10 @@ int64_t case_size(const check_case *c, dimension d) {
 
 double case_work(const check_case *c) {
     return (double)max_i64(c->m, 1) * (double)max_i64(c->n, 1) * (double)max_i64(c->k, 1);
+}
+
+bool case_is_large(const check_case *c) {
+    return case_cost(c) * scenario_calls(c->scenario) > LARGE_COST;
 }
 
 bool case_resize(const inquiry *q, check_case *c, dimension d, int64_t size) {

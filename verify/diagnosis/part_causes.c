@@ -1,0 +1,282 @@
+/* Naming a mistake that keeps to a part of W or of x, or that depends on their values. */
+#include "base/sizes.h"
+#include "base/status.h"
+#include "verify/diagnosis/candidates.h"
+#include "verify/diagnosis/steps.h"
+#include "verify/diagnosis/wrong_part.h"
+
+#include <stdlib.h>
+
+enum {
+    /* Wrong readings that a hypothesis has to give: if it holds throughout the part, and if it
+     * holds only in some places of it. */
+    MIN_READINGS = 8,
+    MIN_SCATTERED_READINGS = 32
+};
+
+/* An error up to this share of the largest value in its row is a loss of precision. It is half a
+ * step of a 4-bit grid, with a margin. */
+static const double SMALL_SHARE = 1.0 / 12;
+
+static bool reproduces(const guess *g, const evidence_list *list) {
+    for (const evidence *e = list->items; e < list->items + list->count; e++) {
+        term t = reading_term(e->from, e->at);
+        if (g->hypothesis->term) {
+            g->hypothesis->term(&e->from->model, g, &t);
+        }
+        if (reading_value(e->from, g, e->at, &t) != e->at->actual) {
+            return false;
+        }
+    }
+    return true;
+}
+
+typedef struct part_search {
+    const wrong_part *part;
+    guess_list throughout, scattered;
+} part_search;
+
+static void consider(void *context, const guess *g) {
+    part_search *search = context;
+    const wrong_part *part = search->part;
+    /* A mistake that comes and goes with the data, at one element, only resembles the real one. */
+    if (reproduces(g, &part->wrong) && reproduces(g, &part->right_by_data)) {
+        guess_list_add(part->q,
+                       reproduces(g, &part->right) ? &search->throughout : &search->scattered, g);
+    }
+}
+
+/* A single term shows nothing of how terms are summed, and a rounded result looks like a narrow
+ * sum. So of those two tables, only what changes an operand is tried. */
+static bool shows_in_one_term(const theory *t, const hypothesis *row) {
+    return row->term || (t == &parameter_theory && row->ending);
+}
+
+bool fit_hypotheses(const wrong_part *part, statement *cause) {
+    if (part->wrong.count < MIN_READINGS) {
+        return false;
+    }
+    const scene *s = &part->readouts[0]->model;
+    part_search search = {part};
+    for (const theory *const *t = theories; *t; t++) {
+        for (const hypothesis *row = (*t)->table; row->id; row++) {
+            if (shows_in_one_term(*t, row) && scene_has(s, row->needs)) {
+                each_guess(part->q, s, *t, row, consider, &search);
+            }
+        }
+    }
+    const guess_list *best = &search.throughout;
+    if (best->count == 0 && part->telling_count >= MIN_SCATTERED_READINGS) {
+        best = &search.scattered;
+    }
+    /* Values that are all 0 are evidence only if the hypothesis also spares some. */
+    bool founded = part->telling_count >= MIN_READINGS || part->right.count > part->wrong.count;
+    bool named = founded && state_guesses(best, cause);
+    free(search.throughout.items);
+    free(search.scattered.items);
+    return named;
+}
+
+static bool is_term_times(const evidence_list *list, double factor) {
+    for (const evidence *e = list->items; e < list->items + list->count; e++) {
+        term t = reading_term(e->from, e->at);
+        t.weight = factor * term_weight(&e->from->model, &sound_guess, &t);
+        t.has_weight = true;
+        if (reading_value(e->from, &sound_guess, e->at, &t) != e->at->actual) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Whether a wrong output has terms that are right, so that it is not itself lost or doubled. The
+ * least and greatest such inputs go to `first` and `last`. */
+static bool has_right_terms(const wrong_part *part, int32_t *first, int32_t *last) {
+    const readout *r = part->readouts[0];
+    *first = INT32_MAX;
+    *last = -1;
+    for (const reading *at = r->readings; at < r->readings + r->count; at++) {
+        if (!part->marked[DIMENSION_K][at->k] && part->marked[DIMENSION_N][at->n] &&
+            part->marked[DIMENSION_M][at->m] && at->expected != 0) {
+            *first = (int32_t)min_i64(*first, at->k);
+            *last = (int32_t)max_i64(*last, at->k);
+        }
+    }
+    return *last >= 0;
+}
+
+static bool holds_throughout(const wrong_part *part, double factor) {
+    return is_term_times(&part->wrong, factor) && is_term_times(&part->right, factor);
+}
+
+bool fit_lost_or_doubled_terms(const wrong_part *part, statement *cause) {
+    int32_t first_right = 0;
+    int32_t last_right = 0;
+    if (part->wrong.count < MIN_READINGS || !has_right_terms(part, &first_right, &last_right)) {
+        return false;
+    }
+    if (holds_throughout(part, 2)) {
+        state(cause, "term-doubled", "Some terms are counted twice.");
+        return true;
+    }
+    /* If only late terms are kept, each slice of K may have overwritten the sum. */
+    if (!holds_throughout(part, 0) || 2 * first_right >= part->lengths[DIMENSION_K]) {
+        return false;
+    }
+    /* One lost term at the end may as well be the last of each long tile. */
+    const uint8_t *lost = part->marked[DIMENSION_K];
+    if (memchr(lost, 1, (size_t)last_right) || !lost[part->lengths[DIMENSION_K] - 2]) {
+        state(cause, "term-lost", "Some terms are left out.");
+    } else {
+        state(cause, "k-tail-lost", "The last terms are left out.");
+    }
+    return true;
+}
+
+/* The largest value in the row of x or of W, in the units of the reading. */
+static double largest_beside(const evidence *e) {
+    reading other = *e->at;
+    term own = reading_term(e->from, e->at);
+    double largest = 0;
+    for (other.k = 0; other.k < e->from->model.k; other.k++) {
+        term t = reading_term(e->from, &other);
+        largest = fmax(
+            largest,
+            fabs(e->from->side == SIDE_X ? t.x : term_weight(&e->from->model, &sound_guess, &t)));
+    }
+    own.x = own.weight = largest;
+    own.has_weight = true;
+    return fabs((double)reading_value(e->from, &sound_guess, e->at, &own));
+}
+
+typedef struct error_sizes {
+    double largest_share; /* of the largest value in the row */
+    bool has_small_value; /* which clipping would have spared */
+    bool has_whole_step;  /* an error of a whole step, where the scale is a power of two */
+} error_sizes;
+
+/* Finding a row's largest value costs K terms, so a sample of the readings is measured. */
+static error_sizes measure_errors(const wrong_part *part) {
+    enum {
+        MEASURED = 256
+    };
+    error_sizes sizes = {0};
+    size_t step = part->wrong.count / MEASURED + 1;
+    for (size_t i = 0; i < part->wrong.count; i += step) {
+        const evidence *e = &part->wrong.items[i];
+        double error = fabs((double)e->at->actual - (double)e->at->expected);
+        double largest = largest_beside(e);
+        double scale = fabs(reading_term(e->from, e->at).scale);
+        double share = error / largest;
+        sizes.largest_share = isnan(share) ? INFINITY : fmax(sizes.largest_share, share);
+        sizes.has_small_value |= 2 * fabs((double)e->at->expected) < largest;
+        sizes.has_whole_step |= e->from == part->readouts[0] && 2 * error > scale;
+    }
+    return sizes;
+}
+
+bool fit_lost_precision(const wrong_part *part, statement *cause) {
+    if (part->wrong.count < MIN_SCATTERED_READINGS) {
+        return false;
+    }
+    error_sizes sizes = measure_errors(part);
+    bool of_x = part->side == SIDE_X;
+    bool lost = wrong_part_is_lost(part);
+    bool is_small = sizes.largest_share <= SMALL_SHARE && sizes.has_small_value;
+    bool fits = of_x ? lost || is_small : is_small && (lost || !sizes.has_whole_step);
+    if (!fits) {
+        return false;
+    }
+    const char *operand = of_x ? "x" : "W";
+    if (lost) {
+        state(cause, "term-lost",
+              "Some values of %s are left out, of up to %.2g of their row's largest.", operand,
+              sizes.largest_share);
+    } else {
+        state(cause, "detour",
+              "%s passes through a coarser form, which moves values by up to %.2g of their row's "
+              "largest.",
+              operand, sizes.largest_share);
+    }
+    return true;
+}
+
+static bool is_about_precision(const statement *cause) {
+    return strcmp(cause->id, "detour") == 0 || strcmp(cause->id, "clipping") == 0;
+}
+
+/* A fault on one side often spoils the other's readings too. The order tries first what only one
+ * side can explain. Returns the part that was explained, or NULL. */
+static const wrong_part *explain_either(const wrong_part *weights, const wrong_part *x,
+                                        statement *cause) {
+    const wrong_part *const sides[] = {x, weights};
+    for (size_t i = 0; i < LENGTH(sides); i++) {
+        const wrong_part *other = sides[1 - i];
+        statement found;
+        /* A narrow sum rounds both operands alike, and so is no mistake in either. */
+        if ((fit_hypotheses(sides[i], &found) &&
+             (!is_about_precision(&found) || other->wrong.count == 0)) ||
+            fit_row_or_parameter_source(sides[i], &found)) {
+            *cause = found;
+            return sides[i];
+        }
+    }
+    for (size_t i = 0; i < LENGTH(sides); i++) {
+        if (fit_whole_operand_source(sides[i], cause)) {
+            return sides[i];
+        }
+    }
+    /* One-hot rows of x also seem lost when they are replaced by other rows. */
+    bool x_is_replaced = wrong_part_is_lost(weights) && x->telling_count > 0;
+    if (!x_is_replaced && fit_lost_or_doubled_terms(weights, cause)) {
+        return weights;
+    }
+    for (size_t i = 0; i < LENGTH(sides); i++) {
+        const wrong_part *other = sides[1 - i];
+        if (other->readout_count > 0 && other->wrong.count == 0 &&
+            fit_lost_precision(sides[i], cause)) {
+            return sides[i];
+        }
+    }
+    return NULL;
+}
+
+/* One zero point cannot show what is done with the others. */
+static check_case with_varied_zeros(inquiry *q, const check_case *c) {
+    const char *const *options = q->target->suite->options;
+    check_case varied = *c;
+    for (int option = 0; options && options[option]; option++) {
+        varied.options |= strcmp(options[option], "asymmetric") == 0 ? QC_BIT(option) : 0;
+    }
+    return varied.options != c->options && inquiry_ask(q, &varied) == ANSWER_FAILS ? varied : *c;
+}
+
+bool find_cause_in_part(inquiry *q, const check_case *large) {
+    bool has_history = large->scenario >= SCENARIO_NEW_WEIGHTS && !q->warm_up_calls;
+    if (has_history || large->strided || large->view != VIEW_NONE || large->m == 0 ||
+        large->n == 0) {
+        return false;
+    }
+    check_case c = with_varied_zeros(q, large);
+    wrong_part weights;
+    wrong_part x;
+    statement cause;
+    wrong_part_read(q, &c, SIDE_WEIGHTS, &weights);
+    wrong_part_read(q, &c, SIDE_X, &x);
+    const wrong_part *explained = explain_either(&weights, &x, &cause);
+    /* A search that was cut short may have missed a rival. */
+    bool named = explained && inquiry_goes_on(q);
+    if (named) {
+        state_more(&cause, " That accounts for the wrong %s that were read one by one, in ",
+                   explained == &x ? "values of x" : "weights");
+        wrong_part_describe(explained, &cause);
+        state_more(&cause, ".");
+        q->diagnosis->cause = cause;
+        q->placed = true;
+    } else {
+        state_common_traits(weights.wrong.count > 0 ? &weights : &x);
+    }
+    wrong_part_free(&weights);
+    wrong_part_free(&x);
+    return named;
+}

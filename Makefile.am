@@ -53,10 +53,10 @@ include kernels/cuda/grouped/Makefile.am
 include dispatch/Makefile.am
 include checkpoint/Makefile.am
 include runtime/Makefile.am
+include runtime/vectors/Makefile.am
 include verify/Makefile.am
 include verify/operations/Makefile.am
 include verify/diagnosis/Makefile.am
-include verify/policy/Makefile.am
 include verify/vectors/Makefile.am
 include timing/Makefile.am
 include cli/Makefile.am

@@ -12,7 +12,7 @@ FUZZ_SECONDS = 60
 FUZZ_JOBS = $(shell nproc)
 FUZZ_TARGETS =
 
-fuzzed_folders = base/% reference/% kernels/% dispatch/% checkpoint/% runtime/% verify/policy/%
+fuzzed_folders = base/% reference/% formats/% kernels/% dispatch/% checkpoint/% runtime/%
 fuzzed_sources = $(filter %.c,$(filter $(fuzzed_folders),$(libcore_la_SOURCES)) \
 	$(kernels_x86_libavx2_la_SOURCES) $(kernels_x86_libavx512_la_SOURCES) \
 	$(kernels_x86_libavx512_vnni_la_SOURCES) verify/vectors/vector_file.c \

@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "base/tensor.h"
-#include "verify/policy/policy_vectors.h"
+#include "runtime/vectors/policy_vectors.h"
 #include "verify/vectors/vector_file.h"
 
 #include <glob.h>

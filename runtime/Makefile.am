@@ -1,10 +1,11 @@
 libcore_la_SOURCES += runtime/activation_cache.c runtime/activation_cache.h runtime/adaln.c \
 	runtime/array.c runtime/array.h runtime/dashq.c runtime/dense.c runtime/engine.c \
-	runtime/engine.h runtime/engine_forward.c runtime/gptq.c runtime/gptq.h runtime/hook.c \
-	runtime/layer.c runtime/layer.h runtime/meter.c runtime/model.c runtime/model.h \
-	runtime/module.c runtime/orbit.c runtime/orbit.h runtime/orbit_policy.c runtime/pass.c \
-	runtime/pass.h runtime/pass_memory.c runtime/post_init.c runtime/storage.c runtime/sym4.c \
-	runtime/tensors.c runtime/tensors.h runtime/tree.c
+	runtime/engine.h runtime/engine_forward.c runtime/forward_context.c \
+	runtime/forward_context.h runtime/forward_memory.c runtime/gptq.c runtime/gptq.h \
+	runtime/hook.c runtime/layer.c runtime/layer.h runtime/meter.c runtime/model.c \
+	runtime/model.h runtime/module.c runtime/orbit.c runtime/orbit.h runtime/orbit_policy.c \
+	runtime/post_init.c runtime/storage.c runtime/sym4.c runtime/tensors.c runtime/tensors.h \
+	runtime/tree.c
 pkginclude_HEADERS += include/quantcheck/array.h include/quantcheck/engine.h \
 	include/quantcheck/policy.h include/quantcheck/runtime.h
 

@@ -1,7 +1,7 @@
 #include "runtime/activation_cache.h"
 
-packed_input packed_input_of(const qc_array *x, const place *where, int64_t width) {
-    return (packed_input){.place = where,
+packed_input packed_input_of(const qc_array *x, const model_placement *where, int64_t width) {
+    return (packed_input){.placement = where,
                           .width = width,
                           .source = x->tensor,
                           .version = x->storage->version,
@@ -13,7 +13,7 @@ static int32_t index_of(const activation_cache *cache, const packed_input *key) 
     int32_t index = 0;
     for (; index < cache->count; index++) {
         const packed_input *entry = &cache->entries[index];
-        if (entry->place == key->place && entry->width == key->width &&
+        if (entry->placement == key->placement && entry->width == key->width &&
             entry->source.data == key->source.data && entry->version == key->version &&
             tensor_same_shape(&entry->source, &key->source)) {
             break;

@@ -6,7 +6,7 @@
 #include "runtime/layer.h"
 
 typedef struct packed_input {
-    const place *place;
+    const model_placement *placement;
     int64_t width;
     qc_tensor source; /* its address is only compared */
     uint64_t version;
@@ -22,7 +22,7 @@ typedef struct activation_cache {
 } activation_cache;
 
 /* An entry for x as it is now, with no codes yet. It holds no reference until it is stored. */
-packed_input packed_input_of(const qc_array *x, const place *where, int64_t width);
+packed_input packed_input_of(const qc_array *x, const model_placement *where, int64_t width);
 
 /* The entry made from this very input, or NULL. It changes nothing. */
 const packed_input *activation_cache_find(const activation_cache *cache,

@@ -1,5 +1,5 @@
 /* OrbitQuant's modulation layers, which always run in bf16 on their dequantized weights. */
-#include "runtime/pass.h"
+#include "runtime/forward_context.h"
 
 static qc_status check(qc_call *description, qc_error *error) {
     return check_as(description, call_for(description, "orbit", "adaln_dequantize"), error);
@@ -11,19 +11,19 @@ static qc_dtype output_dtype(const layer *self, qc_dtype x) {
     return QC_BF16;
 }
 
-static qc_status make_dequantized(pass *run, resident *made, qc_error *error) {
-    qc_call call = call_for(&run->layer->description, "orbit", "adaln_dequantize");
-    return prepare_dequantized(run, &call, QC_BF16, made, error);
+static qc_status make_dequantized(forward_context *context, device_cache *made, qc_error *error) {
+    qc_call call = call_for(&context->layer->description, "orbit", "adaln_dequantize");
+    return prepare_dequantized(context, &call, QC_BF16, made, error);
 }
 
-static qc_status forward(pass *run, qc_error *error) {
-    return pass_plain(run, SLOT_PRODUCT, QC_BF16, make_dequantized, error);
+static qc_status forward(forward_context *context, qc_error *error) {
+    return context_run_product(context, SLOT_PRODUCT, QC_BF16, make_dequantized, error);
 }
 
 const layer_kind adaln_layer = {
     .format = "orbit_adaln",
     .tensors = {"packed", "scales"},
-    .params = {INT_PARAM("n", 0), INT_PARAM("k", 0), INT_PARAM("group_size", 64)},
+    .params = {INT_SETTING("n", 0), INT_SETTING("k", 0), INT_SETTING("group_size", 64)},
     .check = check,
     .output_dtype = output_dtype,
     .forward = forward};

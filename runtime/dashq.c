@@ -1,6 +1,6 @@
 /* DASH-Q layers: swapping them in, and building their kernels. */
 #include "base/float_mode.h"
-#include "runtime/pass.h"
+#include "runtime/forward_context.h"
 
 #include <stdlib.h>
 
@@ -19,26 +19,27 @@ static qc_dtype output_dtype(const layer *self, qc_dtype x) {
     return self->released ? linear_dtype(&self->description) : x;
 }
 
-static qc_status make_dequantized(pass *run, resident *made, qc_error *error) {
-    qc_call call = call_for(&run->layer->description, "dashq", "dequantize");
+static qc_status make_dequantized(forward_context *context, device_cache *made, qc_error *error) {
+    qc_call call = call_for(&context->layer->description, "dashq", "dequantize");
     made->transient = true;
-    return prepare_dequantized(run, &call, run->dtype, made, error);
+    return prepare_dequantized(context, &call, context->dtype, made, error);
 }
 
 /* A built layer holds its product for good, so only an unbuilt one gets to make another. */
-static qc_status forward(pass *run, qc_error *error) {
-    return pass_plain(run, SLOT_PRODUCT, output_dtype(run->layer, run->dtype), make_dequantized,
-                      error);
+static qc_status forward(forward_context *context, qc_error *error) {
+    return context_run_product(context, SLOT_PRODUCT, output_dtype(context->layer, context->dtype),
+                               make_dequantized, error);
 }
 
-const layer_kind dashq_layer = {
-    .format = "dashq",
-    .tensors = {"W_q_packed", "scale", "zero"},
-    .params = {INT_PARAM("nbits", 4), INT_PARAM("group_size", 128), INT_PARAM("out_features", 0),
-               INT_PARAM("quant_in_features", 0), TEXT_PARAM("linear_dtype", "f16")},
-    .check = check,
-    .output_dtype = output_dtype,
-    .forward = forward};
+const layer_kind dashq_layer = {.format = "dashq",
+                                .tensors = {"W_q_packed", "scale", "zero"},
+                                .params = {INT_SETTING("nbits", 4), INT_SETTING("group_size", 128),
+                                           INT_SETTING("out_features", 0),
+                                           INT_SETTING("quant_in_features", 0),
+                                           TEXT_SETTING("linear_dtype", "f16")},
+                                .check = check,
+                                .output_dtype = output_dtype,
+                                .forward = forward};
 
 static qc_status check_config(const qc_dashq_module *config, int64_t k, int64_t *codes,
                               qc_error *error) {
@@ -110,17 +111,17 @@ qc_status qc_swap_dashq_modules(qc_model *model, const qc_dashq_module *modules,
 static qc_status stage_kernel(const qc_module *module, qc_error *error) {
     layer *self = module->layer;
     qc_dtype dtype = linear_dtype(&self->description);
-    pass run = pass_without_rows(module, dtype);
+    forward_context context = context_without_rows(module, dtype);
     int64_t group_size = layer_int(self, "group_size");
-    if (self->released || group_size < 2 || pass_settings(&run)->backend == qc_reference() ||
-        run.k % group_size != 0 || group_size % 2 != 0 || run.home.offloaded) {
+    if (self->released || group_size < 2 || context_settings(&context)->backend == qc_reference() ||
+        context.k % group_size != 0 || group_size % 2 != 0 || context.home.offloaded) {
         return QC_OK;
     }
     qc_call call = call_for(&self->description, "dashq", "gemm");
-    qc_set_input(&call, "x", pass_sample(&run, dtype));
-    resident *kernel = &self->staged[SLOT_PRODUCT];
+    qc_set_input(&call, "x", context_sample(&context, dtype));
+    device_cache *kernel = &self->staged[SLOT_PRODUCT];
     kernel->key = dtype;
-    qc_status status = pass_prepare_on_backend(&run, &call, kernel, error);
+    qc_status status = context_prepare_on_backend(&context, &call, kernel, error);
     return status == QC_ERROR_UNSUPPORTED ? QC_OK : BLAME(module, status, error);
 }
 
@@ -142,7 +143,7 @@ qc_status qc_build_dashq_kernel(qc_module *module, bool *built, qc_error *error)
                       "it is not a DASH-Q layer; qc_swap_dashq_modules makes one");
     }
     qc_status status = stage_kernel(module, error);
-    layer_commit(module->layer, module_residence(module).place, status == QC_OK);
+    layer_commit(module->layer, module_residence(module).placement, status == QC_OK);
     TRY(status);
     *built = release_if_built(module->layer);
     return QC_OK;

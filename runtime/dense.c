@@ -1,22 +1,22 @@
 /* Dense layers, and the dense product that dequantizing layers end in. */
-#include "runtime/pass.h"
+#include "runtime/forward_context.h"
 
-qc_status prepare_dense(pass *run, const qc_tensor *weight, qc_dtype dtype, resident *made,
-                        qc_error *error) {
+qc_status prepare_dense(forward_context *context, const qc_tensor *weight, qc_dtype dtype,
+                        device_cache *made, qc_error *error) {
     qc_call call = {.format = "dense", .op = "gemm"};
     qc_tensor converted;
-    TRY(pass_convert(run, weight, dtype, &converted, error));
-    qc_set_input(&call, "x", pass_sample(run, dtype));
+    TRY(context_convert(context, weight, dtype, &converted, error));
+    qc_set_input(&call, "x", context_sample(context, dtype));
     qc_set_input(&call, "weight", converted);
-    TRY(pass_set_bias(run, &call, dtype, error));
-    return pass_prepare(run, &call, made, error);
+    TRY(context_set_bias(context, &call, dtype, error));
+    return context_prepare(context, &call, made, error);
 }
 
-qc_status prepare_dequantized(pass *run, qc_call *call, qc_dtype dtype, resident *made,
-                              qc_error *error) {
+qc_status prepare_dequantized(forward_context *context, qc_call *call, qc_dtype dtype,
+                              device_cache *made, qc_error *error) {
     qc_set_text(call, "dtype", qc_dtype_name(dtype));
-    TRY(pass_run_backend(run, call, error));
-    return prepare_dense(run, qc_output(call, "weight"), dtype, made, error);
+    TRY(context_run_backend(context, call, error));
+    return prepare_dense(context, qc_output(call, "weight"), dtype, made, error);
 }
 
 static qc_status check(qc_call *description, qc_error *error) {
@@ -27,12 +27,13 @@ static qc_status check(qc_call *description, qc_error *error) {
     return check_as(description, call, error);
 }
 
-static qc_status make_product(pass *run, resident *made, qc_error *error) {
-    return prepare_dense(run, layer_tensor(run->layer, "weight"), run->dtype, made, error);
+static qc_status make_product(forward_context *context, device_cache *made, qc_error *error) {
+    return prepare_dense(context, layer_tensor(context->layer, "weight"), context->dtype, made,
+                         error);
 }
 
-static qc_status forward(pass *run, qc_error *error) {
-    return pass_plain(run, SLOT_PRODUCT, run->dtype, make_product, error);
+static qc_status forward(forward_context *context, qc_error *error) {
+    return context_run_product(context, SLOT_PRODUCT, context->dtype, make_product, error);
 }
 
 const layer_kind dense_layer = {

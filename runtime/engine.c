@@ -38,8 +38,8 @@ qc_status qc_engine_create(qc_model *model, const qc_engine_options *options, qc
 void device_rotation_free(device_rotation *copy) {
     while (copy) {
         device_rotation *next = copy->next;
-        resident_free(&copy->quantizer);
-        resident_free(&copy->packer);
+        device_cache_free(&copy->quantizer);
+        device_cache_free(&copy->packer);
         free(copy);
         copy = next;
     }
@@ -94,7 +94,7 @@ static qc_status check_tables(qc_call *description, qc_error *error) {
 static const layer_kind rotation_tables = {
     .format = "rotation",
     .tensors = {"perm", "signs", "centroids", "boundaries"},
-    .params = {INT_PARAM("block", 0), REAL_PARAM("eps", 1e-10)},
+    .params = {INT_SETTING("block", 0), REAL_SETTING("eps", 1e-10)},
     .check = check_tables};
 
 static qc_status copy_tables(const qc_rotation *rotation, layer **tables, qc_error *error) {
@@ -202,8 +202,8 @@ qc_status qc_module_set_packed(qc_module *module, const qc_tensor *packed, const
     return BLAME(module, set_packed(module->layer, packed, scales, error), error);
 }
 
-static qc_status adopt(qc_engine *engine, pass *run, layer **made, qc_error *error) {
-    const layer *self = run->layer;
+static qc_status adopt(qc_engine *engine, forward_context *context, layer **made, qc_error *error) {
+    const layer *self = context->layer;
     if (!has_input(&self->description, "packed") ||
         !same_values(layer_tensor(self, "centroids"), layer_tensor(self, "a_centroids"))) {
         return QC_FAIL(error, QC_ERROR_STATE,
@@ -219,10 +219,10 @@ static qc_status adopt(qc_engine *engine, pass *run, layer **made, qc_error *err
     qc_call description = {.inputs = {{.name = "w_native"},
                                       {.name = "row_scale"},
                                       {"bias", *layer_tensor(self, "bias")}}};
-    TRY(orbit_native_weights(run, &description.inputs[0].tensor, error));
-    TRY(pass_convert(run, layer_tensor(self, "row_norms"), QC_F32, &description.inputs[1].tensor,
-                     error));
-    return create_layer(engine, run->k, self->description.n, &description, made, error);
+    TRY(orbit_native_weights(context, &description.inputs[0].tensor, error));
+    TRY(context_convert(context, layer_tensor(self, "row_norms"), QC_F32,
+                        &description.inputs[1].tensor, error));
+    return create_layer(engine, context->k, self->description.n, &description, made, error);
 }
 
 qc_status qc_engine_adopt_layers(qc_engine *engine, int64_t *count, qc_error *error) {
@@ -233,9 +233,9 @@ qc_status qc_engine_adopt_layers(qc_engine *engine, int64_t *count, qc_error *er
         if (status == QC_OK && module_is(module, &orbit_layer) &&
             layer_int(module->layer, "bits") == 4 &&
             layer_int(module->layer, "activation_bits") == 4) {
-            pass run = pass_without_rows(module, QC_NONE);
-            status = BLAME(module, adopt(engine, &run, &module->replacement, error), error);
-            pass_end(&run);
+            forward_context context = context_without_rows(module, QC_NONE);
+            status = BLAME(module, adopt(engine, &context, &module->replacement, error), error);
+            context_end(&context);
         }
     }
     if (status != QC_OK) {

@@ -3,13 +3,13 @@
 #define RUNTIME_ENGINE_H
 
 #include "runtime/activation_cache.h"
-#include "runtime/pass.h"
+#include "runtime/forward_context.h"
 
 /* A rotation on one device, for x of one dtype. */
 typedef struct device_rotation {
-    const place *place;
-    resident quantizer; /* its key is the dtype */
-    resident packer;
+    const model_placement *placement;
+    device_cache quantizer; /* its key is the dtype */
+    device_cache packer;
     struct device_rotation *next;
 } device_rotation;
 

@@ -17,42 +17,44 @@ typedef struct packing {
     qc_tensor codes, norms;
 } packing;
 
-static qc_status copy_rotation(pass *run, packing *job, qc_error *error) {
+static qc_status copy_rotation(forward_context *context, packing *job, qc_error *error) {
     device_rotation *copy = job->new_copy = calloc(1, sizeof *copy);
     if (!copy) {
         return OUT_OF_MEMORY(error);
     }
-    copy->place = run->home.place;
-    copy->quantizer.key = run->dtype;
+    copy->placement = context->home.placement;
+    copy->quantizer.key = context->dtype;
     qc_call quantize =
         call_for(&job->rotation->tables->description, "orbit", "quantize_activation");
-    qc_set_input(&quantize, "x", pass_sample(run, run->dtype));
-    TRY(pass_prepare(run, &quantize, &copy->quantizer, error));
-    qc_call pack = {
-        .format = "orbit", .op = "pack", .inputs = {{"codes", vector_view(NULL, QC_U8, run->k)}}};
-    return pass_prepare(run, &pack, &copy->packer, error);
+    qc_set_input(&quantize, "x", context_sample(context, context->dtype));
+    TRY(context_prepare(context, &quantize, &copy->quantizer, error));
+    qc_call pack = {.format = "orbit",
+                    .op = "pack",
+                    .inputs = {{"codes", vector_view(NULL, QC_U8, context->k)}}};
+    return context_prepare(context, &pack, &copy->packer, error);
 }
 
-static qc_status find_copy(pass *run, packing *job, const device_rotation **found,
+static qc_status find_copy(forward_context *context, packing *job, const device_rotation **found,
                            qc_error *error) {
     const device_rotation *copy = job->rotation->copies;
-    while (copy && (copy->place != run->home.place || copy->quantizer.key != run->dtype)) {
+    while (copy &&
+           (copy->placement != context->home.placement || copy->quantizer.key != context->dtype)) {
         copy = copy->next;
     }
     if (!copy) {
-        TRY(copy_rotation(run, job, error));
+        TRY(copy_rotation(context, job, error));
     }
     *found = copy ? copy : job->new_copy;
     return QC_OK;
 }
 
-static qc_status allocate_packed(pass *run, packing *job, qc_error *error) {
-    if (run->m == 0 || run->x->storage->borrowed || run->home.offloaded ||
+static qc_status allocate_packed(forward_context *context, packing *job, qc_error *error) {
+    if (context->m == 0 || context->x->storage->borrowed || context->home.offloaded ||
         job->engine->state->cache.capacity == 0) {
-        TRY(pass_allocate(run, &job->codes, error));
-        return pass_allocate(run, &job->norms, error);
+        TRY(context_allocate(context, &job->codes, error));
+        return context_allocate(context, &job->norms, error);
     }
-    const qc_device *device = pass_settings(run)->device;
+    const qc_device *device = context_settings(context)->device;
     TRY(qc_array_create(device, &job->codes, &job->miss.codes, error));
     TRY(qc_array_create(device, &job->norms, &job->miss.norms, error));
     job->codes = job->miss.codes->tensor;
@@ -60,37 +62,37 @@ static qc_status allocate_packed(pass *run, packing *job, qc_error *error) {
     return QC_OK;
 }
 
-static qc_status quantize_and_pack(pass *run, packing *job, qc_error *error) {
+static qc_status quantize_and_pack(forward_context *context, packing *job, qc_error *error) {
     const device_rotation *copy = NULL;
-    TRY(find_copy(run, job, &copy, error));
-    TRY(allocate_packed(run, job, error));
+    TRY(find_copy(context, job, &copy, error));
+    TRY(allocate_packed(context, job, error));
 
     qc_call quantize = {.inputs = {{.name = "x"}}};
-    qc_argument quantized[3] = {{"codes", matrix_view(NULL, QC_U8, run->m, run->k)},
+    qc_argument quantized[3] = {{"codes", matrix_view(NULL, QC_U8, context->m, context->k)},
                                 {"norms", job->norms}};
-    TRY(pass_input(run, run->dtype, &quantize.inputs[0].tensor, error));
-    TRY(pass_allocate(run, &quantized[0].tensor, error));
-    TRY(pass_watch_input(run, error));
-    TRY(pass_run(run, &copy->quantizer, &quantize, quantized, error));
+    TRY(context_input(context, context->dtype, &quantize.inputs[0].tensor, error));
+    TRY(context_allocate(context, &quantized[0].tensor, error));
+    TRY(context_watch_input(context, error));
+    TRY(context_run(context, &copy->quantizer, &quantize, quantized, error));
 
-    qc_call pack = {
-        .inputs = {{"codes", vector_view(quantized[0].tensor.data, QC_U8, run->m * run->k)}}};
+    qc_call pack = {.inputs = {{"codes", vector_view(quantized[0].tensor.data, QC_U8,
+                                                     context->m * context->k)}}};
     qc_argument packed[2] = {{"packed", job->codes}};
-    return pass_run(run, &copy->packer, &pack, packed, error);
+    return context_run(context, &copy->packer, &pack, packed, error);
 }
 
 /* Takes the engine's lock, which end_packing gives back whatever this returns. */
-static qc_status begin_packing(pass *run, packing *job, qc_error *error) {
+static qc_status begin_packing(forward_context *context, packing *job, qc_error *error) {
     lock_acquire(&job->engine->state->lock);
-    job->rotation = engine_rotation(job->engine, run->k);
+    job->rotation = engine_rotation(job->engine, context->k);
     if (!job->rotation) {
         return QC_FAIL(error, QC_ERROR_STATE,
                        "the engine's bank has no rotation for the width %lld; add one with "
                        "qc_engine_add_rotation",
-                       (long long)run->k);
+                       (long long)context->k);
     }
-    if (run->m > 0) {
-        job->miss = packed_input_of(run->x, run->home.place, run->k);
+    if (context->m > 0) {
+        job->miss = packed_input_of(context->x, context->home.placement, context->k);
         job->hit = activation_cache_find(&job->engine->state->cache, &job->miss);
     }
     if (job->hit) {
@@ -98,33 +100,33 @@ static qc_status begin_packing(pass *run, packing *job, qc_error *error) {
         job->norms = job->hit->norms->tensor;
         return QC_OK;
     }
-    job->codes = matrix_view(NULL, QC_U8, run->m, run->k / 2);
-    job->norms = vector_view(NULL, QC_F32, run->m);
-    return quantize_and_pack(run, job, error);
+    job->codes = matrix_view(NULL, QC_U8, context->m, context->k / 2);
+    job->norms = vector_view(NULL, QC_F32, context->m);
+    return quantize_and_pack(context, job, error);
 }
 
-static void keep_packing(const pass *run, packing *job) {
+static void keep_packing(const forward_context *context, packing *job) {
     engine_state *state = job->engine->state;
-    state->linear_calls += run->y != NULL;
+    state->linear_calls += context->y != NULL;
     if (job->hit) {
         state->cache.hits++;
         activation_cache_touch(&state->cache, job->hit);
-    } else if (run->m > 0) {
+    } else if (context->m > 0) {
         state->cache.misses++;
     }
     if (job->miss.codes) {
         activation_cache_store(&state->cache, &job->miss);
     }
-    if (job->new_copy && !run->home.offloaded) {
+    if (job->new_copy && !context->home.offloaded) {
         job->new_copy->next = job->rotation->copies;
         job->rotation->copies = job->new_copy;
         job->new_copy = NULL;
     }
 }
 
-static qc_status end_packing(const pass *run, packing *job, qc_status status) {
+static qc_status end_packing(const forward_context *context, packing *job, qc_status status) {
     if (status == QC_OK) {
-        keep_packing(run, job);
+        keep_packing(context, job);
     }
     lock_release(&job->engine->state->lock);
     device_rotation_free(job->new_copy);
@@ -136,18 +138,19 @@ static qc_status end_packing(const pass *run, packing *job, qc_status status) {
 qc_status qc_engine_quantize(qc_engine *engine, const qc_array *x, int64_t width,
                              const char *placement, qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
-    pass run = {.model = engine->model, .x = x, .dtype = x->tensor.dtype, .k = width};
-    TRY(model_find_place(engine->model, placement, &run.home.place, error));
-    TRY(check_input_dtype(run.dtype, error));
+    forward_context context = {
+        .model = engine->model, .x = x, .dtype = x->tensor.dtype, .k = width};
+    TRY(model_find_placement(engine->model, placement, &context.home.placement, error));
+    TRY(check_input_dtype(context.dtype, error));
     if (width < 1 || qc_tensor_count(&x->tensor) % width != 0) {
         return QC_FAIL(error, QC_ERROR_SHAPE, "x is %s, which makes no whole rows of %lld",
                        tensor_shape_text(&x->tensor).text, (long long)width);
     }
-    run.m = qc_tensor_count(&x->tensor) / width;
+    context.m = qc_tensor_count(&x->tensor) / width;
     packing job = {.engine = engine};
-    qc_status status = begin_packing(&run, &job, error);
-    status = end_packing(&run, &job, status == QC_OK ? pass_wait(&run, error) : status);
-    pass_end(&run);
+    qc_status status = begin_packing(&context, &job, error);
+    status = end_packing(&context, &job, status == QC_OK ? context_wait(&context, error) : status);
+    context_end(&context);
     return status;
 }
 
@@ -181,44 +184,45 @@ static qc_dtype output_dtype(const layer *self, qc_dtype x) {
     return is_half_dtype(x) ? x : QC_BF16;
 }
 
-static qc_status make_product(pass *run, resident *made, qc_error *error) {
-    const qc_engine *engine = run->layer->engine;
-    const qc_tensor *centroids = layer_tensor(engine_rotation(engine, run->k)->tables, "centroids");
+static qc_status make_product(forward_context *context, device_cache *made, qc_error *error) {
+    const qc_engine *engine = context->layer->engine;
+    const qc_tensor *centroids =
+        layer_tensor(engine_rotation(engine, context->k)->tables, "centroids");
     qc_call call =
-        call_for(&run->layer->description, "orbit", engine->int8 ? "gemm_int8" : "gemm_lut");
-    qc_set_text(&call, "dtype", qc_dtype_name(output_dtype(run->layer, run->dtype)));
-    qc_set_input(&call, "a_packed", matrix_view(NULL, QC_U8, 1, run->k / 2));
+        call_for(&context->layer->description, "orbit", engine->int8 ? "gemm_int8" : "gemm_lut");
+    qc_set_text(&call, "dtype", qc_dtype_name(output_dtype(context->layer, context->dtype)));
+    qc_set_input(&call, "a_packed", matrix_view(NULL, QC_U8, 1, context->k / 2));
     qc_set_input(&call, "token_norms", vector_view(NULL, QC_F32, 1));
     if (engine->int8) {
-        TRY(orbit_set_int8_tables(run, centroids, centroids, &call, error));
+        TRY(orbit_set_int8_tables(context, centroids, centroids, &call, error));
     } else {
         qc_set_input(&call, "a_centroids", *centroids);
         qc_set_input(&call, "w_centroids", *centroids);
     }
-    return pass_prepare(run, &call, made, error);
+    return context_prepare(context, &call, made, error);
 }
 
-static qc_status multiply(pass *run, const packing *job, qc_error *error) {
-    const resident *product = NULL;
-    TRY(pass_hold(run, SLOT_PRODUCT, output_dtype(run->layer, run->dtype), make_product, &product,
-                  error));
+static qc_status multiply(forward_context *context, const packing *job, qc_error *error) {
+    const device_cache *product = NULL;
+    TRY(context_hold(context, SLOT_PRODUCT, output_dtype(context->layer, context->dtype),
+                     make_product, &product, error));
     qc_call call = {.inputs = {{"a_packed", job->codes}, {"token_norms", job->norms}}};
-    return pass_finish(run, product, &call, error);
+    return context_finish(context, product, &call, error);
 }
 
-static qc_status forward(pass *run, qc_error *error) {
-    const qc_call *description = &run->layer->description;
+static qc_status forward(forward_context *context, qc_error *error) {
+    const qc_call *description = &context->layer->description;
     if (!has_input(description, "w_native") || !has_input(description, "row_scale")) {
         return QC_FAIL(error, QC_ERROR_STATE, "it has no weights yet; call qc_module_set_packed");
     }
-    packing job = {.engine = run->layer->engine};
-    qc_status status = begin_packing(run, &job, error);
-    return end_packing(run, &job, status == QC_OK ? multiply(run, &job, error) : status);
+    packing job = {.engine = context->layer->engine};
+    qc_status status = begin_packing(context, &job, error);
+    return end_packing(context, &job, status == QC_OK ? multiply(context, &job, error) : status);
 }
 
 const layer_kind w4a4_layer = {.format = "w4a4",
                                .tensors = {"w_native", "row_scale"},
-                               .params = {INT_PARAM("n", 0), INT_PARAM("k", 0)},
+                               .params = {INT_SETTING("n", 0), INT_SETTING("k", 0)},
                                .check = check,
                                .output_dtype = output_dtype,
                                .forward = forward};

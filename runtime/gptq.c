@@ -3,7 +3,7 @@
 
 #include "base/float_mode.h"
 #include "base/fork.h"
-#include "runtime/pass.h"
+#include "runtime/forward_context.h"
 
 #include <stdlib.h>
 
@@ -63,10 +63,10 @@ static qc_status check(qc_call *description, qc_error *error) {
                                                              : QC_OK;
 }
 
-static qc_status make_gemm(pass *run, resident *made, qc_error *error) {
-    qc_call call = call_for(&run->layer->description, "gptq", "gemm");
-    qc_set_input(&call, "x", pass_sample(run, run->dtype));
-    return pass_prepare(run, &call, made, error);
+static qc_status make_gemm(forward_context *context, device_cache *made, qc_error *error) {
+    qc_call call = call_for(&context->layer->description, "gptq", "gemm");
+    qc_set_input(&call, "x", context_sample(context, context->dtype));
+    return context_prepare(context, &call, made, error);
 }
 
 static void set_scratch(qc_call *call, const exllama_scratch *scratch) {
@@ -74,22 +74,22 @@ static void set_scratch(qc_call *call, const exllama_scratch *scratch) {
     qc_set_input(call, "temp_state", *qc_array_tensor(scratch->temp_state));
 }
 
-static qc_status make_exllama(pass *run, resident *made, qc_error *error) {
-    const qc_exllama_tuning *tuning = &run->model->tuning;
-    qc_call call = call_for(&run->layer->description, "gptq", "exllama");
+static qc_status make_exllama(forward_context *context, device_cache *made, qc_error *error) {
+    const qc_exllama_tuning *tuning = &context->model->tuning;
+    qc_call call = call_for(&context->layer->description, "gptq", "exllama");
     qc_set_int(&call, "matmul_recons_thd", tuning->matmul_recons_thd);
     qc_set_bool(&call, "matmul_fused_remap", tuning->matmul_fused_remap);
     qc_set_bool(&call, "matmul_no_half2", tuning->matmul_no_half2);
-    qc_set_input(&call, "x", pass_sample(run, QC_F16));
-    set_scratch(&call, &run->home.place->scratch);
-    return pass_prepare(run, &call, made, error);
+    qc_set_input(&call, "x", context_sample(context, QC_F16));
+    set_scratch(&call, &context->home.placement->scratch);
+    return context_prepare(context, &call, made, error);
 }
 
-static qc_status forward_exllama(pass *run, qc_error *error) {
-    place *where = run->home.place;
-    if (run->dtype != QC_F16) {
+static qc_status forward_exllama(forward_context *context, qc_error *error) {
+    model_placement *where = context->home.placement;
+    if (context->dtype != QC_F16) {
         return QC_FAIL(error, QC_ERROR_DTYPE, "x is %s, but exllama takes only f16",
-                       qc_dtype_name(run->dtype));
+                       qc_dtype_name(context->dtype));
     }
     if (!where->scratch.temp_dq) {
         return QC_FAIL(error, QC_ERROR_STATE,
@@ -97,35 +97,36 @@ static qc_status forward_exllama(pass *run, qc_error *error) {
                        where->name);
     }
     /* Negative keys tell this product, and its tuning, from a plain one. */
-    const resident *product = NULL;
-    TRY(pass_hold(run, SLOT_PRODUCT, -run->model->tuning_version, make_exllama, &product, error));
+    const device_cache *product = NULL;
+    TRY(context_hold(context, SLOT_PRODUCT, -context->model->tuning_version, make_exllama, &product,
+                     error));
     qc_call call = {.inputs = {{.name = "x"}}};
-    TRY(pass_input(run, QC_F16, &call.inputs[0].tensor, error));
+    TRY(context_input(context, QC_F16, &call.inputs[0].tensor, error));
     set_scratch(&call, &where->scratch);
     lock_acquire(&where->scratch_lock);
-    qc_status status = pass_finish(run, product, &call, error);
+    qc_status status = context_finish(context, product, &call, error);
     lock_release(&where->scratch_lock);
     if (status == QC_ERROR_STATE) {
         error_append(error,
                      "; call qc_quant_post_init again, with a max_input_length of at least %lld",
-                     (long long)run->m);
+                     (long long)context->m);
     }
     return status;
 }
 
-static qc_status forward(pass *run, qc_error *error) {
-    if (layer_int(run->layer, "use_exllama")) {
-        return forward_exllama(run, error);
+static qc_status forward(forward_context *context, qc_error *error) {
+    if (layer_int(context->layer, "use_exllama")) {
+        return forward_exllama(context, error);
     }
-    return pass_plain(run, SLOT_PRODUCT, run->dtype, make_gemm, error);
+    return context_run_product(context, SLOT_PRODUCT, context->dtype, make_gemm, error);
 }
 
 #define GPTQ_LAYER(name, zero_rule)                                                                \
     {                                                                                              \
         .format = (name), .tensors = {"qweight", "qzeros", "scales", "g_idx"},                     \
-        .params = {INT_PARAM("bits", 4), INT_PARAM("group_size", 128),                             \
-                   TEXT_PARAM("zero_rule", zero_rule), BOOL_PARAM("desc_act", false),              \
-                   BOOL_PARAM("use_exllama", false)},                                              \
+        .params = {INT_SETTING("bits", 4), INT_SETTING("group_size", 128),                         \
+                   TEXT_SETTING("zero_rule", zero_rule), BOOL_SETTING("desc_act", false),          \
+                   BOOL_SETTING("use_exllama", false)},                                            \
         .check = check, .forward = forward                                                         \
     }
 

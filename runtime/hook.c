@@ -24,8 +24,8 @@ static qc_status flatten(const qc_model *model, qc_hook *parts, size_t *count, q
     for (size_t i = 0; i < *count; i++) {
         qc_hook *part = &parts[i];
         if (part->execution_device) {
-            place *where = NULL;
-            TRY(model_find_place(model, part->execution_device, &where, error));
+            model_placement *where = NULL;
+            TRY(model_find_placement(model, part->execution_device, &where, error));
             part->execution_device = where->name;
         }
         if (part->child_count > QC_MAX_HOOK_PARTS - *count) {
@@ -60,7 +60,7 @@ qc_status hook_copy(const qc_model *model, const qc_hook *hook, qc_hook **copy, 
 }
 
 residence module_residence(const qc_module *module) {
-    residence home = {module->place, false};
+    residence home = {module->placement, false};
     const char *device = NULL;
     for (const qc_module *above = module; above; above = above->parent) {
         if (above->hook) {
@@ -69,8 +69,8 @@ residence module_residence(const qc_module *module) {
         }
     }
     if (device) {
-        /* hook_copy has checked the name, and places are never removed. */
-        (void)model_find_place(module->model, device, &home.place, NULL);
+        /* hook_copy has checked the name, and placements are never removed. */
+        (void)model_find_placement(module->model, device, &home.placement, NULL);
     }
     return home;
 }
@@ -78,7 +78,7 @@ residence module_residence(const qc_module *module) {
 void module_settle(qc_module *top) {
     FOR_EACH_MODULE(module, top) {
         residence home = module_residence(module);
-        if (module->layer && module->layer->place != home.place) {
+        if (module->layer && module->layer->placement != home.placement) {
             layer_drop(module->layer, ALL_SLOTS);
         } else if (module->layer && home.offloaded) {
             layer_drop(module->layer, ALL_SLOTS & ~QC_BIT(SLOT_DEQUANTIZED));
@@ -88,11 +88,11 @@ void module_settle(qc_module *top) {
 
 qc_status check_may_reside(const qc_module *module, residence home, qc_error *error) {
     const layer *self = module->layer;
-    if (self && self->released && (home.offloaded || home.place != self->place)) {
+    if (self && self->released && (home.offloaded || home.placement != self->placement)) {
         return REFUSE(module, error, QC_ERROR_STATE,
                       "its kernel is built and its tensors are released, so it must stay on "
                       "\"%s\"; place it before building",
-                      self->place->name);
+                      self->placement->name);
     }
     return QC_OK;
 }
@@ -127,13 +127,13 @@ const qc_hook *qc_module_hook(const qc_module *module) {
 }
 
 qc_status qc_module_move(qc_module *module, const char *placement, qc_error *error) {
-    place *target = NULL;
-    TRY(BLAME(module, model_find_place(module->model, placement, &target, error), error));
+    model_placement *target = NULL;
+    TRY(BLAME(module, model_find_placement(module->model, placement, &target, error), error));
     FOR_EACH_MODULE(below, module) {
         TRY(check_may_reside(below, (residence){target, false}, error));
     }
     FOR_EACH_MODULE(below, module) {
-        below->place = target;
+        below->placement = target;
     }
     module_settle(module);
     return QC_OK;

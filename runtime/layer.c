@@ -206,29 +206,29 @@ qc_status check_as(qc_call *description, qc_call call, qc_error *error) {
     return QC_OK;
 }
 
-void resident_free(resident *item) {
+void device_cache_free(device_cache *item) {
     qc_prepared_free(item->prepared);
     qc_array_free(item->array);
-    *item = (resident){0};
+    *item = (device_cache){0};
 }
 
 void layer_drop(layer *self, unsigned slots) {
     for (int i = 0; i < SLOT_COUNT; i++) {
         if (slots & QC_BIT(i)) {
-            resident_free(&self->held[i]);
+            device_cache_free(&self->held[i]);
         }
     }
 }
 
-void layer_commit(layer *self, place *where, bool keep) {
+void layer_commit(layer *self, model_placement *where, bool keep) {
     for (int i = 0; i < SLOT_COUNT; i++) {
-        resident *staged = &self->staged[i];
+        device_cache *staged = &self->staged[i];
         if (keep && !staged->transient && (staged->prepared || staged->array)) {
-            resident_free(&self->held[i]);
+            device_cache_free(&self->held[i]);
             self->held[i] = *staged;
-            self->place = where;
-            *staged = (resident){0};
+            self->placement = where;
+            *staged = (device_cache){0};
         }
-        resident_free(staged);
+        device_cache_free(staged);
     }
 }

@@ -10,17 +10,17 @@
 #include <pthread.h>
 
 typedef struct layer layer;
-typedef struct pass pass;
-typedef struct place place;
+typedef struct forward_context forward_context;
+typedef struct model_placement model_placement;
 
 /* Something kept on a device between calls: a prepared operation, or an array. */
-typedef struct resident {
+typedef struct device_cache {
     qc_prepared *prepared;
     qc_array *array;
     int64_t key;    /* what it was made for, such as x's dtype */
     bool on_host;   /* the backend lacks the operation, and the device is not the reference's */
     bool transient; /* serves one call only */
-} resident;
+} device_cache;
 
 typedef enum slot {
     SLOT_PRODUCT,
@@ -41,18 +41,18 @@ typedef struct layer_kind {
     qc_status (*check)(qc_call *description, qc_error *error);
     /* NULL if the result has x's dtype. */
     qc_dtype (*output_dtype)(const layer *self, qc_dtype x);
-    qc_status (*forward)(pass *run, qc_error *error);
+    qc_status (*forward)(forward_context *context, qc_error *error);
     /* Adds what is particular to the format. May be NULL. */
     void (*describe)(const layer *self, qc_module_info *info);
 } layer_kind;
 
-#define INT_PARAM(name, value)                                                                     \
+#define INT_SETTING(name, value)                                                                   \
     { name, QC_PARAM_INT, value, 0.0, "" }
-#define BOOL_PARAM(name, value)                                                                    \
+#define BOOL_SETTING(name, value)                                                                  \
     { name, QC_PARAM_BOOL, value, 0.0, "" }
-#define REAL_PARAM(name, value)                                                                    \
+#define REAL_SETTING(name, value)                                                                  \
     { name, QC_PARAM_REAL, 0, value, "" }
-#define TEXT_PARAM(name, value)                                                                    \
+#define TEXT_SETTING(name, value)                                                                  \
     { name, QC_PARAM_TEXT, 0, 0.0, value }
 
 extern const layer_kind dense_layer, sym4_layer, gptq_layer, gptq_v2_layer, dashq_layer,
@@ -68,9 +68,9 @@ struct layer {
     bool released;      /* its product is the only copy of its weights */
 
     pthread_mutex_t lock; /* of the rest, during calls that may be concurrent */
-    resident held[SLOT_COUNT];
-    resident staged[SLOT_COUNT]; /* made by a call that may still fail */
-    place *place;                /* of what is held */
+    device_cache held[SLOT_COUNT];
+    device_cache staged[SLOT_COUNT]; /* made by a call that may still fail */
+    model_placement *placement;      /* of what is held */
     int64_t calls;
 };
 
@@ -100,10 +100,10 @@ qc_call call_for(const qc_call *description, const char *format, const char *op)
 /* Validates a description as the operation's weights, and sets its n and k. */
 qc_status check_as(qc_call *description, qc_call call, qc_error *error);
 
-void resident_free(resident *item);
+void device_cache_free(device_cache *item);
 /* `slots` has the QC_BIT of each slot to free. */
 void layer_drop(layer *self, unsigned slots);
 /* Keeps or frees what is staged. */
-void layer_commit(layer *self, place *where, bool keep);
+void layer_commit(layer *self, model_placement *where, bool keep);
 
 #endif

@@ -1,24 +1,24 @@
-/* A model's life, and its places. */
+/* A model's life, and its placements. */
 #include "runtime/model.h"
 
 #include <stdlib.h>
 
-static place *place_named(const qc_model *model, const char *name) {
-    place *where = model->places;
+static model_placement *placement_named(const qc_model *model, const char *name) {
+    model_placement *where = model->placements;
     while (where && name && strcmp(where->name, name) != 0) {
         where = where->next;
     }
     return where;
 }
 
-qc_status model_find_place(const qc_model *model, const char *name, place **found,
-                           qc_error *error) {
-    *found = place_named(model, name);
+qc_status model_find_placement(const qc_model *model, const char *name, model_placement **found,
+                               qc_error *error) {
+    *found = placement_named(model, name);
     if (!*found) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "the model has no placement \"%s\"; its default is \"%s\", and "
                        "qc_model_add_placement adds others",
-                       escaped(name).text, model->places->name);
+                       escaped(name).text, model->placements->name);
     }
     return QC_OK;
 }
@@ -40,20 +40,20 @@ qc_status qc_model_add_placement(qc_model *model, const qc_placement *placement,
     if (settings.threads < 0) {
         return QC_FAIL(error, QC_ERROR_VALUE, "threads is %d; use 0 for all", settings.threads);
     }
-    if (place_named(model, name)) {
+    if (placement_named(model, name)) {
         return QC_FAIL(error, QC_ERROR_STATE,
                        "the model already has a placement \"%s\"; give this one another name",
                        escaped(name).text);
     }
     size_t size = strlen(name) + 1;
-    place *made = calloc(1, sizeof *made + size);
+    model_placement *made = calloc(1, sizeof *made + size);
     if (!made) {
         return OUT_OF_MEMORY(error);
     }
     made->settings = settings;
     made->settings.name = memcpy(made->name, name, size);
     pthread_mutex_init(&made->scratch_lock, NULL);
-    place **end = &model->places;
+    model_placement **end = &model->placements;
     while (*end) {
         end = &(*end)->next;
     }
@@ -72,7 +72,7 @@ qc_status qc_model_create(const qc_placement *placement, qc_model **model, qc_er
         return status;
     }
     root->model = made;
-    root->place = made->places;
+    root->placement = made->placements;
     made->root = root;
     *model = made;
     return QC_OK;
@@ -101,9 +101,9 @@ void qc_model_free(qc_model *model) {
     }
     free_tree(model->root);
     engines_free(model->engines);
-    while (model->places) {
-        place *where = model->places;
-        model->places = where->next;
+    while (model->placements) {
+        model_placement *where = model->placements;
+        model->placements = where->next;
         qc_array_free(where->scratch.temp_dq);
         qc_array_free(where->scratch.temp_state);
         pthread_mutex_destroy(&where->scratch_lock);
@@ -162,7 +162,7 @@ qc_status model_commit_replacements(qc_model *model, qc_status status, int64_t *
 qc_status model_commit_staged(qc_model *model, qc_status status) {
     FOR_EACH_MODULE(module, model->root) {
         if (module->layer) {
-            layer_commit(module->layer, module_residence(module).place, status == QC_OK);
+            layer_commit(module->layer, module_residence(module).placement, status == QC_OK);
         }
     }
     return status;

@@ -1,4 +1,4 @@
-/* The inside of a model: its tree of modules, and the places where their layers run. */
+/* The inside of a model: its tree of modules, and the placements where their layers run. */
 #ifndef RUNTIME_MODEL_H
 #define RUNTIME_MODEL_H
 
@@ -10,12 +10,12 @@ typedef struct exllama_scratch {
     qc_array *temp_dq, *temp_state;
 } exllama_scratch;
 
-struct place {
+struct model_placement {
     qc_placement settings; /* with every default filled in */
     exllama_scratch scratch;
     exllama_scratch displaced; /* the earlier scratch, until post_init has succeeded */
     pthread_mutex_t scratch_lock;
-    place *next;
+    model_placement *next;
     char name[];
 };
 
@@ -26,7 +26,7 @@ struct qc_module {
     layer *layer;
     layer *replacement; /* waits for model_commit_replacements */
     qc_tensor tensor;   /* a checkpoint's tensor of this name that belongs to no layer */
-    place *place;
+    model_placement *placement;
     qc_hook *hook;
     qc_hook *staged_hint;          /* waits for the other layers to accept theirs */
     const qc_stored_layer *stored; /* in the model's source, or NULL */
@@ -37,7 +37,7 @@ struct qc_model {
     qc_module *root;
     qc_module **buckets; /* by a hash of the dotted name */
     size_t bucket_count, module_count;
-    place *places; /* the first is the default */
+    model_placement *placements; /* the first is the default */
     qc_engine *engines;
     qc_checkpoint *source; /* NULL unless it was loaded */
     qc_dtype dtype;
@@ -47,7 +47,7 @@ struct qc_model {
 
 /* Where a module runs, its own and its ancestors' hooks considered. */
 typedef struct residence {
-    place *place;
+    model_placement *placement;
     bool offloaded;
 } residence;
 
@@ -69,8 +69,9 @@ static inline bool module_is(const qc_module *module, const layer_kind *kind) {
     return module->layer && module->layer->kind == kind;
 }
 
-/* A NULL name is the default place. */
-qc_status model_find_place(const qc_model *model, const char *name, place **found, qc_error *error);
+/* A NULL name is the default placement. */
+qc_status model_find_placement(const qc_model *model, const char *name, model_placement **found,
+                               qc_error *error);
 /* Finds a module, or adds it and any containers above it. */
 qc_status model_reach(qc_model *model, const char *name, qc_module **module, qc_error *error);
 /* Adds `made` under a new name; if that fails, frees it. `module` may be NULL. */

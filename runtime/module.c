@@ -2,7 +2,7 @@
 #include "base/float_mode.h"
 #include "base/fork.h"
 #include "runtime/array.h"
-#include "runtime/pass.h"
+#include "runtime/forward_context.h"
 
 static qc_status require_layer(const qc_module *module, qc_error *error) {
     if (!module->layer) {
@@ -15,7 +15,7 @@ static qc_status require_layer(const qc_module *module, qc_error *error) {
 qc_module_info qc_module_describe(const qc_module *module) {
     residence home = module_residence(module);
     qc_module_info info = {
-        .name = module->name, .placement = home.place->name, .offloaded = home.offloaded};
+        .name = module->name, .placement = home.placement->name, .offloaded = home.offloaded};
     layer *self = module->layer;
     if (!self) {
         return info;
@@ -86,19 +86,20 @@ qc_status qc_module_output(const qc_module *module, const qc_tensor *x, qc_tenso
     return BLAME(module, plan_output(module->layer, x, y, error), error);
 }
 
-pass pass_without_rows(const qc_module *module, qc_dtype dtype) {
-    return (pass){.model = module->model,
-                  .layer = module->layer,
-                  .home = module_residence(module),
-                  .dtype = dtype,
-                  .k = module->layer->description.k,
-                  .trace = {"", "", {"", ""}, 0}};
+forward_context context_without_rows(const qc_module *module, qc_dtype dtype) {
+    return (forward_context){.model = module->model,
+                             .layer = module->layer,
+                             .home = module_residence(module),
+                             .dtype = dtype,
+                             .k = module->layer->description.k,
+                             .trace = {"", "", {"", ""}, 0}};
 }
 
 qc_status module_stage(const qc_module *module, qc_dtype dtype, qc_error *error) {
-    pass run = pass_without_rows(module, dtype);
-    qc_status status = run.home.offloaded ? QC_OK : run.layer->kind->forward(&run, error);
-    pass_end(&run);
+    forward_context context = context_without_rows(module, dtype);
+    qc_status status =
+        context.home.offloaded ? QC_OK : context.layer->kind->forward(&context, error);
+    context_end(&context);
     return BLAME(module, status, error);
 }
 
@@ -108,7 +109,7 @@ qc_status qc_module_prepare(qc_module *module, qc_dtype dtype, qc_error *error) 
     TRY(BLAME(module, check_input_dtype(dtype, error), error));
     lock_acquire(&module->layer->lock);
     qc_status status = module_stage(module, dtype, error);
-    layer_commit(module->layer, module_residence(module).place, status == QC_OK);
+    layer_commit(module->layer, module_residence(module).placement, status == QC_OK);
     lock_release(&module->layer->lock);
     return status;
 }
@@ -127,9 +128,10 @@ static bool overlap(const qc_array *a, const qc_array *b) {
            (uintptr_t)b->tensor.data < end_of(&a->tensor);
 }
 
-static qc_status take_arrays(pass *run, const qc_array *x, qc_array *y, qc_error *error) {
+static qc_status take_arrays(forward_context *context, const qc_array *x, qc_array *y,
+                             qc_error *error) {
     qc_tensor wanted;
-    TRY(plan_output(run->layer, &x->tensor, &wanted, error));
+    TRY(plan_output(context->layer, &x->tensor, &wanted, error));
     if (y->tensor.dtype != wanted.dtype) {
         return QC_FAIL(error, QC_ERROR_DTYPE, "y is %s, but the result is %s; see qc_module_output",
                        qc_dtype_name(y->tensor.dtype), qc_dtype_name(wanted.dtype));
@@ -141,27 +143,27 @@ static qc_status take_arrays(pass *run, const qc_array *x, qc_array *y, qc_error
     if (overlap(x, y)) {
         return QC_FAIL(error, QC_ERROR_VALUE, "y overlaps x; give it memory of its own");
     }
-    run->x = x;
-    run->y = y;
-    run->m = qc_tensor_count(&x->tensor) / run->k;
+    context->x = x;
+    context->y = y;
+    context->m = qc_tensor_count(&x->tensor) / context->k;
     return QC_OK;
 }
 
-static qc_status take_scratch(pass *run, qc_array *scratch, qc_error *error) {
+static qc_status take_scratch(forward_context *context, qc_array *scratch, qc_error *error) {
     if (!scratch) {
         return QC_OK;
     }
-    if (!same_memory(scratch->device, pass_settings(run)->device) ||
+    if (!same_memory(scratch->device, context_settings(context)->device) ||
         !is_contiguous(&scratch->tensor) || (uintptr_t)scratch->tensor.data % 256 != 0 ||
-        overlap(scratch, run->x) || overlap(scratch, run->y)) {
+        overlap(scratch, context->x) || overlap(scratch, context->y)) {
         return QC_FAIL(
             error, QC_ERROR_VALUE,
             "scratch must be contiguous memory on \"%s\", aligned to 256 bytes and apart "
             "from x and y",
-            run->home.place->name);
+            context->home.placement->name);
     }
-    run->scratch = qc_array_modify(scratch);
-    run->scratch_bytes = qc_tensor_bytes(&scratch->tensor);
+    context->scratch = qc_array_modify(scratch);
+    context->scratch_bytes = qc_tensor_bytes(&scratch->tensor);
     return QC_OK;
 }
 
@@ -170,24 +172,24 @@ qc_status qc_forward(qc_module *module, const qc_array *x, qc_array *y, qc_array
     USE_DEFAULT_FLOAT_MODE();
     TRY(require_layer(module, error));
     layer *self = module->layer;
-    pass run = pass_without_rows(module, x->tensor.dtype);
-    TRY(BLAME(module, take_arrays(&run, x, y, error), error));
-    TRY(BLAME(module, take_scratch(&run, scratch, error), error));
+    forward_context context = context_without_rows(module, x->tensor.dtype);
+    TRY(BLAME(module, take_arrays(&context, x, y, error), error));
+    TRY(BLAME(module, take_scratch(&context, scratch, error), error));
 
     lock_acquire(&self->lock);
-    qc_status status = self->kind->forward(&run, error);
-    pass_end(&run);
-    layer_commit(self, run.home.place, status == QC_OK);
+    qc_status status = self->kind->forward(&context, error);
+    context_end(&context);
+    layer_commit(self, context.home.placement, status == QC_OK);
     if (status == QC_OK) {
         self->calls++;
-        if (run.home.offloaded) {
+        if (context.home.offloaded) {
             layer_drop(self, ALL_SLOTS);
         }
     }
     lock_release(&self->lock);
 
     if (status == QC_OK && trace) {
-        *trace = run.trace;
+        *trace = context.trace;
     }
     return BLAME(module, status, error);
 }

@@ -114,127 +114,132 @@ static void describe(const layer *self, qc_module_info *info) {
 
 /* The debug modes' input: x rotated, if `through_unit_rows` in the steps that the quantizer takes.
  * No backend has an operation for it, so it is made on the host. */
-static qc_status rotated_input(pass *run, bool through_unit_rows, qc_tensor *x, qc_error *error) {
+static qc_status rotated_input(forward_context *context, bool through_unit_rows, qc_tensor *x,
+                               qc_error *error) {
     qc_tensor wide;
     qc_tensor norms = {0};
-    TRY(pass_input_on_host(run, QC_F32, &wide, error));
+    TRY(context_input_on_host(context, QC_F32, &wide, error));
     float *values = wide.data;
     if (through_unit_rows) {
         qc_call norm = {.format = "orbit", .op = "norm", .inputs = {{"x", wide}}};
-        TRY(pass_run_reference(run, &norm, error));
+        TRY(context_run_reference(context, &norm, error));
         norms = *qc_output(&norm, "norms");
-        float eps = (float)qc_parameter(&run->layer->description, "eps")->real;
-        for (int64_t i = 0; i < run->m * run->k; i++) {
-            values[i] /= tensor_float(&norms, i / run->k) + eps;
+        float eps = (float)qc_parameter(&context->layer->description, "eps")->real;
+        for (int64_t i = 0; i < context->m * context->k; i++) {
+            values[i] /= tensor_float(&norms, i / context->k) + eps;
         }
     }
-    qc_call rotation = call_for(&run->layer->description, "orbit", "rotate");
+    qc_call rotation = call_for(&context->layer->description, "orbit", "rotate");
     qc_set_input(&rotation, "x", wide);
-    TRY(pass_run_reference(run, &rotation, error));
+    TRY(context_run_reference(context, &rotation, error));
     wide = *qc_output(&rotation, "y");
     values = wide.data;
-    for (int64_t i = 0; through_unit_rows && i < run->m * run->k; i++) {
-        values[i] *= tensor_float(&norms, i / run->k);
+    for (int64_t i = 0; through_unit_rows && i < context->m * context->k; i++) {
+        values[i] *= tensor_float(&norms, i / context->k);
     }
-    return pass_upload(run, &wide, run->dtype, x, error);
+    return context_upload(context, &wide, context->dtype, x, error);
 }
 
-static qc_status make_quantizer(pass *run, resident *made, qc_error *error) {
-    if (!has_input(&run->layer->description, "a_centroids")) {
+static qc_status make_quantizer(forward_context *context, device_cache *made, qc_error *error) {
+    if (!has_input(&context->layer->description, "a_centroids")) {
         return QC_FAIL(error, QC_ERROR_STATE,
                        "it has no codebook for activations; use a debug mode, or add the layer "
                        "with a_centroids and a_boundaries");
     }
-    qc_call call = quantizer_call(&run->layer->description, pass_sample(run, run->dtype));
-    return pass_prepare(run, &call, made, error);
+    qc_call call =
+        quantizer_call(&context->layer->description, context_sample(context, context->dtype));
+    return context_prepare(context, &call, made, error);
 }
 
 /* x as the mode has it, in the rotated basis. */
-static qc_status mode_input(pass *run, orbit_mode mode, qc_tensor *x, qc_error *error) {
-    if (orbit_mode_is_debug(mode) || layer_int(run->layer, "activation_bits") == 0) {
-        return rotated_input(run, mode == MODE_DEBUG_NO_ACTIVATION_QUANT, x, error);
+static qc_status mode_input(forward_context *context, orbit_mode mode, qc_tensor *x,
+                            qc_error *error) {
+    if (orbit_mode_is_debug(mode) || layer_int(context->layer, "activation_bits") == 0) {
+        return rotated_input(context, mode == MODE_DEBUG_NO_ACTIVATION_QUANT, x, error);
     }
-    const resident *quantizer = NULL;
-    TRY(pass_hold(run, SLOT_QUANTIZER, run->dtype, make_quantizer, &quantizer, error));
+    const device_cache *quantizer = NULL;
+    TRY(context_hold(context, SLOT_QUANTIZER, context->dtype, make_quantizer, &quantizer, error));
     qc_call call = {.inputs = {{.name = "x"}}};
-    qc_argument outputs[3] = {{"dequantized", matrix_view(NULL, run->dtype, run->m, run->k)},
-                              {"norms", vector_view(NULL, QC_F32, run->m)}};
-    TRY(pass_input(run, run->dtype, &call.inputs[0].tensor, error));
-    TRY(pass_allocate(run, &outputs[0].tensor, error));
-    TRY(pass_allocate(run, &outputs[1].tensor, error));
-    TRY(pass_watch_input(run, error));
+    qc_argument outputs[3] = {
+        {"dequantized", matrix_view(NULL, context->dtype, context->m, context->k)},
+        {"norms", vector_view(NULL, QC_F32, context->m)}};
+    TRY(context_input(context, context->dtype, &call.inputs[0].tensor, error));
+    TRY(context_allocate(context, &outputs[0].tensor, error));
+    TRY(context_allocate(context, &outputs[1].tensor, error));
+    TRY(context_watch_input(context, error));
     *x = outputs[0].tensor;
-    return pass_run(run, quantizer, &call, outputs, error);
+    return context_run(context, quantizer, &call, outputs, error);
 }
 
-static qc_status make_dequantized(pass *run, resident *made, qc_error *error) {
-    const qc_call *description = &run->layer->description;
-    made->transient = !layer_int(run->layer, "dequantized_cache");
+static qc_status make_dequantized(forward_context *context, device_cache *made, qc_error *error) {
+    const qc_call *description = &context->layer->description;
+    made->transient = !layer_int(context->layer, "dequantized_cache");
     if (made->key & KEY_UNQUANTIZED) {
-        return prepare_dense(run, qc_input(description, "weight"), run->dtype, made, error);
+        return prepare_dense(context, qc_input(description, "weight"), context->dtype, made, error);
     }
     qc_call call = dequantize_call(description, description->n, description->k);
-    return prepare_dequantized(run, &call, run->dtype, made, error);
+    return prepare_dequantized(context, &call, context->dtype, made, error);
 }
 
-static qc_status make_packed(pass *run, resident *made, qc_error *error) {
-    qc_call call = call_for(&run->layer->description, "orbit", "gemm_packed");
-    qc_set_input(&call, "x", pass_sample(run, run->dtype));
-    return pass_prepare(run, &call, made, error);
+static qc_status make_packed(forward_context *context, device_cache *made, qc_error *error) {
+    qc_call call = call_for(&context->layer->description, "orbit", "gemm_packed");
+    qc_set_input(&call, "x", context_sample(context, context->dtype));
+    return context_prepare(context, &call, made, error);
 }
 
-qc_status orbit_native_weights(pass *run, qc_tensor *native, qc_error *error) {
-    qc_call call = call_for(&run->layer->description, "orbit", "to_gemm_layout");
-    qc_set_int(&call, "n", run->layer->description.n);
-    qc_set_int(&call, "k", run->k);
-    TRY(pass_run_backend(run, &call, error));
+qc_status orbit_native_weights(forward_context *context, qc_tensor *native, qc_error *error) {
+    qc_call call = call_for(&context->layer->description, "orbit", "to_gemm_layout");
+    qc_set_int(&call, "n", context->layer->description.n);
+    qc_set_int(&call, "k", context->k);
+    TRY(context_run_backend(context, &call, error));
     *native = *qc_output(&call, "native");
     return QC_OK;
 }
 
-static qc_status set_surrogate(pass *run, const qc_tensor *centroids, const char *table_name,
-                               const char *scale_name, qc_call *call, qc_error *error) {
+static qc_status set_surrogate(forward_context *context, const qc_tensor *centroids,
+                               const char *table_name, const char *scale_name, qc_call *call,
+                               qc_error *error) {
     qc_call surrogate = {
         .format = "orbit", .op = "int8_surrogate", .inputs = {{"centroids", *centroids}}};
-    TRY(pass_run_reference(run, &surrogate, error));
+    TRY(context_run_reference(context, &surrogate, error));
     qc_set_input(call, table_name, *qc_output(&surrogate, "codes"));
     qc_set_input(call, scale_name, *qc_output(&surrogate, "scale"));
     return QC_OK;
 }
 
-qc_status orbit_set_int8_tables(pass *run, const qc_tensor *a_centroids,
+qc_status orbit_set_int8_tables(forward_context *context, const qc_tensor *a_centroids,
                                 const qc_tensor *w_centroids, qc_call *call, qc_error *error) {
-    TRY(set_surrogate(run, a_centroids, "a_table", "a_scale", call, error));
-    return set_surrogate(run, w_centroids, "w_table", "w_scale", call, error);
+    TRY(set_surrogate(context, a_centroids, "a_table", "a_scale", call, error));
+    return set_surrogate(context, w_centroids, "w_table", "w_scale", call, error);
 }
 
-static qc_status make_int8(pass *run, resident *made, qc_error *error) {
-    const layer *self = run->layer;
+static qc_status make_int8(forward_context *context, device_cache *made, qc_error *error) {
+    const layer *self = context->layer;
     qc_call call = call_for(&self->description, "orbit", "linear_int8");
     qc_tensor row_scale;
     qc_tensor native;
-    TRY(orbit_set_int8_tables(run, layer_tensor(self, "a_centroids"),
+    TRY(orbit_set_int8_tables(context, layer_tensor(self, "a_centroids"),
                               layer_tensor(self, "centroids"), &call, error));
-    TRY(pass_convert(run, layer_tensor(self, "row_norms"), QC_F32, &row_scale, error));
-    TRY(orbit_native_weights(run, &native, error));
-    qc_set_input(&call, "x", pass_sample(run, run->dtype));
+    TRY(context_convert(context, layer_tensor(self, "row_norms"), QC_F32, &row_scale, error));
+    TRY(orbit_native_weights(context, &native, error));
+    qc_set_input(&call, "x", context_sample(context, context->dtype));
     qc_set_input(&call, "boundaries", *layer_tensor(self, "a_boundaries"));
     qc_set_input(&call, "row_scale", row_scale);
     qc_set_input(&call, "w_native", native);
-    return pass_prepare(run, &call, made, error);
+    return context_prepare(context, &call, made, error);
 }
 
-static qc_status make_int8_weights(pass *run, resident *made, qc_error *error) {
+static qc_status make_int8_weights(forward_context *context, device_cache *made, qc_error *error) {
     qc_call tables = {0};
     qc_tensor native;
-    TRY(set_surrogate(run, layer_tensor(run->layer, "centroids"), "w_table", "w_scale", &tables,
-                      error));
-    TRY(orbit_native_weights(run, &native, error));
+    TRY(set_surrogate(context, layer_tensor(context->layer, "centroids"), "w_table", "w_scale",
+                      &tables, error));
+    TRY(orbit_native_weights(context, &native, error));
     qc_call call = call_for(&tables, "orbit", "expand_int8");
     qc_set_input(&call, "w_native", native);
-    TRY(pass_run_backend(run, &call, error));
-    return qc_array_create(pass_settings(run)->device, qc_output(&call, "w_int8"), &made->array,
-                           error);
+    TRY(context_run_backend(context, &call, error));
+    return qc_array_create(context_settings(context)->device, qc_output(&call, "w_int8"),
+                           &made->array, error);
 }
 
 static bool fits_int8(const layer *self) {
@@ -244,62 +249,63 @@ static bool fits_int8(const layer *self) {
 }
 
 qc_status orbit_stage_int8_weights(const qc_module *module, qc_error *error) {
-    pass run = pass_without_rows(module, QC_NONE);
-    const resident *weights = NULL;
+    forward_context context = context_without_rows(module, QC_NONE);
+    const device_cache *weights = NULL;
     qc_status status = QC_OK;
-    if (fits_int8(run.layer) && !run.home.offloaded) {
-        status = pass_hold(&run, SLOT_INT8_WEIGHTS, 0, make_int8_weights, &weights, error);
+    if (fits_int8(context.layer) && !context.home.offloaded) {
+        status = context_hold(&context, SLOT_INT8_WEIGHTS, 0, make_int8_weights, &weights, error);
     }
-    pass_end(&run);
+    context_end(&context);
     return BLAME(module, status, error);
 }
 
-static qc_status forward_int8(pass *run, qc_error *error) {
-    const resident *product = NULL;
-    TRY(pass_hold(run, SLOT_PRODUCT, KEY_INT8 | run->dtype, make_int8, &product, error));
+static qc_status forward_int8(forward_context *context, qc_error *error) {
+    const device_cache *product = NULL;
+    TRY(context_hold(context, SLOT_PRODUCT, KEY_INT8 | context->dtype, make_int8, &product, error));
     qc_call call = {.inputs = {{.name = "x"}}};
-    if (run->layer->int8_cache_enabled && !run->home.offloaded) {
-        const resident *weights = NULL;
-        TRY(pass_hold(run, SLOT_INT8_WEIGHTS, 0, make_int8_weights, &weights, error));
+    if (context->layer->int8_cache_enabled && !context->home.offloaded) {
+        const device_cache *weights = NULL;
+        TRY(context_hold(context, SLOT_INT8_WEIGHTS, 0, make_int8_weights, &weights, error));
         qc_set_input(&call, "w_int8", *qc_array_tensor(weights->array));
     }
-    TRY(pass_input(run, run->dtype, &call.inputs[0].tensor, error));
-    TRY(pass_watch_input(run, error));
-    return pass_finish(run, product, &call, error);
+    TRY(context_input(context, context->dtype, &call.inputs[0].tensor, error));
+    TRY(context_watch_input(context, error));
+    return context_finish(context, product, &call, error);
 }
 
-static qc_status forward(pass *run, qc_error *error) {
-    const qc_call *description = &run->layer->description;
-    orbit_mode mode = orbit_mode_of(run->layer);
+static qc_status forward(forward_context *context, qc_error *error) {
+    const qc_call *description = &context->layer->description;
+    orbit_mode mode = orbit_mode_of(context->layer);
     if (mode == MODE_AUTO_FUSED) {
-        bool fast = pass_settings(run)->backend != qc_reference();
+        bool fast = context_settings(context)->backend != qc_reference();
         mode = fast ? MODE_NATIVE_PACKED : MODE_DEQUANT;
     }
-    if (mode == MODE_NATIVE_PACKED && fits_int8(run->layer) && is_half_dtype(run->dtype)) {
-        return forward_int8(run, error);
+    if (mode == MODE_NATIVE_PACKED && fits_int8(context->layer) && is_half_dtype(context->dtype)) {
+        return forward_int8(context, error);
     }
     bool unquantized = has_input(description, "weight") &&
                        (mode == MODE_DEBUG_NO_QUANT || !has_input(description, "packed"));
-    const resident *product = NULL;
+    const device_cache *product = NULL;
     if ((mode == MODE_NATIVE_PACKED || mode == MODE_TRITON_PACKED) && !unquantized) {
-        TRY(pass_hold(run, SLOT_PRODUCT, KEY_PACKED | run->dtype, make_packed, &product, error));
+        TRY(context_hold(context, SLOT_PRODUCT, KEY_PACKED | context->dtype, make_packed, &product,
+                         error));
     } else {
-        int64_t key = (unquantized ? KEY_UNQUANTIZED : KEY_PACKED) | run->dtype;
-        TRY(pass_hold(run, SLOT_DEQUANTIZED, key, make_dequantized, &product, error));
+        int64_t key = (unquantized ? KEY_UNQUANTIZED : KEY_PACKED) | context->dtype;
+        TRY(context_hold(context, SLOT_DEQUANTIZED, key, make_dequantized, &product, error));
     }
     qc_tensor x;
-    TRY(mode_input(run, mode, &x, error));
-    return pass_multiply(run, product, &x, error);
+    TRY(mode_input(context, mode, &x, error));
+    return context_multiply(context, product, &x, error);
 }
 
 const layer_kind orbit_layer = {
     .format = "orbit",
     .tensors = {"packed", "row_norms", "centroids", "boundaries", "weight", "perm", "signs",
                 "a_centroids", "a_boundaries"},
-    .params = {INT_PARAM("bits", 4), INT_PARAM("activation_bits", 4), INT_PARAM("block", 0),
-               REAL_PARAM("eps", 1e-10), TEXT_PARAM("runtime_mode", "auto_fused"),
-               BOOL_PARAM("fixed_mode", false), BOOL_PARAM("int8_cache", true),
-               BOOL_PARAM("dequantized_cache", true)},
+    .params = {INT_SETTING("bits", 4), INT_SETTING("activation_bits", 4), INT_SETTING("block", 0),
+               REAL_SETTING("eps", 1e-10), TEXT_SETTING("runtime_mode", "auto_fused"),
+               BOOL_SETTING("fixed_mode", false), BOOL_SETTING("int8_cache", true),
+               BOOL_SETTING("dequantized_cache", true)},
     .check = check,
     .forward = forward,
     .describe = describe};

@@ -128,8 +128,8 @@ static qc_status stage_hint(qc_module *module, const char *execution_device, qc_
 
 qc_status qc_disable_dequantized_weight_cache(qc_model *model, const char *execution_device,
                                               int64_t *count, qc_error *error) {
-    place *where = NULL;
-    TRY(model_find_place(model, execution_device, &where, error));
+    model_placement *where = NULL;
+    TRY(model_find_placement(model, execution_device, &where, error));
     qc_status status = QC_OK;
     FOR_EACH_MODULE(module, model->root) {
         if (status == QC_OK && traits_of(module).has_dequantized_cache) {

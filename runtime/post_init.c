@@ -1,7 +1,7 @@
 /* The exllama path's scratch: planning it from shapes, and carrying the plan out. */
 #include "base/float_mode.h"
+#include "runtime/forward_context.h"
 #include "runtime/gptq.h"
-#include "runtime/pass.h"
 
 #include <stdlib.h>
 
@@ -97,8 +97,8 @@ qc_status qc_plan_post_init(const qc_gptq_shape *layers, size_t layer_count,
     return QC_OK;
 }
 
-static qc_status allocate_zeros(const place *where, const int64_t shape[2], qc_array **array,
-                                qc_error *error) {
+static qc_status allocate_zeros(const model_placement *where, const int64_t shape[2],
+                                qc_array **array, qc_error *error) {
     const qc_device *device = where->settings.device;
     qc_tensor like = matrix_view(NULL, QC_F16, shape[0], shape[1]);
     TRY(qc_array_create(device, &like, array, error));
@@ -107,8 +107,8 @@ static qc_status allocate_zeros(const place *where, const int64_t shape[2], qc_a
 }
 
 static qc_status prepare_buffers(qc_model *model, const qc_init_step *step, qc_error *error) {
-    place *where = NULL;
-    TRY(model_find_place(model, step->device, &where, error));
+    model_placement *where = NULL;
+    TRY(model_find_placement(model, step->device, &where, error));
     qc_status status = allocate_zeros(where, step->temp_state, &where->scratch.temp_state, error);
     if (status == QC_OK) {
         status = allocate_zeros(where, step->temp_dq, &where->scratch.temp_dq, error);
@@ -148,7 +148,7 @@ static qc_status take_steps(qc_model *model, const qc_init_step *steps, size_t s
                             const qc_gptq_shape *shapes, qc_error *error) {
     qc_exllama_tuning tuning = model->tuning;
     int64_t tuning_version = model->tuning_version;
-    for (place *where = model->places; where; where = where->next) {
+    for (model_placement *where = model->placements; where; where = where->next) {
         where->displaced = where->scratch;
         where->scratch = (exllama_scratch){0};
     }
@@ -156,7 +156,7 @@ static qc_status take_steps(qc_model *model, const qc_init_step *steps, size_t s
     for (size_t i = 0; i < step_count && status == QC_OK; i++) {
         status = take_step(model, &steps[i], shapes, error);
     }
-    for (place *where = model->places; where; where = where->next) {
+    for (model_placement *where = model->placements; where; where = where->next) {
         exllama_scratch unwanted = status == QC_OK ? where->displaced : where->scratch;
         where->scratch = status == QC_OK ? where->scratch : where->displaced;
         qc_array_free(unwanted.temp_dq);
@@ -182,7 +182,7 @@ qc_status qc_quant_post_init(qc_model *model, int64_t max_input_length, qc_error
             const qc_call *description = &module->layer->description;
             shapes[count++] =
                 (qc_gptq_shape){.name = module->name,
-                                .device = module_residence(module).place->name,
+                                .device = module_residence(module).placement->name,
                                 .input_size = description->k,
                                 .output_size = description->n,
                                 .use_exllama = layer_int(module->layer, "use_exllama"),
@@ -214,8 +214,8 @@ qc_status qc_set_exllama_tuning(qc_model *model, const qc_exllama_tuning *tuning
 }
 
 const qc_array *qc_exllama_buffer(const qc_model *model, const char *placement, const char *name) {
-    place *where = NULL;
-    if (model_find_place(model, placement, &where, NULL) != QC_OK) {
+    model_placement *where = NULL;
+    if (model_find_placement(model, placement, &where, NULL) != QC_OK) {
         return NULL;
     }
     if (strcmp(name, "temp_dq") == 0) {

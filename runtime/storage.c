@@ -13,18 +13,18 @@ static bool is_variant(const qc_stored_layer *info, const char *variant) {
 static void load_params(const layer_kind *kind, const qc_loaded_layer *loaded,
                         qc_call *description) {
     const qc_stored_layer *info = &loaded->info;
-    const qc_param stored[] = {INT_PARAM("bits", info->bits),
-                               INT_PARAM("nbits", info->bits),
-                               INT_PARAM("group_size", info->group_size),
-                               INT_PARAM("n", info->out_features),
-                               INT_PARAM("out_features", info->out_features),
-                               INT_PARAM("k", info->in_features),
-                               INT_PARAM("quant_in_features", info->in_features),
-                               TEXT_PARAM("linear_dtype", qc_dtype_name(info->dtype)),
-                               INT_PARAM("activation_bits", info->activation_bits),
-                               INT_PARAM("block", info->block),
-                               REAL_PARAM("eps", info->eps),
-                               TEXT_PARAM("runtime_mode", info->runtime_mode)};
+    const qc_param stored[] = {INT_SETTING("bits", info->bits),
+                               INT_SETTING("nbits", info->bits),
+                               INT_SETTING("group_size", info->group_size),
+                               INT_SETTING("n", info->out_features),
+                               INT_SETTING("out_features", info->out_features),
+                               INT_SETTING("k", info->in_features),
+                               INT_SETTING("quant_in_features", info->in_features),
+                               TEXT_SETTING("linear_dtype", qc_dtype_name(info->dtype)),
+                               INT_SETTING("activation_bits", info->activation_bits),
+                               INT_SETTING("block", info->block),
+                               REAL_SETTING("eps", info->eps),
+                               TEXT_SETTING("runtime_mode", info->runtime_mode)};
     for (int i = 0; i < QC_MAX_PARAMS && kind->params[i].name; i++) {
         description->params[i] = kind->params[i];
         for (size_t j = 0; j < LENGTH(stored); j++) {

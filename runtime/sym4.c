@@ -1,6 +1,6 @@
 /* sym4 layers, and making them from dense ones. */
 #include "base/float_mode.h"
-#include "runtime/pass.h"
+#include "runtime/forward_context.h"
 
 #include <stdlib.h>
 
@@ -15,34 +15,34 @@ static qc_status check(qc_call *description, qc_error *error) {
     return check_as(description, call, error);
 }
 
-static qc_status make_product(pass *run, resident *made, qc_error *error) {
-    qc_call call = call_for(&run->layer->description, "sym4", "linear");
-    qc_set_input(&call, "x", pass_sample(run, run->dtype));
-    TRY(pass_set_bias(run, &call, QC_F32, error));
-    return pass_prepare(run, &call, made, error);
+static qc_status make_product(forward_context *context, device_cache *made, qc_error *error) {
+    qc_call call = call_for(&context->layer->description, "sym4", "linear");
+    qc_set_input(&call, "x", context_sample(context, context->dtype));
+    TRY(context_set_bias(context, &call, QC_F32, error));
+    return context_prepare(context, &call, made, error);
 }
 
-static qc_status forward(pass *run, qc_error *error) {
-    return pass_plain(run, SLOT_PRODUCT, run->dtype, make_product, error);
+static qc_status forward(forward_context *context, qc_error *error) {
+    return context_run_product(context, SLOT_PRODUCT, context->dtype, make_product, error);
 }
 
 const layer_kind sym4_layer = {.format = "sym4",
                                .tensors = {"q_weight", "scales"},
-                               .params = {INT_PARAM("group_size", GROUP_SIZE)},
+                               .params = {INT_SETTING("group_size", GROUP_SIZE)},
                                .check = check,
                                .forward = forward};
 
-static qc_status quantize_layer(pass *run, layer **made, qc_error *error) {
-    if (run->k % GROUP_SIZE != 0) {
+static qc_status quantize_layer(forward_context *context, layer **made, qc_error *error) {
+    if (context->k % GROUP_SIZE != 0) {
         return QC_FAIL(error, QC_ERROR_SHAPE,
                        "its %lld inputs are no multiple of the group of %d; name it in `skip`",
-                       (long long)run->k, GROUP_SIZE);
+                       (long long)context->k, GROUP_SIZE);
     }
-    qc_call call = call_for(&run->layer->description, "sym4", "quantize");
-    TRY(pass_run_backend(run, &call, error));
+    qc_call call = call_for(&context->layer->description, "sym4", "quantize");
+    TRY(context_run_backend(context, &call, error));
     qc_call description = {0};
     memcpy(description.inputs, call.outputs, sizeof call.outputs);
-    TRY(pass_set_bias(run, &description, QC_F32, error));
+    TRY(context_set_bias(context, &description, QC_F32, error));
     return layer_create(&sym4_layer, &description, made, error);
 }
 
@@ -67,9 +67,9 @@ qc_status qc_replace_linear_layers(qc_model *model, const char *const *skip, siz
         if (status == QC_OK && module_is(module, &dense_layer) &&
             !bsearch((const void *)&name, (const void *)sorted, skip_count, sizeof *sorted,
                      compare_names)) {
-            pass run = pass_without_rows(module, QC_NONE);
-            status = BLAME(module, quantize_layer(&run, &module->replacement, error), error);
-            pass_end(&run);
+            forward_context context = context_without_rows(module, QC_NONE);
+            status = BLAME(module, quantize_layer(&context, &module->replacement, error), error);
+            context_end(&context);
         }
     }
     free((void *)sorted);

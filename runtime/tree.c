@@ -63,7 +63,7 @@ static qc_status grow_index(qc_model *model, qc_error *error) {
 static void link_module(qc_module *parent, qc_module *module) {
     module->model = parent->model;
     module->parent = parent;
-    module->place = parent->place;
+    module->placement = parent->placement;
     *(parent->last_child ? &parent->last_child->sibling : &parent->first_child) = module;
     parent->last_child = module;
     index_module(parent->model, module);

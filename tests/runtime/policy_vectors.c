@@ -1,5 +1,5 @@
 /* The policy vectors pass, and could fail. */
-#include "verify/policy/policy_vectors.h"
+#include "runtime/vectors/policy_vectors.h"
 
 #include "base/file.h"
 #include "base/json.h"

@@ -3,10 +3,10 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "reference/gptq.h"
+#include "runtime/vectors/policy_vectors.h"
 #include "verify/family.h"
 #include "verify/grouped/layer.h"
 #include "verify/operations/operations.h"
-#include "verify/policy/policy_vectors.h"
 #include "verify/vectors/compare.h"
 
 #include <stdlib.h>

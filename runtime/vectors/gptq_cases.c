@@ -1,5 +1,5 @@
 /* The plan that qc_quant_post_init carries out, for layers too large to allocate. */
-#include "verify/policy/case.h"
+#include "runtime/vectors/case.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* What the policy operations share. Each builds a model from a case's `in`, makes its call, and
  * writes what it then observes in the form of the case's `out`. */
-#ifndef VERIFY_POLICY_CASE_H
-#define VERIFY_POLICY_CASE_H
+#ifndef RUNTIME_VECTORS_CASE_H
+#define RUNTIME_VECTORS_CASE_H
 
 #include "base/json.h"
 #include "base/status.h"

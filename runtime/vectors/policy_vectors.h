@@ -1,6 +1,6 @@
 /* The policy vectors, run through the public runtime API. */
-#ifndef VERIFY_POLICY_POLICY_VECTORS_H
-#define VERIFY_POLICY_POLICY_VECTORS_H
+#ifndef RUNTIME_VECTORS_POLICY_VECTORS_H
+#define RUNTIME_VECTORS_POLICY_VECTORS_H
 
 #include <cJSON.h>
 #include <quantcheck/kernel.h>

@@ -1,7 +1,7 @@
-#include "verify/policy/policy_vectors.h"
+#include "runtime/vectors/policy_vectors.h"
 
 #include "base/text.h"
-#include "verify/policy/case.h"
+#include "runtime/vectors/case.h"
 
 static const struct {
     const char *name;

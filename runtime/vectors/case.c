@@ -1,4 +1,4 @@
-#include "verify/policy/case.h"
+#include "runtime/vectors/case.h"
 
 qc_status policy_integer(const cJSON *object, const char *name, int64_t most, int64_t *value,
                          qc_error *error) {

@@ -1,5 +1,5 @@
 /* Traces of the W4A4 engine's activation cache. */
-#include "verify/policy/case.h"
+#include "runtime/vectors/case.h"
 
 enum {
     ROWS = 2,

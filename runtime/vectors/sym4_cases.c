@@ -1,5 +1,5 @@
 /* Replacing the dense layers of a model. */
-#include "verify/policy/case.h"
+#include "runtime/vectors/case.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* OrbitQuant's four calls, on small real layers that have just the attributes a case gives them. */
-#include "verify/policy/case.h"
+#include "runtime/vectors/case.h"
 
 enum {
     OUTPUTS = 8,

@@ -30,8 +30,8 @@ static qc_status new_array(const qc_device *device, const qc_tensor *tensor, sto
     if (fresh) {
         fresh->borrowed = true;
     }
-    *made = (qc_array){*tensor, device ? device : qc_host_device(), shared ? shared : fresh,
-                       identity_retain(own)};
+    const qc_device *home = device ? device : qc_host_device();
+    *made = (qc_array){*tensor, home, shared ? shared : fresh, identity_retain(own)};
     atomic_fetch_add(&made->storage->references, 1);
     *array = made;
     return QC_OK;

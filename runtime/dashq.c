@@ -1,6 +1,8 @@
-/* DASH-Q layers: swapping them in, and building their kernels. */
+/* What DASH-Q adds to a groupwise layer: it dequantizes at every call until its kernel is built,
+ * and it can be swapped in empty. */
 #include "base/float_mode.h"
-#include "runtime/forward_context.h"
+#include "formats/call.h"
+#include "runtime/groupwise.h"
 
 #include <stdlib.h>
 
@@ -12,7 +14,7 @@ static qc_status check(qc_call *description, qc_error *error) {
     if (!is_float_dtype(linear_dtype(description))) {
         return QC_FAIL(error, QC_ERROR_DTYPE, "linear_dtype must be f32, f16 or bf16");
     }
-    return check_as(description, call_for(description, "dashq", "dequantize"), error);
+    return groupwise_check(description, error);
 }
 
 static qc_dtype output_dtype(const layer *self, qc_dtype x) {
@@ -31,53 +33,61 @@ static qc_status forward(forward_context *context, qc_error *error) {
                                make_dequantized, error);
 }
 
+static qc_status load(const qc_loaded_layer *loaded, qc_call *description, qc_error *error) {
+    TRY(groupwise_load(loaded, description, error));
+    qc_set_text(description, "linear_dtype", qc_dtype_name(loaded->info.dtype));
+    return QC_OK;
+}
+
+static qc_status store(const layer *self, qc_stored_layer *info, qc_error *error) {
+    TRY(groupwise_store(self, info, error));
+    info->dtype = linear_dtype(&self->description);
+    return QC_OK;
+}
+
 const layer_kind dashq_layer = {.format = "dashq",
-                                .tensors = {"W_q_packed", "scale", "zero"},
-                                .params = {INT_SETTING("nbits", 4), INT_SETTING("group_size", 128),
-                                           INT_SETTING("out_features", 0),
-                                           INT_SETTING("quant_in_features", 0),
-                                           TEXT_SETTING("linear_dtype", "f16")},
+                                .params = {TEXT_SETTING("linear_dtype", "f16")},
                                 .check = check,
                                 .output_dtype = output_dtype,
-                                .forward = forward};
+                                .forward = forward,
+                                .load = load,
+                                .store = store};
 
-static qc_status check_config(const qc_dashq_module *config, int64_t k, int64_t *codes,
-                              qc_error *error) {
-    if (config->nbits < 1 || config->nbits > 8 || config->group_size < 1) {
+static qc_status lay_out_module(const qc_dashq_module *config, packed_layer *packed,
+                                qc_error *error) {
+    if (config->nbits < 1 || config->nbits > BYTE_BITS || config->group_size < 1) {
         return QC_FAIL(error, QC_ERROR_VALUE, "nbits must be 1 to 8, and group_size positive");
     }
-    if (config->out_features < 1 || k < 1 || !size_multiply(config->out_features, k, codes) ||
-        *codes % config->group_size != 0) {
-        return QC_FAIL(
-            error, QC_ERROR_SHAPE, "%lld x %lld weights do not make whole groups of %lld",
-            (long long)config->out_features, (long long)k, (long long)config->group_size);
-    }
-    return QC_OK;
+    layer_dims dims = {.n = config->out_features,
+                       .group_size = config->group_size,
+                       .bits = (int32_t)config->nbits};
+    dims.k = config->quant_in_features ? config->quant_in_features : config->in_features;
+    dims.dtype = config->linear_dtype == QC_NONE ? QC_F16 : config->linear_dtype;
+    return format_lay_out(format_find(dashq_layer.format), &dims, packed, error);
 }
 
 static qc_status make_zeroed(const qc_dashq_module *config, const qc_tensor *bias, layer **made,
                              qc_error *error) {
-    int64_t k = config->quant_in_features ? config->quant_in_features : config->in_features;
-    int64_t codes = 0;
-    TRY(check_config(config, k, &codes, error));
-    qc_dtype dtype = config->linear_dtype == QC_NONE ? QC_F16 : config->linear_dtype;
-    int64_t words = ceil_div(codes, 32 / config->nbits);
-    int64_t groups = codes / config->group_size;
-    /* One block is the source of all three tensors: none has more elements, or wider ones. */
-    int64_t longest = max_i64(words, groups);
-    void *zeros = calloc((size_t)longest, sizeof(double));
+    packed_layer packed;
+    const qc_op_info *product = NULL;
+    TRY(lay_out_module(config, &packed, error));
+    TRY(qc_op_find(dashq_layer.format, "gemm", &product, error));
+    /* The layer copies its tensors, so all of them can be read from one block of zeros. */
+    int64_t most_bytes = 1;
+    for (int32_t i = 0; i < format_tensor_count(packed.format); i++) {
+        most_bytes = max_i64(most_bytes, (int64_t)qc_tensor_bytes(&packed.tensors[i]));
+    }
+    void *zeros = calloc((size_t)most_bytes, 1);
     if (!zeros) {
         return OUT_OF_MEMORY(error);
     }
+    for (int32_t i = 0; i < format_tensor_count(packed.format); i++) {
+        packed.tensors[i].data = zeros;
+    }
+    qc_dtype dtype = packed.layout.dims.dtype;
     qc_call description = {0};
-    qc_set_int(&description, "nbits", config->nbits);
-    qc_set_int(&description, "group_size", config->group_size);
-    qc_set_int(&description, "out_features", config->out_features);
-    qc_set_int(&description, "quant_in_features", k);
+    packed_layer_set_call(&packed, product, &description);
     qc_set_text(&description, "linear_dtype", qc_dtype_name(dtype));
-    qc_set_input(&description, "W_q_packed", vector_view(zeros, QC_I32, words));
-    qc_set_input(&description, "scale", matrix_view(zeros, QC_F16, groups, 1));
-    qc_set_input(&description, "zero", matrix_view(zeros, QC_F16, groups, 1));
     qc_tensor kept_bias = {0};
     qc_status status = QC_OK;
     if (bias && is_float_dtype(dtype)) {
@@ -117,8 +127,7 @@ static qc_status stage_kernel(const qc_module *module, qc_error *error) {
         context.k % group_size != 0 || group_size % 2 != 0 || context.home.offloaded) {
         return QC_OK;
     }
-    qc_call call = call_for(&self->description, "dashq", "gemm");
-    qc_set_input(&call, "x", context_sample(&context, dtype));
+    qc_call call = groupwise_product_call(&self->description, dtype);
     device_cache *kernel = &self->staged[SLOT_PRODUCT];
     kernel->key = dtype;
     qc_status status = context_prepare_on_backend(&context, &call, kernel, error);
@@ -128,10 +137,7 @@ static qc_status stage_kernel(const qc_module *module, qc_error *error) {
 /* Returns whether the layer is built. */
 static bool release_if_built(layer *self) {
     if (!self->released && self->held[SLOT_PRODUCT].prepared) {
-        for (const char *const *name = dashq_layer.tensors; *name; name++) {
-            layer_release_tensor(self, *name);
-        }
-        self->released = true;
+        layer_release_weights(self);
     }
     return self->released;
 }

@@ -36,5 +36,12 @@ static qc_status forward(forward_context *context, qc_error *error) {
     return context_run_product(context, SLOT_PRODUCT, context->dtype, make_product, error);
 }
 
+static qc_status store(const layer *self, qc_stored_layer *info, qc_error *error) {
+    (void)error;
+    info->dtype = layer_tensor(self, "weight")->dtype;
+    info->bits = float_bits(info->dtype);
+    return QC_OK;
+}
+
 const layer_kind dense_layer = {
-    .format = "dense", .tensors = {"weight"}, .check = check, .forward = forward};
+    .format = "dense", .tensors = {"weight"}, .check = check, .forward = forward, .store = store};

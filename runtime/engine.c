@@ -231,8 +231,8 @@ qc_status qc_engine_adopt_layers(qc_engine *engine, int64_t *count, qc_error *er
     qc_status status = QC_OK;
     FOR_EACH_MODULE(module, engine->model->root) {
         if (status == QC_OK && module_is(module, &orbit_layer) &&
-            layer_int(module->layer, "bits") == 4 &&
-            layer_int(module->layer, "activation_bits") == 4) {
+            layer_int(module->layer, "bits") == W4A4_BITS &&
+            layer_int(module->layer, "activation_bits") == W4A4_BITS) {
             forward_context context = context_without_rows(module, QC_NONE);
             status = BLAME(module, adopt(engine, &context, &module->replacement, error), error);
             context_end(&context);

@@ -8,7 +8,8 @@
 
 enum {
     MAX_TEMPORARIES = 48,
-    ARRAY_ALIGNMENT = 16 /* bytes; a less aligned x or y is copied */
+    DEVICE_ALIGNMENT = 256, /* bytes; that of a device's allocations */
+    ARRAY_ALIGNMENT = 16    /* bytes; a less aligned x or y is copied */
 };
 
 struct forward_context {

@@ -3,10 +3,6 @@
 
 #include "runtime/array.h"
 
-enum {
-    ALIGNMENT = 256 /* of a device's allocations */
-};
-
 qc_status context_check_room(const forward_context *context, int more, qc_error *error) {
     if (context->temporary_count + more > MAX_TEMPORARIES) {
         return QC_FAIL(error, QC_ERROR_MEMORY, "a call needs too many temporaries");
@@ -20,7 +16,7 @@ void context_keep(forward_context *context, const qc_device *device, void *memor
 }
 
 qc_status context_allocate(forward_context *context, qc_tensor *tensor, qc_error *error) {
-    size_t bytes = (size_t)round_up((int64_t)qc_tensor_bytes(tensor), ALIGNMENT);
+    size_t bytes = (size_t)round_up((int64_t)qc_tensor_bytes(tensor), DEVICE_ALIGNMENT);
     tensor->data = NULL;
     if (bytes == 0) {
         return QC_OK;

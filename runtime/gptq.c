@@ -1,9 +1,9 @@
-/* GPTQ layers: the plain and exllama products, and shards. */
+/* What GPTQ adds to a groupwise layer: the exllama product, and shards. */
 #include "runtime/gptq.h"
 
 #include "base/float_mode.h"
 #include "base/fork.h"
-#include "runtime/forward_context.h"
+#include "runtime/groupwise.h"
 
 #include <stdlib.h>
 
@@ -28,7 +28,7 @@ static qc_status check_even_groups(const qc_call *description, qc_error *error) 
     const int32_t *g_idx = qc_input(description, "g_idx")->data;
     int64_t groups = qc_input(description, "scales")->shape[0];
     int64_t group_size = group_size_of(description);
-    bool even = groups * group_size == description->k && group_size % 8 == 0;
+    bool even = groups * group_size == description->k && group_size % EXLLAMA_WORD_CODES == 0;
     if (even && g_idx) {
         int64_t *members = calloc((size_t)groups, sizeof *members);
         if (!members) {
@@ -49,7 +49,7 @@ static qc_status check_even_groups(const qc_call *description, qc_error *error) 
 
 /* QC_ERROR_UNSUPPORTED if the layer cannot take the exllama path. */
 static qc_status check_exllama(const qc_call *description, qc_error *error) {
-    if (qc_parameter(description, "bits")->integer != 4 ||
+    if (qc_parameter(description, "bits")->integer != EXLLAMA_BITS ||
         qc_input(description, "scales")->dtype != QC_F16) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
                        "exllama needs 4 bits and f16 scales; turn use_exllama off");
@@ -58,15 +58,9 @@ static qc_status check_exllama(const qc_call *description, qc_error *error) {
 }
 
 static qc_status check(qc_call *description, qc_error *error) {
-    TRY(check_as(description, call_for(description, description->format, "dequantize"), error));
+    TRY(groupwise_check(description, error));
     return qc_parameter(description, "use_exllama")->integer ? check_exllama(description, error)
                                                              : QC_OK;
-}
-
-static qc_status make_gemm(forward_context *context, device_cache *made, qc_error *error) {
-    qc_call call = call_for(&context->layer->description, "gptq", "gemm");
-    qc_set_input(&call, "x", context_sample(context, context->dtype));
-    return context_prepare(context, &call, made, error);
 }
 
 static void set_scratch(qc_call *call, const exllama_scratch *scratch) {
@@ -118,20 +112,16 @@ static qc_status forward(forward_context *context, qc_error *error) {
     if (layer_int(context->layer, "use_exllama")) {
         return forward_exllama(context, error);
     }
-    return context_run_product(context, SLOT_PRODUCT, context->dtype, make_gemm, error);
+    return groupwise_forward(context, error);
 }
 
-#define GPTQ_LAYER(name, zero_rule)                                                                \
-    {                                                                                              \
-        .format = (name), .tensors = {"qweight", "qzeros", "scales", "g_idx"},                     \
-        .params = {INT_SETTING("bits", 4), INT_SETTING("group_size", 128),                         \
-                   TEXT_SETTING("zero_rule", zero_rule), BOOL_SETTING("desc_act", false),          \
-                   BOOL_SETTING("use_exllama", false)},                                            \
-        .check = check, .forward = forward                                                         \
-    }
-
-const layer_kind gptq_layer = GPTQ_LAYER("gptq", "v1_wrap");
-const layer_kind gptq_v2_layer = GPTQ_LAYER("gptq_v2", "v2");
+const layer_kind gptq_layer = {
+    .format = "gptq",
+    .params = {BOOL_SETTING("desc_act", false), BOOL_SETTING("use_exllama", false)},
+    .check = check,
+    .forward = forward,
+    .load = groupwise_load,
+    .store = groupwise_store};
 
 static qc_status stage_exllama(layer *self, qc_error *error) {
     qc_status status = check_exllama(&self->description, error);
@@ -168,7 +158,7 @@ static qc_status cut_shard(const layer *whole, qc_split split, int64_t parts, in
     qc_set_int(&call, "rank", rank);
     call.threads = 1;
     TRY(qc_run(qc_reference(), &call, NULL, error));
-    qc_call description = {0};
+    qc_call description = {.format = whole->description.format};
     memcpy(description.params, whole->description.params, sizeof description.params);
     memcpy(description.inputs, call.outputs, sizeof call.outputs);
     qc_status status = layer_create(whole->kind, &description, made, error);

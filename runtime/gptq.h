@@ -3,8 +3,13 @@
 
 #include "runtime/model.h"
 
+enum {
+    EXLLAMA_BITS = 4,
+    EXLLAMA_WORD_CODES = WORD_BITS / EXLLAMA_BITS
+};
+
 static inline bool module_is_gptq(const qc_module *module) {
-    return module_is(module, &gptq_layer) || module_is(module, &gptq_v2_layer);
+    return module_is(module, &gptq_layer);
 }
 
 /* The layer says that it is act-order, or its g_idx is not sequential. */

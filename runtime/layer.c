@@ -1,25 +1,32 @@
 #include "runtime/layer.h"
 
 #include "base/call.h"
-#include "runtime/model.h"
+#include "runtime/groupwise.h"
 
 #include <stdlib.h>
 
-static const layer_kind *const kinds[] = {&dense_layer, &sym4_layer,  &gptq_layer, &gptq_v2_layer,
-                                          &dashq_layer, &orbit_layer, &adaln_layer};
+static const layer_kind *const special_kinds[] = {&dense_layer, &gptq_layer, &dashq_layer,
+                                                  &orbit_layer, &adaln_layer};
 
 qc_status layer_kind_find(const char *format, const layer_kind **kind, qc_error *error) {
-    for (size_t i = 0; format && i < LENGTH(kinds); i++) {
-        if (strcmp(kinds[i]->format, format) == 0) {
-            *kind = kinds[i];
+    const weight_format *described = format_find(format);
+    const char *family = described ? described->name : format;
+    for (size_t i = 0; family && i < LENGTH(special_kinds); i++) {
+        if (strcmp(special_kinds[i]->format, family) == 0) {
+            *kind = special_kinds[i];
             return QC_OK;
         }
     }
+    if (format_is_groupwise(described)) {
+        *kind = &groupwise_layer;
+        return QC_OK;
+    }
     qc_describe(error, "no layer has the format \"%s\"; use one of",
                 escaped(format ? format : "").text);
-    for (size_t i = 0; i < LENGTH(kinds); i++) {
-        error_append(error, "%s %s", i ? "," : "", kinds[i]->format);
+    for (size_t i = 0; qc_format_at(i); i++) {
+        error_append(error, " %s,", qc_format_at(i)->name);
     }
+    error_append(error, " %s", adaln_layer.format);
     return QC_ERROR_VALUE;
 }
 
@@ -42,7 +49,7 @@ static qc_status take_param(layer *self, const qc_param *given, qc_error *error)
                        : QC_OK;
         }
     }
-    qc_describe(error, "%s layers have no parameter \"%s\"; they take", self->kind->format,
+    qc_describe(error, "%s layers have no parameter \"%s\"; they take", self->description.format,
                 escaped(given->name).text);
     for (int i = 0; i < QC_MAX_PARAMS && params[i].name; i++) {
         error_append(error, "%s %s", i ? "," : "", params[i].name);
@@ -51,24 +58,32 @@ static qc_status take_param(layer *self, const qc_param *given, qc_error *error)
     return QC_ERROR_VALUE;
 }
 
-/* The kind's own copy of the name, or NULL. */
-static const char *tensor_name(const layer_kind *kind, const char *name) {
-    for (int i = 0; i < QC_MAX_INPUTS && kind->tensors[i]; i++) {
-        if (strcmp(kind->tensors[i], name) == 0) {
-            return kind->tensors[i];
+/* The names of the tensors that the layer may have, but for the bias, and then NULL. */
+static const char *tensor_name_at(const layer *self, int index) {
+    if (self->groupwise) {
+        return index < MAX_LAYER_TENSORS ? self->groupwise->tensors[index] : NULL;
+    }
+    return index < QC_MAX_INPUTS ? self->kind->tensors[index] : NULL;
+}
+
+/* The library's own copy of the name, which outlives the caller's; or NULL. */
+static const char *tensor_name(const layer *self, const char *name) {
+    for (int i = 0; tensor_name_at(self, i); i++) {
+        if (strcmp(tensor_name_at(self, i), name) == 0) {
+            return tensor_name_at(self, i);
         }
     }
     return strcmp(name, "bias") == 0 ? "bias" : NULL;
 }
 
-static qc_status put_copy(const layer_kind *kind, const qc_argument *given, qc_call *copies,
+static qc_status put_copy(const layer *self, const qc_argument *given, qc_call *copies,
                           qc_error *error) {
-    const char *name = tensor_name(kind, given->name);
+    const char *name = tensor_name(self, given->name);
     if (!name) {
-        qc_describe(error, "%s layers have no tensor \"%s\"; they take", kind->format,
+        qc_describe(error, "%s layers have no tensor \"%s\"; they take", self->description.format,
                     escaped(given->name).text);
-        for (int i = 0; i < QC_MAX_INPUTS && kind->tensors[i]; i++) {
-            error_append(error, " %s,", kind->tensors[i]);
+        for (int i = 0; tensor_name_at(self, i); i++) {
+            error_append(error, " %s,", tensor_name_at(self, i));
         }
         error_append(error, " bias");
         return QC_ERROR_VALUE;
@@ -118,7 +133,7 @@ qc_status layer_set_tensors(layer *self, const qc_argument *tensors, size_t coun
     qc_status status = QC_OK;
     for (size_t i = 0; i < count && tensors[i].name && status == QC_OK; i++) {
         if (tensors[i].tensor.dtype != QC_NONE) {
-            status = put_copy(self->kind, &tensors[i], &copies, error);
+            status = put_copy(self, &tensors[i], &copies, error);
         }
     }
     qc_call changed = self->description;
@@ -138,10 +153,32 @@ qc_status layer_set_tensors(layer *self, const qc_argument *tensors, size_t coun
     return status;
 }
 
-void layer_release_tensor(layer *self, const char *name) {
-    qc_tensor tensor = *layer_tensor(self, name);
-    qc_tensor_free(&tensor);
-    qc_set_input(&self->description, name, (qc_tensor){0});
+void layer_release_weights(layer *self) {
+    for (int i = 0; tensor_name_at(self, i); i++) {
+        qc_tensor tensor = *layer_tensor(self, tensor_name_at(self, i));
+        qc_tensor_free(&tensor);
+        qc_set_input(&self->description, tensor_name_at(self, i), (qc_tensor){0});
+    }
+    self->released = true;
+}
+
+/* Sets the layer's format, and each of its parameters to the default. */
+static qc_status set_defaults(layer *self, const char *format, qc_error *error) {
+    const qc_format_info *known = NULL;
+    bool is_known = format && qc_format_find(format, &known, NULL) == QC_OK;
+    self->description.format = is_known ? known->name : self->kind->format;
+    const weight_format *described = format_find(self->description.format);
+    if (format_is_groupwise(described)) {
+        self->groupwise = described;
+        TRY(groupwise_set_defaults(self, error));
+    }
+    const qc_param *own = self->kind->params;
+    for (int i = 0; i < QC_MAX_PARAMS; i++) {
+        if (!self->description.params[i].name && own->name) {
+            self->description.params[i] = *own++;
+        }
+    }
+    return QC_OK;
 }
 
 qc_status layer_create(const layer_kind *kind, const qc_call *description, layer **made,
@@ -152,9 +189,7 @@ qc_status layer_create(const layer_kind *kind, const qc_call *description, layer
     }
     pthread_mutex_init(&self->lock, NULL);
     self->kind = kind;
-    self->description.format = kind->format;
-    memcpy(self->description.params, kind->params, sizeof kind->params);
-    qc_status status = QC_OK;
+    qc_status status = set_defaults(self, description->format, error);
     for (int i = 0; i < QC_MAX_PARAMS && description->params[i].name && status == QC_OK; i++) {
         status = take_param(self, &description->params[i], error);
     }

@@ -2,6 +2,7 @@
 #ifndef RUNTIME_LAYER_H
 #define RUNTIME_LAYER_H
 
+#include "formats/format.h"
 #include "runtime/tensors.h"
 
 #include <quantcheck/checkpoint.h>
@@ -32,11 +33,14 @@ typedef enum slot {
 
 #define ALL_SLOTS (QC_BIT(SLOT_COUNT) - 1)
 
-/* A format is one of these, and a row of the table in layer.c. */
+/* How one sort of layer is checked, run, loaded and saved. groupwise_layer serves every groupwise
+ * format that has no kind of its own in the table in layer.c. */
 typedef struct layer_kind {
-    const char *format;
-    const char *tensors[QC_MAX_INPUTS]; /* besides "bias", which any layer may have */
-    qc_param params[QC_MAX_PARAMS];     /* with their defaults */
+    const char *format; /* NULL in groupwise_layer */
+    /* A groupwise layer has the tensors of its format, and the parameters of its product before
+     * these. Any layer may also have a "bias". */
+    const char *tensors[QC_MAX_INPUTS];
+    qc_param params[QC_MAX_PARAMS]; /* with their defaults */
     /* Validates a description that has every parameter, and sets its n and k. */
     qc_status (*check)(qc_call *description, qc_error *error);
     /* NULL if the result has x's dtype. */
@@ -44,8 +48,14 @@ typedef struct layer_kind {
     qc_status (*forward)(forward_context *context, qc_error *error);
     /* Adds what is particular to the format. May be NULL. */
     void (*describe)(const layer *self, qc_module_info *info);
+    /* Sets the parameters of a description from a checkpoint's layer. May be NULL. */
+    qc_status (*load)(const qc_loaded_layer *loaded, qc_call *description, qc_error *error);
+    /* Adds what a checkpoint states besides the layer's name, format and size, or refuses a layer
+     * that would not load and run the same again. NULL if no checkpoint holds this kind. */
+    qc_status (*store)(const layer *self, qc_stored_layer *info, qc_error *error);
 } layer_kind;
 
+/* A layer's parameter with its default. */
 #define INT_SETTING(name, value)                                                                   \
     { name, QC_PARAM_INT, value, 0.0, "" }
 #define BOOL_SETTING(name, value)                                                                  \
@@ -55,13 +65,18 @@ typedef struct layer_kind {
 #define TEXT_SETTING(name, value)                                                                  \
     { name, QC_PARAM_TEXT, 0, 0.0, value }
 
-extern const layer_kind dense_layer, sym4_layer, gptq_layer, gptq_v2_layer, dashq_layer,
-    orbit_layer, adaln_layer, w4a4_layer;
+extern const layer_kind dense_layer, groupwise_layer, gptq_layer, dashq_layer, orbit_layer,
+    adaln_layer, w4a4_layer;
+
+enum {
+    MAX_SETTING_TEXT = 32 /* bytes, with the NUL */
+};
 
 struct layer {
     const layer_kind *kind;
-    qc_call description; /* owns its tensors */
-    char texts[QC_MAX_PARAMS][32];
+    const weight_format *groupwise; /* NULL unless its format is groupwise */
+    qc_call description;            /* owns its tensors */
+    char texts[QC_MAX_PARAMS][MAX_SETTING_TEXT];
     qc_engine *engine;
     bool int8_cache_enabled;
     bool takes_exllama; /* as qc_use_exllama last found */
@@ -75,13 +90,15 @@ struct layer {
 };
 
 qc_status layer_kind_find(const char *format, const layer_kind **kind, qc_error *error);
+/* The description's format may be NULL for the kind's own. */
 qc_status layer_create(const layer_kind *kind, const qc_call *description, layer **made,
                        qc_error *error);
 void layer_free(layer *self);
 
 /* Replaces tensors with copies, all or none. */
 qc_status layer_set_tensors(layer *self, const qc_argument *tensors, size_t count, qc_error *error);
-void layer_release_tensor(layer *self, const char *name);
+/* Frees every tensor but the bias, and marks the layer as released. */
+void layer_release_weights(layer *self);
 
 static inline const qc_tensor *layer_tensor(const layer *self, const char *name) {
     return qc_input(&self->description, name);

@@ -20,7 +20,7 @@ qc_module_info qc_module_describe(const qc_module *module) {
     if (!self) {
         return info;
     }
-    info.format = self->kind->format;
+    info.format = self->description.format;
     info.in_features = self->description.k;
     info.out_features = self->description.n;
     for (int i = 0; i < QC_MAX_INPUTS; i++) {
@@ -154,13 +154,13 @@ static qc_status take_scratch(forward_context *context, qc_array *scratch, qc_er
         return QC_OK;
     }
     if (!same_memory(scratch->device, context_settings(context)->device) ||
-        !is_contiguous(&scratch->tensor) || (uintptr_t)scratch->tensor.data % 256 != 0 ||
-        overlap(scratch, context->x) || overlap(scratch, context->y)) {
-        return QC_FAIL(
-            error, QC_ERROR_VALUE,
-            "scratch must be contiguous memory on \"%s\", aligned to 256 bytes and apart "
-            "from x and y",
-            context->home.placement->name);
+        !is_contiguous(&scratch->tensor) ||
+        (uintptr_t)scratch->tensor.data % DEVICE_ALIGNMENT != 0 || overlap(scratch, context->x) ||
+        overlap(scratch, context->y)) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "scratch must be contiguous memory on \"%s\", aligned to %d bytes and apart "
+                       "from x and y",
+                       context->home.placement->name, DEVICE_ALIGNMENT);
     }
     context->scratch = qc_array_modify(scratch);
     context->scratch_bytes = qc_tensor_bytes(&scratch->tensor);

@@ -243,7 +243,8 @@ static qc_status make_int8_weights(forward_context *context, device_cache *made,
 }
 
 static bool fits_int8(const layer *self) {
-    return layer_int(self, "bits") == 4 && layer_int(self, "activation_bits") == 4 &&
+    return layer_int(self, "bits") == W4A4_BITS &&
+           layer_int(self, "activation_bits") == W4A4_BITS &&
            self->description.k % INT8_K_MULTIPLE == 0 && has_input(&self->description, "packed") &&
            has_input(&self->description, "a_centroids");
 }
@@ -298,6 +299,52 @@ static qc_status forward(forward_context *context, qc_error *error) {
     return context_multiply(context, product, &x, error);
 }
 
+static qc_status load(const qc_loaded_layer *loaded, qc_call *description, qc_error *error) {
+    (void)error;
+    const qc_stored_layer *info = &loaded->info;
+    qc_set_int(description, "bits", info->bits);
+    qc_set_int(description, "activation_bits", info->activation_bits);
+    qc_set_int(description, "block", info->block);
+    qc_set_real(description, "eps", info->eps);
+    qc_set_text(description, "runtime_mode", info->runtime_mode);
+    return QC_OK;
+}
+
+static qc_status check_can_store(const layer *self, qc_error *error) {
+    if (has_input(&self->description, "packed") && has_input(&self->description, "weight")) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "an artifact holds a layer's codes or its unquantized weight, not both; add "
+                       "the layer with only the one to keep");
+    }
+    if (layer_int(self, "activation_bits") == 0) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "an artifact cannot say that activation_bits is 0; give the layer a width, "
+                       "and a debug mode to leave x unquantized");
+    }
+    if (!has_input(&self->description, "packed") && !orbit_mode_is_debug(orbit_mode_of(self))) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
+                       "an artifact holds an unquantized weight only in a debug mode; set one");
+    }
+    return QC_OK;
+}
+
+static qc_status store(const layer *self, qc_stored_layer *info, qc_error *error) {
+    TRY(check_can_store(self, error));
+    const qc_call *description = &self->description;
+    int64_t bits = layer_int(self, "bits");
+    int64_t block = layer_int(self, "block");
+    info->variant = has_input(description, "packed") ? "" : "debug";
+    /* An artifact states a width even for a layer that has no codes. */
+    info->bits = bits ? (int32_t)bits : W4A4_BITS;
+    info->dtype = QC_F32;
+    info->activation_bits = (int32_t)layer_int(self, "activation_bits");
+    /* A block of 0 stands for the largest power of two that divides K. */
+    info->block = block ? block : description->k & -description->k;
+    info->eps = qc_parameter(description, "eps")->real;
+    info->runtime_mode = qc_parameter(description, "runtime_mode")->text;
+    return QC_OK;
+}
+
 const layer_kind orbit_layer = {
     .format = "orbit",
     .tensors = {"packed", "row_norms", "centroids", "boundaries", "weight", "perm", "signs",
@@ -308,4 +355,6 @@ const layer_kind orbit_layer = {
                BOOL_SETTING("dequantized_cache", true)},
     .check = check,
     .forward = forward,
-    .describe = describe};
+    .describe = describe,
+    .load = load,
+    .store = store};

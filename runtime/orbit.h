@@ -3,6 +3,10 @@
 
 #include "runtime/forward_context.h"
 
+enum {
+    W4A4_BITS = 4
+};
+
 /* In the order of qc_runtime_mode_at. */
 typedef enum orbit_mode {
     MODE_AUTO_FUSED,

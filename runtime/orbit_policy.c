@@ -46,7 +46,8 @@ qc_status qc_set_quantized_runtime_mode(qc_model *model, const char *mode, int64
 
 static bool takes_int8_cache(const qc_module *module) {
     qc_module_info traits = traits_of(module);
-    return traits.weight_bits == 4 && traits.activation_bits == 4 && traits.has_int8_cache;
+    return traits.weight_bits == W4A4_BITS && traits.activation_bits == W4A4_BITS &&
+           traits.has_int8_cache;
 }
 
 qc_status qc_enable_w4a4_int8_weight_cache(qc_model *model, int64_t *count, qc_error *error) {

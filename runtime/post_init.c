@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-static const qc_exllama_tuning default_tuning = {8, false, false};
+static const qc_exllama_tuning default_tuning = {.matmul_recons_thd = 8};
 
 /* Widens a device's buffers for one layer. */
 static qc_status make_room(const qc_gptq_shape *shape, qc_init_step *buffers, qc_error *error) {
@@ -21,7 +21,7 @@ static qc_status make_room(const qc_gptq_shape *shape, qc_init_step *buffers, qc
         *cut /= shape->parts;
     }
     int64_t weights = 0;
-    if (k < 1 || n < 1 || k % 8 != 0 || !size_multiply(k, n, &weights)) {
+    if (k < 1 || n < 1 || k % EXLLAMA_WORD_CODES != 0 || !size_multiply(k, n, &weights)) {
         return QC_FAIL(error, QC_ERROR_SHAPE, "no 4-bit layer has %lld inputs and %lld outputs",
                        (long long)k, (long long)n);
     }

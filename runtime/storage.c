@@ -1,48 +1,22 @@
 /* Loading a model from a checkpoint, and saving one. */
 #include "base/float_mode.h"
-#include "runtime/gptq.h"
-#include "runtime/orbit.h"
+#include "runtime/model.h"
 
 #include <stdlib.h>
 
-static bool is_variant(const qc_stored_layer *info, const char *variant) {
-    return strcmp(info->variant, variant) == 0;
-}
-
-/* Gives each parameter that the kind has, and that a checkpoint can state, its stored value. */
-static void load_params(const layer_kind *kind, const qc_loaded_layer *loaded,
-                        qc_call *description) {
-    const qc_stored_layer *info = &loaded->info;
-    const qc_param stored[] = {INT_SETTING("bits", info->bits),
-                               INT_SETTING("nbits", info->bits),
-                               INT_SETTING("group_size", info->group_size),
-                               INT_SETTING("n", info->out_features),
-                               INT_SETTING("out_features", info->out_features),
-                               INT_SETTING("k", info->in_features),
-                               INT_SETTING("quant_in_features", info->in_features),
-                               TEXT_SETTING("linear_dtype", qc_dtype_name(info->dtype)),
-                               INT_SETTING("activation_bits", info->activation_bits),
-                               INT_SETTING("block", info->block),
-                               REAL_SETTING("eps", info->eps),
-                               TEXT_SETTING("runtime_mode", info->runtime_mode)};
-    for (int i = 0; i < QC_MAX_PARAMS && kind->params[i].name; i++) {
-        description->params[i] = kind->params[i];
-        for (size_t j = 0; j < LENGTH(stored); j++) {
-            if (strcmp(stored[j].name, kind->params[i].name) == 0) {
-                description->params[i] = stored[j];
-            }
-        }
-    }
-}
+enum {
+    CODEBOOK_VERSION = 2 /* that of a rotated layer which came from no checkpoint */
+};
 
 static qc_status add_loaded(qc_model *model, const qc_stored_layer *stored,
                             const qc_loaded_layer *loaded, qc_error *error) {
-    const layer_kind *kind = &adaln_layer;
-    if (!is_variant(&loaded->info, "adaln")) {
-        TRY(layer_kind_find(loaded->info.format, &kind, error));
+    bool is_adaln = strcmp(loaded->info.variant, "adaln") == 0;
+    qc_call description = {.format = is_adaln ? adaln_layer.format : loaded->info.format};
+    const layer_kind *kind = NULL;
+    TRY(layer_kind_find(description.format, &kind, error));
+    if (kind->load) {
+        TRY(blame_name(loaded->info.name, kind->load(loaded, &description, error), error));
     }
-    qc_call description = {.format = kind->format};
-    load_params(kind, loaded, &description);
     memcpy(description.inputs, loaded->tensors, sizeof loaded->tensors);
     qc_module *module = NULL;
     TRY(qc_model_add_layer(model, loaded->info.name, &description, &module, error));
@@ -105,137 +79,69 @@ qc_status qc_model_load_as(const char *path, const char *format, const qc_placem
     return QC_OK;
 }
 
-static qc_status check_can_save_gptq(const layer *self, qc_error *error) {
-    const qc_format_info *format = NULL;
-    TRY(qc_format_find(self->kind->format, &format, error));
-    const char *rule = qc_parameter(&self->description, "zero_rule")->text;
-    if (strcmp(rule, format->zero_rule) != 0) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
-                       "a %s checkpoint cannot say that its zero rule is %s; repack it as gptq_v2",
-                       format->name, rule);
-    }
-    int64_t group_size = layer_int(self, "group_size");
-    int64_t groups = group_size < 1 ? 1 : ceil_div(self->description.k, group_size);
-    if (layer_tensor(self, "scales")->shape[0] != groups) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
-                       "its scales do not have one row for each group of its inputs, as in a row "
-                       "shard of an act-order layer; save the whole layer, and shard it after "
-                       "loading");
-    }
-    return QC_OK;
-}
-
-/* `first` is the model's first layer of this kind. */
-static qc_status check_can_save_orbit(const layer *self, const layer *first, qc_error *error) {
-    if (orbit_mode_of(self) != orbit_mode_of(first)) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
-                       "an artifact holds one runtime mode, and this layer's is not the first "
-                       "layer's; give them all one mode before saving");
-    }
-    if (has_input(&self->description, "packed") && has_input(&self->description, "weight")) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
-                       "an artifact holds a layer's codes or its unquantized weight, not both; add "
-                       "the layer with only the one to keep");
-    }
-    if (layer_int(self, "activation_bits") == 0) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
-                       "an artifact cannot say that activation_bits is 0; give the layer a width, "
-                       "and a debug mode to leave x unquantized");
-    }
-    if (!has_input(&self->description, "packed") && !orbit_mode_is_debug(orbit_mode_of(self))) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
-                       "an artifact holds an unquantized weight only in a debug mode; set one");
-    }
-    return QC_OK;
-}
-
-/* Refuses a layer that would not load and run again. */
-static qc_status check_can_save(const qc_module *module, const layer **first_orbit,
-                                qc_error *error) {
+/* Refuses a layer that would not load and run the same again. */
+static qc_status store_layer(const qc_module *module, qc_loaded_layer *stored, qc_error *error) {
     const layer *self = module->layer;
+    const qc_call *description = &self->description;
     if (self->released) {
         return QC_FAIL(error, QC_ERROR_STATE,
                        "its kernel is built and its tensors are released, so the checkpoint would "
                        "be incomplete; load the model again, and save before building");
     }
-    if (self->kind == &w4a4_layer) {
+    if (!self->kind->store) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
                        "no checkpoint format holds an engine's layer; save before adopting it");
     }
-    if (self->kind == &orbit_layer) {
-        *first_orbit = *first_orbit ? *first_orbit : self;
-        return check_can_save_orbit(self, *first_orbit, error);
-    }
-    return module_is_gptq(module) ? check_can_save_gptq(self, error) : QC_OK;
-}
-
-static qc_dtype stored_dtype(const layer *self) {
-    const qc_param *linear_dtype = qc_parameter(&self->description, "linear_dtype");
-    if (linear_dtype->name) {
-        return qc_dtype_from_name(linear_dtype->text);
-    }
-    if (self->kind == &orbit_layer || self->kind == &adaln_layer) {
-        return QC_F32;
-    }
-    return layer_tensor(self, has_input(&self->description, "scales") ? "scales" : "weight")->dtype;
-}
-
-static qc_loaded_layer to_stored(const qc_module *module) {
-    const layer *self = module->layer;
-    const qc_call *description = &self->description;
-    int64_t bits = layer_int(self, "bits") + layer_int(self, "nbits"); /* no format has both */
-    int64_t group_size = layer_int(self, "group_size");
-    qc_loaded_layer stored = {
-        .info = {.name = module->name,
-                 .format = self->kind == &adaln_layer ? orbit_layer.format : self->kind->format,
-                 .variant = self->kind == &adaln_layer ? "adaln" : "",
-                 .bits = bits ? (int32_t)bits : 4,
-                 .in_features = description->k,
-                 .out_features = description->n,
-                 .group_size = group_size < 0 ? description->k : group_size,
-                 .dtype = stored_dtype(self),
-                 .has_bias = has_input(description, "bias"),
-                 .codebook_version = 2,
-                 .activation_bits = (int32_t)layer_int(self, "activation_bits"),
-                 .block = layer_int(self, "block"),
-                 .eps = qc_parameter(description, "eps")->real,
-                 .runtime_mode = qc_parameter(description, "runtime_mode")->text}};
+    *stored = (qc_loaded_layer){.info = {.name = module->name,
+                                         .format = description->format,
+                                         .variant = "",
+                                         .in_features = description->k,
+                                         .out_features = description->n,
+                                         .has_bias = has_input(description, "bias"),
+                                         .codebook_version = CODEBOOK_VERSION,
+                                         .runtime_mode = ""}};
     if (module->stored) {
-        stored.info.transposed = module->stored->transposed && self->kind == &dense_layer;
-        stored.info.rotation_seed = module->stored->rotation_seed;
-        stored.info.codebook_version = module->stored->codebook_version;
+        stored->info.transposed = module->stored->transposed && self->kind == &dense_layer;
+        stored->info.rotation_seed = module->stored->rotation_seed;
+        stored->info.codebook_version = module->stored->codebook_version;
     }
-    if (self->kind == &orbit_layer) {
-        stored.info.variant = has_input(description, "packed") ? "" : "debug";
-        stored.info.block =
-            stored.info.block ? stored.info.block : description->k & -description->k;
+    memcpy(stored->tensors, description->inputs, sizeof stored->tensors);
+    return self->kind->store(self, &stored->info, error);
+}
+
+/* `layers` has room for all the model's layers. */
+static qc_status store_layers(const qc_model *model, qc_loaded_layer *layers, size_t *count,
+                              qc_error *error) {
+    const char *model_mode = NULL;
+    FOR_EACH_MODULE(module, model->root) {
+        if (!module->layer) {
+            continue;
+        }
+        qc_loaded_layer *stored = &layers[(*count)++];
+        TRY(BLAME(module, store_layer(module, stored, error), error));
+        const char *mode = stored->info.runtime_mode;
+        if (mode[0] && !model_mode) {
+            model_mode = mode;
+        } else if (mode[0] && strcmp(mode, model_mode) != 0) {
+            return REFUSE(module, error, QC_ERROR_UNSUPPORTED,
+                          "an artifact holds one runtime mode, and this layer's is not the first "
+                          "layer's; give them all one mode before saving");
+        }
     }
-    memcpy(stored.tensors, description->inputs, sizeof stored.tensors);
-    return stored;
+    return QC_OK;
 }
 
 qc_status qc_model_save(const qc_model *model, const char *path, qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
-    qc_save_contents contents = {.source = model->source};
-    const layer *first_orbit = NULL;
-    FOR_EACH_MODULE(module, model->root) {
-        if (module->layer) {
-            TRY(BLAME(module, check_can_save(module, &first_orbit, error), error));
-            contents.layer_count++;
-        }
-    }
-    qc_loaded_layer *layers = calloc(contents.layer_count + 1, sizeof *layers);
+    qc_loaded_layer *layers = calloc(model->module_count + 1, sizeof *layers);
     if (!layers) {
         return OUT_OF_MEMORY(error);
     }
-    size_t count = 0;
-    FOR_EACH_MODULE(module, model->root) {
-        if (module->layer) {
-            layers[count++] = to_stored(module);
-        }
+    qc_save_contents contents = {.layers = layers, .source = model->source};
+    qc_status status = store_layers(model, layers, &contents.layer_count, error);
+    if (status == QC_OK) {
+        status = qc_checkpoint_save(&contents, &(qc_destination){.path = path}, error);
     }
-    contents.layers = layers;
-    qc_status status = qc_checkpoint_save(&contents, &(qc_destination){.path = path}, error);
     free(layers);
     return status;
 }

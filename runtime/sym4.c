@@ -1,4 +1,4 @@
-/* sym4 layers, and making them from dense ones. */
+/* Quantizing the dense layers of a model to sym4. */
 #include "base/float_mode.h"
 #include "runtime/forward_context.h"
 
@@ -8,30 +8,6 @@ enum {
     GROUP_SIZE = 128
 };
 
-static qc_status check(qc_call *description, qc_error *error) {
-    qc_call call = call_for(description, "sym4", "gemm");
-    int64_t k = 8 * qc_input(description, "q_weight")->shape[1];
-    qc_set_input(&call, "x", matrix_view(NULL, QC_F32, 1, k));
-    return check_as(description, call, error);
-}
-
-static qc_status make_product(forward_context *context, device_cache *made, qc_error *error) {
-    qc_call call = call_for(&context->layer->description, "sym4", "linear");
-    qc_set_input(&call, "x", context_sample(context, context->dtype));
-    TRY(context_set_bias(context, &call, QC_F32, error));
-    return context_prepare(context, &call, made, error);
-}
-
-static qc_status forward(forward_context *context, qc_error *error) {
-    return context_run_product(context, SLOT_PRODUCT, context->dtype, make_product, error);
-}
-
-const layer_kind sym4_layer = {.format = "sym4",
-                               .tensors = {"q_weight", "scales"},
-                               .params = {INT_SETTING("group_size", GROUP_SIZE)},
-                               .check = check,
-                               .forward = forward};
-
 static qc_status quantize_layer(forward_context *context, layer **made, qc_error *error) {
     if (context->k % GROUP_SIZE != 0) {
         return QC_FAIL(error, QC_ERROR_SHAPE,
@@ -40,10 +16,10 @@ static qc_status quantize_layer(forward_context *context, layer **made, qc_error
     }
     qc_call call = call_for(&context->layer->description, "sym4", "quantize");
     TRY(context_run_backend(context, &call, error));
-    qc_call description = {0};
+    qc_call description = {.format = "sym4"};
     memcpy(description.inputs, call.outputs, sizeof call.outputs);
     TRY(context_set_bias(context, &description, QC_F32, error));
-    return layer_create(&sym4_layer, &description, made, error);
+    return layer_create(&groupwise_layer, &description, made, error);
 }
 
 static int compare_names(const void *a, const void *b) {

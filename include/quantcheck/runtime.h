@@ -49,8 +49,9 @@ QC_API qc_status qc_model_load(const char *path, const qc_placement *placement, 
 QC_API qc_status qc_model_load_as(const char *path, const char *format,
                                   const qc_placement *placement, qc_model **model, qc_error *error);
 /* Writes a checkpoint into a folder that is absent or empty. A loaded model's other files are
- * copied from where it came from, which must be unchanged: QC_ERROR_IO. A built DASH-Q layer makes
- * it QC_ERROR_STATE, and one that no file can express QC_ERROR_UNSUPPORTED. */
+ * copied from where it came from, which must be unchanged: QC_ERROR_IO. A layer whose kernel is
+ * built (see policy.h) makes it QC_ERROR_STATE, and one that no file can express
+ * QC_ERROR_UNSUPPORTED. */
 QC_API qc_status qc_model_save(const qc_model *model, const char *path, qc_error *error);
 /* `model` may be NULL. */
 QC_API void qc_model_free(qc_model *model);
@@ -110,7 +111,7 @@ QC_API qc_status qc_module_set_tensor(qc_module *module, const char *name, const
 QC_API qc_status qc_module_move(qc_module *module, const char *placement, qc_error *error);
 
 /* Frees what the layers under a module hold on their devices, caches included; their next calls
- * bring it back. A built DASH-Q layer has no other copy, and keeps its own. */
+ * bring it back. A layer whose kernel is built has no other copy, and keeps its own. */
 QC_API void qc_module_release(qc_module *module);
 
 /* Sets `y` to the dtype and shape of a layer's result for `x`, whose data is not read. */

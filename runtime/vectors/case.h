@@ -39,7 +39,8 @@ cJSON *policy_append(cJSON *list);
 
 enum {
     POLICY_WIDTH = 64,
-    POLICY_MOST_LEVELS = 256
+    POLICY_MOST_BITS = 8,
+    POLICY_MOST_LEVELS = 1 << POLICY_MOST_BITS
 };
 
 /* A valid rotation for any width up to POLICY_WIDTH, and evenly spaced codebooks. The real ones

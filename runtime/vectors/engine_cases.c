@@ -5,6 +5,8 @@ enum {
     ROWS = 2,
     COLUMNS = 8,
     LETTERS = 26,
+    ACTIVATION_BITS = 4,
+    DEFAULT_CAPACITY = 4,
     MOST_CAPACITY = 1024
 };
 
@@ -36,7 +38,7 @@ static qc_status get(trace *run, const cJSON *step, const qc_array *tensor, qc_e
     int64_t width = 0;
     policy_tables tables;
     TRY(policy_integer(step, "d", ROWS * COLUMNS, &width, error));
-    qc_rotation rotation = policy_rotation(&tables, width, 4);
+    qc_rotation rotation = policy_rotation(&tables, width, ACTIVATION_BITS);
     TRY(qc_engine_add_rotation(run->engine, &rotation, error));
     int64_t hits = qc_engine_count(run->engine).hits;
     TRY(qc_engine_quantize(run->engine, tensor, width, NULL, error));
@@ -65,7 +67,7 @@ static qc_status take_step(trace *run, const cJSON *step, qc_error *error) {
 }
 
 qc_status policy_activation_cache(policy_case *test, qc_error *error) {
-    int64_t capacity = 4;
+    int64_t capacity = DEFAULT_CAPACITY;
     const cJSON *steps = NULL;
     TRY(policy_integer(test->in, "capacity", MOST_CAPACITY, &capacity, error));
     TRY(policy_list(test->in, "steps", &steps, error));

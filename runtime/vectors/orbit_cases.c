@@ -1,6 +1,8 @@
 /* OrbitQuant's four calls, on small real layers that have just the attributes a case gives them. */
 #include "runtime/vectors/case.h"
 
+#include <limits.h>
+
 enum {
     OUTPUTS = 8,
     MOST_HOOK_DEPTH = 8
@@ -46,8 +48,8 @@ static qc_status add_layer(qc_model *model, const char *name, const cJSON *json,
                            qc_error *error) {
     int64_t bits = 0;
     int64_t activation_bits = 0;
-    TRY(policy_integer(json, "weight_bits", 8, &bits, error));
-    TRY(policy_integer(json, "activation_bits", 8, &activation_bits, error));
+    TRY(policy_integer(json, "weight_bits", POLICY_MOST_BITS, &bits, error));
+    TRY(policy_integer(json, "activation_bits", POLICY_MOST_BITS, &activation_bits, error));
     qc_call layer = {.format = "orbit"};
     qc_set_int(&layer, "bits", bits);
     qc_set_int(&layer, "activation_bits", activation_bits);
@@ -64,7 +66,7 @@ static qc_status add_layer(qc_model *model, const char *name, const cJSON *json,
     qc_set_input(&layer, "signs", weights.signs);
     if (bits) {
         qc_set_input(&layer, "packed",
-                     vector_view(zeros, QC_U8, OUTPUTS * POLICY_WIDTH * bits / 8));
+                     vector_view(zeros, QC_U8, OUTPUTS * POLICY_WIDTH * bits / CHAR_BIT));
         qc_set_input(&layer, "row_norms", vector_view(zeros, QC_BF16, OUTPUTS));
         qc_set_input(&layer, "centroids", weights.centroids);
     } else {

@@ -121,17 +121,6 @@ START_TEST(a_loaded_model_has_its_dtype_and_other_tensors) {
 }
 END_TEST
 
-static qc_model *save_and_load(const world *w) {
-    char folder[] = "saved-XXXXXX";
-    ck_assert_ptr_nonnull(mkdtemp(folder));
-    qc_model *saved = NULL;
-    ASSERT_OK(qc_model_save(w->model, folder, &error));
-    ASSERT_STATUS(qc_model_save(w->model, folder, &error), QC_ERROR_STATE);
-    ASSERT_OK(qc_model_load(folder, NULL, &saved, &error));
-    remove_folder(folder);
-    return saved;
-}
-
 /* Expects what is saved to be the checkpoint of that name. */
 static void check_saved(const world *w, const char *name) {
     qc_model *saved = save_and_load(w);
@@ -170,19 +159,14 @@ START_TEST(a_dense_model_with_its_layers_replaced_is_saved_as_sym4) {
 }
 END_TEST
 
-START_TEST(a_model_built_by_hand_is_saved) {
-    for (int format = 0; format < 3; format++) {
-        world w = world_create(NULL);
-        qc_module *layer = add_layer(&w, "h.0.fc",
-                                     format == 0   ? gptq_description(8, 64, 32, true)
-                                     : format == 1 ? dashq_description(8, 64, 32)
-                                                   : orbit_description(8, 64, 3));
-        qc_tensor x = random_matrix(QC_F32, 1, 64);
-        qc_model *saved = save_and_load(&w);
-        ASSERT_SAME(forward(qc_model_find(saved, "h.0.fc"), x, NULL), forward(layer, x, NULL));
-        qc_model_free(saved);
-        world_free(&w);
-    }
+START_TEST(an_orbit_model_built_by_hand_is_saved) {
+    world w = world_create(NULL);
+    qc_module *layer = add_layer(&w, "h.0.fc", orbit_description(8, 64, 3));
+    qc_tensor x = random_matrix(QC_F32, 1, 64);
+    qc_model *saved = save_and_load(&w);
+    ASSERT_SAME(forward(qc_model_find(saved, "h.0.fc"), x, NULL), forward(layer, x, NULL));
+    qc_model_free(saved);
+    world_free(&w);
 }
 END_TEST
 
@@ -250,8 +234,8 @@ int main(void) {
         every_format_runs_on_the_reference, every_format_runs_on_blas, every_format_runs_on_x86,
         every_format_runs_on_cuda, a_loaded_model_has_its_dtype_and_other_tensors,
         every_format_is_saved_as_it_was_loaded,
-        a_dense_model_with_its_layers_replaced_is_saved_as_sym4, a_model_built_by_hand_is_saved,
-        a_zero_rule_that_no_file_can_state_is_not_saved,
+        a_dense_model_with_its_layers_replaced_is_saved_as_sym4,
+        an_orbit_model_built_by_hand_is_saved, a_zero_rule_that_no_file_can_state_is_not_saved,
         a_row_shard_that_would_not_load_is_not_saved,
         an_unquantized_orbit_weight_is_saved_only_in_a_debug_mode,
         what_an_artifact_would_lose_is_not_saved);

@@ -55,6 +55,17 @@ void remove_folder(const char *path) {
     ck_assert_int_eq(nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
 }
 
+qc_model *save_and_load(const world *w) {
+    char folder[] = "saved-XXXXXX";
+    ck_assert_ptr_nonnull(mkdtemp(folder));
+    qc_model *saved = NULL;
+    ASSERT_OK(qc_model_save(w->model, folder, &error));
+    ASSERT_STATUS(qc_model_save(w->model, folder, &error), QC_ERROR_STATE);
+    ASSERT_OK(qc_model_load(folder, NULL, &saved, &error));
+    remove_folder(folder);
+    return saved;
+}
+
 world world_load(const char *checkpoint) {
     world made = empty_world(NULL);
     ASSERT_OK(qc_model_load(fixture_path(checkpoint), &made.placement, &made.model, &error));
@@ -73,7 +84,7 @@ void world_free(world *self) {
     free(self->probe);
 }
 
-static qc_tensor allocated(qc_tensor tensor) {
+qc_tensor allocated(qc_tensor tensor) {
     ASSERT_OK(qc_tensor_allocate(&tensor, &error));
     return keep(tensor);
 }

@@ -42,7 +42,11 @@ void world_free(world *self);
 
 const char *fixture_path(const char *checkpoint);
 void remove_folder(const char *path);
+/* The loaded model runs on the reference, and is for qc_model_free. */
+qc_model *save_and_load(const world *w);
 
+/* `tensor` with memory of its own. */
+qc_tensor allocated(qc_tensor tensor);
 qc_tensor random_matrix(qc_dtype dtype, int64_t rows, int64_t columns);
 qc_tensor random_vector(qc_dtype dtype, int64_t count);
 qc_tensor converted(qc_tensor from, qc_dtype dtype);

@@ -1,48 +1,48 @@
 #include "fuzz/fuzz.h"
 
-bytes bytes_copy(const void *data, size_t size) {
-    bytes copy = {0};
+byte_string bytes_copy(const void *data, size_t size) {
+    byte_string copy = {0};
     bytes_append(&copy, data, size);
     return copy;
 }
 
-bytes bytes_quoted(const char *text) {
-    bytes copy = bytes_copy(text, strlen(text));
+byte_string bytes_quoted(const char *text) {
+    byte_string copy = bytes_copy(text, strlen(text));
     for (size_t i = 0; i < copy.size; i++) {
         copy.data[i] = text[i] == '\'' ? '"' : (uint8_t)text[i];
     }
     return copy;
 }
 
-void bytes_append(bytes *self, const void *data, size_t size) {
+void bytes_append(byte_string *self, const void *data, size_t size) {
     uint8_t *grown = realloc(self->data, self->size + size ? self->size + size : 1);
     REQUIRE(grown, "out of memory");
     if (size > 0) {
         memcpy(grown + self->size, data, size);
     }
-    *self = (bytes){grown, self->size + size};
+    *self = (byte_string){grown, self->size + size};
 }
 
-void bytes_replace(bytes *self, bytes contents) {
+void bytes_replace(byte_string *self, byte_string contents) {
     free(self->data);
     *self = contents;
 }
 
-bytes bytes_of_json(cJSON *json) {
+byte_string bytes_of_json(cJSON *json) {
     char *text = cJSON_PrintUnformatted(json);
     REQUIRE(text, "out of memory");
-    bytes copy = bytes_copy(text, strlen(text));
+    byte_string copy = bytes_copy(text, strlen(text));
     cJSON_free(text);
     cJSON_Delete(json);
     return copy;
 }
 
-cJSON *json_of_bytes(bytes text) {
+cJSON *json_of_bytes(byte_string text) {
     return cJSON_ParseWithLength((const char *)text.data, text.size);
 }
 
-void list_add(bytes_list *list, bytes item) {
-    bytes *grown = realloc(list->items, (list->count + 1) * sizeof item);
+void list_add(bytes_list *list, byte_string item) {
+    byte_string *grown = realloc(list->items, (list->count + 1) * sizeof item);
     REQUIRE(grown, "out of memory");
     list->items = grown;
     list->items[list->count++] = item;

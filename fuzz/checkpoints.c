@@ -103,7 +103,7 @@ static void add_seeds(bytes_list *seeds, const char *name, const char *const *te
     for (; *texts; texts++) {
         list_add(seeds, bytes_quoted(*texts));
     }
-    bytes resaved = bytes_quoted("\xef\xbb\xbf\r\n");
+    byte_string resaved = bytes_quoted("\xef\xbb\xbf\r\n");
     bytes_append(&resaved, seeds->items[0].data, seeds->items[0].size);
     list_add(seeds, resaved);
 }
@@ -122,9 +122,9 @@ static bool run_safetensors(const uint8_t *data, size_t size) {
     return summary.errors == 0;
 }
 
-static bytes with_header(const char *json) {
-    bytes header = bytes_quoted(json);
-    bytes file = bytes_copy(&(uint64_t){header.size}, sizeof(uint64_t));
+static byte_string with_header(const char *json) {
+    byte_string header = bytes_quoted(json);
+    byte_string file = bytes_copy(&(uint64_t){header.size}, sizeof(uint64_t));
     bytes_append(&file, header.data, header.size);
     free(header.data);
     return file;

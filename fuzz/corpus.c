@@ -20,7 +20,7 @@ static void check_io(bool succeeded, const char *path) {
 }
 
 static void write_file(const char *folder, const char *separator, const char *name,
-                       bytes contents) {
+                       byte_string contents) {
     char *path = NULL;
     check_io(asprintf(&path, "%s%s%s", folder, separator, name) >= 0, folder);
     FILE *file = fopen(path, "wb");
@@ -30,7 +30,7 @@ static void write_file(const char *folder, const char *separator, const char *na
     free(path);
 }
 
-static bytes read_file(const char *path) {
+static byte_string read_file(const char *path) {
     char *text = NULL;
     size_t size = 0;
     qc_error error;
@@ -38,13 +38,13 @@ static bytes read_file(const char *path) {
         fprintf(stderr, "%s\n", error.message);
         exit(2);
     }
-    bytes exact = bytes_copy(text, size);
+    byte_string exact = bytes_copy(text, size);
     free(text);
     return exact;
 }
 
 static void write_dictionary(const char *folder, const bytes_list *words) {
-    bytes text = bytes_copy("", 0);
+    byte_string text = bytes_copy("", 0);
     for (size_t i = 0; i < words->count; i++) {
         bytes_append(&text, "\"", 1);
         bytes_append(&text, words->items[i].data, words->items[i].size);
@@ -74,8 +74,8 @@ static void write_corpus(const fuzz_target *target, char *folder, long mutants) 
     }
     for (long i = 0; i < mutants && seeds.count > 0; i++) {
         mutator changes = {rng_seeded(1, (uint64_t)i), &words, NULL};
-        bytes seed = seeds.items[(size_t)i % seeds.count];
-        bytes mutant = bytes_copy(seed.data, seed.size);
+        byte_string seed = seeds.items[(size_t)i % seeds.count];
+        byte_string mutant = bytes_copy(seed.data, seed.size);
         for (int64_t steps = rng_between(&changes.random, 1, 3); steps > 0; steps--) {
             target->mutate(&changes, &mutant);
         }
@@ -90,7 +90,7 @@ static void write_corpus(const fuzz_target *target, char *folder, long mutants) 
 static void replay(const fuzz_target *target, char **paths, int count) {
     int valid = 0;
     for (int i = 0; i < count; i++) {
-        bytes input = read_file(paths[i]);
+        byte_string input = read_file(paths[i]);
         fprintf(stderr, "%s\n", paths[i]); /* the last one shown is the one that crashed */
         valid += target->run(input.data, input.size);
         free(input.data);
@@ -99,7 +99,7 @@ static void replay(const fuzz_target *target, char **paths, int count) {
 }
 
 static void unpack(const char *path, const char *folder) {
-    bytes input = read_file(path);
+    byte_string input = read_file(path);
     file_set files = file_set_read(input.data, input.size);
     check_io(mkdir(folder, 0777) == 0, folder);
     for (size_t i = 0; i < files.count; i++) {

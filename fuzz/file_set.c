@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/sizes.h"
 
-void file_set_put(file_set *files, const char *name, bytes contents) {
+void file_set_put(file_set *files, const char *name, byte_string contents) {
     size_t at = 0;
     while (at < files->count && strcmp(files->names[at], name) != 0) {
         at++;
@@ -44,8 +44,8 @@ file_set file_set_read(const uint8_t *data, size_t size) {
     return files;
 }
 
-bytes file_set_write(file_set *files) {
-    bytes whole = bytes_copy("", 0);
+byte_string file_set_write(file_set *files) {
+    byte_string whole = bytes_copy("", 0);
     for (size_t i = 0; i < files->count; i++) {
         uint32_t length = (uint32_t)files->contents[i].size;
         if (files->names[i][0]) {
@@ -59,7 +59,7 @@ bytes file_set_write(file_set *files) {
     return whole;
 }
 
-void mutate_folder(mutator *self, bytes *input) {
+void mutate_folder(mutator *self, byte_string *input) {
     static const char *const other_names[] = {"",
                                               "",
                                               "model.safetensors",

@@ -9,14 +9,14 @@ int64_t element_bits(const char *dtype);
 
 typedef struct tensor_file {
     cJSON *header;
-    bytes data;
+    byte_string data;
 } tensor_file;
 
 /* Adds a tensor described as "NAME DTYPE LENGTH...". Without `values` floats are small and
  * positive, and the rest is noise. */
 void tensor_file_add(tensor_file *file, const char *description, const void *values);
 /* Empties `file`. */
-bytes tensor_file_finish(tensor_file *file);
+byte_string tensor_file_finish(tensor_file *file);
 
 enum {
     MAX_FILES = 16,
@@ -25,18 +25,18 @@ enum {
 
 typedef struct file_set {
     char names[MAX_FILES][MAX_FILE_NAME];
-    bytes contents[MAX_FILES];
+    byte_string contents[MAX_FILES];
     size_t count;
 } file_set;
 
 /* Adds or replaces a file, and takes its contents. */
-void file_set_put(file_set *files, const char *name, bytes contents);
+void file_set_put(file_set *files, const char *name, byte_string contents);
 void file_set_free(file_set *files);
 
 /* A folder as one input: for each file its name, a line feed, its size as a little-endian u32, and
  * its bytes. Reading takes any input, and stops where it makes no sense. Writing frees `files`. */
 file_set file_set_read(const uint8_t *data, size_t size);
-bytes file_set_write(file_set *files);
+byte_string file_set_write(file_set *files);
 
 typedef enum sample {
     SAMPLE_DENSE,

@@ -20,28 +20,28 @@ __attribute__((noreturn, format(printf, 3, 4))) void broken(const char *file, in
                                                             const char *format, ...);
 
 /* Owns exactly `size` bytes, so that the sanitizer sees a read past them. */
-typedef struct bytes {
+typedef struct byte_string {
     uint8_t *data;
     size_t size;
-} bytes;
+} byte_string;
 
-bytes bytes_copy(const void *data, size_t size);
+byte_string bytes_copy(const void *data, size_t size);
 /* JSON is easier to write in C with single quotes; this makes them double. */
-bytes bytes_quoted(const char *text);
-void bytes_append(bytes *self, const void *data, size_t size);
+byte_string bytes_quoted(const char *text);
+void bytes_append(byte_string *self, const void *data, size_t size);
 /* Frees the old contents, and takes the new. */
-void bytes_replace(bytes *self, bytes contents);
+void bytes_replace(byte_string *self, byte_string contents);
 /* Takes `json`. */
-bytes bytes_of_json(cJSON *json);
-cJSON *json_of_bytes(bytes text);
+byte_string bytes_of_json(cJSON *json);
+cJSON *json_of_bytes(byte_string text);
 
 typedef struct bytes_list {
-    bytes *items;
+    byte_string *items;
     size_t count;
 } bytes_list;
 
 /* Takes `item`. */
-void list_add(bytes_list *list, bytes item);
+void list_add(bytes_list *list, byte_string item);
 void list_free(bytes_list *list);
 
 typedef struct mutator {
@@ -52,20 +52,20 @@ typedef struct mutator {
 } mutator;
 
 /* Each leaves, more often than not, something that gets past the first checks of its reader. */
-void mutate_bytes(mutator *self, bytes *input);
-void mutate_json(mutator *self, bytes *input);
-void mutate_safetensors(mutator *self, bytes *input);
-void mutate_folder(mutator *self, bytes *input);
+void mutate_bytes(mutator *self, byte_string *input);
+void mutate_json(mutator *self, byte_string *input);
+void mutate_safetensors(mutator *self, byte_string *input);
+void mutate_folder(mutator *self, byte_string *input);
 
 /* Adds the keys and strings in JSON text anywhere in the input. */
-void collect_words(bytes input, bytes_list *words);
+void collect_words(byte_string input, bytes_list *words);
 
 typedef struct fuzz_target {
     const char *name;
     /* Returns whether the input was accepted as valid. */
     bool (*run)(const uint8_t *data, size_t size);
     void (*seeds)(bytes_list *seeds);
-    void (*mutate)(mutator *self, bytes *input);
+    void (*mutate)(mutator *self, byte_string *input);
 } fuzz_target;
 
 extern const fuzz_target safetensors_target, shard_index_target, model_config_target,

@@ -300,7 +300,7 @@ static void seed_layout(bytes_list *seeds) {
 }
 
 /* Half of the changes go to the choices, which are few among the bytes. */
-static void mutate_layout(mutator *self, bytes *input) {
+static void mutate_layout(mutator *self, byte_string *input) {
     if (input->size >= CHOICE_BYTES && rng_bool(&self->random)) {
         input->data[rng_below(&self->random, CHOICE_BYTES)] = (uint8_t)rng_next(&self->random);
     } else {

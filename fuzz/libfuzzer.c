@@ -30,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned int seed) {
     mutator changes = {rng_seeded(seed, 0), &words, LLVMFuzzerMutate};
-    bytes input = bytes_copy(data, size);
+    byte_string input = bytes_copy(data, size);
     target->mutate(&changes, &input);
     size = (size_t)min_i64((int64_t)input.size, (int64_t)most);
     memcpy(data, input.data, size);

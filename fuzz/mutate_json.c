@@ -57,7 +57,7 @@ static void add_word(bytes_list *words, const uint8_t *text, size_t size) {
     list_add(words, bytes_copy(text, size));
 }
 
-void collect_words(bytes input, bytes_list *words) {
+void collect_words(byte_string input, bytes_list *words) {
     for (size_t start = 1; start < input.size; start++) {
         size_t end = start;
         while (input.data[start - 1] == '"' && end < input.size && is_word_byte(input.data[end])) {
@@ -71,7 +71,7 @@ void collect_words(bytes input, bytes_list *words) {
     }
 }
 
-void mutate_bytes(mutator *self, bytes *input) {
+void mutate_bytes(mutator *self, byte_string *input) {
     size_t size = input->size;
     bytes_append(input, (uint8_t[GROWTH_BYTES]){0}, GROWTH_BYTES);
     if (self->scramble) {
@@ -85,12 +85,13 @@ void mutate_bytes(mutator *self, bytes *input) {
 
 /* A word, `text` with its end changed to a word's, or `text` scrambled; for free(). */
 static char *other_text(mutator *self, const char *text) {
-    bytes result = bytes_copy(text, strlen(text));
+    byte_string result = bytes_copy(text, strlen(text));
     int64_t choice = self->words->count ? rng_below(&self->random, 4) : 0;
     if (choice == 0) {
         mutate_bytes(self, &result);
     } else {
-        bytes word = self->words->items[rng_below(&self->random, (int64_t)self->words->count)];
+        byte_string word =
+            self->words->items[rng_below(&self->random, (int64_t)self->words->count)];
         const char *dot = choice == 1 ? strrchr(text, '.') : NULL;
         const uint8_t *word_dot = dot ? memrchr(word.data, '.', word.size) : NULL;
         size_t skipped = word_dot ? (size_t)(word_dot + 1 - word.data) : 0;
@@ -164,7 +165,7 @@ static void change_node(mutator *self, const node_list *list) {
     }
 }
 
-void mutate_json(mutator *self, bytes *input) {
+void mutate_json(mutator *self, byte_string *input) {
     cJSON *root = rng_below(&self->random, 4) ? json_of_bytes(*input) : NULL;
     if (!root || !root->child) {
         cJSON_Delete(root);

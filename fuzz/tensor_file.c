@@ -9,7 +9,7 @@ int64_t element_bits(const char *dtype) {
     return *digits ? min_i64(strtol(digits, NULL, 10), 64) : 8;
 }
 
-static void append_filler(bytes *data, const char *dtype, int64_t size) {
+static void append_filler(byte_string *data, const char *dtype, int64_t size) {
     qc_dtype real = strcmp(dtype, "F32") == 0    ? QC_F32
                     : strcmp(dtype, "F16") == 0  ? QC_F16
                     : strcmp(dtype, "BF16") == 0 ? QC_BF16
@@ -55,9 +55,9 @@ void tensor_file_add(tensor_file *file, const char *description, const void *val
 }
 
 /* Takes both parts. */
-static bytes join_file(bytes header, bytes data) {
+static byte_string join_file(byte_string header, byte_string data) {
     uint64_t length = header.size;
-    bytes file = bytes_copy(&length, sizeof length);
+    byte_string file = bytes_copy(&length, sizeof length);
     bytes_append(&file, header.data, header.size);
     bytes_append(&file, data.data, data.size);
     free(header.data);
@@ -65,8 +65,8 @@ static bytes join_file(bytes header, bytes data) {
     return file;
 }
 
-bytes tensor_file_finish(tensor_file *file) {
-    bytes whole = join_file(bytes_of_json(file->header), file->data);
+byte_string tensor_file_finish(tensor_file *file) {
+    byte_string whole = join_file(bytes_of_json(file->header), file->data);
     *file = (tensor_file){0};
     return whole;
 }
@@ -88,12 +88,12 @@ static int64_t entry_bytes(const cJSON *entry) {
 }
 
 /* Lays the tensors out afresh for their shapes, each beginning with the bytes that it had. */
-static void mend_offsets(bytes *header, bytes *data) {
+static void mend_offsets(byte_string *header, byte_string *data) {
     cJSON *root = json_of_bytes(*header);
     if (!root) {
         return;
     }
-    bytes mended = bytes_copy("", 0);
+    byte_string mended = bytes_copy("", 0);
     for (cJSON *entry = root->child; entry && mended.size < MAX_INPUT_BYTES; entry = entry->next) {
         int64_t size = entry_bytes(entry);
         if (size < 0) {
@@ -111,7 +111,7 @@ static void mend_offsets(bytes *header, bytes *data) {
     bytes_replace(data, mended);
 }
 
-void mutate_safetensors(mutator *self, bytes *input) {
+void mutate_safetensors(mutator *self, byte_string *input) {
     uint64_t length = UINT64_MAX;
     if (input->size >= sizeof length) {
         memcpy(&length, input->data, sizeof length);
@@ -121,8 +121,8 @@ void mutate_safetensors(mutator *self, bytes *input) {
         mutate_bytes(self, input);
         return;
     }
-    bytes header = bytes_copy(input->data + sizeof length, length);
-    bytes data =
+    byte_string header = bytes_copy(input->data + sizeof length, length);
+    byte_string data =
         bytes_copy(input->data + sizeof length + length, input->size - sizeof length - length);
     if (choice <= 2 && data.size >= 4) {
         /* The high bytes of NaNs and infinities, zeros, and all ones. */

@@ -46,7 +46,7 @@ static bool run_case(const vector_file *file, const cJSON *item) {
 }
 
 static bool run_vector_file(const uint8_t *data, size_t size) {
-    bytes text = bytes_copy(data, size);
+    byte_string text = bytes_copy(data, size);
     bytes_append(&text, "", 1);
     vector_file file = {0};
     bool valid = vector_file_parse((const char *)text.data, size, &file, NULL) == QC_OK;
@@ -60,7 +60,7 @@ static bool run_vector_file(const uint8_t *data, size_t size) {
 
 /* Adds files of one case each: the first few that are small, and the first refusal. */
 static void seed_from(const char *path, bytes_list *seeds) {
-    bytes text = {0};
+    byte_string text = {0};
     qc_error error;
     REQUIRE(file_read(path, VECTOR_FILE_LIMIT_BYTES, (char **)&text.data, &text.size, &error) ==
                 QC_OK,
@@ -78,7 +78,7 @@ static void seed_from(const char *path, bytes_list *seeds) {
         cJSON *copy = cJSON_Duplicate(item, true);
         cJSON_DeleteItemFromObject(copy, "note");
         cJSON_AddItemToArray(cJSON_AddArrayToObject(one, "cases"), copy);
-        bytes seed = bytes_of_json(one);
+        byte_string seed = bytes_of_json(one);
         if (seed.size <= MAX_SEED_BYTES) {
             list_add(seeds, seed);
             --*left;

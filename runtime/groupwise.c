@@ -37,8 +37,8 @@ qc_status groupwise_set_defaults(layer *self, qc_error *error) {
     TRY(qc_op_find(format->name, general_product(format), &product, error));
     for (int i = 0; i < QC_MAX_PARAMS; i++) {
         qc_param *param = &description->params[i];
-*param = product->params[i].value;
-param->text = param->text ? param->text : "";
+        *param = product->params[i].value;
+        param->text = param->text ? param->text : "";
     }
     const char *variant_param = format_param_name(format, DIM_VARIANT);
     if (variant_param) {

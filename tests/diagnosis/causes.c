@@ -329,14 +329,14 @@ START_TEST(poison_alone_is_no_evidence) {
     for (size_t i = 0; i < LENGTH(kernels); i++) {
         qc_error error;
         diagnosis d = {0};
-        inquiry q;
+        diagnosis_run run;
         bench *b = bench_open(kernels[i]);
         ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
         b->failure.c.scenario = SCENARIO_NEW_WEIGHTS;
-        inquiry_open(&q, &b->failure, &d, &error);
-        find_cause(&q, &b->failure.c, &b->failure.c);
+        diagnosis_run_open(&run, &b->failure, &d, &error);
+        find_cause(&run, &b->failure.c, &b->failure.c);
         ASSERT_CAUSE(d, "none");
-        inquiry_close(&q);
+        diagnosis_run_close(&run);
         bench_close(b);
     }
 }
@@ -344,18 +344,18 @@ END_TEST
 
 START_TEST(a_search_that_could_not_run_does_not_rule_out_known_mistakes) {
     diagnosis d = {0};
-    inquiry q;
+    diagnosis_run run;
     tampering how = editing("x", doubled);
     bench *b = bench_open((qc_kernel){"dense", "gemm", .context = &how});
     ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
     b->results[0].seconds = 2 * b->failure.budget_seconds;
     check_case uncompiled = b->failure.c;
     uncompiled.k++;
-    inquiry_open(&q, &b->failure, &d, NULL);
-    find_cause(&q, &uncompiled, &uncompiled);
+    diagnosis_run_open(&run, &b->failure, &d, NULL);
+    find_cause(&run, &uncompiled, &uncompiled);
     ASSERT_CAUSE(d, "none");
     ASSERT_CONTAINS(d.cause.text, "before every known mistake was tried");
-    inquiry_close(&q);
+    diagnosis_run_close(&run);
     bench_close(b);
 }
 END_TEST

@@ -22,11 +22,11 @@ static void store(const view *v, int64_t row, int64_t column, double value) {
     }
 }
 
-static qc_status run_guess(const qc_call *call, qc_error *error) {
+static qc_status run_candidate(const qc_call *call, qc_error *error) {
     (void)error;
-    const guess *g = call->context;
-    scene s;
-    ck_assert(scene_open(call, &s));
+    const candidate *tried = call->context;
+    call_model s;
+    ck_assert(model_open(call, &s));
     for (int32_t i = 0; i < QC_MAX_OUTPUTS; i++) {
         const qc_argument *output = &call->outputs[i];
         if (!output->tensor.data) {
@@ -37,10 +37,10 @@ static qc_status run_guess(const qc_call *call, qc_error *error) {
         for (int64_t j = 0; j < c.actual.rows * c.actual.columns; j++) {
             int64_t row = j / c.actual.columns;
             int64_t column = j % c.actual.columns;
-            store(&c.actual, row, column, g->theory->predict(&s, g, &c, row, column));
+            store(&c.actual, row, column, tried->table->predict(&s, tried, &c, row, column));
         }
     }
-    scene_free(&s);
+    model_free(&s);
     return QC_OK;
 }
 
@@ -59,32 +59,32 @@ static int32_t typical(choices values) {
     }
 }
 
-static void assert_named(guess *g, qc_kernel kernel, qc_shape shape) {
+static void assert_named(candidate *tried, qc_kernel kernel, qc_shape shape) {
     diagnosis d = {0};
-    inquiry q;
-    kernel.run = run_guess;
-    kernel.context = g;
+    diagnosis_run run;
+    kernel.run = run_candidate;
+    kernel.context = tried;
     bench *b = bench_open(kernel);
     b->options.shapes = &shape;
     b->options.shape_count = 1;
-    ck_assert_msg(bench_run(b) == VERDICT_WRONG, "%s passes", g->hypothesis->id);
-    inquiry_open(&q, &b->failure, &d, NULL);
-    find_cause(&q, &b->failure.c, &b->failure.c);
-    ASSERT_CAUSE(d, g->hypothesis->id);
-    inquiry_close(&q);
+    ck_assert_msg(bench_run(b) == VERDICT_WRONG, "%s passes", tried->hypothesis->id);
+    diagnosis_run_open(&run, &b->failure, &d, NULL);
+    find_cause(&run, &b->failure.c, &b->failure.c);
+    ASSERT_CAUSE(d, tried->hypothesis->id);
+    diagnosis_run_close(&run);
     bench_close(b);
 }
 
 /* Runs the first hypothesis of each id, which end in NULL, as that kernel. */
-static void assert_all_named(const theory *t, qc_kernel kernel, qc_shape shape,
+static void assert_all_named(const hypothesis_table *t, qc_kernel kernel, qc_shape shape,
                              const char *const *ids) {
     for (; *ids; ids++) {
-        const hypothesis *row = t->table;
+        const hypothesis *row = t->rows;
         while (row->id && strcmp(row->id, *ids) != 0) {
             row++;
         }
         ck_assert_ptr_nonnull(row->id);
-        assert_named(&(guess){t, row, typical(row->first), typical(row->second), .serial = 1},
+        assert_named(&(candidate){t, row, typical(row->first), typical(row->second), .serial = 1},
                      kernel, shape);
     }
 }
@@ -101,11 +101,11 @@ static const qc_shape layer_shape = {2, 32, 64};
 
 START_TEST(mistakes_with_codes_are_told_apart) {
     assert_all_named(
-        &code_theory, (qc_kernel){"gptq", "unpack", {QC_BIT(3)}}, layer_shape,
+        &code_hypotheses, (qc_kernel){"gptq", "unpack", {QC_BIT(3)}}, layer_shape,
         IDS("code-order", "code-index", "code-sign", "code-mask", "code-value", "straddle"));
-    assert_all_named(&code_theory, (qc_kernel){"dashq", "pack", {QC_BIT(3)}}, layer_shape,
+    assert_all_named(&code_hypotheses, (qc_kernel){"dashq", "pack", {QC_BIT(3)}}, layer_shape,
                      IDS("code-layout", "code-offset"));
-    assert_all_named(&code_theory, int8_product, product_shape,
+    assert_all_named(&code_hypotheses, int8_product, product_shape,
                      IDS("tables-swapped", "table-sign", "table-mirrored"));
 }
 END_TEST
@@ -113,25 +113,26 @@ END_TEST
 START_TEST(mistakes_with_parameters_are_told_apart) {
     qc_contract shuffled = {QC_BIT(4), F16, .group_sizes = {32}, .symmetric = QC_NEVER,
                             .act_order = QC_ALWAYS};
-    assert_all_named(&parameter_theory, (qc_kernel){"gptq", "dequantize", shuffled}, layer_shape,
+    assert_all_named(&parameter_hypotheses, (qc_kernel){"gptq", "dequantize", shuffled},
+                     layer_shape,
                      IDS("zero-off-by-one", "zero-wraps", "zero-ignored", "zero-mask",
                          "zero-misapplied", "g-idx-ignored", "group-index", "column-index",
                          "scales-transposed", "scale-misapplied", "scale-type"));
-    assert_all_named(&parameter_theory, (qc_kernel){"gptq", "gemm", shuffled}, product_shape,
+    assert_all_named(&parameter_hypotheses, (qc_kernel){"gptq", "gemm", shuffled}, product_shape,
                      IDS("gather"));
-    assert_all_named(&parameter_theory, gptq_product, product_shape,
+    assert_all_named(&parameter_hypotheses, gptq_product, product_shape,
                      IDS("bias-missing", "bias-repeated", "bias-index", "bias-misapplied"));
-    assert_all_named(&parameter_theory, int8_product, product_shape, IDS("norm-index"));
+    assert_all_named(&parameter_hypotheses, int8_product, product_shape, IDS("norm-index"));
 }
 END_TEST
 
 START_TEST(mistakes_in_the_sum_are_told_apart) {
-    assert_all_named(&sum_theory, gptq_product, product_shape,
+    assert_all_named(&sum_hypotheses, gptq_product, product_shape,
                      IDS("term-lost", "term-doubled", "sum-overwritten", "row-index", "x-type"));
-    assert_all_named(&precision_theory, gptq_product, product_shape,
+    assert_all_named(&precision_hypotheses, gptq_product, product_shape,
                      IDS("output-truncated", "output-tie-rule", "detour", "flush-to-zero",
                          "narrow-accumulator", "early-overflow"));
-    assert_all_named(&precision_theory, int8_product, product_shape,
+    assert_all_named(&precision_hypotheses, int8_product, product_shape,
                      IDS("int8-saturation", "int8-wraps"));
 }
 END_TEST
@@ -139,23 +140,24 @@ END_TEST
 START_TEST(mistakes_of_quantizers_are_told_apart) {
     qc_contract asymmetric = {QC_BIT(4), QC_BIT(QC_F32), .group_sizes = {32},
                               .symmetric = QC_NEVER};
-    assert_all_named(&quantizer_theory, (qc_kernel){"gptq", "quantize", asymmetric}, layer_shape,
-                     IDS("tie-rule", "truncation", "reciprocal", "rounding-steps", "detour",
-                         "clamp-range", "scale-rule", "scale-steps", "group-range",
-                         "zero-off-by-one"));
-    assert_all_named(&quantizer_theory, (qc_kernel){"dashq", "quantize", asymmetric}, layer_shape,
+    assert_all_named(
+        &quantizer_hypotheses, (qc_kernel){"gptq", "quantize", asymmetric}, layer_shape,
+        IDS("tie-rule", "truncation", "reciprocal", "rounding-steps", "detour", "clamp-range",
+            "scale-rule", "scale-steps", "group-range", "zero-off-by-one"));
+    assert_all_named(&quantizer_hypotheses, (qc_kernel){"dashq", "quantize", asymmetric},
+                     layer_shape,
                      IDS("stored-scale", "output-truncated", "zero-rounded", "code-order"));
-    assert_all_named(&quantizer_theory, (qc_kernel){"orbit", "adaln_quantize", {.dtypes = F16}},
+    assert_all_named(&quantizer_hypotheses, (qc_kernel){"orbit", "adaln_quantize", {.dtypes = F16}},
                      layer_shape, IDS("scale-floor", "flush-to-zero", "code-sign", "padding-code"));
 }
 END_TEST
 
 START_TEST(mistakes_of_rotations_are_told_apart) {
-    assert_all_named(&rotation_theory, (qc_kernel){"orbit", "rotate"}, layer_shape,
+    assert_all_named(&rotation_hypotheses, (qc_kernel){"orbit", "rotate"}, layer_shape,
                      IDS("signs-missing", "signs-misplaced", "permutation-missing",
                          "rotation-missing", "rotation-direction", "rotation-scale", "butterflies",
                          "rounding-steps"));
-    assert_all_named(&rotation_theory,
+    assert_all_named(&rotation_hypotheses,
                      (qc_kernel){"orbit", "quantize_activation", {QC_BIT(4), F16}}, layer_shape,
                      IDS("norm-formula", "term-lost", "narrow-accumulator", "detour",
                          "not-normalized", "code-offset", "clamp-range", "code-order"));
@@ -167,8 +169,8 @@ START_TEST(every_cause_is_documented) {
     char *page = NULL;
     size_t size = 0;
     ASSERT_OK(file_read(source_path("docs/diagnosis.md"), 1 << 20, &page, &size, &error));
-    for (const theory *const *t = theories; *t; t++) {
-        for (const hypothesis *row = (*t)->table; row->id; row++) {
+    for (const hypothesis_table *const *t = hypothesis_tables; *t; t++) {
+        for (const hypothesis *row = (*t)->rows; row->id; row++) {
             char quoted[64];
             snprintf(quoted, sizeof quoted, "`%s`", row->id);
             ck_assert_msg(strstr(page, quoted) || strcmp(row->id, NOTHING_SUMMED) == 0,

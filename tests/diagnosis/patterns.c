@@ -86,13 +86,13 @@ static diagnosis place_of(int64_t first, int64_t last, int runs) {
     static const axis_words words = {"Only", "columns", "",      "tail",
                                      "last", "first",   "range", "period"};
     diagnosis d = {0};
-    inquiry q = {.diagnosis = &d};
+    diagnosis_run run = {.diagnosis = &d};
     axis_tally tally;
-    ck_assert(axis_open(&q, &tally, 136));
-    for (int run = 0; run < runs; run++) {
-        axis_mark(&tally, first + run % (last - first + 1), run + 1);
+    ck_assert(axis_open(&run, &tally, 136));
+    for (int turn = 0; turn < runs; turn++) {
+        axis_mark(&tally, first + turn % (last - first + 1), turn + 1);
     }
-    axis_state(&q, &tally, DIMENSION_N, &words);
+    axis_report(&run, &tally, DIMENSION_N, &words);
     axis_free(&tally);
     return d;
 }
@@ -145,25 +145,25 @@ END_TEST
 
 START_TEST(a_step_of_the_search_runs_only_so_many_soaks_that_pass) {
     diagnosis d = {0};
-    inquiry q;
+    diagnosis_run run;
     bench *b = bench_open(spoiled(negate_every_eighth));
     ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
     check_case *quiet = &b->failure.c;
     quiet->m = quiet->n = quiet->k = 1;
     quiet->scenario = SCENARIO_SOAK;
-    inquiry_open(&q, &b->failure, &d, NULL);
-    ck_assert_int_eq(inquiry_ask_often(&q, quiet, 16), ANSWER_PASSES);
-    ck_assert_int_eq(inquiry_ask(&q, quiet), ANSWER_NONE);
-    inquiry_allow(&q, 1);
-    ck_assert_int_eq(inquiry_ask(&q, quiet), ANSWER_PASSES);
-    inquiry_close(&q);
+    diagnosis_run_open(&run, &b->failure, &d, NULL);
+    ck_assert_int_eq(diagnosis_run_ask_often(&run, quiet, 16), ANSWER_PASSES);
+    ck_assert_int_eq(diagnosis_run_ask(&run, quiet), ANSWER_NONE);
+    diagnosis_run_allow(&run, 1);
+    ck_assert_int_eq(diagnosis_run_ask(&run, quiet), ANSWER_PASSES);
+    diagnosis_run_close(&run);
     bench_close(b);
 }
 END_TEST
 
 START_TEST(a_large_case_is_not_soaked_past_the_budget) {
     diagnosis d = {0};
-    inquiry q;
+    diagnosis_run run;
     bench *b = bench_open(spoiled(negate_every_eighth));
     ck_assert_int_eq(bench_run(b), VERDICT_WRONG);
     failure *f = &b->failure;
@@ -171,10 +171,10 @@ START_TEST(a_large_case_is_not_soaked_past_the_budget) {
     b->results[f->result_count++] = (case_result){f->c, VERDICT_WRONG, f->budget_seconds / 100};
     check_case soak = f->c;
     soak.scenario = SCENARIO_SOAK;
-    inquiry_open(&q, f, &d, NULL);
-    ck_assert_int_eq(inquiry_ask(&q, &f->c), ANSWER_FAILS);
-    ck_assert_int_eq(inquiry_ask(&q, &soak), ANSWER_NONE);
-    inquiry_close(&q);
+    diagnosis_run_open(&run, f, &d, NULL);
+    ck_assert_int_eq(diagnosis_run_ask(&run, &f->c), ANSWER_FAILS);
+    ck_assert_int_eq(diagnosis_run_ask(&run, &soak), ANSWER_NONE);
+    diagnosis_run_close(&run);
     bench_close(b);
 }
 END_TEST
@@ -185,10 +185,10 @@ static bool is_tiny(const qc_call *call) {
 
 static diagnosis conditions_of(const failure *f) {
     diagnosis d = {0};
-    inquiry q;
-    inquiry_open(&q, f, &d, NULL);
-    find_conditions(&q, &f->c, &f->c);
-    inquiry_close(&q);
+    diagnosis_run run;
+    diagnosis_run_open(&run, f, &d, NULL);
+    find_conditions(&run, &f->c, &f->c);
+    diagnosis_run_close(&run);
     return d;
 }
 

@@ -1,20 +1,27 @@
-libcore_la_SOURCES += verify/diagnosis/axis.c verify/diagnosis/axis.h \
-	verify/diagnosis/cause.c verify/diagnosis/code_mistakes.c verify/diagnosis/conditions.c \
-	verify/diagnosis/declaration.c verify/diagnosis/diagnosis.c verify/diagnosis/diagnosis.h \
-	verify/diagnosis/exhibit.c verify/diagnosis/exhibit.h verify/diagnosis/hypothesis.h \
-	verify/diagnosis/inquiry.c verify/diagnosis/inquiry.h verify/diagnosis/output_mistakes.c \
-	verify/diagnosis/parameter_mistakes.c verify/diagnosis/places.c \
-	verify/diagnosis/precision_mistakes.c verify/diagnosis/product.c verify/diagnosis/product.h \
-	verify/diagnosis/quantizer_mistakes.c verify/diagnosis/readout.c verify/diagnosis/render.c \
-	verify/diagnosis/rotation_mistakes.c verify/diagnosis/save.c verify/diagnosis/scene.c \
-	verify/diagnosis/scene.h verify/diagnosis/shrink.c verify/diagnosis/sizes.c \
-	verify/diagnosis/statement.c verify/diagnosis/steps.h verify/diagnosis/sum_mistakes.c \
+libcore_la_SOURCES += \
+	verify/diagnosis/axis.c verify/diagnosis/axis.h \
+	verify/diagnosis/call_model.c verify/diagnosis/call_model.h \
+	verify/diagnosis/candidates.c verify/diagnosis/candidates.h \
+	verify/diagnosis/cause.c verify/diagnosis/code_mistakes.c \
+	verify/diagnosis/conditions.c verify/diagnosis/declaration.c \
+	verify/diagnosis/diagnosis.c verify/diagnosis/diagnosis.h \
+	verify/diagnosis/diagnosis_run.c verify/diagnosis/diagnosis_run.h \
+	verify/diagnosis/experiments.c verify/diagnosis/hypothesis.h \
+	verify/diagnosis/message.c verify/diagnosis/observed_run.c \
+	verify/diagnosis/observed_run.h verify/diagnosis/output_mistakes.c \
+	verify/diagnosis/parameter_mistakes.c verify/diagnosis/part_causes.c \
+	verify/diagnosis/part_sources.c verify/diagnosis/part_traits.c \
+	verify/diagnosis/places.c verify/diagnosis/precision_mistakes.c \
+	verify/diagnosis/product.c verify/diagnosis/product.h \
+	verify/diagnosis/quantizer_mistakes.c verify/diagnosis/readout.c \
+	verify/diagnosis/readout.h verify/diagnosis/render.c \
+	verify/diagnosis/rotation_mistakes.c verify/diagnosis/save.c \
+	verify/diagnosis/shrink.c verify/diagnosis/sizes.c \
+	verify/diagnosis/steps.h verify/diagnosis/sum_mistakes.c \
 	verify/diagnosis/symptoms.c verify/diagnosis/variation.c \
-	verify/diagnosis/candidates.c verify/diagnosis/candidates.h verify/diagnosis/experiments.c \
-	verify/diagnosis/part_causes.c verify/diagnosis/part_sources.c verify/diagnosis/part_traits.c \
-	verify/diagnosis/readout.h verify/diagnosis/weight_patterns.c \
-	verify/diagnosis/wrong_part.c verify/diagnosis/wrong_part.h \
-	verify/diagnosis/view.c verify/diagnosis/view.h
+	verify/diagnosis/view.c verify/diagnosis/view.h \
+	verify/diagnosis/weight_patterns.c verify/diagnosis/wrong_part.c \
+	verify/diagnosis/wrong_part.h
 
 check_LTLIBRARIES += tests/diagnosis/libharness.la
 tests_diagnosis_libharness_la_SOURCES = tests/diagnosis/harness.c tests/diagnosis/harness.h

@@ -14,9 +14,9 @@ enum {
 
 static const double LOG_CHANCE = -13.8; /* of one in a million */
 
-bool axis_open(inquiry *q, axis_tally *a, int64_t length) {
+bool axis_open(diagnosis_run *run, axis_tally *a, int64_t length) {
     *a = (axis_tally){length, calloc((size_t)length, 1)};
-    return inquiry_allocated(q, a->last_run);
+    return diagnosis_run_allocated(run, a->last_run);
 }
 
 void axis_free(axis_tally *a) {
@@ -56,37 +56,40 @@ static residues fold(const axis_tally *a, int64_t period) {
     return r;
 }
 
-static void state_period(inquiry *q, const residues *r, const axis_words *words) {
-    statement list = {0};
+static void report_period(diagnosis_run *run, const residues *r, const axis_words *words) {
+    message list = {0};
     for (int64_t first = 0; first < r->period; first++) {
         int64_t last = first;
         while (r->wrong[first] && last + 1 < r->period && r->wrong[last + 1]) {
             last++;
         }
         if (r->wrong[first]) {
-            state_more(&list, "%s%" PRId64, list.text[0] ? " or " : "", first);
+            append_message(&list, "%s%" PRId64, list.text[0] ? " or " : "", first);
         }
         if (last > first) {
-            state_more(&list, " to %" PRId64, last);
+            append_message(&list, " to %" PRId64, last);
         }
         first = last;
     }
-    state_pattern(q, words->period, "%s %s whose index mod %" PRId64 " is %s%s.", words->subject,
-                  words->plural, r->period, list.text, words->verb);
+    add_pattern(run, words->period, "%s %s whose index mod %" PRId64 " is %s%s.", words->subject,
+                words->plural, r->period, list.text, words->verb);
 }
 
-static void state_range(inquiry *q, const axis_tally *a, int64_t first, int64_t last, dimension d,
-                        const axis_words *words) {
-    int64_t tile = d < DIMENSION_GROUP ? q->tile[d] : 0;
+static void report_range(diagnosis_run *run, const axis_tally *a, int64_t first, int64_t last,
+                         dimension d, const axis_words *words) {
+    int64_t tile = d < DIMENSION_GROUP ? run->tile[d] : 0;
     if (tile && first >= a->length - a->length % tile) {
         char letter = "MNK"[d];
-        state_pattern(q, words->tail, "%s the last %c mod %" PRId64 " %s%s.", words->subject,
-                      letter, tile, words->plural, words->verb);
+        add_pattern(run, words->tail, "%s the last %c mod %" PRId64 " %s%s.", words->subject,
+                    letter, tile, words->plural, words->verb);
         return;
     }
-    const char *id = last == a->length - 1 ? words->last : first == 0 ? words->first : words->range;
-    state_pattern(q, id, "%s %s %" PRId64 " to %" PRId64 " of %" PRId64 "%s.", words->subject,
-                  words->plural, first, last, a->length, words->verb);
+    const char *id = first == 0 ? words->first : words->range;
+    if (last == a->length - 1) {
+        id = words->last;
+    }
+    add_pattern(run, id, "%s %s %" PRId64 " to %" PRId64 " of %" PRId64 "%s.", words->subject,
+                words->plural, first, last, a->length, words->verb);
 }
 
 /* Each end that is not the axis's own was free to choose its place. */
@@ -95,7 +98,7 @@ static double log_chance_of_range(const axis_tally *a, int64_t first, int64_t la
            ((first > 0) + (last < a->length - 1)) * log((double)a->length);
 }
 
-bool axis_state(inquiry *q, const axis_tally *a, dimension d, const axis_words *words) {
+bool axis_report(diagnosis_run *run, const axis_tally *a, dimension d, const axis_words *words) {
     /* Besides tiles: the codes in a word of 3, 5 or 6 bits. */
     static const int64_t periods[] = {2, 4, 5, 6, 8, 10, 16, 32, 64, 128, MAX_PERIOD};
     int64_t first = a->length;
@@ -123,9 +126,9 @@ bool axis_state(inquiry *q, const axis_tally *a, dimension d, const axis_words *
         return false;
     }
     if (best.period) {
-        state_period(q, &best, words);
+        report_period(run, &best, words);
     } else {
-        state_range(q, a, first, last, d, words);
+        report_range(run, a, first, last, d, words);
     }
     return true;
 }

@@ -2,7 +2,7 @@
 #ifndef VERIFY_DIAGNOSIS_AXIS_H
 #define VERIFY_DIAGNOSIS_AXIS_H
 
-#include "verify/diagnosis/inquiry.h"
+#include "verify/diagnosis/diagnosis_run.h"
 
 /* A wrong weight spoils a whole column, so an index counts once in each run. */
 typedef struct axis_tally {
@@ -19,12 +19,12 @@ typedef struct axis_words {
 } axis_words;
 
 /* `a` is fit for axis_free even on failure. */
-bool axis_open(inquiry *q, axis_tally *a, int64_t length);
+bool axis_open(diagnosis_run *run, axis_tally *a, int64_t length);
 void axis_free(axis_tally *a);
 void axis_mark(axis_tally *a, int64_t index, int run);
 
 /* States a range or a period if errors at random would fit it less than once in a million. `d` is
  * the dimension that the axis runs along, or DIMENSION_COUNT. */
-bool axis_state(inquiry *q, const axis_tally *a, dimension d, const axis_words *words);
+bool axis_report(diagnosis_run *run, const axis_tally *a, dimension d, const axis_words *words);
 
 #endif

@@ -2,21 +2,22 @@
 #ifndef VERIFY_DIAGNOSIS_CANDIDATES_H
 #define VERIFY_DIAGNOSIS_CANDIDATES_H
 
-#include "verify/diagnosis/scene.h"
+#include "verify/diagnosis/call_model.h"
 
-typedef struct guess_list {
-    guess *items; /* for free() */
+typedef struct candidate_list {
+    candidate *items; /* for free() */
     size_t count, capacity;
-} guess_list;
+} candidate_list;
 
-void guess_list_add(inquiry *q, guess_list *list, const guess *g);
+void candidate_list_add(diagnosis_run *run, candidate_list *list, const candidate *tried);
 
 /* Visits each value of the hypothesis's parameters, in each style that a correct kernel may have.
  */
-void each_guess(inquiry *q, const scene *s, const theory *t, const hypothesis *row,
-                void (*visit)(void *context, const guess *g), void *context);
+void each_candidate(diagnosis_run *run, const call_model *s, const hypothesis_table *t,
+                    const hypothesis *row, void (*visit)(void *context, const candidate *tried),
+                    void *context);
 
 /* Writes the list's cause, or "several". False if it has none to name. */
-bool state_guesses(const guess_list *list, statement *cause);
+bool name_cause(const candidate_list *list, message *cause);
 
 #endif

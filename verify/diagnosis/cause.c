@@ -1,16 +1,16 @@
-/* Finding the one mistake that gives the kernel's very output. Every guess is tried on one failing
- * case. Those that match must then match other data, other probes and other shapes, the cases that
- * the kernel gets right included. */
+/* Finding the one mistake that gives the kernel's very output. Every candidate is tried on one
+ * failing case. Those that match must then match other data, other probes and other shapes, the
+ * cases that the kernel gets right included. */
 #include "base/sizes.h"
 #include "base/status.h"
 #include "verify/diagnosis/candidates.h"
-#include "verify/diagnosis/exhibit.h"
+#include "verify/diagnosis/observed_run.h"
 #include "verify/diagnosis/steps.h"
 
 #include <stdlib.h>
 
 enum {
-    MAX_EXHIBITS = 48,
+    MAX_OBSERVED_RUNS = 48,
     SEEDS = 3,
     MAX_SEEDS = 16,
     LONG_K = 2048,
@@ -19,163 +19,172 @@ enum {
     MIN_WRONG = 4
 };
 
-typedef struct hearing {
-    inquiry *q;
-    exhibit *exhibits[MAX_EXHIBITS]; /* all of one shape; the first fails */
-    bool binding[MAX_EXHIBITS];      /* the others can only choose between guesses */
-    size_t exhibit_count;
+typedef struct cause_search {
+    diagnosis_run *run;
+    observed_run *observed[MAX_OBSERVED_RUNS]; /* all of one shape; the first fails */
+    bool must_match[MAX_OBSERVED_RUNS];        /* the others can only choose between candidates */
+    size_t observed_count;
     size_t wrong_count;
     bool sums;
-    region region; /* no rows, unless a mistake need only hold where the output is wrong */
+    wrong_area wrong_area; /* no rows, unless a mistake need only hold where the output is wrong */
 
-    guess_list guesses;
-} hearing;
+    candidate_list candidates;
+} cause_search;
 
-static bool is_realistic(const hearing *h, int32_t probe) {
-    return strncmp(h->q->target->suite->probes[probe], "realistic", strlen("realistic")) == 0;
+static bool is_realistic(const cause_search *search, int32_t probe) {
+    return strncmp(search->run->target->suite->probes[probe], "realistic", strlen("realistic")) ==
+           0;
 }
 
-/* On these probes a mistake leaves the sums exact; on others it may not. */
-static bool is_sturdy(const hearing *h, int32_t probe) {
-    return !h->sums || probe == probe_named(h->q, "sparse-x") ||
-           probe == probe_named(h->q, "dense");
+/* These probes leave so much room that even a faulty sum does not round, whatever its order. On
+ * the others a true hypothesis may miss the output by a rounding. */
+static bool keeps_faulty_sums_exact(const cause_search *search, int32_t probe) {
+    return !search->sums || probe == probe_named(search->run, "sparse-x") ||
+           probe == probe_named(search->run, "dense");
 }
 
-static void admit(hearing *h, const check_case *c, bool binding) {
-    exhibit *e = h->exhibit_count < MAX_EXHIBITS ? exhibit_make(h->q, c) : NULL;
+static void add_run(cause_search *search, const check_case *c, bool must_match) {
+    observed_run *e =
+        search->observed_count < MAX_OBSERVED_RUNS ? observed_run_make(search->run, c) : NULL;
     if (e) {
-        binding = binding || !e->fails || is_sturdy(h, c->probe);
-        h->wrong_count += binding ? e->wrong_count : 0;
-        h->binding[h->exhibit_count] = binding;
-        h->exhibits[h->exhibit_count++] = e;
+        must_match = must_match || !e->fails || keeps_faulty_sums_exact(search, c->probe);
+        search->wrong_count += must_match ? e->wrong_count : 0;
+        search->must_match[search->observed_count] = must_match;
+        search->observed[search->observed_count++] = e;
     }
 }
 
-/* Guesses start from a case that they can match exactly. */
-static void choose_anchor(hearing *h) {
-    int32_t tidy[] = {probe_named(h->q, "sparse-x"), probe_named(h->q, "integers")};
-    for (size_t i = 1; i < h->exhibit_count && h->exhibits[0]->inexact; i++) {
-        exhibit *e = h->exhibits[i];
+/* Moves to the front a failing run that a true candidate can match exactly. */
+static void choose_first_run(cause_search *search) {
+    int32_t tidy[] = {probe_named(search->run, "sparse-x"), probe_named(search->run, "integers")};
+    for (size_t i = 1; i < search->observed_count && search->observed[0]->inexact; i++) {
+        observed_run *e = search->observed[i];
         int32_t probe = e->attempt.c.probe;
         if (e->fails && (!e->inexact || probe == tidy[0] || probe == tidy[1])) {
-            h->exhibits[i] = h->exhibits[0];
-            h->exhibits[0] = e;
-            h->binding[i] = true;
+            search->observed[i] = search->observed[0];
+            search->observed[0] = e;
+            search->must_match[i] = true;
             break;
         }
     }
-    h->exhibits[0]->inexact = false;
+    search->observed[0]->inexact = false;
 }
 
-static bool gather(hearing *h, const check_case *first) {
-    const target *t = h->q->target;
-    admit(h, first, true);
-    if (h->exhibit_count == 0 || !h->exhibits[0]->fails) {
+static bool gather(cause_search *search, const check_case *first) {
+    const target *t = search->run->target;
+    add_run(search, first, true);
+    if (search->observed_count == 0 || !search->observed[0]->fails) {
         return false;
     }
-    h->sums = scene_has(&h->exhibits[0]->scene, SUMS);
+    search->sums = model_has(&search->observed[0]->model, SUMS);
     check_case other = *first;
     for (other.probe = 0; t->suite->probes[other.probe]; other.probe++) {
-        bool is_wanted = case_is_large(first) ? is_sturdy(h, other.probe)
-                                              : !(h->sums && is_realistic(h, other.probe));
+        bool is_wanted = case_is_large(first)
+                             ? keeps_faulty_sums_exact(search, other.probe)
+                             : !(search->sums && is_realistic(search, other.probe));
         if (other.probe != first->probe && is_wanted) {
-            admit(h, &other, false);
+            add_run(search, &other, false);
         }
     }
-    choose_anchor(h);
-    for (int turn = 1; turn <= SEEDS || (turn <= MAX_SEEDS && h->wrong_count < ENOUGH_WRONG);
+    choose_first_run(search);
+    for (int turn = 1; turn <= SEEDS || (turn <= MAX_SEEDS && search->wrong_count < ENOUGH_WRONG);
          turn++) {
-        other = reseeded(h->exhibits[0]->attempt.c, turn);
-        admit(h, &other, true);
+        other = reseeded(search->observed[0]->attempt.c, turn);
+        add_run(search, &other, true);
     }
     return true;
 }
 
-static const region *region_of(const hearing *h) {
-    return h->region.rows ? &h->region : NULL;
+static const wrong_area *area_of(const cause_search *search) {
+    return search->wrong_area.rows ? &search->wrong_area : NULL;
 }
 
-static void consider(void *context, const guess *g) {
-    hearing *h = context;
-    for (size_t i = 0; i < h->exhibit_count; i++) {
-        if (h->binding[i] && !exhibit_bears_out(h->exhibits[i], g, region_of(h))) {
+static void consider(void *context, const candidate *tried) {
+    cause_search *search = context;
+    for (size_t i = 0; i < search->observed_count; i++) {
+        if (search->must_match[i] &&
+            !observed_run_matches(search->observed[i], tried, area_of(search))) {
             return;
         }
     }
-    guess_list_add(h->q, &h->guesses, g);
+    candidate_list_add(search->run, &search->candidates, tried);
 }
 
-static void try_every_guess(hearing *h) {
-    const scene *s = &h->exhibits[0]->scene;
-    h->guesses.count = 0;
-    for (const theory *const *t = theories; *t; t++) {
-        for (const hypothesis *row = (*t)->table; row->id && (s->traits & (*t)->covers); row++) {
-            if (scene_has(s, row->needs)) {
-                each_guess(h->q, s, *t, row, consider, h);
+static void try_every_candidate(cause_search *search) {
+    const call_model *s = &search->observed[0]->model;
+    search->candidates.count = 0;
+    for (const hypothesis_table *const *t = hypothesis_tables; *t; t++) {
+        for (const hypothesis *row = (*t)->rows; row->id && (s->traits & (*t)->covers); row++) {
+            if (model_has(s, row->needs)) {
+                each_candidate(search->run, s, *t, row, consider, search);
             }
         }
     }
 }
 
-static bool open_region(inquiry *q, const exhibit *e, region *r) {
+static bool open_area(diagnosis_run *run, const observed_run *e, wrong_area *r) {
     const view *v = &e->outputs[0].actual;
     r->rows = calloc((size_t)(v->rows + v->columns), 1);
     r->columns = r->rows ? r->rows + v->rows : NULL;
-    return inquiry_allocated(q, r->rows);
+    return diagnosis_run_allocated(run, r->rows);
 }
 
-static void widen_region(const exhibit *e, const region *r) {
+static void widen_area(const observed_run *e, const wrong_area *r) {
     const comparison *c = &e->outputs[0];
     for (int64_t i = 0; comparison_next_wrong(c, &i); i++) {
         r->rows[i / c->actual.columns] = r->columns[i % c->actual.columns] = 1;
     }
 }
 
-typedef enum weight_of_evidence {
-    ADVISORY, /* it removes guesses only if that leaves some */
-    BINDING,
-    BINDING_ELSEWHERE /* binding, except that local guesses survive if nothing else does */
-} weight_of_evidence;
+typedef enum match_rule {
+    BREAKS_TIES, /* it removes candidates only if that leaves some */
+    MUST_MATCH,
+    MUST_MATCH_UNLESS_LOCAL /* binding, except that local candidates survive if nothing else does */
+} match_rule;
 
-static void sift(hearing *h, exhibit *e, const region *where, weight_of_evidence weight) {
+static void drop_mismatches(cause_search *search, observed_run *e, const wrong_area *where,
+                            match_rule weight) {
     size_t kept = 0;
-    for (size_t i = 0; i < h->guesses.count; i++) {
-        if (exhibit_bears_out(e, &h->guesses.items[i], where)) {
-            h->guesses.items[kept++] = h->guesses.items[i];
+    for (size_t i = 0; i < search->candidates.count; i++) {
+        if (observed_run_matches(e, &search->candidates.items[i], where)) {
+            search->candidates.items[kept++] = search->candidates.items[i];
         }
     }
     bool none = kept == 0;
-    for (size_t i = 0; none && weight != BINDING && i < h->guesses.count; i++) {
-        if (weight == ADVISORY || h->guesses.items[i].hypothesis->local) {
-            h->guesses.items[kept++] = h->guesses.items[i];
+    for (size_t i = 0; none && weight != MUST_MATCH && i < search->candidates.count; i++) {
+        if (weight == BREAKS_TIES || search->candidates.items[i].hypothesis->local) {
+            search->candidates.items[kept++] = search->candidates.items[i];
         }
     }
-    h->guesses.count = kept;
+    search->candidates.count = kept;
 }
 
 /* A mistake may lie on a path that only some shapes take, so a pass refutes nothing unless the
  * shape is `known_to_fail`. Returns whether the case fails. */
-static bool hear_other(hearing *h, const check_case *c, bool binding, bool known_to_fail) {
-    exhibit *e = h->guesses.count ? exhibit_make(h->q, c) : NULL;
+static bool test_on_case(cause_search *search, const check_case *c, bool must_match,
+                         bool known_to_fail) {
+    observed_run *e = search->candidates.count ? observed_run_make(search->run, c) : NULL;
     bool fails = e && e->fails;
-    region own = {0};
-    if (fails && region_of(h) && open_region(h->q, e, &own)) {
-        widen_region(e, &own);
+    wrong_area own = {0};
+    if (fails && area_of(search) && open_area(search->run, e, &own)) {
+        widen_area(e, &own);
     }
-    if (fails || (e && known_to_fail && !region_of(h))) {
-        h->wrong_count += binding ? e->wrong_count : 0;
-        sift(h, e, own.rows ? &own : NULL, binding ? BINDING_ELSEWHERE : ADVISORY);
+    if (fails || (e && known_to_fail && !area_of(search))) {
+        search->wrong_count += must_match ? e->wrong_count : 0;
+        drop_mismatches(search, e, own.rows ? &own : NULL,
+                        must_match ? MUST_MATCH_UNLESS_LOCAL : BREAKS_TIES);
     }
     free(own.rows);
-    exhibit_free(e);
+    observed_run_free(e);
     return fails;
 }
 
-static bool is_undecided(const hearing *h) {
-    for (size_t i = 1; i < h->guesses.count; i++) {
-        const guess *g = &h->guesses.items[i];
-        if (g->hypothesis != h->guesses.items[0].hypothesis ||
-            g->first != h->guesses.items[0].first || g->second != h->guesses.items[0].second) {
+static bool is_undecided(const cause_search *search) {
+    for (size_t i = 1; i < search->candidates.count; i++) {
+        const candidate *tried = &search->candidates.items[i];
+        if (tried->hypothesis != search->candidates.items[0].hypothesis ||
+            tried->first != search->candidates.items[0].first ||
+            tried->second != search->candidates.items[0].second) {
             return true;
         }
     }
@@ -183,16 +192,17 @@ static bool is_undecided(const hearing *h) {
 }
 
 /* The smallest case is often too small to tell two mistakes apart, on any probe. */
-static void hear_larger(hearing *h, const check_case *large) {
-    int32_t own = h->exhibits[0]->attempt.c.probe;
+static void test_on_larger_case(cause_search *search, const check_case *large) {
+    int32_t own = search->observed[0]->attempt.c.probe;
     check_case c = *large;
     c.probe = own;
-    bool fails = hear_other(h, &c, true, false);
-    for (c.probe = 0; h->q->target->suite->probes[c.probe]; c.probe++) {
-        bool sturdy = is_sturdy(h, c.probe);
+    bool fails = test_on_case(search, &c, true, false);
+    for (c.probe = 0; search->run->target->suite->probes[c.probe]; c.probe++) {
+        bool stays_exact = keeps_faulty_sums_exact(search, c.probe);
         if (c.probe != own &&
-            (sturdy || (is_undecided(h) && !is_realistic(h, c.probe) && !case_is_large(&c)))) {
-            hear_other(h, &c, sturdy, fails);
+            (stays_exact ||
+             (is_undecided(search) && !is_realistic(search, c.probe) && !case_is_large(&c)))) {
+            test_on_case(search, &c, stays_exact, fails);
         }
     }
 }
@@ -203,154 +213,161 @@ static bool is_about_data(const char *option) {
 }
 
 /* Other options, and other remainders of K. */
-static void hear_neighbours(hearing *h, const check_case *large) {
-    const check_case *anchor = &h->exhibits[0]->attempt.c;
-    const char *const *options = h->q->target->suite->options;
+static void test_on_similar_cases(cause_search *search, const check_case *large) {
+    const check_case *first_run = &search->observed[0]->attempt.c;
+    const char *const *options = search->run->target->suite->options;
     check_case base = *large;
-    base.m = anchor->m;
-    base.probe = anchor->probe;
-    for (int option = 0; options && options[option] && h->guesses.count; option++) {
+    base.m = first_run->m;
+    base.probe = first_run->probe;
+    for (int option = 0; options && options[option] && search->candidates.count; option++) {
         check_case c = base;
         c.options |= is_about_data(options[option]) ? QC_BIT(option) : 0;
         /* One zero point cannot show what is done with the others. */
-        bool binding = strcmp(options[option], "asymmetric") == 0 && is_sturdy(h, c.probe) &&
-                       (h->guesses.items[0].hypothesis->needs & (HAS_ZEROS | HAS_ZERO_FIELDS));
-        if (c.options != base.options && (binding || is_undecided(h))) {
-            hear_other(h, &c, binding, false);
+        bool must_match =
+            strcmp(options[option], "asymmetric") == 0 &&
+            keeps_faulty_sums_exact(search, c.probe) &&
+            (search->candidates.items[0].hypothesis->needs & (HAS_ZEROS | HAS_ZERO_FIELDS));
+        if (c.options != base.options && (must_match || is_undecided(search))) {
+            test_on_case(search, &c, must_match, false);
         }
     }
-    for (int64_t step = 1; step <= 256 && is_undecided(h); step *= 2) {
+    for (int64_t step = 1; step <= 256 && is_undecided(search); step *= 2) {
         check_case c = base;
-        if (case_resize(h->q, &c, DIMENSION_K, large->k + step)) {
-            hear_other(h, &c, false, false);
+        if (case_resize(search->run, &c, DIMENSION_K, large->k + step)) {
+            test_on_case(search, &c, false, false);
         }
     }
 }
 
 /* A sample of the run's failures brings other widths, types and group sizes. */
-static void hear_failures(hearing *h) {
-    const failure *f = h->q->failure;
-    const check_case *anchor = &h->exhibits[0]->attempt.c;
+static void test_on_failed_cases(cause_search *search) {
+    const failure *f = search->run->failure;
+    const check_case *first_run = &search->observed[0]->attempt.c;
     size_t failures = 0;
     for (size_t i = 0; i < f->result_count; i++) {
-        failures += inquiry_concerns(h->q, f->results[i].verdict);
+        failures += diagnosis_run_concerns(search->run, f->results[i].verdict);
     }
-    for (size_t i = 0, seen = 0; i < f->result_count && is_undecided(h); i++) {
+    for (size_t i = 0, seen = 0; i < f->result_count && is_undecided(search); i++) {
         const check_case *c = &f->results[i].c;
-        if (inquiry_concerns(h->q, f->results[i].verdict) && seen++ % (failures / 12 + 1) == 0 &&
-            case_work(c) < 1 << 22 && c->scenario == anchor->scenario &&
-            c->layer == anchor->layer) {
-            hear_other(h, c, false, false);
+        if (diagnosis_run_concerns(search->run, f->results[i].verdict) &&
+            seen++ % (failures / 12 + 1) == 0 && case_work(c) < 1 << 22 &&
+            c->scenario == first_run->scenario && c->layer == first_run->layer) {
+            test_on_case(search, c, false, false);
         }
     }
 }
 
-static void hear_others(hearing *h, const check_case *large) {
-    const check_case *given = &h->q->failure->c;
-    const check_case *anchor = &h->exhibits[0]->attempt.c;
-    hear_larger(h, large);
-    for (size_t i = 0; i < h->exhibit_count; i++) {
-        if (!h->binding[i] && is_undecided(h)) {
-            sift(h, h->exhibits[i], region_of(h), ADVISORY);
+static void test_on_other_cases(cause_search *search, const check_case *large) {
+    const check_case *given = &search->run->failure->c;
+    const check_case *first_run = &search->observed[0]->attempt.c;
+    test_on_larger_case(search, large);
+    for (size_t i = 0; i < search->observed_count; i++) {
+        if (!search->must_match[i] && is_undecided(search)) {
+            drop_mismatches(search, search->observed[i], area_of(search), BREAKS_TIES);
         }
     }
-    hear_other(h, given, given->probe == anchor->probe && given->options == anchor->options, false);
-    hear_neighbours(h, large);
-    hear_failures(h);
+    test_on_case(search, given,
+                 given->probe == first_run->probe && given->options == first_run->options, false);
+    test_on_similar_cases(search, large);
+    test_on_failed_cases(search);
 }
 
-static bool state_cause(const hearing *h, bool finished, statement *cause) {
-    if (!finished || h->wrong_count < MIN_WRONG || !state_guesses(&h->guesses, cause)) {
-        state(cause, "none", "%s",
-              finished ? "No known mistake reproduces the output exactly."
-                       : "The search had to stop before every known mistake was tried.");
+static bool report_cause(const cause_search *search, bool finished, message *cause) {
+    if (!finished || search->wrong_count < MIN_WRONG || !name_cause(&search->candidates, cause)) {
+        set_message(cause, "none", "%s",
+                    finished ? "No known mistake reproduces the output exactly."
+                             : "The search had to stop before every known mistake was tried.");
         return false;
     }
     if (strcmp(cause->id, "several") != 0) {
-        state_more(cause, " That reproduces the output exactly%s.",
-                   region_of(h) ? " in the rows and columns that are wrong" : "");
+        append_message(cause, " That reproduces the output exactly%s.",
+                       area_of(search) ? " in the rows and columns that are wrong" : "");
     }
     return true;
 }
 
-static void search(hearing *h, const check_case *large) {
-    try_every_guess(h);
-    hear_others(h, large);
-    if (h->guesses.count > 0 || !h->q->placed || !open_region(h->q, h->exhibits[0], &h->region)) {
+static void search_everywhere_then_in_area(cause_search *search, const check_case *large) {
+    try_every_candidate(search);
+    test_on_other_cases(search, large);
+    if (search->candidates.count > 0 || !search->run->placed ||
+        !open_area(search->run, search->observed[0], &search->wrong_area)) {
         return;
     }
-    for (size_t i = 0; i < h->exhibit_count; i++) {
-        widen_region(h->exhibits[i], &h->region);
+    for (size_t i = 0; i < search->observed_count; i++) {
+        widen_area(search->observed[i], &search->wrong_area);
     }
-    try_every_guess(h);
-    hear_others(h, large);
+    try_every_candidate(search);
+    test_on_other_cases(search, large);
 }
 
-/* Returns whether any guess matches. */
-static bool hold_hearing(inquiry *q, const check_case *first, const check_case *large) {
-    hearing h = {.q = q};
-    bool affordable = inquiry_can_afford(q, first);
-    if (gather(&h, first)) {
-        search(&h, large);
+/* Returns whether any candidate matches. */
+static bool search_from_case(diagnosis_run *run, const check_case *first, const check_case *large) {
+    cause_search search = {.run = run};
+    bool affordable = diagnosis_run_can_afford(run, first);
+    if (gather(&search, first)) {
+        search_everywhere_then_in_area(&search, large);
     }
-    bool named = state_cause(&h, affordable && inquiry_goes_on(q), &q->diagnosis->cause);
-    for (size_t i = 0; i < h.exhibit_count; i++) {
-        exhibit_free(h.exhibits[i]);
+    bool named =
+        report_cause(&search, affordable && diagnosis_run_goes_on(run), &run->diagnosis->cause);
+    for (size_t i = 0; i < search.observed_count; i++) {
+        observed_run_free(search.observed[i]);
     }
-    free(h.region.rows);
-    free(h.guesses.items);
+    free(search.wrong_area.rows);
+    free(search.candidates.items);
     return named;
 }
 
-static bool find_cause_in_whole(inquiry *q, const check_case *smallest, const check_case *large) {
-    if (hold_hearing(q, smallest, large)) {
+static bool find_cause_in_whole(diagnosis_run *run, const check_case *smallest,
+                                const check_case *large) {
+    if (search_from_case(run, smallest, large)) {
         return true;
     }
     /* In the smallest case a mistake may reach past the data, or show in too few elements. */
-    if (case_equal(smallest, large) || !inquiry_goes_on(q) || !hold_hearing(q, large, large)) {
+    if (case_equal(smallest, large) || !diagnosis_run_goes_on(run) ||
+        !search_from_case(run, large, large)) {
         return false;
     }
-    state_more(&q->diagnosis->cause, " The case that shows it is larger than this one.");
+    append_message(&run->diagnosis->cause, " The case that shows it is larger than this one.");
     return true;
 }
 
 /* A failure that needs earlier calls may need only their number, and not their other x. */
-static bool find_cause_after_warm_up(inquiry *q, const check_case *large) {
+static bool find_cause_after_warm_up(diagnosis_run *run, const check_case *large) {
     if (large->scenario != SCENARIO_NEW_X) {
         return false;
     }
-    q->warm_up_calls = scenario_calls(large->scenario);
-    return find_cause_in_part(q, large);
+    run->warm_up_calls = scenario_calls(large->scenario);
+    return find_cause_in_part(run, large);
 }
 
-static void find_cause_by_hypotheses(inquiry *q, const check_case *smallest,
+static void find_cause_by_hypotheses(diagnosis_run *run, const check_case *smallest,
                                      const check_case *large) {
     /* Each candidate costs K terms for the whole output, and one for a part. */
     if (smallest->k > LONG_K) {
-        if (!find_cause_in_part(q, large)) {
-            find_cause_in_whole(q, smallest, large);
+        if (!find_cause_in_part(run, large)) {
+            find_cause_in_whole(run, smallest, large);
         }
-    } else if (!find_cause_in_whole(q, smallest, large)) {
-        find_cause_in_part(q, large);
+    } else if (!find_cause_in_whole(run, smallest, large)) {
+        find_cause_in_part(run, large);
     }
 }
 
-void find_cause(inquiry *q, const check_case *smallest, const check_case *large) {
-    if (q->warm_up_calls) {
-        find_cause_in_part(q, large);
+void find_cause(diagnosis_run *run, const check_case *smallest, const check_case *large) {
+    if (run->warm_up_calls) {
+        find_cause_in_part(run, large);
         return;
     }
-    if (q->erratic || find_ignored_strides(q, large) || q->unwritten ||
-        find_cause_of_nan(q, large) || find_stale_x(q, large) ||
-        find_cause_after_warm_up(q, large)) {
+    if (run->erratic || find_ignored_strides(run, large) || run->unwritten ||
+        find_cause_of_nan(run, large) || find_stale_x(run, large) ||
+        find_cause_after_warm_up(run, large)) {
         return;
     }
-    q->warm_up_calls = 0;
+    run->warm_up_calls = 0;
     /* With a view, any mistake that seems to fit would only be a symptom of the layout. */
     if (large->view != VIEW_NONE) {
-        state(&q->diagnosis->cause, "none",
-              "No known way to misread the view reproduces the output.");
+        set_message(&run->diagnosis->cause, "none",
+                    "No known way to misread the view reproduces the output.");
     } else {
-        find_cause_by_hypotheses(q, smallest, large);
+        find_cause_by_hypotheses(run, smallest, large);
     }
 }

@@ -48,81 +48,82 @@ static bool shares(const check_case *c, const check_case *steady, const check_ca
            (steady->bits == without->bits || c->bits == steady->bits);
 }
 
-static bool is_needed(inquiry *q, const check_case *steady, const check_case *without) {
-    const failure *f = q->failure;
+static bool is_needed(diagnosis_run *run, const check_case *steady, const check_case *without) {
+    const failure *f = run->failure;
     for (size_t i = 0; i < f->result_count; i++) {
-        if (inquiry_concerns(q, f->results[i].verdict) &&
+        if (diagnosis_run_concerns(run, f->results[i].verdict) &&
             !shares(&f->results[i].c, steady, without)) {
             return false;
         }
     }
-    return !case_equal(steady, without) && inquiry_ask_often(q, without, SEEDS) == ANSWER_PASSES;
+    return !case_equal(steady, without) &&
+           diagnosis_run_ask_often(run, without, SEEDS) == ANSWER_PASSES;
 }
 
-static void find_options(inquiry *q, const check_case *steady) {
+static void find_options(diagnosis_run *run, const check_case *steady) {
     for (int option = 0; option < 32; option++) {
         check_case without = *steady;
-        if (!case_drop_option(q, &without, option) || !is_needed(q, steady, &without)) {
+        if (!case_drop_option(run, &without, option) || !is_needed(run, steady, &without)) {
             continue;
         }
-        const char *name = q->target->suite->options[option];
+        const char *name = run->target->suite->options[option];
         const phrase *known = NULL;
         for (size_t i = 0; i < LENGTH(option_phrases); i++) {
             known = strcmp(option_phrases[i].key, name) == 0 ? &option_phrases[i] : known;
         }
-        state_pattern(q, known ? known->id : "only-with-option", "It fails only %s%s.",
-                      known ? known->text : "with the option ", known ? "" : name);
+        add_pattern(run, known ? known->id : "only-with-option", "It fails only %s%s.",
+                    known ? known->text : "with the option ", known ? "" : name);
     }
 }
 
 /* The case has to be large, since a transposed row or column lies as a contiguous one does. */
-static void find_view(inquiry *q, const check_case *large) {
+static void find_view(diagnosis_run *run, const check_case *large) {
     check_case other = *large;
     other.view = VIEW_NONE;
     memset(other.viewed, 0, sizeof other.viewed);
-    if (large->view == VIEW_NONE || !is_needed(q, large, &other)) {
+    if (large->view == VIEW_NONE || !is_needed(run, large, &other)) {
         return;
     }
-    statement kinds = {0};
+    message kinds = {0};
     other = *large;
     for (other.view = VIEW_PADDED; other.view < VIEW_COUNT; other.view++) {
         attempt a;
-        bool fails = inquiry_run_as(q, q->target, &other, &a) == ANSWER_FAILS;
+        bool fails = diagnosis_run_attempt_as(run, run->target, &other, &a) == ANSWER_FAILS;
         attempt_free(&a);
         if (fails || other.view == large->view) {
-            state_more(&kinds, "%s%s", *kinds.text ? " or " : "", view_names[other.view]);
+            append_message(&kinds, "%s%s", *kinds.text ? " or " : "", view_names[other.view]);
         }
     }
-    state_pattern(q, "only-strided", "It fails only with a view: here, when %s is %s.",
-                  *large->viewed ? large->viewed : "every tensor", kinds.text);
+    add_pattern(run, "only-strided", "It fails only with a view: here, when %s is %s.",
+                *large->viewed ? large->viewed : "every tensor", kinds.text);
 }
 
-static void find_surroundings(inquiry *q, const check_case *steady) {
+static void find_surroundings(diagnosis_run *run, const check_case *steady) {
     const phrase *scenario_phrase = &scenario_phrases[steady->scenario];
     check_case without = *steady;
     without.scenario = SCENARIO_PLAIN;
-    if (scenario_phrase->id && is_needed(q, steady, &without)) {
-        state_pattern(q, scenario_phrase->id, "It fails only %s.", scenario_phrase->text);
+    if (scenario_phrase->id && is_needed(run, steady, &without)) {
+        add_pattern(run, scenario_phrase->id, "It fails only %s.", scenario_phrase->text);
     }
     without = *steady;
     without.strided = false;
-    if (is_needed(q, steady, &without)) {
-        state_pattern(q, "only-strided", "It fails only when the rows of x lie apart in memory.");
+    if (is_needed(run, steady, &without)) {
+        add_pattern(run, "only-strided", "It fails only when the rows of x lie apart in memory.");
     }
     without = *steady;
     without.placement = PLACEMENT_MARGINS;
     bool at_end = steady->placement == PLACEMENT_GUARD_END;
-    if (q->diagnosis->verdict == VERDICT_CRASH && !case_equal(steady, &without) &&
-        inquiry_ask_often(q, &without, 2) != ANSWER_FAILS && inquiry_goes_on(q)) {
-        state_pattern(q, "out-of-bounds",
-                      "It crashes only when its tensors %s at a guard page: it reaches %s one.",
-                      at_end ? "end" : "start", at_end ? "past the end of" : "before the start of");
+    if (run->diagnosis->verdict == VERDICT_CRASH && !case_equal(steady, &without) &&
+        diagnosis_run_ask_often(run, &without, 2) != ANSWER_FAILS && diagnosis_run_goes_on(run)) {
+        add_pattern(run, "out-of-bounds",
+                    "It crashes only when its tensors %s at a guard page: it reaches %s one.",
+                    at_end ? "end" : "start", at_end ? "past the end of" : "before the start of");
     }
 }
 
 /* Blames the type, or the width, if the case passes with each of the others that the run tried. */
-static void find_types(inquiry *q, const check_case *steady, const check_case *large) {
-    const failure *f = q->failure;
+static void find_types(diagnosis_run *run, const check_case *steady, const check_case *large) {
+    const failure *f = run->failure;
     uint32_t dtypes = 0;
     uint32_t widths = 0;
     for (size_t i = 0; i < f->result_count; i++) {
@@ -138,23 +139,23 @@ static void find_types(inquiry *q, const check_case *steady, const check_case *l
     for (int value = 0; value <= 8; value++) {
         check_case other = *large;
         other.dtype = (qc_dtype)value;
-        other.scale_dtype = large->scale_dtype == large->dtype && !q->target->contract.scale_dtype
+        other.scale_dtype = large->scale_dtype == large->dtype && !run->target->contract.scale_dtype
                                 ? other.dtype
                                 : large->scale_dtype;
-        one_dtype = one_dtype && (!(dtypes & QC_BIT(value)) || is_needed(q, large, &other));
+        one_dtype = one_dtype && (!(dtypes & QC_BIT(value)) || is_needed(run, large, &other));
         other = *large;
         other.bits = value;
-        if (!case_is_taken(q->target, &other) && !other.layer) {
+        if (!case_is_taken(run->target, &other) && !other.layer) {
             other.n = round_up(other.n, 32);
             other.k = round_up(other.k, 32);
         }
-        one_width = one_width && (!(widths & QC_BIT(value)) || is_needed(q, large, &other));
+        one_width = one_width && (!(widths & QC_BIT(value)) || is_needed(run, large, &other));
     }
     if (one_dtype) {
-        state_pattern(q, "only-dtype", "It fails only in %s.", qc_dtype_name(steady->dtype));
+        add_pattern(run, "only-dtype", "It fails only in %s.", qc_dtype_name(steady->dtype));
     }
     if (one_width) {
-        state_pattern(q, "only-width", "It fails only with %d-bit codes.", steady->bits);
+        add_pattern(run, "only-width", "It fails only with %d-bit codes.", steady->bits);
     }
 }
 
@@ -166,33 +167,33 @@ static bool has_huge_tensor(const check_case *c) {
 }
 
 /* Such cases take too long to vary, so the run's own results decide. */
-void find_huge(inquiry *q) {
-    const failure *f = q->failure;
-    bool only_huge = has_huge_tensor(&q->diagnosis->smallest);
+void find_huge(diagnosis_run *run) {
+    const failure *f = run->failure;
+    bool only_huge = has_huge_tensor(&run->diagnosis->smallest);
     size_t passed = 0;
     for (size_t i = 0; i < f->result_count; i++) {
-        only_huge &=
-            has_huge_tensor(&f->results[i].c) || !inquiry_concerns(q, f->results[i].verdict);
+        only_huge &= has_huge_tensor(&f->results[i].c) ||
+                     !diagnosis_run_concerns(run, f->results[i].verdict);
         passed += f->results[i].verdict == VERDICT_PASSED;
     }
     if (only_huge && passed > 0) {
-        state_pattern(
-            q, "only-huge",
-            "It fails only when a tensor has 2^31 elements or more, past a 32-bit index.");
+        add_pattern(run, "only-huge",
+                    "It fails only when a tensor has 2^31 elements or more, past a 32-bit index.");
     }
 }
 
 /* The smallest case often fails by luck. Conditions need one that fails on any seed. */
-static bool find_steady(inquiry *q, const check_case *smallest, const check_case *large,
+static bool find_steady(diagnosis_run *run, const check_case *smallest, const check_case *large,
                         check_case *steady) {
-    check_case candidates[] = {*smallest, *smallest, *smallest, *large, q->failure->c};
-    candidates[0].probe = probe_named(q, "dense");
-    case_resize_up(q, &candidates[0], DIMENSION_N, smallest->n < 8 ? 8 + smallest->n : smallest->n);
+    check_case candidates[] = {*smallest, *smallest, *smallest, *large, run->failure->c};
+    candidates[0].probe = probe_named(run, "dense");
+    case_resize_up(run, &candidates[0], DIMENSION_N,
+                   smallest->n < 8 ? 8 + smallest->n : smallest->n);
     candidates[2].m = large->m;
     candidates[2].n = large->n;
     for (size_t i = 0; i < LENGTH(candidates); i++) {
         if (candidates[i].probe >= 0 &&
-            inquiry_ask_often(q, &candidates[i], 2 * SEEDS) == ANSWER_FAILS) {
+            diagnosis_run_ask_often(run, &candidates[i], 2 * SEEDS) == ANSWER_FAILS) {
             *steady = candidates[i];
             return true;
         }
@@ -200,17 +201,17 @@ static bool find_steady(inquiry *q, const check_case *smallest, const check_case
     return false;
 }
 
-void find_conditions(inquiry *q, const check_case *smallest, const check_case *large) {
+void find_conditions(diagnosis_run *run, const check_case *smallest, const check_case *large) {
     check_case steady;
-    find_huge(q);
-    if (!find_steady(q, smallest, large, &steady)) {
+    find_huge(run);
+    if (!find_steady(run, smallest, large, &steady)) {
         return;
     }
-    find_surroundings(q, &steady);
-    find_view(q, large);
-    find_options(q, &steady);
+    find_surroundings(run, &steady);
+    find_view(run, large);
+    find_options(run, &steady);
     for (dimension d = DIMENSION_M; d < DIMENSION_COUNT; d++) {
-        find_size_condition(q, &steady, d);
+        find_size_condition(run, &steady, d);
     }
-    find_types(q, &steady, large);
+    find_types(run, &steady, large);
 }

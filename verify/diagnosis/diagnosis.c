@@ -8,27 +8,28 @@ enum {
 
 /* A cache keyed on addresses goes stale in any case whose memory an earlier one had. Only the
  * scenario with new weights makes that happen every time. */
-static bool needs_other_weights(inquiry *q, check_case *c) {
+static bool needs_other_weights(diagnosis_run *run, check_case *c) {
     check_case fresh = *c;
     check_case stale = *c;
     fresh.scenario = SCENARIO_PLAIN;
     stale.scenario = SCENARIO_NEW_WEIGHTS;
-    bool plausible = q->failure->verdict == VERDICT_WRONG && q->given_seconds < q->budget / 64 &&
+    bool plausible = run->failure->verdict == VERDICT_WRONG &&
+                     run->given_seconds < run->budget / 64 &&
                      (c->scenario == SCENARIO_PLAIN || c->scenario == SCENARIO_NEW_WEIGHTS);
-    q->remembers = true;
-    q->remembers = plausible && inquiry_ask_often(q, &fresh, RETRIES) == ANSWER_PASSES &&
-                   inquiry_ask_often(q, &stale, RETRIES) == ANSWER_FAILS;
-    *c = q->remembers ? stale : *c;
-    return q->remembers;
+    run->remembers = true;
+    run->remembers = plausible && diagnosis_run_ask_often(run, &fresh, RETRIES) == ANSWER_PASSES &&
+                     diagnosis_run_ask_often(run, &stale, RETRIES) == ANSWER_FAILS;
+    *c = run->remembers ? stale : *c;
+    return run->remembers;
 }
 
 /* A race strikes at any call. A kernel that changes its path after some calls gives the same wrong
  * bits at the same call of every run, and the outcome's message names that call. */
-static bool changes_at_same_call(inquiry *q, const attempt *first) {
+static bool changes_at_same_call(diagnosis_run *run, const attempt *first) {
     bool same = first->outcome.verdict == VERDICT_UNREPEATABLE;
     for (int retry = 0; same && retry < RETRIES; retry++) {
         attempt again;
-        same = inquiry_run(q, &first->c, &again) == ANSWER_FAILS &&
+        same = diagnosis_run_attempt(run, &first->c, &again) == ANSWER_FAILS &&
                strcmp(again.outcome.message.message, first->outcome.message.message) == 0 &&
                outcomes_match(&first->outcome, &again.outcome);
         attempt_free(&again);
@@ -37,29 +38,29 @@ static bool changes_at_same_call(inquiry *q, const attempt *first) {
 }
 
 /* Whether the failure comes back. One that does not at once is given many calls to. */
-static answer reproduce(inquiry *q, attempt *a) {
-    check_case c = q->failure->c;
-    if (needs_other_weights(q, &c)) {
-        return inquiry_run(q, &c, a);
+static answer reproduce(diagnosis_run *run, attempt *a) {
+    check_case c = run->failure->c;
+    if (needs_other_weights(run, &c)) {
+        return diagnosis_run_attempt(run, &c, a);
     }
-    answer result = inquiry_run(q, &c, a);
+    answer result = diagnosis_run_attempt(run, &c, a);
     for (int retry = 0; retry < RETRIES && result == ANSWER_PASSES; retry++) {
-        q->erratic = true;
+        run->erratic = true;
         c.scenario = c.scenario <= SCENARIO_SOAK ? SCENARIO_SOAK : c.scenario;
         attempt_free(a);
-        result = inquiry_run(q, &c, a);
+        result = diagnosis_run_attempt(run, &c, a);
     }
-    q->erratic |= a->outcome.verdict == VERDICT_UNREPEATABLE;
-    if (result == ANSWER_FAILS && changes_at_same_call(q, a)) {
-        q->warm_up_calls = scenario_calls(c.scenario);
+    run->erratic |= a->outcome.verdict == VERDICT_UNREPEATABLE;
+    if (result == ANSWER_FAILS && changes_at_same_call(run, a)) {
+        run->warm_up_calls = scenario_calls(c.scenario);
     }
-    if (result == ANSWER_FAILS && !q->erratic && a->outcome.verdict == VERDICT_WRONG &&
-        a->outcome.seconds < q->budget / 16) {
+    if (result == ANSWER_FAILS && !run->erratic && a->outcome.verdict == VERDICT_WRONG &&
+        a->outcome.seconds < run->budget / 16) {
         attempt again;
-        answer second = inquiry_run(q, &c, &again);
-        q->erratic = second == ANSWER_PASSES ||
-                     (second == ANSWER_FAILS && !q->target->contract.nondeterministic &&
-                      !outcomes_match(&a->outcome, &again.outcome));
+        answer second = diagnosis_run_attempt(run, &c, &again);
+        run->erratic = second == ANSWER_PASSES ||
+                       (second == ANSWER_FAILS && !run->target->contract.nondeterministic &&
+                        !outcomes_match(&a->outcome, &again.outcome));
         attempt_free(&again);
     }
     return result;
@@ -71,9 +72,10 @@ static uint64_t bits_of(const view *v, double value) {
                (qc_dtype_bytes(v->tensor.dtype) == 1 ? 0xff : UINT32_MAX);
     }
     float rounded = round_double(v->tensor.dtype, value);
-    return v->tensor.dtype == QC_F32   ? f32_bits(rounded)
-           : v->tensor.dtype == QC_F16 ? f32_to_f16(rounded)
-                                       : f32_to_bf16(rounded);
+    if (v->tensor.dtype == QC_F32) {
+        return f32_bits(rounded);
+    }
+    return v->tensor.dtype == QC_F16 ? f32_to_f16(rounded) : f32_to_bf16(rounded);
 }
 
 static sample sample_at(const comparison *c, int64_t row, int64_t column) {
@@ -109,66 +111,66 @@ static void record_smallest(const attempt *a, diagnosis *d) {
 }
 
 /* Each step may use what the earlier ones leave of its share of the time. */
-static void explain(inquiry *q) {
-    diagnosis *d = q->diagnosis;
+static void explain(diagnosis_run *run) {
+    diagnosis *d = run->diagnosis;
     const check_case *smallest = &d->smallest;
     /* Which values a kernel declines says nothing of sizes, and no declaration excuses it. */
     if (d->verdict == VERDICT_DECLINED_DATA) {
         return;
     }
-    inquiry_allow(q, 0.5);
-    check_case large = enlarge(q, smallest);
+    diagnosis_run_allow(run, 0.5);
+    check_case large = enlarge(run, smallest);
     if (d->output) {
-        find_symptoms(q, &large);
+        find_symptoms(run, &large);
     }
-    inquiry_allow(q, 0.7);
-    find_conditions(q, smallest, &large);
-    inquiry_allow(q, 0.9);
+    diagnosis_run_allow(run, 0.7);
+    find_conditions(run, smallest, &large);
+    diagnosis_run_allow(run, 0.9);
     if (d->output) {
-        find_places(q, &large);
-        find_cause(q, smallest, &large);
-        find_weight_patterns(q, &large);
+        find_places(run, &large);
+        find_cause(run, smallest, &large);
+        find_weight_patterns(run, &large);
     } else if (d->verdict == VERDICT_WRONG) {
-        state_pattern(q, "rms-only",
-                      "Every element is within its bound, but together they are further off than "
-                      "the contract's roundings can explain: many values lose a little precision.");
-        state(&d->cause, "none", "No known mistake shows in single terms.");
-        find_cause_in_part(q, &large);
+        add_pattern(run, "rms-only",
+                    "Every element is within its bound, but together they are further off than "
+                    "the contract's roundings can explain: many values lose a little precision.");
+        set_message(&d->cause, "none", "No known mistake shows in single terms.");
+        find_cause_in_part(run, &large);
     } else if (d->verdict == VERDICT_CRASH && smallest->placement != PLACEMENT_MARGINS) {
-        find_cause_of_nan(q, smallest);
-    } else if (!q->erratic && !find_ignored_strides(q, &large)) {
-        find_stale_x(q, &large);
+        find_cause_of_nan(run, smallest);
+    } else if (!run->erratic && !find_ignored_strides(run, &large)) {
+        find_stale_x(run, &large);
     }
-    inquiry_allow(q, 1);
-    find_declaration(q, smallest);
+    diagnosis_run_allow(run, 1);
+    find_declaration(run, smallest);
 }
 
 qc_status diagnose(const failure *f, diagnosis *d, qc_error *error) {
     *d = (diagnosis){.smallest = f->c, .verdict = f->verdict};
-    inquiry q;
+    diagnosis_run run;
     attempt smallest;
-    inquiry_open(&q, f, d, error);
-    answer result = reproduce(&q, &smallest);
+    diagnosis_run_open(&run, f, d, error);
+    answer result = reproduce(&run, &smallest);
     if (result == ANSWER_PASSES) {
-        state_pattern(&q, "did-not-recur",
-                      "The case passed when it was run again: the failure depends on timing, or on "
-                      "the calls before it.");
-    } else if (q.erratic) {
-        state_pattern(&q, "differs-between-calls", "Equal calls give different results.");
+        add_pattern(&run, "did-not-recur",
+                    "The case passed when it was run again: the failure depends on timing, or on "
+                    "the calls before it.");
+    } else if (run.erratic) {
+        add_pattern(&run, "differs-between-calls", "Equal calls give different results.");
     }
     if (result == ANSWER_FAILS) {
-        inquiry_allow(&q, 0.4);
+        diagnosis_run_allow(&run, 0.4);
         if (f->budget_seconds > 0) {
-            shrink(&q, &smallest);
+            shrink(&run, &smallest);
         }
         record_smallest(&smallest, d);
     }
     attempt_free(&smallest);
     if (result == ANSWER_FAILS) {
-        explain(&q);
+        explain(&run);
     } else {
-        find_huge(&q);
+        find_huge(&run);
     }
-    inquiry_close(&q);
-    return q.status;
+    diagnosis_run_close(&run);
+    return run.status;
 }

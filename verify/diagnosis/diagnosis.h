@@ -15,10 +15,10 @@ enum {
 };
 
 /* docs/diagnosis.md lists the ids. `id` is static, or NULL if there is nothing to say. */
-typedef struct statement {
+typedef struct message {
     const char *id;
     char text[SENTENCE_SIZE];
-} statement;
+} message;
 
 typedef struct sample {
     int64_t row, column;
@@ -54,10 +54,10 @@ typedef struct diagnosis {
     int32_t sample_count;
 
     error_map map; /* of a larger case that fails too */
-    statement patterns[DIAGNOSIS_PATTERNS];
+    message patterns[DIAGNOSIS_PATTERNS];
     int32_t pattern_count;
-    statement cause;       /* "none" if none matched, and "several" if several did */
-    statement declaration; /* its id is the contract's field */
+    message cause;       /* "none" if none matched, and "several" if several did */
+    message declaration; /* its id is the contract's field */
 } diagnosis;
 
 /* Runs more cases on the kernel, within the failure's budget. */

@@ -3,7 +3,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
-#include "verify/diagnosis/exhibit.h"
+#include "verify/diagnosis/observed_run.h"
 #include "verify/diagnosis/product.h"
 #include "verify/diagnosis/steps.h"
 #include "verify/strides.h"
@@ -28,8 +28,8 @@ static bool gives_only_nan(const attempt *a) {
 }
 
 /* Memory whose NaNs reach the output, but whose finite values do not, is multiplied by zero. */
-static bool find_memory_times_zero(inquiry *q, attempt *a) {
-    const trial usual = case_trial(q->target, &a->c, &a->problem);
+static bool find_memory_times_zero(diagnosis_run *run, attempt *a) {
+    const trial usual = case_trial(run->target, &a->c, &a->problem);
     struct {
         trial t;
         const char *id, *what;
@@ -40,54 +40,55 @@ static bool find_memory_times_zero(inquiry *q, attempt *a) {
     };
     finite[0].t.margin_fill = finite[1].t.workspace_fill = finite[2].t.output_fill = FINITE_FILL;
     for (size_t i = 0; i < LENGTH(finite); i++) {
-        if (inquiry_rerun(q, a, &finite[i].t) != ANSWER_PASSES) {
+        if (diagnosis_run_rerun(run, a, &finite[i].t) != ANSWER_PASSES) {
             continue;
         }
-        inquiry_rerun(q, a, &usual);
+        diagnosis_run_rerun(run, a, &usual);
         if (gives_only_nan(a)) {
-            state(&q->diagnosis->cause, finite[i].id,
-                  "%s is read and multiplied by zero, not masked: a NaN there reaches the output, "
-                  "and a finite value changes nothing.",
-                  finite[i].what);
+            set_message(
+                &run->diagnosis->cause, finite[i].id,
+                "%s is read and multiplied by zero, not masked: a NaN there reaches the output, "
+                "and a finite value changes nothing.",
+                finite[i].what);
             return true;
         }
     }
     return false;
 }
 
-static bool find_row_leak(inquiry *q, const check_case *c) {
+static bool find_row_leak(diagnosis_run *run, const check_case *c) {
     static const char *const finite_probes[] = {"sparse-x", "sparse-w", "realistic"};
-    if (c->probe != probe_named(q, "isolation") || c->m < 2) {
+    if (c->probe != probe_named(run, "isolation") || c->m < 2) {
         return false;
     }
     int passed = 0;
     for (size_t i = 0; i < LENGTH(finite_probes); i++) {
         check_case finite = *c;
-        finite.probe = probe_named(q, finite_probes[i]);
-        if (finite.probe < 0 || !case_is_taken(q->target, &finite)) {
+        finite.probe = probe_named(run, finite_probes[i]);
+        if (finite.probe < 0 || !case_is_taken(run->target, &finite)) {
             continue;
         }
-        if (inquiry_ask_often(q, &finite, SEEDS) != ANSWER_PASSES) {
+        if (diagnosis_run_ask_often(run, &finite, SEEDS) != ANSWER_PASSES) {
             return false;
         }
         passed++;
     }
     if (passed > 0) {
-        state(
-            &q->diagnosis->cause, "row-leak",
+        set_message(
+            &run->diagnosis->cause, "row-leak",
             "A row's result takes in another row's x, as when a tail or a neighbour is multiplied "
             "by zero, not masked: a NaN there spoils it, and finite values change nothing.");
     }
     return passed > 0;
 }
 
-bool find_cause_of_nan(inquiry *q, const check_case *failing) {
+bool find_cause_of_nan(diagnosis_run *run, const check_case *failing) {
     /* Between margins, a read that crashed at a guard page finds NaN. */
     check_case c = *failing;
-    c.placement = q->diagnosis->verdict == VERDICT_CRASH ? PLACEMENT_MARGINS : c.placement;
+    c.placement = run->diagnosis->verdict == VERDICT_CRASH ? PLACEMENT_MARGINS : c.placement;
     attempt a;
-    bool found = inquiry_run_as(q, q->target, &c, &a) == ANSWER_FAILS && gives_only_nan(&a) &&
-                 (find_memory_times_zero(q, &a) || find_row_leak(q, &c));
+    bool found = diagnosis_run_attempt_as(run, run->target, &c, &a) == ANSWER_FAILS &&
+                 gives_only_nan(&a) && (find_memory_times_zero(run, &a) || find_row_leak(run, &c));
     attempt_free(&a);
     return found;
 }
@@ -106,8 +107,8 @@ static const char *const assumptions[ASSUMED_COUNT] = {
 };
 
 /* Writes the tensor's elements in one layout, among the trial's fill, and reads them in another. */
-static bool mislay(inquiry *q, const trial *t, const qc_tensor *tensor, assumed_layout assumption,
-                   bool is_output) {
+static bool mislay(diagnosis_run *run, const trial *t, const qc_tensor *tensor,
+                   assumed_layout assumption, bool is_output) {
     qc_tensor real = *tensor;
     qc_tensor assumed = *tensor;
     size_t element = qc_dtype_bytes(tensor->dtype);
@@ -117,7 +118,7 @@ static bool mislay(inquiry *q, const trial *t, const qc_tensor *tensor, assumed_
         assumed.strides[assumed.rank - 1] = 1;
     }
     void *span = malloc(strides_span_bytes(&real) + 1);
-    if (!inquiry_allocated(q, span)) {
+    if (!diagnosis_run_allocated(run, span)) {
         return false;
     }
     memset(span, is_output ? t->output_fill : t->margin_fill, strides_span_bytes(&real));
@@ -127,33 +128,34 @@ static bool mislay(inquiry *q, const trial *t, const qc_tensor *tensor, assumed_
     return true;
 }
 
-static bool run_to_end(inquiry *q, const trial *t, outcome *result) {
-    qc_status status = subject_run(q->target->subject, q->target->row, t, result, q->error);
-    q->status = status == QC_ERROR_CANCELLED ? status : q->status;
+static bool run_to_end(diagnosis_run *run, const trial *t, outcome *result) {
+    qc_status status = subject_run(run->target->subject, run->target->row, t, result, run->error);
+    run->status = status == QC_ERROR_CANCELLED ? status : run->status;
     return status == QC_OK && result->outputs[0].data;
 }
 
 /* Whether the kernel gives on the view what it gives, with no view, on the misread tensor. */
-static bool acts_as_if(inquiry *q, const check_case *c, assumed_layout assumption) {
+static bool acts_as_if(diagnosis_run *run, const check_case *c, assumed_layout assumption) {
     problem p = {0};
     outcome on_view = {0};
     outcome on_copy = {0};
-    bool same = inquiry_can_afford(q, c) && problem_build(q->target, c, &p, q->error) == QC_OK;
+    bool same =
+        diagnosis_run_can_afford(run, c) && problem_build(run->target, c, &p, run->error) == QC_OK;
     if (!same) {
         problem_free(&p);
         return false;
     }
-    trial viewed = case_trial(q->target, c, &p);
+    trial viewed = case_trial(run->target, c, &p);
     viewed.margin_fill = 0;
     trial plain = viewed;
     plain.view = VIEW_NONE;
     const qc_tensor *input = qc_input(&p.call, c->viewed);
-    same = run_to_end(q, &viewed, &on_view) &&
-           (!input->data || mislay(q, &viewed, input, assumption, false)) &&
-           run_to_end(q, &plain, &on_copy);
+    same = run_to_end(run, &viewed, &on_view) &&
+           (!input->data || mislay(run, &viewed, input, assumption, false)) &&
+           run_to_end(run, &plain, &on_copy);
     for (int i = 0; same && i < QC_MAX_OUTPUTS && on_copy.outputs[i].data; i++) {
         bool is_viewed = strcmp(p.call.outputs[i].name, c->viewed) == 0;
-        same = !is_viewed || mislay(q, &viewed, &on_copy.outputs[i], assumption, true);
+        same = !is_viewed || mislay(run, &viewed, &on_copy.outputs[i], assumption, true);
     }
     same = same && outcomes_match(&on_view, &on_copy);
     outcome_free(&on_view);
@@ -162,7 +164,7 @@ static bool acts_as_if(inquiry *q, const check_case *c, assumed_layout assumptio
     return same;
 }
 
-bool find_ignored_strides(inquiry *q, const check_case *large) {
+bool find_ignored_strides(diagnosis_run *run, const check_case *large) {
     check_case c = *large;
     c.scenario = SCENARIO_PLAIN;
     if (c.view == VIEW_NONE || !*c.viewed) {
@@ -171,14 +173,15 @@ bool find_ignored_strides(inquiry *q, const check_case *large) {
     for (assumed_layout assumption = 0; assumption < ASSUMED_COUNT; assumption++) {
         int turn = 0;
         check_case other = c;
-        while (turn < SEEDS && acts_as_if(q, &other, assumption)) {
+        while (turn < SEEDS && acts_as_if(run, &other, assumption)) {
             other = reseeded(c, ++turn);
         }
         if (turn == SEEDS) {
-            state(&q->diagnosis->cause, "stride-ignored",
-                  "The strides of %s are ignored: it is used as if %s. That reproduces the output "
-                  "exactly.",
-                  c.viewed, assumptions[assumption]);
+            set_message(
+                &run->diagnosis->cause, "stride-ignored",
+                "The strides of %s are ignored: it is used as if %s. That reproduces the output "
+                "exactly.",
+                c.viewed, assumptions[assumption]);
             return true;
         }
     }
@@ -187,47 +190,49 @@ bool find_ignored_strides(inquiry *q, const check_case *large) {
 
 /* Caches of x */
 
-static void keep_one_earlier_x(const scene *s, const guess *g, ending *e) {
-    if (e->m == g->first) {
-        term t = term_at(s, e->m, e->n, g->second);
-        e->sum += (term_at(s->earlier, e->m, e->n, g->second).x - t.x) * term_weight(s, g, &t);
+static void keep_one_earlier_x(const call_model *s, const candidate *tried, epilogue *e) {
+    if (e->m == tried->first) {
+        term t = term_at(s, e->m, e->n, tried->second);
+        e->sum +=
+            (term_at(s->earlier, e->m, e->n, tried->second).x - t.x) * term_weight(s, tried, &t);
     }
 }
 
 /* The scenario's call before the one that is judged differs from it in one element of x. */
-static bool misses_one_change(exhibit *e) {
+static bool misses_one_change(observed_run *e) {
     static const hypothesis one_stale = {.needs = HAS_DENSE_X | HAS_EARLIER,
-                                         .ending = keep_one_earlier_x};
-    guess g = {&sum_theory, &one_stale, (int32_t)e->places[0].row, .serial = 1};
-    for (; g.second < e->scene.k; g.second++) {
-        if (exhibit_bears_out(e, &g, NULL)) {
+                                         .epilogue = keep_one_earlier_x};
+    candidate tried = {&sum_hypotheses, &one_stale, (int32_t)e->elements[0].row, .serial = 1};
+    for (; tried.second < e->model.k; tried.second++) {
+        if (observed_run_matches(e, &tried, NULL)) {
             return true;
         }
     }
     return false;
 }
 
-bool find_stale_x(inquiry *q, const check_case *large) {
-    if (q->diagnosis->verdict == VERDICT_STALE) {
-        state(&q->diagnosis->cause, "stale-input",
-              "An earlier call's result comes back after x was rewritten in place.");
+bool find_stale_x(diagnosis_run *run, const check_case *large) {
+    if (run->diagnosis->verdict == VERDICT_STALE) {
+        set_message(&run->diagnosis->cause, "stale-input",
+                    "An earlier call's result comes back after x was rewritten in place.");
         return true;
     }
     int explained = 0;
     bool refuted = large->scenario != SCENARIO_NEW_X;
     for (int turn = 0; !refuted && explained < SEEDS && turn < 4 * SEEDS; turn++) {
         check_case other = reseeded(*large, turn);
-        exhibit *e = exhibit_make(q, &other);
+        observed_run *e = observed_run_make(run, &other);
         if (e && e->fails) {
             refuted = !misses_one_change(e);
             explained += !refuted;
         }
-        exhibit_free(e);
+        observed_run_free(e);
     }
     if (explained == SEEDS) {
-        state(&q->diagnosis->cause, "stale-input",
-              "The x of the call before is used when one element has changed, as by a cache that "
-              "compares a sample. That reproduces the output exactly.");
+        set_message(
+            &run->diagnosis->cause, "stale-input",
+            "The x of the call before is used when one element has changed, as by a cache that "
+            "compares a sample. That reproduces the output exactly.");
     }
     return explained == SEEDS;
 }

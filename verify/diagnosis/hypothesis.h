@@ -1,15 +1,15 @@
 /* A hypothesis is a mistake that a kernel may have made, as a change to a model of its operation.
- * A new one is a row in one of the theories' tables, and a row in docs/diagnosis.md. */
+ * A new one is a row in one of the tables of hypotheses, and a row in docs/diagnosis.md. */
 #ifndef VERIFY_DIAGNOSIS_HYPOTHESIS_H
 #define VERIFY_DIAGNOSIS_HYPOTHESIS_H
 
 #include "verify/diagnosis/view.h"
 
-typedef struct scene scene;
-typedef struct guess guess;
+typedef struct call_model call_model;
+typedef struct candidate candidate;
 typedef struct term term;
 typedef struct summing summing;
-typedef struct ending ending;
+typedef struct epilogue epilogue;
 
 /* What an operation is made of. A hypothesis needs some of these. */
 enum {
@@ -68,20 +68,20 @@ typedef struct hypothesis {
     /* It gives a term the x of another place, so a term whose own x is 0 may count. */
     bool moves_x;
 
-    /* The mistake. The theory of products calls the functions, and the others read the number. */
-    void (*summing)(const scene *s, const guess *g, summing *how);
-    void (*term)(const scene *s, const guess *g, term *t);
-    void (*ending)(const scene *s, const guess *g, ending *e);
+    /* The mistake. The model of products calls the functions, and the others read the number. */
+    void (*summing)(const call_model *s, const candidate *tried, summing *how);
+    void (*term)(const call_model *s, const candidate *tried, term *t);
+    void (*epilogue)(const call_model *s, const candidate *tried, epilogue *e);
     int mistake;
 } hypothesis;
 
-typedef struct theory {
-    uint32_t covers;         /* an operation with any of these */
-    const hypothesis *table; /* ends at a NULL id */
-    /* The value that a kernel with the guessed mistake gives, in the output's view. */
-    double (*predict)(scene *s, const guess *g, const comparison *output, int64_t row,
+typedef struct hypothesis_table {
+    uint32_t covers;        /* an operation with any of these */
+    const hypothesis *rows; /* ends at a NULL id */
+    /* The value that a kernel with the candidate's mistake gives, in the output's view. */
+    double (*predict)(call_model *s, const candidate *tried, const comparison *output, int64_t row,
                       int64_t column);
-} theory;
+} hypothesis_table;
 
 /* Choices that every correct product is free to make. */
 enum {
@@ -90,16 +90,16 @@ enum {
     STYLE_COUNT = 1 << 2
 };
 
-struct guess {
-    const theory *theory;
+struct candidate {
+    const hypothesis_table *table;
     const hypothesis *hypothesis;
     int32_t first, second;
     uint32_t style;
-    uint64_t serial; /* different for each guess, and never 0 */
+    uint64_t serial; /* different for each candidate, and never 0 */
 };
 
 /* Ends in NULL. */
-extern const theory *const theories[];
+extern const hypothesis_table *const hypothesis_tables[];
 
 /* The id of the hypothesis that no product was computed. It explains nothing, but any other that
  * matches no better than it is unfounded. */

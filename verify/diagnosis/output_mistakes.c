@@ -16,7 +16,7 @@ enum {
 };
 
 /* The input that make_sequential puts at `place` in this output. */
-static int64_t source_of(const scene *s, int mistake, int32_t output, int64_t place) {
+static int64_t source_of(const call_model *s, int mistake, int32_t output, int64_t place) {
     if (mistake == REVERSES_TIES) {
         int64_t start = place - place % s->group_size;
         return s->order[start + min_i64(start + s->group_size, s->k) - 1 - place];
@@ -31,19 +31,19 @@ static int64_t source_of(const scene *s, int mistake, int32_t output, int64_t pl
 
 /* The outputs are x_map, the codes and x. With INVERTS_MAP, a first parameter of 1 says that the
  * last two are right nonetheless. */
-static double sorted_wrongly(const scene *s, const guess *g, const comparison *output, int64_t row,
-                             int64_t column) {
-    int mistake = g->hypothesis->mistake;
+static double sorted_wrongly(const call_model *s, const candidate *tried, const comparison *output,
+                             int64_t row, int64_t column) {
+    int mistake = tried->hypothesis->mistake;
     int64_t k = source_of(s, mistake, output->output, column);
     if (output->output == 0) {
         return (double)k;
     }
-    return mistake == INVERTS_MAP && g->first
+    return mistake == INVERTS_MAP && tried->first
                ? view_value(&output->expected, row, column)
                : view_value(output->output == 1 ? &s->weights : &s->x, row, k);
 }
 
-static double ored_in(const scene *s, const view *right, int64_t row, int64_t column) {
+static double ored_in(const call_model *s, const view *right, int64_t row, int64_t column) {
     double value = view_value(right, row, column);
     if (!right->codes.bits) {
         return value;
@@ -54,17 +54,17 @@ static double ored_in(const scene *s, const view *right, int64_t row, int64_t co
 
 /* The first parameter is 1 if a sum is added before it is rounded, and 2 if outputs of integers are
  * spared. */
-static double added_on(scene *s, const guess *g, const comparison *output, int64_t row,
+static double added_on(call_model *s, const candidate *tried, const comparison *output, int64_t row,
                        int64_t column) {
     qc_dtype dtype = output->actual.tensor.dtype;
     double value = view_value(&output->expected, row, column);
     double before = filled_value(dtype, s->output_fill);
-    if (!is_float_dtype(dtype) || (g->first == 1 && !scene_has(s, SUMS))) {
-        return g->first == 2 ? value : value + before;
+    if (!is_float_dtype(dtype) || (tried->first == 1 && !model_has(s, SUMS))) {
+        return tried->first == 2 ? value : value + before;
     }
-    if (g->first == 1) {
-        guess sound = sound_guess;
-        sound.style = g->style;
+    if (tried->first == 1) {
+        candidate sound = sound_candidate;
+        sound.style = tried->style;
         comparison wide = *output;
         wide.actual.tensor.dtype = QC_F32;
         value = predict_from_codes(s, &sound, &wide, row, column);
@@ -72,21 +72,21 @@ static double added_on(scene *s, const guess *g, const comparison *output, int64
     return round_double(dtype, value + before);
 }
 
-static double predict(scene *s, const guess *g, const comparison *output, int64_t row,
+static double predict(call_model *s, const candidate *tried, const comparison *output, int64_t row,
                       int64_t column) {
     const view *right = &output->expected;
     int64_t index = row * right->columns + column;
-    switch (g->hypothesis->mistake) {
+    switch (tried->hypothesis->mistake) {
     case ADDS:
-        return added_on(s, g, output, row, column);
+        return added_on(s, tried, output, row, column);
     case ORS:
         return ored_in(s, right, row, column);
     case TRANSPOSES:
-        return output->output == g->first
+        return output->output == tried->first
                    ? view_value(right, index % right->rows, index / right->rows)
                    : view_value(right, row, column);
     default:
-        return sorted_wrongly(s, g, output, row, column);
+        return sorted_wrongly(s, tried, output, row, column);
     }
 }
 
@@ -119,4 +119,4 @@ static const hypothesis table[] = {
     {0},
 };
 
-const theory output_theory = {UINT32_MAX, table, predict};
+const hypothesis_table output_hypotheses = {UINT32_MAX, table, predict};

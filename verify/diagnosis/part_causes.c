@@ -18,13 +18,13 @@ enum {
  * step of a 4-bit grid, with a margin. */
 static const double SMALL_SHARE = 1.0 / 12;
 
-static bool reproduces(const guess *g, const evidence_list *list) {
+static bool reproduces(const candidate *tried, const evidence_list *list) {
     for (const evidence *e = list->items; e < list->items + list->count; e++) {
         term t = reading_term(e->from, e->at);
-        if (g->hypothesis->term) {
-            g->hypothesis->term(&e->from->model, g, &t);
+        if (tried->hypothesis->term) {
+            tried->hypothesis->term(&e->from->model, tried, &t);
         }
-        if (reading_value(e->from, g, e->at, &t) != e->at->actual) {
+        if (reading_value(e->from, tried, e->at, &t) != e->at->actual) {
             return false;
         }
     }
@@ -33,45 +33,46 @@ static bool reproduces(const guess *g, const evidence_list *list) {
 
 typedef struct part_search {
     const wrong_part *part;
-    guess_list throughout, scattered;
+    candidate_list throughout, scattered;
 } part_search;
 
-static void consider(void *context, const guess *g) {
+static void consider(void *context, const candidate *tried) {
     part_search *search = context;
     const wrong_part *part = search->part;
     /* A mistake that comes and goes with the data, at one element, only resembles the real one. */
-    if (reproduces(g, &part->wrong) && reproduces(g, &part->right_by_data)) {
-        guess_list_add(part->q,
-                       reproduces(g, &part->right) ? &search->throughout : &search->scattered, g);
+    if (reproduces(tried, &part->wrong) && reproduces(tried, &part->right_by_data)) {
+        candidate_list_add(
+            part->run, reproduces(tried, &part->right) ? &search->throughout : &search->scattered,
+            tried);
     }
 }
 
 /* A single term shows nothing of how terms are summed, and a rounded result looks like a narrow
  * sum. So of those two tables, only what changes an operand is tried. */
-static bool shows_in_one_term(const theory *t, const hypothesis *row) {
-    return row->term || (t == &parameter_theory && row->ending);
+static bool shows_in_one_term(const hypothesis_table *t, const hypothesis *row) {
+    return row->term || (t == &parameter_hypotheses && row->epilogue);
 }
 
-bool fit_hypotheses(const wrong_part *part, statement *cause) {
+bool fit_hypotheses(const wrong_part *part, message *cause) {
     if (part->wrong.count < MIN_READINGS) {
         return false;
     }
-    const scene *s = &part->readouts[0]->model;
+    const call_model *s = &part->readouts[0]->model;
     part_search search = {part};
-    for (const theory *const *t = theories; *t; t++) {
-        for (const hypothesis *row = (*t)->table; row->id; row++) {
-            if (shows_in_one_term(*t, row) && scene_has(s, row->needs)) {
-                each_guess(part->q, s, *t, row, consider, &search);
+    for (const hypothesis_table *const *t = hypothesis_tables; *t; t++) {
+        for (const hypothesis *row = (*t)->rows; row->id; row++) {
+            if (shows_in_one_term(*t, row) && model_has(s, row->needs)) {
+                each_candidate(part->run, s, *t, row, consider, &search);
             }
         }
     }
-    const guess_list *best = &search.throughout;
+    const candidate_list *best = &search.throughout;
     if (best->count == 0 && part->telling_count >= MIN_SCATTERED_READINGS) {
         best = &search.scattered;
     }
     /* Values that are all 0 are evidence only if the hypothesis also spares some. */
     bool founded = part->telling_count >= MIN_READINGS || part->right.count > part->wrong.count;
-    bool named = founded && state_guesses(best, cause);
+    bool named = founded && name_cause(best, cause);
     free(search.throughout.items);
     free(search.scattered.items);
     return named;
@@ -80,9 +81,9 @@ bool fit_hypotheses(const wrong_part *part, statement *cause) {
 static bool is_term_times(const evidence_list *list, double factor) {
     for (const evidence *e = list->items; e < list->items + list->count; e++) {
         term t = reading_term(e->from, e->at);
-        t.weight = factor * term_weight(&e->from->model, &sound_guess, &t);
+        t.weight = factor * term_weight(&e->from->model, &sound_candidate, &t);
         t.has_weight = true;
-        if (reading_value(e->from, &sound_guess, e->at, &t) != e->at->actual) {
+        if (reading_value(e->from, &sound_candidate, e->at, &t) != e->at->actual) {
             return false;
         }
     }
@@ -109,14 +110,14 @@ static bool holds_throughout(const wrong_part *part, double factor) {
     return is_term_times(&part->wrong, factor) && is_term_times(&part->right, factor);
 }
 
-bool fit_lost_or_doubled_terms(const wrong_part *part, statement *cause) {
+bool fit_lost_or_doubled_terms(const wrong_part *part, message *cause) {
     int32_t first_right = 0;
     int32_t last_right = 0;
     if (part->wrong.count < MIN_READINGS || !has_right_terms(part, &first_right, &last_right)) {
         return false;
     }
     if (holds_throughout(part, 2)) {
-        state(cause, "term-doubled", "Some terms are counted twice.");
+        set_message(cause, "term-doubled", "Some terms are counted twice.");
         return true;
     }
     /* If only late terms are kept, each slice of K may have overwritten the sum. */
@@ -126,9 +127,9 @@ bool fit_lost_or_doubled_terms(const wrong_part *part, statement *cause) {
     /* One lost term at the end may as well be the last of each long tile. */
     const uint8_t *lost = part->marked[DIMENSION_K];
     if (memchr(lost, 1, (size_t)last_right) || !lost[part->lengths[DIMENSION_K] - 2]) {
-        state(cause, "term-lost", "Some terms are left out.");
+        set_message(cause, "term-lost", "Some terms are left out.");
     } else {
-        state(cause, "k-tail-lost", "The last terms are left out.");
+        set_message(cause, "k-tail-lost", "The last terms are left out.");
     }
     return true;
 }
@@ -140,13 +141,13 @@ static double largest_beside(const evidence *e) {
     double largest = 0;
     for (other.k = 0; other.k < e->from->model.k; other.k++) {
         term t = reading_term(e->from, &other);
-        largest = fmax(
-            largest,
-            fabs(e->from->side == SIDE_X ? t.x : term_weight(&e->from->model, &sound_guess, &t)));
+        largest = fmax(largest, fabs(e->from->side == SIDE_X
+                                         ? t.x
+                                         : term_weight(&e->from->model, &sound_candidate, &t)));
     }
     own.x = own.weight = largest;
     own.has_weight = true;
-    return fabs((double)reading_value(e->from, &sound_guess, e->at, &own));
+    return fabs((double)reading_value(e->from, &sound_candidate, e->at, &own));
 }
 
 typedef struct error_sizes {
@@ -175,7 +176,7 @@ static error_sizes measure_errors(const wrong_part *part) {
     return sizes;
 }
 
-bool fit_lost_precision(const wrong_part *part, statement *cause) {
+bool fit_lost_precision(const wrong_part *part, message *cause) {
     if (part->wrong.count < MIN_SCATTERED_READINGS) {
         return false;
     }
@@ -189,30 +190,31 @@ bool fit_lost_precision(const wrong_part *part, statement *cause) {
     }
     const char *operand = of_x ? "x" : "W";
     if (lost) {
-        state(cause, "term-lost",
-              "Some values of %s are left out, of up to %.2g of their row's largest.", operand,
-              sizes.largest_share);
+        set_message(cause, "term-lost",
+                    "Some values of %s are left out, of up to %.2g of their row's largest.",
+                    operand, sizes.largest_share);
     } else {
-        state(cause, "detour",
-              "%s passes through a coarser form, which moves values by up to %.2g of their row's "
-              "largest.",
-              operand, sizes.largest_share);
+        set_message(
+            cause, "detour",
+            "%s passes through a coarser form, which moves values by up to %.2g of their row's "
+            "largest.",
+            operand, sizes.largest_share);
     }
     return true;
 }
 
-static bool is_about_precision(const statement *cause) {
+static bool is_about_precision(const message *cause) {
     return strcmp(cause->id, "detour") == 0 || strcmp(cause->id, "clipping") == 0;
 }
 
 /* A fault on one side often spoils the other's readings too. The order tries first what only one
  * side can explain. Returns the part that was explained, or NULL. */
 static const wrong_part *explain_either(const wrong_part *weights, const wrong_part *x,
-                                        statement *cause) {
+                                        message *cause) {
     const wrong_part *const sides[] = {x, weights};
     for (size_t i = 0; i < LENGTH(sides); i++) {
         const wrong_part *other = sides[1 - i];
-        statement found;
+        message found;
         /* A narrow sum rounds both operands alike, and so is no mistake in either. */
         if ((fit_hypotheses(sides[i], &found) &&
              (!is_about_precision(&found) || other->wrong.count == 0)) ||
@@ -242,39 +244,40 @@ static const wrong_part *explain_either(const wrong_part *weights, const wrong_p
 }
 
 /* One zero point cannot show what is done with the others. */
-static check_case with_varied_zeros(inquiry *q, const check_case *c) {
-    const char *const *options = q->target->suite->options;
+static check_case with_varied_zeros(diagnosis_run *run, const check_case *c) {
+    const char *const *options = run->target->suite->options;
     check_case varied = *c;
     for (int option = 0; options && options[option]; option++) {
         varied.options |= strcmp(options[option], "asymmetric") == 0 ? QC_BIT(option) : 0;
     }
-    return varied.options != c->options && inquiry_ask(q, &varied) == ANSWER_FAILS ? varied : *c;
+    return varied.options != c->options && diagnosis_run_ask(run, &varied) == ANSWER_FAILS ? varied
+                                                                                           : *c;
 }
 
-bool find_cause_in_part(inquiry *q, const check_case *large) {
-    bool has_history = large->scenario >= SCENARIO_NEW_WEIGHTS && !q->warm_up_calls;
+bool find_cause_in_part(diagnosis_run *run, const check_case *large) {
+    bool has_history = large->scenario >= SCENARIO_NEW_WEIGHTS && !run->warm_up_calls;
     if (has_history || large->strided || large->view != VIEW_NONE || large->m == 0 ||
         large->n == 0) {
         return false;
     }
-    check_case c = with_varied_zeros(q, large);
+    check_case c = with_varied_zeros(run, large);
     wrong_part weights;
     wrong_part x;
-    statement cause;
-    wrong_part_read(q, &c, SIDE_WEIGHTS, &weights);
-    wrong_part_read(q, &c, SIDE_X, &x);
+    message cause;
+    wrong_part_read(run, &c, SIDE_WEIGHTS, &weights);
+    wrong_part_read(run, &c, SIDE_X, &x);
     const wrong_part *explained = explain_either(&weights, &x, &cause);
     /* A search that was cut short may have missed a rival. */
-    bool named = explained && inquiry_goes_on(q);
+    bool named = explained && diagnosis_run_goes_on(run);
     if (named) {
-        state_more(&cause, " That accounts for the wrong %s that were read one by one, in ",
-                   explained == &x ? "values of x" : "weights");
+        append_message(&cause, " That accounts for the wrong %s that were read one by one, in ",
+                       explained == &x ? "values of x" : "weights");
         wrong_part_describe(explained, &cause);
-        state_more(&cause, ".");
-        q->diagnosis->cause = cause;
-        q->placed = true;
+        append_message(&cause, ".");
+        run->diagnosis->cause = cause;
+        run->placed = true;
     } else {
-        state_common_traits(weights.wrong.count > 0 ? &weights : &x);
+        report_common_traits(weights.wrong.count > 0 ? &weights : &x);
     }
     wrong_part_free(&weights);
     wrong_part_free(&x);

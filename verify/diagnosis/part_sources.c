@@ -47,7 +47,7 @@ static bool explains(const source_kind *kind, const evidence *e, int32_t source)
     t.level = kind->takes & TAKES_CODE ? other.level : t.level;
     t.scale = kind->takes & TAKES_SCALE ? other.scale : t.scale;
     t.zero = kind->takes & TAKES_ZERO ? other.zero : t.zero;
-    return reading_value(e->from, &sound_guess, at, &t) == at->actual;
+    return reading_value(e->from, &sound_candidate, at, &t) == at->actual;
 }
 
 static bool explains_list(const source_kind *kind, const evidence_list *list, int32_t index,
@@ -90,7 +90,7 @@ static bool find_sources(source_fit *fit) {
         }
         fit->sources[index] = find_source(fit, e);
         fit->example = (int32_t)min_i64(fit->example, index);
-        if (fit->sources[index] < 0 || !inquiry_goes_on(part->q) ||
+        if (fit->sources[index] < 0 || !diagnosis_run_goes_on(part->run) ||
             ++found * MIN_READINGS_FOR_EACH_SOURCE > part->telling_count) {
             return false;
         }
@@ -116,17 +116,17 @@ static bool only_reorders_codes(const source_fit *fit) {
     return true;
 }
 
-static void state_source(const source_fit *fit, statement *cause) {
+static void report_source(const source_fit *fit, message *cause) {
     static const char *const nouns[TERM_AXES] = {
         [DIMENSION_M] = "row", [DIMENSION_N] = "output", [DIMENSION_K] = "input"};
     const char *noun = nouns[fit->kind->axis];
-    state(cause, only_reorders_codes(fit) ? "code-order" : fit->kind->id,
-          "%s taken from another %s: %s %d gets that of %s %d.", fit->kind->what, noun, noun,
-          fit->example, noun, fit->sources[fit->example]);
+    set_message(cause, only_reorders_codes(fit) ? "code-order" : fit->kind->id,
+                "%s taken from another %s: %s %d gets that of %s %d.", fit->kind->what, noun, noun,
+                fit->example, noun, fit->sources[fit->example]);
 }
 
 static bool fit_first_of(const wrong_part *part, const source_kind *kinds, size_t count,
-                         statement *cause) {
+                         message *cause) {
     bool fits = false;
     for (size_t i = 0; i < count && !fits && part->telling_count >= MIN_READINGS; i++) {
         if ((kinds[i].takes == TAKES_X) != (part->side == SIDE_X)) {
@@ -134,16 +134,16 @@ static bool fit_first_of(const wrong_part *part, const source_kind *kinds, size_
         }
         source_fit fit = {part, &kinds[i]};
         fit.sources = calloc((size_t)part->lengths[kinds[i].axis], sizeof *fit.sources);
-        fits = inquiry_allocated(part->q, fit.sources) && find_sources(&fit);
+        fits = diagnosis_run_allocated(part->run, fit.sources) && find_sources(&fit);
         if (fits) {
-            state_source(&fit, cause);
+            report_source(&fit, cause);
         }
         free(fit.sources);
     }
     return fits;
 }
 
-bool fit_row_or_parameter_source(const wrong_part *part, statement *cause) {
+bool fit_row_or_parameter_source(const wrong_part *part, message *cause) {
     static const source_kind kinds[] = {
         {"row-index", "x is", DIMENSION_M, TAKES_X},
         {"group-index", "The scale is", DIMENSION_K, TAKES_SCALE},
@@ -158,7 +158,7 @@ bool fit_row_or_parameter_source(const wrong_part *part, statement *cause) {
     return fit_first_of(part, kinds, LENGTH(kinds), cause);
 }
 
-bool fit_whole_operand_source(const wrong_part *part, statement *cause) {
+bool fit_whole_operand_source(const wrong_part *part, message *cause) {
     static const source_kind kinds[] = {
         {"input-index", "x is", DIMENSION_K, TAKES_X},
         {"code-index", "The whole weight is", DIMENSION_K, TAKES_WEIGHT},

@@ -31,11 +31,11 @@ static bool is_power_of_two_off(const evidence *e, const evidence *first) {
 
 static bool is_another_code(const evidence *e, const evidence *first) {
     (void)first;
-    const scene *s = &e->from->model;
+    const call_model *s = &e->from->model;
     term t = reading_term(e->from, e->at);
-    int32_t lowest = scene_has(s, HAS_SIGNED_CODES) ? -(s->top + 1) / 2 : 0;
+    int32_t lowest = model_has(s, HAS_SIGNED_CODES) ? -(s->top + 1) / 2 : 0;
     for (t.code = lowest; t.code <= lowest + s->top; t.code++) {
-        if (reading_value(e->from, &sound_guess, e->at, &t) == e->at->actual) {
+        if (reading_value(e->from, &sound_candidate, e->at, &t) == e->at->actual) {
             return true;
         }
     }
@@ -69,20 +69,20 @@ static bool all_have(const evidence_list *wrong, trait_test *holds) {
     return true;
 }
 
-void state_common_traits(const wrong_part *part) {
+void report_common_traits(const wrong_part *part) {
     if (part->wrong.count < MIN_READINGS) {
         return;
     }
     bool of_x = part->side == SIDE_X;
-    statement text = {0};
-    state_more(&text, "The wrong %s that were read one by one lie in ",
-               of_x ? "values of x" : "weights");
+    message text = {0};
+    append_message(&text, "The wrong %s that were read one by one lie in ",
+                   of_x ? "values of x" : "weights");
     wrong_part_describe(part, &text);
     for (size_t i = 0; i < LENGTH(traits); i++) {
         if (all_have(&part->wrong, traits[i].holds)) {
-            state_more(&text, ". Each %s", traits[i].text);
+            append_message(&text, ". Each %s", traits[i].text);
             break;
         }
     }
-    state_pattern(part->q, of_x ? "x-in-common" : "weights-in-common", "%s.", text.text);
+    add_pattern(part->run, of_x ? "x-in-common" : "weights-in-common", "%s.", text.text);
 }

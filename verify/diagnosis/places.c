@@ -39,7 +39,8 @@ static void draw_map(const comparison *c, error_map *map) {
             int64_t size = min_i64(map->cell_rows, rows - row * map->cell_rows) *
                            min_i64(map->cell_columns, columns - column * map->cell_columns);
             int64_t count = counts[row][column];
-            map->lines[row][column] = count == 0 ? '.' : count < size ? '+' : '#';
+            char some = count < size ? '+' : '#';
+            map->lines[row][column] = count == 0 ? '.' : some;
         }
     }
 }
@@ -74,42 +75,42 @@ static void add_run(survey *s, const attempt *a) {
     }
 }
 
-static void add_other_runs(inquiry *q, const check_case *large, survey *s) {
-    int32_t dense = probe_named(q, "dense");
+static void add_other_runs(diagnosis_run *run, const check_case *large, survey *s) {
+    int32_t dense = probe_named(run, "dense");
     for (int turn = 1; turn < (case_is_large(large) ? MIN_RUNS : RUNS); turn++) {
         check_case other = reseeded(*large, turn);
         other.probe = turn == 1 && dense >= 0 ? dense : other.probe;
         attempt a;
-        if (inquiry_run(q, &other, &a) == ANSWER_FAILS) {
+        if (diagnosis_run_attempt(run, &other, &a) == ANSWER_FAILS) {
             add_run(s, &a);
         }
         attempt_free(&a);
     }
 }
 
-static void survey_places(inquiry *q, const attempt *first, const comparison *c) {
+static void survey_places(diagnosis_run *run, const attempt *first, const comparison *c) {
     survey s = {.output = c->output};
-    if (axis_open(q, &s.rows, c->actual.rows) && axis_open(q, &s.columns, c->actual.columns)) {
+    if (axis_open(run, &s.rows, c->actual.rows) && axis_open(run, &s.columns, c->actual.columns)) {
         add_run(&s, first);
-        add_other_runs(q, &first->c, &s);
+        add_other_runs(run, &first->c, &s);
     }
     /* A real layer's weights are the same on every seed, and so may be the rows that get a NaN. */
-    if (s.runs >= MIN_RUNS && !first->c.layer && first->c.probe != probe_named(q, "isolation")) {
-        q->placed = q->by_row =
-            axis_state(q, &s.rows, dimension_of(&first->c, s.rows.length, true), &row_words);
-        q->placed |= axis_state(q, &s.columns, dimension_of(&first->c, s.columns.length, false),
-                                &column_words);
+    if (s.runs >= MIN_RUNS && !first->c.layer && first->c.probe != probe_named(run, "isolation")) {
+        run->placed = run->by_row =
+            axis_report(run, &s.rows, dimension_of(&first->c, s.rows.length, true), &row_words);
+        run->placed |= axis_report(run, &s.columns,
+                                   dimension_of(&first->c, s.columns.length, false), &column_words);
     }
     axis_free(&s.rows);
     axis_free(&s.columns);
 }
 
-void find_places(inquiry *q, const check_case *large) {
+void find_places(diagnosis_run *run, const check_case *large) {
     attempt a;
     comparison c;
-    if (inquiry_run(q, large, &a) == ANSWER_FAILS && compare_first_wrong(&a, &c)) {
-        draw_map(&c, &q->diagnosis->map);
-        survey_places(q, &a, &c);
+    if (diagnosis_run_attempt(run, large, &a) == ANSWER_FAILS && compare_first_wrong(&a, &c)) {
+        draw_map(&c, &run->diagnosis->map);
+        survey_places(run, &a, &c);
     }
     attempt_free(&a);
 }

@@ -57,46 +57,46 @@ static const char *const carriers[] = {"Each x",
 
 typedef double passage(int way, double value);
 
-static void pass_term(const scene *s, const guess *g, passage *pass, term *t) {
-    carrier what = (carrier)g->first;
+static void pass_term(const call_model *s, const candidate *tried, passage *pass, term *t) {
+    carrier what = (carrier)tried->first;
     if (what == CARRIES_X || what == CARRIES_OPERANDS || what == CARRIES_X_AND_SCALE ||
-        (what == CARRIES_TABLE && scene_has(s, HAS_TWO_TABLES))) {
-        t->x = pass(g->second, t->x);
+        (what == CARRIES_TABLE && model_has(s, HAS_TWO_TABLES))) {
+        t->x = pass(tried->second, t->x);
     }
     if (what == CARRIES_SCALE || what == CARRIES_X_AND_SCALE || what == CARRIES_PARAMETERS) {
-        t->scale = pass(g->second, t->scale);
+        t->scale = pass(tried->second, t->scale);
     }
     if (what == CARRIES_ZERO || what == CARRIES_PARAMETERS) {
-        t->zero = pass(g->second, t->zero);
+        t->zero = pass(tried->second, t->zero);
     }
-    if (what == CARRIES_TABLE && scene_has(s, HAS_TABLE)) {
-        t->level = pass(g->second, term_level(s, t));
+    if (what == CARRIES_TABLE && model_has(s, HAS_TABLE)) {
+        t->level = pass(tried->second, term_level(s, t));
         t->has_level = true;
     }
-    if ((what == CARRIES_WEIGHT || what == CARRIES_OPERANDS) && scene_has(s, SUMS)) {
-        t->weight = pass(g->second, term_weight(s, g, t));
+    if ((what == CARRIES_WEIGHT || what == CARRIES_OPERANDS) && model_has(s, SUMS)) {
+        t->weight = pass(tried->second, term_weight(s, tried, t));
         t->has_weight = true;
     }
 }
 
-static void pass_ending(const scene *s, const guess *g, passage *pass, ending *e) {
-    carrier what = (carrier)g->first;
-    e->row_scale = what == CARRIES_SCALE ? pass(g->second, e->row_scale) : e->row_scale;
-    e->token_norm = what == CARRIES_NORM ? pass(g->second, e->token_norm) : e->token_norm;
-    e->bias = what == CARRIES_BIAS ? pass(g->second, e->bias) : e->bias;
+static void pass_epilogue(const call_model *s, const candidate *tried, passage *pass, epilogue *e) {
+    carrier what = (carrier)tried->first;
+    e->row_scale = what == CARRIES_SCALE ? pass(tried->second, e->row_scale) : e->row_scale;
+    e->token_norm = what == CARRIES_NORM ? pass(tried->second, e->token_norm) : e->token_norm;
+    e->bias = what == CARRIES_BIAS ? pass(tried->second, e->bias) : e->bias;
     if (what == CARRIES_RESULT) {
-        e->value = pass(g->second, ending_value(s, g, e));
+        e->value = pass(tried->second, epilogue_value(s, tried, e));
         e->has_value = true;
     }
 }
 
 /* The two functions of a hypothesis that passes one of the carriers through `pass`. */
 #define PASSING(name, pass)                                                                        \
-    static void name##_term(const scene *s, const guess *g, term *t) {                             \
-        pass_term(s, g, pass, t);                                                                  \
+    static void name##_term(const call_model *s, const candidate *tried, term *t) {                \
+        pass_term(s, tried, pass, t);                                                              \
     }                                                                                              \
-    static void name##_ending(const scene *s, const guess *g, ending *e) {                         \
-        pass_ending(s, g, pass, e);                                                                \
+    static void name##_epilogue(const call_model *s, const candidate *tried, epilogue *e) {        \
+        pass_epilogue(s, tried, pass, e);                                                          \
     }
 
 PASSING(detour, detoured)
@@ -114,44 +114,44 @@ static double clipped(int limit, double value) {
 }
 PASSING(clip, clipped)
 
-static void saturate_output(const scene *s, const guess *g, ending *e) {
-    double value = ending_value(s, g, e);
+static void saturate_output(const call_model *s, const candidate *tried, epilogue *e) {
+    double value = epilogue_value(s, tried, e);
     double limit = largest_float(e->dtype);
     e->value = fabs(value) > limit ? copysign(limit, value) : value;
     e->has_value = true;
 }
 
-static void truncate_output(const scene *s, const guess *g, ending *e) {
-    e->value = truncate_to(e->dtype, ending_value(s, g, e));
+static void truncate_output(const call_model *s, const candidate *tried, epilogue *e) {
+    e->value = truncate_to(e->dtype, epilogue_value(s, tried, e));
     e->has_value = true;
 }
 
-static void round_ties_away(const scene *s, const guess *g, ending *e) {
-    double value = ending_value(s, g, e);
+static void round_ties_away(const call_model *s, const candidate *tried, epilogue *e) {
+    double value = epilogue_value(s, tried, e);
     e->value = value + ldexp(value, -40);
     e->has_value = true;
 }
 
-static void lose_zero_sign(const scene *s, const guess *g, ending *e) {
-    e->value = ending_value(s, g, e) + 0.0;
+static void lose_zero_sign(const call_model *s, const candidate *tried, epilogue *e) {
+    e->value = epilogue_value(s, tried, e) + 0.0;
     e->has_value = true;
 }
 
-static void fold_zero(const scene *s, const guess *g, term *t) {
-    qc_dtype dtype = g->first < 2 ? s->weight_dtype : QC_F32;
+static void fold_zero(const call_model *s, const candidate *tried, term *t) {
+    qc_dtype dtype = tried->first < 2 ? s->weight_dtype : QC_F32;
     double scaled = term_level(s, t) * t->scale;
-    t->weight = (g->first % 2 ? round_double(dtype, scaled) : scaled) -
+    t->weight = (tried->first % 2 ? round_double(dtype, scaled) : scaled) -
                 round_double(dtype, t->zero * t->scale);
     t->has_weight = true;
 }
 
-static void round_once(const scene *s, const guess *g, term *t) {
-    qc_dtype dtype = g->first ? s->weight_dtype : QC_F32;
+static void round_once(const call_model *s, const candidate *tried, term *t) {
+    qc_dtype dtype = tried->first ? s->weight_dtype : QC_F32;
     t->weight = ((float)t->code - round_double(dtype, t->zero)) * round_double(dtype, t->scale);
     t->has_weight = true;
 }
 
-static void reorder_epilogue(const scene *s, const guess *g, ending *e) {
+static void reorder_epilogue(const call_model *s, const candidate *tried, epilogue *e) {
     (void)s;
     float sum = (float)e->sum;
     float norm = (float)e->token_norm;
@@ -162,55 +162,57 @@ static void reorder_epilogue(const scene *s, const guess *g, ending *e) {
         fmaf(sum * norm * row, tables, bias), sum * (norm * row * tables) + bias,
         fmaf(sum, norm * row * tables, bias), sum * (norm * (row * tables)) + bias,
         sum * norm * (row * tables) + bias,   sum * tables * norm * row + bias};
-    e->value = values[g->first];
+    e->value = values[tried->first];
     e->has_value = true;
 }
 
 /* The hypothesis's `mistake` is the way. */
-static void sum_narrowly(const scene *s, const guess *g, summing *how) {
-    *how = (summing){(accumulation)g->hypothesis->mistake, g->first ? QC_BF16 : QC_F16, g->second};
+static void sum_narrowly(const call_model *s, const candidate *tried, summing *how) {
+    *how = (summing){(accumulation)tried->hypothesis->mistake, tried->first ? QC_BF16 : QC_F16,
+                     tried->second};
     if (how->block == 0 && how->way < SUM_UNSCALED) {
         how->block = s->group_size;
     }
 }
 
-static void split_narrowly(const scene *s, const guess *g, summing *how) {
-    sum_narrowly(s, g, how);
-    how->block = ceil_div(s->k, g->second);
+static void split_narrowly(const call_model *s, const candidate *tried, summing *how) {
+    sum_narrowly(s, tried, how);
+    how->block = ceil_div(s->k, tried->second);
 }
 
 /* The first parameter is the number of parts. The second picks the type, the parts that are rounded
  * to it, and whether the parts' length is rounded up or down. */
-static void round_some_parts(const scene *s, const guess *g, ending *e) {
-    int64_t length = g->second / 8 ? s->k / g->first : ceil_div(s->k, g->first);
+static void round_some_parts(const call_model *s, const candidate *tried, epilogue *e) {
+    int64_t length = tried->second / 8 ? s->k / tried->first : ceil_div(s->k, tried->first);
     e->sum = 0;
-    for (int64_t part = 0; part < g->first; part++) {
-        bool last = part == g->first - 1;
+    for (int64_t part = 0; part < tried->first; part++) {
+        bool last = part == tried->first - 1;
         const bool rounded[] = {part == 0, last, part > 0, !last};
-        double sum = partial_sum(s, g, e, part * length, last ? s->k : (part + 1) * length);
-        e->sum +=
-            rounded[g->second / 2 % 4] ? round_double(g->second % 2 ? QC_BF16 : QC_F16, sum) : sum;
+        double sum = partial_sum(s, tried, e, part * length, last ? s->k : (part + 1) * length);
+        e->sum += rounded[tried->second / 2 % 4]
+                      ? round_double(tried->second % 2 ? QC_BF16 : QC_F16, sum)
+                      : sum;
     }
 }
 
-static void sum_integers_in_f32(const scene *s, const guess *g, summing *how) {
+static void sum_integers_in_f32(const call_model *s, const candidate *tried, summing *how) {
     (void)s;
-    *how = (summing){SUM_RUNNING, QC_F32, g->first};
+    *how = (summing){SUM_RUNNING, QC_F32, tried->first};
 }
 
 #define NARROW(way, ...) NAMED(narrow_types), __VA_ARGS__, .summing = sum_narrowly, .mistake = way
 
 static const hypothesis table[] = {
     {"output-truncated", "The result is truncated to the output's type, not rounded to nearest.",
-     DECODES, .ending = truncate_output},
+     DECODES, .epilogue = truncate_output},
     {"output-tie-rule", "The result's ties are rounded away from zero, not to even.", DECODES,
-     .ending = round_ties_away},
+     .epilogue = round_ties_away},
     {"detour", "$1 is $2 on the way.", DECODES, NAMED(carriers), NAMED(detours), .general = true,
-     .term = detour_term, .ending = detour_ending},
+     .term = detour_term, .epilogue = detour_epilogue},
     {"flush-to-zero", "$1 is taken for 0 if it is subnormal in $2.", DECODES, NAMED(carriers),
-     NAMED(flushed_types), .term = flush_term, .ending = flush_ending},
+     NAMED(flushed_types), .term = flush_term, .epilogue = flush_epilogue},
     {"clipping", "A result that overflows becomes the largest finite value, not infinity.", DECODES,
-     .ending = saturate_output},
+     .epilogue = saturate_output},
     {"clipping",
      "$1 is clipped to $2 in magnitude.",
      DECODES,
@@ -218,7 +220,7 @@ static const hypothesis table[] = {
      {DOUBLING, 1, 1 << 24},
      .general = true,
      .term = clip_term,
-     .ending = clip_ending},
+     .epilogue = clip_epilogue},
     {"clipping",
      "$1 is clipped to $2 in magnitude.",
      SUMS,
@@ -233,8 +235,8 @@ static const hypothesis table[] = {
      {EACH, 65504, 65504},
      .general = true,
      .term = clip_term,
-     .ending = clip_ending},
-    {"zero-sign", "A result of -0 comes out as +0.", OUTPUTS_WEIGHTS, .ending = lose_zero_sign},
+     .epilogue = clip_epilogue},
+    {"zero-sign", "A result of -0 comes out as +0.", OUTPUTS_WEIGHTS, .epilogue = lose_zero_sign},
     {"rounding-steps",
      "The weight is computed as code * scale - zero * scale, which rounds differently.",
      OUTPUTS_WEIGHTS | HAS_ZEROS,
@@ -250,7 +252,7 @@ static const hypothesis table[] = {
      "The epilogue's factors are multiplied in another order, or fused with the bias.",
      HAS_INTEGER_SUM,
      {EACH, 0, 5},
-     .ending = reorder_epilogue},
+     .epilogue = reorder_epilogue},
     {"narrow-accumulator", "The running sum is held in $1.", SUMS,
      NARROW(SUM_RUNNING, {EACH, 1, 1})},
     {"narrow-accumulator", "The running sum is rounded to $1 after each $2 terms.", SUMS,
@@ -294,7 +296,7 @@ static const hypothesis table[] = {
      SUMS,
      {EACH, 2, 8},
      {EACH, 0, 15},
-     .ending = round_some_parts},
+     .epilogue = round_some_parts},
     {"narrow-accumulator",
      "The integer sum is held in f32, which is inexact past 2^24.",
      HAS_INTEGER_SUM,
@@ -316,4 +318,4 @@ static const hypothesis table[] = {
     {0},
 };
 
-const theory precision_theory = {DECODES, table, predict_from_codes};
+const hypothesis_table precision_hypotheses = {DECODES, table, predict_from_codes};

@@ -3,7 +3,7 @@
 #ifndef VERIFY_DIAGNOSIS_PRODUCT_H
 #define VERIFY_DIAGNOSIS_PRODUCT_H
 
-#include "verify/diagnosis/scene.h"
+#include "verify/diagnosis/call_model.h"
 
 struct term {
     int64_t m, n, k, group;
@@ -34,7 +34,7 @@ struct summing {
     int64_t block;
 };
 
-struct ending {
+struct epilogue {
     int64_t m, n;
     double sum;
     double token_norm, row_scale, table_scale;
@@ -46,30 +46,31 @@ struct ending {
     bool has_value;
 };
 
-term term_at(const scene *s, int64_t m, int64_t n, int64_t k);
-double term_level(const scene *s, const term *t);
-double term_weight(const scene *s, const guess *g, const term *t);
+term term_at(const call_model *s, int64_t m, int64_t n, int64_t k);
+double term_level(const call_model *s, const term *t);
+double term_weight(const call_model *s, const candidate *tried, const term *t);
 
 /* The terms from `from` to before `to`, with no mistake. */
-double partial_sum(const scene *s, const guess *g, const ending *e, int64_t from, int64_t to);
-double ending_value(const scene *s, const guess *g, const ending *e);
+double partial_sum(const call_model *s, const candidate *tried, const epilogue *e, int64_t from,
+                   int64_t to);
+double epilogue_value(const call_model *s, const candidate *tried, const epilogue *e);
 /* The factors and the bias of output [m, n], with a sum of 0. */
-ending ending_at(const scene *s, qc_dtype dtype, int64_t m, int64_t n);
-/* Applies the guess's ending, and rounds to the output's type. */
-double finish_product(const scene *s, const guess *g, ending *e);
+epilogue epilogue_at(const call_model *s, qc_dtype dtype, int64_t m, int64_t n);
+/* Applies the candidate's epilogue, and rounds to the output's type. */
+double finish_product(const call_model *s, const candidate *tried, epilogue *e);
 
-/* The prediction for a scene whose x, if it is quantized on the way, is in s->row already. */
-double predict_product(scene *s, const guess *g, const comparison *output, int64_t row,
+/* The prediction for a call whose x, if it is quantized on the way, is in s->row already. */
+double predict_product(call_model *s, const candidate *tried, const comparison *output, int64_t row,
                        int64_t column);
 /* The same, after quantizing that row with no mistake. */
-double predict_from_codes(scene *s, const guess *g, const comparison *output, int64_t row,
-                          int64_t column);
+double predict_from_codes(call_model *s, const candidate *tried, const comparison *output,
+                          int64_t row, int64_t column);
 
-/* Puts row `row`, as the guess transforms it, in s->row. */
-void transform_row(scene *s, const guess *g, int64_t row);
+/* Puts row `row`, as the candidate transforms it, in s->row. */
+void transform_row(call_model *s, const candidate *tried, int64_t row);
 
 /* No mistake at all. */
-extern const guess sound_guess;
+extern const candidate sound_candidate;
 
 extern const char *const directions[2];
 extern const char *const narrow_types[2];
@@ -78,14 +79,37 @@ extern const char *const narrow_types[2];
 double misread_as_other_type(qc_dtype dtype, double value);
 
 /* The ways that an index goes wrong. */
-extern const char *const slip_names[19];
+enum {
+    SLIP_NEXT,
+    SLIP_NEXT_WRAPPING,
+    SLIP_PREVIOUS,
+    SLIP_PREVIOUS_WRAPPING,
+    SLIP_FIRST,
+    SLIP_LAST,
+    SLIP_DOUBLED,
+    SLIP_HALVED,
+    SLIP_PAIR,
+    SLIP_MIRROR_4,
+    SLIP_MIRROR_8,
+    SLIP_MIRROR_16,
+    SLIP_EVEN_FIRST,
+    SLIP_INTERLEAVED,
+    SLIP_MOD_8,
+    SLIP_MOD_16,
+    SLIP_MOD_32,
+    SLIP_MOD_64,
+    SLIP_MOD_128,
+    SLIP_COUNT
+};
+extern const char *const slip_names[SLIP_COUNT];
 int64_t slipped(int slip, int64_t index, int64_t count);
 
 /* The narrower types that a value may pass through. */
 extern const char *const detours[7];
 double detoured(int detour, double value);
 
-extern const theory code_theory, parameter_theory, sum_theory, precision_theory;
-extern const theory quantizer_theory, rotation_theory, output_theory;
+extern const hypothesis_table code_hypotheses, parameter_hypotheses, sum_hypotheses,
+    precision_hypotheses;
+extern const hypothesis_table quantizer_hypotheses, rotation_hypotheses, output_hypotheses;
 
 #endif

@@ -49,8 +49,8 @@ static const recipe recipes[] = {
 };
 
 typedef struct model {
-    scene *s;
-    const guess *g;
+    call_model *s;
+    const candidate *tried;
     const recipe *recipe;
     int mistake;
 } model;
@@ -60,7 +60,7 @@ static float rounded(const model *m, bool applies, float value) {
         roundf(value),       floorf(value + 0.5f), copysignf(ceilf(fabsf(value) - 0.5f), value),
         truncf(value),       floorf(value),        ceilf(value),
         truncf(value + 0.5f)};
-    return applies ? ways[m->g->first] : rintf(value);
+    return applies ? ways[m->tried->first] : rintf(value);
 }
 
 static const char *const tie_rules[] = {"away from zero", "up", "toward zero"};
@@ -81,8 +81,8 @@ static void find_range(const model *m, int64_t start, int64_t count, float *low,
     const int64_t ends[] = {count - 1, count, count / 2, min_i64(count, 32), min_i64(count, 64)};
     bool skips_some = m->mistake == SKIPS_VALUES;
     *low = *high = m->mistake == LEAVES_ZERO_OUT ? weight_at(m, start) : 0;
-    for (int64_t i = skips_some && m->g->first == 1; i < (skips_some ? ends[m->g->first] : count);
-         i++) {
+    for (int64_t i = skips_some && m->tried->first == 1;
+         i < (skips_some ? ends[m->tried->first] : count); i++) {
         *low = fminf(*low, weight_at(m, start + i));
         *high = fmaxf(*high, weight_at(m, start + i));
     }
@@ -93,7 +93,7 @@ static const char *const miscounts[] = {"one step fewer", "one step more", "half
 static float scale_over(const model *m, float range, float steps) {
     const float extra[] = {-1, 1, 0.5f};
     bool reciprocal = strcmp(qc_parameter(m->s->call, "scale_rule")->text, "reciprocal") == 0;
-    steps += m->mistake == MISCOUNTS_STEPS ? extra[m->g->first] : 0;
+    steps += m->mistake == MISCOUNTS_STEPS ? extra[m->tried->first] : 0;
     return reciprocal != (m->mistake == SWAPS_SCALE_RULE) ? range * (1 / steps) : range / steps;
 }
 
@@ -109,10 +109,10 @@ static void fit_fractional(const model *m, float low, float high, group_memo *fi
     bool unrounded = m->mistake == SWAPS_SCALE_ROUNDING;
     float stored = m->mistake == TRUNCATES_SCALE ? (float)truncate_to(QC_F16, scale)
                                                  : round_float(QC_F16, scale);
-    fit->divisor = unrounded && m->g->first != 1 ? scale : stored;
-    float zero = (0 - low) / (unrounded && m->g->first == 2 ? stored : fit->divisor);
+    fit->divisor = unrounded && m->tried->first != 1 ? scale : stored;
+    float zero = (0 - low) / (unrounded && m->tried->first == 2 ? stored : fit->divisor);
     zero = m->mistake == ROUNDS_ZERO_WHOLE ? rintf(zero) : zero;
-    fit->zero = unrounded && m->g->first < 2 ? zero : round_float(QC_F16, zero);
+    fit->zero = unrounded && m->tried->first < 2 ? zero : round_float(QC_F16, zero);
 }
 
 static void fit_whole(const model *m, float low, float high, group_memo *fit) {
@@ -127,22 +127,23 @@ static void fit_whole(const model *m, float low, float high, group_memo *fit) {
     }
     fit->divisor = scale_over(m, high - low, (float)m->s->top);
     bool other_rule =
-        m->mistake == ROUNDS_ZERO_OTHERWISE || (m->mistake == ROUNDS_OTHERWISE && m->g->second);
-    float zero =
-        m->mistake == MULTIPLIES && m->g->first ? -low * (1 / fit->divisor) : -low / fit->divisor;
+        m->mistake == ROUNDS_ZERO_OTHERWISE || (m->mistake == ROUNDS_OTHERWISE && m->tried->second);
+    float zero = m->mistake == MULTIPLIES && m->tried->first ? -low * (1 / fit->divisor)
+                                                             : -low / fit->divisor;
     fit->zero = symmetric ? (float)(m->s->top + 1) / 2 : rounded(m, other_rule, zero);
-    if (m->mistake == LEAVES_ZERO_OUT && m->g->first) {
-        fit->zero = fminf(fmaxf(fit->zero, 0), m->g->first == 1 ? (float)m->s->top : INFINITY);
+    if (m->mistake == LEAVES_ZERO_OUT && m->tried->first) {
+        fit->zero = fminf(fmaxf(fit->zero, 0), m->tried->first == 1 ? (float)m->s->top : INFINITY);
     }
-    fit->zero += m->mistake == MOVES_ZERO && m->g->second ? (float)(2 * m->g->first - 1) : 0;
+    fit->zero +=
+        m->mistake == MOVES_ZERO && m->tried->second ? (float)(2 * m->tried->first - 1) : 0;
 }
 
 static const group_memo *fit_group(const model *m, int64_t start, int64_t count) {
     group_memo *fit = &m->s->group;
-    if (fit->serial != m->g->serial || fit->start != start) {
+    if (fit->serial != m->tried->serial || fit->start != start) {
         float low = 0;
         float high = 0;
-        *fit = (group_memo){m->g->serial, start};
+        *fit = (group_memo){m->tried->serial, start};
         find_range(m, start, count, &low, &high);
         (m->recipe->absolute        ? fit_absolute
          : m->recipe->f16_fractions ? fit_fractional
@@ -152,7 +153,7 @@ static const group_memo *fit_group(const model *m, int64_t start, int64_t count)
 }
 
 static const group_memo *group_at(const model *m, int64_t n, int64_t k) {
-    const scene *s = m->s;
+    const call_model *s = m->s;
     int64_t index = n * s->k + k;
     if (m->recipe->f16_fractions) {
         return fit_group(m, index - index % s->group_size, s->group_size);
@@ -176,7 +177,7 @@ static float unclamped_code(const model *m, const group_memo *fit, float weight)
         return (float)(fractional ? rint(wide + fit->zero) : rint(wide) + fit->zero);
     }
     if (m->mistake == DIVIDES_NARROWLY) {
-        quotient = round_float(m->g->first ? QC_BF16 : QC_F16, quotient);
+        quotient = round_float(m->tried->first ? QC_BF16 : QC_F16, quotient);
     }
     bool other_rule = m->mistake == ROUNDS_OTHERWISE;
     if (m->mistake == ADDS_ZERO_FIRST && fractional) {
@@ -188,25 +189,25 @@ static float unclamped_code(const model *m, const group_memo *fit, float weight)
 }
 
 static int32_t code_at(const model *m, int64_t n, int64_t k) {
-    const scene *s = m->s;
+    const call_model *s = m->s;
     if (n >= s->n || k < 0 || k >= s->k) {
         return m->mistake == PADS_WITH_0 ? 0 : m->recipe->offset;
     }
     float low = m->recipe->absolute ? -8 : 0;
     float high = low + (float)s->top - (m->mistake == CLAMPS_HIGH ? 1.0f : 0.0f);
-    low += m->mistake == CLAMPS_LOW ? (float)m->g->first : 0;
+    low += m->mistake == CLAMPS_LOW ? (float)m->tried->first : 0;
     float code = unclamped_code(m, group_at(m, n, k), weight_at(m, n * s->k + k));
     float limit = m->mistake == WRAPS ? 1e6f : 0;
     const float from_nan[] = {0, low, high};
-    code = isnan(code) ? from_nan[m->mistake == LACKS_FLOOR ? m->g->first : 0]
+    code = isnan(code) ? from_nan[m->mistake == LACKS_FLOOR ? m->tried->first : 0]
                        : fminf(fmaxf(code, low - limit), high + limit);
     return ((int32_t)code + m->recipe->offset) ^
            (m->mistake == FLIPS_TOP_BIT ? (s->top + 1) / 2 : 0);
 }
 
-static double predict(scene *s, const guess *g, const comparison *output, int64_t row,
+static double predict(call_model *s, const candidate *tried, const comparison *output, int64_t row,
                       int64_t column) {
-    model m = {s, g, recipes, g->hypothesis->mistake};
+    model m = {s, tried, recipes, tried->hypothesis->mistake};
     while (m.recipe < &recipes[LENGTH(recipes) - 1] &&
            strcmp(m.recipe->format, s->call->format) != 0) {
         m.recipe++;
@@ -214,7 +215,7 @@ static double predict(scene *s, const guess *g, const comparison *output, int64_
     const view *v = &output->actual;
     if (output->output == 0) {
         if (m.mistake == REORDERS && v->codes.bits) {
-            reorder_place(&v->codes, g->second, g->first, &row, &column);
+            reorder_place(&v->codes, tried->second, tried->first, &row, &column);
         }
         return code_at(&m, row, column) & (v->codes.bits ? s->top : 0xff);
     }
@@ -225,7 +226,7 @@ static double predict(scene *s, const guess *g, const comparison *output, int64_
         return m.mistake == TRUNCATES_SCALE ? truncate_to(v->tensor.dtype, fit->divisor)
                                             : round_float(v->tensor.dtype, fit->divisor);
     }
-    float moved = m.mistake == MOVES_ZERO && !g->second ? (float)(2 * g->first - 1) : 0;
+    float moved = m.mistake == MOVES_ZERO && !tried->second ? (float)(2 * tried->first - 1) : 0;
     return m.recipe->f16_fractions ? round_float(QC_F16, fit->zero) : fit->zero + moved;
 }
 
@@ -322,4 +323,4 @@ static const hypothesis table[] = {
     {0},
 };
 
-const theory quantizer_theory = {FITS_GROUPS, table, predict};
+const hypothesis_table quantizer_hypotheses = {FITS_GROUPS, table, predict};

@@ -34,10 +34,10 @@ static void make_codes_their_values(const qc_call *call) {
     }
 }
 
-static bool build_exact(inquiry *q, const check_case *c, problem *p) {
+static bool build_exact(diagnosis_run *run, const check_case *c, problem *p) {
     *p = (problem){0};
-    return c->probe >= 0 && c->m > 0 && !c->layer && inquiry_can_afford(q, c) &&
-           case_is_taken(q->target, c) && problem_build(q->target, c, p, q->error) == QC_OK &&
+    return c->probe >= 0 && c->m > 0 && !c->layer && diagnosis_run_can_afford(run, c) &&
+           case_is_taken(run->target, c) && problem_build(run->target, c, p, run->error) == QC_OK &&
            !p->bound[0].data && !p->bound[1].data;
 }
 
@@ -45,20 +45,21 @@ static int32_t index_of_y(const qc_call *call) {
     return strcmp(call->outputs[0].name, "y") != 0;
 }
 
-static readout *readout_open(inquiry *q, const check_case *c, operand_side side, int64_t room) {
+static readout *readout_open(diagnosis_run *run, const check_case *c, operand_side side,
+                             int64_t room) {
     readout *r = calloc(1, sizeof *r);
-    if (!inquiry_allocated(q, r)) {
+    if (!diagnosis_run_allocated(run, r)) {
         return NULL;
     }
     const qc_call *call = &r->problem.call;
     r->side = side;
-    if (build_exact(q, c, &r->problem)) {
+    if (build_exact(run, c, &r->problem)) {
         make_codes_their_values(call);
-        if (scene_open(call, &r->model) && scene_has(&r->model, SUMS) &&
-            !scene_has(&r->model, ROTATES)) {
+        if (model_open(call, &r->model) && model_has(&r->model, SUMS) &&
+            !model_has(&r->model, ROTATES)) {
             r->dtype = call->outputs[index_of_y(call)].tensor.dtype;
             r->readings = calloc((size_t)room, sizeof *r->readings);
-            inquiry_allocated(q, r->readings);
+            diagnosis_run_allocated(run, r->readings);
         }
     }
     if (!r->readings) {
@@ -70,7 +71,7 @@ static readout *readout_open(inquiry *q, const check_case *c, operand_side side,
 
 void readout_free(readout *r) {
     if (r) {
-        scene_free(&r->model);
+        model_free(&r->model);
         problem_free(&r->problem);
         free(r->readings);
         free(r);
@@ -83,37 +84,39 @@ term reading_term(const readout *r, const reading *at) {
     return t;
 }
 
-float reading_value(const readout *r, const guess *g, const reading *at, const term *changed) {
-    const scene *s = &r->model;
-    ending e = ending_at(s, r->dtype, at->m, at->n);
+float reading_value(const readout *r, const candidate *tried, const reading *at,
+                    const term *changed) {
+    const call_model *s = &r->model;
+    epilogue e = epilogue_at(s, r->dtype, at->m, at->n);
     if (r->side == SIDE_WEIGHTS) {
-        e.sum = term_weight(s, g, changed);
+        e.sum = term_weight(s, tried, changed);
     } else {
         term sound = reading_term(r, at);
-        e.sum = changed->x * term_weight(s, g, &sound);
+        e.sum = changed->x * term_weight(s, tried, &sound);
     }
-    return (float)finish_product(s, g, &e);
+    return (float)finish_product(s, tried, &e);
 }
 
 static void add_reading(readout *r, const qc_tensor *y, int64_t m, int64_t n, int64_t k) {
     reading *at = &r->readings[r->count++];
     *at = (reading){(int32_t)m, (int32_t)n, (int32_t)k, tensor_float(y, m * r->model.n + n)};
     term t = reading_term(r, at);
-    at->expected = reading_value(r, &sound_guess, at, &t);
+    at->expected = reading_value(r, &sound_candidate, at, &t);
     r->wrong_count += reading_is_wrong(at);
     r->has_nan |= isnan(at->actual);
 }
 
 /* A kernel that goes wrong only after some calls gets them all, on this one x. */
-static bool call_kernel(inquiry *q, const check_case *c, const readout *r, outcome *result) {
-    trial t = case_trial(q->target, c, &r->problem);
-    t.scenario = q->warm_up_calls ? SCENARIO_REPEAT : SCENARIO_PLAIN;
-    t.calls = q->warm_up_calls;
-    qc_status status = subject_run(q->target->subject, q->target->row, &t, result, q->error);
-    q->status = status == QC_ERROR_CANCELLED ? status : q->status;
+static bool call_kernel(diagnosis_run *run, const check_case *c, const readout *r,
+                        outcome *result) {
+    trial t = case_trial(run->target, c, &r->problem);
+    t.scenario = run->warm_up_calls ? SCENARIO_REPEAT : SCENARIO_PLAIN;
+    t.calls = run->warm_up_calls;
+    qc_status status = subject_run(run->target->subject, run->target->row, &t, result, run->error);
+    run->status = status == QC_ERROR_CANCELLED ? status : run->status;
     bool ran = result->verdict == VERDICT_PASSED ||
-               (q->warm_up_calls && result->verdict == VERDICT_UNREPEATABLE);
-    return status == QC_OK && ran && inquiry_goes_on(q);
+               (run->warm_up_calls && result->verdict == VERDICT_UNREPEATABLE);
+    return status == QC_OK && ran && diagnosis_run_goes_on(run);
 }
 
 int64_t readout_input_count(const check_case *c) {
@@ -146,9 +149,9 @@ static void list_inputs(const check_case *c, int32_t *inputs, int64_t count) {
 }
 
 /* Rows take inputs from the last row up, so that a short list still reaches a tail of rows. */
-static bool read_inputs(inquiry *q, const check_case *c, readout *r, const int32_t *inputs,
+static bool read_inputs(diagnosis_run *run, const check_case *c, readout *r, const int32_t *inputs,
                         int64_t count) {
-    const scene *s = &r->model;
+    const call_model *s = &r->model;
     memset(s->x.tensor.data, 0, qc_tensor_bytes(&s->x.tensor));
     for (int64_t i = 0; i < count; i++) {
         int64_t m = s->m - 1 - i;
@@ -159,7 +162,7 @@ static bool read_inputs(inquiry *q, const check_case *c, readout *r, const int32
         }
     }
     outcome result;
-    bool ran = call_kernel(q, c, r, &result);
+    bool ran = call_kernel(run, c, r, &result);
     for (int64_t i = 0; ran && i < count * s->n; i++) {
         add_reading(r, &result.outputs[index_of_y(s->call)], s->m - 1 - i / s->n, i % s->n,
                     inputs[i / s->n]);
@@ -175,9 +178,9 @@ static readout *kept_if(bool ran, readout *r) {
     return ran ? r : NULL;
 }
 
-readout *readout_of_weights(inquiry *q, const check_case *c, bool keeps_epilogue) {
+readout *readout_of_weights(diagnosis_run *run, const check_case *c, bool keeps_epilogue) {
     int64_t count = c->m > 0 && c->n > 0 ? readout_input_count(c) : 0;
-    readout *r = count ? readout_open(q, c, SIDE_WEIGHTS, count * c->n) : NULL;
+    readout *r = count ? readout_open(run, c, SIDE_WEIGHTS, count * c->n) : NULL;
     if (!r) {
         return NULL;
     }
@@ -186,20 +189,20 @@ readout *readout_of_weights(inquiry *q, const check_case *c, bool keeps_epilogue
         set_all(qc_input(&r->problem.call, "token_norms"), 1);
     }
     int32_t *inputs = calloc((size_t)count, sizeof *inputs);
-    bool ran = inquiry_allocated(q, inputs);
+    bool ran = diagnosis_run_allocated(run, inputs);
     if (ran) {
         list_inputs(c, inputs, count);
     }
     for (int64_t first = 0; ran && first < count && !r->has_nan; first += c->m) {
-        ran = read_inputs(q, c, r, inputs + first, min_i64(c->m, count - first));
+        ran = read_inputs(run, c, r, inputs + first, min_i64(c->m, count - first));
     }
     free(inputs);
     return kept_if(ran, r);
 }
 
-static bool copy_x(inquiry *q, const check_case *from, const readout *r) {
+static bool copy_x(diagnosis_run *run, const check_case *from, const readout *r) {
     problem source;
-    bool built = build_exact(q, from, &source);
+    bool built = build_exact(run, from, &source);
     if (built) {
         const qc_tensor *x = &r->model.x.tensor;
         memcpy(x->data, qc_input(&source.call, "x")->data, qc_tensor_bytes(x));
@@ -209,30 +212,30 @@ static bool copy_x(inquiry *q, const check_case *from, const readout *r) {
 }
 
 /* Every zero point of the layer is the middle code. */
-static int64_t input_of_only_weight(const scene *s, int64_t n) {
-    double zero = scene_zero(s, n, scene_group(s, n, 0));
+static int64_t input_of_only_weight(const call_model *s, int64_t n) {
+    double zero = model_zero(s, n, model_group(s, n, 0));
     int64_t k = 0;
-    while (k + 1 < s->k && scene_code(s, n, k) == zero) {
+    while (k + 1 < s->k && model_code(s, n, k) == zero) {
         k++;
     }
     return k;
 }
 
-readout *readout_of_x(inquiry *q, const check_case *c) {
+readout *readout_of_x(diagnosis_run *run, const check_case *c) {
     check_case single_weights = *c;
-    single_weights.probe = probe_named(q, "gaussian-x");
+    single_weights.probe = probe_named(run, "gaussian-x");
     if (single_weights.probe < 0 || c->m == 0) {
         return NULL;
     }
     int64_t affordable = min_i64(MAX_READINGS / c->m, MAX_WEIGHTS_SCANNED / c->k);
     int64_t columns = min_i64(c->n, max_i64(affordable, 2));
-    readout *r = readout_open(q, &single_weights, SIDE_X, c->m * columns);
+    readout *r = readout_open(run, &single_weights, SIDE_X, c->m * columns);
     if (!r) {
         return NULL;
     }
     set_all(qc_input(&r->problem.call, "bias"), 0);
     outcome result = {0};
-    bool ran = copy_x(q, c, r) && call_kernel(q, c, r, &result);
+    bool ran = copy_x(run, c, r) && call_kernel(run, c, r, &result);
     for (int64_t n = 0; ran && n < columns; n++) {
         int64_t k = input_of_only_weight(&r->model, n);
         for (int64_t m = 0; m < c->m; m++) {

@@ -21,7 +21,7 @@ typedef struct reading {
 typedef struct readout {
     operand_side side;
     problem problem;
-    scene model;
+    call_model model;
     qc_dtype dtype; /* of the output */
     reading *readings;
     size_t count, wrong_count;
@@ -33,9 +33,9 @@ int64_t readout_input_count(const check_case *c);
 
 /* Each returns NULL unless the case is a product with an exact answer that the kernel runs. The
  * bias and the tokens' norms are made neutral unless `keeps_epilogue`. */
-readout *readout_of_weights(inquiry *q, const check_case *c, bool keeps_epilogue);
+readout *readout_of_weights(diagnosis_run *run, const check_case *c, bool keeps_epilogue);
 /* Reads back the x of the case's probe. */
-readout *readout_of_x(inquiry *q, const check_case *c);
+readout *readout_of_x(diagnosis_run *run, const check_case *c);
 /* `r` may be NULL. */
 void readout_free(readout *r);
 
@@ -45,6 +45,7 @@ static inline bool reading_is_wrong(const reading *at) {
 
 term reading_term(const readout *r, const reading *at);
 /* The output that a term gives, which a hypothesis may have changed on the side that is read. */
-float reading_value(const readout *r, const guess *g, const reading *at, const term *changed);
+float reading_value(const readout *r, const candidate *tried, const reading *at,
+                    const term *changed);
 
 #endif

@@ -70,13 +70,13 @@ static cJSON *append_object(cJSON *array) {
     return cJSON_AddItemToArray(array, item) ? item : NULL;
 }
 
-static bool fill_statement(cJSON *object, const statement *s) {
+static bool fill_message(cJSON *object, const message *s) {
     return object && cJSON_AddStringToObject(object, "id", s->id) &&
            cJSON_AddStringToObject(object, "text", s->text);
 }
 
-static bool add_statement(cJSON *object, const char *name, const statement *s) {
-    return s->id ? fill_statement(cJSON_AddObjectToObject(object, name), s)
+static bool add_message(cJSON *object, const char *name, const message *s) {
+    return s->id ? fill_message(cJSON_AddObjectToObject(object, name), s)
                  : cJSON_AddNullToObject(object, name) != NULL;
 }
 
@@ -128,8 +128,8 @@ bool diagnosis_json(const diagnosis *d, cJSON *object) {
     added = added && samples && add_map(object, &d->map);
     cJSON *patterns = cJSON_AddArrayToObject(object, "patterns");
     for (int i = 0; i < d->pattern_count; i++) {
-        added = added && fill_statement(append_object(patterns), &d->patterns[i]);
+        added = added && fill_message(append_object(patterns), &d->patterns[i]);
     }
-    return added && patterns && add_statement(object, "cause", &d->cause) &&
-           add_statement(object, "declaration", &d->declaration);
+    return added && patterns && add_message(object, "cause", &d->cause) &&
+           add_message(object, "declaration", &d->declaration);
 }

@@ -38,31 +38,33 @@ enum {
     REORDERS
 };
 
-static bool makes(const guess *g, int mistake) {
-    return g->theory == &rotation_theory && g->hypothesis->mistake == mistake;
+static bool makes(const candidate *tried, int mistake) {
+    return tried->table == &rotation_hypotheses && tried->hypothesis->mistake == mistake;
 }
 
 static const char *const sum_types[] = {"f16", "bf16", "f32"};
 
-static float norm_of(const guess *g, const float *row, int64_t k) {
+static float norm_of(const candidate *tried, const float *row, int64_t k) {
     static const qc_dtype dtypes[] = {QC_F16, QC_BF16, QC_F32};
-    int64_t count = makes(g, NORM_LOSES_LAST)        ? k - 1
-                    : makes(g, NORM_LOSES_REMAINDER) ? k - k % g->first
-                    : makes(g, NORM_STOPS)           ? min_i64(k, g->first)
-                                                     : k;
+    int64_t count = makes(tried, NORM_LOSES_LAST)        ? k - 1
+                    : makes(tried, NORM_LOSES_REMAINDER) ? k - k % tried->first
+                    : makes(tried, NORM_STOPS)           ? min_i64(k, tried->first)
+                                                         : k;
     double sum = 0;
     for (int64_t i = 0; i < count; i++) {
         double square = (double)row[i] * row[i];
-        bool narrow = makes(g, SUMS_NARROWLY);
-        sum += narrow && g->second ? round_double(dtypes[g->first], square) : square;
-        sum = narrow && g->second < 2 ? round_double(dtypes[g->first], sum) : sum;
+        bool narrow = makes(tried, SUMS_NARROWLY);
+        sum += narrow && tried->second ? round_double(dtypes[tried->first], square) : square;
+        sum = narrow && tried->second < 2 ? round_double(dtypes[tried->first], sum) : sum;
     }
-    if (makes(g, LACKS_ROOT) || makes(g, TAKES_RMS) || makes(g, SUMS_NARROWLY) || !isfinite(sum)) {
-        return (float)(makes(g, LACKS_ROOT) ? sum
-                                            : sqrt(makes(g, TAKES_RMS) ? sum / (double)k : sum));
+    if (makes(tried, LACKS_ROOT) || makes(tried, TAKES_RMS) || makes(tried, SUMS_NARROWLY) ||
+        !isfinite(sum)) {
+        return (float)(makes(tried, LACKS_ROOT)
+                           ? sum
+                           : sqrt(makes(tried, TAKES_RMS) ? sum / (double)k : sum));
     }
     float norm = orbit_norm(row, count);
-    return makes(g, NORM_DETOURS) ? (float)detoured(g->first, norm) : norm;
+    return makes(tried, NORM_DETOURS) ? (float)detoured(tried->first, norm) : norm;
 }
 
 static const char *const scalings[] = {"is not scaled", "is scaled by 1 / block",
@@ -75,11 +77,11 @@ static void multiply(float *values, int64_t count, float factor) {
     }
 }
 
-static void butterflies(const guess *g, float *v, int64_t k, int64_t distance) {
+static void butterflies(const candidate *tried, float *v, int64_t k, int64_t distance) {
     for (int64_t i = 0; i < k; i++) {
         if (!(i & distance)) {
             float difference =
-                makes(g, SWAPS_BUTTERFLY) ? v[i + distance] - v[i] : v[i] - v[i + distance];
+                makes(tried, SWAPS_BUTTERFLY) ? v[i + distance] - v[i] : v[i] - v[i + distance];
             v[i] += v[i + distance];
             v[i + distance] = difference;
         }
@@ -90,19 +92,20 @@ static const char *const steps[] = {
     "The butterflies run from the widest down", "The scale comes before the butterflies",
     "The result is divided by sqrt(block), not multiplied by its reciprocal"};
 
-static void hadamard(const scene *s, const guess *g, float *v) {
+static void hadamard(const call_model *s, const candidate *tried, float *v) {
     int64_t block = qc_parameter(s->call, "block")->integer;
-    if (makes(g, FIXES_BLOCK)) {
-        block = g->first ? min_i64(g->first, s->k & -s->k) : s->k & -s->k;
+    if (makes(tried, FIXES_BLOCK)) {
+        block = tried->first ? min_i64(tried->first, s->k & -s->k) : s->k & -s->k;
     }
     const float scales[] = {1, 1 / (float)block, orbit_rotation_scale(s->k),
                             ldexpf(1, -ilogb((double)block) / 2)};
-    float scale = makes(g, SCALES_OTHERWISE) ? scales[g->first] : orbit_rotation_scale(block);
-    int step = makes(g, REORDERS_STEPS) ? g->first : -1;
+    float scale =
+        makes(tried, SCALES_OTHERWISE) ? scales[tried->first] : orbit_rotation_scale(block);
+    int step = makes(tried, REORDERS_STEPS) ? tried->first : -1;
     multiply(v, s->k, step == 1 ? scale : 1);
     for (int64_t distance = 1; distance < block; distance *= 2) {
-        if (!makes(g, SKIPS_STAGE) || distance != (g->first ? g->first : block / 2)) {
-            butterflies(g, v, s->k, step == 0 ? block / 2 / distance : distance);
+        if (!makes(tried, SKIPS_STAGE) || distance != (tried->first ? tried->first : block / 2)) {
+            butterflies(tried, v, s->k, step == 0 ? block / 2 / distance : distance);
         }
     }
     for (int64_t i = 0; i < s->k && step != 1; i++) {
@@ -111,36 +114,37 @@ static void hadamard(const scene *s, const guess *g, float *v) {
 }
 
 /* Moves s->row.values through the permutation and signs, one way or the other. */
-static void shuffle_row(scene *s, const guess *g, bool inverse) {
+static void shuffle_row(call_model *s, const candidate *tried, bool inverse) {
     const int32_t *perm = qc_input(s->call, "perm")->data;
     const int8_t *signs = qc_input(s->call, "signs")->data;
-    bool still = makes(g, LACKS_PERMUTATION) || makes(g, LACKS_BOTH);
-    bool signless = makes(g, LACKS_SIGNS) || makes(g, LACKS_BOTH);
+    bool still = makes(tried, LACKS_PERMUTATION) || makes(tried, LACKS_BOTH);
+    bool signless = makes(tried, LACKS_SIGNS) || makes(tried, LACKS_BOTH);
     memcpy(s->row.scratch, s->row.values, (size_t)s->k * sizeof(float));
     for (int64_t j = 0; j < s->k; j++) {
         int64_t outer = still ? j : perm[j];
         int64_t inner = j;
-        if (makes(g, INVERTS_PERMUTATION)) {
+        if (makes(tried, INVERTS_PERMUTATION)) {
             outer = j;
             inner = perm[j];
         }
-        bool by_source = makes(g, SIGNS_BY_SOURCE) || (makes(g, INVERTS_PERMUTATION) && g->first);
+        bool by_source =
+            makes(tried, SIGNS_BY_SOURCE) || (makes(tried, INVERTS_PERMUTATION) && tried->first);
         float sign = signless ? 1 : (float)signs[by_source ? outer : inner];
         s->row.values[inverse ? outer : inner] = s->row.scratch[inverse ? inner : outer] * sign;
     }
 }
 
-static void rotate_row(scene *s, const guess *g, bool inverse) {
-    inverse = inverse != makes(g, SWAPS_DIRECTION);
-    bool whole = makes(g, LACKS_ROTATION) && g->first == 0;
+static void rotate_row(call_model *s, const candidate *tried, bool inverse) {
+    inverse = inverse != makes(tried, SWAPS_DIRECTION);
+    bool whole = makes(tried, LACKS_ROTATION) && tried->first == 0;
     if (!inverse && !whole) {
-        shuffle_row(s, g, false);
+        shuffle_row(s, tried, false);
     }
-    if (!makes(g, LACKS_ROTATION)) {
-        hadamard(s, g, s->row.values);
+    if (!makes(tried, LACKS_ROTATION)) {
+        hadamard(s, tried, s->row.values);
     }
     if (inverse && !whole) {
-        shuffle_row(s, g, true);
+        shuffle_row(s, tried, true);
     }
 }
 
@@ -150,97 +154,101 @@ static const char *const eps_uses[] = {
     "is not used", "is added where it should be a floor, or the reverse", "is taken to be 1e-10",
     "is added to the stored norm too", "is added under the root"};
 
-static void divide_row(scene *s, const guess *g, bool is_weight) {
-    int use = makes(g, MISUSES_EPS) ? g->first : -1;
-    float eps = use == 0 ? 0 : use == 2 ? 1e-10f : (float)qc_parameter(s->call, "eps")->real;
+static void divide_row(call_model *s, const candidate *tried, bool is_weight) {
+    int use = makes(tried, MISUSES_EPS) ? tried->first : -1;
+    float given = use == 2 ? 1e-10f : (float)qc_parameter(s->call, "eps")->real;
+    float eps = use == 0 ? 0 : given;
     float norm = s->row.norm;
     float divisor = use == 4                  ? sqrtf(norm * norm + eps)
                     : is_weight != (use == 1) ? fmaxf(norm, eps)
                                               : norm + eps;
     s->row.norm = use == 3 ? divisor : norm;
-    for (int64_t i = 0; i < s->k && !makes(g, LACKS_DIVISION); i++) {
+    for (int64_t i = 0; i < s->k && !makes(tried, LACKS_DIVISION); i++) {
         float *value = &s->row.values[i];
-        *value = makes(g, MULTIPLIES) ? *value * (1 / divisor) : *value / divisor;
+        *value = makes(tried, MULTIPLIES) ? *value * (1 / divisor) : *value / divisor;
     }
 }
 
-static uint8_t code_of(const scene *s, const guess *g, const float *boundaries, float value) {
+static uint8_t code_of(const call_model *s, const candidate *tried, const float *boundaries,
+                       float value) {
     int32_t code = 0;
     for (int32_t i = 0; i < s->top; i++) {
-        bool midpoint = makes(g, USES_MIDPOINTS) && !scene_has(s, SUMS);
+        bool midpoint = makes(tried, USES_MIDPOINTS) && !model_has(s, SUMS);
         float boundary =
             midpoint ? (float)((s->w_levels[i] + s->w_levels[i + 1]) / 2) : boundaries[i];
-        code += boundary < value || (boundary == value && makes(g, COUNTS_EQUAL));
+        code += boundary < value || (boundary == value && makes(tried, COUNTS_EQUAL));
     }
-    code += makes(g, MOVES_CODES_BY_ONE) ? 2 * g->first - 1 : 0;
-    int32_t low = makes(g, CLAMPS_CODES) && !g->first;
-    int32_t high = s->top - (makes(g, CLAMPS_CODES) && g->first);
+    code += makes(tried, MOVES_CODES_BY_ONE) ? 2 * tried->first - 1 : 0;
+    int32_t low = makes(tried, CLAMPS_CODES) && !tried->first;
+    int32_t high = s->top - (makes(tried, CLAMPS_CODES) && tried->first);
     return (uint8_t)max_i64(low, min_i64(code, high));
 }
 
-static void quantize_row(scene *s, const guess *g, bool is_weight) {
+static void quantize_row(call_model *s, const candidate *tried, bool is_weight) {
     const float *boundaries = qc_input(s->call, "boundaries")->data;
-    bool rotates_first = is_weight != makes(g, DIVIDES_OTHER_SIDE);
+    bool rotates_first = is_weight != makes(tried, DIVIDES_OTHER_SIDE);
     if (rotates_first) {
-        rotate_row(s, g, false);
+        rotate_row(s, tried, false);
     }
-    divide_row(s, g, is_weight);
+    divide_row(s, tried, is_weight);
     if (!rotates_first) {
-        rotate_row(s, g, false);
+        rotate_row(s, tried, false);
     }
     for (int64_t i = 0; i < s->k; i++) {
-        s->row.codes[i] = code_of(s, g, boundaries, s->row.values[i]);
+        s->row.codes[i] = code_of(s, tried, boundaries, s->row.values[i]);
     }
 }
 
-void transform_row(scene *s, const guess *g, int64_t row) {
+void transform_row(call_model *s, const candidate *tried, int64_t row) {
     row_memo *memo = &s->row;
     bool has_x = tensor_present(&s->x.tensor);
     bool decodes = !has_x && s->weights.codes.bits;
-    if (memo->serial == g->serial && memo->row == row) {
+    if (memo->serial == tried->serial && memo->row == row) {
         return;
     }
-    memo->serial = g->serial;
+    memo->serial = tried->serial;
     memo->row = row;
     for (int64_t k = 0; k < s->k; k++) {
         memo->values[k] =
-            decodes ? (float)(scene_scale(s, row, 0) * s->w_levels[scene_code(s, row, k)])
+            decodes ? (float)(model_scale(s, row, 0) * s->w_levels[model_code(s, row, k)])
                     : tensor_float(has_x ? &s->x.tensor : &s->weights.tensor, row * s->k + k);
-        memo->values[k] =
-            makes(g, INPUT_DETOURS) ? (float)detoured(g->first, memo->values[k]) : memo->values[k];
+        memo->values[k] = makes(tried, INPUT_DETOURS)
+                              ? (float)detoured(tried->first, memo->values[k])
+                              : memo->values[k];
     }
-    memo->norm = scene_has(s, NORMALIZES) ? norm_of(g, memo->values, s->k) : 1;
-    if (scene_has(s, HAS_BOUNDARIES)) {
-        quantize_row(s, g, !has_x);
-    } else if (scene_has(s, ROTATES)) {
-        rotate_row(s, g, decodes || qc_parameter(s->call, "inverse")->integer);
+    memo->norm = model_has(s, NORMALIZES) ? norm_of(tried, memo->values, s->k) : 1;
+    if (model_has(s, HAS_BOUNDARIES)) {
+        quantize_row(s, tried, !has_x);
+    } else if (model_has(s, ROTATES)) {
+        rotate_row(s, tried, decodes || qc_parameter(s->call, "inverse")->integer);
     }
 }
 
-static double predict(scene *s, const guess *g, const comparison *output, int64_t row,
+static double predict(call_model *s, const candidate *tried, const comparison *output, int64_t row,
                       int64_t column) {
     const view *v = &output->actual;
     bool is_norm = strstr(output->name, "norms") != NULL;
-    if (makes(g, REORDERS) && !is_norm && !scene_has(s, SUMS)) {
+    if (makes(tried, REORDERS) && !is_norm && !model_has(s, SUMS)) {
         code_matrix layout = {NULL, s->m ? s->m : s->n, s->k, .packing = PACKED_FLAT};
-        reorder_place(&layout, g->second, g->first, &row, &column);
+        reorder_place(&layout, tried->second, tried->first, &row, &column);
         if (row < 0 || column < 0 || row >= layout.rows) {
             return 0;
         }
     }
-    transform_row(s, g, row);
-    if (scene_has(s, SUMS)) {
-        return predict_product(s, g, output, row, column);
+    transform_row(s, tried, row);
+    if (model_has(s, SUMS)) {
+        return predict_product(s, tried, output, row, column);
     }
     if (!is_float_dtype(v->tensor.dtype)) {
         return s->row.codes[column];
     }
     float value = is_norm ? s->row.norm : s->row.values[column];
-    if (!is_norm && scene_has(s, HAS_BOUNDARIES)) {
-        value = (float)s->w_levels[s->row.codes[column]] * (makes(g, LACKS_NORM) ? 1 : s->row.norm);
+    if (!is_norm && model_has(s, HAS_BOUNDARIES)) {
+        value =
+            (float)s->w_levels[s->row.codes[column]] * (makes(tried, LACKS_NORM) ? 1 : s->row.norm);
     }
-    return makes(g, TRUNCATES_OUTPUT) ? truncate_to(v->tensor.dtype, value)
-                                      : round_float(v->tensor.dtype, value);
+    return makes(tried, TRUNCATES_OUTPUT) ? truncate_to(v->tensor.dtype, value)
+                                          : round_float(v->tensor.dtype, value);
 }
 
 static const char *const ends[] = {"lowest", "highest"};
@@ -336,4 +344,4 @@ static const hypothesis table[] = {
     {0},
 };
 
-const theory rotation_theory = {ROTATES | NORMALIZES, table, predict};
+const hypothesis_table rotation_hypotheses = {ROTATES | NORMALIZES, table, predict};

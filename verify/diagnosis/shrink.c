@@ -8,12 +8,12 @@ enum {
     LEAST_GROUP = 8 /* a smaller one makes a case no plainer */
 };
 
-static bool adopt_if_it_fails(inquiry *q, attempt *best, const check_case *c) {
+static bool adopt_if_it_fails(diagnosis_run *run, attempt *best, const check_case *c) {
     if (case_equal(c, &best->c)) {
         return false;
     }
     attempt other;
-    bool fails = inquiry_run(q, c, &other) == ANSWER_FAILS;
+    bool fails = diagnosis_run_attempt(run, c, &other) == ANSWER_FAILS;
     attempt_free(fails ? best : &other);
     if (fails) {
         *best = other;
@@ -22,17 +22,17 @@ static bool adopt_if_it_fails(inquiry *q, attempt *best, const check_case *c) {
 }
 
 /* A small case may miss the fault by luck, so it gets a second seed. */
-static bool adopt_either_seed(inquiry *q, attempt *best, const check_case *c) {
+static bool adopt_either_seed(diagnosis_run *run, attempt *best, const check_case *c) {
     check_case second = reseeded(*c, 1);
-    return adopt_if_it_fails(q, best, c) ||
-           (!case_is_large(c) && adopt_if_it_fails(q, best, &second));
+    return adopt_if_it_fails(run, best, c) ||
+           (!case_is_large(c) && adopt_if_it_fails(run, best, &second));
 }
 
 /* Where every tensor is a view, one of them may be enough. */
-static void narrow_view(inquiry *q, attempt *best) {
+static void narrow_view(diagnosis_run *run, attempt *best) {
     qc_call call;
     if (best->c.view == VIEW_NONE || *best->c.viewed ||
-        case_plan(q->target, &best->c, &call, NULL) != QC_OK) {
+        case_plan(run->target, &best->c, &call, NULL) != QC_OK) {
         return;
     }
     for (int i = 0; i < QC_MAX_INPUTS + QC_MAX_OUTPUTS && !*best->c.viewed; i++) {
@@ -41,31 +41,31 @@ static void narrow_view(inquiry *q, attempt *best) {
         if (argument->name && tensor_present(&argument->tensor)) {
             check_case c = best->c;
             snprintf(c.viewed, sizeof c.viewed, "%s", argument->name);
-            adopt_if_it_fails(q, best, &c);
+            adopt_if_it_fails(run, best, &c);
         }
     }
 }
 
-static void simplify(inquiry *q, attempt *best) {
+static void simplify(diagnosis_run *run, attempt *best) {
     check_case c = best->c;
     /* A failure that comes and goes needs its repeats in order to be replayed. */
-    if (!q->erratic && best->outcome.verdict != VERDICT_UNREPEATABLE) {
+    if (!run->erratic && best->outcome.verdict != VERDICT_UNREPEATABLE) {
         c.scenario = SCENARIO_PLAIN;
-        adopt_if_it_fails(q, best, &c);
+        adopt_if_it_fails(run, best, &c);
     }
     c = best->c;
     c.strided = false;
     c.view = VIEW_NONE;
     memset(c.viewed, 0, sizeof c.viewed);
-    adopt_if_it_fails(q, best, &c);
-    narrow_view(q, best);
+    adopt_if_it_fails(run, best, &c);
+    narrow_view(run, best);
     c = best->c;
     c.placement = PLACEMENT_MARGINS;
-    adopt_if_it_fails(q, best, &c);
+    adopt_if_it_fails(run, best, &c);
     for (int option = 31; option >= 0; option--) {
         c = best->c;
-        if (case_drop_option(q, &c, option)) {
-            adopt_either_seed(q, best, &c);
+        if (case_drop_option(run, &c, option)) {
+            adopt_either_seed(run, best, &c);
         }
     }
 }
@@ -77,24 +77,24 @@ static int64_t next_landmark(int64_t size) {
 }
 
 /* Failures come and go with the remainder of a size, so this climbs from 1 instead of halving. */
-static void shrink_dimension(inquiry *q, attempt *best, dimension d) {
+static void shrink_dimension(diagnosis_run *run, attempt *best, dimension d) {
     int64_t passes = 0;
     for (int64_t size = d == DIMENSION_GROUP ? LEAST_GROUP : 1; size < case_size(&best->c, d);
          size = d == DIMENSION_GROUP ? 2 * size : next_landmark(size)) {
         check_case c = best->c;
-        if (size <= passes || !case_resize_up(q, &c, d, size) ||
+        if (size <= passes || !case_resize_up(run, &c, d, size) ||
             case_size(&c, d) >= case_size(&best->c, d)) {
             continue;
         }
-        if (!adopt_either_seed(q, best, &c)) {
+        if (!adopt_either_seed(run, best, &c)) {
             passes = case_size(&c, d);
         }
     }
     for (int64_t high = case_size(&best->c, d); high - passes > 1 && d != DIMENSION_GROUP;) {
         int64_t middle = passes + (high - passes) / 2;
         check_case c = best->c;
-        if (!case_resize_up(q, &c, d, middle) || case_size(&c, d) >= high ||
-            adopt_if_it_fails(q, best, &c)) {
+        if (!case_resize_up(run, &c, d, middle) || case_size(&c, d) >= high ||
+            adopt_if_it_fails(run, best, &c)) {
             high = middle;
         } else {
             passes = case_size(&c, d);
@@ -103,8 +103,8 @@ static void shrink_dimension(inquiry *q, attempt *best, dimension d) {
 }
 
 /* These shapes cost no compilation. */
-static void start_from_results(inquiry *q, attempt *best) {
-    const failure *f = q->failure;
+static void start_from_results(diagnosis_run *run, attempt *best) {
+    const failure *f = run->failure;
     const check_case *least = &f->c;
     for (size_t i = 0; i < f->result_count; i++) {
         const check_case *c = &f->results[i].c;
@@ -115,26 +115,26 @@ static void start_from_results(inquiry *q, attempt *best) {
         }
     }
     if (least != &f->c) {
-        adopt_if_it_fails(q, best, least);
+        adopt_if_it_fails(run, best, least);
     }
 }
 
-void shrink(inquiry *q, attempt *smallest) {
+void shrink(diagnosis_run *run, attempt *smallest) {
     static const dimension order[] = {DIMENSION_M, DIMENSION_K, DIMENSION_N, DIMENSION_GROUP,
                                       DIMENSION_K};
-    start_from_results(q, smallest);
+    start_from_results(run, smallest);
     /* Races tend to need many rows and columns, and a short K makes the search for those cheap. */
     if (smallest->c.scenario == SCENARIO_SOAK) {
-        shrink_dimension(q, smallest, DIMENSION_K);
+        shrink_dimension(run, smallest, DIMENSION_K);
     }
-    simplify(q, smallest);
+    simplify(run, smallest);
     for (size_t i = 0; i < LENGTH(order); i++) {
-        shrink_dimension(q, smallest, order[i]);
+        shrink_dimension(run, smallest, order[i]);
     }
 }
 
 /* Adding whole tiles keeps a size's remainders, and so a fault in a tail. */
-check_case enlarge(inquiry *q, const check_case *c) {
+check_case enlarge(diagnosis_run *run, const check_case *c) {
     static const struct {
         dimension d;
         int64_t enough, steps[4];
@@ -149,9 +149,9 @@ check_case enlarge(inquiry *q, const check_case *c) {
              j < LENGTH(growth[i].steps) && growth[i].steps[j] && size < growth[i].enough; j++) {
             check_case other = large;
             int64_t least = d == DIMENSION_K && c->group_size < 256 ? c->group_size * 3 : 0;
-            if (case_resize_up(q, &other, d,
+            if (case_resize_up(run, &other, d,
                                size + round_up(max_i64(least, 1), growth[i].steps[j])) &&
-                inquiry_ask(q, &other) == ANSWER_FAILS) {
+                diagnosis_run_ask(run, &other) == ANSWER_FAILS) {
                 large = other;
                 break;
             }

@@ -14,7 +14,7 @@ enum {
 };
 
 typedef struct sweep {
-    inquiry *q;
+    diagnosis_run *run;
     check_case base;
     dimension d;
     int64_t sizes[MAX_SIZES];
@@ -33,24 +33,24 @@ static const char *const names[] = {"M", "N", "K", "the group size"};
 
 /* A case can miss a fault by luck, so a size passes only if a second seed and the dense probe
  * agree. A large case is too costly for the second seed. */
-static answer ask_size(inquiry *q, check_case c) {
-    answer result = inquiry_ask(q, &c);
+static answer ask_size(diagnosis_run *run, check_case c) {
+    answer result = diagnosis_run_ask(run, &c);
     if (result == ANSWER_PASSES && c.scenario != SCENARIO_SOAK && !case_is_large(&c)) {
         c = reseeded(c, 1);
-        result = inquiry_ask(q, &c);
+        result = diagnosis_run_ask(run, &c);
     }
-    int32_t dense = probe_named(q, "dense");
+    int32_t dense = probe_named(run, "dense");
     if (result != ANSWER_PASSES || dense < 0 || dense == c.probe) {
         return result;
     }
     c.probe = dense;
-    return inquiry_ask(q, &c) == ANSWER_FAILS ? ANSWER_FAILS : ANSWER_PASSES;
+    return diagnosis_run_ask(run, &c) == ANSWER_FAILS ? ANSWER_FAILS : ANSWER_PASSES;
 }
 
 /* Tries the least size from `size` on that the kernel takes. False if that tells nothing new. */
 static bool observe(sweep *s, int64_t size) {
     check_case c = s->base;
-    if (size < 1 || s->count == MAX_SIZES || !case_resize_up(s->q, &c, s->d, size) ||
+    if (size < 1 || s->count == MAX_SIZES || !case_resize_up(s->run, &c, s->d, size) ||
         (case_work(&c) > SWEEP_WORK && case_work(&c) > 2 * case_work(&s->base))) {
         return false;
     }
@@ -60,7 +60,7 @@ static bool observe(sweep *s, int64_t size) {
             return false;
         }
     }
-    answer result = ask_size(s->q, c);
+    answer result = ask_size(s->run, c);
     if (result != ANSWER_NONE) {
         s->sizes[s->count] = size;
         s->fails[s->count++] = result == ANSWER_FAILS;
@@ -121,16 +121,17 @@ static bool narrow(sweep *s, int64_t low, int64_t high) {
 
 static bool always(const sweep *s, int64_t size, answer wanted) {
     check_case c = s->base;
-    return case_resize(s->q, &c, s->d, size) && inquiry_ask_often(s->q, &c, EDGE_SEEDS) == wanted;
+    return case_resize(s->run, &c, s->d, size) &&
+           diagnosis_run_ask_often(s->run, &c, EDGE_SEEDS) == wanted;
 }
 
 static bool admits_every_failure(const sweep *s, const size_rule *rule) {
-    const failure *f = s->q->failure;
+    const failure *f = s->run->failure;
     for (size_t i = 0; i < f->result_count; i++) {
         int64_t size = case_size(&f->results[i].c, s->d);
         bool has_larger_call = f->results[i].c.scenario == SCENARIO_AFTER_LARGE &&
                                s->base.scenario != SCENARIO_AFTER_LARGE;
-        if (inquiry_concerns(s->q, f->results[i].verdict) && !has_larger_call &&
+        if (diagnosis_run_concerns(s->run, f->results[i].verdict) && !has_larger_call &&
             (!remainder_fits(rule, size) || size <= rule->below ||
              (rule->above && size >= rule->above))) {
             return false;
@@ -139,7 +140,7 @@ static bool admits_every_failure(const sweep *s, const size_rule *rule) {
     return true;
 }
 
-static void state_remainder(const sweep *s, const size_rule *rule) {
+static void report_remainder(const sweep *s, const size_rule *rule) {
     static const char *const ids[][2] = {{"m-not-multiple", "m-multiple"},
                                          {"n-not-multiple", "n-multiple"},
                                          {"k-not-multiple", "k-multiple"}};
@@ -152,14 +153,14 @@ static void state_remainder(const sweep *s, const size_rule *rule) {
         !always(s, rule->least, ANSWER_FAILS)) {
         return;
     }
-    s->q->tile[s->d] = rule->multiple ? 0 : rule->tile;
-    state_pattern(s->q, ids[s->d][rule->multiple],
-                  "It fails only when %s is %sa multiple of %" PRId64 ": %" PRId64
-                  " fails, and %" PRId64 " passes.",
-                  names[s->d], rule->multiple ? "" : "not ", rule->tile, rule->least, passes);
+    s->run->tile[s->d] = rule->multiple ? 0 : rule->tile;
+    add_pattern(s->run, ids[s->d][rule->multiple],
+                "It fails only when %s is %sa multiple of %" PRId64 ": %" PRId64
+                " fails, and %" PRId64 " passes.",
+                names[s->d], rule->multiple ? "" : "not ", rule->tile, rule->least, passes);
 }
 
-static void state_edge(const sweep *s, int64_t passes, int64_t fails) {
+static void report_edge(const sweep *s, int64_t passes, int64_t fails) {
     static const char *const ids[][2] = {{"m-below", "m-above"},
                                          {"n-below", "n-above"},
                                          {"k-below", "k-above"},
@@ -172,15 +173,15 @@ static void state_edge(const sweep *s, int64_t passes, int64_t fails) {
                      : passes >= LEAST_EDGE && (s->d != DIMENSION_GROUP || passes * 2 <= s->base.k);
     if (tells && admits_every_failure(s, &alone) && always(s, fails, ANSWER_FAILS) &&
         always(s, passes, ANSWER_PASSES)) {
-        state_pattern(s->q, ids[s->d][above],
-                      "It fails only when %s %c %" PRId64 ": %" PRId64 " fails, and %" PRId64
-                      " passes.",
-                      names[s->d], above ? '>' : '<', passes, fails, passes);
+        add_pattern(s->run, ids[s->d][above],
+                    "It fails only when %s %c %" PRId64 ": %" PRId64 " fails, and %" PRId64
+                    " passes.",
+                    names[s->d], above ? '>' : '<', passes, fails, passes);
     }
 }
 
-void find_size_condition(inquiry *q, const check_case *steady, dimension d) {
-    sweep s = {.q = q, .base = *steady, .d = d};
+void find_size_condition(diagnosis_run *run, const check_case *steady, dimension d) {
+    sweep s = {.run = run, .base = *steady, .d = d};
     int64_t size = case_size(steady, d);
     int64_t limit = d == DIMENSION_GROUP ? min_i64(steady->k, 256) : max_i64(256, 2 * size);
     if (!observe(&s, size)) {
@@ -202,9 +203,9 @@ void find_size_condition(inquiry *q, const check_case *steady, dimension d) {
             return;
         }
     } while (narrow(&s, rule.below, rule.least) || narrow(&s, rule.greatest, rule.above));
-    state_edge(&s, rule.below, rule.least);
-    state_edge(&s, rule.above, rule.greatest);
+    report_edge(&s, rule.below, rule.least);
+    report_edge(&s, rule.above, rule.greatest);
     if (rule.tile && d != DIMENSION_GROUP) {
-        state_remainder(&s, &rule);
+        report_remainder(&s, &rule);
     }
 }

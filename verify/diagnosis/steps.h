@@ -1,34 +1,34 @@
-/* The steps of a diagnosis. Each writes its findings into the inquiry's diagnosis. */
+/* The steps of a diagnosis. Each writes its findings into the run's diagnosis. */
 #ifndef VERIFY_DIAGNOSIS_STEPS_H
 #define VERIFY_DIAGNOSIS_STEPS_H
 
-#include "verify/diagnosis/inquiry.h"
+#include "verify/diagnosis/diagnosis_run.h"
 
 /* Replaces a failed attempt with the smallest and plainest that still fails. */
-void shrink(inquiry *q, attempt *smallest);
+void shrink(diagnosis_run *run, attempt *smallest);
 /* A case that fails and is large enough to show a pattern; at worst `c` itself. */
-check_case enlarge(inquiry *q, const check_case *c);
+check_case enlarge(diagnosis_run *run, const check_case *c);
 
 /* Which sizes, options and surroundings the failure needs. */
-void find_conditions(inquiry *q, const check_case *smallest, const check_case *large);
-void find_size_condition(inquiry *q, const check_case *steady, dimension d);
+void find_conditions(diagnosis_run *run, const check_case *smallest, const check_case *large);
+void find_size_condition(diagnosis_run *run, const check_case *steady, dimension d);
 /* The one condition that takes no more runs. */
-void find_huge(inquiry *q);
+void find_huge(diagnosis_run *run);
 
 /* What the wrong values are like, and whether they depend on memory that is not the kernel's. */
-void find_symptoms(inquiry *q, const check_case *c);
+void find_symptoms(diagnosis_run *run, const check_case *c);
 /* The map, and the rows and columns that the wrong elements keep to. */
-void find_places(inquiry *q, const check_case *large);
+void find_places(diagnosis_run *run, const check_case *large);
 /* What one-hot rows of x show of the weights that a product really uses. */
-void find_weight_patterns(inquiry *q, const check_case *large);
+void find_weight_patterns(diagnosis_run *run, const check_case *large);
 
-void find_cause(inquiry *q, const check_case *smallest, const check_case *large);
+void find_cause(diagnosis_run *run, const check_case *smallest, const check_case *large);
 /* The searches that find_cause is made of. Each returns whether it wrote the cause. */
-bool find_cause_in_part(inquiry *q, const check_case *large);
-bool find_cause_of_nan(inquiry *q, const check_case *failing);
-bool find_ignored_strides(inquiry *q, const check_case *large);
-bool find_stale_x(inquiry *q, const check_case *large);
+bool find_cause_in_part(diagnosis_run *run, const check_case *large);
+bool find_cause_of_nan(diagnosis_run *run, const check_case *failing);
+bool find_ignored_strides(diagnosis_run *run, const check_case *large);
+bool find_stale_x(diagnosis_run *run, const check_case *large);
 
-void find_declaration(inquiry *q, const check_case *smallest);
+void find_declaration(diagnosis_run *run, const check_case *smallest);
 
 #endif

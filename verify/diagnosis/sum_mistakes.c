@@ -3,84 +3,97 @@
 #include "base/tensor.h"
 #include "verify/diagnosis/product.h"
 
-static void sum_nothing(const scene *s, const guess *g, ending *e) {
+static void sum_nothing(const call_model *s, const candidate *tried, epilogue *e) {
     (void)s;
     e->sum = 0;
-    e->bias = g->first ? 0 : e->bias;
+    e->bias = tried->first ? 0 : e->bias;
 }
 
 /* A hypothesis that counts some terms once less, or once more. */
 #define LOST_AND_DOUBLED(name, terms)                                                              \
-    static void lose_##name(const scene *s, const guess *g, ending *e) {                           \
-        e->sum -= terms(s, g, e);                                                                  \
+    static void lose_##name(const call_model *s, const candidate *tried, epilogue *e) {            \
+        e->sum -= terms(s, tried, e);                                                              \
     }                                                                                              \
-    static void double_##name(const scene *s, const guess *g, ending *e) {                         \
-        e->sum += terms(s, g, e);                                                                  \
+    static void double_##name(const call_model *s, const candidate *tried, epilogue *e) {          \
+        e->sum += terms(s, tried, e);                                                              \
     }
 
-static double one_term(const scene *s, const guess *g, const ending *e) {
-    return partial_sum(s, g, e, g->first, g->first + 1);
+static double one_term(const call_model *s, const candidate *tried, const epilogue *e) {
+    return partial_sum(s, tried, e, tried->first, tried->first + 1);
 }
 LOST_AND_DOUBLED(one, one_term)
 
 /* Each start is tried with the largest tile that it aligns to, and the smaller ones. */
-static double one_tile(const scene *s, const guess *g, const ending *e) {
-    return g->first % g->second ? 0 : partial_sum(s, g, e, g->first, g->first + g->second);
+static double one_tile(const call_model *s, const candidate *tried, const epilogue *e) {
+    return tried->first % tried->second
+               ? 0
+               : partial_sum(s, tried, e, tried->first, tried->first + tried->second);
 }
 LOST_AND_DOUBLED(tile, one_tile)
 
-static double last_terms(const scene *s, const guess *g, const ending *e) {
-    return partial_sum(s, g, e, s->k - (g->first ? g->first : s->group_size), s->k);
+static double last_terms(const call_model *s, const candidate *tried, const epilogue *e) {
+    return partial_sum(s, tried, e, s->k - (tried->first ? tried->first : s->group_size), s->k);
 }
 LOST_AND_DOUBLED(last, last_terms)
 
-static double tile_edges(const scene *s, const guess *g, const ending *e) {
-    int64_t tile = g->first ? g->first : s->group_size;
+enum {
+    EDGE_LAST,
+    EDGE_LATER_FIRST,
+    EDGE_FIRST
+};
+
+static const char *const edges[] = {[EDGE_LAST] = "last term of each",
+                                    [EDGE_LATER_FIRST] = "first term of each later",
+                                    [EDGE_FIRST] = "first term of each"};
+
+static double tile_edges(const call_model *s, const candidate *tried, const epilogue *e) {
+    int64_t tile = tried->first ? tried->first : s->group_size;
     double sum = 0;
-    for (int64_t k = g->second == 0 ? tile - 1 : g->second == 1 ? tile : 0; k < s->k; k += tile) {
-        sum += partial_sum(s, g, e, k, k + 1);
+    const int64_t starts[] = {[EDGE_LAST] = tile - 1, [EDGE_LATER_FIRST] = tile, [EDGE_FIRST] = 0};
+    for (int64_t k = starts[tried->second]; k < s->k; k += tile) {
+        sum += partial_sum(s, tried, e, k, k + 1);
     }
     return sum;
 }
 LOST_AND_DOUBLED(edges, tile_edges)
 
-static const char *const edges[] = {"last term of each", "first term of each later",
-                                    "first term of each"};
-
-static void lose_remainder(const scene *s, const guess *g, ending *e) {
-    int64_t tile = g->first ? g->first : s->group_size;
-    e->sum -= partial_sum(s, g, e, s->k - s->k % tile, s->k);
+static void lose_remainder(const call_model *s, const candidate *tried, epilogue *e) {
+    int64_t tile = tried->first ? tried->first : s->group_size;
+    e->sum -= partial_sum(s, tried, e, s->k - s->k % tile, s->k);
 }
 
-static void lose_last_tile(const scene *s, const guess *g, ending *e) {
-    e->sum -= partial_sum(s, g, e, (s->k - 1) / g->first * g->first, s->k);
+static void lose_last_tile(const call_model *s, const candidate *tried, epilogue *e) {
+    e->sum -= partial_sum(s, tried, e, (s->k - 1) / tried->first * tried->first, s->k);
 }
 
-static void lose_split_remainder(const scene *s, const guess *g, ending *e) {
-    int64_t step = (int64_t)g->first * g->second;
-    e->sum -= partial_sum(s, g, e, s->k - s->k % step, s->k);
+static void lose_split_remainder(const call_model *s, const candidate *tried, epilogue *e) {
+    int64_t step = (int64_t)tried->first * tried->second;
+    e->sum -= partial_sum(s, tried, e, s->k - s->k % step, s->k);
 }
 
-static void stop_early(const scene *s, const guess *g, ending *e) {
-    e->sum -= partial_sum(s, g, e, g->first, s->k);
+static void stop_early(const call_model *s, const candidate *tried, epilogue *e) {
+    e->sum -= partial_sum(s, tried, e, tried->first, s->k);
 }
 
-static void keep_last_tile(const scene *s, const guess *g, ending *e) {
-    int64_t tile = g->first ? g->first : s->group_size;
-    e->sum = partial_sum(s, g, e, (s->k - 1) / tile * tile, s->k);
+static void keep_last_tile(const call_model *s, const candidate *tried, epilogue *e) {
+    int64_t tile = tried->first ? tried->first : s->group_size;
+    e->sum = partial_sum(s, tried, e, (s->k - 1) / tile * tile, s->k);
 }
 
 /* The last tile is moved back so as to end at K. */
-static void overlap_last_tile(const scene *s, const guess *g, ending *e) {
-    e->sum += s->k % g->first ? partial_sum(s, g, e, s->k - g->first, s->k - s->k % g->first) : 0;
+static void overlap_last_tile(const call_model *s, const candidate *tried, epilogue *e) {
+    e->sum += s->k % tried->first
+                  ? partial_sum(s, tried, e, s->k - tried->first, s->k - s->k % tried->first)
+                  : 0;
 }
 
-static void repeat_last_term(const scene *s, const guess *g, ending *e) {
-    e->sum += (double)(round_up(s->k, g->first) - s->k) * partial_sum(s, g, e, s->k - 1, s->k);
+static void repeat_last_term(const call_model *s, const candidate *tried, epilogue *e) {
+    e->sum +=
+        (double)(round_up(s->k, tried->first) - s->k) * partial_sum(s, tried, e, s->k - 1, s->k);
 }
 
 /* x in memory, with `gap` elements of margin after each row. */
-static double stored_x(const scene *s, int64_t index, int64_t gap) {
+static double stored_x(const call_model *s, int64_t index, int64_t gap) {
     int64_t m = index / (s->k + gap);
     int64_t k = index % (s->k + gap);
     return m < s->m && k < s->k ? tensor_float(&s->x.tensor, m * s->k + k)
@@ -100,7 +113,8 @@ static const char *const overrun_weights_names[] = {
     [OVERRUN_NEXT_CODES] = "the next output's first codes",
     [OVERRUN_REPEATS] = "the output's last weight"};
 
-static term term_past_k(const scene *s, overrun_weights weights, const ending *e, int64_t beyond) {
+static term term_past_k(const call_model *s, overrun_weights weights, const epilogue *e,
+                        int64_t beyond) {
     term last = term_at(s, e->m, e->n, s->k - 1);
     switch (weights) {
     case OVERRUN_WRAPS:
@@ -108,109 +122,109 @@ static term term_past_k(const scene *s, overrun_weights weights, const ending *e
     case OVERRUN_NEXT_OUTPUT:
         return e->n + 1 < s->n ? term_at(s, e->m, e->n + 1, beyond) : (term){.has_weight = true};
     case OVERRUN_NEXT_CODES:
-        last.code = scene_code(s, e->n + 1, beyond);
+        last.code = model_code(s, e->n + 1, beyond);
         return last;
     default:
         return last;
     }
 }
 
-static void overrun_k(const scene *s, const guess *g, ending *e) {
-    int64_t overrun = min_i64(round_up(s->k, g->first) - s->k, s->k);
+static void overrun_k(const call_model *s, const candidate *tried, epilogue *e) {
+    int64_t overrun = min_i64(round_up(s->k, tried->first) - s->k, s->k);
     for (int64_t i = 0; e->m + 1 < s->m && i < overrun; i++) {
-        term t = term_past_k(s, (overrun_weights)g->second, e, i);
-        e->sum += term_at(s, e->m + 1, e->n, i).x * term_weight(s, g, &t);
+        term t = term_past_k(s, (overrun_weights)tried->second, e, i);
+        e->sum += term_at(s, e->m + 1, e->n, i).x * term_weight(s, tried, &t);
     }
 }
 
-static void add_workspace(const scene *s, const guess *g, ending *e) {
-    e->sum += g->first * filled_value(g->second ? e->dtype : QC_F32, s->workspace_fill);
+static void add_workspace(const call_model *s, const candidate *tried, epilogue *e) {
+    e->sum += tried->first * filled_value(tried->second ? e->dtype : QC_F32, s->workspace_fill);
 }
 
-static void step_batches_by_one_row(const scene *s, const guess *g, term *t) {
+static void step_batches_by_one_row(const call_model *s, const candidate *tried, term *t) {
     const qc_tensor *x = &s->x.tensor;
     int64_t rows = x->rank > 2 ? x->shape[x->rank - 2] : s->m;
-    t->x = term_at(s, g->first * (t->m / rows) + t->m % rows, t->n, t->k).x;
+    t->x = term_at(s, tried->first * (t->m / rows) + t->m % rows, t->n, t->k).x;
 }
 
 static const char *const batch_starts[] = {"row 0", "row b"};
 
-static void drop_nan(const scene *s, const guess *g, term *t) {
+static void drop_nan(const call_model *s, const candidate *tried, term *t) {
     (void)s;
-    (void)g;
+    (void)tried;
     t->x = isnan(t->x) ? 0 : t->x;
 }
 
-static void ignore_stride(const scene *s, const guess *g, term *t) {
-    t->x = stored_x(s, t->m * s->k + t->k, g->first);
+static void ignore_stride(const call_model *s, const candidate *tried, term *t) {
+    t->x = stored_x(s, t->m * s->k + t->k, tried->first);
 }
 
-static void slip_row(const scene *s, const guess *g, term *t) {
-    t->x = term_at(s, slipped(g->first, t->m, s->m), t->n, t->k).x;
+static void slip_row(const call_model *s, const candidate *tried, term *t) {
+    t->x = term_at(s, slipped(tried->first, t->m, s->m), t->n, t->k).x;
 }
 
-static void keep_earlier_x(const scene *s, const guess *g, term *t) {
-    (void)g;
+static void keep_earlier_x(const call_model *s, const candidate *tried, term *t) {
+    (void)tried;
     t->x = term_at(s->earlier, t->m, t->n, t->k).x;
 }
 
-static void misread_x(const scene *s, const guess *g, term *t) {
-    (void)g;
+static void misread_x(const call_model *s, const candidate *tried, term *t) {
+    (void)tried;
     t->x = misread_as_other_type(s->x.tensor.dtype, t->x);
 }
 
 static const hypothesis table[] = {
-    {NOTHING_SUMMED, "", SUMS, {EACH, 0, 1}, .ending = sum_nothing},
+    {NOTHING_SUMMED, "", SUMS, {EACH, 0, 1}, .epilogue = sum_nothing},
     {"term-lost",
      "The last term, k = K - 1, is left out.",
      SUMS,
      {EACH, 1, 1},
-     .ending = lose_last},
+     .epilogue = lose_last},
     {"term-lost", "The $2 group is left out.", SUMS | HAS_GROUPS, .second = NAMED(edges),
-     .ending = lose_edges},
+     .epilogue = lose_edges},
     {"term-lost",
      "The $2 tile of $1 is left out.",
      SUMS,
      {DOUBLING, 2, 8192},
      NAMED(edges),
-     .ending = lose_edges},
+     .epilogue = lose_edges},
     {"k-tail-lost",
      "The last K mod $1 terms are left out.",
      SUMS,
      {DOUBLING, 2, 4096},
-     .ending = lose_remainder},
+     .epilogue = lose_remainder},
     {"k-tail-lost", "The terms of a short last group are left out.", SUMS | HAS_GROUPS,
-     .ending = lose_remainder},
+     .epilogue = lose_remainder},
     {"k-tail-lost",
      "The last $1 terms are left out.",
      SUMS,
      {DOUBLING, 2, 1024},
-     .ending = lose_last},
-    {"k-tail-lost", "The last group is left out.", SUMS | HAS_GROUPS, .ending = lose_last},
+     .epilogue = lose_last},
+    {"k-tail-lost", "The last group is left out.", SUMS | HAS_GROUPS, .epilogue = lose_last},
     {"k-tail-lost",
      "The last tile of $1 terms, whole or not, is left out.",
      SUMS,
      {DOUBLING, 2, 1024},
-     .ending = lose_last_tile},
+     .epilogue = lose_last_tile},
     {"k-tail-lost",
      "K is split $1 ways in steps of $2, and what remains is left out.",
      SUMS,
      {EACH, 3, 7},
      {DOUBLING, 1, 256},
-     .ending = lose_split_remainder},
+     .epilogue = lose_split_remainder},
     {"k-tail-lost",
      "The terms from k = $1 on are left out.",
      SUMS,
      {DOUBLING, 32, 32768},
      .general = true,
-     .ending = stop_early},
+     .epilogue = stop_early},
     {"term-lost",
      "Term k = $1 is left out.",
      SUMS,
      {EACH_K},
      .general = true,
      .local = true,
-     .ending = lose_one},
+     .epilogue = lose_one},
     {"term-lost",
      "The $2 terms from k = $1 on are left out.",
      SUMS,
@@ -218,42 +232,42 @@ static const hypothesis table[] = {
      {DOUBLING, 2, 256},
      .general = true,
      .local = true,
-     .ending = lose_tile},
+     .epilogue = lose_tile},
     {"term-doubled",
      "The last $1 terms are counted twice.",
      SUMS,
      {DOUBLING, 2, 1024},
-     .ending = double_last},
+     .epilogue = double_last},
     {"term-doubled",
      "The last term, k = K - 1, is counted twice.",
      SUMS,
      {EACH, 1, 1},
-     .ending = double_last},
+     .epilogue = double_last},
     {"term-doubled", "The $2 group is counted twice.", SUMS | HAS_GROUPS, .second = NAMED(edges),
-     .ending = double_edges},
+     .epilogue = double_edges},
     {"term-doubled",
      "The $2 tile of $1 is counted twice.",
      SUMS,
      {DOUBLING, 2, 8192},
      NAMED(edges),
-     .ending = double_edges},
+     .epilogue = double_edges},
     {"term-doubled",
      "The last tile of $1 is moved back to end at K, and what it overlaps is counted twice.",
      SUMS,
      {DOUBLING, 2, 1024},
-     .ending = overlap_last_tile},
+     .epilogue = overlap_last_tile},
     {"term-doubled",
      "The last term is repeated to fill a tile of $1: its index is clamped, but it is not masked.",
      SUMS,
      {DOUBLING, 2, 1024},
-     .ending = repeat_last_term},
+     .epilogue = repeat_last_term},
     {"term-doubled",
      "Term k = $1 is counted twice.",
      SUMS,
      {EACH_K},
      .general = true,
      .local = true,
-     .ending = double_one},
+     .epilogue = double_one},
     {"term-doubled",
      "The $2 terms from k = $1 on are counted twice.",
      SUMS,
@@ -261,14 +275,14 @@ static const hypothesis table[] = {
      {DOUBLING, 2, 256},
      .general = true,
      .local = true,
-     .ending = double_tile},
+     .epilogue = double_tile},
     {"sum-overwritten", "Only the last group's terms are kept: each group overwrites the sum.",
-     SUMS | HAS_GROUPS, .ending = keep_last_tile},
+     SUMS | HAS_GROUPS, .epilogue = keep_last_tile},
     {"sum-overwritten",
      "Only the last tile of $1 terms is kept: each tile overwrites the sum.",
      SUMS,
      {DOUBLING, 8, 4096},
-     .ending = keep_last_tile},
+     .epilogue = keep_last_tile},
     {"stride-ignored",
      "The rows of x are read as if they were contiguous.",
      HAS_DENSE_X | HAS_STRIDE,
@@ -285,13 +299,13 @@ static const hypothesis table[] = {
      HAS_DENSE_X,
      {DOUBLING, 2, 1024},
      NAMED(overrun_weights_names),
-     .ending = overrun_k},
+     .epilogue = overrun_k},
     {"workspace-not-cleared",
      "Partial sums are added to what the workspace held, in $1 of its elements for each output.",
      SUMS,
      {EACH, 1, 16},
      {EACH, 0, 1},
-     .ending = add_workspace},
+     .epilogue = add_workspace},
     {"nan-dropped", "A NaN in x is taken for 0.", HAS_DENSE_X, .term = drop_nan},
     {"stale-input", "The x of the earlier call is used.", HAS_DENSE_X | HAS_EARLIER,
      .moves_x = true, .term = keep_earlier_x},
@@ -299,4 +313,4 @@ static const hypothesis table[] = {
     {0},
 };
 
-const theory sum_theory = {SUMS, table, predict_from_codes};
+const hypothesis_table sum_hypotheses = {SUMS, table, predict_from_codes};

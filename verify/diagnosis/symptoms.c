@@ -65,11 +65,11 @@ static const struct {
     {"proportional", "Every wrong value is the right one times the same factor", is_in_proportion},
 };
 
-typedef struct census {
+typedef struct likeness_tally {
     uint32_t broken; /* QC_BIT of each likeness that some value lacks */
     int64_t count;
     double first_ratio;
-} census;
+} likeness_tally;
 
 static double step_at(qc_dtype dtype, double value) {
     if (!is_float_dtype(dtype) || !isfinite(value)) {
@@ -79,7 +79,7 @@ static double step_at(qc_dtype dtype, double value) {
     return ldexp(1, exponent + 1 - significand_bits(dtype));
 }
 
-static void count_values(const comparison *c, census *all) {
+static void count_values(const comparison *c, likeness_tally *all) {
     int64_t columns = c->actual.columns;
     for (int64_t i = 0;
          all->broken != QC_BIT(LENGTH(likenesses)) - 1 && comparison_next_wrong(c, &i); i++) {
@@ -94,25 +94,26 @@ static void count_values(const comparison *c, census *all) {
     }
 }
 
-static void find_likeness(inquiry *q, const check_case *c) {
-    census all = {0};
+static void find_likeness(diagnosis_run *run, const check_case *c) {
+    likeness_tally all = {0};
     int runs = case_is_large(c) ? 1 : RUNS;
     for (int turn = 0; turn < runs || (turn < 4 * RUNS && all.count < MIN_VALUES); turn++) {
         check_case other = reseeded(*c, turn);
         attempt a;
         comparison wrong;
-        if (inquiry_run(q, &other, &a) == ANSWER_FAILS && compare_first_wrong(&a, &wrong)) {
+        if (diagnosis_run_attempt(run, &other, &a) == ANSWER_FAILS &&
+            compare_first_wrong(&a, &wrong)) {
             count_values(&wrong, &all);
         }
         attempt_free(&a);
     }
     for (size_t i = 0; i < LENGTH(likenesses) && all.count >= MIN_VALUES; i++) {
         if (!(all.broken & QC_BIT(i))) {
-            statement factor = {0};
+            message factor = {0};
             if (likenesses[i].holds == is_in_proportion) {
-                state_more(&factor, ", %g", all.first_ratio);
+                append_message(&factor, ", %g", all.first_ratio);
             }
-            state_pattern(q, likenesses[i].id, "%s%s.", likenesses[i].text, factor.text);
+            add_pattern(run, likenesses[i].id, "%s%s.", likenesses[i].text, factor.text);
             return;
         }
     }
@@ -131,20 +132,20 @@ static bool wrong_elements_hold(const attempt *a, uint8_t fill) {
     return j->mask != NULL;
 }
 
-static void find_unwritten(inquiry *q, attempt *a) {
-    trial other = case_trial(q->target, &a->c, &a->problem);
+static void find_unwritten(diagnosis_run *run, attempt *a) {
+    trial other = case_trial(run->target, &a->c, &a->problem);
     other.output_fill = FINITE_FILL;
-    q->unwritten = wrong_elements_hold(a, POISON_BYTE) &&
-                   inquiry_rerun(q, a, &other) == ANSWER_FAILS &&
-                   wrong_elements_hold(a, FINITE_FILL);
-    if (q->unwritten) {
-        state_pattern(q, "unwritten",
-                      "The wrong elements are never written: they keep whatever the output held.");
+    run->unwritten = wrong_elements_hold(a, POISON_BYTE) &&
+                     diagnosis_run_rerun(run, a, &other) == ANSWER_FAILS &&
+                     wrong_elements_hold(a, FINITE_FILL);
+    if (run->unwritten) {
+        add_pattern(run, "unwritten",
+                    "The wrong elements are never written: they keep whatever the output held.");
     }
 }
 
-static void find_dirty_memory(inquiry *q, attempt *a) {
-    const trial usual = case_trial(q->target, &a->c, &a->problem);
+static void find_dirty_memory(diagnosis_run *run, attempt *a) {
+    const trial usual = case_trial(run->target, &a->c, &a->problem);
     struct {
         trial t;
         const char *id, *text;
@@ -158,38 +159,38 @@ static void find_dirty_memory(inquiry *q, attempt *a) {
     cleaned[0].t.output_fill = cleaned[1].t.workspace_fill = cleaned[2].t.margin_fill = 0;
     trial all_clean = usual;
     all_clean.output_fill = all_clean.workspace_fill = all_clean.margin_fill = 0;
-    if (inquiry_rerun(q, a, &all_clean) != ANSWER_PASSES) {
+    if (diagnosis_run_rerun(run, a, &all_clean) != ANSWER_PASSES) {
         return;
     }
     for (size_t i = 0; i < LENGTH(cleaned); i++) {
-        if (inquiry_rerun(q, a, &cleaned[i].t) == ANSWER_PASSES &&
-            inquiry_rerun(q, a, &usual) == ANSWER_FAILS &&
-            inquiry_rerun(q, a, &cleaned[i].t) == ANSWER_PASSES) {
-            state_pattern(q, cleaned[i].id, "It passes if %s.", cleaned[i].text);
+        if (diagnosis_run_rerun(run, a, &cleaned[i].t) == ANSWER_PASSES &&
+            diagnosis_run_rerun(run, a, &usual) == ANSWER_FAILS &&
+            diagnosis_run_rerun(run, a, &cleaned[i].t) == ANSWER_PASSES) {
+            add_pattern(run, cleaned[i].id, "It passes if %s.", cleaned[i].text);
         }
     }
 }
 
-static void find_spare_bits(inquiry *q, const attempt *a) {
+static void find_spare_bits(diagnosis_run *run, const attempt *a) {
     comparison codes;
     comparison words;
     if (compare_first_wrong(a, &words) && compare_output(a, words.output, &codes) &&
         codes.actual.codes.bits && !words.actual.codes.bits) {
-        state_pattern(q, "spare-bits", "Every code is right, but the spare bits are not 0.");
+        add_pattern(run, "spare-bits", "Every code is right, but the spare bits are not 0.");
     }
 }
 
-void find_symptoms(inquiry *q, const check_case *c) {
+void find_symptoms(diagnosis_run *run, const check_case *c) {
     attempt a;
-    if (inquiry_run(q, c, &a) == ANSWER_FAILS && !q->erratic) {
-        find_spare_bits(q, &a);
-        find_unwritten(q, &a);
-        if (!q->unwritten) {
-            find_dirty_memory(q, &a);
+    if (diagnosis_run_attempt(run, c, &a) == ANSWER_FAILS && !run->erratic) {
+        find_spare_bits(run, &a);
+        find_unwritten(run, &a);
+        if (!run->unwritten) {
+            find_dirty_memory(run, &a);
         }
     }
     attempt_free(&a);
-    if (!q->unwritten) {
-        find_likeness(q, c);
+    if (!run->unwritten) {
+        find_likeness(run, c);
     }
 }

@@ -2,7 +2,7 @@
 #ifndef VERIFY_DIAGNOSIS_VIEW_H
 #define VERIFY_DIAGNOSIS_VIEW_H
 
-#include "verify/diagnosis/inquiry.h"
+#include "verify/diagnosis/diagnosis_run.h"
 #include "verify/operations/codes.h"
 
 typedef struct view {

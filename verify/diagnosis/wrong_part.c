@@ -35,9 +35,10 @@ static void mark(wrong_part *part, const reading *at) {
 
 static void add_readout(wrong_part *part, const check_case *c) {
     /* Only sparse-x leaves room for a bias beside any one term. */
-    readout *r = part->side == SIDE_X
-                     ? readout_of_x(part->q, c)
-                     : readout_of_weights(part->q, c, c->probe == probe_named(part->q, "sparse-x"));
+    readout *r =
+        part->side == SIDE_X
+            ? readout_of_x(part->run, c)
+            : readout_of_weights(part->run, c, c->probe == probe_named(part->run, "sparse-x"));
     if (!r) {
         return;
     }
@@ -58,16 +59,16 @@ static void add_readouts(wrong_part *part, const check_case *c) {
         [SIDE_WEIGHTS] = {"sparse-x", "gaussian", "bits-scale"},
         [SIDE_X] = {"gaussian-x", "dense-wide", "bits-x"}};
     check_case other = *c;
-    bool has_own = c->probe == probe_named(part->q, "isolation");
+    bool has_own = c->probe == probe_named(part->run, "isolation");
     for (size_t i = 0; i < LENGTH(probes[0]); i++) {
-        other.probe = probe_named(part->q, probes[part->side][i]);
+        other.probe = probe_named(part->run, probes[part->side][i]);
         has_own |= other.probe == c->probe;
         add_readout(part, &other);
     }
     if (!has_own) {
         add_readout(part, c);
     }
-    const int32_t in_turn[] = {probe_named(part->q, probes[part->side][0]), c->probe};
+    const int32_t in_turn[] = {probe_named(part->run, probes[part->side][0]), c->probe};
     for (int turn = 1; part->wrong_count > 0 && part->wrong_count < ENOUGH_WRONG &&
                        part->read_count < MAX_READ && turn + LENGTH(probes[0]) < MAX_READOUTS;
          turn++) {
@@ -98,7 +99,7 @@ static bool is_right_by_data(const wrong_part *part, const reading *at) {
 /* Reservoir sampling keeps each readout's share, and falls in with no tile. */
 static void sample_evidence(wrong_part *part, reading_test *is_wanted, evidence_list *list) {
     list->items = calloc(MAX_EVIDENCE, sizeof *list->items);
-    if (!inquiry_allocated(part->q, list->items)) {
+    if (!diagnosis_run_allocated(part->run, list->items)) {
         return;
     }
     rng random = {0};
@@ -121,18 +122,18 @@ static void sample_evidence(wrong_part *part, reading_test *is_wanted, evidence_
 
 static bool is_lost(const evidence *e) {
     term nothing = {.has_weight = true};
-    return e->at->actual == reading_value(e->from, &sound_guess, e->at, &nothing);
+    return e->at->actual == reading_value(e->from, &sound_candidate, e->at, &nothing);
 }
 
-void wrong_part_read(inquiry *q, const check_case *c, operand_side side, wrong_part *part) {
-    *part = (wrong_part){.q = q, .side = side};
+void wrong_part_read(diagnosis_run *run, const check_case *c, operand_side side, wrong_part *part) {
+    *part = (wrong_part){.run = run, .side = side};
     part->wrong_elements =
         calloc((size_t)((side == SIDE_X ? c->m : c->n) * c->k / CHAR_BIT + 1), 1);
-    bool allocated = inquiry_allocated(q, part->wrong_elements);
+    bool allocated = diagnosis_run_allocated(run, part->wrong_elements);
     for (dimension d = 0; allocated && d <= DIMENSION_K; d++) {
         part->lengths[d] = case_size(c, d);
         part->marked[d] = calloc((size_t)part->lengths[d] + 1, 1);
-        allocated = inquiry_allocated(q, part->marked[d]);
+        allocated = diagnosis_run_allocated(run, part->marked[d]);
     }
     if (!allocated) {
         return;
@@ -169,7 +170,7 @@ bool wrong_part_is_lost(const wrong_part *part) {
     return part->wrong.count > 0;
 }
 
-static void describe_axis(const wrong_part *part, dimension d, const char *plural, statement *s) {
+static void describe_axis(const wrong_part *part, dimension d, const char *plural, message *s) {
     int64_t first = -1;
     int64_t last = -1;
     int64_t count = 0;
@@ -180,19 +181,19 @@ static void describe_axis(const wrong_part *part, dimension d, const char *plura
         }
     }
     if (count < last - first + 1) {
-        state_more(s, "%" PRId64 " of the ", count);
+        append_message(s, "%" PRId64 " of the ", count);
     }
-    state_more(s, "%s %" PRId64 " to %" PRId64, plural, first, last);
+    append_message(s, "%s %" PRId64 " to %" PRId64, plural, first, last);
 }
 
-void wrong_part_describe(const wrong_part *part, statement *s) {
+void wrong_part_describe(const wrong_part *part, message *s) {
     describe_axis(part, DIMENSION_K, "inputs", s);
-    state_more(s, " and ");
+    append_message(s, " and ");
     if (part->side == SIDE_WEIGHTS) {
         describe_axis(part, DIMENSION_N, "outputs", s);
     } else {
         describe_axis(part, DIMENSION_M, "rows", s);
     }
-    state_more(s, ", at %" PRId64 " x %" PRId64 " x %" PRId64, part->lengths[DIMENSION_M],
-               part->lengths[DIMENSION_N], part->lengths[DIMENSION_K]);
+    append_message(s, ", at %" PRId64 " x %" PRId64 " x %" PRId64, part->lengths[DIMENSION_M],
+                   part->lengths[DIMENSION_N], part->lengths[DIMENSION_K]);
 }

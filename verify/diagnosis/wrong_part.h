@@ -22,7 +22,7 @@ typedef struct evidence_list {
 } evidence_list;
 
 typedef struct wrong_part {
-    inquiry *q;
+    diagnosis_run *run;
     operand_side side;
     readout *readouts[MAX_READOUTS];
     size_t readout_count;
@@ -40,24 +40,24 @@ typedef struct wrong_part {
 } wrong_part;
 
 /* `part` is fit for wrong_part_free, and empty if nothing could be read. */
-void wrong_part_read(inquiry *q, const check_case *c, operand_side side, wrong_part *part);
+void wrong_part_read(diagnosis_run *run, const check_case *c, operand_side side, wrong_part *part);
 void wrong_part_free(wrong_part *part);
 
 int32_t reading_index(const reading *at, dimension d);
 /* Whether the part has wrong readings, all of them 0 but for the bias. */
 bool wrong_part_is_lost(const wrong_part *part);
 /* Adds where the part lies to a sentence, such as "inputs 0 to 3, 17 of the 257 outputs". */
-void wrong_part_describe(const wrong_part *part, statement *s);
+void wrong_part_describe(const wrong_part *part, message *s);
 
 /* Each returns whether it wrote a cause. */
-bool fit_hypotheses(const wrong_part *part, statement *cause);
+bool fit_hypotheses(const wrong_part *part, message *cause);
 /* An operand, or its scale, comes from another index, which may be any for each wrong one. */
-bool fit_row_or_parameter_source(const wrong_part *part, statement *cause);
-bool fit_whole_operand_source(const wrong_part *part, statement *cause);
-bool fit_lost_or_doubled_terms(const wrong_part *part, statement *cause);
-bool fit_lost_precision(const wrong_part *part, statement *cause);
+bool fit_row_or_parameter_source(const wrong_part *part, message *cause);
+bool fit_whole_operand_source(const wrong_part *part, message *cause);
+bool fit_lost_or_doubled_terms(const wrong_part *part, message *cause);
+bool fit_lost_precision(const wrong_part *part, message *cause);
 
 /* States what the wrong readings have in common. */
-void state_common_traits(const wrong_part *part);
+void report_common_traits(const wrong_part *part);
 
 #endif

@@ -1,11 +1,11 @@
 /* A call's inputs, by the part that each plays. Every format's weights are
  * (level[code] - zero) * scale, with whatever it lacks left neutral. */
-#ifndef VERIFY_DIAGNOSIS_SCENE_H
-#define VERIFY_DIAGNOSIS_SCENE_H
+#ifndef VERIFY_DIAGNOSIS_CALL_MODEL_H
+#define VERIFY_DIAGNOSIS_CALL_MODEL_H
 
 #include "verify/diagnosis/hypothesis.h"
 
-/* The last row that the theory of rotations worked out. */
+/* The last row that the model of rotations worked out. */
 typedef struct row_memo {
     uint64_t serial;
     int64_t row;
@@ -14,7 +14,7 @@ typedef struct row_memo {
     float norm;
 } row_memo;
 
-/* The last group that the theory of quantizers fitted. */
+/* The last group that the model of quantizers fitted. */
 typedef struct group_memo {
     uint64_t serial;
     int64_t start;
@@ -28,7 +28,7 @@ typedef struct sum_memo {
     double sum;
 } sum_memo;
 
-struct scene {
+struct call_model {
     const qc_call *call;
     uint32_t traits;
     int64_t m, n, k;
@@ -47,7 +47,7 @@ struct scene {
     const int32_t *g_idx;       /* may be NULL */
     int32_t *order, *rank;      /* with g_idx: the inputs sorted by group, and each one's place */
 
-    const scene *earlier; /* the call before it, if that had the same shapes */
+    const call_model *earlier; /* the call before it, if that had the same shapes */
     uint8_t output_fill, margin_fill, workspace_fill;
 
     /* The output in question is no NaN, so the terms whose x is 0 need not be worked out. */
@@ -58,22 +58,22 @@ struct scene {
     sum_memo sum[2]; /* with rounded weights, and without */
 };
 
-/* `s` is fit for scene_free even if memory ran out, which is false. */
-bool scene_open(const qc_call *call, scene *s);
-void scene_free(scene *s);
+/* `s` is fit for model_free even if memory ran out, which is false. */
+bool model_open(const qc_call *call, call_model *s);
+void model_free(call_model *s);
 
-static inline bool scene_has(const scene *s, uint32_t traits) {
+static inline bool model_has(const call_model *s, uint32_t traits) {
     return (s->traits & traits) == traits;
 }
 
 /* Signed if the format's codes are. Places outside the tensor hold 0. */
-int32_t scene_code(const scene *s, int64_t n, int64_t k);
-int64_t scene_group(const scene *s, int64_t n, int64_t k);
-double scene_scale(const scene *s, int64_t n, int64_t group);
+int32_t model_code(const call_model *s, int64_t n, int64_t k);
+int64_t model_group(const call_model *s, int64_t n, int64_t k);
+double model_scale(const call_model *s, int64_t n, int64_t group);
 /* What unpacking gives or, when the operation packs, the field that it stores. */
-double scene_zero(const scene *s, int64_t n, int64_t group);
+double model_zero(const call_model *s, int64_t n, int64_t group);
 /* The same under one of zero_rule_names. */
-double scene_zero_by_rule(const scene *s, int rule, int64_t n, int64_t group);
+double model_zero_by_rule(const call_model *s, int rule, int64_t n, int64_t group);
 extern const char *const zero_rule_names[4];
 
 /* The value of an element whose bytes are all `fill`. */
@@ -83,7 +83,16 @@ double filled_value(qc_dtype dtype, uint8_t fill);
 double truncate_to(qc_dtype dtype, double value);
 
 /* The orders that packers put codes in by mistake. `run` codes are reordered at a time. */
-extern const char *const code_order_names[6];
+enum {
+    ORDER_REVERSED,
+    ORDER_PAIRS_REVERSED,
+    ORDER_HALVES_SWAPPED,
+    ORDER_EVEN_FIRST,
+    ORDER_INTERLEAVED,
+    ORDER_ROTATED,
+    ORDER_COUNT
+};
+extern const char *const code_order_names[ORDER_COUNT];
 int64_t reordered(int order, int64_t run, int64_t index);
 /* Moves a place in a matrix of codes to the one that such an order puts there. */
 void reorder_place(const code_matrix *layout, int order, int64_t run, int64_t *row,

@@ -1,4 +1,4 @@
-#include "verify/diagnosis/scene.h"
+#include "verify/diagnosis/call_model.h"
 
 #include "base/sizes.h"
 #include "base/status.h"
@@ -52,7 +52,7 @@ static uint32_t traits_of(const qc_call *call) {
     if (has_output(call, "y") && call->n) {
         traits |= SUMS | DECODES | (traits & HAS_TWO_TABLES ? 0 : HAS_DENSE_X);
     } else if (traits & DECODES) {
-        /* A weight in the original basis is left to the theory of rotations. */
+        /* A weight in the original basis is left to the model of rotations. */
         traits = traits & ROTATES ? ROTATES | HAS_TABLE : traits | OUTPUTS_WEIGHTS;
     } else if (has_input(call, "weight") && !(traits & ROTATES)) {
         traits |= FITS_GROUPS;
@@ -79,7 +79,7 @@ static void read_levels(const view *table, double *levels) {
     }
 }
 
-static void read_tables(const qc_call *call, scene *s) {
+static void read_tables(const qc_call *call, call_model *s) {
     view a_table = FIRST_INPUT(call, "a_table", "a_centroids");
     view w_table = FIRST_INPUT(call, "w_table", "w_centroids", "centroids");
     read_levels(&a_table, s->a_levels);
@@ -88,7 +88,7 @@ static void read_tables(const qc_call *call, scene *s) {
     s->w_scale = has_input(call, "w_scale") ? tensor_value(qc_input(call, "w_scale"), 0) : 1;
 }
 
-static void sort_by_group(scene *s, int32_t *next) {
+static void sort_by_group(call_model *s, int32_t *next) {
     for (int64_t k = 0; k < s->k; k++) {
         next[s->g_idx[k] + 1]++;
     }
@@ -101,7 +101,7 @@ static void sort_by_group(scene *s, int32_t *next) {
     }
 }
 
-static bool allocate(scene *s) {
+static bool allocate(call_model *s) {
     size_t k = (size_t)s->k;
     if (s->traits & (ROTATES | NORMALIZES)) {
         s->row.values = calloc(k, 2 * sizeof(float) + 1);
@@ -122,27 +122,37 @@ static bool allocate(scene *s) {
     return true;
 }
 
-bool scene_open(const qc_call *call, scene *s) {
-    *s = (scene){.call = call,
-                 .traits = traits_of(call),
-                 .m = call->m,
-                 .n = call->n,
-                 .k = call->k,
-                 .bits = call->bits,
-                 .top = (1 << call->bits) - 1,
-                 .x = FIRST_INPUT(call, "a_packed", "x"),
-                 .weights = FIRST_INPUT(call, "q_weight", "qweight", "W_q_packed", "packed",
-                                        "w_native", "q", "codes", "weight"),
-                 .scales = FIRST_INPUT(call, "scales", "scale", "row_norms"),
-                 .zeros = FIRST_INPUT(call, "qzeros", "zero", "zeros"),
-                 .row_scale = input_view(call, "row_scale"),
-                 .token_norms = input_view(call, "token_norms"),
-                 .bias = input_view(call, "bias"),
-                 .group_size = max_i64(call->group_size, 1),
-                 .g_idx = qc_input(call, "g_idx")->data,
-                 .output_fill = POISON_BYTE,
-                 .workspace_fill = POISON_BYTE,
-                 .margin_fill = POISON_BYTE};
+static qc_dtype weight_dtype_of(const call_model *s) {
+    if (model_has(s, HAS_SIGNED_CODES)) {
+        return QC_F32;
+    }
+    if (model_has(s, HAS_ZERO_FIELDS | DECODES)) {
+        return s->scales.tensor.dtype;
+    }
+    return tensor_present(&s->scales.tensor) ? s->call->dtype : QC_F64;
+}
+
+bool model_open(const qc_call *call, call_model *s) {
+    *s = (call_model){.call = call,
+                      .traits = traits_of(call),
+                      .m = call->m,
+                      .n = call->n,
+                      .k = call->k,
+                      .bits = call->bits,
+                      .top = (1 << call->bits) - 1,
+                      .x = FIRST_INPUT(call, "a_packed", "x"),
+                      .weights = FIRST_INPUT(call, "q_weight", "qweight", "W_q_packed", "packed",
+                                             "w_native", "q", "codes", "weight"),
+                      .scales = FIRST_INPUT(call, "scales", "scale", "row_norms"),
+                      .zeros = FIRST_INPUT(call, "qzeros", "zero", "zeros"),
+                      .row_scale = input_view(call, "row_scale"),
+                      .token_norms = input_view(call, "token_norms"),
+                      .bias = input_view(call, "bias"),
+                      .group_size = max_i64(call->group_size, 1),
+                      .g_idx = qc_input(call, "g_idx")->data,
+                      .output_fill = POISON_BYTE,
+                      .workspace_fill = POISON_BYTE,
+                      .margin_fill = POISON_BYTE};
     const qc_argument *output = &call->outputs[0];
     s->layout = s->weights.codes.bits ? s->weights.codes
                                       : view_of(call, output->name, &output->tensor).codes;
@@ -150,60 +160,61 @@ bool scene_open(const qc_call *call, scene *s) {
         s->n = 1;
         s->k = s->weights.columns;
     }
-    s->groups = scene_has(s, HAS_FLAT_GROUPS) || scene_has(s, HAS_ZEROS)
+    s->groups = model_has(s, HAS_FLAT_GROUPS) || model_has(s, HAS_ZEROS)
                     ? s->zeros.tensor.shape[0]
                     : ceil_div(s->k, s->group_size);
-    bool own_type = scene_has(s, HAS_ZERO_FIELDS | DECODES);
-    s->weight_dtype = scene_has(s, HAS_SIGNED_CODES)      ? QC_F32
-                      : own_type                          ? s->scales.tensor.dtype
-                      : tensor_present(&s->scales.tensor) ? call->dtype
-                                                          : QC_F64;
-    s->zero_rule = scene_has(s, HAS_ZERO_FIELDS) ? (int)gptq_rule_of(call) : 0;
+
+    s->weight_dtype = weight_dtype_of(s);
+    s->zero_rule = model_has(s, HAS_ZERO_FIELDS) ? (int)gptq_rule_of(call) : 0;
     read_tables(call, s);
     return allocate(s);
 }
 
-void scene_free(scene *s) {
+void model_free(call_model *s) {
     free(s->row.values);
     free(s->order);
 }
 
-static bool is_in_spare_bits(const scene *s, int64_t n, int64_t k) {
+static bool is_in_spare_bits(const call_model *s, int64_t n, int64_t k) {
     const code_matrix *codes = &s->weights.codes;
     return codes->bits && codes->packing != PACKED_TRANSPOSED &&
            code_bit(codes, n, k) + s->bits <= 8 * (int64_t)qc_tensor_bytes(&s->weights.tensor);
 }
 
-int32_t scene_code(const scene *s, int64_t n, int64_t k) {
+int32_t model_code(const call_model *s, int64_t n, int64_t k) {
     if (n < 0 || k < 0 ||
         ((n >= s->weights.rows || k >= s->weights.columns) && !is_in_spare_bits(s, n, k))) {
         return 0;
     }
     int32_t field = (int32_t)view_value(&s->weights, n, k);
-    return scene_has(s, HAS_SIGNED_CODES) ? (field ^ 8) - 8 : field;
+    return model_has(s, HAS_SIGNED_CODES) ? (field ^ 8) - 8 : field;
 }
 
-int64_t scene_group(const scene *s, int64_t n, int64_t k) {
-    if (!scene_has(s, HAS_GROUPS)) {
+int64_t model_group(const call_model *s, int64_t n, int64_t k) {
+    if (!model_has(s, HAS_GROUPS)) {
         return 0;
     }
     return s->g_idx ? s->g_idx[k]
-                    : ((scene_has(s, HAS_FLAT_GROUPS) ? n * s->k : 0) + k) / s->group_size;
+                    : ((model_has(s, HAS_FLAT_GROUPS) ? n * s->k : 0) + k) / s->group_size;
 }
 
-double scene_scale(const scene *s, int64_t n, int64_t group) {
+double model_scale(const call_model *s, int64_t n, int64_t group) {
     if (!tensor_present(&s->scales.tensor)) {
         return 1;
     }
-    int64_t index = scene_has(s, HAS_FLAT_GROUPS)   ? group
-                    : scene_has(s, HAS_ZERO_FIELDS) ? group * s->n + n
-                    : scene_has(s, HAS_GROUPS)      ? n * s->groups + group
-                                                    : n;
+    int64_t index = n;
+    if (model_has(s, HAS_FLAT_GROUPS)) {
+        index = group;
+    } else if (model_has(s, HAS_ZERO_FIELDS)) {
+        index = group * s->n + n;
+    } else if (model_has(s, HAS_GROUPS)) {
+        index = n * s->groups + group;
+    }
     return tensor_float(&s->scales.tensor, index);
 }
 
 /* v1_word subtracts from whole words, so a 0 borrows from the fields after it. */
-static int32_t field_of_zero(const scene *s, gptq_zero_rule rule, int64_t n, int64_t group) {
+static int32_t field_of_zero(const call_model *s, gptq_zero_rule rule, int64_t n, int64_t group) {
     int32_t borrow = 0;
     for (int64_t i = n - n % (32 / s->bits); i < n && rule == GPTQ_V1_WORD; i++) {
         borrow = view_value(&s->zeros, group, i) - 1 - borrow < 0;
@@ -211,25 +222,25 @@ static int32_t field_of_zero(const scene *s, gptq_zero_rule rule, int64_t n, int
     return ((int32_t)view_value(&s->zeros, group, n) - (rule != GPTQ_V2) - borrow) & s->top;
 }
 
-double scene_zero_by_rule(const scene *s, int rule, int64_t n, int64_t group) {
+double model_zero_by_rule(const call_model *s, int rule, int64_t n, int64_t group) {
     gptq_zero_rule used =
         rule == GPTQ_V1_WORD && s->bits == 3 ? GPTQ_V1_WRAP : (gptq_zero_rule)rule;
-    if (scene_has(s, PACKS)) {
+    if (model_has(s, PACKS)) {
         return field_of_zero(s, used, n, group);
     }
     const uint32_t *words = s->zeros.tensor.data;
     return gptq_read_zero(words + group * s->zeros.tensor.shape[1], s->bits, used, n);
 }
 
-double scene_zero(const scene *s, int64_t n, int64_t group) {
-    if (scene_has(s, HAS_ZERO_FIELDS)) {
-        return scene_zero_by_rule(s, s->zero_rule, n, group);
+double model_zero(const call_model *s, int64_t n, int64_t group) {
+    if (model_has(s, HAS_ZERO_FIELDS)) {
+        return model_zero_by_rule(s, s->zero_rule, n, group);
     }
-    if (scene_has(s, HAS_FLAT_GROUPS)) {
+    if (model_has(s, HAS_FLAT_GROUPS)) {
         return tensor_float(&s->zeros.tensor, group);
     }
     /* AdaLN's codes are moved up by 8. */
-    return scene_has(s, HAS_GROUPS) && !scene_has(s, HAS_SIGNED_CODES) ? 8 : 0;
+    return model_has(s, HAS_GROUPS) && !model_has(s, HAS_SIGNED_CODES) ? 8 : 0;
 }
 
 double filled_value(qc_dtype dtype, uint8_t fill) {
@@ -247,25 +258,25 @@ double truncate_to(qc_dtype dtype, double value) {
     return copysign(fmin(fabs(cut), largest_float(dtype)), value);
 }
 
-const char *const code_order_names[6] = {
-    "in reverse order",
-    "with their pairs in reverse order",
-    "with their two halves swapped",
-    "even ones first (0, 2, 4, ..., 1, 3, 5, ...)",
-    "with their two halves interleaved",
-    "moved round by one place",
+const char *const code_order_names[ORDER_COUNT] = {
+    [ORDER_REVERSED] = "in reverse order",
+    [ORDER_PAIRS_REVERSED] = "with their pairs in reverse order",
+    [ORDER_HALVES_SWAPPED] = "with their two halves swapped",
+    [ORDER_EVEN_FIRST] = "even ones first (0, 2, 4, ..., 1, 3, 5, ...)",
+    [ORDER_INTERLEAVED] = "with their two halves interleaved",
+    [ORDER_ROTATED] = "moved round by one place",
 };
 
 int64_t reordered(int order, int64_t run, int64_t index) {
     int64_t lane = index % run;
     int64_t half = run / 2;
-    const int64_t lanes[] = {
-        run - 1 - lane,
-        (run - 1 - lane) ^ 1,
-        (lane + half) % run,
-        lane < half ? 2 * lane : 2 * (lane - half) + 1,
-        lane / 2 + lane % 2 * half,
-        (lane + 1) % run,
+    const int64_t lanes[ORDER_COUNT] = {
+        [ORDER_REVERSED] = run - 1 - lane,
+        [ORDER_PAIRS_REVERSED] = (run - 1 - lane) ^ 1,
+        [ORDER_HALVES_SWAPPED] = (lane + half) % run,
+        [ORDER_EVEN_FIRST] = lane < half ? 2 * lane : 2 * (lane - half) + 1,
+        [ORDER_INTERLEAVED] = lane / 2 + lane % 2 * half,
+        [ORDER_ROTATED] = (lane + 1) % run,
     };
     return index - lane + lanes[order];
 }

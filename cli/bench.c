@@ -9,7 +9,7 @@ static const char help[] =
     "operations: beside a copy) and this machine's limits. The timed calls are checked too.\n"
     "A kernel that fails, or declines a --shape, gets no time.\n\n"
     "  --backend B      reference, blas, x86 or cuda; by default the fastest that runs here\n"
-    "  --format F       sym4, gptq, gptq_v2, dashq or orbit; by default gptq, or the plug-in's\n"
+    "  --format F       by default gptq, or the plug-in's\n"
     "  --op OP          by default the format's product; also quantize, pack, dequantize, ...\n"
     "  --shape M,N,K    may be repeated; by default a few M at N = K = 4096\n"
     "  --bits B         by default 4\n"

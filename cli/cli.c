@@ -55,6 +55,20 @@ void cli_usage(const char *format, ...) {
     exit(cli_error(EXIT_USAGE, QC_ERROR_VALUE, &error));
 }
 
+static void print_help(const char *help, const struct option *options) {
+    fputs(help, stdout);
+    while (options->name && strcmp(options->name, "format") != 0) {
+        options++;
+    }
+    if (options->name) {
+        fputs("\nformats:\n ", stdout);
+        for (size_t i = 0; qc_format_at(i); i++) {
+            printf(" %s", qc_format_at(i)->name);
+        }
+        putchar('\n');
+    }
+}
+
 int cli_next_option(int argc, char **argv, const struct option *options, const char *help) {
     for (;;) {
         int option = getopt_long(argc, argv, ":h", options, NULL);
@@ -63,7 +77,7 @@ int cli_next_option(int argc, char **argv, const struct option *options, const c
             json = true;
             break;
         case 'h':
-            fputs(help, stdout);
+            print_help(help, options);
             exit(EXIT_SUCCESS);
         case ':':
             cli_usage("%s needs a value", argv[optind - 1]);

@@ -10,7 +10,7 @@ static const char help[] =
     "\n"
     "What to check:\n"
     "  --backend B        only reference, blas, x86 or cuda\n"
-    "  --format F         only sym4, gptq, gptq_v2, dashq, orbit or dense\n"
+    "  --format F         only this format\n"
     "  --op OP            only one operation, such as gemm or quantize\n"
     "  --bits B, --dtype f16|bf16|f32, --group-size G\n"
     "                     only this width, type of x, or group size (-1 is a whole row)\n"

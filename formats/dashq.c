@@ -18,13 +18,13 @@ static void lay_out(layer_layout *layout, qc_tensor *tensors) {
     tensors[DASHQ_ZEROS] = matrix_view(NULL, dims->zero_dtype, count / dims->group_size, 1);
 }
 
-/* The scale has to be finite in f16. */
+/* The scale, which is the range over the steps, has to be finite in f16. */
 static quantizer_grid grid(const layer_dims *dims) {
     float steps = (float)((1 << dims->bits) - 1);
     return (quantizer_grid){.steps = steps,
                             .scale_dtype = QC_F16,
                             .fractional_zero = true,
-                            .most = steps * largest_float(QC_F16) / 2};
+                            .most = steps * HALF_RANGE_OF_F16};
 }
 
 const weight_format dashq_format = {

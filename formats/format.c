@@ -150,6 +150,20 @@ void format_fit(const weight_format *format, layer_dims *dims) {
     }
 }
 
+packed_layer format_sample_layer(const weight_format *format) {
+    layer_dims dims = {.n = 1,
+                       .k = 1,
+                       .group_size = WORD_BITS,
+                       .bits = __builtin_ctz(format->widths),
+                       .dtype = format->serving_dtype,
+                       .has_zeros = true,
+                       .has_group_index = true};
+    format_fit(format, &dims);
+    packed_layer layer;
+    describe(format, &dims, &layer);
+    return layer;
+}
+
 static qc_status require_multiple(const weight_format *format, const char *name, int64_t size,
                                   int64_t multiple, qc_error *error) {
     if (size % multiple == 0) {

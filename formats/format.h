@@ -157,6 +157,8 @@ typedef struct packed_layer {
     qc_tensor tensors[MAX_LAYER_TENSORS]; /* one that is not stored has the dtype QC_NONE */
 } packed_layer;
 
+/* A small layer with every optional tensor and no data, which shows how each role is stored. */
+packed_layer format_sample_layer(const weight_format *format);
 /* Rounds n and k up until the format can hold them. */
 void format_fit(const weight_format *format, layer_dims *dims);
 /* Gives the tensors no data. QC_ERROR_SHAPE or QC_ERROR_VALUE if there is no such layer. */
@@ -172,6 +174,9 @@ int32_t packed_layer_tensor_of(const packed_layer *layer, plane_role role);
 const qc_tensor *packed_layer_group_index(const packed_layer *layer);
 
 /* For descriptions. */
+
+/* Two values of this size, even if rounded up to bf16, are a finite distance apart in f16. */
+#define HALF_RANGE_OF_F16 32000.0f
 
 static inline layout_field integer_field(int32_t bits, int64_t block_columns) {
     layout_field field = {FIELD_INTEGER};

@@ -1,5 +1,6 @@
 /* Planning, choosing a kernel, staging and prepared weights. */
 #include "dispatch/modules.h"
+#include "formats/format.h"
 #include "tests/support/tensors.h"
 
 /* y = x * (1, 2, ..., 7, -8) * 0.5, for two rows of x. */
@@ -369,7 +370,23 @@ START_TEST(a_wrong_table_is_refused_with_the_remedy) {
 }
 END_TEST
 
-START_TEST(every_fast_backend_has_every_operation_but_the_set_up_steps) {
+static bool has_own_kernel(const qc_backend *backend, const qc_kernel *reference) {
+    bool found = false;
+    for (const qc_kernel *k = backend->kernels; k < backend->kernels + backend->kernel_count; k++) {
+        found |= strcmp(k->format, reference->format) == 0 && strcmp(k->op, reference->op) == 0 &&
+                 k->run != reference->run;
+    }
+    return found;
+}
+
+/* A description gives a format its products and `dequantize`. Its other codecs are written by hand,
+ * and the formats that the speed tables cover must keep theirs. */
+static bool has_tuned_codecs(const char *format) {
+    return !format_is_groupwise(format_find(format)) || strcmp(format, "sym4") == 0 ||
+           strcmp(format, "gptq") == 0 || strcmp(format, "dashq") == 0;
+}
+
+START_TEST(every_fast_backend_has_each_product_and_the_tuned_codecs) {
     for (size_t b = 1; qc_backend_name_at(b); b++) {
         const qc_backend *backend = NULL;
         if (qc_backend_open(qc_backend_name_at(b), &backend, NULL) != QC_OK) {
@@ -379,14 +396,12 @@ START_TEST(every_fast_backend_has_every_operation_but_the_set_up_steps) {
             const qc_kernel *wanted = &qc_reference()->kernels[r];
             const qc_op_info *op = NULL;
             ck_assert_int_eq(qc_op_find(wanted->format, wanted->op, &op, NULL), QC_OK);
-            bool found = false;
-            for (const qc_kernel *k = backend->kernels;
-                 k < backend->kernels + backend->kernel_count; k++) {
-                found |= strcmp(k->format, wanted->format) == 0 && strcmp(k->op, wanted->op) == 0 &&
-                         k->run != wanted->run;
+            bool found = has_own_kernel(backend, wanted);
+            if (op->kind != QC_OP_EXACT || strcmp(op->name, "dequantize") == 0 ||
+                has_tuned_codecs(wanted->format)) {
+                ck_assert_msg(found == (op->kind != QC_OP_SETUP), "%s: %s %s", backend->name,
+                              wanted->format, wanted->op);
             }
-            ck_assert_msg(found == (op->kind != QC_OP_SETUP), "%s: %s %s", backend->name,
-                          wanted->format, wanted->op);
         }
     }
 }
@@ -405,5 +420,5 @@ int main(void) {
                      prepared_weights_outlive_their_source_and_misuse_is_refused,
                      a_prepared_call_checks_tables_that_come_with_it,
                      a_wrong_table_is_refused_with_the_remedy,
-                     every_fast_backend_has_every_operation_but_the_set_up_steps);
+                     every_fast_backend_has_each_product_and_the_tuned_codecs);
 }

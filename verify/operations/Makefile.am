@@ -1,13 +1,15 @@
 libcore_la_SOURCES += verify/operations/space.c verify/operations/codes.h \
-	verify/operations/dashq.c verify/operations/gptq.c verify/operations/int8.c \
+	verify/operations/int8.c \
 	verify/operations/int8.h verify/operations/layer.c verify/operations/layer.h \
 	verify/operations/leeway.c verify/operations/leeway.h \
 	verify/operations/operation.h verify/operations/operations.c verify/operations/operations.h \
 	verify/operations/orbit.c verify/operations/orbit.h verify/operations/orbit_codes.c \
-	verify/operations/orbit_rows.c verify/operations/pack.c \
-	verify/operations/sym4.c verify/operations/table_probes.c \
+	verify/operations/orbit_rows.c \
+	verify/operations/table_probes.c \
 	verify/operations/table_probes.h verify/operations/table_products.c \
 	verify/operations/values.c verify/operations/values.h
+libcore_la_SOURCES += verify/operations/codecs.c verify/operations/codecs.h \
+	verify/operations/flat_codes.c verify/operations/packed_layers.c verify/operations/quantize.c
 
 check_PROGRAMS += tests/operations/suites.test
 TESTS += tests/operations/suites.test

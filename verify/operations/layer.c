@@ -1,5 +1,6 @@
 #include "verify/operations/layer.h"
 
+#include "base/status.h"
 #include "base/tensor.h"
 
 bool fit_case_to_layer(const target *t, check_case *c) {
@@ -38,6 +39,41 @@ void adopt_layer(const target *t, const qc_call *call) {
     for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
         adopt_tensor(t, call->inputs[i].name, &call->inputs[i].tensor);
     }
+}
+
+uint32_t options_of_layer(const qc_loaded_layer *layer) {
+    uint32_t options = layer->info.has_bias ? WITH_BIAS : 0;
+    packed_layer stored;
+    if (packed_layer_of_stored(layer, &stored, NULL) != QC_OK) {
+        return options;
+    }
+    if (stored.format->zeros == STORED_IF_NEEDED && stored.layout.dims.has_zeros) {
+        options |= WITH_ASYMMETRY;
+    }
+    if (stored.format->group_index == STORED_IF_NEEDED && stored.layout.dims.has_group_index) {
+        options |= WITH_ACT_ORDER;
+    }
+    return options;
+}
+
+int32_t stored_variant(const weight_format *format, const qc_loaded_layer *layer) {
+    const qc_format_info *named = NULL;
+    if (qc_format_find(layer->info.format, &named, NULL) != QC_OK || !named->zero_rule) {
+        return 0;
+    }
+    return format_find_variant(format, named->zero_rule);
+}
+
+qc_status packed_layer_of_stored(const qc_loaded_layer *layer, packed_layer *stored,
+                                 qc_error *error) {
+    const weight_format *format = format_find(layer->info.format);
+    if (!format_is_groupwise(format)) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the layer is not a groupwise one");
+    }
+    qc_call call;
+    TRY(qc_loaded_layer_call(layer, "dequantize", &call, error));
+    TRY(qc_plan(&call, error));
+    return packed_layer_of(&call, stored, error);
 }
 
 bool layer_is(const qc_loaded_layer *layer, const char *variant) {

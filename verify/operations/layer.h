@@ -13,6 +13,15 @@ void adopt_layer(const target *t, const qc_call *call);
 /* The same for one tensor, converting between floating-point types. Either may be absent. */
 void adopt_tensor(const target *t, const char *name, const qc_tensor *input);
 
+/* The options without which a call would lack one of the layer's tensors. */
+uint32_t options_of_layer(const qc_loaded_layer *layer);
+
+/* The index of the variant in which the layer's tensors are stored. */
+int32_t stored_variant(const weight_format *format, const qc_loaded_layer *layer);
+/* QC_ERROR_UNSUPPORTED unless the layer is groupwise. */
+qc_status packed_layer_of_stored(const qc_loaded_layer *layer, packed_layer *stored,
+                                 qc_error *error);
+
 bool layer_is(const qc_loaded_layer *layer, const char *variant);
 bool layer_is_plain(const qc_loaded_layer *layer);
 

@@ -66,11 +66,11 @@ enum {
     WITHOUT_G_IDX = 1 << 10,
     WITH_OTHER_SCALE_RULE = 1 << 11,
     WITH_LARGE_EPS = 1 << 12,
-    WITH_V1_ADD = 1 << 13,
-    WITH_V1_WORD = 1 << 14,
-    WITH_V2 = 1 << 15,
-    FOR_COMPLETE_KERNELS = WITHOUT_G_IDX | WITH_OTHER_SCALE_RULE | WITH_LARGE_EPS | WITH_V1_ADD |
-                           WITH_V1_WORD | WITH_V2
+    /* The options from here on each select one of the format's variants, other than its first. */
+    FIRST_VARIANT_OPTION = 13,
+    OPERATION_OPTION_COUNT = FIRST_VARIANT_OPTION + MAX_FORMAT_VARIANTS - 1,
+    WITH_ANY_VARIANT = (1 << OPERATION_OPTION_COUNT) - (1 << FIRST_VARIANT_OPTION),
+    FOR_COMPLETE_KERNELS = WITHOUT_G_IDX | WITH_OTHER_SCALE_RULE | WITH_LARGE_EPS | WITH_ANY_VARIANT
 };
 
 /* The fields of a case that an operation uses, besides k. */
@@ -88,8 +88,9 @@ typedef struct checked_op {
     uint32_t uses;
     grouping grouping;
     int64_t k_multiple;
-    bool k_fills_words, n_fills_words; /* times the width, it is a multiple of 32 */
-    uint32_t probes;                   /* QC_BIT of each data_kind */
+    const weight_format *format; /* NULL unless the suite is made from a description */
+    bool is_packed;              /* N and K must suit that format's packed tensors */
+    uint32_t probes;             /* QC_BIT of each data_kind */
     /* The sets of options to try besides the empty one. It ends at a 0. */
     uint32_t variants[MAX_VARIANTS - 1];
     /* NULL, or whether a checkpoint's layer has a use for the operation. */
@@ -115,12 +116,16 @@ qc_status operation_plan_layer(const target *t, case_list *list, qc_error *error
 qc_status operation_describe(const target *t, const check_case *c, qc_call *call, qc_error *error);
 qc_status operation_fill(const target *t, const check_case *c, problem *p, qc_error *error);
 
+/* The members that every check_suite of a checked_op has. */
+#define OPERATION_FUNCTIONS                                                                        \
+    .probes = operation_probes, .describe_space = operation_describe_space,                        \
+    .draw_options = operation_draw_options, .fit = operation_fit,                                  \
+    .plan_layer = operation_plan_layer, .describe = operation_describe, .fill = operation_fill
+
 /* The members of the check_suite for the checked_op called `name`. */
 #define OPERATION_SUITE(family, name)                                                              \
-    .format = (family), .op = #name, .probes = operation_probes, .options = operation_options,     \
-    .describe_space = operation_describe_space, .draw_options = operation_draw_options,            \
-    .fit = operation_fit, .plan_layer = operation_plan_layer, .describe = operation_describe,      \
-    .fill = operation_fill, .context = &(name)
+    OPERATION_FUNCTIONS, .format = (family), .op = #name, .options = operation_options,            \
+                         .context = &(name)
 
 /* Every option that the operation's variants have. */
 uint32_t offered_options(const checked_op *op);
@@ -128,8 +133,7 @@ uint32_t offered_options(const checked_op *op);
 uint32_t options_within_contract(const target *t, uint32_t options);
 
 /* Each ends at a NULL format. */
-extern const check_suite sym4_suites[], gptq_suites[], dashq_suites[], pack_suites[],
-    orbit_code_suites[], orbit_row_suites[], table_product_suites[];
+extern const check_suite orbit_code_suites[], orbit_row_suites[], table_product_suites[];
 
 static inline bool case_has(const check_case *c, uint32_t option) {
     return c->options & option;

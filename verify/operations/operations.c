@@ -5,6 +5,7 @@
 #include "base/tensor.h"
 #include "base/text.h"
 #include "verify/attempt.h"
+#include "verify/operations/codecs.h"
 #include "verify/operations/layer.h"
 
 #include <stdlib.h>
@@ -42,15 +43,15 @@ const char *const operation_probes[] = {
 
 /* In the order of their masks. */
 const char *const operation_options[] = {
-    "bias",      "asymmetric", "act-order", "shard",       "inverse",  "original-basis",
-    "w_int8",    "acc",        "no-codes",  "dequantized", "no-g_idx", "other-scale-rule",
-    "large-eps", "v1_add",     "v1_word",   "v2",          NULL,
+    "bias", "asymmetric", "act-order",   "shard",    "inverse",          "original-basis", "w_int8",
+    "acc",  "no-codes",   "dequantized", "no-g_idx", "other-scale-rule", "large-eps",      NULL,
 };
 
 const check_suite *operation_suite_at(size_t index) {
     static const check_suite *const tables[] = {
-        sym4_suites,       gptq_suites,      dashq_suites,         pack_suites,
-        orbit_code_suites, orbit_row_suites, table_product_suites,
+        orbit_code_suites,
+        orbit_row_suites,
+        table_product_suites,
     };
     for (size_t i = 0; i < LENGTH(tables); i++) {
         for (const check_suite *suite = tables[i]; suite->format; suite++) {
@@ -59,7 +60,7 @@ const check_suite *operation_suite_at(size_t index) {
             }
         }
     }
-    return NULL;
+    return codec_suite_at(index);
 }
 
 uint32_t offered_options(const checked_op *op) {
@@ -84,17 +85,15 @@ uint32_t options_within_contract(const target *t, uint32_t options) {
 
 /* A case may come from a name that the user typed. */
 static bool is_in_range(const checked_op *op, const check_case *c) {
-    bool grouped = op->grouping != NO_GROUPS && op->grouping != BLOCKS;
+    bool has_groups = op->grouping != NO_GROUPS && op->grouping != BLOCKS;
     int64_t elements = 0;
     return (op->probes & QC_BIT(c->probe)) && !(c->options & ~offered_options(op)) &&
            (op->uses & USES_M ? c->m > 0 : c->m == 0) &&
            (op->uses & USES_N ? c->n > 0 : c->n == 0) && c->k > 0 &&
            c->k % max_i64(op->k_multiple, 1) == 0 &&
            size_multiply(max_i64(max_i64(c->m, c->n), 1), c->k, &elements) &&
-           elements < TENSOR_MAX_COUNT && (!grouped || c->group_size > 0) &&
+           elements < TENSOR_MAX_COUNT && (!has_groups || c->group_size > 0) &&
            (op->uses & USES_BITS ? c->bits >= 1 && c->bits <= 8 : c->bits == 0) &&
-           (!op->k_fills_words || c->k * c->bits % 32 == 0) &&
-           (!op->n_fills_words || c->n * c->bits % 32 == 0) &&
            (!c->strided || (op->uses & USES_STRIDE));
 }
 

@@ -108,7 +108,8 @@ static void describe_adaln_quantize(const target *t, const check_case *c, qc_cal
 static qc_status fill_adaln_quantize(const target *t, const check_case *c, problem *p,
                                      qc_error *error) {
     (void)t;
-    const grid levels = {.steps = 14, .symmetric = true, .most = INFINITY};
+    const quantizer_grid levels = {
+        .steps = 14, .symmetric = true, .scale_dtype = QC_F32, .most = INFINITY};
     rng r = case_rng(c);
     fill_groups(&r, c->probe, &levels, c->k, c->group_size, qc_input(&p->call, "weight"));
     return answer_from_reference(c, p, error);

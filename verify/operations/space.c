@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "verify/attempt.h"
+#include "verify/operations/codecs.h"
 #include "verify/operations/layer.h"
 
 enum {
@@ -91,13 +92,21 @@ static qc_dtype scale_dtype_for(const target *t, qc_dtype dtype) {
     if (!(op->uses & USES_SCALE_DTYPE)) {
         return QC_NONE;
     }
+    if (op->format && op->format->usual_scale_dtype && dtype) {
+        return op->format->usual_scale_dtype;
+    }
     return t->contract.scale_dtype && dtype ? t->contract.scale_dtype : dtype;
 }
 
 static void fit_sizes(const checked_op *op, check_case *c) {
-    int64_t per_word = c->bits ? WORD_BITS / gcd_i64(WORD_BITS, c->bits) : 1;
-    int64_t k_multiple = lcm_i64(max_i64(op->k_multiple, 1), op->k_fills_words ? per_word : 1);
-    int64_t n_multiple = op->n_fills_words ? per_word : 1;
+    int64_t k_multiple = max_i64(op->k_multiple, 1);
+    int64_t n_multiple = 1;
+    if (op->is_packed) {
+        layer_dims least = {.n = 1, .k = 1, .group_size = 1, .bits = codec_bits(op->format, c)};
+        format_fit(op->format, &least);
+        n_multiple = least.n;
+        k_multiple = least.k;
+    }
     int64_t group = c->group_size;
     bool divides_k = op->grouping == WHOLE_GROUPS && group > 0;
     c->k = round_up(c->k, divides_k ? lcm_i64(k_multiple, group) : k_multiple);
@@ -142,13 +151,16 @@ static qc_status add_layer_case(const target *t, int64_t rows, uint32_t options,
     if (!fit_case_to_layer(t, &c)) {
         return QC_OK;
     }
-    options |= (t->layer->info.has_bias ? WITH_BIAS : 0) & offered_options(op);
+    options |= options_of_layer(t->layer) & offered_options(op);
     c.options = options_within_contract(t, options);
     c.layer = t->layer_number;
     c.m = space.has_m ? rows : 0;
     c.dtype = layer_dtype(t, c.m);
-    const qc_tensor *scale = qc_loaded_tensor(t->layer, "scale");
-    c.scale_dtype = scale->dtype ? scale->dtype : scale_dtype_for(t, c.dtype);
+    c.scale_dtype = scale_dtype_for(t, c.dtype);
+    packed_layer stored;
+    if (space.takes_any_scale_dtype && packed_layer_of_stored(t->layer, &stored, NULL) == QC_OK) {
+        c.scale_dtype = stored.layout.dims.scale_dtype;
+    }
     qc_call call;
     return case_plan(t, &c, &call, NULL) == QC_OK ? case_list_add(list, &c, error) : QC_OK;
 }

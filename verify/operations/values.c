@@ -16,7 +16,10 @@ static void put(const span *s, int64_t index, float value) {
 
 int64_t telling_index(rng *r, int64_t count) {
     int64_t choice = rng_below(r, 4);
-    return choice == 0 ? 0 : choice == 1 ? count - 1 : rng_below(r, count);
+    if (choice > 1) {
+        return rng_below(r, count);
+    }
+    return choice == 0 ? 0 : count - 1;
 }
 
 float full_significand(rng *r, int precision) {
@@ -107,9 +110,9 @@ static void fill_zeros(rng *r, const span *s) {
 }
 
 /* Sets the group's range, at two different places. */
-static void pin_range(rng *r, const grid *levels, const span *s, float low, float high) {
+static void pin_range(rng *r, const quantizer_grid *grid, const span *s, float low, float high) {
     int64_t place = telling_index(r, s->count);
-    bool one_end = levels->symmetric && rng_bool(r);
+    bool one_end = grid->symmetric && rng_bool(r);
     bool low_first = rng_bool(r);
     if (!one_end) {
         put(s, (place + 1 + rng_below(r, s->count - 1)) % s->count, low_first ? high : low);
@@ -119,37 +122,35 @@ static void pin_range(rng *r, const grid *levels, const span *s, float low, floa
 
 /* A short scale, and values on its levels and halfway between them. An asymmetric range may put
  * the zero point on a tie too. */
-static void fill_tied_group(rng *r, const grid *levels, const span *s) {
+static void fill_tied_group(rng *r, const quantizer_grid *grid, const span *s) {
     int64_t odd = rng_bool(r) ? 1 : 2 * rng_below(r, 16) + 1;
     float half_step = (float)odd * power_of_two_between(r, -9, -3);
-    int64_t halves = (int64_t)(2 * levels->steps);
-    int64_t low = levels->symmetric ? -halves / 2 : -rng_between(r, 0, halves);
+    int64_t halves = (int64_t)(2 * grid->steps);
+    int64_t low = grid->symmetric ? -halves / 2 : -rng_between(r, 0, halves);
     for (int64_t i = 0; i < s->count; i++) {
         put(s, i, (float)(low + rng_between(r, 1, halves - 1)) * half_step);
     }
-    pin_range(r, levels, s, (float)low * half_step, (float)(low + halves) * half_step);
+    pin_range(r, grid, s, (float)low * half_step, (float)(low + halves) * half_step);
 }
 
 /* A scale with a full significand, and the values nearest to its ties. Dividing by it, and
  * multiplying by its reciprocal, send these to different codes. */
-static void fill_nearly_tied_group(rng *r, const grid *levels, const span *s) {
+static void fill_nearly_tied_group(rng *r, const quantizer_grid *grid, const span *s) {
     qc_dtype dtype = s->tensor->dtype;
     float width = any_size_between(r, -4, 2);
-    float share = levels->symmetric ? 0.5f : (float)rng_uniform(r);
+    float share = grid->symmetric ? 0.5f : (float)rng_uniform(r);
     float low = round_float(dtype, -width * share);
     float high = round_float(dtype, width * (1 - share));
-    float scale = (high - low) / (float)levels->steps;
-    float zero = rintf(-low / scale);
-    if (levels->f16_parameters) {
-        scale = round_float(QC_F16, scale);
-        zero = round_float(QC_F16, -low / scale);
-    }
+    float scale = (high - low) / (float)grid->steps;
+    scale = round_float(grid->scale_dtype, scale);
+    float zero =
+        grid->fractional_zero ? round_float(grid->scale_dtype, -low / scale) : rintf(-low / scale);
     for (int64_t i = 0; i < s->count; i++) {
-        double tie = ((double)rng_below(r, (int64_t)levels->steps) + 0.5 - zero) * scale;
+        double tie = ((double)rng_below(r, (int64_t)grid->steps) + 0.5 - zero) * scale;
         double nudge = ldexp((double)rng_between(r, -1, 1), -significand_bits(dtype));
         put(s, i, fminf(fmaxf(round_double(dtype, tie * (1 + nudge)), low), high));
     }
-    pin_range(r, levels, s, low, high);
+    pin_range(r, grid, s, low, high);
 }
 
 static void fill_group_reaching(rng *r, const span *s, float peak) {
@@ -158,10 +159,10 @@ static void fill_group_reaching(rng *r, const span *s, float peak) {
     put(s, telling_index(r, s->count), sign * peak);
 }
 
-static void fill_edge_group(rng *r, const grid *levels, const span *s) {
+static void fill_edge_group(rng *r, const quantizer_grid *grid, const span *s) {
     qc_dtype dtype = s->tensor->dtype;
-    float least = fmaxf(levels->least, least_subnormal(dtype));
-    float most = fminf(levels->most, largest_float(dtype));
+    float least = fmaxf(grid->least, least_subnormal(dtype));
+    float most = fminf(grid->most, largest_float(dtype));
     float ordinary = any_size_between(r, -6, 2);
     float sign = random_sign(r);
     switch (rng_below(r, 9)) {
@@ -210,17 +211,17 @@ static void spoil(rng *r, data_kind kind, int64_t run, const qc_tensor *tensor) 
     }
 }
 
-void fill_groups(rng *r, data_kind kind, const grid *levels, int64_t row_length, int64_t group_size,
-                 const qc_tensor *weight) {
+void fill_groups(rng *r, data_kind kind, const quantizer_grid *grid, int64_t row_length,
+                 int64_t group_size, const qc_tensor *weight) {
     int64_t count = qc_tensor_count(weight);
     for (span s = {weight, 0, 0}; s.start < count; s.start += s.count) {
         s.count = min_i64(group_size, row_length - s.start % row_length);
         if (kind == DATA_TIES) {
-            fill_tied_group(r, levels, &s);
+            fill_tied_group(r, grid, &s);
         } else if (kind == DATA_NEAR_TIES) {
-            fill_nearly_tied_group(r, levels, &s);
+            fill_nearly_tied_group(r, grid, &s);
         } else if (kind == DATA_EDGES) {
-            fill_edge_group(r, levels, &s);
+            fill_edge_group(r, grid, &s);
         } else {
             fill_gaussian(r, &s, 0.02f * power_of_two_between(r, -2, 2));
         }
@@ -240,7 +241,11 @@ static void fill_integer_row(rng *r, const span *s, bool exact_norm) {
         float value = random_sign(r) * unit;
         bool chosen = rng_below(r, s->count - i) < wanted;
         wanted -= chosen;
-        put(s, i, !exact_norm ? value * power_of_two_between(r, 0, 2) : chosen ? value : 0);
+        if (exact_norm) {
+            put(s, i, chosen ? value : 0);
+        } else {
+            put(s, i, value * power_of_two_between(r, 0, 2));
+        }
     }
 }
 

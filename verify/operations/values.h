@@ -11,17 +11,9 @@ void fill_codes(rng *r, data_kind kind, int32_t bits, const qc_tensor *codes);
 /* Of either sign if `is_signed`. DATA_EDGES adds zeros, subnormals and the largest values. */
 void fill_scales(rng *r, data_kind kind, bool is_signed, const qc_tensor *scales);
 
-/* A quantizer's levels, and the magnitudes that it takes. */
-typedef struct grid {
-    double steps; /* from the lowest level that a group's range sets to the highest */
-    bool symmetric;
-    bool f16_parameters; /* codes come from the scale and zero point rounded to f16 */
-    float least, most;   /* of a group's largest magnitude, unless that is 0 */
-} grid;
-
 /* Fills rows of `row_length`, each cut into groups. */
-void fill_groups(rng *r, data_kind kind, const grid *levels, int64_t row_length, int64_t group_size,
-                 const qc_tensor *weight);
+void fill_groups(rng *r, data_kind kind, const quantizer_grid *grid, int64_t row_length,
+                 int64_t group_size, const qc_tensor *weight);
 
 /* Rows to be normalized. Only if `extreme` may their squares leave f32's range. */
 void fill_rows(rng *r, data_kind kind, bool extreme, const qc_tensor *rows);

@@ -138,11 +138,11 @@ FORMAT_FUNCTION bit_place place_in_column(int32_t tensor, int64_t index, int32_t
 
 /* A run of at most 8 bits. `data` has a pointer for each of the format's tensors. */
 FORMAT_FUNCTION uint32_t read_bit_run(void *const *data, bit_run run) {
-    const uint8_t *bytes = (const uint8_t *)data[run.tensor] + (uint64_t)run.bit / BYTE_BITS;
+    const uint8_t *first = (const uint8_t *)data[run.tensor] + (uint64_t)run.bit / BYTE_BITS;
     int32_t shift = (int32_t)((uint64_t)run.bit % BYTE_BITS);
-    uint32_t window = bytes[0];
+    uint32_t window = first[0];
     if (shift + run.width > BYTE_BITS) {
-        window |= (uint32_t)bytes[1] << BYTE_BITS;
+        window |= (uint32_t)first[1] << BYTE_BITS;
     }
     return window >> shift & ((1u << run.width) - 1);
 }

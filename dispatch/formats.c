@@ -6,9 +6,9 @@
 #include "formats/list.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 
-#define DECLARE_OPERATIONS(name) extern const operation *const name##_operations[];
+#define DECLARE_OPERATIONS(name)                                                                   \
+    extern const operation *const name##_operations[MAX_FORMAT_OPERATIONS];
 #define LIST_OPERATIONS(name) name##_operations,
 
 FOR_EACH_FORMAT(DECLARE_OPERATIONS)
@@ -21,7 +21,7 @@ typedef struct format_row {
     const operation *const *operations;
 } format_row;
 
-static format_row rows[LENGTH(operations_of) * MAX_FORMAT_VARIANTS];
+static format_row rows[FORMAT_COUNT * MAX_FORMAT_VARIANTS];
 static size_t row_count;
 
 static void list_rows(void) {
@@ -139,28 +139,16 @@ const qc_argument_info *input_info(const operation *op, const char *name) {
     return NULL;
 }
 
-static qc_backend reference = {QC_ABI_VERSION, "reference", "cpu", NULL, 0};
+static qc_kernel kernels[FORMAT_COUNT * MAX_FORMAT_OPERATIONS];
+static qc_backend reference = {QC_ABI_VERSION, "reference", "cpu", kernels, 0};
 
 static const char *scalar_path(const qc_call *call) {
     (void)call;
     return "scalar";
 }
 
-static size_t count_operations(void) {
-    size_t count = 0;
-    for (size_t i = 0; i < LENGTH(operations_of); i++) {
-        for (const operation *const *op = operations_of[i]; *op; op++) {
-            count++;
-        }
-    }
-    return count;
-}
-
-/* The table lives as long as the process. Without memory for it, the backend has no kernel. */
 static void list_reference_kernels(void) {
-    qc_kernel *kernels = calloc(count_operations() + 1, sizeof *kernels);
-    reference.kernels = kernels;
-    for (size_t i = 0; kernels && i < LENGTH(operations_of); i++) {
+    for (size_t i = 0; i < FORMAT_COUNT; i++) {
         for (const operation *const *op = operations_of[i]; *op; op++) {
             kernels[reference.kernel_count++] = (qc_kernel){
                 .format = format_at(i)->name,

@@ -225,6 +225,6 @@ static const operation gemm_operation = {
     .weight_row = dequantize_row,
 };
 
-const operation *const dashq_operations[] = {&quantize_operation, &pack_operation,
-                                             &unpack_operation,   &dequantize_operation,
-                                             &gemm_operation,     NULL};
+const operation *const dashq_operations[MAX_FORMAT_OPERATIONS] = {
+    &quantize_operation,   &pack_operation, &unpack_operation,
+    &dequantize_operation, &gemm_operation, NULL};

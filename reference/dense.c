@@ -25,4 +25,4 @@ static const operation gemm_operation = {
     .run = gemm,
 };
 
-const operation *const dense_operations[] = {&gemm_operation, NULL};
+const operation *const dense_operations[MAX_FORMAT_OPERATIONS] = {&gemm_operation, NULL};

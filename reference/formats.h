@@ -1,6 +1,4 @@
-/* The words that a contract may choose among. Each list ends with NULL.
- *
- * A format's file also defines NAME_operations, a list of its operations that ends with NULL. */
+/* The words that a contract may choose among. Each list ends with NULL. */
 #ifndef REFERENCE_FORMATS_H
 #define REFERENCE_FORMATS_H
 

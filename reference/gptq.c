@@ -264,12 +264,12 @@ static const operation gemm_operation = {
     .weight_row = gptq_dequantize_row,
 };
 
-const operation *const gptq_operations[] = {&gptq_quantize_operation,
-                                            &pack_operation,
-                                            &unpack_operation,
-                                            &dequantize_operation,
-                                            &gptq_make_sequential_operation,
-                                            &gptq_shard_operation,
-                                            &gemm_operation,
-                                            &gptq_exllama_operation,
-                                            NULL};
+const operation *const gptq_operations[MAX_FORMAT_OPERATIONS] = {&gptq_quantize_operation,
+                                                                 &pack_operation,
+                                                                 &unpack_operation,
+                                                                 &dequantize_operation,
+                                                                 &gptq_make_sequential_operation,
+                                                                 &gptq_shard_operation,
+                                                                 &gemm_operation,
+                                                                 &gptq_exllama_operation,
+                                                                 NULL};

@@ -26,6 +26,12 @@ typedef struct operation {
     weight_row *weight_row; /* in a groupwise product; otherwise NULL */
 } operation;
 
+/* The length of each format's NAME_operations, whose entries end with NULL. The compiler refuses a
+ * longer list, so tables that are sized by this cannot overflow. */
+enum {
+    MAX_FORMAT_OPERATIONS = 24
+};
+
 /* clang-format off */
 #define INT_PARAM(key, usual) {{.name = (key), .kind = QC_PARAM_INT, .integer = (usual)}}
 #define BOOL_PARAM(key, usual) {{.name = (key), .kind = QC_PARAM_BOOL, .integer = (usual)}}

@@ -165,5 +165,5 @@ static const operation linear_operation = {
     .weight_row = dequantize_row,
 };
 
-const operation *const sym4_operations[] = {&quantize_operation, &dequantize_operation,
-                                            &gemm_operation, &linear_operation, NULL};
+const operation *const sym4_operations[MAX_FORMAT_OPERATIONS] = {
+    &quantize_operation, &dequantize_operation, &gemm_operation, &linear_operation, NULL};

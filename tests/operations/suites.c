@@ -1,3 +1,4 @@
+#include "formats/format.h"
 #include "tests/diagnosis/harness.h"
 #include "verify/operations/operations.h"
 
@@ -196,6 +197,50 @@ START_TEST(only_a_complete_kernel_has_to_refuse) {
 }
 END_TEST
 
+static int spoiled_output;
+
+/* Changes the last element of one output, in a bit that every format uses. */
+static qc_status run_and_spoil(const qc_call *call, qc_error *error) {
+    TRY(run_reference(call, error));
+    const qc_tensor *output = &call->outputs[spoiled_output].tensor;
+    if (output->data) {
+        ((uint8_t *)output->data)[qc_tensor_bytes(output) - qc_dtype_bytes(output->dtype)] ^= 1;
+    }
+    return QC_OK;
+}
+
+static void check_codec(const char *format, const qc_op_info *op) {
+    qc_kernel kernel = {format, op->name, {.complete = true}, .run = run_reference};
+    bench *b = bench_open(kernel);
+    b->most_terms = 4000;
+    ck_assert_int_eq(bench_run(b), VERDICT_PASSED);
+    for (size_t i = 0; i < b->failure.result_count; i++) {
+        ck_assert_msg(b->results[i].verdict == VERDICT_PASSED, "%s %s left out a case", format,
+                      op->name);
+    }
+    bench_close(b);
+    kernel.run = run_and_spoil;
+    for (spoiled_output = 0; op->outputs[spoiled_output].name; spoiled_output++) {
+        ck_assert_msg(verdict_is_failure(verdict_within(kernel, 4000)), "%s %s: %s", format,
+                      op->name, op->outputs[spoiled_output].name);
+    }
+}
+
+START_TEST(a_description_is_enough_to_check_every_output_of_every_codec) {
+    int checked = 0;
+    for (size_t i = 0; format_at(i); i++) {
+        const char *name = format_at(i)->name;
+        for (size_t j = 0; format_is_groupwise(format_at(i)) && qc_op_at(name, j); j++) {
+            if (qc_op_at(name, j)->kind == QC_OP_EXACT) {
+                check_codec(name, qc_op_at(name, j));
+                checked++;
+            }
+        }
+    }
+    ck_assert_int_gt(checked, 10);
+}
+END_TEST
+
 static void insist_on_contract(qc_call *call, const qc_call *given) {
     const int32_t *g_idx = qc_input(call, "g_idx")->data;
     ck_assert_int_eq(given->group_size, 32);
@@ -341,12 +386,14 @@ START_TEST(a_case_that_does_not_fit_its_layer_is_refused) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(
-        every_operation_but_set_up_has_a_suite, the_oracles_of_products_agree_with_the_reference,
-        a_stranger_may_round_otherwise_but_a_complete_kernel_may_not,
-        the_leeway_does_not_cover_a_norm_that_is_off_by_16_steps,
-        only_a_complete_kernel_has_to_refuse, cases_keep_to_a_narrow_contract,
-        a_case_out_of_range_does_not_exist, golden_vectors_get_the_same_leeway,
-        a_checkpoint_lends_its_layers, a_layer_gets_the_zero_rule_that_the_kernel_declares,
-        a_case_that_does_not_fit_its_layer_is_refused);
+    return RUN_TESTS(every_operation_but_set_up_has_a_suite,
+                     the_oracles_of_products_agree_with_the_reference,
+                     a_stranger_may_round_otherwise_but_a_complete_kernel_may_not,
+                     the_leeway_does_not_cover_a_norm_that_is_off_by_16_steps,
+                     only_a_complete_kernel_has_to_refuse,
+                     a_description_is_enough_to_check_every_output_of_every_codec,
+                     cases_keep_to_a_narrow_contract, a_case_out_of_range_does_not_exist,
+                     golden_vectors_get_the_same_leeway, a_checkpoint_lends_its_layers,
+                     a_layer_gets_the_zero_rule_that_the_kernel_declares,
+                     a_case_that_does_not_fit_its_layer_is_refused);
 }

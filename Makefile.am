@@ -49,7 +49,7 @@ include kernels/host/Makefile.am
 include kernels/blas/Makefile.am
 include kernels/x86/Makefile.am
 include kernels/cuda/Makefile.am
-include kernels/cuda/grouped/Makefile.am
+include kernels/cuda/groupwise/Makefile.am
 include dispatch/Makefile.am
 include checkpoint/Makefile.am
 include runtime/Makefile.am

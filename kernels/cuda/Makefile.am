@@ -22,8 +22,12 @@ if HAVE_CUDA
 module_PROGRAMS += cuda.so
 BUILT_MODULES += .libs/quantcheck/cuda.so
 endif
-cuda_so_LDADD =
+# libtool cannot drive nvcc, so the link names the archive behind libformats.la. In an instrumented
+# build, its objects need the instrumentation's own libraries.
+cuda_so_LDADD = .libs/libformats.a
+cuda_so_DEPENDENCIES = libformats.la
 cuda_so_LINK = $(NVCC) -shared $(CUDA_ARCH_FLAGS) -lcublasLt \
+	-forward-unknown-to-host-compiler $(INSTRUMENT_FLAGS) \
 	-Xlinker -rpath,$(CUDA_LIBDIR) -Xlinker --exclude-libs,ALL -o $@
 
 # nvcc's -O governs only the host code, which does little; device code is always optimized.
@@ -40,4 +44,4 @@ cuda_tests = tests/cuda/codecs.test tests/cuda/device.test
 check_PROGRAMS += $(cuda_tests)
 TESTS += $(cuda_tests)
 tests_cuda_codecs_test_SOURCES = tests/cuda/codecs.c tests/cuda/calls.c tests/cuda/calls.h \
-	tests/cuda/gpu.h
+	tests/cuda/gpu.h tests/cuda/layers.c tests/cuda/layers.h

@@ -50,9 +50,11 @@ __device__ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t sele
 
 // For tensors off the hot path, whose type is then no reason for another instantiation.
 __device__ inline float load_float(const void *data, qc_dtype dtype, int64_t index) {
-    return dtype == QC_F32   ? static_cast<const float *>(data)[index]
-           : dtype == QC_F16 ? widen(static_cast<const f16 *>(data)[index])
-                             : widen(static_cast<const bf16 *>(data)[index]);
+    if (dtype == QC_F32) {
+        return static_cast<const float *>(data)[index];
+    }
+    return dtype == QC_F16 ? widen(static_cast<const f16 *>(data)[index])
+                           : widen(static_cast<const bf16 *>(data)[index]);
 }
 
 __device__ inline void store_float(void *data, qc_dtype dtype, int64_t index, float value) {
@@ -63,6 +65,43 @@ __device__ inline void store_float(void *data, qc_dtype dtype, int64_t index, fl
     } else {
         static_cast<bf16 *>(data)[index] = narrow<bf16>(value);
     }
+}
+
+__device__ inline float round_to(qc_dtype dtype, float value) {
+    if (dtype == QC_F32) {
+        return value;
+    }
+    return dtype == QC_F16 ? widen(narrow<f16>(value)) : widen(narrow<bf16>(value));
+}
+
+// The module does not link the library, so it cannot call qc_dtype_bytes.
+inline int element_bytes(qc_dtype dtype) {
+    switch (dtype) {
+    case QC_U8:
+    case QC_I8:
+        return sizeof(uint8_t);
+    case QC_F16:
+    case QC_BF16:
+        return sizeof(f16);
+    case QC_F32:
+    case QC_I32:
+        return sizeof(float);
+    case QC_F64:
+    case QC_I64:
+        return sizeof(double);
+    case QC_NONE:
+        break;
+    }
+    return 0;
+}
+
+// 0 for an absent tensor.
+inline int64_t element_count(const qc_tensor *tensor) {
+    int64_t count = tensor->dtype != QC_NONE;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        count *= tensor->shape[axis];
+    }
+    return count;
 }
 
 // Calls `body` with a value of the type: with_float_type(dtype, [&](auto t) { f<decltype(t)>(); })

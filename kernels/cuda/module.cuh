@@ -3,13 +3,15 @@
 #define KERNELS_CUDA_MODULE_CUH
 
 #include <quantcheck/kernel.h>
+#include <vector>
 
 struct KernelTable {
-    static constexpr size_t CAPACITY = 64;
-    qc_kernel rows[CAPACITY];
-    size_t count;
+    std::vector<qc_kernel> rows;
 
-    // Adds a row with `contract.complete` set, and returns it for the caller to fill further.
+    bool has(const char *format, const char *op) const;
+
+    // Adds a row with `contract.complete` set. The caller may fill it further until the next one
+    // is added.
     qc_kernel &add(const char *format, const char *op, decltype(qc_kernel::run) run,
                    decltype(qc_kernel::path) path);
 };
@@ -28,6 +30,10 @@ void add_orbit_layouts(KernelTable &table);
 void add_orbit_int8_products(KernelTable &table);
 void add_orbit_float_products(KernelTable &table);
 void add_adaln_codecs(KernelTable &table);
-void add_grouped_kernels(KernelTable &table);
+void add_groupwise_products(KernelTable &table);
+void add_exllama_product(KernelTable &table);
+void add_dense_product(KernelTable &table);
+// For each groupwise format that has no `dequantize` in the table yet.
+void add_groupwise_dequantizers(KernelTable &table);
 
 #endif

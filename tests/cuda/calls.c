@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "tests/cuda/layers.h"
 
 #include <stdlib.h>
 
@@ -32,18 +33,29 @@ static void fill_integers(qc_tensor tensor, int reach, sample *wish) {
     }
 }
 
-/* An extreme row is halves of whole numbers, or zeros, or Gaussian with scattered tiny values. */
+/* The kinds of rows. An extreme row of any later kind is Gaussian, at a random magnitude. */
+enum {
+    GAUSSIAN = -1,
+    HALVES, /* of whole numbers */
+    ZEROS,
+    SOME_TINY, /* Gaussian, with scattered values below the normal range */
+    EXTREME_KINDS = 5
+};
+
 static void fill_floats(qc_tensor tensor, sample *wish) {
     int64_t count = qc_tensor_count(&tensor), width = tensor.shape[tensor.rank - 1];
     int lowest = min_exponent(tensor.dtype), highest = tensor.dtype == QC_F16 ? 10 : 100;
     for (int64_t first = 0; first < count; first += width) {
-        int64_t kind = wish->extreme ? rng_below(&wish->random, 5) : -1;
-        int exponent = kind > 2 ? (int)rng_between(&wish->random, lowest, highest) : 0;
+        int64_t kind = wish->extreme ? rng_below(&wish->random, EXTREME_KINDS) : GAUSSIAN;
+        int exponent = kind > SOME_TINY ? (int)rng_between(&wish->random, lowest, highest) : 0;
         for (int64_t i = first; i < first + width; i++) {
-            float value = kind == 0   ? (float)rng_between(&wish->random, -14, 14) / 2
-                          : kind == 1 ? -0.0f
-                                      : rng_gaussian(&wish->random);
-            bool tiny = kind == 2 && rng_bool(&wish->random);
+            float value = -0.0f;
+            if (kind == HALVES) {
+                value = (float)rng_between(&wish->random, -14, 14) / 2;
+            } else if (kind != ZEROS) {
+                value = rng_gaussian(&wish->random);
+            }
+            bool tiny = kind == SOME_TINY && rng_bool(&wish->random);
             tensor_set_float(&tensor, i, ldexpf(value, tiny ? lowest - 3 : exponent));
         }
     }
@@ -67,16 +79,38 @@ static void add_weight(qc_call *call, sample *wish) {
     fill_floats(add(call, "weight", wish->dtype, wish->n, wish->k), wish);
 }
 
+static qc_call groupwise_dequantize_call(const weight_format *format, sample *wish) {
+    static const qc_dtype stored_dtypes[] = {QC_F32, QC_F16, QC_BF16};
+    while (!(format->widths & QC_BIT(wish->bits))) {
+        wish->bits = wish->bits % BYTE_BITS + 1;
+    }
+    layer_dims dims = {.n = wish->n,
+                       .k = wish->k,
+                       .group_size = wish->group_size,
+                       .bits = wish->bits,
+                       .dtype = wish->dtype,
+                       .has_zeros = rng_bool(&wish->random),
+                       .has_group_index = wish->option};
+    dims.scale_dtype = stored_dtypes[rng_below(&wish->random, LENGTH(stored_dtypes))];
+    do {
+        dims.variant = (int32_t)rng_below(&wish->random, MAX_FORMAT_VARIANTS);
+    } while (dims.variant && !format->variants[dims.variant].name);
+    packed_layer layer = random_layer(format, dims, &wish->random);
+    for (int i = 0; i < MAX_LAYER_TENSORS; i++) {
+        if (is_float_dtype(layer.tensors[i].dtype)) {
+            fill_floats(layer.tensors[i], wish);
+        }
+    }
+    wish->n = layer.layout.dims.n;
+    wish->k = layer.layout.dims.k;
+    return call_with_layer(&layer, "dequantize");
+}
+
 static void sym4_call(qc_call *call, sample *wish) {
     wish->k = round_up(wish->k, wish->group_size * (wish->group_size % 8 ? 8 : 1));
     qc_set_int(call, "group_size", wish->group_size);
-    if (is(call, "quantize")) {
-        qc_set_text(call, "scale_rule", wish->option ? "reciprocal" : "divide");
-        add_weight(call, wish);
-        return;
-    }
-    fill_bytes(add(call, "q_weight", QC_I32, wish->n, wish->k / 8), 8, wish);
-    fill_floats(add(call, "scales", QC_F32, wish->n, wish->k / wish->group_size), wish);
+    qc_set_text(call, "scale_rule", wish->option ? "reciprocal" : "divide");
+    add_weight(call, wish);
 }
 
 static void add_gptq_codes(qc_call *call, sample *wish, int64_t groups, int least_zero) {
@@ -89,7 +123,7 @@ static void add_gptq_codes(qc_call *call, sample *wish, int64_t groups, int leas
 
 static void gptq_call(qc_call *call, sample *wish) {
     static const char *const rules[] = {"v1_add", "v1_wrap", "v1_word", "v2"};
-    wish->bits = wish->bits < 2 ? 2 : wish->bits > 4 ? 8 : wish->bits;
+    wish->bits = wish->bits > 4 ? 8 : (int)max_i64(wish->bits, 2);
     qc_set_int(call, "bits", wish->bits);
     if (!is(call, "pack") && !is(call, "unpack")) {
         qc_set_int(call, "group_size", wish->group_size);
@@ -112,45 +146,32 @@ static void gptq_call(qc_call *call, sample *wish) {
         return;
     }
     fill_bytes(add(call, "qweight", QC_I32, wish->k * wish->bits / 32, wish->n), 8, wish);
-    if (!is(call, "make_sequential")) {
+    if (is(call, "unpack")) {
         fill_bytes(add(call, "qzeros", QC_I32, groups, wish->n * wish->bits / 32), 8, wish);
+        return;
     }
-    if (is(call, "dequantize")) {
-        fill_floats(add(call, "scales", wish->dtype, groups, wish->n), wish);
-    }
-    if (is(call, "make_sequential") || (is(call, "dequantize") && wish->option)) {
-        int32_t *g_idx = shuffled(call, "g_idx", wish);
-        for (int64_t i = 0; i < wish->k; i++) {
-            g_idx[i] /= (int32_t)wish->group_size;
-        }
+    int32_t *g_idx = shuffled(call, "g_idx", wish);
+    for (int64_t i = 0; i < wish->k; i++) {
+        g_idx[i] /= (int32_t)wish->group_size;
     }
 }
 
 static void dashq_call(qc_call *call, sample *wish) {
     qc_set_int(call, "nbits", wish->bits);
-    if (is(call, "quantize") || is(call, "dequantize")) {
+    if (is(call, "quantize")) {
         qc_set_int(call, "group_size", wish->group_size);
         while (wish->n * wish->k % wish->group_size != 0) {
             wish->k++;
         }
+        add_weight(call, wish);
+        return;
     }
     int64_t count = wish->n * wish->k;
-    if (is(call, "quantize")) {
-        add_weight(call, wish);
-    } else if (is(call, "pack")) {
+    if (is(call, "pack")) {
         fill_bytes(add(call, "codes", QC_U8, -1, count), wish->bits, wish);
     } else {
         fill_bytes(add(call, "W_q_packed", QC_I32, -1, ceil_div(count, 32 / wish->bits)), 8, wish);
-    }
-    if (is(call, "unpack")) {
         qc_set_int(call, "numel", count);
-    } else if (is(call, "dequantize")) {
-        qc_set_int(call, "out_features", wish->n);
-        qc_set_int(call, "quant_in_features", wish->k);
-        qc_set_text(call, "dtype", qc_dtype_name(wish->dtype));
-        qc_dtype stored = wish->option ? QC_F32 : QC_F16;
-        fill_floats(add(call, "scale", stored, count / wish->group_size, 1), wish);
-        fill_floats(add(call, "zero", stored, count / wish->group_size, 1), wish);
     }
 }
 
@@ -301,6 +322,9 @@ qc_call random_call(const char *format, const char *op, sample *wish) {
         void (*build)(qc_call *, sample *);
     } builders[] = {
         {"sym4", sym4_call}, {"gptq", gptq_call}, {"dashq", dashq_call}, {"orbit", orbit_call}};
+    if (format_is_groupwise(format_find(format)) && strcmp(op, "dequantize") == 0) {
+        return groupwise_dequantize_call(format_find(format), wish);
+    }
     qc_call call = {.format = format, .op = op};
     for (size_t i = 0; i < LENGTH(builders); i++) {
         if (strcmp(builders[i].format, format) == 0) {

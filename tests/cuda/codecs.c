@@ -3,6 +3,7 @@
 #include "base/tensor.h"
 #include "tests/cuda/calls.h"
 #include "tests/cuda/gpu.h"
+#include "tests/cuda/layers.h"
 
 #include <inttypes.h>
 
@@ -134,9 +135,9 @@ START_TEST(quantizers_match) {
 END_TEST
 
 START_TEST(dequantizers_match) {
-    check("sym4", "dequantize", matrix_shape);
-    check("gptq", "dequantize", matrix_shape);
-    check("dashq", "dequantize", matrix_shape);
+    FOR_EACH_GROUPWISE(format) {
+        check(format->name, "dequantize", matrix_shape);
+    }
     check("orbit", "adaln_dequantize", matrix_shape);
 }
 END_TEST

@@ -1,8 +1,8 @@
 // What the host and the Hopper kernel agree on: its arguments and its shared memory.
-#ifndef KERNELS_CUDA_GROUPED_WGMMA_JOB_CUH
-#define KERNELS_CUDA_GROUPED_WGMMA_JOB_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_WGMMA_JOB_CUH
+#define KERNELS_CUDA_GROUPWISE_WGMMA_JOB_CUH
 
-#include "kernels/cuda/grouped/layer.cuh"
+#include "kernels/cuda/groupwise/layer.cuh"
 #include "kernels/cuda/tensor_map.cuh"
 #include "kernels/cuda/wgmma.cuh"
 
@@ -44,7 +44,10 @@ __host__ __device__ constexpr bool is_tall(int rows) {
 }
 
 __host__ __device__ constexpr int most_resident(int rows) {
-    return rows <= 32 ? MOST_RESIDENT : rows == 64 ? 2 : 1;
+    if (is_tall(rows)) {
+        return 1;
+    }
+    return rows <= 32 ? MOST_RESIDENT : 2;
 }
 
 __host__ __device__ constexpr int block_threads(int rows, int panels) {

@@ -1,6 +1,7 @@
-// Writes a layer's weights out in x's type, one row for each position, for cuBLAS to multiply.
-#include "kernels/cuda/grouped/layer.cuh"
-#include "kernels/cuda/grouped/segment.cuh"
+// Writes a tiled layer's weights out in x's type, one row for each position, for cuBLAS to
+// multiply.
+#include "kernels/cuda/groupwise/layer.cuh"
+#include "kernels/cuda/groupwise/segment.cuh"
 
 namespace {
 
@@ -43,23 +44,10 @@ __global__ void __launch_bounds__(STRIPS_PER_PANEL *WARP)
     }
 }
 
-__global__ void expand_source(Layer layer, int64_t first, int64_t pitch, void *to) {
-    FOR_EACH(index, layer.length * pitch) {
-        const int64_t position = index / pitch, column = first + index % pitch;
-        const int64_t input = layer.input_at ? layer.input_at[position] : position;
-        store_float(to, layer.dtype, index,
-                    column < layer.n ? layer.source.weight(column, input) * layer.boost : 0.0f);
-    }
-}
-
 } // namespace
 
-qc_status expand_weights(const Layer &layer, int64_t first, int64_t pitch, void *to, void *stream,
-                         qc_error *error) {
-    if (!layer.tiled) {
-        return launch(expand_source, each_of(layer.length * pitch), stream, error, layer, first,
-                      pitch, to);
-    }
+qc_status expand_tiles(const Layer &layer, int64_t first, int64_t pitch, void *to, void *stream,
+                       qc_error *error) {
     const Launch shape = {static_cast<unsigned>(ceil_div(pitch, PANEL) * layer.tiles.blocks),
                           STRIPS_PER_PANEL * WARP};
     return with_float_type(layer.dtype, [&](auto type) {

@@ -1,6 +1,6 @@
 // Sizes and launches the GEMV.
-#include "kernels/cuda/grouped/gemv_f32.cuh"
-#include "kernels/cuda/grouped/gemv_mma.cuh"
+#include "kernels/cuda/groupwise/gemv_f32.cuh"
+#include "kernels/cuda/groupwise/gemv_mma.cuh"
 
 namespace {
 

@@ -1,12 +1,12 @@
 // The product for few rows. A block owns one strip and a few rows of x. Its warps take turns along
 // K, each fetching records and x into a ring of its own, so they meet only to add up their sums.
 // A `Sums` type does the arithmetic; it multiplies by a scale after summing the segment in f32.
-#ifndef KERNELS_CUDA_GROUPED_GEMV_KERNEL_CUH
-#define KERNELS_CUDA_GROUPED_GEMV_KERNEL_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_GEMV_KERNEL_CUH
+#define KERNELS_CUDA_GROUPWISE_GEMV_KERNEL_CUH
 
 #include "kernels/cuda/async.cuh"
-#include "kernels/cuda/grouped/layer.cuh"
-#include "kernels/cuda/grouped/segment.cuh"
+#include "kernels/cuda/groupwise/layer.cuh"
+#include "kernels/cuda/groupwise/segment.cuh"
 
 constexpr int MOST_GEMV_WARPS = 16;
 constexpr int COPY_BYTES = 16;

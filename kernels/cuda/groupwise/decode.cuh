@@ -1,10 +1,10 @@
 // From a record to registers. A code becomes a float by being masked into the significand of a
 // power of two, which an exact subtraction then removes.
-#ifndef KERNELS_CUDA_GROUPED_DECODE_CUH
-#define KERNELS_CUDA_GROUPED_DECODE_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_DECODE_CUH
+#define KERNELS_CUDA_GROUPWISE_DECODE_CUH
 
 #include "kernels/cuda/async.cuh"
-#include "kernels/cuda/grouped/tiles.cuh"
+#include "kernels/cuda/groupwise/tiles.cuh"
 
 // Arithmetic on two 16-bit floats in one word, each result rounded once.
 template <typename T> struct Twin;
@@ -140,7 +140,9 @@ template <int BITS> struct Codes {
     // Codes that fit the significand where they lie share a shift, and get a smaller offset.
     template <typename T> __device__ static int lowest_bit(int pair) {
         constexpr int fitting = Twin<T>::FRACTION / BITS;
-        constexpr int window = BITS * (fitting >= 4 ? 4 : fitting >= 2 ? 2 : 1);
+        // The number that share one is 1, 2 or 4, so that it divides a lane's columns.
+        constexpr int sharing = fitting >= 2 ? 2 : 1;
+        constexpr int window = BITS * (fitting >= LANE_COLUMNS ? LANE_COLUMNS : sharing);
         return pair < whole_pairs(BITS) ? place_of(BITS, pair, 0).bit % window : 0;
     }
 

@@ -1,8 +1,8 @@
 // From a record to registers: the scales and zeros of a segment.
-#ifndef KERNELS_CUDA_GROUPED_SEGMENT_CUH
-#define KERNELS_CUDA_GROUPED_SEGMENT_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_SEGMENT_CUH
+#define KERNELS_CUDA_GROUPWISE_SEGMENT_CUH
 
-#include "kernels/cuda/grouped/decode.cuh"
+#include "kernels/cuda/groupwise/decode.cuh"
 
 template <typename T>
 __device__ void load_floats(const uint8_t *from, float (&values)[LANE_COLUMNS]) {

@@ -1,8 +1,8 @@
 // The Hopper kernel's ring of stages, a block's share of the work, and the thread that fetches it.
-#ifndef KERNELS_CUDA_GROUPED_WGMMA_FEED_CUH
-#define KERNELS_CUDA_GROUPED_WGMMA_FEED_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_WGMMA_FEED_CUH
+#define KERNELS_CUDA_GROUPWISE_WGMMA_FEED_CUH
 
-#include "kernels/cuda/grouped/wgmma_job.cuh"
+#include "kernels/cuda/groupwise/wgmma_job.cuh"
 
 #if HOPPER_CODE
 

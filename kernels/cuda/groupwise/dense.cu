@@ -1,4 +1,5 @@
-#include "kernels/cuda/grouped/dense.cuh"
+#include "kernels/cuda/groupwise/dense.cuh"
+#include "kernels/cuda/module.cuh"
 
 #include <cublasLt.h>
 #include <pthread.h>
@@ -52,10 +53,15 @@ struct Description {
     }
 };
 
+cudaDataType_t cuda_type_of(qc_dtype dtype) {
+    if (dtype == QC_F32) {
+        return CUDA_R_32F;
+    }
+    return dtype == QC_F16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
 qc_status describe_product(const DenseProduct &product, Description *to, qc_error *error) {
-    const cudaDataType_t type = product.dtype == QC_F32   ? CUDA_R_32F
-                                : product.dtype == QC_F16 ? CUDA_R_16F
-                                                          : CUDA_R_16BF;
+    const cudaDataType_t type = cuda_type_of(product.dtype);
     const Rows &x = product.x;
     const int64_t inner = product.by_position ? product.n : x.width;
     const int64_t outer = product.by_position ? x.width : product.n;
@@ -153,7 +159,7 @@ Rows rows_of_x(const qc_call *call) {
     return {x->data, call->m, call->k, x->row_stride ? x->row_stride : call->k};
 }
 
-void add_dense_kernel(KernelTable &table) {
+void add_dense_product(KernelTable &table) {
     qc_kernel &dense = table.add("dense", "gemm", run_dense, ONLY_PATH("cublas"));
     dense.contract.strided = true;
     dense.prepare = [](const qc_call *, void **, qc_error *error) { return prepare_dense(error); };

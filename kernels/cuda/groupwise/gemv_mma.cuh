@@ -1,9 +1,9 @@
 // The GEMV's arithmetic for f16 and bf16: m16n8k16 with weights on the wide side and up to eight
 // rows of x on the other. The tensor cores see code - zero, which is exact for a whole zero.
-#ifndef KERNELS_CUDA_GROUPED_GEMV_MMA_CUH
-#define KERNELS_CUDA_GROUPED_GEMV_MMA_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_GEMV_MMA_CUH
+#define KERNELS_CUDA_GROUPWISE_GEMV_MMA_CUH
 
-#include "kernels/cuda/grouped/gemv_kernel.cuh"
+#include "kernels/cuda/groupwise/gemv_kernel.cuh"
 #include "kernels/cuda/mma.cuh"
 
 // OCTETS sets of eight rows. SPAN quarters are summed before each scaling.

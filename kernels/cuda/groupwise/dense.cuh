@@ -1,9 +1,8 @@
 // Dense products through cuBLASLt, with every partial sum in f32 and no TF32.
-#ifndef KERNELS_CUDA_GROUPED_DENSE_CUH
-#define KERNELS_CUDA_GROUPED_DENSE_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_DENSE_CUH
+#define KERNELS_CUDA_GROUPWISE_DENSE_CUH
 
-#include "kernels/cuda/grouped/layer.cuh"
-#include "kernels/cuda/module.cuh"
+#include "kernels/cuda/groupwise/layer.cuh"
 
 struct DenseProduct {
     qc_dtype dtype;
@@ -33,7 +32,5 @@ qc_status add_bias(const void *bias, qc_dtype bias_dtype, bool y_is_zero, const 
 
 // The call's x as a matrix.
 Rows rows_of_x(const qc_call *call);
-
-void add_dense_kernel(KernelTable &table);
 
 #endif

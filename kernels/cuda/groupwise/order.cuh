@@ -1,11 +1,15 @@
 // Puts a layer's inputs in an order in which every segment lies within one group.
-#ifndef KERNELS_CUDA_GROUPED_ORDER_CUH
-#define KERNELS_CUDA_GROUPED_ORDER_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_ORDER_CUH
+#define KERNELS_CUDA_GROUPWISE_ORDER_CUH
 
-#include "kernels/cuda/grouped/source.cuh"
-#include "kernels/cuda/grouped/tiles.cuh"
+#include "kernels/cuda/groupwise/source.cuh"
+#include "kernels/cuda/groupwise/tiles.cuh"
 
+#include <algorithm>
 #include <numeric>
+
+// Gaps may make a layer up to this many times as long. Past that, it is not tiled.
+constexpr int MOST_PADDING = 2;
 
 // An array in host memory, of zeros at first.
 template <typename T> struct HostArray {
@@ -25,7 +29,7 @@ template <typename T> struct HostArray {
 
 struct Order {
     int64_t length;
-    int segment;                 // 32, 64 or 128 positions; 0 if the groups fit none
+    int segment;                 // 32, 64 or 128 positions; 0 if the layer is not tiled
     HostArray<int32_t> input_at; // as in Layer
 
     int64_t listed() const {
@@ -33,38 +37,60 @@ struct Order {
     }
 };
 
-// The tiled kernels count positions and records in 32 bits; byte offsets have 64.
-inline bool can_be_tiled(const Source &source) {
-    const int64_t most_padded = 2 * source.k;
-    return most_padded < INT32_MAX / 2 &&
-           ceil_div(source.n, PANEL) * STRIPS_PER_PANEL * ceil_div(most_padded, BLOCK) < INT32_MAX;
+// Of a field of integers, or of a constant.
+inline float least_whole_zero(const layout_field &zeros) {
+    if (zeros.kind == FIELD_CONSTANT) {
+        return zeros.constant;
+    }
+    return zeros.wraps ? 0 : zeros.addend;
 }
 
-// The group of each input: from `g_idx` if the layer has one, else by runs of equal length.
+// The tiled kernels subtract zero points in x's type. That is exact for whole ones from 0 to
+// 2^bits. For any others, it is right only if the format rounds each step to that type too.
+inline bool zeros_suit_tiles(const layer_layout &layout) {
+    const layout_field &zeros = layout.fields[ROLE_ZERO];
+    if (zeros.kind == FIELD_FLOAT) {
+        return layout.step_dtype == layout.dims.dtype && layout.weight_dtype == layout.dims.dtype;
+    }
+    const float least = least_whole_zero(zeros);
+    const float most = zeros.kind == FIELD_CONSTANT ? least : least + (1 << zeros.bits) - 1;
+    return least == floorf(least) && least >= 0 && most <= 1 << layout.dims.bits;
+}
+
+// The tiled kernels count positions and records in 32 bits; byte offsets have 64.
+inline bool size_suits_tiles(const layer_dims &dims) {
+    const int64_t most_padded = MOST_PADDING * dims.k;
+    return most_padded < INT32_MAX / 2 &&
+           ceil_div(dims.n, PANEL) * STRIPS_PER_PANEL * ceil_div(most_padded, BLOCK) < INT32_MAX;
+}
+
+// The group of each input: from the group index if the layer has one, else by runs of equal length.
 struct InputGroups {
     int64_t count, run;
-    HostArray<int32_t> g_idx;
+    HostArray<int32_t> index;
     HostArray<int64_t> sizes;
 
     int64_t of(int64_t input) const {
-        return g_idx.items ? g_idx.items[input] : input / run;
+        return index.items ? index.items[input] : input / run;
     }
 };
 
 inline qc_status find_groups(const qc_call *call, const Source &source, InputGroups *groups,
                              qc_error *error) {
-    // A DASH-Q group may cross rows, but not within a run that divides both it and the row.
-    groups->run =
-        source.format == Format::DASHQ ? std::gcd(source.k, source.group_size) : source.group_size;
-    groups->count = ceil_div(source.k, groups->run);
-    if (source.g_idx) {
-        groups->count = qc_input(call, "scales")->shape[0];
-        TRY(groups->g_idx.allocate(source.k, error));
-        TRY(call->device->copy(call->device, groups->g_idx.items, source.g_idx,
-                               source.k * sizeof(int32_t), call->stream, error));
+    const layer_layout &layout = source.layout;
+    const int64_t k = layout.dims.k;
+    // Groups that cross rows begin at other inputs in each row, but never within a run whose length
+    // divides both the group size and K.
+    groups->run = layout.groups_cross_rows ? std::gcd(k, source.group_size()) : source.group_size();
+    groups->count = ceil_div(k, groups->run);
+    if (source.group_index) {
+        groups->count = layout.fields[ROLE_SCALE].columns;
+        TRY(groups->index.allocate(k, error));
+        TRY(call->device->copy(call->device, groups->index.items, source.group_index,
+                               k * sizeof(int32_t), call->stream, error));
     }
     TRY(groups->sizes.allocate(groups->count, error));
-    for (int64_t input = 0; input < source.k; input++) {
+    for (int64_t input = 0; input < k; input++) {
         groups->sizes.items[groups->of(input)]++;
     }
     return QC_OK;
@@ -95,7 +121,7 @@ inline int choose_segment(const InputGroups &groups, int64_t k, bool may_pad) {
             return segment;
         }
     }
-    return may_pad && padded_length(groups, QUARTER) <= 2 * k ? QUARTER : 0;
+    return may_pad && padded_length(groups, QUARTER) <= MOST_PADDING * k ? QUARTER : 0;
 }
 
 // A stable counting sort. It turns each group's size into its next free position.
@@ -106,7 +132,7 @@ inline void sort_inputs(InputGroups *groups, int64_t k, int step, const Order &o
         end = start + next[group];
         next[group] = start;
     }
-    memset(order.input_at.items, 0xff, order.listed() * sizeof(int32_t));
+    std::fill_n(order.input_at.items, order.listed(), -1);
     for (int64_t input = 0; input < k; input++) {
         order.input_at.items[next[groups->of(input)]++] = static_cast<int32_t>(input);
     }
@@ -114,19 +140,22 @@ inline void sort_inputs(InputGroups *groups, int64_t k, int step, const Order &o
 
 inline qc_status order_inputs(const qc_call *call, const Source &source, bool may_pad, Order *order,
                               qc_error *error) {
-    order->length = source.k;
+    const layer_dims &dims = source.layout.dims;
+    order->length = dims.k;
     order->segment = 0;
-    if (source.k == 0 || source.n == 0) {
+    if (dims.k == 0 || dims.n == 0) {
         return QC_OK;
     }
     InputGroups groups;
     TRY(find_groups(call, source, &groups, error));
-    order->segment = can_be_tiled(source) ? choose_segment(groups, source.k, may_pad) : 0;
+    if (zeros_suit_tiles(source.layout) && size_suits_tiles(dims)) {
+        order->segment = choose_segment(groups, dims.k, may_pad);
+    }
     const int step = order->segment ? order->segment : 1;
     order->length = padded_length(groups, step);
-    if (order->length != source.k || !in_order(groups, source.k)) {
+    if (order->length != dims.k || !in_order(groups, dims.k)) {
         TRY(order->input_at.allocate(order->listed(), error));
-        sort_inputs(&groups, source.k, step, *order);
+        sort_inputs(&groups, dims.k, step, *order);
     }
     return QC_OK;
 }

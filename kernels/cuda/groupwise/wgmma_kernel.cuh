@@ -3,11 +3,11 @@
 //
 // One thread fetches with TMA into a ring of stages. Each warpgroup owns a panel, and each of its
 // warps a strip. A block walks several tiles, or a cluster splits the K of one.
-#ifndef KERNELS_CUDA_GROUPED_WGMMA_KERNEL_CUH
-#define KERNELS_CUDA_GROUPED_WGMMA_KERNEL_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_WGMMA_KERNEL_CUH
+#define KERNELS_CUDA_GROUPWISE_WGMMA_KERNEL_CUH
 
-#include "kernels/cuda/grouped/wgmma_feed.cuh"
-#include "kernels/cuda/grouped/wgmma_math.cuh"
+#include "kernels/cuda/groupwise/wgmma_feed.cuh"
+#include "kernels/cuda/groupwise/wgmma_math.cuh"
 
 #if HOPPER_CODE
 
@@ -246,22 +246,34 @@ __global__ void __launch_bounds__(block_threads(ROWS, is_tall(ROWS) ? 2 : 1), mo
 }
 
 template <typename T, int ROWS> WgmmaKernel four_bit_kernel(const Tiles &tiles) {
-    return tiles.fractional ? wgmma_product<T, 4, ROWS, Scaling::FRACTIONAL_ZERO>
-           : tiles.scale_bytes == sizeof(float) ? wgmma_product<T, 4, ROWS, Scaling::WIDE_SCALE>
-                                                : wgmma_product<T, 4, ROWS, Scaling::PLAIN>;
+    if (tiles.fractional) {
+        return wgmma_product<T, NIBBLE, ROWS, Scaling::FRACTIONAL_ZERO>;
+    }
+    return tiles.scale_bytes == sizeof(float) ? wgmma_product<T, NIBBLE, ROWS, Scaling::WIDE_SCALE>
+                                              : wgmma_product<T, NIBBLE, ROWS, Scaling::PLAIN>;
 }
 
 template <typename T> WgmmaKernel four_bit_kernel(const Tiles &tiles, int rows) {
-    if (rows == 16) {
-        return !tiles.one_segment() ? nullptr
-               : tiles.fractional   ? wgmma_product<T, 4, 16, Scaling::FRACTIONAL_SUMS>
-                                    : wgmma_product<T, 4, 16, Scaling::SUMS>;
+    switch (rows) {
+    case 16:
+        if (!tiles.one_segment()) {
+            return nullptr;
+        }
+        return tiles.fractional ? wgmma_product<T, NIBBLE, 16, Scaling::FRACTIONAL_SUMS>
+                                : wgmma_product<T, NIBBLE, 16, Scaling::SUMS>;
+    case 32:
+        return four_bit_kernel<T, 32>(tiles);
+    case 64:
+        return four_bit_kernel<T, 64>(tiles);
+    case 96:
+        return four_bit_kernel<T, 96>(tiles);
+    case 128:
+        return four_bit_kernel<T, 128>(tiles);
+    case 160:
+        return four_bit_kernel<T, 160>(tiles);
+    default:
+        return nullptr;
     }
-    return rows == 32    ? four_bit_kernel<T, 32>(tiles)
-           : rows == 64  ? four_bit_kernel<T, 64>(tiles)
-           : rows == 96  ? four_bit_kernel<T, 96>(tiles)
-           : rows == 128 ? four_bit_kernel<T, 128>(tiles)
-                         : four_bit_kernel<T, 160>(tiles);
 }
 
 // Four bits have every height. The other common widths have one, to keep the build short.
@@ -271,7 +283,7 @@ inline WgmmaKernel wgmma_kernel(const Layer &layer, int rows) {
         using T = decltype(type);
         return with_bits(layer.tiles.bits, [&](auto bits) -> WgmmaKernel {
             constexpr int BITS = decltype(bits)::value;
-            if constexpr (BITS == 4) {
+            if constexpr (BITS == NIBBLE) {
                 return four_bit_kernel<T>(layer.tiles, rows);
             } else if constexpr (is_common_width(BITS)) {
                 return rows == 64 ? wgmma_product<T, BITS, 64, Scaling::ANY> : nullptr;

@@ -1,6 +1,6 @@
 // Brings x into the order of positions, with zeros in the gaps and rows at a chosen pitch.
 #include "kernels/cuda/async.cuh"
-#include "kernels/cuda/grouped/layer.cuh"
+#include "kernels/cuda/groupwise/layer.cuh"
 
 namespace {
 

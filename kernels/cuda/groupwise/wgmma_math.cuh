@@ -1,18 +1,18 @@
 // The registers of the Hopper kernel: weights decoded to x's type, and a tile's sums.
-#ifndef KERNELS_CUDA_GROUPED_WGMMA_MATH_CUH
-#define KERNELS_CUDA_GROUPED_WGMMA_MATH_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_WGMMA_MATH_CUH
+#define KERNELS_CUDA_GROUPWISE_WGMMA_MATH_CUH
 
-#include "kernels/cuda/grouped/segment.cuh"
-#include "kernels/cuda/grouped/wgmma_job.cuh"
+#include "kernels/cuda/groupwise/segment.cuh"
+#include "kernels/cuda/groupwise/wgmma_job.cuh"
 
 // How a kernel applies scales.
 enum class Scaling {
     PLAIN,           // to weights: a whole zero, and a scale of x's type
-    FRACTIONAL_ZERO, // to weights: DASH-Q
+    FRACTIONAL_ZERO, // to weights: a zero that need not be whole, and a scale of x's type
     WIDE_SCALE,      // to weights: a whole zero, and a scale that x's type cannot hold
     ANY,             // to weights: any zero and any scale
     SUMS,            // to each block's f32 sums: one segment, with a whole zero
-    FRACTIONAL_SUMS  // the same for DASH-Q
+    FRACTIONAL_SUMS  // the same, with a zero that need not be whole
 };
 
 #if HOPPER_CODE
@@ -54,9 +54,13 @@ template <typename T, int BITS, Scaling SCALING> struct Dequantizer {
         for (int pair = 0; pair < PAIRS; pair++) {
             const uint32_t steps = weights[pair], scale = scales[pair_column(pair)];
             const uint32_t rest = rests[pair_column(pair)];
-            weights[pair] = WIDE ? Twin<T>::fma(steps, scale, Twin<T>::multiply(steps, rest))
-                            : FRACTIONAL ? Twin<T>::fma(steps, scale, rest)
-                                         : Twin<T>::multiply(steps, scale);
+            if constexpr (WIDE) {
+                weights[pair] = Twin<T>::fma(steps, scale, Twin<T>::multiply(steps, rest));
+            } else if constexpr (FRACTIONAL) {
+                weights[pair] = Twin<T>::fma(steps, scale, rest);
+            } else {
+                weights[pair] = Twin<T>::multiply(steps, scale);
+            }
         }
     }
 

@@ -1,8 +1,8 @@
 // The GEMV's arithmetic for f32: plain fused multiply-adds, since tensor cores would drop bits.
-#ifndef KERNELS_CUDA_GROUPED_GEMV_F32_CUH
-#define KERNELS_CUDA_GROUPED_GEMV_F32_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_GEMV_F32_CUH
+#define KERNELS_CUDA_GROUPWISE_GEMV_F32_CUH
 
-#include "kernels/cuda/grouped/gemv_kernel.cuh"
+#include "kernels/cuda/groupwise/gemv_kernel.cuh"
 
 template <int BITS, int ROW_COUNT> struct FloatSums {
     using Element = float;

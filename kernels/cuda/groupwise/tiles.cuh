@@ -1,4 +1,4 @@
-// The packed layout that every fast kernel reads; docs/cuda-grouped.md has the reasons.
+// The packed layout that every fast kernel reads; docs/cuda-groupwise.md has the reasons.
 //
 // A record holds a strip of 32 columns by a block of 128 positions along K: four quarters of
 // codes, then 32 scales and 32 zeros for each segment. Four strips make a panel, and records lie
@@ -6,8 +6,8 @@
 //
 // In a quarter, lane 4g + t of a warp owns columns 4g .. 4g + 3 and 16 pairs of codes. Pair
 // 8 * step + 4 * tile + r is register r of the A operand of an m16k16 matrix instruction.
-#ifndef KERNELS_CUDA_GROUPED_TILES_CUH
-#define KERNELS_CUDA_GROUPED_TILES_CUH
+#ifndef KERNELS_CUDA_GROUPWISE_TILES_CUH
+#define KERNELS_CUDA_GROUPWISE_TILES_CUH
 
 #include "kernels/cuda/dtype.cuh"
 #include "kernels/cuda/gpu.cuh"
@@ -21,6 +21,8 @@ constexpr int BLOCK = QUARTER * QUARTERS;
 constexpr int LANE_COLUMNS = 4;
 constexpr int PAIRS = 16;
 constexpr int NIBBLE = 4;
+constexpr int MOST_CODE_BITS = 8;
+constexpr int HALF_WORD_BITS = 16;
 
 // Which of a lane's columns a pair belongs to.
 __host__ __device__ constexpr int pair_column(int pair) {
@@ -39,11 +41,11 @@ struct Place {
 };
 
 __host__ __device__ constexpr int whole_pairs(int bits) {
-    return 16 / bits * bits;
+    return HALF_WORD_BITS / bits * bits;
 }
 
 __host__ __device__ constexpr Place place_of(int bits, int pair, int bit) {
-    const int per_word = 16 / bits, spare = 16 % bits;
+    const int per_word = HALF_WORD_BITS / bits, spare = HALF_WORD_BITS % bits;
     if (pair < whole_pairs(bits)) {
         return {pair / per_word, pair % per_word * bits + bit};
     }
@@ -53,7 +55,10 @@ __host__ __device__ constexpr Place place_of(int bits, int pair, int bit) {
 
 // A lane's words lie in runs that it can load at once, and the lanes' runs side by side.
 __host__ __device__ constexpr int run_words(int bits) {
-    return bits % 4 == 0 ? 4 : bits % 2 == 0 ? 2 : 1;
+    if (bits % 4 == 0) {
+        return 4;
+    }
+    return bits % 2 == 0 ? 2 : 1;
 }
 
 __host__ __device__ constexpr int word_offset(int bits, int quarter, int lane, int word) {
@@ -65,7 +70,7 @@ __host__ __device__ constexpr int code_bytes(int bits) {
     return STRIP * BLOCK * bits / 8;
 }
 
-// Each kernel costs build time, so only GPTQ's widths get the specialised ones.
+// Each kernel costs build time, so only the widths that most models use get specialised ones.
 __host__ __device__ constexpr bool is_common_width(int bits) {
     return bits == 2 || bits == 3 || bits == 4 || bits == 8;
 }
@@ -76,7 +81,9 @@ struct Tiles {
     int blocks, bits;
     int segment_shift; // a segment, which has one scale and zero, is 2^segment_shift quarters
     int scale_bytes;   // 2 if scales have x's 16-bit type, else 4 for f32
-    int zero_bits;     // of x's type; or 4, counted from `zero`; or 0 if every zero is `zero`
+    // 0 if every zero point is `zero`; 4 if each is stored as its distance from `zero`; otherwise
+    // the width of x's type, in which they are stored.
+    int zero_bits;
     int segment_bytes, record_bytes;
     float zero;
     bool fractional; // zeros need not be whole
@@ -101,8 +108,8 @@ struct Tiles {
 template <int VALUE> struct Constant { static constexpr int value = VALUE; };
 
 template <int BITS = 1, typename Body> auto with_bits(int bits, Body body) {
-    if constexpr (BITS == 8) {
-        return body(Constant<8>{});
+    if constexpr (BITS == MOST_CODE_BITS) {
+        return body(Constant<BITS>{});
     } else {
         return bits == BITS ? body(Constant<BITS>{}) : with_bits<BITS + 1>(bits, body);
     }

@@ -1,5 +1,5 @@
 // Sizes and launches the Hopper kernel.
-#include "kernels/cuda/grouped/wgmma_kernel.cuh"
+#include "kernels/cuda/groupwise/wgmma_kernel.cuh"
 
 namespace {
 
@@ -63,7 +63,8 @@ Schedule schedule(const Tiles &tiles, const Gpu &gpu, int64_t m, const TileKind 
     // share, or the next one's blocks would crowd onto the multiprocessors that come free first.
     const bool is_short = resident > 1 && part <= SHORT_PART;
     const int share = gpu.shared_bytes_for_each(resident);
-    const int deepest = is_short ? LEAST_STAGES : resident > 1 ? SHARING_STAGES : MOST_STAGES;
+    const int deepest_if_long = resident > 1 ? SHARING_STAGES : MOST_STAGES;
+    const int deepest = is_short ? LEAST_STAGES : deepest_if_long;
     const bool memory_bound = kind.rows == KINDS[0].rows && m <= kind.rows && part >= LONG_PART;
     return {{kind.rows, kind.panels, split, min(share / stage, deepest),
              memory_bound ? PREFETCHED_BLOCKS : 0},

@@ -1,0 +1,21 @@
+cuda_so_SOURCES += \
+	kernels/cuda/groupwise/decode.cuh kernels/cuda/groupwise/dense.cu \
+	kernels/cuda/groupwise/dense.cuh kernels/cuda/groupwise/dequantize.cu \
+	kernels/cuda/groupwise/exllama.cu kernels/cuda/groupwise/expand.cu \
+	kernels/cuda/groupwise/gather.cu kernels/cuda/groupwise/gemv.cu \
+	kernels/cuda/groupwise/gemv_f32.cuh kernels/cuda/groupwise/gemv_kernel.cuh \
+	kernels/cuda/groupwise/gemv_mma.cuh kernels/cuda/groupwise/general.cu \
+	kernels/cuda/groupwise/layer.cuh kernels/cuda/groupwise/order.cuh \
+	kernels/cuda/groupwise/pack.cuh kernels/cuda/groupwise/prepare.cu \
+	kernels/cuda/groupwise/prepare.cuh kernels/cuda/groupwise/product.cu \
+	kernels/cuda/groupwise/product.cuh kernels/cuda/groupwise/reader.cuh \
+	kernels/cuda/groupwise/segment.cuh kernels/cuda/groupwise/source.cu \
+	kernels/cuda/groupwise/source.cuh kernels/cuda/groupwise/tiles.cuh \
+	kernels/cuda/groupwise/wgmma.cu kernels/cuda/groupwise/wgmma_feed.cuh \
+	kernels/cuda/groupwise/wgmma_job.cuh kernels/cuda/groupwise/wgmma_kernel.cuh \
+	kernels/cuda/groupwise/wgmma_math.cuh
+
+check_PROGRAMS += tests/cuda/groupwise.test
+TESTS += tests/cuda/groupwise.test
+tests_cuda_groupwise_test_SOURCES = tests/cuda/groupwise.c tests/cuda/gpu.h tests/cuda/layers.c \
+	tests/cuda/layers.h

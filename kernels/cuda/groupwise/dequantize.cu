@@ -1,0 +1,81 @@
+// `dequantize` for any groupwise format that has no tuned codec.
+#include "kernels/cuda/codec/floats.cuh"
+#include "kernels/cuda/groupwise/reader.cuh"
+#include "kernels/cuda/module.cuh"
+
+namespace {
+
+// A thread decodes a run of weights along K, and a block a tile of runs. Eight neighbouring lanes
+// write at least 128 bytes in a row. The tile is tall too, so that the block uses the rest of what
+// it fetches from a format that packs its codes along N.
+constexpr int RUN = 8, TILE_RUNS = 8, TILE_ROWS = 32;
+
+// Each run lies within one group.
+template <typename Reader>
+__global__ void __launch_bounds__(TILE_RUNS *TILE_ROWS)
+    dequantize_runs(const __grid_constant__ Reader reader, unsigned tiles_across, void *to,
+                    qc_dtype dtype) {
+    const int64_t row = int64_t{blockIdx.x / tiles_across} * TILE_ROWS + threadIdx.y;
+    const int64_t first = (int64_t{blockIdx.x % tiles_across} * TILE_RUNS + threadIdx.x) * RUN;
+    const layer_dims &dims = reader.layout.dims;
+    if (row >= dims.n || first >= dims.k) {
+        return;
+    }
+    const Group group = reader.group_of(row, first);
+    float weights[RUN];
+#pragma unroll
+    for (int i = 0; i < RUN; i++) {
+        weights[i] = reader.weight(reader.code(row, first + i), group);
+    }
+    store_floats(to, dtype, row * dims.k + first, weights);
+}
+
+template <typename Reader>
+__global__ void dequantize_elements(const __grid_constant__ Reader reader, IndexDivisor by_k,
+                                    void *to, qc_dtype dtype) {
+    const layer_dims &dims = reader.layout.dims;
+    FOR_EACH(index, dims.n * dims.k) {
+        const int64_t row = by_k.quotient(index);
+        store_float(to, dtype, index, reader.weight(row, index - row * dims.k));
+    }
+}
+
+bool has_whole_runs(const packed_layer &layer) {
+    const layer_layout &layout = layer.layout;
+    return !layout.dims.has_group_index && layout.dims.k % RUN == 0 &&
+           layout.fields[ROLE_SCALE].block_columns % RUN == 0;
+}
+
+qc_status dequantize(const qc_call *call, qc_error *error) {
+    packed_layer layer;
+    TRY(find_layer(call, &layer, error));
+    const qc_tensor *weight = qc_output(call, "weight");
+    return with_reader(source_of(layer), error, [&](auto reader) {
+        if (!has_whole_runs(layer)) {
+            return launch(dequantize_elements<decltype(reader)>, each_of(call->n * call->k),
+                          call->stream, error, reader, IndexDivisor(call->k), weight->data,
+                          weight->dtype);
+        }
+        const unsigned across = ceil_div(call->k, TILE_RUNS * RUN);
+        const unsigned down = ceil_div(call->n, TILE_ROWS);
+        return launch(dequantize_runs<decltype(reader)>,
+                      {across * down, dim3(TILE_RUNS, TILE_ROWS)}, call->stream, error, reader,
+                      across, weight->data, weight->dtype);
+    });
+}
+
+const char *path_name(const qc_call *call) {
+    packed_layer layer;
+    return find_layer(call, &layer, nullptr) == QC_OK && has_whole_runs(layer) ? "runs"
+                                                                               : "elements";
+}
+
+} // namespace
+
+void add_groupwise_dequantizers(KernelTable &table) {
+    for (size_t i = 0; const weight_format *format = format_at(i); i++) {
+        if (format_is_groupwise(format) && !table.has(format->name, "dequantize")) {
+            table.add(format->name, "dequantize", dequantize, path_name).supports = supports_layer;
+        }
+    }
+}

@@ -1,0 +1,98 @@
+// Rewrites a layer as records. A block writes one record, and each of its warps one quarter.
+#ifndef KERNELS_CUDA_GROUPWISE_PACK_CUH
+#define KERNELS_CUDA_GROUPWISE_PACK_CUH
+
+#include "kernels/cuda/groupwise/layer.cuh"
+#include "kernels/cuda/groupwise/reader.cuh"
+
+// Where there is no weight, x is 0 and the code only has to keep the weight finite. A segment
+// starts with a real input if it has any, so that one's code serves.
+template <typename Reader>
+__device__ uint32_t code_at(const Layer &layer, const Reader &reader, int64_t column,
+                            int64_t position) {
+    int64_t input = layer.input_of(position);
+    if (input < 0) {
+        const int segment_length = QUARTER << layer.tiles.segment_shift;
+        input = layer.input_of(position & -segment_length);
+    }
+    return column < layer.n && input >= 0 ? reader.code(column, input) : 0;
+}
+
+// Writes one lane's words of the quarter that begins at the position `start`.
+template <typename Reader>
+__device__ void pack_codes(const Layer &layer, const Reader &reader, int64_t first_column,
+                           int64_t start, int quarter, int lane, uint8_t *record) {
+    const int bits = layer.tiles.bits;
+    uint32_t words[MOST_CODE_BITS] = {};
+#pragma unroll 1
+    for (int pair = 0; pair < PAIRS; pair++) {
+        const int64_t column = first_column + lane / 4 * LANE_COLUMNS + pair_column(pair);
+        const int64_t position = start + pair_position(pair) + lane % 4 * 2;
+        const uint32_t codes = code_at(layer, reader, column, position) |
+                               code_at(layer, reader, column, position + 1) << HALF_WORD_BITS;
+        // A pair that lies in the leftover bits is placed one bit at a time.
+        const int width = pair < whole_pairs(bits) ? bits : 1;
+        const uint32_t mask = (1u << width) - 1;
+        for (int bit = 0; bit < bits; bit += width) {
+            const Place place = place_of(bits, pair, bit);
+            words[place.word] |= (codes >> bit & (mask | mask << HALF_WORD_BITS)) << place.bit;
+        }
+    }
+    for (int word = 0; word < bits; word++) {
+        *reinterpret_cast<uint32_t *>(record + word_offset(bits, quarter, lane, word)) =
+            words[word];
+    }
+}
+
+// Writes one column's scale and zero. A whole warp calls it, one lane for each column of the strip.
+template <typename Reader>
+__device__ void pack_segment(const Layer &layer, const Reader &reader, int64_t column,
+                             int64_t start, uint8_t *segment) {
+    const Tiles &tiles = layer.tiles;
+    const int64_t input = layer.input_of(start);
+    const Group padding = {tiles.zero, 0.0f};
+    const Group group = column < layer.n && input >= 0 ? reader.group_of(column, input) : padding;
+    const qc_dtype scale_dtype = tiles.scale_bytes == sizeof(float) ? QC_F32 : layer.dtype;
+    store_float(segment, scale_dtype, column % STRIP, group.scale);
+    uint8_t *zeros = segment + STRIP * tiles.scale_bytes;
+    if (tiles.zero_bits == NIBBLE) {
+        const uint32_t own = static_cast<uint32_t>(group.zero - tiles.zero);
+        const uint32_t next = __shfl_down_sync(ALL_LANES, own, 1);
+        if (column % 2 == 0) {
+            zeros[column % STRIP / 2] = own | next << NIBBLE;
+        }
+    } else if (tiles.zero_bits) {
+        store_float(zeros, layer.dtype, column % STRIP, group.zero);
+    }
+}
+
+template <typename Reader>
+__global__ void pack_records(Layer layer, const __grid_constant__ Reader reader) {
+    const Tiles &tiles = layer.tiles;
+    const int64_t strip = blockIdx.x / tiles.blocks;
+    const int block = blockIdx.x % tiles.blocks;
+    const int quarter = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    const int64_t start = int64_t{block} * BLOCK + quarter * QUARTER;
+    uint8_t *record = tiles.record(strip, block);
+    // The products copy a record's padding too, so it must not be left unwritten.
+    const int padding = code_bytes(tiles.bits) + tiles.segment_offset(QUARTERS) + threadIdx.x;
+    if (padding < tiles.record_bytes) {
+        record[padding] = 0;
+    }
+    pack_codes(layer, reader, strip * STRIP, start, quarter, lane, record);
+    if (quarter % (1 << tiles.segment_shift) == 0) {
+        pack_segment(layer, reader, strip * STRIP + lane, start,
+                     record + code_bytes(tiles.bits) + tiles.segment_offset(quarter));
+    }
+}
+
+inline qc_status pack_tiles(const Layer &layer, const Source &source, void *stream,
+                            qc_error *error) {
+    const unsigned records = layer.tiles.panels * STRIPS_PER_PANEL * layer.tiles.blocks;
+    return with_reader(source, error, [&](auto reader) {
+        return launch(pack_records<decltype(reader)>, {records, QUARTERS * WARP}, stream, error,
+                      layer, reader);
+    });
+}
+
+#endif

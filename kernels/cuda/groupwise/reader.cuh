@@ -1,0 +1,87 @@
+// Reads a Source on the GPU, one value at a time, from where its format's `locate` says it lies.
+#ifndef KERNELS_CUDA_GROUPWISE_READER_CUH
+#define KERNELS_CUDA_GROUPWISE_READER_CUH
+
+#include "formats/list.h"
+#include "kernels/cuda/codec/divide.cuh"
+#include "kernels/cuda/groupwise/source.cuh"
+
+// What the weights of a group share.
+struct Group {
+    float zero, scale;
+};
+
+// Kernels are templates on their Reader, so that LOCATE is inlined into their loops.
+template <locate_function LOCATE> struct Reader : Source {
+    IndexDivisor by_group_size;
+
+    explicit Reader(const Source &source) : Source(source), by_group_size(source.group_size()) {}
+
+    // It is unsigned in every format.
+    __device__ uint32_t code(int64_t column, int64_t input) const {
+        return read_integer_field(&layout.fields[ROLE_CODE], tensors,
+                                  LOCATE(&layout.dims, ROLE_CODE, column, input));
+    }
+
+    // `at` indexes the planes of zeros and scales, which have one shape.
+    __device__ Group group(plane_position at) const {
+        return {zero(at), read_float(ROLE_SCALE, at)};
+    }
+
+    // This is position_in_plane for blocks of one row, without its divisions.
+    __device__ Group group_of(int64_t column, int64_t input) const {
+        plane_position at = {column, 0};
+        if (group_index) {
+            at.column = group_index[input];
+        } else if (layout.groups_cross_rows) {
+            at.row = by_group_size.quotient(column * layout.dims.k + input);
+        } else {
+            at.column = by_group_size.quotient(input);
+        }
+        return group(at);
+    }
+
+    // Both give the reference's dequantized weight, bit for bit.
+    __device__ float weight(uint32_t code, Group group) const {
+        const float steps = round_to(layout.step_dtype, code - group.zero);
+        return round_to(layout.weight_dtype, __fmul_rn(steps, group.scale));
+    }
+
+    __device__ float weight(int64_t column, int64_t input) const {
+        return weight(code(column, input), group_of(column, input));
+    }
+
+  private:
+    __device__ float read_float(plane_role role, plane_position at) const {
+        const bit_run run = LOCATE(&layout.dims, role, at.row, at.column).low;
+        const uint8_t *bytes = static_cast<const uint8_t *>(tensors[run.tensor]) +
+                               static_cast<uint64_t>(run.bit) / BYTE_BITS;
+        return round_to(layout.step_dtype, load_float(bytes, layout.fields[role].dtype, 0));
+    }
+
+    __device__ float zero(plane_position at) const {
+        const layout_field &field = layout.fields[ROLE_ZERO];
+        if (field.kind == FIELD_INTEGER) {
+            return read_integer_field(&field, tensors,
+                                      LOCATE(&layout.dims, ROLE_ZERO, at.row, at.column));
+        }
+        return field.kind == FIELD_FLOAT ? read_float(ROLE_ZERO, at) : field.constant;
+    }
+};
+
+#define DECLARE_FORMAT(name) extern "C" const weight_format name##_format;
+FOR_EACH_GROUPWISE_FORMAT(DECLARE_FORMAT)
+#undef DECLARE_FORMAT
+
+// Calls `body` with the source's Reader: with_reader(source, error, [&](auto reader) { ... })
+template <typename Body> qc_status with_reader(const Source &source, qc_error *error, Body body) {
+#define CALL_IF_FORMAT_IS(name)                                                                    \
+    if (source.format == &name##_format) {                                                         \
+        return body(Reader<name##_locate>(source));                                                \
+    }
+    FOR_EACH_GROUPWISE_FORMAT(CALL_IF_FORMAT_IS)
+#undef CALL_IF_FORMAT_IS
+    return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the format is not a groupwise one");
+}
+
+#endif

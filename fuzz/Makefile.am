@@ -1,10 +1,15 @@
-fuzz_sources = fuzz/bytes.c fuzz/checkpoints.c fuzz/file_set.c fuzz/files.h fuzz/fuzz.c \
-	fuzz/fuzz.h fuzz/layouts.c fuzz/mutate_json.c fuzz/samples.c fuzz/tensor_file.c fuzz/vectors.c
+fuzz_sources = fuzz/bytes.c fuzz/checkpoints.c fuzz/configs.c fuzz/file_set.c fuzz/files.h \
+	fuzz/fuzz.c fuzz/fuzz.h fuzz/groupwise_layouts.c fuzz/inspect.c fuzz/layout_input.c \
+	fuzz/layout_input.h fuzz/mutate_json.c fuzz/mutate_safetensors.c fuzz/rotated_layouts.c \
+	fuzz/samples.c fuzz/vectors.c
+fuzz_source_tree = -DSOURCE_TREE='"$(abs_srcdir)"'
 noinst_PROGRAMS += fuzz/corpus
 fuzz_corpus_SOURCES = fuzz/corpus.c $(fuzz_sources)
+fuzz_corpus_CPPFLAGS = $(AM_CPPFLAGS) $(fuzz_source_tree)
 fuzz_corpus_LDADD = libcore.la
 TESTS += tests/fuzz/replay.sh
-EXTRA_DIST += fuzz/libfuzzer.c fuzz/findings fuzz/run fuzz/coverage tests/fuzz/replay.sh
+EXTRA_DIST += fuzz/libfuzzer.c fuzz/findings fuzz/run fuzz/coverage tests/fuzz/replay.sh \
+	tests/fuzz/samples
 
 # `make fuzz` compiles what the targets reach once more, with clang, whatever CC is.
 FUZZ_CC = clang
@@ -22,8 +27,9 @@ fuzz_sanitizers = -fsanitize=address,undefined -fno-sanitize-recover=all
 # The mutators' own branches and the kernels' comparisons of data would only slow the search.
 fuzz_guidance = -fsanitize=fuzzer-no-link
 fuzz_optimization = -O1
+fuzz/instrumented/fuzz/%.o: AM_CPPFLAGS += $(fuzz_source_tree)
 fuzz/instrumented/fuzz/%.o: fuzz_guidance =
-fuzz/instrumented/kernels/%.o fuzz/instrumented/reference/%.o: \
+fuzz/instrumented/kernels/%.o fuzz/instrumented/reference/%.o fuzz/instrumented/formats/%.o: \
 	fuzz_guidance += -fno-sanitize-coverage=trace-cmp
 # Optimizing the unrolled vector kernels with the sanitizers' checks in them takes minutes.
 fuzz/instrumented/kernels/x86/avx%.o: fuzz_optimization = -O0

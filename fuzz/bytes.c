@@ -1,17 +1,24 @@
 #include "fuzz/fuzz.h"
 
+#include "base/file.h"
+
 byte_string bytes_copy(const void *data, size_t size) {
     byte_string copy = {0};
     bytes_append(&copy, data, size);
     return copy;
 }
 
-byte_string bytes_quoted(const char *text) {
-    byte_string copy = bytes_copy(text, strlen(text));
-    for (size_t i = 0; i < copy.size; i++) {
-        copy.data[i] = text[i] == '\'' ? '"' : (uint8_t)text[i];
+byte_string bytes_of_file(const char *path) {
+    char *text = NULL;
+    size_t size = 0;
+    qc_error error;
+    if (file_read(path, SIZE_MAX / 2, &text, &size, &error) != QC_OK) {
+        fprintf(stderr, "%s\n", error.message);
+        exit(2);
     }
-    return copy;
+    byte_string exact = bytes_copy(text, size);
+    free(text);
+    return exact;
 }
 
 void bytes_append(byte_string *self, const void *data, size_t size) {

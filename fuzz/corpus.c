@@ -1,8 +1,6 @@
 /* Writes and replays the fuzz targets' inputs, without libFuzzer or clang. */
 #include "fuzz/files.h"
 
-#include "base/file.h"
-
 #include <errno.h>
 #include <sys/stat.h>
 
@@ -28,19 +26,6 @@ static void write_file(const char *folder, const char *separator, const char *na
                  fclose(file) == 0,
              path);
     free(path);
-}
-
-static byte_string read_file(const char *path) {
-    char *text = NULL;
-    size_t size = 0;
-    qc_error error;
-    if (file_read(path, SIZE_MAX / 2, &text, &size, &error) != QC_OK) {
-        fprintf(stderr, "%s\n", error.message);
-        exit(2);
-    }
-    byte_string exact = bytes_copy(text, size);
-    free(text);
-    return exact;
 }
 
 static void write_dictionary(const char *folder, const bytes_list *words) {
@@ -90,16 +75,16 @@ static void write_corpus(const fuzz_target *target, char *folder, long mutants) 
 static void replay(const fuzz_target *target, char **paths, int count) {
     int valid = 0;
     for (int i = 0; i < count; i++) {
-        byte_string input = read_file(paths[i]);
+        byte_string input = bytes_of_file(paths[i]);
         fprintf(stderr, "%s\n", paths[i]); /* the last one shown is the one that crashed */
-        valid += target->run(input.data, input.size);
+        valid += target->run(target, input.data, input.size);
         free(input.data);
     }
     printf("%d valid, %d refused\n", valid, count - valid);
 }
 
 static void unpack(const char *path, const char *folder) {
-    byte_string input = read_file(path);
+    byte_string input = bytes_of_file(path);
     file_set files = file_set_read(input.data, input.size);
     check_io(mkdir(folder, 0777) == 0, folder);
     for (size_t i = 0; i < files.count; i++) {
@@ -118,8 +103,8 @@ int main(int argc, char **argv) {
     char *end = "";
     long mutants = argc == 5 && strcmp(command, "write") == 0 ? strtol(argv[4], &end, 10) : 0;
     if (argc == 2 && strcmp(command, "list") == 0) {
-        for (const fuzz_target *const *target = fuzz_targets; *target; target++) {
-            puts((*target)->name);
+        for (size_t i = 0; fuzz_target_at(i); i++) {
+            puts(fuzz_target_at(i)->name);
         }
     } else if ((argc == 4 || argc == 5) && strcmp(command, "write") == 0 && !*end) {
         write_corpus(fuzz_target_named(argv[2]), argv[3], mutants);

@@ -44,7 +44,7 @@ file_set file_set_read(const uint8_t *data, size_t size) {
     return files;
 }
 
-byte_string file_set_write(file_set *files) {
+byte_string file_set_write(const file_set *files) {
     byte_string whole = bytes_copy("", 0);
     for (size_t i = 0; i < files->count; i++) {
         uint32_t length = (uint32_t)files->contents[i].size;
@@ -55,40 +55,50 @@ byte_string file_set_write(file_set *files) {
             bytes_append(&whole, files->contents[i].data, length);
         }
     }
-    file_set_free(files);
     return whole;
 }
 
+/* The name of a file in some sample, or one that only the search for the weights knows. */
+static const char *other_name(mutator *self) {
+    static const char *const weights_names[] = {"model.safetensors",
+                                                "other.safetensors",
+                                                "pytorch_model.bin",
+                                                "diffusion_pytorch_model.safetensors",
+                                                "model.safetensors.index.json",
+                                                "other.safetensors.index.json"};
+    if (rng_bool(&self->random)) {
+        return weights_names[rng_below(&self->random, LENGTH(weights_names))];
+    }
+    int64_t count = (int64_t)sample_file_count();
+    return sample_file_at((size_t)rng_below(&self->random, count))->name;
+}
+
 void mutate_folder(mutator *self, byte_string *input) {
-    static const char *const other_names[] = {"",
-                                              "",
-                                              "model.safetensors",
-                                              "other.safetensors",
-                                              "diffusion_pytorch_model.safetensors",
-                                              "model.safetensors.index.json",
-                                              "pytorch_model.bin",
-                                              "config.json",
-                                              "quantize_config.json",
-                                              "quant_config.json",
-                                              "quantization_config.json",
-                                              "gptq_model-4bit-16g.safetensors",
-                                              "other.safetensors.index.json"};
+    enum {
+        REMOVE,
+        RENAME,
+        COPY,
+        CHOICES = 20 /* all the others change a file's contents */
+    };
     file_set files = file_set_read(input->data, input->size);
     if (files.count == 0) {
         mutate_bytes(self, input);
         return;
     }
     size_t at = (size_t)rng_below(&self->random, (int64_t)files.count);
-    int64_t choice = rng_below(&self->random, 16);
-    const char *other = other_names[rng_below(&self->random, LENGTH(other_names))];
-    if (choice == 0) {
-        snprintf(files.names[at], MAX_FILE_NAME, "%s", other); /* an empty name removes it */
-    } else if (choice == 1) {
-        file_set_put(&files, other, bytes_copy(files.contents[at].data, files.contents[at].size));
+    byte_string *contents = &files.contents[at];
+    int64_t choice = rng_below(&self->random, CHOICES);
+    if (choice == REMOVE) {
+        files.names[at][0] = '\0';
+    } else if (choice == RENAME) {
+        snprintf(files.names[at], MAX_FILE_NAME, "%s", other_name(self));
+    } else if (choice == COPY) {
+        file_set_put(&files, other_name(self), bytes_copy(contents->data, contents->size));
     } else if (has_suffix(files.names[at], ".safetensors")) {
-        mutate_safetensors(self, &files.contents[at]);
+        mutate_safetensors(self, contents);
     } else {
-        mutate_json(self, &files.contents[at]);
+        mutate_json(self, contents);
     }
     bytes_replace(input, file_set_write(&files));
+    file_set_free(&files);
 }

@@ -4,22 +4,13 @@
 
 #include "fuzz/fuzz.h"
 
+#include <quantcheck/checkpoint.h>
+
 /* The bits of a safetensors dtype, which its name spells. */
 int64_t element_bits(const char *dtype);
 
-typedef struct tensor_file {
-    cJSON *header;
-    byte_string data;
-} tensor_file;
-
-/* Adds a tensor described as "NAME DTYPE LENGTH...". Without `values` floats are small and
- * positive, and the rest is noise. */
-void tensor_file_add(tensor_file *file, const char *description, const void *values);
-/* Empties `file`. */
-byte_string tensor_file_finish(tensor_file *file);
-
 enum {
-    MAX_FILES = 16,
+    MAX_FILES = 64,
     MAX_FILE_NAME = 64
 };
 
@@ -34,22 +25,28 @@ void file_set_put(file_set *files, const char *name, byte_string contents);
 void file_set_free(file_set *files);
 
 /* A folder as one input: for each file its name, a line feed, its size as a little-endian u32, and
- * its bytes. Reading takes any input, and stops where it makes no sense. Writing frees `files`. */
+ * its bytes. Reading takes any input, and stops where it makes no sense. */
 file_set file_set_read(const uint8_t *data, size_t size);
-byte_string file_set_write(file_set *files);
+byte_string file_set_write(const file_set *files);
 
-typedef enum sample {
-    SAMPLE_DENSE,
-    SAMPLE_SYM4,
-    SAMPLE_GPTQ,
-    SAMPLE_GPTQ_BARE, /* with no config */
-    SAMPLE_SHARDED,
-    SAMPLE_DASHQ,
-    SAMPLE_ORBIT,
-    SAMPLE_COUNT
-} sample;
+/* Inspects the files, and requires every property that holds of any checkpoint. */
+qc_checkpoint_summary inspect_files(const qc_memory_file *files, size_t count);
+/* The same, with `extra`, unless its name is NULL, in place of any file of that name. Returns
+ * whether inspection found no error. */
+bool is_sound(const file_set *files, qc_memory_file extra);
 
-/* Small valid checkpoints, written without the library's writer. */
-file_set sample_checkpoint(sample which);
+typedef struct sample_file {
+    const file_set *folder; /* the sample that it belongs in */
+    char name[MAX_FILE_NAME];
+    byte_string contents;
+    bool is_alternative; /* it is not among the folder's files, but can stand there */
+    bool folder_is_sound;
+} sample_file;
+
+/* The files of every sample, a folder at a time, and then NULL. The samples are the folders of
+ * safetensors files under tests/fuzz/samples and tests/checkpoint/data, and what `quantize` writes
+ * in each groupwise format. On disk, an alternative to the file NAME is called NAME~ANYTHING. */
+const sample_file *sample_file_at(size_t index);
+size_t sample_file_count(void);
 
 #endif

@@ -1,29 +1,47 @@
 #include "fuzz/fuzz.h"
 
+#include "base/file.h"
 #include "base/tensor.h"
 
-const fuzz_target *const fuzz_targets[] = {
-    &safetensors_target,    &shard_index_target,  &model_config_target,
-    &gptq_config_target,    &dashq_config_target, &orbit_config_target,
-    &orbit_manifest_target, &checkpoint_target,   &sym4_layout_target,
-    &gptq_layout_target,    &dashq_layout_target, &orbit_layout_target,
-    &adaln_layout_target,   &vector_file_target,  NULL};
+#ifndef SOURCE_TREE
+#define SOURCE_TREE "."
+#endif
+
+const fuzz_target *fuzz_target_at(size_t index) {
+    static const fuzz_target *const fixed[] = {&safetensors_target,      &checkpoint_target,
+                                               &groupwise_layout_target, &rotated_layout_target,
+                                               &adaln_layout_target,     &vector_file_target};
+    return index < LENGTH(fixed) ? fixed[index] : config_target_at(index - LENGTH(fixed));
+}
 
 const fuzz_target *fuzz_target_named(const char *name) {
-    for (const fuzz_target *const *target = fuzz_targets; *target; target++) {
-        if (strcmp((*target)->name, name) == 0) {
-            return *target;
+    for (size_t i = 0; fuzz_target_at(i); i++) {
+        if (strcmp(fuzz_target_at(i)->name, name) == 0) {
+            return fuzz_target_at(i);
         }
     }
     fprintf(stderr, "no fuzz target is named \"%s\"; the targets are:\n", name);
-    for (const fuzz_target *const *target = fuzz_targets; *target; target++) {
-        fprintf(stderr, "  %s\n", (*target)->name);
+    for (size_t i = 0; fuzz_target_at(i); i++) {
+        fprintf(stderr, "  %s\n", fuzz_target_at(i)->name);
     }
     exit(2);
 }
 
+glob_t find_in_source_tree(const char *pattern) {
+    const char *tree = getenv("srcdir");
+    char *whole = path_join(tree ? tree : SOURCE_TREE, pattern);
+    glob_t found;
+    REQUIRE(whole, "out of memory");
+    if (glob(whole, GLOB_MARK, NULL, &found) != 0) {
+        fprintf(stderr, "nothing matches %s; set srcdir to the source tree\n", whole);
+        exit(2);
+    }
+    free(whole);
+    return found;
+}
+
 void fuzz_target_corpus(const fuzz_target *target, bytes_list *seeds, bytes_list *words) {
-    target->seeds(seeds);
+    target->seeds(target, seeds);
     for (size_t i = 0; i < seeds->count; i++) {
         collect_words(seeds->items[i], words);
     }

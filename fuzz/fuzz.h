@@ -9,10 +9,11 @@
 
 #include <quantcheck/ops.h>
 
+#include <glob.h>
 #include <stdlib.h>
 
 enum {
-    MAX_INPUT_BYTES = 1 << 14
+    MAX_INPUT_BYTES = 1 << 17 /* fuzz/run gives libFuzzer the same limit */
 };
 
 #define REQUIRE(holds, ...) ((holds) ? (void)0 : broken(__FILE__, __LINE__, __VA_ARGS__))
@@ -26,8 +27,8 @@ typedef struct byte_string {
 } byte_string;
 
 byte_string bytes_copy(const void *data, size_t size);
-/* JSON is easier to write in C with single quotes; this makes them double. */
-byte_string bytes_quoted(const char *text);
+/* Exits if the file cannot be read. */
+byte_string bytes_of_file(const char *path);
 void bytes_append(byte_string *self, const void *data, size_t size);
 /* Frees the old contents, and takes the new. */
 void bytes_replace(byte_string *self, byte_string contents);
@@ -60,25 +61,30 @@ void mutate_folder(mutator *self, byte_string *input);
 /* Adds the keys and strings in JSON text anywhere in the input. */
 void collect_words(byte_string input, bytes_list *words);
 
-typedef struct fuzz_target {
+typedef struct fuzz_target fuzz_target;
+struct fuzz_target {
     const char *name;
     /* Returns whether the input was accepted as valid. */
-    bool (*run)(const uint8_t *data, size_t size);
-    void (*seeds)(bytes_list *seeds);
+    bool (*run)(const fuzz_target *self, const uint8_t *data, size_t size);
+    void (*seeds)(const fuzz_target *self, bytes_list *seeds);
     void (*mutate)(mutator *self, byte_string *input);
-} fuzz_target;
+    const char *file_name; /* of a config target: the file that its input stands for */
+};
 
-extern const fuzz_target safetensors_target, shard_index_target, model_config_target,
-    gptq_config_target, dashq_config_target, orbit_config_target, orbit_manifest_target,
-    checkpoint_target, sym4_layout_target, gptq_layout_target, dashq_layout_target,
-    orbit_layout_target, adaln_layout_target, vector_file_target;
+extern const fuzz_target safetensors_target, checkpoint_target, groupwise_layout_target,
+    rotated_layout_target, adaln_layout_target, vector_file_target;
 
-/* Ends with NULL. */
-extern const fuzz_target *const fuzz_targets[];
+/* Enumeration ends with NULL. There is a config target for each config that the samples have. */
+const fuzz_target *config_target_at(size_t index);
+const fuzz_target *fuzz_target_at(size_t index);
 /* Exits with a list of the targets if there is none of that name. */
 const fuzz_target *fuzz_target_named(const char *name);
 /* Generates a target's seeds, and the words in them. */
 void fuzz_target_corpus(const fuzz_target *target, bytes_list *seeds, bytes_list *words);
+
+/* The paths that match a pattern under the source tree, for globfree. $srcdir names that tree, and
+ * by default it is the one that was compiled. Exits if nothing matches. */
+glob_t find_in_source_tree(const char *pattern);
 
 /* Runs a call on the reference and on each fast host backend, which must refuse alike and agree on
  * every exact result. Returns whether it ran; the reference's outputs are then the call's. */

@@ -44,8 +44,12 @@ static const char *const edge_values[] = {"0",
                                           "[0]",
                                           "[[]]"};
 
+static bool one_in(mutator *self, int64_t chances) {
+    return rng_below(&self->random, chances) == 0;
+}
+
 static bool is_word_byte(uint8_t byte) {
-    return byte > ' ' && byte < 127 && byte != '"' && byte != '\\';
+    return isgraph(byte) && byte != '"' && byte != '\\';
 }
 
 static void add_word(bytes_list *words, const uint8_t *text, size_t size) {
@@ -79,8 +83,7 @@ void mutate_bytes(mutator *self, byte_string *input) {
         return;
     }
     input->data[rng_below(&self->random, (int64_t)size + 1)] = (uint8_t)rng_next(&self->random);
-    input->size =
-        rng_below(&self->random, 8) ? size : (size_t)rng_below(&self->random, (int64_t)size + 2);
+    input->size = one_in(self, 8) ? (size_t)rng_below(&self->random, (int64_t)size + 2) : size;
 }
 
 /* A word, `text` with its end changed to a word's, or `text` scrambled; for free(). */
@@ -103,17 +106,19 @@ static char *other_text(mutator *self, const char *text) {
 }
 
 typedef struct node_list {
-    cJSON *nodes[MAX_NODES], *parents[MAX_NODES];
+    struct {
+        cJSON *node, *parent;
+    } entries[MAX_NODES];
     int64_t count;
 } node_list;
 
 static void list_nodes(cJSON *root, node_list *list) {
     list->count = 0;
     for (int64_t next = -1; next < list->count; next++) {
-        cJSON *parent = next < 0 ? root : list->nodes[next];
+        cJSON *parent = next < 0 ? root : list->entries[next].node;
         for (cJSON *child = parent->child; child && list->count < MAX_NODES; child = child->next) {
-            list->nodes[list->count] = child;
-            list->parents[list->count++] = parent;
+            list->entries[list->count].node = child;
+            list->entries[list->count++].parent = parent;
         }
     }
 }
@@ -124,7 +129,7 @@ static cJSON *other_value(mutator *self, const cJSON *node, const node_list *lis
         return cJSON_CreateRaw(edge_values[rng_below(&self->random, LENGTH(edge_values))]);
     }
     if (choice == 1) {
-        return cJSON_Duplicate(list->nodes[rng_below(&self->random, list->count)], true);
+        return cJSON_Duplicate(list->entries[rng_below(&self->random, list->count)].node, true);
     }
     if (cJSON_IsNumber(node)) {
         double value = node->valuedouble;
@@ -140,33 +145,36 @@ static cJSON *other_value(mutator *self, const cJSON *node, const node_list *lis
     return string;
 }
 
+/* The key for the node's copy, for free(); NULL in an array. */
+static char *key_for(mutator *self, const cJSON *node, bool must_change) {
+    if (!node->string) {
+        return NULL;
+    }
+    return must_change || one_in(self, 4) ? other_text(self, node->string) : strdup(node->string);
+}
+
 static void change_node(mutator *self, const node_list *list) {
     int64_t at = rng_below(&self->random, list->count);
-    cJSON *node = list->nodes[at];
-    cJSON *parent = list->parents[at];
-    bool new_value = rng_below(&self->random, 3) != 0;
-    bool new_key = node->string && (!new_value || rng_below(&self->random, 4) == 0);
-    int64_t fate = rng_below(&self->random, 8); /* removed, kept beside the new one, or replaced */
-
-    if (fate > 0) {
-        cJSON *made = new_value ? other_value(self, node, list) : cJSON_Duplicate(node, true);
-        REQUIRE(made, "out of memory");
-        cJSON_free(made->string);
-        made->string = new_key        ? other_text(self, node->string)
-                       : node->string ? strdup(node->string)
-                                      : NULL;
-        if (fate > 2) {
-            cJSON_ReplaceItemViaPointer(parent, node, made);
-        } else {
-            cJSON_AddItemToArray(parent, made);
-        }
-    } else {
+    cJSON *node = list->entries[at].node;
+    cJSON *parent = list->entries[at].parent;
+    if (one_in(self, 8)) {
         cJSON_Delete(cJSON_DetachItemViaPointer(parent, node));
+        return;
+    }
+    bool keeps_value = one_in(self, 3);
+    cJSON *made = keeps_value ? cJSON_Duplicate(node, true) : other_value(self, node, list);
+    REQUIRE(made, "out of memory");
+    cJSON_free(made->string);
+    made->string = key_for(self, node, keeps_value);
+    if (one_in(self, 4)) {
+        cJSON_AddItemToArray(parent, made);
+    } else {
+        cJSON_ReplaceItemViaPointer(parent, node, made);
     }
 }
 
 void mutate_json(mutator *self, byte_string *input) {
-    cJSON *root = rng_below(&self->random, 4) ? json_of_bytes(*input) : NULL;
+    cJSON *root = one_in(self, 4) ? NULL : json_of_bytes(*input);
     if (!root || !root->child) {
         cJSON_Delete(root);
         mutate_bytes(self, input);

@@ -6,8 +6,6 @@
 #include "runtime/vectors/policy_vectors.h"
 #include "verify/vectors/vector_file.h"
 
-#include <glob.h>
-
 enum {
     MAX_ELEMENTS = 4096,
     MAX_SEED_BYTES = 3000,
@@ -45,7 +43,8 @@ static bool run_case(const vector_file *file, const cJSON *item) {
     return status == QC_OK;
 }
 
-static bool run_vector_file(const uint8_t *data, size_t size) {
+static bool run_vector_file(const fuzz_target *self, const uint8_t *data, size_t size) {
+    (void)self;
     byte_string text = bytes_copy(data, size);
     bytes_append(&text, "", 1);
     vector_file file = {0};
@@ -91,18 +90,16 @@ static void seed_from(const char *path, bytes_list *seeds) {
     free(text.data);
 }
 
-static void seed_vector_file(bytes_list *seeds) {
-    const char *source = getenv("srcdir");
-    char *pattern = path_join(source ? source : ".", "vectors/*/*.json");
-    glob_t found;
-    REQUIRE(pattern && glob(pattern, 0, NULL, &found) == 0,
-            "the vectors are not here; set srcdir to the source tree");
+static void seed_vector_file(const fuzz_target *self, bytes_list *seeds) {
+    (void)self;
+    glob_t found = find_in_source_tree("vectors/*/*.json");
     for (size_t i = 0; i < found.gl_pathc; i++) {
         seed_from(found.gl_pathv[i], seeds);
     }
     globfree(&found);
-    free(pattern);
 }
 
-const fuzz_target vector_file_target = {"vector_file", run_vector_file, seed_vector_file,
-                                        mutate_json};
+const fuzz_target vector_file_target = {.name = "vector_file",
+                                        .run = run_vector_file,
+                                        .seeds = seed_vector_file,
+                                        .mutate = mutate_json};

@@ -25,12 +25,22 @@ every_finding_belongs_to_a_target() {
 
 a_checkpoint_input_unpacks_to_a_folder() {
     "$corpus" write checkpoint inputs/
-    run 0 "$corpus" unpack inputs/seed-4 model
+    run 0 "$corpus" unpack inputs/seed-0 model
     run 0 "$QUANTCHECK" inspect model --json
-    json '.layers | length == 2'
+    json '.layers | length > 0'
     printf '../outside\n\1\0\0\0x' >escaping
     run 0 "$corpus" unpack escaping safe
     [ ! -e outside ] || fail "a file was written outside the folder"
+}
+
+# A sample that inspection came to refuse would silently take its config's target with it.
+every_config_has_a_target() {
+    local name
+    "$corpus" list >targets
+    for name in model_config shard_index quantize_config quant_config dashq_config \
+        quantization_config orbitquant_manifest; do
+        grep -qxF $name targets || fail "there is no target $name"
+    done
 }
 
 wrong_calls_are_refused() {
@@ -43,4 +53,4 @@ wrong_calls_are_refused() {
 
 mapfile -t targets < <("$corpus" list)
 run_tests "${targets[@]/#/inputs_keep_the_properties }" every_finding_belongs_to_a_target \
-    a_checkpoint_input_unpacks_to_a_folder wrong_calls_are_refused
+    every_config_has_a_target a_checkpoint_input_unpacks_to_a_folder wrong_calls_are_refused

@@ -1,57 +1,35 @@
-/* Safetensors files in memory: building one, and changing one so that it still parses. */
+/* Changing a safetensors file so that it still parses. */
 #include "fuzz/files.h"
 
-#include "base/half.h"
 #include "base/sizes.h"
+
+#include <limits.h>
+
+enum {
+    WIDEST_ELEMENT_BITS = 64,
+    MAX_TENSOR_BYTES = MAX_INPUT_BYTES / 4,
+    FILLER_LIMIT = 0x70, /* bytes below it make no NaN and no infinity in any type of float */
+    LONG_RUN_WORDS = 32
+};
 
 int64_t element_bits(const char *dtype) {
     const char *digits = dtype + strcspn(dtype, "123456789");
-    return *digits ? min_i64(strtol(digits, NULL, 10), 64) : 8;
+    return *digits ? min_i64(strtol(digits, NULL, 10), WIDEST_ELEMENT_BITS) : CHAR_BIT;
 }
 
-static void append_filler(byte_string *data, const char *dtype, int64_t size) {
-    qc_dtype real = strcmp(dtype, "F32") == 0    ? QC_F32
-                    : strcmp(dtype, "F16") == 0  ? QC_F16
-                    : strcmp(dtype, "BF16") == 0 ? QC_BF16
-                                                 : QC_NONE;
-    size_t step = real == QC_NONE ? 1 : qc_dtype_bytes(real);
+static void append_filler(byte_string *data, int64_t size) {
     rng random = rng_seeded(0, data->size);
-    for (int64_t done = 0; done < size; done += (int64_t)step) {
-        uint32_t noise = (uint32_t)rng_below(&random, 0x70);
-        float wide = (float)(noise + 1) / 64;
-        uint16_t half = real == QC_F16 ? f32_to_f16(wide) : f32_to_bf16(wide);
-        bytes_append(data, step == 4 ? (void *)&wide : step == 2 ? (void *)&half : &noise, step);
+    uint8_t filler[MAX_TENSOR_BYTES];
+    for (int64_t i = 0; i < size; i++) {
+        filler[i] = (uint8_t)rng_below(&random, FILLER_LIMIT);
     }
+    bytes_append(data, filler, (size_t)size);
 }
 
 static void set_offsets(cJSON *entry, size_t begin, size_t end) {
     cJSON_DeleteItemFromObjectCaseSensitive(entry, "data_offsets");
     cJSON_AddItemToObject(entry, "data_offsets",
                           cJSON_CreateIntArray((int[]){(int)begin, (int)end}, 2));
-}
-
-void tensor_file_add(tensor_file *file, const char *description, const void *values) {
-    char name[96];
-    char dtype[16];
-    int used = 0;
-    REQUIRE(sscanf(description, "%95s %15s%n", name, dtype, &used) == 2, "%s", description);
-    file->header = file->header ? file->header : cJSON_CreateObject();
-    cJSON *entry = cJSON_AddObjectToObject(file->header, name);
-    cJSON_AddStringToObject(entry, "dtype", dtype);
-    cJSON *shape = cJSON_AddArrayToObject(entry, "shape");
-    int64_t bits = element_bits(dtype);
-    for (char *rest = (char *)description + used; *rest;) {
-        long length = strtol(rest, &rest, 10);
-        cJSON_AddItemToArray(shape, cJSON_CreateNumber((double)length));
-        bits *= length;
-    }
-    size_t begin = file->data.size;
-    if (values) {
-        bytes_append(&file->data, values, (size_t)bits / 8);
-    } else {
-        append_filler(&file->data, dtype, bits / 8);
-    }
-    set_offsets(entry, begin, file->data.size);
 }
 
 /* Takes both parts. */
@@ -63,12 +41,6 @@ static byte_string join_file(byte_string header, byte_string data) {
     free(header.data);
     free(data.data);
     return file;
-}
-
-byte_string tensor_file_finish(tensor_file *file) {
-    byte_string whole = join_file(bytes_of_json(file->header), file->data);
-    *file = (tensor_file){0};
-    return whole;
 }
 
 /* The bytes that a header's entry asks for, or -1 if that is unclear or too many. */
@@ -84,7 +56,7 @@ static int64_t entry_bytes(const cJSON *entry) {
             return -1;
         }
     }
-    return bits / 8 < MAX_INPUT_BYTES / 2 ? bits / 8 : -1;
+    return bits / CHAR_BIT <= MAX_TENSOR_BYTES ? bits / CHAR_BIT : -1;
 }
 
 /* Lays the tensors out afresh for their shapes, each beginning with the bytes that it had. */
@@ -105,38 +77,51 @@ static void mend_offsets(byte_string *header, byte_string *data) {
         int64_t kept = min_i64(size, (int64_t)data->size - begin);
         set_offsets(entry, mended.size, mended.size + (size_t)size);
         bytes_append(&mended, data->data + begin, (size_t)kept);
-        append_filler(&mended, "U8", size - kept);
+        append_filler(&mended, size - kept);
     }
     bytes_replace(header, bytes_of_json(root));
     bytes_replace(data, mended);
 }
 
+/* Writes one word, or a run of them, with the high bytes of NaNs and infinities, or zeros. */
+static void plant_edge_values(mutator *self, byte_string *data) {
+    static const uint32_t edges[] = {0, 0xffffffff, 0x7f807f80, 0x7c007c00, 1, 0x80008000};
+    uint32_t edge = edges[rng_below(&self->random, LENGTH(edges))];
+    size_t at = (size_t)rng_below(&self->random, (int64_t)(data->size - sizeof edge + 1));
+    int words = rng_bool(&self->random) ? 1 : LONG_RUN_WORDS;
+    for (; words > 0 && at + sizeof edge <= data->size; words--, at += sizeof edge) {
+        memcpy(data->data + at, &edge, sizeof edge);
+    }
+}
+
 void mutate_safetensors(mutator *self, byte_string *input) {
+    typedef enum change {
+        ANY_BYTE,
+        VALUES,
+        HEADER,
+        HEADER_AND_OFFSETS
+    } change;
+    static const change changes[] = {
+        ANY_BYTE,          VALUES, VALUES, HEADER, HEADER, HEADER_AND_OFFSETS, HEADER_AND_OFFSETS,
+        HEADER_AND_OFFSETS};
     uint64_t length = UINT64_MAX;
     if (input->size >= sizeof length) {
         memcpy(&length, input->data, sizeof length);
     }
-    int64_t choice = rng_below(&self->random, 8);
-    if (choice == 0 || input->size < sizeof length || length > input->size - sizeof length) {
+    change choice = changes[rng_below(&self->random, LENGTH(changes))];
+    if (choice == ANY_BYTE || input->size < sizeof length || length > input->size - sizeof length) {
         mutate_bytes(self, input);
         return;
     }
     byte_string header = bytes_copy(input->data + sizeof length, length);
     byte_string data =
         bytes_copy(input->data + sizeof length + length, input->size - sizeof length - length);
-    if (choice <= 2 && data.size >= 4) {
-        /* The high bytes of NaNs and infinities, zeros, and all ones. */
-        static const uint32_t edges[] = {0, 0xffffffff, 0x7f807f80, 0x7c007c00, 1, 0x80008000};
-        int64_t at = rng_below(&self->random, (int64_t)data.size - 3);
-        size_t pick = (size_t)rng_below(&self->random, LENGTH(edges));
-        for (int64_t words = rng_bool(&self->random) ? 1 : 32;
-             words-- && at + 4 <= (int64_t)data.size; at += 4) {
-            memcpy(data.data + at, &edges[pick], 4);
-        }
+    if (choice == VALUES && data.size >= sizeof(uint32_t)) {
+        plant_edge_values(self, &data);
     } else {
         mutate_json(self, &header);
     }
-    if (choice >= 5) {
+    if (choice == HEADER_AND_OFFSETS) {
         mend_offsets(&header, &data);
     }
     bytes_replace(input, join_file(header, data));

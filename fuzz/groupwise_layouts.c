@@ -167,7 +167,10 @@ static void require_description_agrees(layout_input *in, const qc_call *weights,
             "the reference takes a %s layer that its description refuses: %s", weights->format,
             error.message);
     require_same_weights(in, &p, qc_output(dequantized, "weight"));
-    require_same_packing(in, weights, &p, layer);
+    /* A wrong parameter that only `unpack` takes makes it read another layer. */
+    if (!in->damaged) {
+        require_same_packing(in, weights, &p, layer);
+    }
     planes_free(&p);
 }
 

@@ -243,15 +243,18 @@ static const wrong_part *explain_either(const wrong_part *weights, const wrong_p
     return NULL;
 }
 
-/* One zero point cannot show what is done with the others. */
-static check_case with_varied_zeros(diagnosis_run *run, const check_case *c) {
+/* Turns an option on or off, if the case still fails then. */
+static void prefer_option(diagnosis_run *run, check_case *c, const char *name, bool on) {
     const char *const *options = run->target->suite->options;
-    check_case varied = *c;
+    check_case other = *c;
     for (int option = 0; options && options[option]; option++) {
-        varied.options |= strcmp(options[option], "asymmetric") == 0 ? QC_BIT(option) : 0;
+        if (strcmp(options[option], name) == 0) {
+            other.options = on ? c->options | QC_BIT(option) : c->options & ~QC_BIT(option);
+        }
     }
-    return varied.options != c->options && diagnosis_run_ask(run, &varied) == ANSWER_FAILS ? varied
-                                                                                           : *c;
+    if (other.options != c->options && diagnosis_run_ask(run, &other) == ANSWER_FAILS) {
+        *c = other;
+    }
 }
 
 bool find_cause_in_part(diagnosis_run *run, const check_case *large) {
@@ -260,7 +263,12 @@ bool find_cause_in_part(diagnosis_run *run, const check_case *large) {
         large->n == 0) {
         return false;
     }
-    check_case c = with_varied_zeros(run, large);
+    check_case c = *large;
+    /* With act-order, a wrong group has other inputs on each seed. */
+    prefer_option(run, &c, "shard", false);
+    prefer_option(run, &c, "act-order", false);
+    /* One zero point cannot show what is done with the others. */
+    prefer_option(run, &c, "asymmetric", true);
     wrong_part weights;
     wrong_part x;
     message cause;

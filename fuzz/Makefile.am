@@ -19,7 +19,7 @@ FUZZ_TARGETS =
 
 fuzzed_folders = base/% reference/% formats/% kernels/% dispatch/% checkpoint/% runtime/%
 fuzzed_sources = $(filter %.c,$(filter $(fuzzed_folders),$(libcore_la_SOURCES)) \
-	$(kernels_x86_libavx2_la_SOURCES) $(kernels_x86_libavx512_la_SOURCES) \
+	$(libformats_la_SOURCES) $(kernels_x86_libavx2_la_SOURCES) $(kernels_x86_libavx512_la_SOURCES) \
 	$(kernels_x86_libavx512_vnni_la_SOURCES) verify/vectors/vector_file.c \
 	fuzz/libfuzzer.c $(fuzz_sources))
 fuzz_objects = $(fuzzed_sources:%.c=fuzz/instrumented/%.o)

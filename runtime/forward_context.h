@@ -1,6 +1,6 @@
 /* One call of a layer. It gathers temporaries and newly prepared weights beside the layer's state,
- * which changes only once the call has succeeded. A context with no rows prepares and runs nothing.
- */
+ * which changes only once the call has succeeded. A context with no rows only prepares the weights,
+ * and launches no kernel. */
 #ifndef RUNTIME_FORWARD_CONTEXT_H
 #define RUNTIME_FORWARD_CONTEXT_H
 
@@ -29,7 +29,7 @@ struct forward_context {
         void *memory;
     } temporaries[MAX_TEMPORARIES];
     int temporary_count;
-    int32_t *refused;
+    int32_t *refused; /* on the device; a kernel sets it if it cannot quantize x */
 };
 
 static inline const qc_placement *context_settings(const forward_context *context) {

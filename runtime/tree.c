@@ -3,6 +3,10 @@
 
 #include <stdlib.h>
 
+enum {
+    LEAST_BUCKETS = 63
+};
+
 static qc_module **bucket_of(const qc_model *model, const char *name, size_t length) {
     uint64_t hash = 0xcbf29ce484222325u; /* FNV-1a */
     for (size_t i = 0; i < length; i++) {
@@ -46,7 +50,7 @@ static qc_status grow_index(qc_model *model, qc_error *error) {
     if (model->module_count < model->bucket_count) {
         return QC_OK;
     }
-    size_t count = 2 * model->module_count + 63;
+    size_t count = 2 * model->module_count + LEAST_BUCKETS;
     qc_module **buckets = (qc_module **)calloc(count, sizeof(qc_module *));
     if (!buckets) {
         return OUT_OF_MEMORY(error);

@@ -3,6 +3,7 @@
 #ifndef BASE_HALF_H
 #define BASE_HALF_H
 
+#include <assert.h>
 #include <math.h>
 #include <quantcheck/kernel.h>
 
@@ -71,21 +72,28 @@ static inline bool is_float_dtype(qc_dtype dtype) {
     return dtype == QC_F32 || dtype == QC_F16 || dtype == QC_BF16;
 }
 
-/* In the rest, `dtype` is f32, f16 or bf16. */
+/* In the rest, `dtype` is f32, f16 or bf16, and callers check a user's with is_float_dtype. Any
+ * other is our own mistake, which must not pass for a number: the result is NaN or, where the
+ * result is not a float, an assertion fails. */
 
 static inline float load_float(const void *data, qc_dtype dtype, int64_t index) {
     if (dtype == QC_F32) {
         return ((const float *)data)[index];
     }
-    uint16_t bits = ((const uint16_t *)data)[index];
-    return dtype == QC_F16 ? f16_to_f32(bits) : bf16_to_f32(bits);
+    if (dtype == QC_F16) {
+        return f16_to_f32(((const uint16_t *)data)[index]);
+    }
+    return dtype == QC_BF16 ? bf16_to_f32(((const uint16_t *)data)[index]) : NAN;
 }
 
 static inline void store_float(void *data, qc_dtype dtype, int64_t index, float value) {
     if (dtype == QC_F32) {
         ((float *)data)[index] = value;
+    } else if (dtype == QC_F16) {
+        ((uint16_t *)data)[index] = f32_to_f16(value);
     } else {
-        ((uint16_t *)data)[index] = dtype == QC_F16 ? f32_to_f16(value) : f32_to_bf16(value);
+        assert(dtype == QC_BF16);
+        ((uint16_t *)data)[index] = f32_to_bf16(value);
     }
 }
 
@@ -94,25 +102,43 @@ static inline float round_float(qc_dtype dtype, float value) {
     if (dtype == QC_F32) {
         return value;
     }
-    return dtype == QC_F16 ? f16_to_f32(f32_to_f16(value)) : bf16_to_f32(f32_to_bf16(value));
+    if (dtype == QC_F16) {
+        return f16_to_f32(f32_to_f16(value));
+    }
+    return dtype == QC_BF16 ? bf16_to_f32(f32_to_bf16(value)) : NAN;
 }
 
 static inline float round_double(qc_dtype dtype, double value) {
     return dtype == QC_F32 ? (float)value : round_float(dtype, f64_to_odd_f32(value));
 }
 
-/* The leading bit included. */
-static inline int significand_bits(qc_dtype dtype) {
-    return dtype == QC_F32 ? 24 : dtype == QC_F16 ? 11 : 8;
+typedef struct float_limits {
+    int significand_bits; /* the leading bit included */
+    int min_exponent;     /* of the smallest normal value */
+    float largest;
+} float_limits;
+
+static inline float_limits limits_of_float(qc_dtype dtype) {
+    if (dtype == QC_F32) {
+        return (float_limits){24, -126, 0x1.fffffep127f};
+    }
+    if (dtype == QC_F16) {
+        return (float_limits){11, -14, 65504.0f};
+    }
+    assert(dtype == QC_BF16);
+    return (float_limits){8, -126, 0x1.fep127f};
 }
 
-/* The exponent of the smallest normal value. */
+static inline int significand_bits(qc_dtype dtype) {
+    return limits_of_float(dtype).significand_bits;
+}
+
 static inline int min_exponent(qc_dtype dtype) {
-    return dtype == QC_F16 ? -14 : -126;
+    return limits_of_float(dtype).min_exponent;
 }
 
 static inline float largest_float(qc_dtype dtype) {
-    return dtype == QC_F32 ? 0x1.fffffep127f : dtype == QC_F16 ? 65504.0f : 0x1.fep127f;
+    return is_float_dtype(dtype) ? limits_of_float(dtype).largest : NAN;
 }
 
 #endif

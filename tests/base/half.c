@@ -1,6 +1,11 @@
 #include "base/half.h"
 #include "tests/support/suite.h"
 
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 static const qc_dtype halves[] = {QC_F16, QC_BF16};
 
 static int infinity_bits(qc_dtype dtype) {
@@ -90,9 +95,51 @@ START_TEST(a_nan_with_only_low_payload_bits_stays_a_nan) {
 }
 END_TEST
 
+START_TEST(another_dtype_is_never_decoded_as_a_number) {
+    const uint16_t ones[4] = {0x3f80, 0x3f80, 0x3f80, 0x3f80}; /* in bf16 */
+    for (qc_dtype dtype = QC_NONE; dtype <= QC_I64; dtype++) {
+        bool refused = dtype != QC_F32 && dtype != QC_F16 && dtype != QC_BF16;
+        ck_assert((isnan(load_float(ones, dtype, 0)) != 0) == refused);
+        ck_assert((isnan(round_float(dtype, 1)) != 0) == refused);
+        ck_assert((isnan(round_double(dtype, 1)) != 0) == refused);
+        ck_assert((isnan(largest_float(dtype)) != 0) == refused);
+    }
+}
+END_TEST
+
+static int store_one(qc_dtype dtype) {
+    return narrowed(dtype, 1);
+}
+
+static bool aborts(int (*function)(qc_dtype), qc_dtype dtype) {
+    pid_t child = fork();
+    if (child == 0) {
+        setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+        close(STDERR_FILENO);
+        _exit(function(dtype) == 0);
+    }
+    int status = 0;
+    ck_assert(child > 0 && waitpid(child, &status, 0) == child);
+    return WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT;
+}
+
+START_TEST(another_dtype_fails_an_assertion_where_no_nan_can_show_it) {
+#ifdef NDEBUG
+    SKIP_TEST("this build has no assertions");
+#endif
+    int (*const functions[])(qc_dtype) = {store_one, significand_bits, min_exponent};
+    for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
+        ck_assert(aborts(functions[i], QC_NONE) && aborts(functions[i], QC_I32));
+        ck_assert(!aborts(functions[i], QC_BF16));
+    }
+}
+END_TEST
+
 int main(void) {
     return RUN_TESTS(every_value_widens_to_its_definition_and_back,
                      every_tie_rounds_to_even_and_its_neighbours_to_nearest,
                      a_double_beside_a_tie_is_rounded_once,
-                     a_nan_with_only_low_payload_bits_stays_a_nan);
+                     a_nan_with_only_low_payload_bits_stays_a_nan,
+                     another_dtype_is_never_decoded_as_a_number,
+                     another_dtype_fails_an_assertion_where_no_nan_can_show_it);
 }

@@ -4,6 +4,7 @@
 
 #include "base/sizes.h"
 #include "base/tensor.h"
+#include "formats/list.h"
 
 enum {
     STRIP_CODES = 256,
@@ -201,39 +202,90 @@ typedef union float_storage {
     uint16_t half;
 } float_storage;
 
-static float read_value(const packed_layer *layer, const tensor_data *data, plane_role role,
-                        int64_t row, int64_t column) {
-    const layout_field *field = &layer->layout.fields[role];
-    if (field->kind == FIELD_CONSTANT) {
-        return field->constant;
-    }
-    bit_place place = locate(layer, role, row, column);
-    if (field->kind == FIELD_INTEGER) {
-        return (float)read_integer_field(field, data->of, place);
-    }
+static inline float read_float(const tensor_data *data, qc_dtype dtype, bit_place place) {
     float_storage stored;
-    if (field->dtype == QC_F32) {
+    if (dtype == QC_F32) {
         memcpy(&stored.single, address_of(data, place.low), sizeof stored.single);
         return stored.single;
     }
     memcpy(&stored.half, address_of(data, place.low), sizeof stored.half);
-    return load_float(&stored.half, field->dtype, 0);
+    return load_float(&stored.half, dtype, 0);
 }
 
 float read_plane_value(const packed_layer *layer, plane_role role, int64_t row, int64_t column) {
+    const layout_field *field = &layer->layout.fields[role];
+    if (field->kind == FIELD_CONSTANT) {
+        return field->constant;
+    }
     tensor_data data = data_of(layer);
-    return read_value(layer, &data, role, row, column);
+    bit_place place = locate(layer, role, row, column);
+    if (field->kind == FIELD_INTEGER) {
+        return (float)read_integer_field(field, data.of, place);
+    }
+    return read_float(&data, field->dtype, place);
 }
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+/* `dtype` is the field's, or QC_NONE for an integer. */
+ALWAYS_INLINE void read_values_as(qc_dtype dtype, locate_function locate_value,
+                                  const packed_layer *layer, plane_role role, int64_t first,
+                                  int64_t count, float *values) {
+    const layer_dims dims = layer->layout.dims;
+    const layout_field field = layer->layout.fields[role];
+    const tensor_data data = data_of(layer);
+    for (int64_t row = first; row < first + count; row++) {
+        for (int64_t column = 0; column < field.columns; column++) {
+            bit_place place = locate_value(&dims, role, row, column);
+            *values++ = dtype == QC_NONE ? (float)read_integer_field(&field, data.of, place)
+                                         : read_float(&data, dtype, place);
+        }
+    }
+}
+
+ALWAYS_INLINE void read_values(locate_function locate_value, const packed_layer *layer,
+                               plane_role role, int64_t first, int64_t count, float *values) {
+    const layout_field *field = &layer->layout.fields[role];
+    if (field->kind == FIELD_INTEGER) {
+        read_values_as(QC_NONE, locate_value, layer, role, first, count, values);
+    } else if (field->dtype == QC_F32) {
+        read_values_as(QC_F32, locate_value, layer, role, first, count, values);
+    } else if (field->dtype == QC_F16) {
+        read_values_as(QC_F16, locate_value, layer, role, first, count, values);
+    } else {
+        read_values_as(field->dtype, locate_value, layer, role, first, count, values);
+    }
+}
+
+#define DECLARE_FORMAT(name) extern const weight_format name##_format;
+FOR_EACH_GROUPWISE_FORMAT(DECLARE_FORMAT)
+
+/* The CPU kernels read every scale and zero point on each unprepared call. So these two roles of
+ * each listed format get loops of their own, in which `locate` is inlined and becomes a stride. */
+#define READ_IF_FORMAT_IS(name)                                                                    \
+    if (layer->format == &name##_format && role == ROLE_SCALE) {                                   \
+        read_values(name##_locate, layer, ROLE_SCALE, first, count, values);                       \
+        return;                                                                                    \
+    }                                                                                              \
+    if (layer->format == &name##_format && role == ROLE_ZERO) {                                    \
+        read_values(name##_locate, layer, ROLE_ZERO, first, count, values);                        \
+        return;                                                                                    \
+    }
 
 void read_value_rows(const packed_layer *layer, plane_role role, int64_t first, int64_t count,
                      float *values) {
-    int64_t columns = layer->layout.fields[role].columns;
-    tensor_data data = data_of(layer);
-    for (int64_t row = 0; row < count; row++) {
-        for (int64_t column = 0; column < columns; column++) {
-            values[row * columns + column] = read_value(layer, &data, role, first + row, column);
+    const layout_field *field = &layer->layout.fields[role];
+    if (field->kind == FIELD_CONSTANT) {
+        float constant = field->constant;
+        int64_t total = count * field->columns;
+#pragma omp simd
+        for (int64_t i = 0; i < total; i++) {
+            values[i] = constant;
         }
+        return;
     }
+    FOR_EACH_GROUPWISE_FORMAT(READ_IF_FORMAT_IS)
+    read_values(layer->format->locate, layer, role, first, count, values);
 }
 
 static void replace_bit_run(const tensor_data *data, bit_run run, uint32_t value) {
@@ -283,11 +335,10 @@ bool packed_layer_is_symmetric(const packed_layer *layer) {
     if (tensor == NO_TENSOR || !layer->tensors[tensor].data) {
         return true;
     }
-    tensor_data data = data_of(layer);
     float middle = (float)(1 << (layer->layout.dims.bits - 1));
     for (int64_t row = 0; row < field->rows; row++) {
         for (int64_t column = 0; column < field->columns; column++) {
-            if (read_value(layer, &data, ROLE_ZERO, row, column) != middle) {
+            if (read_plane_value(layer, ROLE_ZERO, row, column) != middle) {
                 return false;
             }
         }

@@ -3,11 +3,15 @@
 #include "base/tensor.h"
 #include "base/threads.h"
 #include "kernels/blas/panels.h"
-#include "kernels/blas/products.h"
 #include "kernels/host/rows.h"
 
 #include <cblas.h>
 #include <limits.h>
+
+enum {
+    /* A thread's share of y is a multiple of a cache line wide. */
+    LINE_COLUMNS = CACHE_LINE / sizeof(float)
+};
 
 static bool is_plain(const qc_call *call) {
     return call->dtype == QC_F32 && call->m <= INT_MAX && call->n <= INT_MAX &&
@@ -42,7 +46,8 @@ static qc_status multiply_columns(const host_task *task) {
 /* Each thread makes one call, for its share of the columns. */
 static qc_status run_plain(const qc_call *call, qc_error *error) {
     int64_t share = ceil_div(call->n, host_threads(call));
-    int64_t grain = max_i64(round_up(share, 16), host_grain(call->n, call->m * call->k, 16));
+    int64_t grain = max_i64(round_up(share, LINE_COLUMNS),
+                            host_grain(call->n, call->m * call->k, LINE_COLUMNS));
     host_loop loop = {multiply_columns, call->m ? call->n : 0, .grain = grain};
     blas_serial_begin();
     qc_status status = host_loop_run(loop, call, NULL, NULL, error);
@@ -65,8 +70,9 @@ static qc_status run(const qc_call *call, qc_error *error) {
     if (is_plain(call)) {
         return run_plain(call, error);
     }
-    return panels_run(call, &(panel_product){.read_panel = read_panel, .x = qc_input(call, "x")},
-                      error);
+    panel_product product = {
+        .read_panel = read_panel, .x = qc_input(call, "x"), .bias_rounding = QC_F32};
+    return panels_run(call, &product, error);
 }
 
 static const char *path(const qc_call *call) {

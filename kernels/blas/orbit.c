@@ -5,7 +5,6 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "kernels/blas/panels.h"
-#include "kernels/blas/products.h"
 #include "kernels/host/w4a4.h"
 
 enum {
@@ -26,12 +25,12 @@ static qc_status gemm_packed(const qc_call *call, qc_error *error) {
     panel_product product = {.read_panel = read_packed_panel,
                              .x = qc_input(call, "x"),
                              .scratch_bytes = call->k,
-                             .rounds_bias = true};
+                             .bias_rounding = call->dtype};
     return panels_run(call, &product, error);
 }
 
 typedef struct code_tables {
-    float activations[16], weights[16];
+    float activations[NIBBLE_VALUES], weights[NIBBLE_VALUES];
 } code_tables;
 
 static const code_tables *tables_of(const host_task *task) {
@@ -41,7 +40,8 @@ static const code_tables *tables_of(const host_task *task) {
 static qc_status read_activations(const host_task *task, int64_t row, float *values,
                                   float *token_norm) {
     TRY(w4a4_read_codes(task, row, token_norm));
-    task->use->look_up(task->bytes, tables_of(task)->activations, 4, values, task->call->k);
+    task->use->look_up(task->bytes, tables_of(task)->activations, NIBBLE_BITS, values,
+                       task->call->k);
     return QC_OK;
 }
 
@@ -54,17 +54,18 @@ static void read_native_panel(const host_task *task, float *panel) {
         uint8_t codes[2 * OUTPUT_COLUMNS];
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) {
-            codes[i] = bytes[i] & 15;
-            codes[count + i] = bytes[i] >> 4;
+            codes[i] = bytes[i] % NIBBLE_VALUES;
+            codes[count + i] = bytes[i] / NIBBLE_VALUES;
         }
-        task->use->look_up(codes, tables_of(task)->weights, 4, panel + 2 * pair * count, 2 * count);
+        task->use->look_up(codes, tables_of(task)->weights, NIBBLE_BITS, panel + 2 * pair * count,
+                           2 * count);
     }
 }
 
 static qc_status run_w4a4(const qc_call *call, const char *a_table, const char *w_table,
                           void (*finish)(const host_task *, const panel_block *), qc_error *error) {
     code_tables tables;
-    for (int code = 0; code < 16; code++) {
+    for (int code = 0; code < NIBBLE_VALUES; code++) {
         tables.activations[code] = (float)tensor_value(qc_input(call, a_table), code);
         tables.weights[code] = (float)tensor_value(qc_input(call, w_table), code);
     }
@@ -77,7 +78,7 @@ static qc_status run_w4a4(const qc_call *call, const char *a_table, const char *
 static void finish_lut(const host_task *task, const panel_block *block) {
     const float *row_scale = (const float *)qc_input(task->call, "row_scale")->data + task->first;
     output_columns columns;
-    output_columns_init(&columns, task->call, false, task->first, task->count);
+    output_columns_init(&columns, task->call, QC_F32, task->first, task->count);
     panel_multiply(task, block, 0, task->call->k);
     for (int64_t row = 0; row < block->rows; row++) {
         float *sums = block->sums + row * task->count;

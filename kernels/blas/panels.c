@@ -3,16 +3,19 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/threads.h"
-#include "kernels/host/grouped.h"
+#include "kernels/host/groupwise.h"
 #include "kernels/host/rows.h"
 
 #include <cblas.h>
 #include <limits.h>
 
 enum {
+    LEAST_BLOCK_ROWS = 16,
     MOST_BLOCK_ROWS = 1024,
     BLOCK_VALUES = 1 << 22,
-    PANEL_VALUES = 1 << 20
+    PANEL_VALUES = 1 << 20,
+    PANEL_COLUMNS_PER_ROW = 4, /* of x */
+    LEAST_PANELS_PER_THREAD = 4
 };
 
 bool panels_support(const qc_call *call) {
@@ -25,16 +28,18 @@ const char *panels_path(const qc_call *call) {
 
 /* Every block decodes the whole layer again, so blocks are tall. */
 static int64_t block_rows(const qc_call *call) {
-    int64_t most = min_i64(max_i64(BLOCK_VALUES / call->k, 16), MOST_BLOCK_ROWS);
+    int64_t most = min_i64(max_i64(BLOCK_VALUES / call->k, LEAST_BLOCK_ROWS), MOST_BLOCK_ROWS);
     return call->m ? ceil_div(call->m, ceil_div(call->m, most)) : 1;
 }
 
 /* With few rows a panel is narrow and stays in the cache. With many it is wide, because OpenBLAS
  * repacks x for each one; but all threads' panels together stay well below the layer's size. */
 static int64_t panel_columns(const qc_call *call) {
-    int64_t columns = min_i64(min_i64(4 * call->m, OUTPUT_COLUMNS), PANEL_VALUES / call->k);
-    columns = min_i64(columns, max_i64(call->n / (4 * host_thread_limit()), 2 * GROUPED_ROWS));
-    return max_i64(columns / GROUPED_ROWS, 1) * GROUPED_ROWS;
+    int64_t columns = min_i64(PANEL_COLUMNS_PER_ROW * call->m, OUTPUT_COLUMNS);
+    int64_t share = call->n / (LEAST_PANELS_PER_THREAD * host_thread_limit());
+    columns = min_i64(columns, PANEL_VALUES / call->k);
+    columns = min_i64(columns, max_i64(share, 2 * BATCH_ROWS));
+    return max_i64(columns / BATCH_ROWS, 1) * BATCH_ROWS;
 }
 
 /* The product comes first, so that its functions can take this for their job. */
@@ -77,7 +82,7 @@ void panel_multiply(const host_task *task, const panel_block *block, int64_t fir
 static void finish_with_bias(const host_task *task, const panel_block *block) {
     const panel_product *product = task->job;
     output_columns columns;
-    output_columns_init(&columns, task->call, product->rounds_bias, task->first, task->count);
+    output_columns_init(&columns, task->call, product->bias_rounding, task->first, task->count);
     panel_multiply(task, block, 0, task->call->k);
     for (int64_t i = 0; i < block->rows; i++) {
         output_columns_store(&columns, block->first_row + i, block->sums + i * task->count);

@@ -27,7 +27,7 @@ typedef struct panel_product {
     const void *source;
     int64_t scratch_bytes; /* that read_panel needs */
     bool k_major;
-    bool rounds_bias;
+    qc_dtype bias_rounding; /* for the default `finish`; see output_columns_init */
 } panel_product;
 
 /* OpenBLAS counts in int. */

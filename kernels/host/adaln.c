@@ -3,13 +3,18 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "kernels/host/bits.h"
-#include "kernels/host/grouped.h"
+#include "kernels/host/quantize.h"
 #include "kernels/host/rows.h"
 #include "kernels/host/table.h"
 
 enum {
-    ZERO_POINT = 8
+    ZERO_POINT = NIBBLE_VALUES / 2,
+    LEAST_CODE = -ZERO_POINT,
+    GREATEST_CODE = ZERO_POINT - 1
 };
+
+/* The format raises a group's largest magnitude to this, so that no scale is 0. */
+#define LEAST_MAGNITUDE 1e-12f
 
 static int64_t padded_length(const qc_call *call) {
     return round_up(call->k, call->group_size);
@@ -28,13 +33,17 @@ static qc_status quantize_rows(const host_task *task) {
             int64_t count = min_i64(call->group_size, call->k - k);
             value_range range;
             TRY(weight_range(task, weight, first, count, &range));
-            code_grid grid = {range_magnitude(range, 1e-12f) / 7, 0, -8, 7, ZERO_POINT};
+            code_grid grid = {.scale = range_magnitude(range, LEAST_MAGNITUDE) / GREATEST_CODE,
+                              .low = LEAST_CODE,
+                              .high = GREATEST_CODE,
+                              .offset = ZERO_POINT};
             tensor_set_float(scales, group, grid.scale);
             encode_weights(task, weight, first, count, grid, task->bytes + row * padded + k);
         }
     }
     uint8_t *stream = qc_output(call, "packed")->data;
-    task->use->pack(4, task->bytes, stream + task->first * padded / 2, task->count * padded);
+    task->use->pack(NIBBLE_BITS, task->bytes, stream + task->first * padded / 2,
+                    task->count * padded);
     return QC_OK;
 }
 
@@ -52,7 +61,7 @@ static qc_status dequantize_rows(const host_task *task) {
     int64_t padded = padded_length(call);
     int64_t group = task->first * (padded / call->group_size);
     for (int64_t row = task->first; row < task->first + task->count; row++) {
-        unpack_from(task->use, 4, stream, row * padded, task->bytes, call->k);
+        unpack_from(task->use, NIBBLE_BITS, stream, row * padded, task->bytes, call->k);
         for (int64_t k = 0; k < call->k; k += call->group_size, group++) {
             task->use->decode(QC_F32, task->bytes + k, ZERO_POINT, tensor_float(scales, group),
                               task->values + k, min_i64(call->group_size, call->k - k));

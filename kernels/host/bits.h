@@ -2,7 +2,23 @@
 #ifndef KERNELS_HOST_BITS_H
 #define KERNELS_HOST_BITS_H
 
+#include "formats/layout.h"
 #include "kernels/host/primitives.h"
+
+enum {
+    /* At any width, so many codes fill whole bytes. Unpacked, they fill a 64-bit word. */
+    OCTET_CODES = 8
+};
+
+/* In a packing that splits no code between two 32-bit words. */
+static inline int codes_per_word(int bits) {
+    return WORD_BITS / bits;
+}
+
+/* If so, such words have no spare bits, and make a plain bit stream. */
+static inline bool codes_fill_words(int bits) {
+    return WORD_BITS % bits == 0;
+}
 
 /* From eight codes in a byte each to the low 8 * bits bits, halving the pieces at each step. */
 static inline uint64_t squeeze_codes(uint64_t codes, int bits) {
@@ -24,9 +40,9 @@ static inline uint64_t squeeze_codes(uint64_t codes, int bits) {
     } while (0)
 
 static inline uint8_t stream_code(const uint8_t *stream, int bits, int64_t index) {
-    const uint8_t *byte = stream + index * bits / 8;
-    int shift = (int)(index * bits % 8);
-    unsigned window = shift + bits > 8 ? byte[0] | (unsigned)byte[1] << 8 : byte[0];
+    const uint8_t *byte = stream + index * bits / BYTE_BITS;
+    int shift = (int)(index * bits % BYTE_BITS);
+    unsigned window = shift + bits > BYTE_BITS ? byte[0] | (unsigned)byte[1] << BYTE_BITS : byte[0];
     return (uint8_t)(window >> shift & ((1u << bits) - 1));
 }
 
@@ -38,6 +54,23 @@ void portable_transpose_words(const transposition *job);
 /* Unpacks codes `first` onward, which may start inside a byte. */
 void unpack_from(const host_primitives *use, int bits, const uint8_t *stream, int64_t first,
                  uint8_t *codes, int64_t count);
+
+/* Between codes and words that hold codes_per_word each. Packing takes at least one code, starts at
+ * the first code of `words`, and clears spare bits. Unpacking starts at code `first`. */
+void pack_words(const host_primitives *use, int bits, const uint8_t *codes, uint32_t *words,
+                int64_t count);
+void unpack_words(const host_primitives *use, int bits, const uint32_t *words, int64_t first,
+                  uint8_t *codes, int64_t count);
+
+/* Between codes [count][k] and the columns of a matrix of words, from column `first` on. Each
+ * column is a bit stream of k codes. `scratch` has count * k bytes. */
+void pack_columns(const host_primitives *use, int bits, const qc_tensor *matrix, int64_t first,
+                  int64_t count, const uint8_t *codes, void *scratch);
+void unpack_columns(const host_primitives *use, int bits, const qc_tensor *matrix, int64_t first,
+                    int64_t count, uint8_t *codes, void *scratch);
+
+/* Adds `addend` to each code, modulo 2^bits. */
+void offset_codes(int bits, int32_t addend, uint8_t *codes, int64_t count);
 
 /* Refuses a code among all[first, first + count) that is too wide. */
 qc_status check_codes(const uint8_t *all, int bits, int64_t first, int64_t count, qc_error *error);

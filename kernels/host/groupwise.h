@@ -1,68 +1,61 @@
-/* sym4, GPTQ and DASH-Q seen as one format: W = T(T(code - zero) * scale), by groups along k. */
-#ifndef KERNELS_HOST_GROUPED_H
-#define KERNELS_HOST_GROUPED_H
+/* Decoding a layer of any groupwise format whose weights are (code - zero) * scale, with one zero
+ * point and one scale for each group of a row. All that is known of the format comes from its
+ * description. */
+#ifndef KERNELS_HOST_GROUPWISE_H
+#define KERNELS_HOST_GROUPWISE_H
 
-#include "kernels/host/loop.h"
+#include "kernels/host/code_reader.h"
+#include "kernels/host/input_groups.h"
+#include "kernels/host/table.h"
 
 enum {
-    GROUPED_ROWS = 16 /* read at a time: in GPTQ's layout they share their cache lines */
+    /* So many rows are read at a time. Where codes are packed in columns of words, these rows share
+     * their cache lines. */
+    BATCH_ROWS = 16
 };
 
-typedef struct grouped_layer grouped_layer;
+typedef struct host_layer {
+    packed_layer packed;
+    const host_primitives *use;
+    /* Where groups cross rows, their count is the most that one row touches. */
+    input_groups groups;
+    /* host_layer_open sets these two. */
+    code_reader reader;
+    bool is_sequential;
+} host_layer;
 
-struct grouped_layer {
-    const qc_call *call;
-    int64_t group_size;
-    int64_t groups;          /* the most that one row touches */
-    const int32_t *group_of; /* each k's group; if NULL, (row_phase + k) / group_size */
-    bool crosses_rows;       /* groups run through the flat matrix */
-    qc_dtype weight_dtype;   /* T */
-    bool rounds_bias;        /* to the type of y */
-    /* Unsigned codes [count][k] of at most GROUPED_ROWS rows, from a multiple of that number.
-     * `scratch` has room for as many codes. */
-    void (*read_codes)(const grouped_layer *layer, int64_t first, int64_t count, uint8_t *codes,
-                       void *scratch);
-    /* The scales and the zero points of such rows, each [count][groups]. */
-    void (*read_groups)(const grouped_layer *layer, int64_t first, int64_t count, float *scales,
-                        float *zeros);
-};
+/* False if the weights need more than a zero point and a scale for each group of one row: a table
+ * of levels, minima, a second level of scales or blocks of several rows. */
+bool host_decodes(const packed_layer *layer);
 
-/* Each format's adapter. None of these reads any data. */
-grouped_layer sym4_host_layer(const qc_call *call);
-grouped_layer gptq_host_layer(const qc_call *call);
-grouped_layer dashq_host_layer(const qc_call *call);
-grouped_layer grouped_layer_of(const qc_call *call);
+/* Finds the call's layer from its shapes alone. QC_ERROR_UNSUPPORTED unless host_decodes it. */
+qc_status host_layer_of(const qc_call *call, host_layer *layer, qc_error *error);
+/* Makes the layer ready to be read. That takes time, so do it once, outside the loops. */
+void host_layer_open(host_layer *layer);
 
 /* How much of the row's first group lies in the rows before it. */
-static inline int64_t row_phase(const grouped_layer *layer, int64_t row) {
-    return layer->crosses_rows ? row * layer->call->k % layer->group_size : 0;
+static inline int64_t host_layer_phase(const host_layer *layer, int64_t row) {
+    return layer->packed.layout.groups_cross_rows ? row * layer->groups.k % layer->groups.size : 0;
 }
 
-/* A run of so many inputs, from a multiple of that number, is in one group in every row, unless
- * `group_of` says otherwise. */
-int64_t grouped_common_run(const grouped_layer *layer);
+/* At most BATCH_ROWS rows, unpacked. */
+typedef struct row_batch {
+    uint8_t *codes;        /* [row][k], unsigned */
+    float *scales, *zeros; /* rounded to the layout's step_dtype */
+    /* The index of each row's first group in those two. */
+    int64_t first_group[BATCH_ROWS];
+    void *scratch;
+} row_batch;
 
-/* Whether each k is in group k / group_size. */
-bool grouped_is_sequential(const grouped_layer *layer);
+row_batch row_batch_take(const host_layer *layer, host_arena *arena);
+void row_batch_read(const host_layer *layer, int64_t first, int64_t count, row_batch *batch);
 
-/* Lists every k by group, and in index order within a group. Group j ends at order[ends[j]]. */
-void grouped_sort(const grouped_layer *layer, int32_t *order, int64_t *ends);
+/* Writes W[count][k] of any number of rows. `scratch` has host_layer_scratch_bytes. */
+void host_layer_read_rows(const host_layer *layer, int64_t first, int64_t count, float *rows,
+                          uint8_t *scratch);
+int64_t host_layer_scratch_bytes(const host_layer *layer);
 
-/* Writes W[count][k] of any number of rows, from a multiple of GROUPED_ROWS. */
-void grouped_read_rows(const grouped_layer *layer, int64_t first, int64_t count, float *rows,
-                       uint8_t *scratch);
-int64_t grouped_scratch_bytes(const grouped_layer *layer);
-
-host_loop grouped_dequantize_loop(const qc_call *call);
-
-/* The range of `count` weights from flat index `first`; it refuses one that is not finite. */
-qc_status weight_range(const host_task *task, const qc_tensor *weight, int64_t first, int64_t count,
-                       value_range *range);
-
-static inline void encode_weights(const host_task *task, const qc_tensor *weight, int64_t first,
-                                  int64_t count, code_grid grid, uint8_t *codes) {
-    task->use->encode(weight->dtype, float_address(weight->data, weight->dtype, first), &grid,
-                      codes, count);
-}
+/* The kernel of a groupwise format's `dequantize`. */
+host_op host_dequantize_op(const weight_format *format);
 
 #endif

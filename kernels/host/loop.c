@@ -3,7 +3,6 @@
 #include "base/float_mode.h"
 #include "base/sizes.h"
 #include "base/threads.h"
-#include "kernels/host/table.h"
 
 #include <omp.h>
 #include <pthread.h>

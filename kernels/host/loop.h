@@ -21,6 +21,16 @@ typedef struct host_loop {
     int64_t values, bytes; /* the lengths of a thread's scratch arrays */
 } host_loop;
 
+/* The `context` of every CPU kernel. */
+typedef struct host_context {
+    const host_primitives *primitives;
+    host_loop (*loop)(const qc_call *call); /* NULL unless one loop is the whole operation */
+} host_context;
+
+static inline const host_primitives *host_primitives_of(const qc_call *call) {
+    return ((const host_context *)call->context)->primitives;
+}
+
 enum {
     CACHE_LINE = 64
 };

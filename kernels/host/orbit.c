@@ -8,6 +8,7 @@
 #include "kernels/host/table.h"
 #include "reference/orbit.h"
 
+#include <float.h>
 #include <inttypes.h>
 
 static void mix_blocks(const host_task *task, float *values) {
@@ -63,7 +64,7 @@ static qc_status read_with_norm(const host_task *task, const char *name, int64_t
                        "row %" PRId64 " of %s holds a NaN or an infinity", row, name);
     }
     /* The sum's error, in any order, lies within this margin. Only near a tie does it matter. */
-    double margin = (double)k * 0x1p-52;
+    double margin = (double)k * DBL_EPSILON;
     *norm = (float)(root * (1 - margin));
     if (*norm != (float)(root * (1 + margin))) {
         *norm = orbit_norm(task->values, k);
@@ -104,14 +105,14 @@ static qc_status quantize_weight_rows(const host_task *task) {
                             task->bytes + i * call->k, call->k);
     }
     uint8_t *stream = qc_output(call, "packed")->data;
-    task->use->pack(call->bits, task->bytes, stream + task->first * call->k * call->bits / 8,
-                    task->count * call->k);
+    task->use->pack(call->bits, task->bytes,
+                    stream + task->first * call->k * call->bits / BYTE_BITS, task->count * call->k);
     return QC_OK;
 }
 
 /* Eight rows always fill whole bytes. */
 static host_loop quantize_weight_loop(const qc_call *call) {
-    int64_t grain = host_grain(call->n, call->k, 8);
+    int64_t grain = host_grain(call->n, call->k, OCTET_CODES);
     return (host_loop){quantize_weight_rows, call->n, grain, 2 * call->k, grain * call->k};
 }
 
@@ -131,8 +132,8 @@ static void scale_centroids(const host_task *task, qc_dtype dtype, float norm, c
                             float *values) {
     const float *centroids = qc_input(task->call, "centroids")->data;
     int bits = task->call->bits;
-    float table[256];
-    memset(table, 0, 16 * sizeof *table);
+    float table[UINT8_MAX + 1];
+    memset(table, 0, NIBBLE_VALUES * sizeof *table);
     for (int code = 0; code < 1 << bits; code++) {
         table[code] = norm * centroids[code];
     }

@@ -8,12 +8,13 @@ static qc_status pack_codes(const host_task *task) {
     uint8_t *stream = qc_output(task->call, "packed")->data;
     int bits = task->call->bits;
     TRY(check_codes(codes, bits, task->first, task->count, task->error));
-    task->use->pack(bits, codes + task->first, stream + task->first / 8 * bits, task->count);
+    task->use->pack(bits, codes + task->first, stream + task->first / OCTET_CODES * bits,
+                    task->count);
     return QC_OK;
 }
 
 static host_loop pack_loop(const qc_call *call) {
-    return host_code_loop(pack_codes, qc_input(call, "codes"), 8);
+    return host_code_loop(pack_codes, qc_input(call, "codes"), OCTET_CODES);
 }
 
 static qc_status unpack_codes(const host_task *task) {
@@ -24,7 +25,7 @@ static qc_status unpack_codes(const host_task *task) {
 }
 
 static host_loop unpack_loop(const qc_call *call) {
-    return host_code_loop(unpack_codes, qc_output(call, "codes"), 8);
+    return host_code_loop(unpack_codes, qc_output(call, "codes"), OCTET_CODES);
 }
 
 static qc_status transpose_rows(const host_task *task) {
@@ -45,10 +46,10 @@ static qc_status expand_rows(const host_task *task) {
     const uint8_t *native = qc_input(call, "w_native")->data;
     const int8_t *table = qc_input(call, "w_table")->data;
     int8_t *expanded = (int8_t *)qc_output(call, "w_int8")->data + task->first * call->k;
-    int8_t pair_table[256][2];
-    for (int byte = 0; byte < 256; byte++) {
-        pair_table[byte][0] = table[byte & 15];
-        pair_table[byte][1] = table[byte >> 4];
+    int8_t pair_table[UINT8_MAX + 1][2];
+    for (int byte = 0; byte <= UINT8_MAX; byte++) {
+        pair_table[byte][0] = table[byte % NIBBLE_VALUES];
+        pair_table[byte][1] = table[byte / NIBBLE_VALUES];
     }
     int64_t pairs = call->k / 2;
     task->use->transpose_bytes(

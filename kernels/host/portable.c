@@ -1,6 +1,6 @@
-/* The primitives in plain C. Loops are free of branches, so that the compiler can vectorize them
- * for the processor's baseline instruction set. */
-#include "kernels/host/primitives.h"
+/* Loops are free of branches, so that the compiler can vectorize them for the processor's baseline
+ * instruction set. */
+#include "kernels/host/portable.h"
 
 #include "base/half.h"
 #include "base/sizes.h"
@@ -41,6 +41,7 @@ static inline float round_to_bf16(float value) {
 }
 
 static void widen(qc_dtype dtype, const void *from, float *to, int64_t count) {
+    assert(is_float_dtype(dtype));
     const uint16_t *halves = from;
     if (dtype == QC_F32) {
         memcpy(to, from, (size_t)count * sizeof *to);
@@ -60,6 +61,7 @@ static void widen(qc_dtype dtype, const void *from, float *to, int64_t count) {
 }
 
 static void narrow(qc_dtype dtype, const float *from, void *to, int64_t count) {
+    assert(is_float_dtype(dtype));
     uint16_t *halves = to;
     if (dtype == QC_F32) {
         memcpy(to, from, (size_t)count * sizeof *from);
@@ -141,8 +143,7 @@ static void multiply(float *values, float factor, int64_t count) {
 
 static void decode(qc_dtype dtype, const uint8_t *codes, float zero, float scale, float *values,
                    int64_t count) {
-    /* Every dtype holds the difference from a whole zero point exactly. */
-    bool exact = dtype == QC_F32 || (zero >= 0 && zero <= 256 && zero == (float)(int)zero);
+    bool exact = dtype == QC_F32 || differences_are_exact(zero);
     float factor = exact ? scale : 1.0f;
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {

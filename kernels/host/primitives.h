@@ -34,6 +34,11 @@ typedef struct transposition {
     int64_t from_stride, to_stride;
 } transposition;
 
+enum {
+    NIBBLE_BITS = 4,
+    NIBBLE_VALUES = 1 << NIBBLE_BITS
+};
+
 typedef struct host_primitives {
     const char *name;
     const char *name_with_blas; /* the path of a product that leaves the sums to OpenBLAS */
@@ -57,7 +62,7 @@ typedef struct host_primitives {
     /* How many of the 2^bits - 1 ascending boundaries lie strictly below each value. */
     void (*classify)(const float *values, const float *boundaries, int bits, uint8_t *codes,
                      int64_t count);
-    /* `table` has 2^bits entries, and room for at least 16. */
+    /* `table` has 2^bits entries, and room for at least NIBBLE_VALUES. */
     void (*look_up)(const uint8_t *codes, const float *table, int bits, float *values,
                     int64_t count);
 
@@ -68,11 +73,15 @@ typedef struct host_primitives {
     void (*transpose_words)(const transposition *job); /* of 32 bits */
 } host_primitives;
 
-extern const host_primitives portable_primitives;
+/* Whether every code's difference from the zero point is exact in all three types. bf16, the
+ * narrowest, holds the whole numbers up to 256. */
+static inline bool differences_are_exact(float zero) {
+    return zero >= 0 && zero <= UINT8_MAX + 1 && zero == (float)(int)zero;
+}
 
 /* Element `index` of an array of f32, f16 or bf16. */
 static inline void *float_address(const void *data, qc_dtype dtype, int64_t index) {
-    return (char *)data + index * (dtype == QC_F32 ? 4 : 2);
+    return (char *)data + index * (int64_t)(dtype == QC_F32 ? sizeof(float) : sizeof(uint16_t));
 }
 
 #endif

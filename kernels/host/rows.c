@@ -1,7 +1,6 @@
 #include "kernels/host/rows.h"
 
 #include "base/tensor.h"
-#include "kernels/host/table.h"
 
 host_loop host_row_loop(qc_status (*run)(const host_task *), int64_t rows, int64_t length) {
     return (host_loop){run, rows, host_grain(rows, length, 1), 2 * length, length};
@@ -23,7 +22,30 @@ void gather_values(const float *from, const int32_t *order, float *to, int64_t c
     }
 }
 
-void output_columns_init(output_columns *columns, const qc_call *call, bool rounds_bias,
+typedef struct gather_job {
+    const int32_t *x_map;
+    uint16_t *to;
+} gather_job;
+
+static qc_status gather_rows(const host_task *task) {
+    const gather_job *job = task->job;
+    const qc_tensor *x = qc_input(task->call, "x");
+    int64_t k = task->call->k;
+    for (int64_t row = task->first; row < task->first + task->count; row++) {
+        const uint16_t *from = (const uint16_t *)x->data + row * tensor_row_stride(x);
+        for (int64_t i = 0; i < k; i++) {
+            job->to[row * k + i] = from[job->x_map[i]];
+        }
+    }
+    return QC_OK;
+}
+
+qc_status gather_f16_x(const qc_call *call, const int32_t *x_map, uint16_t *to, qc_error *error) {
+    host_loop loop = {gather_rows, call->m, .grain = host_grain(call->m, call->k, 1)};
+    return host_loop_run(loop, call, &(gather_job){x_map, to}, NULL, error);
+}
+
+void output_columns_init(output_columns *columns, const qc_call *call, qc_dtype bias_rounding,
                          int64_t first, int64_t count) {
     const qc_tensor *bias = qc_input(call, "bias");
     columns->use = host_primitives_of(call);
@@ -35,7 +57,7 @@ void output_columns_init(output_columns *columns, const qc_call *call, bool roun
     if (columns->has_bias) {
         columns->use->widen(bias->dtype, float_address(bias->data, bias->dtype, first),
                             columns->bias, count);
-        columns->use->round(rounds_bias ? columns->y->dtype : QC_F32, columns->bias, count);
+        columns->use->round(bias_rounding, columns->bias, count);
     }
 }
 

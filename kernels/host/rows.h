@@ -14,6 +14,9 @@ void write_row(const host_primitives *use, const float *values, const qc_tensor 
 /* to[i] = from[order[i]] */
 void gather_values(const float *from, const int32_t *order, float *to, int64_t count);
 
+/* to[m][i] = x[m][x_map[i]], for a call whose x is f16. */
+qc_status gather_f16_x(const qc_call *call, const int32_t *x_map, uint16_t *to, qc_error *error);
+
 enum {
     OUTPUT_COLUMNS = 256 /* the most that a product finishes at a time */
 };
@@ -27,8 +30,8 @@ typedef struct output_columns {
     float bias[OUTPUT_COLUMNS];
 } output_columns;
 
-/* With `rounds_bias`, the bias is first rounded to the type of y. */
-void output_columns_init(output_columns *columns, const qc_call *call, bool rounds_bias,
+/* The bias is rounded to `bias_rounding` before it is added; f32 leaves it as it is. */
+void output_columns_init(output_columns *columns, const qc_call *call, qc_dtype bias_rounding,
                          int64_t first, int64_t count);
 
 /* Adds the bias to one row's sums, in place, and stores them. */

@@ -1,47 +1,18 @@
-/* sym4's quantizer and adapter. A signed code is handled as code + 8, with a zero point of 8. */
+/* sym4's quantizer. A signed code is held as code + 8 until it is packed. */
 #include "base/status.h"
 #include "base/tensor.h"
-#include "kernels/host/grouped.h"
+#include "kernels/host/bits.h"
+#include "kernels/host/quantize.h"
 #include "kernels/host/table.h"
 
 enum {
-    ZERO_POINT = 8
+    ZERO_POINT = NIBBLE_VALUES / 2,
+    LEAST_CODE = -ZERO_POINT,
+    GREATEST_CODE = ZERO_POINT - 1
 };
 
-/* Between two's complement and code + 8, in either direction. */
-static void flip_signs(uint8_t *codes, int64_t count) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
-        codes[i] ^= ZERO_POINT;
-    }
-}
-
-static void read_codes(const grouped_layer *layer, int64_t first, int64_t count, uint8_t *codes,
-                       void *scratch) {
-    (void)scratch;
-    const qc_call *call = layer->call;
-    const uint8_t *stream = qc_input(call, "q_weight")->data;
-    host_primitives_of(call)->unpack(4, stream + first * call->k / 2, codes, count * call->k);
-    flip_signs(codes, count * call->k);
-}
-
-static void read_groups(const grouped_layer *layer, int64_t first, int64_t count, float *scales,
-                        float *zeros) {
-    const qc_tensor *stored = qc_input(layer->call, "scales");
-    for (int64_t i = 0; i < count * layer->groups; i++) {
-        scales[i] = tensor_float(stored, first * layer->groups + i);
-        zeros[i] = ZERO_POINT;
-    }
-}
-
-grouped_layer sym4_host_layer(const qc_call *call) {
-    return (grouped_layer){.call = call,
-                           .group_size = call->group_size,
-                           .groups = call->k / call->group_size,
-                           .weight_dtype = QC_F32,
-                           .read_codes = read_codes,
-                           .read_groups = read_groups};
-}
+/* The format raises a group's largest magnitude to this, so that no scale is 0. */
+#define LEAST_MAGNITUDE 1e-9f
 
 static qc_status quantize_rows(const host_task *task) {
     const qc_call *call = task->call;
@@ -53,14 +24,15 @@ static qc_status quantize_rows(const host_task *task) {
     for (int64_t done = 0; done < count; done += call->group_size, scale++) {
         value_range range;
         TRY(weight_range(task, weight, first + done, call->group_size, &range));
-        float largest = range_magnitude(range, 1e-9f);
-        *scale = reciprocal ? largest * (1.0f / 7) : largest / 7;
-        code_grid grid = {.scale = *scale, .low = -8, .high = 7, .offset = ZERO_POINT};
+        float largest = range_magnitude(range, LEAST_MAGNITUDE);
+        *scale = reciprocal ? largest * (1.0f / GREATEST_CODE) : largest / GREATEST_CODE;
+        code_grid grid = {
+            .scale = *scale, .low = LEAST_CODE, .high = GREATEST_CODE, .offset = ZERO_POINT};
         encode_weights(task, weight, first + done, call->group_size, grid, task->bytes + done);
     }
-    flip_signs(task->bytes, count);
-    task->use->pack(4, task->bytes, (uint8_t *)qc_output(call, "q_weight")->data + first / 2,
-                    count);
+    offset_codes(NIBBLE_BITS, -ZERO_POINT, task->bytes, count);
+    task->use->pack(NIBBLE_BITS, task->bytes,
+                    (uint8_t *)qc_output(call, "q_weight")->data + first / 2, count);
     return QC_OK;
 }
 
@@ -71,6 +43,5 @@ static host_loop quantize_loop(const qc_call *call) {
 
 const host_op sym4_host_ops[] = {
     {"sym4", "quantize", .loop = quantize_loop},
-    {"sym4", "dequantize", .loop = grouped_dequantize_loop},
     {0},
 };

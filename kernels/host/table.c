@@ -2,11 +2,24 @@
 
 #include "base/status.h"
 
-#include <assert.h>
 #include <quantcheck/device.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+typedef struct host_table_row {
+    host_op op;
+    host_context context;
+} host_table_row;
+
+struct host_table {
+    host_table_row *rows;
+    size_t count;
+    qc_kernel *kernels; /* one for each row, made when the rows are complete */
+    qc_backend backend;
+};
 
 static host_loop loop_of(const qc_call *call) {
-    return ((const host_context *)call->context)->op->loop(call);
+    return ((const host_context *)call->context)->loop(call);
 }
 
 static size_t loop_workspace_bytes(const qc_call *call) {
@@ -21,11 +34,9 @@ static const char *primitives_name(const qc_call *call) {
     return host_primitives_of(call)->name;
 }
 
-static void fill_slot(host_table *table, size_t slot, const host_op *op) {
-    assert(slot < HOST_TABLE_SIZE);
-    table->backend.kernel_count += slot == table->backend.kernel_count;
-    table->contexts[slot] = (host_context){table->primitives, op};
-    table->kernels[slot] = (qc_kernel){
+static qc_kernel kernel_of(host_table_row *row) {
+    const host_op *op = &row->op;
+    return (qc_kernel){
         .format = op->format,
         .op = op->op,
         .contract = {.alignment = 1,
@@ -38,41 +49,89 @@ static void fill_slot(host_table *table, size_t slot, const host_op *op) {
         .run = op->loop ? loop_run : op->run,
         .release = op->prepare ? host_state_release : NULL,
         .path = op->path ? op->path : primitives_name,
-        .context = &table->contexts[slot],
+        .context = &row->context,
     };
 }
 
-/* The operation's own slot, or else the first free one. */
-static size_t slot_for(const host_table *table, const host_op *op) {
-    size_t slot = 0;
-    while (slot < table->backend.kernel_count &&
-           (strcmp(table->kernels[slot].format, op->format) != 0 ||
-            strcmp(table->kernels[slot].op, op->op) != 0)) {
-        slot++;
+static qc_status append(host_table *table, host_op op, qc_error *error) {
+    host_table_row *rows = realloc(table->rows, (table->count + 1) * sizeof *rows);
+    if (!rows) {
+        return OUT_OF_MEMORY(error);
     }
-    return slot;
+    table->rows = rows;
+    rows[table->count++] = (host_table_row){op};
+    return QC_OK;
 }
 
-void host_table_add(host_table *table, const host_op *ops) {
-    for (const host_op *op = ops; op->format; op++) {
-        size_t slot = slot_for(table, op);
-        if (op->partial) {
-            fill_slot(table, table->backend.kernel_count, table->contexts[slot].op);
+qc_status host_table_add(host_table *table, host_op op, qc_error *error) {
+    for (size_t i = 0; i < table->count; i++) {
+        host_op replaced = table->rows[i].op;
+        if (strcmp(replaced.format, op.format) == 0 && strcmp(replaced.op, op.op) == 0) {
+            table->rows[i].op = op;
+            /* A call goes to the first kernel that takes it, so the fallback moves to the end. */
+            return op.partial ? append(table, replaced, error) : QC_OK;
         }
-        fill_slot(table, slot, op);
     }
+    return append(table, op, error);
 }
 
-void host_table_init(host_table *table, const char *name, const host_primitives *primitives) {
-    table->backend = (qc_backend){QC_ABI_VERSION, name, "cpu", table->kernels, 0};
-    table->primitives = primitives;
-    host_table_add(table, sym4_host_ops);
-    host_table_add(table, gptq_host_ops);
-    host_table_add(table, gptq_layout_host_ops);
-    host_table_add(table, dashq_host_ops);
-    host_table_add(table, orbit_host_ops);
-    host_table_add(table, orbit_layout_host_ops);
-    host_table_add(table, adaln_host_ops);
+qc_status host_table_add_list(host_table *table, const host_op *ops, qc_error *error) {
+    for (const host_op *op = ops; op->format; op++) {
+        TRY(host_table_add(table, *op, error));
+    }
+    return QC_OK;
+}
+
+qc_status host_table_add_products(host_table *table, const weight_format *format, host_op kernel,
+                                  qc_error *error) {
+    kernel.format = format->name;
+    for (int i = 0; i < MAX_PRODUCTS && format->products[i].op; i++) {
+        kernel.op = format->products[i].op;
+        if (format_is_groupwise(format) && !format->products[i].declare_scratch) {
+            TRY(host_table_add(table, kernel, error));
+        }
+    }
+    return QC_OK;
+}
+
+static qc_status fill_table(const host_backend *host, host_table *table, qc_error *error) {
+    TRY(host->add_operations(table, error));
+    table->kernels = calloc(table->count, sizeof *table->kernels);
+    if (!table->kernels) {
+        return OUT_OF_MEMORY(error);
+    }
+    for (size_t i = 0; i < table->count; i++) {
+        host_table_row *row = &table->rows[i];
+        row->context = (host_context){host->primitives, row->op.loop};
+        table->kernels[i] = kernel_of(row);
+    }
+    table->backend = (qc_backend){QC_ABI_VERSION, host->name, "cpu", table->kernels, table->count};
+    return QC_OK;
+}
+
+/* Threads that race here each build a table, and the first one to finish is kept. There is no lock,
+ * which a fork could leave held. */
+static qc_status publish_table(host_backend *host, qc_error *error) {
+    host_table *table = calloc(1, sizeof *table);
+    if (!table) {
+        return OUT_OF_MEMORY(error);
+    }
+    qc_status status = fill_table(host, table, error);
+    host_table *none = NULL;
+    if (status != QC_OK || !atomic_compare_exchange_strong(&host->table, &none, table)) {
+        free(table->rows);
+        free(table->kernels);
+        free(table);
+    }
+    return status;
+}
+
+qc_status host_backend_open(host_backend *host, const qc_backend **backend, qc_error *error) {
+    if (!atomic_load(&host->table)) {
+        TRY(publish_table(host, error));
+    }
+    *backend = &atomic_load(&host->table)->backend;
+    return QC_OK;
 }
 
 /* `release` is given only the state, so the cache line before it remembers the device. */

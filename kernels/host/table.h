@@ -2,6 +2,7 @@
 #ifndef KERNELS_HOST_TABLE_H
 #define KERNELS_HOST_TABLE_H
 
+#include "formats/format.h"
 #include "kernels/host/loop.h"
 
 /* Either `loop` is the whole operation, or `run` and its companions are those of a qc_kernel. A
@@ -18,37 +19,30 @@ typedef struct host_op {
     bool partial; /* what it declines goes to the kernel that it would otherwise replace */
 } host_op;
 
-typedef struct host_context {
+typedef struct host_table host_table;
+
+/* An operation that the table has already is replaced. */
+qc_status host_table_add(host_table *table, host_op op, qc_error *error);
+/* `ops` ends at a NULL format. */
+qc_status host_table_add_list(host_table *table, const host_op *ops, qc_error *error);
+/* Adds `kernel` under the name of each of the format's groupwise products. It leaves out a product
+ * with scratch tensors, since only a kernel of its own would know what to put in them. */
+qc_status host_table_add_products(host_table *table, const weight_format *format, host_op kernel,
+                                  qc_error *error);
+
+/* One CPU backend at one level of instructions. */
+typedef struct host_backend {
+    const char *name;
     const host_primitives *primitives;
-    const host_op *op;
-} host_context;
+    qc_status (*add_operations)(host_table *table, qc_error *error);
+    host_table *_Atomic table; /* NULL until it is first opened; then kept for good */
+} host_backend;
 
-enum {
-    HOST_TABLE_SIZE = 40
-};
-
-typedef struct host_table {
-    qc_backend backend;
-    const host_primitives *primitives;
-    qc_kernel kernels[HOST_TABLE_SIZE];
-    host_context contexts[HOST_TABLE_SIZE];
-} host_table;
-
-/* Starts the table with every operation that is not a product. */
-void host_table_init(host_table *table, const char *name, const host_primitives *primitives);
-
-/* `ops` ends at a NULL format. An operation that the table has already is replaced. */
-void host_table_add(host_table *table, const host_op *ops);
-
-static inline const host_primitives *host_primitives_of(const qc_call *call) {
-    return ((const host_context *)call->context)->primitives;
-}
+/* Any thread may call it. If memory runs out, a later call tries again. */
+qc_status host_backend_open(host_backend *host, const qc_backend **backend, qc_error *error);
 
 /* Memory from the call's device, aligned to a cache line. */
 qc_status host_state_allocate(const qc_call *call, size_t bytes, void **state, qc_error *error);
 void host_state_release(void *state);
-
-extern const host_op sym4_host_ops[], gptq_host_ops[], gptq_layout_host_ops[], dashq_host_ops[],
-    orbit_host_ops[], orbit_layout_host_ops[], adaln_host_ops[];
 
 #endif

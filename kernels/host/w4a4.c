@@ -7,9 +7,10 @@ qc_status w4a4_read_codes(const host_task *task, int64_t row, float *token_norm)
     const qc_call *call = task->call;
     const qc_tensor *packed = qc_input(call, "a_packed");
     if (!tensor_present(packed)) {
-        return quantize_activation_row(task, 4, row, task->bytes, token_norm);
+        return quantize_activation_row(task, NIBBLE_BITS, row, task->bytes, token_norm);
     }
-    task->use->unpack(4, (const uint8_t *)packed->data + row * call->k / 2, task->bytes, call->k);
+    task->use->unpack(NIBBLE_BITS, (const uint8_t *)packed->data + row * call->k / 2, task->bytes,
+                      call->k);
     *token_norm = tensor_float(qc_input(call, "token_norms"), row);
     return QC_OK;
 }
@@ -18,7 +19,7 @@ void int8_epilogue_init(int8_epilogue *epilogue, const qc_call *call, int64_t fi
                         int64_t count) {
     const double *a_scale = qc_input(call, "a_scale")->data;
     const double *w_scale = qc_input(call, "w_scale")->data;
-    output_columns_init(&epilogue->columns, call, false, first, count);
+    output_columns_init(&epilogue->columns, call, QC_F32, first, count);
     epilogue->row_scale = (const float *)qc_input(call, "row_scale")->data + first;
     epilogue->gain = (float)(*a_scale * *w_scale);
     epilogue->acc = qc_output(call, "acc")->data;

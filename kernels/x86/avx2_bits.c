@@ -4,9 +4,13 @@
 #include "kernels/x86/avx2.h"
 #include "kernels/x86/level.h"
 
-/* 32 codes move at a time, while the stream has room for each half's 16 bytes. */
+enum {
+    HALF_BYTES = VECTOR_BYTES / 2 /* shuffles stay within each half of a vector */
+};
+
+/* A vector of codes moves at a time, while the stream has room for the whole of each half. */
 static int64_t codes_moved_whole(int bits, int64_t count) {
-    return max_i64(count - 128 / bits, 0) / 32 * 32;
+    return max_i64(count - HALF_BYTES * BYTE_BITS / bits, 0) / VECTOR_BYTES * VECTOR_BYTES;
 }
 
 static vec_i32 byte_numbers(void) {
@@ -22,7 +26,7 @@ static vec_i32 shuffle_with_jump(int first, int distance) {
 }
 
 void avx2_pack(int bits, const uint8_t *codes, uint8_t *stream, int64_t count) {
-    if (bits == 8) {
+    if (bits == BYTE_BITS) {
         memcpy(stream, codes, (size_t)count);
         return;
     }
@@ -30,7 +34,7 @@ void avx2_pack(int bits, const uint8_t *codes, uint8_t *stream, int64_t count) {
     const vec_i32 join_halves = vec_splat_int(1 | 1 << (16 + 2 * bits));
     const vec_i32 close_gap = shuffle_with_jump(bits, 8 - bits);
     int64_t whole = codes_moved_whole(bits, count);
-    for (int64_t i = 0; i < whole; i += 32, stream += 4 * bits) {
+    for (int64_t i = 0; i < whole; i += VECTOR_BYTES, stream += 4 * bits) {
         vec_i32 twos = (vec_i32)_mm256_maddubs_epi16(join_bytes, (__m256i)vec_load_int(codes + i));
         vec_u64 fours = (vec_u64)vec_dot_halves(twos, join_halves);
         vec_u64 eights = (fours & 0xffffffff) | (fours >> 32) << 4 * bits;
@@ -44,7 +48,7 @@ void avx2_pack(int bits, const uint8_t *codes, uint8_t *stream, int64_t count) {
 void avx2_unpack(int bits, const uint8_t *stream, uint8_t *codes, int64_t count) {
     const vec_i32 open_gap = shuffle_with_jump(8, bits - 8);
     int64_t whole = codes_moved_whole(bits, count);
-    for (int64_t i = 0; i < whole; i += 32, stream += 4 * bits) {
+    for (int64_t i = 0; i < whole; i += VECTOR_BYTES, stream += 4 * bits) {
         __m256i sixteens =
             _mm256_loadu2_m128i((const void *)(stream + 2 * bits), (const void *)stream);
         vec_u64 eights = (vec_u64)vec_shuffle_bytes((vec_i32)sixteens, open_gap);
@@ -56,14 +60,14 @@ void avx2_unpack(int bits, const uint8_t *stream, uint8_t *codes, int64_t count)
 
 /* A square of 16 bytes by `side` rows. Each round interleaves the rows of its two halves. */
 INLINE void transpose_square(const transposition *job, int64_t row, int64_t column, int size) {
-    const int side = 16 / size;
-    __m128i rows[16];
+    const int side = HALF_BYTES / size;
+    __m128i rows[HALF_BYTES];
     UNROLLED for (int i = 0; i < side; i++) {
         int64_t index = (row + i) * job->from_stride + column;
         rows[i] = _mm_loadu_si128((const void *)((const char *)job->from + index * size));
     }
     UNROLLED for (int round = 1; round < side; round *= 2) {
-        __m128i mixed[16];
+        __m128i mixed[HALF_BYTES];
         UNROLLED for (int i = 0; i < side / 2; i++) {
             __m128i a = rows[i];
             __m128i b = rows[i + side / 2];
@@ -83,7 +87,7 @@ INLINE void transpose_square(const transposition *job, int64_t row, int64_t colu
 /* The last square of each side overlaps the one before it. The shorter side is the inner loop, so
  * that far-apart cache lines are used up at one visit. */
 INLINE void transpose(transposition job, int size) {
-    const int side = 16 / size;
+    const int side = HALF_BYTES / size;
     bool tall = job.rows > job.columns;
     int64_t longer = tall ? job.rows : job.columns;
     int64_t shorter = tall ? job.columns : job.rows;
@@ -91,13 +95,15 @@ INLINE void transpose(transposition job, int size) {
         int64_t outer = min_i64(i, longer - side);
         for (int64_t j = 0; j < shorter; j += side) {
             int64_t inner = min_i64(j, shorter - side);
-            transpose_square(&job, tall ? outer : inner, tall ? inner : outer, size);
+            int64_t row = tall ? outer : inner;
+            int64_t column = tall ? inner : outer;
+            transpose_square(&job, row, column, size);
         }
     }
 }
 
 void avx2_transpose_bytes(const transposition *job) {
-    if (min_i64(job->rows, job->columns) < 16) {
+    if (min_i64(job->rows, job->columns) < HALF_BYTES) {
         portable_transpose_bytes(job);
     } else {
         transpose(*job, 1);
@@ -105,9 +111,9 @@ void avx2_transpose_bytes(const transposition *job) {
 }
 
 void avx2_transpose_words(const transposition *job) {
-    if (min_i64(job->rows, job->columns) < 4) {
+    if (min_i64(job->rows, job->columns) < HALF_BYTES / (int)sizeof(uint32_t)) {
         portable_transpose_words(job);
     } else {
-        transpose(*job, 4);
+        transpose(*job, sizeof(uint32_t));
     }
 }

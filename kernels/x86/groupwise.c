@@ -1,41 +1,47 @@
-/* The products of sym4, GPTQ and DASH-Q. x is widened to f32 and never rounded. */
-#include "kernels/host/grouped.h"
+#include "kernels/x86/groupwise.h"
 
+#include "base/status.h"
+#include "kernels/blas/exllama.h"
 #include "kernels/blas/panels.h"
-#include "kernels/blas/products.h"
 #include "kernels/x86/repack.h"
 
 /* The fused kernel's sums reach 2^23 times the largest x before they are scaled, and it would
  * subtract one infinity from another. Rows beyond this go to the panels, whatever their number. */
 #define FUSED_LIMIT 0x1p100f
 
-typedef struct operands {
-    const grouped_state *state;
+enum {
+    /* Beyond this, decoding once into panels is cheaper than decoding for each tile of rows. */
+    MOST_FUSED_ROWS = 48,
+    /* Where groups cross rows, each common run needs its own copy of the scales. Shorter runs would
+     * take more memory than the dense layer, so those layers are decoded for OpenBLAS instead. */
+    SHORTEST_RUN = 4
+};
+
+typedef struct product_operands {
+    const repacked_layer *state;
     const qc_tensor *x;
     const int32_t *order; /* NULL if x is in the weights' order */
     bool fused;
-    bool rounds_bias;
-} operands;
+} product_operands;
 
-static const operands *operands_of(const host_task *task) {
+static const product_operands *operands_of(const host_task *task) {
     return ((const x86_product *)task->job)->source;
 }
 
-/* Beyond this, decoding once into panels is cheaper than decoding for each tile of rows. */
 static bool has_few_rows(const qc_call *call) {
-    return call->m <= 48;
+    return call->m <= MOST_FUSED_ROWS;
 }
 
 /* If fused, a row's notes are its segments' sums, then whether it is within FUSED_LIMIT. */
 static qc_status stage(const host_task *task, int64_t row, void *words, void *notes) {
-    const operands *given = operands_of(task);
-    const grouped_weights *weights = &given->state->weights;
+    const product_operands *given = operands_of(task);
+    const repacked_weights *weights = &given->state->weights;
     read_row(task->use, given->x, row, given->order ? task->values : words);
     if (given->order) {
         gather_values(task->values, given->order, words, weights->k);
     }
     if (given->fused) {
-        x86_level_of(task->call)->grouped->sum_segments(weights, words, notes);
+        x86_level_of(task->call)->groupwise->sum_segments(weights, words, notes);
         value_range range = task->use->range(QC_F32, words, weights->k);
         ((float *)notes)[weights->segments] =
             range.finite && range_magnitude(range, 0) < FUSED_LIMIT;
@@ -44,16 +50,16 @@ static qc_status stage(const host_task *task, int64_t row, void *words, void *no
 }
 
 static void compute(const host_task *task, const x86_block *block) {
-    const operands *given = operands_of(task);
-    const grouped_weights *weights = &given->state->weights;
-    const grouped_kernels *kernels = x86_level_of(task->call)->grouped;
+    const product_operands *given = operands_of(task);
+    const repacked_weights *weights = &given->state->weights;
+    const groupwise_kernels *kernels = x86_level_of(task->call)->groupwise;
     bool fused = given->fused;
     for (int64_t row = 0; fused && row < block->rows; row++) {
         fused = ((const float *)block->notes)[row * block->note_count + weights->segments] != 0;
     }
     (fused ? kernels->fused : kernels->panels)(weights, block);
     output_columns columns;
-    output_columns_init(&columns, task->call, given->rounds_bias, block->first_column,
+    output_columns_init(&columns, task->call, given->state->step_dtype, block->first_column,
                         block->columns);
     for (int64_t row = 0; row < block->rows; row++) {
         output_columns_store(&columns, block->first_row + row,
@@ -61,75 +67,92 @@ static void compute(const host_task *task, const x86_block *block) {
     }
 }
 
-static x86_product product_of(const qc_call *call, const operands *given) {
-    return (x86_product){.tile_columns = x86_level_of(call)->grouped->tile_columns,
+static x86_product product_of(const qc_call *call, const host_layer *layer,
+                              const product_operands *given) {
+    return (x86_product){.tile_columns = x86_level_of(call)->groupwise->tile_columns,
                          .row_words = call->k,
-                         .note_count = has_few_rows(call) ? most_segments(call) + 1 : 0,
+                         .note_count = has_few_rows(call) ? most_segments(layer) + 1 : 0,
                          .stage = stage,
                          .compute = compute,
                          .source = given};
 }
 
-static size_t workspace_bytes(const qc_call *call) {
-    x86_product product = product_of(call, NULL);
+static size_t multiply_bytes(const qc_call *call, const host_layer *layer) {
+    x86_product product = product_of(call, layer, NULL);
     return x86_product_bytes(call, &product);
 }
 
-static qc_status multiply(const qc_call *call, const qc_tensor *x, const int32_t *x_map,
-                          qc_error *error) {
-    const grouped_state *state = call->state;
-    grouped_layer layer = grouped_layer_of(call);
-    if (layer.weight_dtype != state->weight_dtype) {
+static qc_status multiply(const qc_call *call, const host_layer *layer, const qc_tensor *x,
+                          const int32_t *x_map, qc_error *error) {
+    const repacked_layer *state = call->state;
+    if (layer->packed.layout.step_dtype != state->step_dtype) {
         return QC_FAIL(error, QC_ERROR_STATE,
                        "the layer was prepared for x of another type; prepare it again");
     }
-    operands given = {state, x, x_map ? NULL : state->order, has_few_rows(call) && state->finite,
-                      layer.rounds_bias};
-    x86_product product = product_of(call, &given);
+    product_operands given = {.state = state,
+                              .x = x,
+                              .order = x_map ? NULL : state->order,
+                              .fused = has_few_rows(call) && state->finite};
+    x86_product product = product_of(call, layer, &given);
     qc_call owned = with_kept_inputs(call, &state->kept);
     return x86_product_run(&owned, &product, error);
 }
 
+static size_t workspace_bytes(const qc_call *call) {
+    host_layer layer;
+    return host_layer_of(call, &layer, NULL) == QC_OK ? multiply_bytes(call, &layer) : 0;
+}
+
 static qc_status run(const qc_call *call, qc_error *error) {
-    return multiply(call, qc_input(call, "x"), NULL, error);
+    host_layer layer;
+    TRY(host_layer_of(call, &layer, error));
+    return multiply(call, &layer, qc_input(call, "x"), NULL, error);
 }
 
 static const char *path(const qc_call *call) {
     return has_few_rows(call) ? x86_level_of(call)->fused_path : x86_level_of(call)->panel_path;
 }
 
-static const grouped_product fused_product = {workspace_bytes, multiply};
+static const fused_product x86_fused_product = {multiply_bytes, multiply};
 
 static size_t exllama_workspace_bytes(const qc_call *call) {
-    return exllama_bytes(call, &fused_product);
+    return exllama_bytes(call, &x86_fused_product);
 }
 
 static qc_status exllama(const qc_call *call, qc_error *error) {
-    return exllama_run(call, &fused_product, error);
+    return exllama_run(call, &x86_fused_product, error);
 }
 
 static const char *exllama_path(const qc_call *call) {
     return exllama_is_fused(call) ? path(call) : panels_path(call);
 }
 
-/* Where groups cross rows, each common run needs its own copy of the scales. Very short runs would
- * take more memory than the dense layer, so those layers are decoded for OpenBLAS instead. */
 static bool supports(const qc_call *call) {
-    grouped_layer layer = grouped_layer_of(call);
-    return panels_support(call) && (!layer.crosses_rows || grouped_common_run(&layer) >= 4);
+    host_layer layer;
+    if (!panels_support(call) || host_layer_of(call, &layer, NULL) != QC_OK) {
+        return false;
+    }
+    return !layer.packed.layout.groups_cross_rows || common_runs(&layer).size >= SHORTEST_RUN;
 }
 
-#define GROUPED_OP(format, op)                                                                     \
-    format, op, .supports = supports, .prepare = grouped_repack,                                   \
-                .workspace_bytes = workspace_bytes, .run = run, .path = path, .owns_weights = true
-
-const host_op x86_grouped_ops[] = {
-    {GROUPED_OP("sym4", "gemm")},
-    {GROUPED_OP("sym4", "linear")},
-    {GROUPED_OP("gptq", "gemm")},
-    {GROUPED_OP("dashq", "gemm"), .partial = true},
-    /* Its other path reconstructs from the original weights. */
-    {"gptq", "exllama", .supports = panels_support, .prepare = grouped_repack,
-     .workspace_bytes = exllama_workspace_bytes, .run = exllama, .path = exllama_path},
-    {0},
-};
+qc_status x86_add_groupwise_products(host_table *table, qc_error *error) {
+    host_op product = {.supports = supports,
+                       .prepare = repack_layer,
+                       .workspace_bytes = workspace_bytes,
+                       .run = run,
+                       .path = path,
+                       .owns_weights = true};
+    for (size_t i = 0; format_at(i); i++) {
+        product.partial = format_at(i)->grouping == FLAT_GROUPS;
+        TRY(host_table_add_products(table, format_at(i), product, error));
+    }
+    /* This one does not own its weights, because its other path reconstructs from the originals. */
+    host_op exllama_op = {"gptq",
+                          "exllama",
+                          .supports = panels_support,
+                          .prepare = repack_layer,
+                          .workspace_bytes = exllama_workspace_bytes,
+                          .run = exllama,
+                          .path = exllama_path};
+    return host_table_add(table, exllama_op, error);
+}

@@ -1,19 +1,24 @@
-/* The grouped kernels for any vector width; level.h has the layout. Lanes are columns of y and x is
- * broadcast, so no sum ever crosses lanes. Work goes by pairs of vectors: the two nibbles of one
+/* The groupwise kernels for any vector width; level.h has the layout. Lanes are columns of y and x
+ * is broadcast, so no sum ever crosses lanes. Work goes by pairs of vectors: the two nibbles of one
  * byte in each lane. All sums are f32 fused multiply-adds. */
-#ifndef KERNELS_X86_GROUPED_TEMPLATE_H
-#define KERNELS_X86_GROUPED_TEMPLATE_H
+#ifndef KERNELS_X86_GROUPWISE_TEMPLATE_H
+#define KERNELS_X86_GROUPWISE_TEMPLATE_H
 
 #include "kernels/x86/panel_template.h"
+
+#include <limits.h>
 
 enum {
     TILE_ROWS = REGISTERS * 3 / 8, /* their sums for one pair fill most of the registers */
     PAIRS = 4,                     /* in a tile */
-    TILE_COLUMNS = PAIRS * PAIR_COLUMNS
+    TILE_COLUMNS = PAIRS * PAIR_COLUMNS,
+    SEGMENT_TERMS = 2 * TILE_COLUMNS, /* a scale and a zero point for each column */
+    PREFETCH_SEGMENTS = 2,
+    DECODING_REGISTERS = 4
 };
 
 /* One segment or slice of one tile, for a few rows. */
-typedef struct grouped_step {
+typedef struct tile_step {
     const uint8_t *codes;
     const float *terms;
     int64_t length;
@@ -21,7 +26,7 @@ typedef struct grouped_step {
     const float *x_sums; /* one to a row, note_count apart */
     int64_t note_count;
     float *totals;
-} grouped_step;
+} tile_step;
 
 INLINE int64_t step_bytes(bool wide) {
     return wide ? TILE_COLUMNS : VECTOR_BYTES;
@@ -35,18 +40,23 @@ INLINE void load_pair(const uint8_t *codes, bool wide, int pair, int place, vec_
         two[1] = vec_to_float(vec_load_bytes(codes + pair * PAIR_COLUMNS + LANES));
     } else {
         vec_i32 words = vec_load_int(codes + pair - place);
-        two[0] = place ? vec_to_float(words & 0x0f << 8 * place) : vec_low_nibbles(words);
-        two[1] = vec_to_float(words & 0xf0 << 8 * place);
+        two[0] = place ? vec_to_float(words & 0x0f << CHAR_BIT * place) : vec_low_nibbles(words);
+        two[1] = vec_to_float(words & 0xf0 << CHAR_BIT * place);
     }
 }
 
 INLINE vec_f32 true_size(vec_f32 values, bool wide, int nibble) {
-    return wide || nibble == 0 ? values : values * (1.0f / (float)(1 << 4 * nibble));
+    return wide || nibble == 0 ? values : values * (1.0f / (float)(1 << NIBBLE_BITS * nibble));
 }
 
-/* As many as leave a register for each row's x, and four for decoding. */
+/* Each row needs a register for its x and two for the sums of each pair. The result is 1, 2 or 4,
+ * so that it divides the pairs of a tile. */
 INLINE int pairs_at_once(int rows) {
-    return 9 * rows + 4 <= REGISTERS ? 4 : 5 * rows + 4 <= REGISTERS ? 2 : 1;
+    int pairs_that_fit = ((REGISTERS - DECODING_REGISTERS) / rows - 1) / 2;
+    if (pairs_that_fit >= PAIRS) {
+        return PAIRS;
+    }
+    return pairs_that_fit >= PAIRS / 2 ? PAIRS / 2 : 1;
 }
 
 typedef vec_f32 tile_sums[TILE_ROWS][2 * PAIRS];
@@ -64,7 +74,7 @@ INLINE void fused_input(tile_sums sums, const uint8_t *codes, const float *x, bo
     }
 }
 
-INLINE void fused_pass(const grouped_step *step, bool wide, int first_pair, int rows) {
+INLINE void fused_pass(const tile_step *step, bool wide, int first_pair, int rows) {
     const int vectors = 2 * pairs_at_once(rows);
     tile_sums sums;
     UNROLLED for (int row = 0; row < rows; row++) {
@@ -98,27 +108,27 @@ INLINE void fused_pass(const grouped_step *step, bool wide, int first_pair, int 
 }
 
 /* The weights' side of a step, for the tile that holds `column`. */
-INLINE grouped_step step_at(const grouped_weights *weights, int64_t column, int64_t segment) {
+INLINE tile_step step_at(const repacked_weights *weights, int64_t column, int64_t segment) {
     int64_t tile = column / TILE_COLUMNS;
     int64_t start = weights->bounds[segment];
-    return (grouped_step){
+    return (tile_step){
         .codes = weights->codes + (tile * weights->k + start) * step_bytes(weights->wide),
-        .terms = weights->terms + (tile * weights->segments + segment) * 2 * TILE_COLUMNS,
+        .terms = weights->terms + (tile * weights->segments + segment) * SEGMENT_TERMS,
         .length = weights->bounds[segment + 1] - start};
 }
 
 /* The codes follow the terms in memory, so this stays within the state. */
 INLINE void prefetch_terms(const float *terms) {
-    UNROLLED for (int i = 0; i < 2 * TILE_COLUMNS; i += CACHE_LINE / sizeof(float)) {
-        __builtin_prefetch(terms + 4 * TILE_COLUMNS + i);
+    UNROLLED for (int i = 0; i < SEGMENT_TERMS; i += CACHE_LINE / sizeof(float)) {
+        __builtin_prefetch(terms + PREFETCH_SEGMENTS * SEGMENT_TERMS + i);
     }
 }
 
 /* A few rows of the block, from `row`, against the whole tile at its `column`. */
-INLINE void fused_rows(const grouped_weights *weights, const x86_block *block, int64_t row,
+INLINE void fused_rows(const repacked_weights *weights, const x86_block *block, int64_t row,
                        int64_t column, bool wide, int rows) {
     for (int64_t segment = 0; segment < weights->segments; segment++) {
-        grouped_step step = step_at(weights, block->first_column + column, segment);
+        tile_step step = step_at(weights, block->first_column + column, segment);
         prefetch_terms(step.terms);
         uint32_t start = (uint32_t)weights->bounds[segment];
         step.x = (const float *)block->x + start / SLICE * block->slice_words + row * SLICE_STRIDE +
@@ -132,19 +142,19 @@ INLINE void fused_rows(const grouped_weights *weights, const x86_block *block, i
     }
 }
 
-static __attribute__((noinline)) void fused_nibbles(const grouped_weights *weights,
+static __attribute__((noinline)) void fused_nibbles(const repacked_weights *weights,
                                                     const x86_block *block, int64_t row,
                                                     int64_t column, int rows) {
     WITH_CONSTANT_ROWS(rows, TILE_ROWS, fused_rows, weights, block, row, column, false)
 }
 
-static __attribute__((noinline)) void fused_bytes(const grouped_weights *weights,
+static __attribute__((noinline)) void fused_bytes(const repacked_weights *weights,
                                                   const x86_block *block, int64_t row,
                                                   int64_t column, int rows) {
     WITH_CONSTANT_ROWS(rows, TILE_ROWS, fused_rows, weights, block, row, column, true)
 }
 
-static void fused(const grouped_weights *weights, const x86_block *block) {
+static void fused(const repacked_weights *weights, const x86_block *block) {
     for (int64_t column = 0; column < block->columns; column += TILE_COLUMNS) {
         for (int row = 0, rows; row < block->rows; row += rows) {
             rows = next_tile_rows((int)block->rows - row, TILE_ROWS);
@@ -153,7 +163,7 @@ static void fused(const grouped_weights *weights, const x86_block *block) {
     }
 }
 
-static void sum_segments(const grouped_weights *weights, const float *x, float *sums) {
+static void sum_segments(const repacked_weights *weights, const float *x, float *sums) {
     for (int64_t segment = 0; segment < weights->segments; segment++) {
         int64_t k = weights->bounds[segment];
         int64_t end = weights->bounds[segment + 1];
@@ -172,7 +182,7 @@ static void sum_segments(const grouped_weights *weights, const float *x, float *
     }
 }
 
-INLINE void decode_pair(const grouped_step *step, bool wide, int pair, vec_i32 *words) {
+INLINE void decode_pair(const tile_step *step, bool wide, int pair, vec_i32 *words) {
     const float *terms = step->terms + pair * PAIR_COLUMNS;
     const vec_f32 scales[2] = {vec_load(terms), vec_load(terms + LANES)};
     const vec_f32 zeros[2] = {vec_load(terms + TILE_COLUMNS),
@@ -188,23 +198,27 @@ INLINE void decode_pair(const grouped_step *step, bool wide, int pair, vec_i32 *
     }
 }
 
-/* The one that starts at input `first`. */
-static int64_t find_segment(const grouped_weights *weights, int64_t first) {
+/* Finds the segment that starts at input `first`. */
+static int64_t find_segment(const repacked_weights *weights, int64_t first) {
     int64_t low = 0;
     for (int64_t high = weights->segments; high - low > 1;) {
         int64_t middle = (low + high) / 2;
-        *(weights->bounds[middle] <= first ? &low : &high) = middle;
+        if (weights->bounds[middle] <= first) {
+            low = middle;
+        } else {
+            high = middle;
+        }
     }
     return low;
 }
 
 static void decode_panel(const void *source, int64_t column, int64_t first, panel *to) {
-    const grouped_weights *weights = source;
+    const repacked_weights *weights = source;
     int pair = (int)(column % TILE_COLUMNS / PAIR_COLUMNS);
     int64_t end = min_i64(first + SLICE, weights->k);
     for (int64_t segment = find_segment(weights, first); weights->bounds[segment] < end;
          segment++) {
-        grouped_step step = step_at(weights, column, segment);
+        tile_step step = step_at(weights, column, segment);
         prefetch_terms(step.terms);
         if (weights->wide) {
             decode_pair(&step, true, pair, to->words + 2 * (weights->bounds[segment] - first));
@@ -244,11 +258,11 @@ static __attribute__((noinline)) void multiply_panels(const panel_step *step, in
     WITH_CONSTANT_ROWS(rows, TILE_ROWS, panel_rows, step)
 }
 
-static void panels(const grouped_weights *weights, const x86_block *block) {
+static void panels(const repacked_weights *weights, const x86_block *block) {
     multiply_by_panels(weights, block, weights->k, TILE_ROWS, decode_panel, multiply_panels);
 }
 
-#define GROUPED_KERNELS                                                                            \
+#define GROUPWISE_KERNELS                                                                          \
     { TILE_COLUMNS, sum_segments, fused, panels }
 
 #endif

@@ -16,7 +16,7 @@ enum {
     /* Up to so many rows, panels are made one at a time, and so stay in the first-level cache. */
     FEW_ROWS = 32,
     WIDEST_PANEL = 32,
-    PANEL_COLUMN_BYTES = (SLICE + 1) * 4,
+    PANEL_COLUMN_BYTES = (SLICE + 1) * sizeof(int32_t),
     /* Kernels prefetch this far ahead, and the codes are followed by as many spare bytes. */
     PREFETCH_BYTES = 4096
 };
@@ -33,28 +33,28 @@ typedef struct x86_block {
     void *panels; /* scratch: with FEW_ROWS for one panel, else for all the columns */
 } x86_block;
 
-/* A grouped layer, repacked. Inputs are sorted by group, then cut into segments that cross neither
- * a group nor a slice. A tile is 8 vectors of columns, and holds for each k:
+/* A groupwise layer, repacked. Inputs are sorted by group, then cut into segments that cross
+ * neither a group nor a slice. A tile is 8 vectors of columns, and holds for each k:
  *  - up to 4 bits, one vector: nibble v of lane i is the code of column v * lanes + i;
  *  - above, a byte for each column, in order.
  * Since a load never spans two values of k, a group may have any length and needs no padding. */
-typedef struct grouped_weights {
+typedef struct repacked_weights {
     int64_t k, segments;
     const int32_t *bounds; /* segment s is [bounds[s], bounds[s + 1]) */
     const uint8_t *codes;  /* [tile][k] */
     const float *terms;    /* [tile][segment]: the columns' scales, then their zero points */
     bool wide;             /* above 4 bits */
-} grouped_weights;
+} repacked_weights;
 
-typedef struct grouped_kernels {
+typedef struct groupwise_kernels {
     int tile_columns;
-    void (*sum_segments)(const grouped_weights *weights, const float *x, float *sums);
+    void (*sum_segments)(const repacked_weights *weights, const float *x, float *sums);
     /* Decodes in registers, and gives scale * (sum(x * code) - zero * sum(x)) for each segment.
      * A row's first notes are its sums of x. */
-    void (*fused)(const grouped_weights *weights, const x86_block *block);
+    void (*fused)(const repacked_weights *weights, const x86_block *block);
     /* Decodes (code - zero) * scale into panels, and multiplies those. */
-    void (*panels)(const grouped_weights *weights, const x86_block *block);
-} grouped_kernels;
+    void (*panels)(const repacked_weights *weights, const x86_block *block);
+} groupwise_kernels;
 
 enum {
     OCTET = 8 /* W4A4 codes in a 32-bit lane */
@@ -81,7 +81,7 @@ typedef struct int8_kernels {
 typedef struct x86_level {
     host_primitives primitives; /* first, so that a call's primitives lead to its level */
     const char *fused_path, *panel_path;
-    const grouped_kernels *grouped;
+    const groupwise_kernels *groupwise;
     const int8_kernels *int8;
 } x86_level;
 
@@ -90,7 +90,7 @@ static inline const x86_level *x86_level_of(const qc_call *call) {
 }
 
 extern const host_primitives avx2_primitives, avx512_primitives;
-extern const grouped_kernels avx2_grouped, avx512_grouped;
+extern const groupwise_kernels avx2_groupwise, avx512_groupwise;
 extern const int8_kernels avx2_int8, avx512_int8, avx512_vnni_int8;
 
 /* Memory limits these, so every level shares them. */
@@ -98,7 +98,5 @@ void avx2_pack(int bits, const uint8_t *codes, uint8_t *stream, int64_t count);
 void avx2_unpack(int bits, const uint8_t *stream, uint8_t *codes, int64_t count);
 void avx2_transpose_bytes(const transposition *job);
 void avx2_transpose_words(const transposition *job);
-
-extern const host_op x86_grouped_ops[], x86_w4a4_ops[];
 
 #endif

@@ -4,6 +4,7 @@
 #define KERNELS_X86_PRIMITIVES_TEMPLATE_H
 
 #include "base/half.h"
+#include "kernels/host/portable.h"
 #include "kernels/x86/level.h"
 
 INLINE int64_t whole_vectors(int64_t count) {
@@ -37,6 +38,7 @@ INLINE vec_f32 vec_round(qc_dtype dtype, vec_f32 values) {
 }
 
 static void widen(qc_dtype dtype, const void *from, float *to, int64_t count) {
+    assert(is_float_dtype(dtype));
     int64_t whole = whole_vectors(count);
     for (int64_t i = 0; i < whole; i += LANES) {
         vec_store(to + i, vec_load_as(dtype, from, i));
@@ -48,6 +50,7 @@ static void widen(qc_dtype dtype, const void *from, float *to, int64_t count) {
 }
 
 static void narrow(qc_dtype dtype, const float *from, void *to, int64_t count) {
+    assert(is_float_dtype(dtype));
     int64_t whole = whole_vectors(count);
     for (int64_t i = 0; i < whole; i += LANES) {
         vec_f32 values = vec_load(from + i);

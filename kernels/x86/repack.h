@@ -1,20 +1,24 @@
-/* Preparing sym4, GPTQ and DASH-Q layers for the one family of kernels. */
+/* Preparing a layer of any groupwise format for the one family of kernels. */
 #ifndef KERNELS_X86_REPACK_H
 #define KERNELS_X86_REPACK_H
 
+#include "kernels/host/groupwise.h"
 #include "kernels/x86/blocks.h"
 
-typedef struct grouped_state {
-    grouped_weights weights;
-    const int32_t *order;  /* the inputs by group; NULL if they are in that order already */
-    bool finite;           /* every scale and zero point is */
-    qc_dtype weight_dtype; /* to which the scales and zero points were rounded */
+typedef struct repacked_layer {
+    repacked_weights weights;
+    const int32_t *order; /* the inputs by group; NULL if they are in that order already */
+    bool finite;          /* every scale and zero point is */
+    qc_dtype step_dtype;  /* to which the scales and zero points were rounded */
     kept_inputs kept;
-} grouped_state;
+} repacked_layer;
 
-/* It needs only the call's shapes. */
-int64_t most_segments(const qc_call *call);
+/* The layer's groups, cut into runs that start at the same inputs in every row. They are the groups
+ * themselves unless those cross rows. */
+input_groups common_runs(const host_layer *layer);
 
-qc_status grouped_repack(const qc_call *call, void **state, qc_error *error);
+int64_t most_segments(const host_layer *layer);
+
+qc_status repack_layer(const qc_call *call, void **state, qc_error *error);
 
 #endif

@@ -64,7 +64,10 @@ INLINE vec_i32 vec_lane_numbers(void) {
 
 /* The height of the next tile. The last two share their rows evenly, since a low one is slow. */
 INLINE int next_tile_rows(int rows, int most) {
-    return rows > 2 * most ? most : rows > most ? (rows + 1) / 2 : rows;
+    if (rows > 2 * most) {
+        return most;
+    }
+    return rows > most ? (rows + 1) / 2 : rows;
 }
 
 /* Calls function(..., rows) with `rows`, from 1 to `most` <= 12, as a constant. */

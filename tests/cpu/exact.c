@@ -173,7 +173,7 @@ static void expect_same_weights(qc_call layer, const char *name, qc_dtype dtype)
     expect_same(layer);
 }
 
-BACKEND_TEST(grouped_weights_match_for_any_scale) {
+BACKEND_TEST(groupwise_weights_match_for_any_scale) {
     expect_same_weights(sym4_layer(150, 264, 24, true), "scales", QC_F32);
     for (int i = 0; i < 24; i++) {
         qc_dtype dtype = float_dtypes[i % 3];
@@ -275,6 +275,6 @@ int main(void) {
         ON_EACH(streams_of_every_width_and_length_match),
         ON_EACH(gptq_layouts_match_under_every_rule),
         ON_EACH(what_does_not_fit_its_field_is_refused),
-        ON_EACH(grouped_weights_match_for_any_scale), ON_EACH(orbit_layouts_match),
+        ON_EACH(groupwise_weights_match_for_any_scale), ON_EACH(orbit_layouts_match),
         ON_EACH(rotated_rows_match_for_every_block), ON_EACH(a_norm_beside_a_tie_is_rounded_once));
 }

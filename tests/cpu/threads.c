@@ -1,4 +1,5 @@
 /* Threads, prepared state and workspaces. */
+#include "formats/format.h"
 #include "tests/cpu/calls.h"
 
 #include <cblas.h>
@@ -155,19 +156,33 @@ BACKEND_TEST(the_workspace_is_far_smaller_than_a_dense_layer) {
     }
 }
 
-BACKEND_TEST(every_operation_but_set_up_has_a_complete_kernel) {
+static bool has_complete_kernel(const char *format, const char *op) {
+    for (size_t row = 0; row < backend->kernel_count; row++) {
+        const qc_kernel *kernel = &backend->kernels[row];
+        if (strcmp(kernel->format, format) == 0 && strcmp(kernel->op, op) == 0) {
+            return kernel->contract.complete;
+        }
+    }
+    return false;
+}
+
+/* A groupwise format's own quantizer and packers are optional, but it has all of them or none. */
+static bool should_have_kernel(const char *name, const qc_op_info *op) {
+    const weight_format *format = format_find(name);
+    if (op->kind == QC_OP_SETUP) {
+        return false;
+    }
+    return !format_is_groupwise(format) || format_find_product(format, op->name) ||
+           strcmp(op->name, "dequantize") == 0 || has_complete_kernel(name, "quantize");
+}
+
+BACKEND_TEST(every_product_and_dequantizer_has_a_complete_kernel) {
     for (size_t i = 0; qc_format_at(i); i++) {
         const char *format = qc_format_at(i)->family;
         for (size_t j = 0; qc_op_at(format, j); j++) {
             const qc_op_info *op = qc_op_at(format, j);
-            int found = 0;
-            for (size_t row = 0; row < backend->kernel_count; row++) {
-                const qc_kernel *kernel = &backend->kernels[row];
-                found += strcmp(kernel->format, format) == 0 && strcmp(kernel->op, op->name) == 0 &&
-                         kernel->contract.complete;
-            }
-            ck_assert_msg((found > 0) == (op->kind != QC_OP_SETUP), "%s %s has %d", format,
-                          op->name, found);
+            ck_assert_msg(has_complete_kernel(format, op->name) == should_have_kernel(format, op),
+                          "%s %s", format, op->name);
         }
     }
 }
@@ -179,5 +194,5 @@ int main(void) {
                      ON_EACH(callers_share_a_layer_and_openblas_keeps_its_threads),
                      ON_EACH(state_comes_from_the_device_and_goes_back_to_it),
                      ON_EACH(the_workspace_is_far_smaller_than_a_dense_layer),
-                     ON_EACH(every_operation_but_set_up_has_a_complete_kernel));
+                     ON_EACH(every_product_and_dequantizer_has_a_complete_kernel));
 }

@@ -1,0 +1,211 @@
+/* Every groupwise format against the reference, with nothing known of it but its description. */
+#include "formats/call.h"
+#include "formats/packing.h"
+#include "kernels/host/groupwise.h"
+#include "kernels/host/portable.h"
+#include "tests/cpu/calls.h"
+
+enum {
+    LAYERS_PER_FORMAT = 30,
+    MANY_ROWS = 50 /* of x: more than the fused x86 kernel takes */
+};
+
+#define PICK(array) (array)[rng_below(&generator, (int64_t)LENGTH(array))]
+
+static const weight_format *groupwise_format_at(size_t index) {
+    for (size_t i = 0; format_at(i); i++) {
+        if (format_is_groupwise(format_at(i)) && index-- == 0) {
+            return format_at(i);
+        }
+    }
+    return NULL;
+}
+
+static layer_dims draw_dims(const weight_format *format, qc_dtype dtype) {
+    static const int64_t group_sizes[] = {1, 3, 8, 20, 32, 160};
+    layer_dims dims = {.dtype = dtype};
+    dims.n = rng_between(&generator, 1, rng_bool(&generator) ? 5 : 150);
+    dims.k = rng_between(&generator, 1, 200);
+    dims.group_size = PICK(group_sizes);
+    while (!(format->widths & QC_BIT(dims.bits))) {
+        dims.bits = (int32_t)rng_between(&generator, 1, BYTE_BITS);
+    }
+    do {
+        dims.variant = (int32_t)rng_below(&generator, MAX_FORMAT_VARIANTS);
+    } while (dims.variant && !format->variants[dims.variant].name);
+    dims.scale_dtype = format->products_fix_scale_dtype ? QC_NONE : PICK(float_dtypes);
+    dims.has_zeros = rng_bool(&generator);
+    dims.has_group_index = rng_bool(&generator);
+    format_fit(format, &dims);
+    return dims;
+}
+
+/* Spare bits and padding are random too. The group index, if any, shuffles even groups. */
+static packed_layer random_layer(const weight_format *format, layer_dims dims) {
+    qc_error error;
+    packed_layer layer;
+    ASSERT_OK(format_lay_out(format, &dims, &layer, &error));
+    for (int i = 0; i < MAX_LAYER_TENSORS; i++) {
+        qc_tensor *tensor = &layer.tensors[i];
+        if (tensor_present(tensor)) {
+            tensor->data = random_bits(tensor->dtype, qc_tensor_count(tensor), -1).data;
+        }
+    }
+    int32_t *group_index = packed_layer_group_index(&layer)->data;
+    const int32_t *order = permutation(dims.k).data;
+    for (int64_t k = 0; group_index && k < dims.k; k++) {
+        group_index[k] = order[k] / (int32_t)dims.group_size;
+    }
+    return layer;
+}
+
+/* With scales of 1 or 2 and whole zero points, a product with small integers is exact. */
+static void make_weights_whole(const packed_layer *layer, plane_role role, int64_t most) {
+    const layout_field *field = &layer->layout.fields[role];
+    for (int64_t i = 0; field->kind == FIELD_FLOAT && i < field->rows * field->columns; i++) {
+        write_plane_value(layer, role, i / field->columns, i % field->columns,
+                          (float)rng_between(&generator, 1, most));
+    }
+}
+
+static qc_call call_on(const packed_layer *layer, const char *name) {
+    qc_error error;
+    const qc_op_info *op = NULL;
+    ASSERT_OK(qc_op_find(layer->format->name, name, &op, &error));
+    qc_call call = {.format = layer->format->name, .op = op->name};
+    packed_layer_set_call(layer, op, &call);
+    return call;
+}
+
+BACKEND_TEST(random_bytes_dequantize_as_on_the_reference) {
+    for (size_t i = 0; groupwise_format_at(i); i++) {
+        const weight_format *format = groupwise_format_at(i);
+        for (int j = 0; j < LAYERS_PER_FORMAT; j++) {
+            packed_layer layer = random_layer(format, draw_dims(format, PICK(float_dtypes)));
+            expect_same(call_on(&layer, "dequantize"));
+        }
+    }
+}
+
+static void expect_same_product(const weight_format *format, const format_product *product) {
+    qc_dtype dtype = PICK(float_dtypes);
+    while (product->dtypes && !(product->dtypes & QC_BIT(dtype))) {
+        dtype = PICK(float_dtypes);
+    }
+    layer_dims dims = draw_dims(format, dtype);
+    packed_layer layer = random_layer(format, dims);
+    make_weights_whole(&layer, ROLE_SCALE, 2);
+    make_weights_whole(&layer, ROLE_ZERO, 1 << dims.bits);
+    qc_call call = call_on(&layer, product->op);
+    int64_t m = rng_below(&generator, 8) ? rng_between(&generator, 1, 3) : MANY_ROWS;
+    qc_set_input(&call, "x", integers(dtype, m, dims.k, -3, 3));
+    if (product->has_bias && rng_bool(&generator)) {
+        qc_dtype bias_dtype = packed_layer_bias_dtype(&layer);
+        qc_set_input(&call, "bias", integers(bias_dtype, dims.n, -1, -999, 999));
+    }
+    expect_same(call);
+}
+
+BACKEND_TEST(products_match_the_reference) {
+    for (size_t i = 0; groupwise_format_at(i); i++) {
+        const weight_format *format = groupwise_format_at(i);
+        for (int j = 0; j < LAYERS_PER_FORMAT; j++) {
+            const format_product *product = &format->products[j % MAX_PRODUCTS];
+            bool is_generic = product->op && !product->declare_scratch;
+            expect_same_product(format, is_generic ? product : &format->products[0]);
+        }
+    }
+}
+
+static layer_dims usual_dims(int32_t bits) {
+    return (layer_dims){
+        .n = 64, .k = 256, .group_size = 128, .bits = bits, .dtype = QC_F32, .has_zeros = true};
+}
+
+BACKEND_TEST(every_format_takes_the_tuned_path) {
+    const char *expected = strcmp(backend->name, "x86") == 0 ? " fused" : "panels";
+    for (size_t i = 0; groupwise_format_at(i); i++) {
+        const weight_format *format = groupwise_format_at(i);
+        for (int32_t bits = 1; bits <= BYTE_BITS; bits++) {
+            if (!(format->widths & QC_BIT(bits))) {
+                continue;
+            }
+            qc_error error;
+            qc_route route;
+            packed_layer layer = random_layer(format, usual_dims(bits));
+            ck_assert_int_ne(code_reader_for(&layer).packing, PACKED_OTHERWISE);
+            qc_call call = call_on(&layer, format->products[0].op);
+            qc_set_input(&call, "x", gaussian(QC_F32, 1, layer.layout.dims.k));
+            ASSERT_OK(qc_run(backend, &call, &route, &error));
+            ASSERT_CONTAINS(route.path, expected);
+            qc_free_outputs(&call);
+        }
+    }
+}
+
+static packed_layer usual_layer(void) {
+    generator = rng_seeded(test_seed(), 0);
+    return random_layer(format_find("sym4"), usual_dims(4));
+}
+
+START_TEST(a_role_that_the_kernels_do_not_decode_is_declined) {
+    const packed_layer usual = usual_layer();
+    ck_assert(host_decodes(&usual));
+    for (int role = ROLE_SUPER_SCALE; role < ROLE_COUNT; role++) {
+        packed_layer layer = usual;
+        layer.layout.fields[role] = float_field(QC_F16, usual.layout.dims.group_size);
+        ck_assert(!host_decodes(&layer));
+        layer = usual;
+        layer.layout.fields[role].constant += 1;
+        ck_assert(!host_decodes(&layer));
+    }
+    for (int role = ROLE_ZERO; role <= ROLE_SCALE; role++) {
+        packed_layer layer = usual;
+        layer.layout.fields[role].block_rows = 2;
+        ck_assert(!host_decodes(&layer));
+        layer = usual;
+        layer.layout.fields[role].block_columns /= 2;
+        ck_assert(!host_decodes(&layer));
+    }
+    static const float levels[NIBBLE_VALUES] = {0};
+    weight_format with_levels = *usual.format;
+    with_levels.levels = levels;
+    packed_layer layer = usual;
+    layer.format = &with_levels;
+    ck_assert(!host_decodes(&layer));
+    free_tensors();
+}
+END_TEST
+
+/* Two codes in the middle of each row have changed places. */
+static bit_place locate_with_a_swap(const layer_dims *dims, plane_role role, int64_t row,
+                                    int64_t column) {
+    bool is_swapped = role == ROLE_CODE && column / 2 == dims->k / 4;
+    return format_find("sym4")->locate(dims, role, row, is_swapped ? column ^ 1 : column);
+}
+
+START_TEST(a_packing_that_is_nearly_a_known_one_is_read_as_it_lies) {
+    packed_layer layer = usual_layer();
+    int64_t n = layer.layout.dims.n;
+    int64_t k = layer.layout.dims.k;
+    uint8_t *expected = new_tensor(QC_U8, n, k).data;
+    uint8_t *codes = new_tensor(QC_U8, n, k).data;
+    weight_format swapped = *layer.format;
+    swapped.locate = locate_with_a_swap;
+    layer.format = &swapped;
+    read_code_rows(&layer, 0, n, expected);
+    code_reader reader = code_reader_for(&layer);
+    ck_assert_int_eq(reader.packing, PACKED_OTHERWISE);
+    code_reader_read(&reader, &layer, &portable_primitives, 0, n, codes, NULL);
+    ck_assert(memcmp(codes, expected, (size_t)(n * k)) == 0);
+    free_tensors();
+}
+END_TEST
+
+int main(void) {
+    return RUN_TESTS(ON_EACH(random_bytes_dequantize_as_on_the_reference),
+                     ON_EACH(products_match_the_reference),
+                     ON_EACH(every_format_takes_the_tuned_path),
+                     a_role_that_the_kernels_do_not_decode_is_declined,
+                     a_packing_that_is_nearly_a_known_one_is_read_as_it_lies);
+}

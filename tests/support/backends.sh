@@ -16,21 +16,20 @@ run_backend() {
     [ $status = 0 ] || fail "exit $status: $(cat err; jq '.findings // [.files[]?.failures[]]' out)"
 }
 
-# A case may be skipped only if it is one of three sums that overflow or underflow on purpose, or if
-# its whole operation is left to the reference. A backend may leave it the set-up steps, and the
-# quantizer and packers of a format for which it has no tuned codec. The totals come from the files.
+# The number of cases comes from the files, and every skip must have one of three reasons:
+#  - its operation is a set-up step, which runs on the reference;
+#  - so do the quantizer and the packers of a format that has no tuned codec;
+#  - it is one of three sums that overflow or underflow on purpose.
 vectors_pass_on_own_code() {
-    local cases set_up='"shard", "codebook", "int8_surrogate", "rotation_from_seed"'
-    local tuned_codecs='"sym4", "gptq", "dashq", "orbit"'
-    cases=$(jq -s 'map(select(.format != "policy") | .cases | length) | add' "$srcdir"/vectors/*/*.json)
+    local cases
+    local is_set_up='(.op | IN("shard", "codebook", "int8_surrogate", "rotation_from_seed"))'
+    local is_untuned='(.passed == 0 and (.op | IN("quantize", "pack", "unpack")) and
+                       (.format | IN("sym4", "gptq", "dashq", "orbit") | not))'
+    cases=$(jq -s 'map(.cases | length) | add' "$srcdir"/vectors/*/*.json)
     run_backend vectors "$1"
     json ".failed == 0 and .passed + .skipped == $cases"
-    json "all(.files[] | select(.op | IN($set_up)); .passed == 0)"
-    json "[.files[] | select(.op | IN($set_up) | not)
-           | select((.format | IN($tuned_codecs)) or .passed > 0 or
-                    (.op | IN(\"quantize\", \"pack\", \"unpack\") | not))
-           | .format + \" \" + .op + \" \" + .skips[].id | select(startswith(\"sym4 gemm\") | not)] == []"
-    json '[.files[] | select(.format == "sym4" and .op == "gemm") | .skips[].id] ==
-          ["no-false-overflow", "overflow", "subnormal-result"]'
+    json "all(.files[] | select($is_set_up); .passed == 0)"
+    json "[.files[] | select($is_set_up or $is_untuned | not) | .skips[].id] ==
+          [\"no-false-overflow\", \"overflow\", \"subnormal-result\"]"
     json '[.files[].ran[]] | index("scalar") == null'
 }

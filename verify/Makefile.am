@@ -8,10 +8,13 @@ libcore_la_SOURCES += verify/attempt.c verify/attempt.h verify/bound.c verify/bo
 	verify/scenarios.c verify/scenarios.h verify/site.c verify/site.h verify/subject.c \
 	verify/subject.h verify/suite.h verify/suites.c verify/target.c verify/unpacked.c \
 	verify/unpacked.h verify/verify.c
-libcore_la_SOURCES += verify/grouped/dashq.c verify/grouped/exact.c verify/grouped/fill.c \
-	verify/grouped/format.h verify/grouped/gptq.c verify/grouped/grouped.h verify/grouped/layer.c \
-	verify/grouped/layer.h verify/grouped/gaussian.c verify/grouped/probe.h verify/grouped/realistic.c \
-	verify/grouped/space.c verify/grouped/suites.c verify/grouped/sym4.c
+libcore_la_SOURCES += verify/groupwise/answer.c verify/groupwise/describe.c \
+	verify/groupwise/fill.c verify/groupwise/groupwise.h verify/groupwise/space.c \
+	verify/groupwise/suites.c
+libcore_la_SOURCES += verify/probes/bits.c verify/probes/dense.c verify/probes/drawing.c \
+	verify/probes/drawing.h verify/probes/gaussian.c verify/probes/levels.c verify/probes/levels.h \
+	verify/probes/probes.c verify/probes/probes.h verify/probes/range.c verify/probes/realistic.c \
+	verify/probes/sparse.c verify/random_values.h
 libcore_la_SOURCES += verify/batches.c verify/obligations.c verify/obligations.h verify/problem.c \
 	verify/requirements.c verify/requirements.h verify/strides.c verify/strides.h
 libcore_la_SOURCES += verify/plan/checks.c verify/plan/covering.c verify/plan/large_layers.c \

@@ -3,77 +3,79 @@
 #include "base/float_mode.h"
 #include "base/status.h"
 #include "base/tensor.h"
-#include "verify/grouped/format.h"
+#include "formats/planes.h"
+#include "verify/operations/codebook_products.h"
 
-static qc_status transpose_zeros(const grouped_layer *layer, qc_tensor *zeros, qc_error *error) {
-    bool whole = !layer->format->fractional_zeros;
-    *zeros = matrix_view(NULL, whole ? QC_I32 : layer->scale_dtype, layer->row_groups, layer->n);
+/* What a format with signed codes takes off each code and zero point. */
+static int32_t signed_offset(const planes *layer) {
+    return layer->format->plain.is_signed ? 1 << (layer->layout.dims.bits - 1) : 0;
+}
+
+static void store_zero(const qc_tensor *zeros, int64_t index, float value) {
+    if (zeros->dtype == QC_I8) {
+        ((int8_t *)zeros->data)[index] = (int8_t)value;
+    } else if (zeros->dtype == QC_I32) {
+        ((int32_t *)zeros->data)[index] = (int32_t)value;
+    } else {
+        tensor_set_float(zeros, index, value);
+    }
+}
+
+static qc_status copy_zeros(const planes *layer, qc_tensor *zeros, qc_error *error) {
+    const layout_field *field = &layer->layout.fields[ROLE_ZERO];
+    plain_form form = layer->format->plain;
+    qc_dtype integer_dtype = form.is_signed ? QC_I8 : QC_I32;
+    qc_dtype dtype = field->kind == FIELD_FLOAT ? field->dtype : integer_dtype;
+    *zeros = form.zeros_by_output ? matrix_view(NULL, dtype, field->rows, field->columns)
+                                  : matrix_view(NULL, dtype, field->columns, field->rows);
     TRY(qc_tensor_allocate(zeros, error));
-    for (int64_t i = 0; i < layer->group_count; i++) {
-        int64_t place = i % layer->row_groups * layer->n + i / layer->row_groups;
-        if (whole) {
-            ((int32_t *)zeros->data)[place] = (int32_t)layer->zeros[i];
-        } else {
-            tensor_set_float(zeros, place, layer->zeros[i]);
+    for (int64_t n = 0; n < field->rows; n++) {
+        for (int64_t group = 0; group < field->columns; group++) {
+            int64_t i = n * field->columns + group;
+            store_zero(zeros, form.zeros_by_output ? i : group * field->rows + n,
+                       layer->values[ROLE_ZERO][i] - (float)signed_offset(layer));
         }
     }
     return QC_OK;
 }
 
-static qc_status unpack_grouped(const qc_call *call, unpacked_call *unpacked, qc_error *error) {
-    grouped_layer layer;
-    qc_status status = grouped_layer_read(call, &layer, error);
+/* Moves the codes out of the planes. */
+static qc_tensor take_codes(planes *layer) {
+    const layer_dims *dims = &layer->layout.dims;
+    uint8_t *codes = layer->codes;
+    layer->codes = NULL;
+    uint8_t offset = (uint8_t)signed_offset(layer);
+    for (int64_t i = 0, count = offset ? dims->n * dims->k : 0; i < count; i++) {
+        codes[i] -= offset;
+    }
+    return matrix_view(codes, offset ? QC_I8 : QC_U8, dims->n, dims->k);
+}
+
+static qc_status unpack_groupwise(const qc_call *call, unpacked_call *unpacked, qc_error *error) {
+    packed_layer packed;
+    TRY(packed_layer_of(call, &packed, error));
+    planes layer;
+    qc_status status = planes_read(&packed, &layer, error);
     if (status == QC_OK) {
-        bool has_zeros = layer.format->options & QC_BIT(OPTION_ASYMMETRIC);
-        for (int64_t i = 0; !has_zeros && i < layer.n * layer.k; i++) {
-            layer.codes[i] -= (uint8_t)(1 << (layer.bits - 1));
-        }
-        unpacked->codes = matrix_view(layer.codes, has_zeros ? QC_U8 : QC_I8, layer.n, layer.k);
-        layer.codes = NULL;
-        if (has_zeros && layer.row_groups) {
-            status = transpose_zeros(&layer, &unpacked->zeros, error);
+        unpacked->codes = take_codes(&layer);
+        if (layer.format->zeros != NEVER_STORED && !layer.layout.groups_cross_rows) {
+            status = copy_zeros(&layer, &unpacked->zeros, error);
         }
     }
-    grouped_layer_free(&layer);
+    planes_free(&layer);
     return status;
-}
-
-static qc_status unpack_orbit_stream(const qc_call *call, qc_tensor *codes, qc_error *error) {
-    qc_call unpack = {.format = "orbit", .op = "unpack"};
-    qc_set_int(&unpack, "bits", call->bits);
-    qc_set_int(&unpack, "count", call->n * call->k);
-    qc_set_input(&unpack, "packed", *qc_input(call, "packed"));
-    TRY(qc_run(qc_reference(), &unpack, NULL, error));
-    *codes = matrix_view(qc_output(&unpack, "codes")->data, QC_U8, call->n, call->k);
-    return QC_OK;
-}
-
-static qc_status unpack_orbit_native(const qc_call *call, qc_tensor *codes, qc_error *error) {
-    const uint8_t *native = qc_input(call, "w_native")->data;
-    *codes = matrix_view(NULL, QC_U8, call->n, call->k);
-    TRY(qc_tensor_allocate(codes, error));
-    for (int64_t n = 0; n < call->n; n++) {
-        uint8_t *row = (uint8_t *)codes->data + n * call->k;
-        for (int64_t k = 0; k < call->k; k++) {
-            row[k] = native[k / 2 * call->n + n] >> k % 2 * 4 & 0xf;
-        }
-    }
-    return QC_OK;
 }
 
 qc_status unpacked_call_make(const qc_call *call, unpacked_call *unpacked, qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
     *unpacked = (unpacked_call){.call = *call};
-    const check_suite *suite = check_suite_find(call->format, call->op);
     if (!tensor_present(qc_output(call, "y")) || tensor_present(qc_input(call, "q"))) {
         return QC_OK;
     }
-    if (suite && suite_is_grouped(suite)) {
-        TRY(unpack_grouped(call, unpacked, error));
-    } else if (tensor_present(qc_input(call, "packed"))) {
-        TRY(unpack_orbit_stream(call, &unpacked->codes, error));
-    } else if (tensor_present(qc_input(call, "w_native"))) {
-        TRY(unpack_orbit_native(call, &unpacked->codes, error));
+    if (format_find_product(format_find(call->format), call->op)) {
+        TRY(unpack_groupwise(call, unpacked, error));
+    } else {
+        TRY(unpack_codebook_weights(call, &unpacked->codes, error));
     }
     if (unpacked->codes.data) {
         qc_set_input(&unpacked->call, "q", unpacked->codes);

@@ -4,10 +4,9 @@
 
 #include <quantcheck/ops.h>
 
-/* A planned call in host memory, with those of the two that its operation has:
- *
- *   q      u8 [N,K]; in sym4, i8 from -8 to 7
- *   zeros  [G,N]; GPTQ's as i32, DASH-Q's in their own type unless groups run across rows */
+/* A planned call in host memory, with those of the two that its operation has. They have the
+ * format's `plain_form`. Zero points that are floats keep their type. Every layer of a format with
+ * zero points gets `zeros`, even one that stores none, unless its groups run across rows. */
 typedef struct unpacked_call {
     qc_call call;
     qc_tensor codes, zeros;

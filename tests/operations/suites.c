@@ -165,7 +165,7 @@ START_TEST(a_stranger_may_round_otherwise_but_a_complete_kernel_may_not) {
 }
 END_TEST
 
-START_TEST(the_leeway_does_not_cover_a_norm_that_is_off_by_16_steps) {
+START_TEST(the_allowance_does_not_cover_a_norm_that_is_off_by_16_steps) {
     norm_factor = 1 + 0x1p-19f;
     for (size_t i = 0; i < LENGTH(row_operations); i++) {
         qc_kernel kernel = {"orbit", row_operations[i], {QC_BIT(4)}, .run = run_loosely};
@@ -280,7 +280,7 @@ START_TEST(a_case_out_of_range_does_not_exist) {
 }
 END_TEST
 
-START_TEST(golden_vectors_get_the_same_leeway) {
+START_TEST(golden_vectors_get_the_same_allowance) {
     qc_error error;
     float x[] = {3, 4};
     float norm = nextafterf(5, 6);
@@ -389,11 +389,11 @@ int main(void) {
     return RUN_TESTS(every_operation_but_set_up_has_a_suite,
                      the_oracles_of_products_agree_with_the_reference,
                      a_stranger_may_round_otherwise_but_a_complete_kernel_may_not,
-                     the_leeway_does_not_cover_a_norm_that_is_off_by_16_steps,
+                     the_allowance_does_not_cover_a_norm_that_is_off_by_16_steps,
                      only_a_complete_kernel_has_to_refuse,
                      a_description_is_enough_to_check_every_output_of_every_codec,
                      cases_keep_to_a_narrow_contract, a_case_out_of_range_does_not_exist,
-                     golden_vectors_get_the_same_leeway, a_checkpoint_lends_its_layers,
+                     golden_vectors_get_the_same_allowance, a_checkpoint_lends_its_layers,
                      a_layer_gets_the_zero_rule_that_the_kernel_declares,
                      a_case_that_does_not_fit_its_layer_is_refused);
 }

@@ -1,7 +1,7 @@
 /* Every probe against every correct way of computing a product, at every width and type. */
 #include "base/sizes.h"
 #include "tests/support/tensors.h"
-#include "verify/grouped/probe.h"
+#include "verify/groupwise/groupwise.h"
 #include "verify/kernel_run.h"
 
 #include <stdlib.h>
@@ -32,28 +32,29 @@ static float keep(const variant *v, double exact) {
     return fabsf(value) < 0x1p-126f ? 0 : value;
 }
 
-static float weight_of(const variant *v, const grouped_layer *layer, float code, int64_t group) {
-    qc_dtype type = layer->dtype;
-    float scale = round_float(type, layer->scales[group]);
+static float weight_of(const variant *v, const planes *layer, float code, int64_t group) {
+    qc_dtype type = layer->layout.dims.dtype;
+    float scale = round_float(type, layer->values[ROLE_SCALE][group]);
     if (v->method == DEQUANTIZE_FIRST) {
-        return round_float(type, round_float(type, code - layer->zeros[group]) * scale);
+        return round_float(type, round_float(type, code - layer->values[ROLE_ZERO][group]) * scale);
     }
-    float folded = round_float(type, layer->zeros[group] * scale);
+    float folded = round_float(type, layer->values[ROLE_ZERO][group] * scale);
     return round_float(type, round_float(type, code * scale) - folded);
 }
 
 /* Adds the terms of [from, to), which share a group. */
-static float add_run(const variant *v, const grouped_layer *layer, const float *x, int64_t n,
-                     int64_t from, int64_t to, float total) {
-    int64_t group = grouped_index(layer, n, from);
-    double scale = (double)layer->scales[group];
-    double zero = (double)layer->zeros[group];
-    double offset = v->method != OFFSET_CODES ? 0 : layer->dtype == QC_F16 ? 1024 : 128;
+static float add_run(const variant *v, const planes *layer, const float *x, int64_t n, int64_t from,
+                     int64_t to, float total) {
+    int64_t group = planes_index(layer, ROLE_SCALE, n, from);
+    double scale = (double)layer->values[ROLE_SCALE][group];
+    double zero = (double)layer->values[ROLE_ZERO][group];
+    double usual_offset = layer->layout.dims.dtype == QC_F16 ? 1024 : 128;
+    double offset = v->method == OFFSET_CODES ? usual_offset : 0;
     float codes = 0;
     float inputs = 0;
     for (int64_t i = from; i < to; i++) {
         int64_t k = v->backwards ? to - 1 - (i - from) : i;
-        double code = layer->codes[n * layer->k + k];
+        double code = layer->codes[n * layer->layout.dims.k + k];
         double value = (double)x[k];
         if (v->method == DEQUANTIZE_FIRST || v->method == FOLDED_ZERO) {
             total =
@@ -71,33 +72,37 @@ static float add_run(const variant *v, const grouped_layer *layer, const float *
     return total;
 }
 
-static float output_of(const variant *v, const grouped_layer *layer, const float *x, int64_t n) {
-    float bias = layer->bias ? layer->bias[n] : 0;
+typedef struct built {
+    problem problem;
+    planes layer;
+    qc_tensor x, y;
+} built;
+
+static float output_of(const variant *v, const built *b, const float *x, int64_t n) {
+    const planes *layer = &b->layer;
+    const qc_tensor *biases = qc_input(&b->problem.call, "bias");
+    float bias = tensor_present(biases) ? tensor_float(biases, n) : 0;
     float total = v->bias_place == 0 ? keep(v, (double)bias) : 0;
     for (int64_t slice = 0; slice < v->slices; slice++) {
-        int64_t end = layer->k * (slice + 1) / v->slices;
+        int64_t end = layer->layout.dims.k * (slice + 1) / v->slices;
         float part = 0;
-        for (int64_t k = layer->k * slice / v->slices, next = 0; k < end; k = next) {
-            next = min_i64(grouped_run_end(layer, n, k), end);
+        for (int64_t k = layer->layout.dims.k * slice / v->slices, next = 0; k < end; k = next) {
+            next = min_i64(planes_run_end(layer, n, k), end);
             part = add_run(v, layer, x, n, k, next, part);
         }
         total = keep(v, (double)total + (double)part);
     }
-    total = v->bias_place == 2 ? round_float(layer->dtype, total) : total;
+    total = v->bias_place == 2 ? round_float(layer->layout.dims.dtype, total) : total;
     return v->bias_place == 0 ? total : total + bias;
 }
-
-typedef struct built {
-    problem problem;
-    grouped_layer layer;
-    qc_tensor x, y;
-} built;
 
 static built build(const target *t, const check_case *c) {
     built b = {.y = matrix_view(NULL, c->dtype, c->m, c->n)};
     qc_error error;
     ASSERT_OK(problem_build(t, c, &b.problem, &error));
-    ASSERT_OK(grouped_layer_read(&b.problem.call, &b.layer, &error));
+    packed_layer packed;
+    ASSERT_OK(packed_layer_of(&b.problem.call, &packed, &error));
+    ASSERT_OK(planes_read(&packed, &b.layer, &error));
     ASSERT_OK(qc_tensor_convert(qc_input(&b.problem.call, "x"), QC_F32, &b.x, &error));
     ASSERT_OK(qc_tensor_allocate(&b.y, &error));
     return b;
@@ -105,7 +110,7 @@ static built build(const target *t, const check_case *c) {
 
 static void release(built *b) {
     problem_free(&b->problem);
-    grouped_layer_free(&b->layer);
+    planes_free(&b->layer);
     qc_tensor_free(&b->x);
     qc_tensor_free(&b->y);
 }
@@ -121,8 +126,9 @@ static judgement judged(const built *b, const qc_tensor *y) {
 
 static judgement compute(const built *b, const variant *v) {
     for (int64_t i = 0; i < qc_tensor_count(&b->y); i++) {
-        const float *x = (const float *)b->x.data + i / b->layer.n * b->layer.k;
-        tensor_set_float(&b->y, i, output_of(v, &b->layer, x, i % b->layer.n));
+        const float *x =
+            (const float *)b->x.data + i / b->layer.layout.dims.n * b->layer.layout.dims.k;
+        tensor_set_float(&b->y, i, output_of(v, b, x, i % b->layer.layout.dims.n));
     }
     return judged(b, &b->y);
 }
@@ -138,9 +144,8 @@ static void expect_pass(const target *t, const check_case *c, judgement j, int h
 static void check_variants(const target *t, const check_case *c, rng *random) {
     built b = build(t, c);
     qc_dtype accumulate = t->contract.accumulate;
-    int methods = accumulate != QC_F32 ? SUBTRACT_ZERO_SUM
-                  : c->dtype == QC_F32 ? OFFSET_CODES
-                                       : METHOD_COUNT;
+    int with_f32_sums = c->dtype == QC_F32 ? OFFSET_CODES : METHOD_COUNT;
+    int methods = accumulate == QC_F32 ? with_f32_sums : SUBTRACT_ZERO_SUM;
     for (int how = 0; how < methods; how++) {
         variant v = {(method)how,
                      accumulate,
@@ -182,13 +187,17 @@ static target reference_target(const char *format, const char *op) {
 typedef void checker(const target *t, const check_case *c, rng *random);
 
 static int64_t each_probe(const target *t, check_case c, checker *check, rng *random) {
-    uint32_t options = options_for(operation_of(t), true);
+    const groupwise_product *product = product_of(t);
     int64_t count = 0;
-    operation_of(t)->format->fit(&c);
+    t->suite->fit(t, &c);
     for (c.probe = 0; c.probe < PROBE_COUNT; c.probe++) {
         c.seed = rng_next(random);
-        c.options = (uint32_t)rng_next(random) & (QC_BIT(OPTION_ACT_ORDER) | QC_BIT(OPTION_V1_ADD));
-        c.options = (c.options | QC_BIT(OPTION_BIAS) | QC_BIT(OPTION_ASYMMETRIC)) & options;
+        c.options =
+            (uint32_t)rng_next(random) & (QC_BIT(OPTION_ACT_ORDER) | product->variant_options);
+        c.options |= QC_BIT(OPTION_BIAS);
+        c.options |=
+            rng_below(random, 4) || c.probe == PROBE_BITS_ZERO ? QC_BIT(OPTION_ASYMMETRIC) : 0;
+        c.options &= product->options | product->complete_options;
         qc_call call;
         if (case_plan(t, &c, &call, NULL) == QC_OK) {
             check(t, &c, random);
@@ -198,22 +207,37 @@ static int64_t each_probe(const target *t, check_case c, checker *check, rng *ra
     return count;
 }
 
+/* The first of the format's products that takes every width and type. */
+static target general_target(const weight_format *format) {
+    const format_product *product = format->products;
+    while (product->widths || product->dtypes) {
+        product++;
+    }
+    return reference_target(format->name, product->op);
+}
+
 /* Crosses the formats, widths, types of x and of the scales, accumulators and probes. */
 static int64_t each_case(check_case c, size_t accumulators, size_t scale_types, checker *check) {
-    static const char *const suites[][2] = {
-        {"sym4", "linear"}, {"gptq", "gemm"}, {"dashq", "gemm"}};
     rng random = rng_seeded(test_seed(), 0);
     int64_t count = 0;
-    for (size_t s = 0; s < LENGTH(suites); s++) {
-        target t = reference_target(suites[s][0], suites[s][1]);
+    for (size_t f = 0; format_at(f); f++) {
+        const weight_format *format = format_at(f);
+        if (!format_is_groupwise(format)) {
+            continue;
+        }
+        target t = general_target(format);
+        int64_t before = count;
         for (size_t i = 0; i < 3 * accumulators * scale_types; i++) {
             c.dtype = floats[i % 3];
             t.contract.accumulate = floats[i / 3 % accumulators];
-            c.scale_dtype = s == 0 ? QC_F32 : floats[(i + i / 3 / accumulators) % 3];
+            c.scale_dtype = format->products_fix_scale_dtype
+                                ? format->usual_scale_dtype
+                                : floats[(i + i / 3 / accumulators) % 3];
             for (c.bits = 1; c.bits <= 8; c.bits++) {
                 count += t.format->bits & QC_BIT(c.bits) ? each_probe(&t, c, check, &random) : 0;
             }
         }
+        ck_assert_msg(count - before > 3 * (int64_t)PROBE_COUNT / 2, "%s", format->name);
     }
     return count;
 }
@@ -246,8 +270,9 @@ static void check_room(const target *t, const check_case *c, rng *random) {
     bool sparse = c->probe <= PROBE_SPARSE_W;
     int digits = (int)min_i64(significand_bits(c->dtype), significand_bits(t->contract.accumulate));
     float *weights = malloc((size_t)c->k * sizeof *weights);
-    grouped_layer_row(&b.layer, 0, weights, NULL);
-    double unit = fabs((double)b.layer.scales[0]); /* s, or 2s if the one group drew that */
+    planes_weight_row(&b.layer, 0, weights);
+    double unit =
+        fabs((double)b.layer.values[ROLE_SCALE][0]); /* s, or 2s if the one group drew that */
     for (int64_t m = 0; m < c->m; m++) {
         double inputs = 0;
         double terms = 0;
@@ -273,7 +298,7 @@ START_TEST(no_partial_sum_can_round_in_a_long_row) {
 }
 END_TEST
 
-static check_case gptq_case(grouped_probe probe, int64_t m, int64_t n, int64_t k) {
+static check_case gptq_case(product_probe probe, int64_t m, int64_t n, int64_t k) {
     return (check_case){.probe = (int32_t)probe,
                         .options = QC_BIT(OPTION_ASYMMETRIC),
                         .m = m,
@@ -294,8 +319,8 @@ START_TEST(sparse_w_touches_every_k_even_with_few_columns) {
     for (int64_t k = 0; k < c.k; k++) {
         bool any = false;
         for (int64_t n = 0; n < c.n; n++) {
-            any |=
-                (float)b.layer.codes[n * c.k + k] != b.layer.zeros[grouped_index(&b.layer, n, k)];
+            any |= (float)b.layer.codes[n * c.k + k] !=
+                   b.layer.values[ROLE_ZERO][planes_index(&b.layer, ROLE_SCALE, n, k)];
         }
         touched += any && tensor_value(&b.x, k) != 0;
     }
@@ -347,11 +372,120 @@ START_TEST(a_huge_case_repeats_rows_of_x_with_their_answers) {
     for (int i = 0; i < 200; i++) {
         int64_t m = rng_below(&random, c.m);
         int64_t n = rng_below(&random, c.n);
-        float y = output_of(&(variant){SCALE_AFTERWARDS, QC_F32, .slices = 1}, &b.layer,
+        float y = output_of(&(variant){SCALE_AFTERWARDS, QC_F32, .slices = 1}, &b,
                             (const float *)b.x.data + m * c.k, n);
         ck_assert(round_float(QC_F16, y) == tensor_float(&b.problem.expected[0], m * c.n + n));
     }
     release(&b);
+}
+END_TEST
+
+/* Builds a case of the format from a description that `damage` has changed. */
+static qc_status build_with_damage(const weight_format *format, void (*damage)(weight_format *),
+                                   product_probe probe, qc_error *error) {
+    target t = general_target(format);
+    check_case c = {.probe = (int32_t)probe,
+                    .m = 2,
+                    .n = 8,
+                    .k = 64,
+                    .group_size = 32,
+                    .bits = 31 - __builtin_clz(format->widths),
+                    .dtype = QC_F16,
+                    .seed = test_seed()};
+    t.suite->fit(&t, &c);
+    weight_format damaged = *format;
+    damage(&damaged);
+    groupwise_product product = *product_of(&t);
+    product.format = &damaged;
+    check_suite suite = *t.suite;
+    suite.context = &product;
+    t.suite = &suite;
+    attempt a;
+    qc_status status = attempt_run(&t, &c, &a, error);
+    attempt_free(&a);
+    return status;
+}
+
+static weight_format sound;
+
+static bit_place locate_swapped_pairs(const layer_dims *dims, plane_role role, int64_t row,
+                                      int64_t column) {
+    return sound.locate(dims, role, row, role == ROLE_CODE ? column ^ 1 : column);
+}
+
+static void swap_pairs_of_codes(weight_format *format) {
+    sound = *format;
+    format->locate = locate_swapped_pairs;
+}
+
+START_TEST(a_wrong_description_ends_the_run_and_blames_no_kernel) {
+    for (size_t i = 0; format_at(i); i++) {
+        const product_probe probes[] = {PROBE_SPARSE_X, PROBE_REALISTIC};
+        for (size_t j = 0; format_is_groupwise(format_at(i)) && j < LENGTH(probes); j++) {
+            qc_error error;
+            ck_assert_int_eq(
+                build_with_damage(format_at(i), swap_pairs_of_codes, probes[j], &error),
+                QC_ERROR_STATE);
+            ASSERT_CONTAINS(error.message, "internal error");
+        }
+    }
+}
+END_TEST
+
+static plane_role added_role;
+
+static void lay_out_with_added_role(layer_layout *layout, qc_tensor *tensors) {
+    sound.lay_out(layout, tensors);
+    layout->fields[added_role] = layout->fields[ROLE_SCALE];
+    layout->fields[added_role].block_rows = added_role == ROLE_SCALE ? 2 : 1;
+}
+
+static void add_role(weight_format *format) {
+    sound = *format;
+    format->lay_out = lay_out_with_added_role;
+}
+
+START_TEST(a_role_that_no_probe_fills_is_an_error) {
+    const char *const reasons[ROLE_COUNT] = {[ROLE_SCALE] = "not groups along K",
+                                             [ROLE_SUPER_SCALE] = "second level",
+                                             [ROLE_MIN] = "minima",
+                                             [ROLE_SUPER_MIN] = "second level"};
+    for (added_role = ROLE_SCALE; added_role < ROLE_COUNT; added_role++) {
+        qc_error error;
+        ck_assert_int_eq(build_with_damage(format_at(0), add_role, PROBE_SPARSE_X, &error),
+                         QC_ERROR_STATE);
+        ASSERT_CONTAINS(error.message, reasons[added_role]);
+    }
+}
+END_TEST
+
+/* It compares the call's packed tensors with what the same planes give over a background of 0. */
+static bool has_spare_bits_set(const built *b) {
+    packed_layer layer;
+    qc_error error;
+    ASSERT_OK(packed_layer_of(&b->problem.call, &layer, &error));
+    const qc_tensor *codes = &layer.tensors[packed_layer_tensor_of(&layer, ROLE_CODE)];
+    const uint32_t *last_word = (const uint32_t *)codes->data + qc_tensor_count(codes) - 1;
+    uint32_t before = *last_word;
+    ASSERT_OK(planes_write(&b->layer, &layer, false, &error));
+    return *last_word != before;
+}
+
+START_TEST(some_cases_set_the_spare_bits_and_some_do_not) {
+    size_t flat = 0;
+    while (format_at(flat)->grouping != FLAT_GROUPS) {
+        flat++;
+    }
+    target t = general_target(format_at(flat));
+    check_case c = gptq_case(PROBE_SPARSE_X, 1, 1, 128);
+    c.bits = 3;
+    int set = 0;
+    for (c.seed = 0; c.seed < 32; c.seed++) {
+        built b = build(&t, &c);
+        set += has_spare_bits_set(&b);
+        release(&b);
+    }
+    ck_assert(set >= 8 && set <= 24);
 }
 END_TEST
 
@@ -361,5 +495,7 @@ int main(void) {
         the_oracle_agrees_with_the_reference, no_partial_sum_can_round_in_a_long_row,
         sparse_w_touches_every_k_even_with_few_columns, the_dense_probe_shows_a_narrow_accumulator,
         the_bound_holds_for_a_long_sum_in_f16, the_rms_bound_sees_errors_that_no_one_element_shows,
-        a_huge_case_repeats_rows_of_x_with_their_answers);
+        a_huge_case_repeats_rows_of_x_with_their_answers,
+        a_wrong_description_ends_the_run_and_blames_no_kernel,
+        a_role_that_no_probe_fills_is_an_error, some_cases_set_the_spare_bits_and_some_do_not);
 }

@@ -2,7 +2,7 @@
 #include "base/sizes.h"
 #include "tests/support/tensors.h"
 #include "tests/verify/product.h"
-#include "verify/grouped/grouped.h"
+#include "verify/groupwise/groupwise.h"
 #include "verify/kernel_run.h"
 #include "verify/plan/plan.h"
 #include "verify/unpacked.h"
@@ -89,7 +89,8 @@ START_TEST(picky_kernels_still_meet_every_probe_on_a_dozen_layers) {
     for (size_t i = 0; i < LENGTH(predicates); i++) {
         qc_kernel kernel = {"gptq_v2", "gemm", {QC_BIT(4), QC_BIT(QC_F16)}, predicates[i]};
         reach r = reach_of(list_cases(kernel, (qc_verify_options){.quick = true}));
-        ck_assert_uint_eq(r.probes, (QC_BIT(PROBE_COUNT) - 1) & ~QC_BIT(PROBE_BITS_ZERO));
+        ck_assert_uint_eq(r.probes, (QC_BIT(PROBE_COUNT) - 1) &
+                                        ~(QC_BIT(PROBE_BITS_ZERO) | QC_BIT(PROBE_BITS_TABLE)));
         uint32_t impossible = predicates[i] == one_row ? QC_BIT(SCENARIO_BATCH) : 0;
         ck_assert_uint_eq(r.scenarios, (QC_BIT(SCENARIO_COUNT) - 1) & ~impossible);
         ck_assert_uint_eq(r.options, QC_BIT(OPTION_SHARD + 1) - 1);
@@ -246,7 +247,7 @@ START_TEST(a_contract_that_leaves_no_case_is_explained) {
     qc_verify_options options = {ON_SMALL_SHAPE};
     ASSERT_CONTAINS(
         text_of_run((qc_kernel){.contract.dtypes = QC_BIT(QC_F16), .run = sound}, options, &tally),
-        "16-bit x is `linear`");
+        "gemm is f32, but `linear` takes all");
     ASSERT_CONTAINS(
         text_of_run((qc_kernel){.contract.bias = QC_ALWAYS, .run = sound}, options, &tally),
         "requires a bias");

@@ -1,10 +1,11 @@
 libcore_la_SOURCES += verify/operations/space.c verify/operations/codes.h \
 	verify/operations/int8.c \
 	verify/operations/int8.h verify/operations/layer.c verify/operations/layer.h \
-	verify/operations/leeway.c verify/operations/leeway.h \
+	verify/operations/allowance.c verify/operations/allowance.h \
 	verify/operations/operation.h verify/operations/operations.c verify/operations/operations.h \
 	verify/operations/orbit.c verify/operations/orbit.h verify/operations/orbit_codes.c \
-	verify/operations/orbit_rows.c \
+	verify/operations/orbit_rows.c verify/operations/orbit_operands.c \
+	verify/operations/codebook_products.h \
 	verify/operations/table_probes.c \
 	verify/operations/table_probes.h verify/operations/table_products.c \
 	verify/operations/values.c verify/operations/values.h

@@ -2,7 +2,7 @@
 #ifndef VERIFY_OPERATIONS_INT8_H
 #define VERIFY_OPERATIONS_INT8_H
 
-#include "verify/operations/leeway.h"
+#include "verify/operations/allowance.h"
 
 /* The activations' side of gemm_int8 or linear_int8. */
 typedef struct int8_rows {

@@ -101,7 +101,7 @@ typedef struct checked_op {
     /* As in check_suite, for a case whose fields are all in range. */
     void (*describe)(const target *t, const check_case *c, qc_call *call);
     qc_status (*fill)(const target *t, const check_case *c, problem *p, qc_error *error);
-    /* NULL unless a kernel that is not complete has leeway: the part of `fill` that makes the
+    /* NULL unless a kernel that is not complete has an allowance: the part of `fill` that makes the
      * answer from the inputs. */
     qc_status (*answer)(const target *t, const check_case *c, problem *p, qc_error *error);
 } checked_op;

@@ -155,8 +155,8 @@ qc_status answer_from_reference(const check_case *c, problem *p, qc_error *error
     return QC_OK;
 }
 
-static qc_status judge_with_leeway(const check_suite *suite, const qc_tensor *outputs, problem *p,
-                                   bool *within, qc_error *error) {
+static qc_status judge_with_allowance(const check_suite *suite, const qc_tensor *outputs,
+                                      problem *p, bool *within, qc_error *error) {
     const checked_op *op = suite->context;
     const qc_call *call = &p->call;
     target t = {.suite = suite, .contract.accumulate = QC_F32};
@@ -186,7 +186,7 @@ qc_status operation_within_allowance(const qc_call *call, const qc_tensor *actua
     for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
         p.call.outputs[i].tensor.data = NULL;
     }
-    qc_status status = judge_with_leeway(suite, actual_outputs, &p, within, error);
+    qc_status status = judge_with_allowance(suite, actual_outputs, &p, within, error);
     p.call = (qc_call){0};
     problem_free(&p);
     return status;

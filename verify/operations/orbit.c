@@ -103,6 +103,11 @@ code_matrix weight_codes(const qc_call *call) {
         qc_input(call, "packed")->data, call->n, call->k, call->bits, 8, PACKED_FLAT};
 }
 
+code_matrix activation_codes(const qc_call *call) {
+    return (code_matrix){
+        qc_input(call, "a_packed")->data, call->m, call->k, W4A4_BITS, BYTE_BITS, PACKED_FLAT};
+}
+
 bool layer_is_w4a4(const qc_loaded_layer *layer) {
     return layer_is_plain(layer) && layer->info.bits == 4 && layer->info.activation_bits == 4;
 }

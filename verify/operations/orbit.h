@@ -5,6 +5,10 @@
 #include "verify/operations/codes.h"
 #include "verify/operations/values.h"
 
+enum {
+    W4A4_BITS = 4
+};
+
 /* The input "packed". */
 void declare_stream(qc_call *call, int64_t count, int32_t bits);
 /* `bits`, packed, row_norms and centroids. */
@@ -32,6 +36,8 @@ void store_table(const int32_t *values, float unit, const qc_tensor *table);
 
 /* The weight codes of a product's call, from w_native or packed. */
 code_matrix weight_codes(const qc_call *call);
+/* Those of x, from a_packed. They have no data if x is dense. */
+code_matrix activation_codes(const qc_call *call);
 
 /* Whether a checkpoint's layer is rotated, with 4 bits on both sides. */
 bool layer_is_w4a4(const qc_loaded_layer *layer);

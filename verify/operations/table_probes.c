@@ -1,277 +1,203 @@
 #include "verify/operations/table_probes.h"
 
 #include "base/sizes.h"
+#include "base/status.h"
 #include "base/tensor.h"
 #include "verify/operations/orbit.h"
+#include "verify/probes/probes.h"
 
-typedef enum filling {
-    FILL_ANY,       /* every code */
-    FILL_TOP,       /* half of the rows are nearly all one end of the table */
-    FILL_POWERS,    /* the codes of 0, 1 and -2 */
-    FILL_SCATTERED, /* the code of 0, but for `count` of 1 or -1 at random places */
-    FILL_COVERING   /* the same, at places that successive rows take in turn */
-} filling;
-
-/* One operand. */
-typedef struct side {
-    filling filling;
-    int64_t count;
-    int32_t limit; /* of the table's values, if they are spread */
-    int low, high; /* each row's factor is a power of two between these */
-    int precision; /* if not 0, it also has a significand of this many bits */
-
-    int32_t levels;
-    int32_t values[256];
-    float unit;
-    code_matrix codes;        /* no data if the operand is dense */
-    const qc_tensor *factors; /* for each row; or the dense operand */
-} side;
-
-static bool is_integer_product(const target *t) {
-    return strcmp(t->suite->op, "gemm_int8") == 0;
-}
+enum {
+    X_LEVELS = 1 << W4A4_BITS,
+    F32_SUM_LIMIT = 1 << 24,
+    /* A kernel may multiply the norms, the tables' units and the sum in any order, so the range
+     * probes stop near 2^100 and 2^-100. */
+    RANGE_MARGIN = 26
+};
 
 static int32_t weight_bits(const check_case *c) {
-    return c->bits ? c->bits : 4;
+    return c->bits ? c->bits : W4A4_BITS;
 }
 
-/* Of the narrowest type that a sum or the bias passes through. */
-static int precision(const target *t, const check_case *c) {
-    int64_t bits = min_i64(significand_bits(c->dtype), significand_bits(t->contract.accumulate));
-    return (int)(case_has(c, WITH_BIAS) ? min_i64(bits, significand_bits(c->scale_dtype)) : bits);
+static product_probe probe_of(const target *t, const check_case *c) {
+    return product_probe_find(t->suite->probes[c->probe]);
 }
 
 bool table_probe_is_exact(const target *t, const check_case *c) {
-    switch (c->probe) {
-    case DATA_DENSE:
-    case DATA_DENSE_TOP:
-        return t->contract.accumulate == QC_F32 && c->k <= (1 << 21) >> (weight_bits(c) - 1) &&
-               c->k <= 133144;
-    case DATA_HIGH_X:
-    case DATA_HIGH_SCALE:
+    /* A table of distinct whole numbers reaches at least half its count. */
+    int64_t least_term = X_LEVELS / 2 << (weight_bits(c) - 1);
+    switch (probe_of(t, c)) {
+    case PROBE_DENSE:
+    case PROBE_DENSE_TOP:
+        return t->contract.accumulate == QC_F32 && c->k <= F32_SUM_LIMIT / least_term &&
+               c->k <= INT32_MAX / (INT8_MAX * INT8_MAX);
+    case PROBE_HIGH_X:
+    case PROBE_HIGH_SCALE:
         return t->contract.accumulate != QC_F16;
-    case DATA_BITS_BIAS:
+    case PROBE_BITS_BIAS:
         return case_has(c, WITH_BIAS);
     default:
         return true;
     }
 }
 
-/* A row's sum stays within 2^(p-2) units. Its factor may double that, and the bias adds as much. */
-static void plan_sparse(int p, side *sparse, side *full, filling how) {
-    sparse->filling = how;
-    full->limit = full->levels / 2;
-    sparse->count = max_i64(1, min_i64(((int64_t)1 << (p - 2)) / full->limit, 64));
+/* These have no 0, so a kernel that takes the levels to be evenly spaced gets them wrong. */
+static level_table draw_uneven_levels(rng *r, int64_t largest, int32_t count) {
+    int32_t levels[MAX_LEVELS];
+    fill_spread_table(r, (int32_t)largest, levels, count);
+    return levels_from(levels, count);
 }
 
-/* The sum of magnitudes stays within 2^24, unless the sum is an integer's. */
-static void plan_dense(const target *t, const check_case *c, side *x, side *w) {
-    bool top = c->probe == DATA_DENSE_TOP;
-    int64_t room = top && is_integer_product(t) ? INT32_MAX : (1 << 24) / c->k;
-    w->limit = (int32_t)max_i64(min_i64(127, room / 8), w->levels / 2);
-    x->limit = (int32_t)min_i64(127, room / w->limit);
-    x->filling = w->filling = top ? FILL_TOP : FILL_ANY;
-    x->low = w->low = top ? -10 : -8;
-    x->high = w->high = top ? -8 : -5;
+/* Both tables reach as near to 127 as leaves a sum of K terms exact in f32. An integer product has
+ * a 32-bit accumulator, which dense-top fills further. */
+static void draw_dense_levels(rng *r, const check_case *c, bool sums_in_int32, int32_t count,
+                              operand_model *model) {
+    int64_t largest_term = (sums_in_int32 ? INT32_MAX : F32_SUM_LIMIT) / c->k;
+    int64_t largest_w = max_i64(min_i64(INT8_MAX, largest_term / (X_LEVELS / 2)), count / 2);
+    model->weight_levels = draw_uneven_levels(r, largest_w, count);
+    model->x_levels = draw_uneven_levels(r, min_i64(INT8_MAX, largest_term / largest_w), X_LEVELS);
 }
 
-static void plan_bits(const check_case *c, int p, side *x, side *w) {
-    x->filling = FILL_SCATTERED;
-    x->count = c->probe != DATA_BITS_BIAS;
-    w->filling = FILL_POWERS;
-    x->precision = c->probe == DATA_BITS_X ? p : 0;
-    if (c->probe == DATA_BITS_SCALE) {
-        w->precision = (int)min_i64(p, significand_bits(w->factors->dtype));
+/* An operand that the probe makes sparse needs levels of 0, 1 and -1. */
+static operand_model draw_model(rng *r, const target *t, const check_case *c, const qc_call *call) {
+    int32_t count = 1 << weight_bits(c);
+    operand_model model = {
+        .dtype = c->dtype,
+        .accumulate = t->contract.accumulate,
+        .bias_dtype = qc_input(call, "bias")->dtype,
+        .weight_levels = consecutive_levels(-count / 2, count),
+        .x_levels = consecutive_levels(-X_LEVELS / 2, X_LEVELS),
+        .x_is_coded = activation_codes(call).data,
+        .scales_are_norms = true,
+        .range_margin = RANGE_MARGIN,
+    };
+    switch (probe_of(t, c)) {
+    case PROBE_DENSE:
+        draw_dense_levels(r, c, false, count, &model);
+        break;
+    case PROBE_DENSE_TOP:
+        draw_dense_levels(r, c, tensor_present(qc_input(call, "a_table")), count, &model);
+        break;
+    case PROBE_SPARSE_W:
+    case PROBE_OUTLIERS:
+        model.x_levels = draw_uneven_levels(r, X_LEVELS / 2, X_LEVELS);
+        break;
+    case PROBE_BITS_X:
+    case PROBE_BITS_SCALE:
+    case PROBE_BITS_TABLE:
+    case PROBE_GAUSSIAN_X:
+        break;
+    default:
+        model.weight_levels = draw_uneven_levels(r, count / 2, count);
     }
+    return model;
 }
 
-static void move_range(const target *t, const check_case *c, side *x, side *w) {
-    bool f16 = c->dtype == QC_F16 || t->contract.accumulate == QC_F16;
-    side *moved = c->probe == DATA_LOW_X || c->probe == DATA_HIGH_X ? x : w;
-    side *other = moved == x ? w : x;
-    if (c->probe == DATA_LOW_X || c->probe == DATA_LOW_SCALE) {
-        moved->low = f16 ? -24 : -100;
-        other->low = 0;
-    } else {
-        moved->low = !f16 ? 90 : moved == x ? 14 : 15 - weight_bits(c);
-        other->low = -12;
+/* Stores the table as f32 centroids, or as bytes and their scale. It is made smaller by a power of
+ * two, so that its unit is not 1. Returns the factor by which the rows have to make up for that. */
+static float store_levels(rng *r, const level_table *table, const qc_tensor *centroids,
+                          const qc_tensor *bytes, const qc_tensor *scale) {
+    static const float factors[] = {2, 4, 8};
+    float factor = factors[rng_below(r, LENGTH(factors))];
+    float unit = table->unit / factor;
+    store_table(table->levels, unit, tensor_present(bytes) ? bytes : centroids);
+    if (tensor_present(bytes)) {
+        *(double *)scale->data = unit;
     }
-    moved->high = moved->low + 1;
-    other->high = other->low + 1;
+    return factor;
 }
 
-static void plan(const target *t, const check_case *c, side *x, side *w) {
-    int p = precision(t, c);
-    x->low = -1;
-    w->low = -6;
-    w->high = -2;
-    if (c->probe == DATA_DENSE || c->probe == DATA_DENSE_TOP) {
-        plan_dense(t, c, x, w);
-    } else if (c->probe >= DATA_BITS_X && c->probe <= DATA_BITS_BIAS) {
-        plan_bits(c, p, x, w);
-    } else if (c->probe == DATA_GAUSSIAN_X) {
-        w->filling = FILL_COVERING;
-        w->count = 1;
-    } else if (c->probe == DATA_SPARSE_W || c->probe == DATA_OUTLIERS) {
-        plan_sparse(p, w, x, FILL_COVERING);
-    } else {
-        plan_sparse(p, x, w, FILL_SCATTERED);
-        /* 8-bit codes in bf16 leave no room for a factor of 2. */
-        x->high = w->limit * 4 > 1 << p ? x->low : x->high;
-    }
-    if (c->probe >= DATA_LOW_X && c->probe <= DATA_HIGH_SCALE) {
-        move_range(t, c, x, w);
-    }
-}
-
-static void make_table(rng *r, side *s) {
-    if (s->limit) {
-        fill_spread_table(r, s->limit, s->values, s->levels);
+static void store_x(rng *r, const probe_operands *o, const qc_call *call) {
+    const qc_tensor *dense = qc_input(call, "x");
+    if (tensor_present(dense)) {
+        for (int64_t i = 0; i < o->m * o->k; i++) {
+            tensor_set_float(dense, i, o->x[i] * o->row_factors[i / o->k]);
+        }
         return;
     }
-    for (int32_t code = 0; code < s->levels; code++) {
-        s->values[code] = code - s->levels / 2;
+    const level_table *table = &o->model.x_levels;
+    float factor = store_levels(r, table, qc_input(call, "a_centroids"), qc_input(call, "a_table"),
+                                qc_input(call, "a_scale"));
+    code_matrix codes = activation_codes(call);
+    float *norms = qc_input(call, "token_norms")->data;
+    for (int64_t m = 0; m < o->m; m++) {
+        norms[m] = o->row_factors[m] * factor;
+        for (int64_t k = 0; k < o->k; k++) {
+            /* No code stands for NaN, but the row's norm can. */
+            float value = o->x[m * o->k + k];
+            norms[m] = isnan(value) ? value : norms[m];
+            code_set(&codes, m, k, code_of_level(table, isnan(value) ? 0 : (int32_t)value));
+        }
     }
 }
 
-static void put_code(const side *s, int64_t row, int64_t k, int32_t code, float factor) {
-    if (s->codes.data) {
-        code_set(&s->codes, row, k, code);
-    } else {
-        tensor_set_float(s->factors, row * s->codes.columns + k,
-                         (float)s->values[code] * s->unit * factor);
-    }
-}
-
-static int32_t draw_code(rng *r, const side *s, int32_t end) {
-    static const int32_t powers[] = {0, 1, -2};
-    switch (s->filling) {
-    case FILL_ANY:
-        return (int32_t)rng_below(r, s->levels);
-    case FILL_TOP:
-        return end >= 0 && rng_below(r, 16) ? end : (int32_t)rng_below(r, s->levels);
-    case FILL_POWERS:
-        return s->levels / 2 + powers[rng_below(r, 3)];
-    default:
-        return s->levels / 2;
-    }
-}
-
-/* `cursor` is the next place of FILL_COVERING. Returns the row's factor, times the unit. */
-static float fill_row(rng *r, const side *s, int64_t row, int64_t *cursor) {
-    int64_t k = s->codes.columns;
-    float size = power_of_two_between(r, s->low, s->high);
-    float factor = size * (s->precision ? full_significand(r, s->precision) : 1);
-    factor = ldexpf(factor, -ilogbf(s->unit));
-    if (s->codes.data) {
-        tensor_set_float(s->factors, row, factor);
-    }
-    int32_t end = rng_bool(r) ? -1 : rng_bool(r) ? 0 : s->levels - 1;
-    for (int64_t i = 0; i < k; i++) {
-        put_code(s, row, i, draw_code(r, s, end), factor);
-    }
-    for (int64_t i = 0; i < min_i64(s->count, k); i++) {
-        int64_t place = s->filling == FILL_COVERING ? (*cursor)++ % k : telling_index(r, k);
-        put_code(s, row, place, s->levels / 2 + (rng_bool(r) ? 1 : -1), factor);
-    }
-    return size;
-}
-
-/* `step` is the least step of the column's sums. */
-static float draw_bias(rng *r, const check_case *c, int p, float step) {
-    if (c->probe == DATA_BITS_BIAS) {
-        float sign = random_sign(r);
-        return sign * full_significand(r, p) * step;
-    }
-    if (c->probe != DATA_SPARSE_X && c->probe != DATA_SPARSE_W && c->probe != DATA_ISOLATION) {
-        return 0;
-    }
-    int64_t room = (int64_t)1 << (min_i64(p, 11) - 1);
-    float sign = random_sign(r);
-    return sign * (float)rng_between(r, 1, room) * step;
-}
-
-static void store_side(const qc_call *call, const side *s, const char *centroids, const char *table,
-                       const char *scale) {
-    if (tensor_present(qc_input(call, centroids))) {
-        store_table(s->values, s->unit, qc_input(call, centroids));
-    }
-    if (tensor_present(qc_input(call, table))) {
-        store_table(s->values, s->unit, qc_input(call, table));
-        *(double *)qc_input(call, scale)->data = s->unit;
-    }
-}
-
-static const qc_tensor *first_present(const qc_call *call, const char *name, const char *other) {
+static const qc_tensor *either_input(const qc_call *call, const char *name, const char *other) {
     return qc_input(call, tensor_present(qc_input(call, name)) ? name : other);
 }
 
-/* One channel of x is far larger than the rest. Its weight is 0 in every column, so every output
- * rests on values that are small beside their row's largest. */
-static void add_outliers(rng *r, const target *t, const check_case *c, const side *x,
-                         const side *w) {
-    bool f16 = c->dtype == QC_F16 || t->contract.accumulate == QC_F16;
-    int64_t channel = rng_below(r, c->k);
-    for (int64_t n = 0; n < c->n; n++) {
-        put_code(w, n, channel, w->levels / 2, 1);
+static void store_weights(rng *r, const probe_operands *o, const qc_call *call) {
+    const level_table *table = &o->model.weight_levels;
+    const qc_tensor *dense = qc_input(call, "weight");
+    if (tensor_present(dense)) {
+        for (int64_t i = 0; i < o->n * o->k; i++) {
+            tensor_set_float(dense, i, (float)table->levels[o->codes[i]] * o->scales[i / o->k]);
+        }
+        return;
     }
-    for (int64_t m = 0; m < c->m; m++) {
-        float sign = random_sign(r);
-        tensor_set_float(x->factors, m * c->k + channel, sign * (f16 ? 0x1p15f : 0x1p30f));
-    }
-}
-
-/* Each column has one weight, a power of two, so y reads x back. No value is so small that it would
- * be subnormal in f16 after that. */
-static void fill_gaussian_x(rng *r, int p, const side *x) {
-    const float least = 0x1p-7f;
-    for (int64_t i = 0, count = qc_tensor_count(x->factors); i < count; i++) {
-        float value = rng_gaussian(r);
-        value = fabsf(value) < least ? copysignf(least, value) : value;
-        int shift = p - 1 - ilogbf(value);
-        tensor_set_float(x->factors, i, ldexpf(rintf(ldexpf(value, shift)), -shift));
-    }
-}
-
-void table_probe_fill(const target *t, const check_case *c, const qc_call *call) {
-    rng r = case_rng(c);
-    int p = precision(t, c);
-    side x = {.levels = 16,
-              .unit = power_of_two_between(&r, -3, -1),
-              .codes = {qc_input(call, "a_packed")->data, c->m, c->k, 4, 8, PACKED_FLAT},
-              .factors = first_present(call, "token_norms", "x")};
-    side w = {.levels = 1 << weight_bits(c),
-              .unit = power_of_two_between(&r, -3, -1),
-              .codes = weight_codes(call),
-              .factors = c->bits ? qc_input(call, "row_norms")
-                                 : first_present(call, "row_scale", "weight")};
-    plan(t, c, &x, &w);
-    if (c->probe == DATA_BITS_TABLE) {
-        (x.codes.data && c->m % 2 ? &x : &w)->unit *= full_significand(&r, p);
-    }
-    make_table(&r, &x);
-    make_table(&r, &w);
-    store_side(call, &x, "a_centroids", "a_table", "a_scale");
-    store_side(call, &w, c->bits ? "centroids" : "w_centroids", "w_table", "w_scale");
-
-    const qc_tensor *bias = qc_input(call, "bias");
-    int64_t cursor = rng_below(&r, c->k);
-    for (int64_t m = 0; m < c->m; m++) {
-        fill_row(&r, &x, m, &cursor);
-    }
-    for (int64_t n = 0; n < c->n; n++) {
-        float step = ldexpf(fill_row(&r, &w, n, &cursor), x.low);
-        if (bias->data) {
-            tensor_set_float(bias, n, draw_bias(&r, c, p, step));
+    float factor = store_levels(r, table, either_input(call, "centroids", "w_centroids"),
+                                qc_input(call, "w_table"), qc_input(call, "w_scale"));
+    const qc_tensor *norms = either_input(call, "row_norms", "row_scale");
+    code_matrix codes = weight_codes(call);
+    for (int64_t n = 0; n < o->n; n++) {
+        tensor_set_float(norms, n, o->scales[n] * factor);
+        for (int64_t k = 0; k < o->k; k++) {
+            code_set(&codes, n, k, o->codes[n * o->k + k]);
         }
     }
-    if (c->probe == DATA_OUTLIERS) {
-        add_outliers(&r, t, c, &x, &w);
+}
+
+static qc_status draw_and_store(const target *t, const check_case *c, const planes *layer,
+                                const qc_call *call, qc_error *error) {
+    rng r = case_rng(c);
+    operand_model model = draw_model(&r, t, c, call);
+    probe_operands o;
+    qc_status status = operands_create(&model, layer, c->m, rng_next(&r), &o, error);
+    if (status == QC_OK) {
+        operands_draw(&o, probe_of(t, c));
+        store_x(&r, &o, call);
+        store_weights(&r, &o, call);
+        for (int64_t n = 0; o.bias && n < o.n; n++) {
+            tensor_set_float(qc_input(call, "bias"), n, o.bias[n]);
+        }
     }
-    if (c->probe == DATA_GAUSSIAN_X) {
-        fill_gaussian_x(&r, p, &x);
+    operands_free(&o);
+    return status;
+}
+
+static void lay_out_norms(layer_layout *layout, qc_tensor *tensors) {
+    (void)tensors;
+    layout->fields[ROLE_ZERO].constant = 0;
+    layout->fields[ROLE_SCALE] = float_field(layout->dims.scale_dtype, layout->dims.group_size);
+}
+
+/* To the probes, W is a groupwise layer with one group in each row, and no zero points. */
+qc_status table_probe_fill(const target *t, const check_case *c, const qc_call *call,
+                           qc_error *error) {
+    static const weight_format rows_with_norms = {
+        .name = "a table", .widths = UINT32_MAX, .lay_out = lay_out_norms};
+    const qc_tensor *norms = either_input(call, "row_norms", "row_scale");
+    layer_dims dims = {.n = c->n,
+                       .k = c->k,
+                       .group_size = c->k,
+                       .bits = weight_bits(c),
+                       .dtype = c->dtype,
+                       .scale_dtype = tensor_present(norms) ? norms->dtype : c->dtype};
+    packed_layer shape;
+    TRY(format_lay_out(&rows_with_norms, &dims, &shape, error));
+    planes layer;
+    qc_status status = planes_create(&shape, &layer, error);
+    if (status == QC_OK) {
+        status = draw_and_store(t, c, &layer, call, error);
     }
-    if (c->probe == DATA_ISOLATION) {
-        tensor_set_float(x.factors, telling_index(&r, qc_tensor_count(x.factors)), NAN);
-    }
+    planes_free(&layer);
+    return status;
 }

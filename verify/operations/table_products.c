@@ -1,4 +1,4 @@
-/* The products that are not grouped: W4A4's two, gemm_packed and the dense one. */
+/* The products that are not groupwise: W4A4's two, gemm_packed and the dense one. */
 #include "base/status.h"
 #include "base/tensor.h"
 #include "verify/bound.h"
@@ -14,10 +14,6 @@ enum {
     /* These need an x that is not made of codes. */
     DENSE_X_PROBES = QC_BIT(DATA_OUTLIERS) | QC_BIT(DATA_GAUSSIAN_X)
 };
-
-static code_matrix activation_codes(const qc_call *call) {
-    return (code_matrix){qc_input(call, "a_packed")->data, call->m, call->k, 4, 8, PACKED_FLAT};
-}
 
 static void fill_realistic_activations(rng *r, const qc_call *call) {
     code_matrix codes = activation_codes(call);
@@ -35,8 +31,7 @@ static void fill_realistic_activations(rng *r, const qc_call *call) {
 static qc_status fill_inputs(const target *t, const check_case *c, const qc_call *call,
                              qc_error *error) {
     if (c->probe != DATA_REALISTIC) {
-        table_probe_fill(t, c, call);
-        return QC_OK;
+        return table_probe_fill(t, c, call, error);
     }
     rng r = case_rng(c);
     const qc_tensor *weight = qc_input(call, "weight");

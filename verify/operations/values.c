@@ -22,11 +22,6 @@ int64_t telling_index(rng *r, int64_t count) {
     return choice == 0 ? 0 : count - 1;
 }
 
-float full_significand(rng *r, int precision) {
-    int64_t lead = (int64_t)1 << (precision - 1);
-    return (float)(lead | rng_below(r, lead) | 1) / (float)lead;
-}
-
 /* A number from 1 to 2, times a power of two. */
 static float any_size_between(rng *r, int low, int high) {
     float significand = (float)(1 + rng_uniform(r));
@@ -319,15 +314,6 @@ void fill_rows(rng *r, data_kind kind, bool extreme, const qc_tensor *rows) {
         }
     }
     spoil(r, kind, rows->shape[1], rows);
-}
-
-void shuffle(rng *r, int32_t *values, int64_t count) {
-    for (int64_t i = count - 1; i > 0; i--) {
-        int64_t j = rng_below(r, i + 1);
-        int32_t kept = values[i];
-        values[i] = values[j];
-        values[j] = kept;
-    }
 }
 
 void fill_realistic_bias(const target *t, rng *r, const qc_call *call) {

@@ -3,6 +3,7 @@
 #define VERIFY_OPERATIONS_VALUES_H
 
 #include "verify/operations/layer.h"
+#include "verify/random_values.h"
 
 /* Every bit is random, spare ones included. */
 void fill_bytes(rng *r, const qc_tensor *tensor);
@@ -24,20 +25,7 @@ void fill_realistic_bias(const target *t, rng *r, const qc_call *call);
 /* The whole `fill` of an operation that unpacks its input. */
 qc_status fill_packed_input(const target *t, const check_case *c, problem *p, qc_error *error);
 
-void shuffle(rng *r, int32_t *values, int64_t count);
-
 /* A first, last or random place: where a kernel is likeliest to miss one value. */
 int64_t telling_index(rng *r, int64_t count);
-
-/* In [1, 2), with a first and a last bit of `precision`. */
-float full_significand(rng *r, int precision);
-
-static inline float random_sign(rng *r) {
-    return rng_bool(r) ? -1.0f : 1.0f;
-}
-
-static inline float power_of_two_between(rng *r, int low, int high) {
-    return ldexpf(1, (int)rng_between(r, low, high));
-}
 
 #endif

@@ -2,10 +2,9 @@
 
 #include "base/status.h"
 #include "base/tensor.h"
-#include "reference/gptq.h"
+#include "formats/packing.h"
 #include "runtime/vectors/policy_vectors.h"
 #include "verify/family.h"
-#include "verify/grouped/layer.h"
 #include "verify/operations/operations.h"
 #include "verify/vectors/compare.h"
 
@@ -92,22 +91,16 @@ static bool choice_admits(qc_choice choice, bool fact) {
     return choice == QC_EITHER || fact == (choice == QC_ALWAYS);
 }
 
-/* The part of a grouped product's contract that depends on the data. A kernel for zero points of
+/* The part of a groupwise product's contract that depends on the data. A kernel for zero points of
  * any value takes symmetric ones too. */
 static qc_status weights_admitted(const qc_contract *contract, const qc_call *call, bool *admitted,
                                   qc_error *error) {
-    *admitted = !tensor_present(qc_input(call, "qweight")) ||
-                choice_admits(contract->act_order, !gptq_is_sequential(call));
-    if (contract->symmetric != QC_ALWAYS) {
-        return QC_OK;
-    }
-    grouped_layer layer;
-    qc_status status = grouped_layer_read(call, &layer, error);
-    for (int64_t i = 0; status == QC_OK && i < layer.group_count; i++) {
-        *admitted &= layer.zeros[i] == (float)(1 << (call->bits - 1));
-    }
-    grouped_layer_free(&layer);
-    return status;
+    packed_layer layer;
+    TRY(packed_layer_of(call, &layer, error));
+    *admitted = (layer.format->group_index == NEVER_STORED ||
+                 choice_admits(contract->act_order, packed_layer_has_act_order(&layer))) &&
+                (contract->symmetric != QC_ALWAYS || packed_layer_is_symmetric(&layer));
+    return QC_OK;
 }
 
 static qc_status run_on_kernel(const vector_target *tested, size_t row, const vector_case *test,
@@ -119,7 +112,7 @@ static qc_status run_on_kernel(const vector_target *tested, size_t row, const ve
     const qc_op_info *op = NULL;
     TRY(qc_op_find(test->call.format, test->call.op, &op, error));
     bool admitted = true;
-    if (op->kind == QC_OP_SUM && test->call.group_size > 0) {
+    if (format_find_product(format_find(test->call.format), test->call.op)) {
         TRY(weights_admitted(contract, &test->call, &admitted, error));
     }
     if (!admitted) {

@@ -1,7 +1,7 @@
 /* How far a correct kernel's norms and codes may be from the reference's, unless it is complete.
  * docs/operation-checks.md derives it. */
-#ifndef VERIFY_OPERATIONS_LEEWAY_H
-#define VERIFY_OPERATIONS_LEEWAY_H
+#ifndef VERIFY_OPERATIONS_ALLOWANCE_H
+#define VERIFY_OPERATIONS_ALLOWANCE_H
 
 #include "verify/operations/operation.h"
 

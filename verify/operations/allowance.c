@@ -1,4 +1,4 @@
-#include "verify/operations/leeway.h"
+#include "verify/operations/allowance.h"
 
 #include "base/status.h"
 #include "base/tensor.h"

@@ -18,8 +18,7 @@ static void add_file(file_set *folder, const char *name, const char *path) {
     REQUIRE(files, "out of memory");
     sample_file *file = &files[file_count++];
     size_t length = strcspn(name, "~");
-    *file = (sample_file){
-        .folder = folder, .contents = bytes_of_file(path), .is_alternative = name[length] != '\0'};
+    *file = (sample_file){.contents = bytes_of_file(path), .is_alternative = name[length] != '\0'};
     snprintf(file->name, sizeof file->name, "%.*s", (int)length, name);
     if (!file->is_alternative) {
         REQUIRE(folder->count < MAX_FILES, "%s is one file too many for a sample", path);
@@ -60,7 +59,9 @@ static bool add_folder(const char *path) {
     }
     globfree(&found);
     bool sound = is_sound(folder, (qc_memory_file){0});
+    REQUIRE(file_count > first, "%s has no file that can be read", path);
     for (size_t i = first; i < file_count; i++) {
+        files[i].folder = folder;
         files[i].folder_is_sound = sound;
     }
     return sound;

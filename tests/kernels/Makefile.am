@@ -4,6 +4,7 @@ tests_kernels_cpu_la_SOURCES = tests/kernels/codecs.c tests/kernels/faulty_arith
 	tests/kernels/faulty_decoding.c tests/kernels/faulty_state.c tests/kernels/faulty_tiling.c \
 	tests/kernels/faulty_confined.c tests/kernels/faulty_partial.c tests/kernels/faulty_dispatch.c \
 	tests/kernels/faulty_reported.c tests/kernels/faulty_shortcuts.c tests/kernels/faulty_steps.h \
+	tests/kernels/faulty_unseen.c \
 	tests/kernels/plugin.c tests/kernels/product.c tests/kernels/product.h \
 	tests/kernels/sound_products.c tests/kernels/specimen.h tests/kernels/w4a4.c
 tests_kernels_cpu_la_LIBADD = $(OPENBLAS_LIBS)
@@ -15,10 +16,12 @@ if HAVE_CUDA
 check_PROGRAMS += tests/kernels/gpu.so
 endif
 tests_kernels_gpu_so_SOURCES = tests/kernels/faulty_gpu_large.cu tests/kernels/gpu.cu \
+	tests/kernels/faulty_gpu_unseen.cu \
 	tests/kernels/gpu_product.cuh
 tests_kernels_gpu_so_LDADD =
 tests_kernels_gpu_so_LINK = $(NVCC) -shared $(CUDA_ARCH_FLAGS) -o $@
 CLEANFILES += tests/kernels/faulty_gpu_large.d tests/kernels/gpu.d
+CLEANFILES += tests/kernels/faulty_gpu_unseen.d
 
 grader_sources = tests/kernels/grade.c tests/kernels/grade.h
 check_PROGRAMS += tests/kernels/specimens bench/power

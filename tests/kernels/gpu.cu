@@ -118,9 +118,11 @@ const specimen sound_gpu[] = {make_specimen<NO_FLAW>("shared-tile", "", ""),
 } // namespace
 
 extern const specimen faulty_gpu_large[];
+extern const specimen faulty_gpu_unseen[];
 
 const char specimen_device[] = "cuda";
-const specimen *const faulty_specimens[] = {faulty_gpu, faulty_gpu_large, nullptr};
+const specimen *const faulty_specimens[] = {faulty_gpu, faulty_gpu_large, faulty_gpu_unseen,
+                                            nullptr};
 const specimen *const sound_specimens[] = {sound_gpu, nullptr};
 
 const qc_backend *qc_plugin(void) {

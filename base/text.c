@@ -14,8 +14,12 @@ size_t utf8_decode(const char *text, size_t available, uint32_t *code_point) {
         *code_point = lead;
         return 1;
     }
-    size_t length = lead >= 0xf8 ? 0 : lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : lead >= 0xc0 ? 2 : 0;
-    if (length == 0 || length > available) {
+    /* A lead byte starts with as many ones as its sequence has bytes. */
+    size_t length = 0;
+    while (lead << length & 0x80) {
+        length++;
+    }
+    if (length < 2 || length > LONGEST_SEQUENCE || length > available) {
         return 0;
     }
     uint32_t value = lead & (0x7f >> length);

@@ -24,9 +24,9 @@ bool usual_rules_apply(const specimen *s) {
 
 static void judge(const qc_tensor *actual, const qc_tensor *expected,
                   bool failed[USUAL_RULE_COUNT]) {
-    double torch_relative = actual->dtype == QC_F32   ? 1.3e-6
-                            : actual->dtype == QC_F16 ? 1e-3
-                                                      : 1.6e-2;
+    static const double torch_tolerances[] = {
+        [QC_F32] = 1.3e-6, [QC_F16] = 1e-3, [QC_BF16] = 1.6e-2};
+    double torch_relative = torch_tolerances[actual->dtype];
     double squared_error = 0, squared_size = 0, total_error = 0, total_size = 0;
     for (int64_t i = 0; i < qc_tensor_count(expected); i++) {
         double size = fabs(tensor_value(expected, i));

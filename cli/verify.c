@@ -74,14 +74,14 @@ enum {
     MOST_THREADS = 1024
 };
 
-typedef struct request {
+typedef struct verify_request {
     qc_verify_options options;
     qc_shape shapes[MOST_SHAPES];
     cli_requirements requirements;
     const char *junit;
-} request;
+} verify_request;
 
-static void add_shape(request *r) {
+static void add_shape(verify_request *r) {
     if (r->options.shape_count == MOST_SHAPES) {
         cli_usage("--shape can be given at most %d times", MOST_SHAPES);
     }
@@ -99,7 +99,7 @@ static void parse_part(qc_verify_options *options) {
     options->part = (uint32_t)cli_integer("the I of --part", optarg, 1, options->part_count);
 }
 
-static void apply(request *r, int flag) {
+static void apply(verify_request *r, int flag) {
     qc_verify_options *options = &r->options;
     /* clang-format off */
     switch (flag) {
@@ -130,7 +130,7 @@ static void apply(request *r, int flag) {
     }
 }
 
-static void parse(int argc, char **argv, request *r) {
+static void parse(int argc, char **argv, verify_request *r) {
     for (int flag; (flag = cli_next_option(argc, argv, flags, help)) != -1;) {
         apply(r, flag);
     }
@@ -150,7 +150,7 @@ static void parse(int argc, char **argv, request *r) {
 }
 
 int command_verify(int argc, char **argv) {
-    request r = {0};
+    verify_request r = {0};
     parse(argc, argv, &r);
     qc_error error;
     qc_status status = r.junit ? qc_verify_check_junit(&r.options, r.junit, &error) : QC_OK;
@@ -164,9 +164,8 @@ int command_verify(int argc, char **argv) {
     if (status != QC_OK) {
         return cli_error(status == QC_ERROR_CORRUPT ? EXIT_FAULT : EXIT_USAGE, status, &error);
     }
-    qc_report_style style = cli_json()     ? QC_REPORT_JSON
-                            : cli_colour() ? QC_REPORT_COLOUR
-                                           : QC_REPORT_TEXT;
+    qc_report_style text_style = cli_colour() ? QC_REPORT_COLOUR : QC_REPORT_TEXT;
+    qc_report_style style = cli_json() ? QC_REPORT_JSON : text_style;
     int exit_status = qc_report_passed(report) ? EXIT_SUCCESS : EXIT_FAULT;
     status = r.junit ? qc_report_write_junit(report, r.junit, &error) : QC_OK;
     if (status != QC_OK) {

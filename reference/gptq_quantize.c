@@ -12,13 +12,13 @@ static qc_status plan_quantize(qc_call *call, qc_error *error) {
     return QC_OK;
 }
 
-typedef struct value_range {
+typedef struct group_bounds {
     float low, high;
-} value_range;
+} group_bounds;
 
-static value_range group_range(const qc_tensor *weight, int64_t start, int64_t end,
-                               bool symmetric) {
-    value_range range = {0, 0};
+static group_bounds group_range(const qc_tensor *weight, int64_t start, int64_t end,
+                                bool symmetric) {
+    group_bounds range = {0, 0};
     for (int64_t i = start; i < end; i++) {
         range.low = fminf(range.low, tensor_float(weight, i));
         range.high = fmaxf(range.high, tensor_float(weight, i));
@@ -30,7 +30,7 @@ static value_range group_range(const qc_tensor *weight, int64_t start, int64_t e
             range.low = -range.high;
         }
     }
-    return range.low == 0 && range.high == 0 ? (value_range){-1, 1} : range;
+    return range.low == 0 && range.high == 0 ? (group_bounds){-1, 1} : range;
 }
 
 static qc_status quantize(const qc_call *call, qc_error *error) {
@@ -47,7 +47,7 @@ static qc_status quantize(const qc_call *call, qc_error *error) {
             int64_t first_k = group * call->group_size;
             int64_t start = n * call->k + first_k;
             int64_t end = start + min_i64(call->group_size, call->k - first_k);
-            value_range range = group_range(weight, start, end, symmetric);
+            group_bounds range = group_range(weight, start, end, symmetric);
             float scale = (range.high - range.low) / top;
             if (!isnormal(scale)) {
                 return QC_FAIL(error, QC_ERROR_VALUE,

@@ -5,12 +5,12 @@
 #include "base/tensor.h"
 
 /* A run of a tensor's elements. */
-typedef struct span {
+typedef struct element_run {
     const qc_tensor *tensor;
     int64_t start, count;
-} span;
+} element_run;
 
-static void put(const span *s, int64_t index, float value) {
+static void put(const element_run *s, int64_t index, float value) {
     tensor_set_float(s->tensor, s->start + index, value);
 }
 
@@ -85,19 +85,19 @@ void fill_scales(rng *r, data_kind kind, bool is_signed, const qc_tensor *scales
     }
 }
 
-static void fill_gaussian(rng *r, const span *s, float deviation) {
+static void fill_gaussian(rng *r, const element_run *s, float deviation) {
     for (int64_t i = 0; i < s->count; i++) {
         put(s, i, rng_gaussian(r) * deviation);
     }
 }
 
-static void fill_uniform(rng *r, const span *s, double low, double high) {
+static void fill_uniform(rng *r, const element_run *s, double low, double high) {
     for (int64_t i = 0; i < s->count; i++) {
         put(s, i, (float)(low + (high - low) * rng_uniform(r)));
     }
 }
 
-static void fill_zeros(rng *r, const span *s) {
+static void fill_zeros(rng *r, const element_run *s) {
     int64_t negative_of_two = rng_below(r, 3);
     for (int64_t i = 0; i < s->count; i++) {
         put(s, i, rng_below(r, 2) < negative_of_two ? -0.0f : 0.0f);
@@ -105,7 +105,8 @@ static void fill_zeros(rng *r, const span *s) {
 }
 
 /* Sets the group's range, at two different places. */
-static void pin_range(rng *r, const quantizer_grid *grid, const span *s, float low, float high) {
+static void pin_range(rng *r, const quantizer_grid *grid, const element_run *s, float low,
+                      float high) {
     int64_t place = telling_index(r, s->count);
     bool one_end = grid->symmetric && rng_bool(r);
     bool low_first = rng_bool(r);
@@ -117,7 +118,7 @@ static void pin_range(rng *r, const quantizer_grid *grid, const span *s, float l
 
 /* A short scale, and values on its levels and halfway between them. An asymmetric range may put
  * the zero point on a tie too. */
-static void fill_tied_group(rng *r, const quantizer_grid *grid, const span *s) {
+static void fill_tied_group(rng *r, const quantizer_grid *grid, const element_run *s) {
     int64_t odd = rng_bool(r) ? 1 : 2 * rng_below(r, 16) + 1;
     float half_step = (float)odd * power_of_two_between(r, -9, -3);
     int64_t halves = (int64_t)(2 * grid->steps);
@@ -130,7 +131,7 @@ static void fill_tied_group(rng *r, const quantizer_grid *grid, const span *s) {
 
 /* A scale with a full significand, and the values nearest to its ties. Dividing by it, and
  * multiplying by its reciprocal, send these to different codes. */
-static void fill_nearly_tied_group(rng *r, const quantizer_grid *grid, const span *s) {
+static void fill_nearly_tied_group(rng *r, const quantizer_grid *grid, const element_run *s) {
     qc_dtype dtype = s->tensor->dtype;
     float width = any_size_between(r, -4, 2);
     float share = grid->symmetric ? 0.5f : (float)rng_uniform(r);
@@ -148,13 +149,13 @@ static void fill_nearly_tied_group(rng *r, const quantizer_grid *grid, const spa
     pin_range(r, grid, s, low, high);
 }
 
-static void fill_group_reaching(rng *r, const span *s, float peak) {
+static void fill_group_reaching(rng *r, const element_run *s, float peak) {
     fill_uniform(r, s, -peak, peak);
     float sign = random_sign(r);
     put(s, telling_index(r, s->count), sign * peak);
 }
 
-static void fill_edge_group(rng *r, const quantizer_grid *grid, const span *s) {
+static void fill_edge_group(rng *r, const quantizer_grid *grid, const element_run *s) {
     qc_dtype dtype = s->tensor->dtype;
     float least = fmaxf(grid->least, least_subnormal(dtype));
     float most = fminf(grid->most, largest_float(dtype));
@@ -209,7 +210,7 @@ static void spoil(rng *r, data_kind kind, int64_t run, const qc_tensor *tensor) 
 void fill_groups(rng *r, data_kind kind, const quantizer_grid *grid, int64_t row_length,
                  int64_t group_size, const qc_tensor *weight) {
     int64_t count = qc_tensor_count(weight);
-    for (span s = {weight, 0, 0}; s.start < count; s.start += s.count) {
+    for (element_run s = {weight, 0, 0}; s.start < count; s.start += s.count) {
         s.count = min_i64(group_size, row_length - s.start % row_length);
         if (kind == DATA_TIES) {
             fill_tied_group(r, grid, &s);
@@ -226,7 +227,7 @@ void fill_groups(rng *r, data_kind kind, const quantizer_grid *grid, int64_t row
 
 /* Either every value is 1, 2 or 4 units, so that any sum of squares is exact; or as many are 1 unit
  * as the largest power of 4 allows, so that the norm is exact too. */
-static void fill_integer_row(rng *r, const span *s, bool exact_norm) {
+static void fill_integer_row(rng *r, const element_run *s, bool exact_norm) {
     float unit = power_of_two_between(r, -5, -2);
     int64_t wanted = 1;
     while (wanted * 4 <= s->count) {
@@ -246,7 +247,7 @@ static void fill_integer_row(rng *r, const span *s, bool exact_norm) {
 
 /* The legs of a right triangle whose hypotenuse lies halfway between two f32 values, and perhaps a
  * third value too small for f64 to notice, which breaks the tie. */
-static void fill_tied_norm_row(rng *r, const span *s) {
+static void fill_tied_norm_row(rng *r, const element_run *s) {
     int64_t p = 2 * rng_between(r, 1950, 2000);
     int64_t q = 2 * rng_between(r, 750, 850) + 1;
     int64_t place = rng_below(r, s->count);
@@ -256,7 +257,7 @@ static void fill_tied_norm_row(rng *r, const span *s) {
     put(s, place, ldexpf((float)(2 * p * q), -24));
 }
 
-static void fill_edge_row(rng *r, bool extreme, const span *s) {
+static void fill_edge_row(rng *r, bool extreme, const element_run *s) {
     qc_dtype dtype = s->tensor->dtype;
     float least = fmaxf(least_subnormal(dtype) * 8, extreme ? 0 : 0x1p-40f);
     float most = extreme ? fminf(largest_float(dtype), 0x1p125f / (float)s->count)
@@ -288,7 +289,7 @@ static void fill_edge_row(rng *r, bool extreme, const span *s) {
 }
 
 /* Gaussian or heavy-tailed, with the same few channels large in every row. */
-static void fill_realistic_row(rng *r, uint64_t channels, const span *s) {
+static void fill_realistic_row(rng *r, uint64_t channels, const element_run *s) {
     bool heavy = rng_bool(r);
     float deviation = (float)(1 + rng_uniform(r)) / 4;
     for (int64_t i = 0; i < s->count; i++) {
@@ -302,7 +303,7 @@ static void fill_realistic_row(rng *r, uint64_t channels, const span *s) {
 void fill_rows(rng *r, data_kind kind, bool extreme, const qc_tensor *rows) {
     uint64_t channels = rng_next(r);
     for (int64_t row = 0; row < rows->shape[0]; row++) {
-        span s = {rows, row * rows->shape[1], rows->shape[1]};
+        element_run s = {rows, row * rows->shape[1], rows->shape[1]};
         if (kind == DATA_INTEGERS || kind == DATA_SPARSE_X) {
             fill_integer_row(r, &s, kind == DATA_SPARSE_X);
         } else if (kind == DATA_NEAR_TIES) {
@@ -319,7 +320,7 @@ void fill_rows(rng *r, data_kind kind, bool extreme, const qc_tensor *rows) {
 void fill_realistic_bias(const target *t, rng *r, const qc_call *call) {
     const qc_tensor *bias = qc_input(call, "bias");
     if (tensor_present(bias)) {
-        fill_gaussian(r, &(span){bias, 0, call->n}, 0.1f);
+        fill_gaussian(r, &(element_run){bias, 0, call->n}, 0.1f);
         adopt_tensor(t, "bias", bias);
     }
 }

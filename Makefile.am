@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir) \
-	$(CJSON_CFLAGS) $(OPENBLAS_CFLAGS) $(MD_CFLAGS)
+	$(CJSON_CFLAGS) $(OPENBLAS_CFLAGS) $(MD_CFLAGS) $(PCRE2_CFLAGS)
 # Every format rounds each step on its own, so the compiler may not fuse a multiply and an add.
 AM_CFLAGS = -std=c11 -ffp-contract=off -fvisibility=hidden $(OPENMP_CFLAGS) \
 	$(WARNING_FLAGS) $(INSTRUMENT_FLAGS)
@@ -9,7 +9,7 @@ AM_CFLAGS = -std=c11 -ffp-contract=off -fvisibility=hidden $(OPENMP_CFLAGS) \
 # All of the library's code. Tests link it directly, to reach hidden symbols.
 noinst_LTLIBRARIES = libcore.la
 libcore_la_SOURCES =
-libcore_la_LIBADD = $(CJSON_LIBS) $(OPENBLAS_LIBS) $(MD_LIBS)
+libcore_la_LIBADD = $(CJSON_LIBS) $(OPENBLAS_LIBS) $(MD_LIBS) $(PCRE2_LIBS)
 
 lib_LTLIBRARIES = libquantcheck.la
 libquantcheck_la_SOURCES =

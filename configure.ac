@@ -22,6 +22,7 @@ missing=
 PKG_CHECK_MODULES([CJSON], [libcjson], [], [missing="$missing libcjson-dev"])
 PKG_CHECK_MODULES([OPENBLAS], [openblas], [], [missing="$missing libopenblas-dev"])
 PKG_CHECK_MODULES([MD], [libmd], [], [missing="$missing libmd-dev"])
+PKG_CHECK_MODULES([PCRE2], [libpcre2-8], [], [missing="$missing libpcre2-dev"])
 AC_OPENMP
 AS_IF([test -z "$OPENMP_CFLAGS"], [missing="$missing libomp-dev"])
 AS_IF([test -n "$missing"],

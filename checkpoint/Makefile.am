@@ -1,30 +1,32 @@
 pkginclude_HEADERS += include/quantcheck/checkpoint.h
-libcore_la_SOURCES += checkpoint/checkpoint.h \
-	checkpoint/config.c checkpoint/config.h checkpoint/conversion.c checkpoint/conversion.h \
-	checkpoint/dequantize.c checkpoint/digest.c checkpoint/digest.h \
-	checkpoint/folder.c checkpoint/folder.h checkpoint/layers.c checkpoint/load.c \
-	checkpoint/load.h checkpoint/locate.c checkpoint/open.c checkpoint/output.c \
-	checkpoint/output.h checkpoint/pool.c checkpoint/pool.h checkpoint/problems.c \
-	checkpoint/problems.h checkpoint/quantize.c checkpoint/quantizer.h checkpoint/roles.c \
-	checkpoint/roles.h checkpoint/safetensors.c checkpoint/safetensors.h checkpoint/save.c \
-	checkpoint/scanner.c checkpoint/scanner.h checkpoint/selection.c checkpoint/selection.h \
-	checkpoint/shard_index.c checkpoint/shard_index.h checkpoint/signature.c \
+libcore_la_SOURCES += checkpoint/checkpoint.h checkpoint/config.c checkpoint/config.h \
+	checkpoint/conv1d.c checkpoint/conv1d.h checkpoint/conversion.c checkpoint/conversion.h \
+	checkpoint/dequantize.c checkpoint/digest.c checkpoint/digest.h checkpoint/folder.c \
+	checkpoint/folder.h checkpoint/foreign.c checkpoint/format.c checkpoint/format.h \
+	checkpoint/groupwise.c checkpoint/groupwise.h checkpoint/layer_tensors.c \
+	checkpoint/layer_tensors.h checkpoint/layers.c checkpoint/load.c checkpoint/locate.c \
+	checkpoint/method.c checkpoint/model_config.c checkpoint/model_config.h \
+	checkpoint/names.c checkpoint/names.h checkpoint/open.c checkpoint/output.c \
+	checkpoint/output.h checkpoint/output_folder.c checkpoint/output_folder.h \
+	checkpoint/output_record.c checkpoint/output_record.h checkpoint/pattern.c \
+	checkpoint/pattern.h checkpoint/pool.c checkpoint/pool.h checkpoint/problems.c \
+	checkpoint/problems.h checkpoint/quantize.c checkpoint/quantizer.c \
+	checkpoint/quantizer.h checkpoint/roles.c checkpoint/roles.h checkpoint/safetensors.c \
+	checkpoint/safetensors.h checkpoint/save.c checkpoint/scanner.c checkpoint/scanner.h \
+	checkpoint/selection.c checkpoint/selection.h checkpoint/shard_index.c \
+	checkpoint/shard_index.h checkpoint/sidecar_files.c checkpoint/sidecar_files.h \
+	checkpoint/signature.c checkpoint/staging_dir.c checkpoint/staging_dir.h \
 	checkpoint/tensors.c checkpoint/values.c checkpoint/weights.c checkpoint/writer.c \
 	checkpoint/writer.h
-libcore_la_SOURCES += checkpoint/model_config.c checkpoint/model_config.h \
-	checkpoint/output_record.c checkpoint/output_record.h checkpoint/sidecar_files.c \
-	checkpoint/sidecar_files.h checkpoint/staging_dir.c checkpoint/staging_dir.h
-libcore_la_SOURCES += checkpoint/conv1d.c checkpoint/conv1d.h
-libcore_la_SOURCES += checkpoint/formats/dashq.c checkpoint/formats/foreign.c \
-	checkpoint/formats/format.h checkpoint/formats/gptq.c checkpoint/formats/gptq.h \
-	checkpoint/formats/gptq_config.c checkpoint/formats/gptq_values.c \
+libcore_la_SOURCES += checkpoint/formats/dashq.c checkpoint/formats/gptq.c \
+	checkpoint/formats/gptq.h checkpoint/formats/gptq_config.c \
+	checkpoint/formats/gptq_transformers.c checkpoint/formats/gptq_values.c \
 	checkpoint/formats/gptq_write.c checkpoint/formats/gptq_zeros.c \
-	checkpoint/formats/gptq_transformers.c checkpoint/formats/refit.c checkpoint/formats/refit.h \
 	checkpoint/formats/orbit.c checkpoint/formats/orbit.h \
 	checkpoint/formats/orbit_checksums.c checkpoint/formats/orbit_config.c \
 	checkpoint/formats/orbit_quantize.c checkpoint/formats/orbit_tables.c \
-	checkpoint/formats/orbit_write.c checkpoint/formats/pattern.c checkpoint/formats/pattern.h \
-	checkpoint/formats/sym4.c checkpoint/formats/table.c
+	checkpoint/formats/orbit_write.c checkpoint/formats/refit.c checkpoint/formats/refit.h \
+	checkpoint/formats/sym4.c
 
 checkpoint_tests = tests/checkpoint/container.test tests/checkpoint/convert.test \
 	tests/checkpoint/gptq.test tests/checkpoint/layers.test \
@@ -42,6 +44,8 @@ tests_checkpoint_changing_test_SOURCES = tests/checkpoint/changing.c $(checkpoin
 tests_checkpoint_replacing_test_SOURCES = tests/checkpoint/replacing.c $(checkpoint_samples)
 tests_checkpoint_replacing_test_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=rename,--wrap=renameat2 \
 	-Wl,--wrap=mkdir,--wrap=rmdir,--wrap=unlinkat,--wrap=fsync
+checkpoint_tests += tests/checkpoint/patterns.test
+tests_checkpoint_patterns_test_SOURCES = tests/checkpoint/patterns.c
 check_PROGRAMS += $(checkpoint_tests)
 TESTS += $(checkpoint_tests) tests/checkpoint/commands.sh tests/checkpoint/folders.sh
 EXTRA_DIST += tests/checkpoint/commands.sh tests/checkpoint/folders.sh tests/checkpoint/data

@@ -4,15 +4,16 @@
 
 #include "checkpoint/config.h"
 #include "checkpoint/folder.h"
+#include "checkpoint/pattern.h"
 #include "checkpoint/shard_index.h"
 
 enum {
-    MAX_PARTS = 4
+    MAX_PARTS = 8
 };
 
 typedef struct layer_entry {
     qc_stored_layer info;
-    const struct layout *layout;
+    const struct stored_layout *layout;
     stored_tensor *parts[MAX_PARTS]; /* in the layout's order; NULL if absent */
     stored_tensor *bias;
     const void *details; /* the format's own */
@@ -28,7 +29,11 @@ struct qc_checkpoint {
     folder files;
     qc_inspect_options options;
     LIST(config_file) configs;
-    struct { /* from config.json */
+    /* The quant_method that the config names, or that a format recognizes; or NULL. */
+    const char *method;
+    bool config_is_broken;    /* and already reported */
+    pattern_matcher patterns; /* only while layers are being found */
+    struct {                  /* from config.json */
         const char *type;
         int64_t vocabulary;
         qc_choice tied;
@@ -55,6 +60,7 @@ struct qc_checkpoint {
 /* The steps of opening, in order. */
 qc_status locate_folder(qc_checkpoint *self, const char *path, qc_error *error);
 void read_weights(qc_checkpoint *self);
+void choose_method(qc_checkpoint *self);
 void find_layers(qc_checkpoint *self);
 void check_stored_values(qc_checkpoint *self);
 
@@ -66,6 +72,14 @@ qc_status checkpoint_open_whole(const char *path, const qc_inspect_options *opti
 settings checkpoint_config(qc_checkpoint *self, const char *name);
 /* config.json's quantization_config, which a multimodal model may keep in its text_config. */
 settings embedded_config(qc_checkpoint *self);
+/* The first of these files that the folder has, or else the embedded config. */
+extern const char *const quantization_config_files[2];
+settings quantization_config(qc_checkpoint *self);
+
+#define METHOD_KEYS "quant_method|method"
+bool names_method(const settings *config, const char *method);
+/* Whether that is the checkpoint's `method`. No method is NULL. */
+bool method_is(const qc_checkpoint *self, const char *method);
 
 /* Whether diffusers, not transformers, loads the dense form of this model. */
 bool is_diffusers_model(const qc_checkpoint *self);
@@ -89,6 +103,7 @@ bool is_float8(const stored_tensor *tensor);
 enum {
     ANY = -1
 };
+bool expect_stored_dtype(qc_checkpoint *self, const stored_tensor *tensor, qc_dtype dtype);
 bool expect_vector(qc_checkpoint *self, const stored_tensor *tensor, qc_dtype dtype, int64_t count);
 bool expect_matrix(qc_checkpoint *self, const stored_tensor *tensor, qc_dtype dtype, int64_t rows,
                    int64_t columns);

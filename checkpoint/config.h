@@ -57,7 +57,10 @@ config_map config_map_of(const settings *from, const cJSON *container);
 
 /* For f32, f16 and bf16. */
 static inline const char *torch_dtype_name(qc_dtype dtype) {
-    return dtype == QC_F32 ? "float32" : dtype == QC_F16 ? "float16" : "bfloat16";
+    if (dtype == QC_F32) {
+        return "float32";
+    }
+    return dtype == QC_F16 ? "float16" : "bfloat16";
 }
 
 static inline const char *without_dot_slash(const char *path) {

@@ -2,7 +2,7 @@
 
 #include "base/sizes.h"
 #include "base/status.h"
-#include "checkpoint/roles.h"
+#include "checkpoint/names.h"
 
 static const char *const conv1d_names[] = {"c_attn", "c_proj", "c_fc", "q_attn", NULL};
 /* Every model_type for which transformers 5.27 builds a Conv1D. */

@@ -2,7 +2,7 @@
 #ifndef CHECKPOINT_CONVERSION_H
 #define CHECKPOINT_CONVERSION_H
 
-#include "checkpoint/output.h"
+#include "checkpoint/output_folder.h"
 
 typedef struct conversion {
     qc_conversion report; /* first, so that qc_conversion_free finds the rest */

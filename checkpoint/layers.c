@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "base/half.h"
 #include "checkpoint/conv1d.h"
-#include "checkpoint/formats/format.h"
+#include "checkpoint/format.h"
 #include "checkpoint/roles.h"
 
 static const problem_kind mixed_layer = {
@@ -24,25 +24,16 @@ static bool describe_dense(qc_checkpoint *checkpoint, void *config, layer_entry 
     return true;
 }
 
-const layout dense_layout = {.variant = "",
-                             .product = "gemm",
-                             .parts = {{"weight", "weight", 0}},
-                             .describe = describe_dense};
+const stored_layout dense_layout = {.variant = "",
+                                    .product = "gemm",
+                                    .parts = {{"weight", "weight", 0}},
+                                    .describe = describe_dense};
 
 /* NAME of NAME.SUFFIX. */
-static const char *layer_name(qc_checkpoint *self, const stored_tensor *tensor) {
+static const char *layer_name(qc_checkpoint *self, const stored_tensor *tensor,
+                              const char *suffix) {
     const char *name = tensor->info.name;
-    return pool_text(&self->log.memory, name, (size_t)(strrchr(name, '.') - name));
-}
-
-static bool has_part(const layout *kind, const stored_tensor *tensor, unsigned flags) {
-    const char *dot = strrchr(tensor->info.name, '.');
-    for (const part *each = kind->parts; dot && each < kind->parts + MAX_PARTS; each++) {
-        if (each->suffix && (each->flags & flags) && strcmp(each->suffix, dot + 1) == 0) {
-            return true;
-        }
-    }
-    return false;
+    return pool_text(&self->log.memory, name, strlen(name) - strlen(suffix) - strlen("."));
 }
 
 /* Claims the layer's tensors, and says whether all that it needs are there and its own. */
@@ -71,7 +62,7 @@ static bool gather_parts(qc_checkpoint *self, layer_entry *layer, const char *fi
 }
 
 static void add_layer(qc_checkpoint *self, const char *name, const char *file, const char *format,
-                      const layout *kind, void *config) {
+                      const stored_layout *kind, void *config) {
     layer_entry layer = {.info = {.name = name,
                                   .format = format,
                                   .variant = kind->variant,
@@ -84,16 +75,49 @@ static void add_layer(qc_checkpoint *self, const char *name, const char *file, c
     }
 }
 
-static void find_format(qc_checkpoint *self, const checkpoint_format *format, void *config,
-                        name_list *claimed) {
-    for (size_t i = 0; i < self->header.tensors.count && !self->log.foreign; i++) {
-        const stored_tensor *tensor = &self->header.tensors.items[i];
-        for (const layout *const *kind = format->layouts; *kind; kind++) {
-            if (!tensor->info.in_layer && has_part(*kind, tensor, PART_TELLTALE)) {
-                const char *name = layer_name(self, tensor);
-                LIST_ADD(&self->log.memory, *claimed, name);
-                add_layer(self, name, tensor->info.file, format->family, *kind, config);
+/* A format, with what it has read of the checkpoint's configs. */
+typedef struct format_reader {
+    const checkpoint_format *format;
+    void *config;
+} format_reader;
+
+typedef LIST(format_reader) reader_list;
+
+/* Formats may share suffixes, so those that the config chose come first and claim first. */
+static reader_list read_configs(qc_checkpoint *self) {
+    reader_list readers = {0};
+    for (int wants_chosen = 1; wants_chosen >= 0; wants_chosen--) {
+        for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {
+            if (method_is(self, (*format)->method) == wants_chosen) {
+                void *config = (*format)->read_config ? (*format)->read_config(self) : NULL;
+                LIST_ADD(&self->log.memory, readers, ((format_reader){*format, config}));
             }
+        }
+    }
+    return readers;
+}
+
+static void claim_tensor(qc_checkpoint *self, const format_reader *reader,
+                         const stored_layout *kind, const stored_tensor *tensor,
+                         name_list *claimed) {
+    if (tensor->info.in_layer || (kind->needs_config && !reader->config)) {
+        return;
+    }
+    const part *found = layout_part_of(kind, tensor->info.name);
+    if (!found || !(found->flags & PART_TELLTALE)) {
+        return;
+    }
+    const char *name = layer_name(self, tensor, found->suffix);
+    if (!kind->claims || kind->claims(self, reader->config, name)) {
+        LIST_ADD(&self->log.memory, *claimed, name);
+        add_layer(self, name, tensor->info.file, reader->format->family, kind, reader->config);
+    }
+}
+
+static void claim_layers(qc_checkpoint *self, const format_reader *reader, name_list *claimed) {
+    for (size_t i = 0; i < self->header.tensors.count && !self->log.foreign; i++) {
+        for (const stored_layout *const *kind = reader->format->layouts; *kind; kind++) {
+            claim_tensor(self, reader, *kind, &self->header.tensors.items[i], claimed);
         }
     }
 }
@@ -115,33 +139,26 @@ static void refuse_mixed_layers(qc_checkpoint *self, name_list claimed) {
 
 /* A matrix of scales or zero points that no layer has claimed. */
 static void report_orphan(qc_checkpoint *self, const stored_tensor *tensor) {
-    const char *name = layer_name(self, tensor);
+    const char *suffix = strrchr(tensor->info.name, '.') + 1;
+    const char *name = layer_name(self, tensor, suffix);
     if (find_tensor(self, name, "weight")) {
         return;
     }
     for (const checkpoint_format *const *any = checkpoint_formats; *any; any++) {
-        for (const layout *const *kind = (*any)->layouts; *kind; kind++) {
+        for (const stored_layout *const *kind = (*any)->layouts; *kind; kind++) {
             if (may_lie_elsewhere(self, name, (*kind)->parts[0].suffix)) {
                 return;
             }
         }
     }
-    /* Dense models have tensors called scale and zero too, and DASH-Q's config lists its layers. */
+    /* Dense models have tensors called scale and zero too, but none called scales. */
     bool certain = has_suffix(tensor->info.name, ".scales");
     log_problem(&self->log, certain ? &missing_layer : &orphan_scales, tensor->info.file, name,
-                "the layer is incomplete: it has %s, but its packed weights are missing",
-                strrchr(tensor->info.name, '.') + 1);
+                "the layer is incomplete: it has %s, but its packed weights are missing", suffix);
 }
 
 static bool looks_like_scales(const stored_tensor *tensor) {
-    for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {
-        for (const layout *const *kind = (*format)->layouts; *kind; kind++) {
-            if (has_part(*kind, tensor, PART_FINITE)) {
-                return tensor->info.rank == 2;
-            }
-        }
-    }
-    return false;
+    return tensor->info.rank == 2 && is_part_of_any_layout(tensor->info.name, PART_FINITE);
 }
 
 static void find_dense_layers(qc_checkpoint *self) {
@@ -151,7 +168,7 @@ static void find_dense_layers(qc_checkpoint *self) {
             continue;
         }
         if (has_suffix(tensor->info.name, ".weight")) {
-            const char *name = layer_name(self, tensor);
+            const char *name = layer_name(self, tensor, "weight");
             if (is_linear_weight(self, name, tensor)) {
                 add_layer(self, name, tensor->info.file, "dense", &dense_layout, NULL);
             }
@@ -186,32 +203,34 @@ static int by_name_and_number(const void *left, const void *right) {
     return strverscmp(a + same, b + same);
 }
 
-void find_layers(qc_checkpoint *self) {
-    size_t count = 0;
-    while (checkpoint_formats[count]) {
-        count++;
-    }
-    void **configs = pool_allocate(&self->log.memory, count, sizeof *configs);
-    for (size_t i = 0; configs && i < count; i++) {
-        configs[i] =
-            checkpoint_formats[i]->read_config ? checkpoint_formats[i]->read_config(self) : NULL;
-    }
-    refuse_foreign_tensors(self);
-    if (!configs || log_stopped(&self->log)) {
-        return;
-    }
+static void find_quantized_layers(qc_checkpoint *self, reader_list readers) {
     name_list claimed = {0};
-    for (size_t i = 0; i < count; i++) {
-        find_format(self, checkpoint_formats[i], configs[i], &claimed);
+    for (size_t i = 0; i < readers.count; i++) {
+        claim_layers(self, &readers.items[i], &claimed);
     }
     self->quantized_count = self->layers.count;
     refuse_mixed_layers(self, claimed);
+    for (size_t i = 0; i < readers.count && !self->log.foreign; i++) {
+        if (readers.items[i].format->check_unclaimed) {
+            readers.items[i].format->check_unclaimed(self, readers.items[i].config);
+        }
+    }
+    refuse_foreign_tensors(self, true);
+}
+
+void find_layers(qc_checkpoint *self) {
+    reader_list readers = read_configs(self);
+    refuse_foreign_tensors(self, false);
+    if (log_stopped(&self->log)) {
+        return;
+    }
+    find_quantized_layers(self, readers);
     read_conv1d_facts(self);
     find_dense_layers(self);
     LIST_SORT(self->layers, by_name_and_number);
-    for (size_t i = 0; i < count && !self->log.foreign; i++) {
-        if (checkpoint_formats[i]->check_layers) {
-            checkpoint_formats[i]->check_layers(self, configs[i]);
+    for (size_t i = 0; i < readers.count && !self->log.foreign; i++) {
+        if (readers.items[i].format->check_layers) {
+            readers.items[i].format->check_layers(self, readers.items[i].config);
         }
     }
 }

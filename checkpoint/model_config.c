@@ -1,7 +1,6 @@
 #include "checkpoint/model_config.h"
 
 #include "base/status.h"
-#include "checkpoint/output.h"
 
 #include <stdlib.h>
 #include <strings.h>

@@ -2,7 +2,7 @@
 #ifndef CHECKPOINT_MODEL_CONFIG_H
 #define CHECKPOINT_MODEL_CONFIG_H
 
-#include "checkpoint/formats/format.h"
+#include "checkpoint/output.h"
 
 #define MODEL_CONFIG "config.json"
 

@@ -1,6 +1,6 @@
 #include "base/float_mode.h"
 #include "base/status.h"
-#include "checkpoint/formats/format.h"
+#include "checkpoint/format.h"
 
 #include <stdlib.h>
 
@@ -78,7 +78,10 @@ static qc_status read_checkpoint(qc_checkpoint *self, const request *asked, qc_e
     }
     read_model_config(self);
     read_weights(self);
+    choose_method(self);
+    self->patterns.log = &self->log;
     find_layers(self);
+    pattern_matcher_free(&self->patterns);
     if (asked->checks_values && !(asked->refuses_errors && self->log.errors > 0)) {
         check_stored_values(self);
     }

@@ -4,8 +4,7 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "checkpoint/conv1d.h"
-#include "checkpoint/load.h"
-#include "checkpoint/model_config.h"
+#include "checkpoint/layer_tensors.h"
 #include "checkpoint/roles.h"
 
 #include <inttypes.h>
@@ -205,8 +204,9 @@ qc_status output_copy(output *to, const stored_tensor *tensor, qc_error *error) 
 
 static qc_status output_part(output *to, const qc_loaded_layer *layer, const part *stored,
                              qc_error *error) {
-    const qc_tensor *tensor = qc_loaded_tensor(layer, stored->argument);
-    if (!tensor_present(tensor)) {
+    int64_t sizes[2];
+    qc_tensor tensor = part_to_write(layer, stored, sizes);
+    if (!tensor_present(&tensor)) {
         return stored->flags & PART_OPTIONAL
                    ? QC_OK
                    : QC_FAIL(error, QC_ERROR_VALUE, "it lacks the tensor %s", stored->argument);
@@ -214,10 +214,10 @@ static qc_status output_part(output *to, const qc_loaded_layer *layer, const par
     const char *name =
         to->writing ? "" : pool_print(&to->memory, "%s.%s", layer->info.name, stored->suffix);
     if (!layer->info.transposed || strcmp(stored->suffix, "weight") != 0) {
-        return output_tensor(to, name, tensor, error);
+        return output_tensor(to, name, &tensor, error);
     }
     qc_tensor transposed;
-    TRY(tensor_transpose(tensor, &transposed, error));
+    TRY(tensor_transpose(&tensor, &transposed, error));
     qc_status status = output_tensor(to, name, &transposed, error);
     qc_tensor_free(&transposed);
     return status;
@@ -237,7 +237,7 @@ static qc_status plan_layer(output *to, const qc_stored_layer *layer, qc_error *
 
 qc_status output_layer(output *to, const qc_loaded_layer *layer, qc_error *error) {
     static const part bias = {"bias", "bias", PART_OPTIONAL};
-    const layout *kind = NULL;
+    const stored_layout *kind = NULL;
     TRY(layout_find(&layer->info, &kind, error));
     if (!to->writing) {
         TRY(plan_layer(to, &layer->info, error));
@@ -287,40 +287,17 @@ static void print_index(FILE *stream, output *to) {
     fputs("\n  }\n}\n", stream);
 }
 
-static qc_status check_source_unchanged(const output *to, qc_error *error) {
-    for (size_t i = 0; i < to->sidecars.copied.count; i++) {
-        TRY(source_check_unchanged(&to->sidecars.copied.items[i], error));
-    }
-    return to->source ? folder_check_unchanged(&to->source->files, error) : QC_OK;
-}
-
-static qc_status write_files(output *to, producer *produce, void *context, qc_error *error) {
-    TRY(staging_dir_begin(&to->staging, &to->memory, to->destination, to->source, error));
-    TRY(produce(to, context, error));
+qc_status output_begin_weights(output *to, qc_error *error) {
     TRY(plan_shards(to, error));
     to->writing = true;
-    TRY(open_shard(to, error));
-    TRY(sidecars_copy(to, error)); /* early, so that an unreadable one wastes no work */
-    TRY(produce(to, context, error));
-    TRY(close_shard(to, error));
-    if (to->shards.count > 1) {
-        const char *index = pool_print(&to->memory, "%s" INDEX_SUFFIX, weights_base(to));
-        TRY(output_text(to, index, print_index, error));
-    }
-    TRY(output_model_config(to, error));
-    if (to->format && to->format->write_config) {
-        TRY(to->format->write_config(to, error));
-    }
-    TRY(staging_dir_seal(&to->staging, error));
-    TRY(output_progress(to, "finishing", error));
-    TRY(check_source_unchanged(to, error));
-    return staging_dir_commit(&to->staging, error);
+    return open_shard(to, error);
 }
 
-qc_status output_write(output *to, producer *produce, void *context, qc_error *error) {
-    to->file.descriptor = -1;
-    qc_status status = sink_finish(&to->file, write_files(to, produce, context, error), error);
-    to->staging_remains = staging_dir_end(&to->staging);
-    /* An exhausted pool gives empty paths and names, which fail under other messages. */
-    return status != QC_OK && to->memory.exhausted ? OUT_OF_MEMORY(error) : status;
+qc_status output_finish_weights(output *to, qc_error *error) {
+    TRY(close_shard(to, error));
+    if (to->shards.count == 1) {
+        return QC_OK;
+    }
+    const char *index = pool_print(&to->memory, "%s" INDEX_SUFFIX, weights_base(to));
+    return output_text(to, index, print_index, error);
 }

@@ -3,8 +3,7 @@
 #ifndef CHECKPOINT_OUTPUT_H
 #define CHECKPOINT_OUTPUT_H
 
-#include "checkpoint/formats/format.h"
-#include "checkpoint/sidecar_files.h"
+#include "checkpoint/format.h"
 #include "checkpoint/staging_dir.h"
 
 typedef struct shard_plan {
@@ -12,6 +11,11 @@ typedef struct shard_plan {
     size_t end; /* the first tensor of the next shard */
     span header;
 } shard_plan;
+
+typedef struct sidecar_files {
+    LIST(source) copied;     /* sorted by name, and closed */
+    LIST(qc_left_file) left; /* sorted by reason */
+} sidecar_files;
 
 struct output {
     /* Set by the caller. */
@@ -36,10 +40,10 @@ struct output {
     name_list overflowed; /* tensors in which `dtype` made a finite value infinite */
 };
 
-typedef qc_status producer(output *to, void *context, qc_error *error);
-
-/* Afterwards the caller frees `to->memory`. */
-qc_status output_write(output *to, producer *produce, void *context, qc_error *error);
+/* Ends the planning, and opens the first weights file. */
+qc_status output_begin_weights(output *to, qc_error *error);
+/* Closes the last, and writes their index if there are several. */
+qc_status output_finish_weights(output *to, qc_error *error);
 
 /* For producers. */
 qc_status output_tensor(output *to, const char *name, const qc_tensor *tensor, qc_error *error);

@@ -1,5 +1,10 @@
 #include "checkpoint/problems.h"
 
+#include "formats/list.h"
+
+#define NAME_AND_COMMA(name) #name ", "
+#define FORMAT_NAMES FOR_EACH_QUANTIZED_FORMAT(NAME_AND_COMMA)
+
 const problem_kind past_limit = {
     QC_PROBLEM_ERROR, "past-limit",
     "No real checkpoint comes near this limit, so check where the file came from."};
@@ -13,8 +18,8 @@ const problem_kind missing_file = {QC_PROBLEM_ERROR, "missing-file",
                                    "Download or copy the whole checkpoint again."};
 const problem_kind unsupported_format = {
     QC_PROBLEM_UNSUPPORTED, "unsupported-format",
-    "quantcheck reads sym4, GPTQ, DASH-Q and OrbitQuant. Use this format's own tools, or start "
-    "from the dense model."};
+    "quantcheck reads " FORMAT_NAMES
+    "and dense weights. Use this format's own tools, or start from the dense model."};
 const problem_kind unsupported_container = {
     QC_PROBLEM_UNSUPPORTED, "not-safetensors",
     "Get the model's safetensors files, or convert it; renaming a file is not enough."};

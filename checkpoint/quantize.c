@@ -13,16 +13,6 @@ enum {
     PARALLEL_ELEMENTS = 1 << 16
 };
 
-qc_status quantizer_apply(const quantizer *self, const char *op, const qc_tensor *weight,
-                          qc_loaded_layer *layer, qc_error *error) {
-    qc_call call;
-    TRY(qc_loaded_layer_call(layer, op, &call, error));
-    qc_set_input(&call, "weight", *weight);
-    TRY(quantizer_run(self, &call, error));
-    layer_adopt_outputs(layer, &call);
-    return QC_OK;
-}
-
 static void measure_error(const qc_tensor *exact, const qc_tensor *rounded,
                           qc_converted_layer *result) {
     int64_t count = qc_tensor_count(exact);
@@ -92,12 +82,14 @@ static qc_status write_quantized(quantization *self, output *to, size_t index,
     if (status != QC_OK || self->plan_is_stale) {
         return status;
     }
-    const layout *kind = NULL;
+    const stored_layout *kind = NULL;
     TRY(layout_find(&layer->info, &kind, error));
     result->info.product = kind->product;
     result->info.bytes = 0;
     for (int i = 0; i < MAX_PARTS && kind->parts[i].suffix; i++) {
-        result->info.bytes += qc_tensor_bytes(qc_loaded_tensor(layer, kind->parts[i].argument));
+        int64_t sizes[2];
+        qc_tensor tensor = part_to_write(layer, &kind->parts[i], sizes);
+        result->info.bytes += qc_tensor_bytes(&tensor);
     }
     return output_layer(to, layer, error);
 }

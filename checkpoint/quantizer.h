@@ -3,7 +3,7 @@
 #ifndef CHECKPOINT_QUANTIZER_H
 #define CHECKPOINT_QUANTIZER_H
 
-#include "checkpoint/formats/format.h"
+#include "checkpoint/format.h"
 
 enum {
     DEFAULT_GROUP_SIZE = 128
@@ -28,9 +28,15 @@ qc_status quantizer_apply(const quantizer *self, const char *op, const qc_tensor
 
 /* The group size that was asked for, for rows of `k` weights. */
 static inline int64_t chosen_group_size(const qc_quantize_options *options, int64_t k) {
-    int64_t size = options->group_size;
-    return size == -1 ? k : size == 0 ? DEFAULT_GROUP_SIZE : size;
+    if (options->group_size == -1) {
+        return k;
+    }
+    return options->group_size == 0 ? DEFAULT_GROUP_SIZE : options->group_size;
 }
+
+/* The `choose` of a format whose groups divide K. */
+bool choose_whole_groups(const qc_quantize_options *options, qc_stored_layer *layer,
+                         qc_error *reason);
 
 /* The largest power of two that divides `count`. */
 static inline int64_t largest_power_dividing(int64_t count) {

@@ -4,6 +4,7 @@
 #define CHECKPOINT_ROLES_H
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/names.h"
 
 #define HEAD_NAME "lm_head"
 
@@ -33,18 +34,5 @@ bool has_other_tensors(const qc_checkpoint *checkpoint, const layer_entry *layer
 
 /* What the names in a language model's blocks begin with, such as "model.layers."; or NULL. */
 const char *find_decoder_stack(const qc_checkpoint *checkpoint);
-bool is_in_block(const char *layer);
-/* What follows the block's number; the whole name if there is none. */
-const char *name_in_block(const char *layer);
-
-/* A name's components are separated by dots. `patterns` ends with NULL, and case is ignored. */
-bool matches_any(const char *text, const char *const *patterns);
-bool is_number(const char *component);
-const char *component_before(const char *layer, const char *end);
-const char *last_component(const char *layer);
-/* The last component counts, unless it is a place in a list: embed_tokens.0 is an embedding. */
-bool is_called(const char *layer, const char *const *patterns);
-/* The name with each number that is a whole component replaced by `number`. */
-const char *name_skeleton(pool *memory, const char *layer, const char *number);
 
 #endif

@@ -4,7 +4,7 @@
 #include "checkpoint/conversion.h"
 
 /* Reading refuses a quantized layer whose scales or bias are not finite. */
-static qc_status check_finite_parts(const qc_loaded_layer *layer, const layout *kind,
+static qc_status check_finite_parts(const qc_loaded_layer *layer, const stored_layout *kind,
                                     qc_error *error) {
     bool finite = first_not_finite(qc_loaded_tensor(layer, "bias")) < 0;
     for (const part *each = kind->parts; each < kind->parts + MAX_PARTS; each++) {
@@ -16,7 +16,7 @@ static qc_status check_finite_parts(const qc_loaded_layer *layer, const layout *
 
 /* A caller's layer is checked as an operation on it would be, so that what is saved loads. */
 static qc_status check_layer(const qc_loaded_layer *layer, qc_error *error) {
-    const layout *kind = NULL;
+    const stored_layout *kind = NULL;
     TRY(layout_find(&layer->info, &kind, error));
     if (layer->info.group_size < 0) {
         return QC_FAIL(error, QC_ERROR_VALUE,

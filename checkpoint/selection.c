@@ -19,6 +19,24 @@ static qc_status check_width(const qc_format_info *format, const char *option, i
     return QC_ERROR_VALUE;
 }
 
+static qc_status check_options_apply(const quantization *self, qc_error *error) {
+    const qc_quantize_options *options = &self->options;
+    const struct {
+        unsigned flag;
+        bool is_given;
+        const char *name;
+    } optional[] = {{OPTION_ASYMMETRIC, options->asymmetric, "--asymmetric"},
+                    {OPTION_SCALE_RULE, options->scale_rule != NULL, "--scale-rule"},
+                    {OPTION_ACTIVATION_BITS, options->activation_bits != 0, "--activation-bits"}};
+    for (size_t i = 0; i < LENGTH(optional); i++) {
+        if (optional[i].is_given && !(self->format->options & optional[i].flag)) {
+            return QC_FAIL(error, QC_ERROR_VALUE, "%s does not apply to %s; leave it out",
+                           optional[i].name, options->format);
+        }
+    }
+    return QC_OK;
+}
+
 qc_status check_quantize_options(quantization *self, qc_error *error) {
     qc_quantize_options *options = &self->options;
     const qc_format_info *info = NULL;
@@ -39,17 +57,7 @@ qc_status check_quantize_options(quantization *self, qc_error *error) {
         return QC_FAIL(error, QC_ERROR_VALUE, "the group size must be positive, or -1 for a row");
     }
     TRY(check_width(info, "--bits", options->bits, error));
-    unsigned given = (options->asymmetric ? OPTION_ASYMMETRIC : 0) |
-                     (options->scale_rule ? OPTION_SCALE_RULE : 0) |
-                     (options->activation_bits ? OPTION_ACTIVATION_BITS : 0);
-    unsigned refused = given & ~self->format->options;
-    if (refused) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "%s does not apply to %s; leave it out",
-                       refused & OPTION_ASYMMETRIC   ? "--asymmetric"
-                       : refused & OPTION_SCALE_RULE ? "--scale-rule"
-                                                     : "--activation-bits",
-                       info->name);
-    }
+    TRY(check_options_apply(self, error));
     if (options->activation_bits) {
         TRY(check_width(info, "--activation-bits", options->activation_bits, error));
     }

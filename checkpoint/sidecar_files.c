@@ -4,7 +4,6 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "checkpoint/model_config.h"
-#include "checkpoint/output.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -32,7 +31,7 @@ static const name_rule left_files[] = {
     {"@(optimizer|scheduler|scaler|sampler|rng_state|random_states)*.@(pt|pth|bin|pkl|safetensors)",
      TRAINING},
     {"@(trainer_state.json|training_args.bin|*.tfevents.*|*_optim_states.pt|*.distcp)", TRAINING},
-    {"@(quantize|quant|quantization|dashq|hf_quant)_config.json", OUTDATED},
+    {"@(quantize|quant|quantization|hf_quant)_config.json", OUTDATED},
     {"@(@(sha+([0-9])|md5|b2|check)sum?(s)?(.txt|.json)|*.@(sha256|md5)|checklist.chk|model.sig)",
      OUTDATED},
     {"*.@(partial|incomplete|crdownload)", TEMPORARY}};
@@ -114,6 +113,9 @@ static const char *reason_to_leave_file(const search *self, const folder_entry *
     for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {
         if ((*format)->owns_file && (*format)->owns_file(self->to, entry->name)) {
             return "the format has its own";
+        }
+        if ((*format)->config_file && matches((*format)->config_file, entry->base)) {
+            return OUTDATED;
         }
     }
     bool is_needed = matches_any(needed_paths, LENGTH(needed_paths), entry->name);

@@ -4,12 +4,7 @@
 #ifndef CHECKPOINT_SIDECAR_FILES_H
 #define CHECKPOINT_SIDECAR_FILES_H
 
-#include "checkpoint/formats/format.h"
-
-typedef struct sidecar_files {
-    LIST(source) copied;     /* sorted by name, and closed */
-    LIST(qc_left_file) left; /* sorted by reason */
-} sidecar_files;
+#include "checkpoint/output.h"
 
 /* Copies the source's, and fills in `to->sidecars`. */
 qc_status sidecars_copy(output *to, qc_error *error);

@@ -127,13 +127,21 @@ qc_status stored_load_floats(const stored_tensor *from, qc_tensor *to, qc_error 
     return QC_OK;
 }
 
+bool expect_stored_dtype(qc_checkpoint *self, const stored_tensor *tensor, qc_dtype dtype) {
+    const qc_stored_tensor *info = &tensor->info;
+    bool takes_any_float = dtype == QC_NONE;
+    if (takes_any_float ? is_float_dtype(info->dtype) : info->dtype == dtype) {
+        return true;
+    }
+    return log_problem(&self->log, &bad_tensor, info->file, info->name,
+                       "its dtype is %s, but must be %s", info->dtype_name,
+                       takes_any_float ? "F16, BF16 or F32" : element_type_of(dtype)->name);
+}
+
 static bool expect_tensor(qc_checkpoint *self, const stored_tensor *tensor, qc_tensor wanted) {
     const qc_stored_tensor *info = &tensor->info;
-    if (wanted.dtype == QC_NONE ? !is_float_dtype(info->dtype) : info->dtype != wanted.dtype) {
-        return log_problem(&self->log, &bad_tensor, info->file, info->name,
-                           "its dtype is %s, but must be %s", info->dtype_name,
-                           wanted.dtype == QC_NONE ? "F16, BF16 or F32"
-                                                   : element_type_of(wanted.dtype)->name);
+    if (!expect_stored_dtype(self, tensor, wanted.dtype)) {
+        return false;
     }
     qc_tensor actual = stored_view(tensor);
     bool usable = info->rank == wanted.rank && info->bytes > 0;

@@ -2,7 +2,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
-#include "checkpoint/formats/format.h"
+#include "checkpoint/format.h"
 #include "checkpoint/roles.h"
 
 #include <inttypes.h>

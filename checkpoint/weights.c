@@ -1,7 +1,7 @@
 /* Chooses a folder's weights files, and merges their headers as the index says. */
 #include "base/file.h"
 #include "base/status.h"
-#include "checkpoint/formats/format.h"
+#include "checkpoint/format.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>

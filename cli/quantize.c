@@ -6,11 +6,11 @@ static const char help[] =
     "usage: quantcheck quantize IN OUT --format F [OPTION]...\n\n"
     "Quantizes the linear layers of the dense safetensors model IN, writes the format's own\n"
     "checkpoint to the folder OUT, and reports each layer's error.\n\n"
-    "  --format F           sym4, gptq, gptq_v2, dashq or orbit\n"
+    "  --format F           one of the formats below, other than dense\n"
     "  --bits B             the width of a weight's code (4)\n"
     "  --group-size G       weights to a scale, or -1 for a whole row (128; orbit's AdaLN: 64;\n"
-    "                       gptq: the largest of 128, 64 and 32 that divides every layer)\n"
-    "  --asymmetric         gptq and gptq_v2: fit a zero point to each group\n"
+    "                       for transformers: the largest of 128, 64 and 32 that divides each K)\n"
+    "  --asymmetric         fit a zero point to each group, if the format leaves the choice\n"
     "  --scale-rule R       sym4: divide, as on a CPU (the default), or reciprocal, as on a GPU\n"
     "  --activation-bits B  orbit: the width of an activation's code (4)\n"
     "  --skip NAME          leave this layer dense; it takes * and ?, and may be repeated\n"
@@ -77,7 +77,7 @@ int command_quantize(int argc, char **argv) {
     }
     const char *input = begin_conversion(argc, argv, &destination);
     if (!options.format) {
-        cli_usage("--format is required: sym4, gptq, gptq_v2, dashq or orbit");
+        cli_usage("--format is required");
     }
     qc_conversion *report = NULL;
     qc_error error;

@@ -48,7 +48,7 @@ fuzz/instrumented/%.o: %.c
 
 fuzz/instrumented/fuzzer: $(fuzz_objects)
 	$(AM_V_CCLD)$(FUZZ_CC) -fopenmp -fsanitize=fuzzer $(fuzz_sanitizers) -o $@ $^ \
-		$(CJSON_LIBS) $(OPENBLAS_LIBS) $(MD_LIBS) $(LIBS)
+		$(CJSON_LIBS) $(OPENBLAS_LIBS) $(MD_LIBS) $(PCRE2_LIBS) $(LIBS)
 
 .PHONY: fuzz
 fuzz: fuzz/instrumented/fuzzer fuzz/corpus

@@ -1,8 +1,10 @@
 /* DASH-Q's tensors are flat, so each layer's sizes come from its entry in the config. */
+#include "formats/dashq.h"
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "checkpoint/formats/refit.h"
+#include "checkpoint/groupwise.h"
 #include "checkpoint/output.h"
 #include "checkpoint/quantizer.h"
 
@@ -69,16 +71,16 @@ static int64_t read_size(const settings *module, const char *key) {
     return size;
 }
 
-static bool read_module(const settings *module, qc_stored_layer *info, int64_t *count) {
+static bool read_module(const settings *module, layer_dims *dims) {
     problem_log *log = module->log;
     size_t errors = log->errors;
     int64_t bits = read_size(module, "nbits");
     int64_t described_k = read_size(module, "in_features");
     int64_t k = setting_integer(module, "quant_in_features", 0);
-    info->in_features = k ? k : described_k;
-    info->out_features = read_size(module, "out_features");
-    info->group_size = read_size(module, "group_size");
-    info->dtype = read_dtype(module);
+    dims->k = k ? k : described_k;
+    dims->n = read_size(module, "out_features");
+    dims->group_size = read_size(module, "group_size");
+    dims->dtype = read_dtype(module);
     if (log->errors > errors) {
         return false;
     }
@@ -86,27 +88,32 @@ static bool read_module(const settings *module, qc_stored_layer *info, int64_t *
         return log_problem(log, &bad_setting, module->file, module->layer,
                            "nbits is %" PRId64 ", but must be 1 to 8", bits);
     }
-    info->bits = (int32_t)bits;
-    if (k < 0 || !size_multiply(info->out_features, info->in_features, count) ||
-        *count % info->group_size != 0) {
+    dims->bits = (int32_t)bits;
+    int64_t count = 0;
+    if (k < 0 || !size_multiply(dims->n, dims->k, &count) || count % dims->group_size != 0) {
         return log_problem(log, &bad_setting, module->file, module->layer,
                            "%" PRId64 " x %" PRId64
                            " weights do not make whole groups of group_size %" PRId64,
-                           info->out_features, info->in_features, info->group_size);
+                           dims->n, dims->k, dims->group_size);
     }
-    int64_t groups = *count / info->group_size;
+    int64_t groups = count / dims->group_size;
     int64_t stated = setting_integer(module, "num_groups", groups);
     return stated == groups ||
            log_problem(log, &config_mismatch, module->file, module->layer,
                        "num_groups is %" PRId64 ", but the sizes give %" PRId64, stated, groups);
 }
 
-static bool expect_group_values(qc_checkpoint *checkpoint, const stored_tensor *tensor,
-                                int64_t groups) {
-    /* 8-bit floats are loaded as f16, so only their shape needs checking. */
-    stored_tensor widened = *tensor;
-    widened.info.dtype = is_float8(tensor) ? QC_F16 : tensor->info.dtype;
-    return expect_matrix(checkpoint, &widened, QC_NONE, groups, 1);
+static bool expect_floats(qc_checkpoint *checkpoint, const stored_tensor *tensor) {
+    return is_float8(tensor) || expect_stored_dtype(checkpoint, tensor, QC_NONE);
+}
+
+static bool report_unlisted(problem_log *log, const dashq_config *config, const char *name) {
+    if (config->file.object) {
+        return log_problem(log, &config_mismatch, config->file.file, name,
+                           "the weights have this DASH-Q layer, but the config lacks it");
+    }
+    return log_problem(log, &missing_file, config->file.file, name,
+                       "the file is missing, and only it gives this DASH-Q layer's sizes");
 }
 
 static bool describe(qc_checkpoint *checkpoint, void *context, layer_entry *layer) {
@@ -114,30 +121,14 @@ static bool describe(qc_checkpoint *checkpoint, void *context, layer_entry *laye
     qc_stored_layer *info = &layer->info;
     const config_entry *entry = LIST_FIND(config->modules, info->name);
     if (!entry) {
-        return !config->broken &&
-               log_problem(
-                   &checkpoint->log, config->file.object ? &config_mismatch : &missing_file,
-                   config->file.file, info->name, "%s",
-                   config->file.object
-                       ? "the weights have this DASH-Q layer, but the config lacks it"
-                       : "the file is missing, and only it gives this DASH-Q layer's sizes");
+        return !config->broken && report_unlisted(&checkpoint->log, config, info->name);
     }
     settings module = {&checkpoint->log, config->file.file, info->name, entry->value};
-    const stored_tensor *packed = layer->parts[0];
-    int64_t count = 0;
-    if (!read_module(&module, info, &count) || !expect_vector(checkpoint, packed, QC_I32, ANY)) {
-        return false;
-    }
-    int64_t words = ceil_div(count, 32 / info->bits);
-    if (packed->info.shape[0] != words) {
-        return log_problem(&checkpoint->log, &config_mismatch, module.file, packed->info.name,
-                           "nbits %d and a shape of %" PRId64 " x %" PRId64 " need %" PRId64
-                           " words, but the tensor has %" PRId64,
-                           info->bits, info->out_features, info->in_features, words,
-                           packed->info.shape[0]);
-    }
-    return expect_group_values(checkpoint, layer->parts[1], count / info->group_size) &&
-           expect_group_values(checkpoint, layer->parts[2], count / info->group_size);
+    layer_dims dims = {.scale_dtype = loaded_dtype(layer, DASHQ_SCALES),
+                       .zero_dtype = loaded_dtype(layer, DASHQ_ZEROS)};
+    return read_module(&module, &dims) && expect_floats(checkpoint, layer->parts[DASHQ_SCALES]) &&
+           expect_floats(checkpoint, layer->parts[DASHQ_ZEROS]) &&
+           expect_layout(checkpoint, layer, &dims, &config_mismatch, 0);
 }
 
 static void check_layers(qc_checkpoint *checkpoint, void *context) {
@@ -161,11 +152,46 @@ static bool choose(const qc_quantize_options *options, qc_stored_layer *layer, q
     return false;
 }
 
+static void set_code(uint32_t *words, int bits, int64_t index, uint32_t code) {
+    int64_t codes_per_word = WORD_BITS / bits;
+    int64_t shift = index % codes_per_word * bits;
+    uint32_t *word = &words[index / codes_per_word];
+    *word = (*word & ~(((1U << bits) - 1) << shift)) | code << shift;
+}
+
+/* Repairs each group whose subnormal scale was rounded down. */
+static void refit_tiny_groups(const qc_tensor *weight, const qc_loaded_layer *layer) {
+    const qc_stored_layer *info = &layer->info;
+    const qc_tensor *scales = qc_loaded_tensor(layer, "scale");
+    const qc_tensor *zeros = qc_loaded_tensor(layer, "zero");
+    uint32_t *words = qc_loaded_tensor(layer, "W_q_packed")->data;
+    float least_normal = ldexpf(1, min_exponent(QC_F16));
+    int top = (1 << info->bits) - 1;
+    for (int64_t j = 0; j < scales->shape[0]; j++) {
+        float scale = tensor_float(scales, j);
+        if (scale >= least_normal) {
+            continue;
+        }
+        weight_group values = measure_group(weight, j * info->group_size, info->group_size);
+        if (values.high - values.low <= scale * (float)(top + 1)) {
+            continue;
+        }
+        scale = round_away_from_zero(QC_F16, (values.high - values.low) / (float)top);
+        float zero = round_float(QC_F16, fabsf(values.low) / scale);
+        tensor_set_float(scales, j, scale);
+        tensor_set_float(zeros, j, zero);
+        for (int64_t i = values.first; i < values.end; i++) {
+            set_code(words, info->bits, i,
+                     nearest_code(tensor_float(weight, i) / scale + zero, top));
+        }
+    }
+}
+
 static qc_status quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
                           qc_error *error) {
     TRY(quantizer_apply(self, "quantize", weight, layer, error));
     if (!self->planning) {
-        dashq_refit_groups(weight, layer);
+        refit_tiny_groups(weight, layer);
     }
     return QC_OK;
 }
@@ -213,13 +239,13 @@ static qc_status write_config(output *to, qc_error *error) {
     return output_text(to, CONFIG_FILE, print_modules, error);
 }
 
-static const layout dashq_layout = {
+static const stored_layout dashq_layout = {
     .variant = "",
     .product = "gemm",
     .dequantize = "dequantize",
-    .parts = {{"W_q_packed", "W_q_packed", PART_TELLTALE},
-              {"scale", "scale", PART_FINITE | PART_SCALES},
-              {"zero", "zero", PART_FINITE}},
+    .parts = {[DASHQ_CODES] = {"W_q_packed", "W_q_packed", PART_TELLTALE},
+              [DASHQ_SCALES] = {"scale", "scale", PART_FINITE | PART_SCALES | PART_WIDENED},
+              [DASHQ_ZEROS] = {"zero", "zero", PART_FINITE | PART_WIDENED}},
     .describe = describe,
 };
 
@@ -228,6 +254,7 @@ const checkpoint_format dashq_checkpoint = {
     .method = "dashq",
     .layouts = {&dashq_layout},
     .config_keys = {"dashq_modules", "dashq"},
+    .config_file = CONFIG_FILE,
     .options = OPTION_ASYMMETRIC,
     .read_config = read_config,
     .check_layers = check_layers,

@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/groupwise.h"
 #include "checkpoint/roles.h"
 
 #include <inttypes.h>
@@ -16,61 +17,49 @@ static const problem_kind nothing_quantized = {
     QC_PROBLEM_WARNING, "nothing-quantized",
     "Remove the quantization config, or fetch the quantized weights."};
 
-/* AWQ has the same names, but packs qweight along N. */
-static bool looks_like_awq(const layer_entry *layer) {
-    const qc_stored_tensor *qweight = &layer->parts[GPTQ_QWEIGHT]->info;
-    const int64_t *zeros_shape = layer->parts[GPTQ_QZEROS]->info.shape;
-    const int64_t *scales_shape = layer->parts[GPTQ_SCALES]->info.shape;
-    return !layer->parts[GPTQ_G_IDX] && qweight->shape[1] == zeros_shape[1] &&
-           scales_shape[1] == 8 * qweight->shape[1];
-}
-
-static bool find_sizes(qc_checkpoint *checkpoint, layer_entry *layer) {
-    const stored_tensor *qweight = layer->parts[GPTQ_QWEIGHT];
-    const stored_tensor *qzeros = layer->parts[GPTQ_QZEROS];
+/* The columns of qzeros hold N fields, which gives their width, and then the rows of qweight give
+ * K.
+ */
+static bool find_sizes(qc_checkpoint *checkpoint, const layer_entry *layer, layer_dims *dims) {
+    const stored_tensor *qweight = layer->parts[GPTQ_CODES];
+    const stored_tensor *qzeros = layer->parts[GPTQ_ZEROS];
     const stored_tensor *scales = layer->parts[GPTQ_SCALES];
     if (!expect_matrix(checkpoint, qweight, QC_I32, ANY, ANY) ||
         !expect_matrix(checkpoint, qzeros, QC_I32, ANY, ANY) ||
-        !expect_matrix(checkpoint, scales, QC_NONE, ANY, ANY)) {
+        !expect_matrix(checkpoint, scales, QC_NONE, qzeros->info.shape[0],
+                       qweight->info.shape[1])) {
         return false;
-    }
-    if (looks_like_awq(layer)) {
-        return log_problem(&checkpoint->log, &unsupported_format, qweight->info.file,
-                           qweight->info.name,
-                           "its shape is that of AWQ, which is not supported, and not GPTQ's");
     }
     int64_t n = qweight->info.shape[1];
-    int64_t bits = 32 * qzeros->info.shape[1] / n;
-    if (!expect_matrix(checkpoint, scales, QC_NONE, qzeros->info.shape[0], n)) {
-        return false;
-    }
-    if (bits * n != 32 * qzeros->info.shape[1] || !format_has_width("gptq", bits)) {
+    int64_t bits = WORD_BITS * qzeros->info.shape[1] / n;
+    if (bits * n != WORD_BITS * qzeros->info.shape[1] || !format_has_width("gptq", bits)) {
         return log_problem(&checkpoint->log, &bad_tensor, qzeros->info.file, qzeros->info.name,
                            "its shape has %" PRId64 " columns, which do not hold N = %" PRId64
                            " zero points of 2, 3, 4 or 8 bits",
                            qzeros->info.shape[1], n);
     }
-    if (32 * qweight->info.shape[0] % bits != 0) {
+    if (WORD_BITS * qweight->info.shape[0] % bits != 0) {
         return log_problem(&checkpoint->log, &bad_tensor, qweight->info.file, qweight->info.name,
                            "its shape has %" PRId64 " rows, which do not hold whole 3-bit codes",
                            qweight->info.shape[0]);
     }
-    layer->info.bits = (int32_t)bits;
-    layer->info.out_features = n;
-    layer->info.in_features = 32 * qweight->info.shape[0] / bits;
-    layer->info.dtype = scales->info.dtype;
-    return !layer->parts[GPTQ_G_IDX] ||
-           expect_vector(checkpoint, layer->parts[GPTQ_G_IDX], QC_I32, layer->info.in_features);
+    *dims = (layer_dims){.n = n,
+                         .k = WORD_BITS * qweight->info.shape[0] / bits,
+                         .bits = (int32_t)bits,
+                         .scale_dtype = scales->info.dtype,
+                         .has_group_index = layer->parts[GPTQ_GROUP_INDEX] != NULL};
+    return true;
 }
 
-static bool find_group_size(problem_log *log, const gptq_claims *claims, layer_entry *layer) {
+static bool find_group_size(problem_log *log, const gptq_claims *claims, const layer_entry *layer,
+                            layer_dims *dims) {
     const char *file = claims->config->file.file;
     const qc_stored_tensor *scales = &layer->parts[GPTQ_SCALES]->info;
-    int64_t k = layer->info.in_features;
+    int64_t k = dims->k;
     int64_t groups = scales->shape[0];
     int64_t size = claims->group_size;
     if (size == ABSENT) {
-        layer->info.group_size = k / groups;
+        dims->group_size = k / groups;
         return k % groups == 0 || log_problem(log, &config_mismatch, scales->file, scales->name,
                                               "its %" PRId64 " groups do not divide K = %" PRId64
                                               ", and no config gives the group_size",
@@ -80,8 +69,8 @@ static bool find_group_size(problem_log *log, const gptq_claims *claims, layer_e
         return log_problem(log, &bad_setting, file, layer->info.name,
                            "group_size is %" PRId64 ", but must be positive or -1", size);
     }
-    layer->info.group_size = size == -1 ? k : min_i64(size, k);
-    return ceil_div(k, layer->info.group_size) == groups ||
+    dims->group_size = size == -1 ? k : min_i64(size, k);
+    return ceil_div(k, dims->group_size) == groups ||
            log_problem(log, &config_mismatch, file, layer->info.name,
                        "group_size is %" PRId64 ", but the shape of scales gives %" PRId64
                        " groups for K = %" PRId64 ", which means %" PRId64 "%s",
@@ -95,21 +84,23 @@ static bool describe(qc_checkpoint *checkpoint, void *context, layer_entry *laye
     const gptq_claims *claims = layer->details = gptq_claims_for(config, name);
     layer->info.format = gptq_format_name(config);
     config->layer_count++;
-    if (!find_sizes(checkpoint, layer)) {
+    layer_dims dims = {0};
+    if (!find_sizes(checkpoint, layer, &dims)) {
         return false;
     }
     if (claims->excluded) {
         return log_problem(log, &config_mismatch, config->file.file, name,
                            "the config excludes it, but it is quantized%s", claims->origin);
     }
-    if (claims->bits != ABSENT && claims->bits != layer->info.bits) {
+    if (claims->bits != ABSENT && claims->bits != dims.bits) {
         return log_problem(log, &config_mismatch, config->file.file, name,
                            "bits is %" PRId64 ", but the tensors hold %d bits%s", claims->bits,
-                           layer->info.bits, claims->origin);
+                           dims.bits, claims->origin);
     }
-    return find_group_size(log, claims, layer) &&
-           (layer->parts[GPTQ_G_IDX] || !gptq_needs_g_idx(layer) ||
-            log_problem(log, &missing_layer, layer->parts[GPTQ_QWEIGHT]->info.file, name,
+    return find_group_size(log, claims, layer, &dims) &&
+           expect_layout(checkpoint, layer, &dims, &bad_tensor, 0) &&
+           (layer->parts[GPTQ_GROUP_INDEX] || !gptq_needs_g_idx(layer) ||
+            log_problem(log, &missing_layer, layer->parts[GPTQ_CODES]->info.file, name,
                         "desc_act is true, but g_idx, which holds the order, is missing"));
 }
 
@@ -134,7 +125,7 @@ static void report_dense_layers(qc_checkpoint *checkpoint, gptq_config *config) 
         const char *name = layer->info.name;
         if (is_dense(&layer->info) && LIST_FIND(quantized, parent_skeleton(&scratch, name)) &&
             !reason_to_stay_dense(checkpoint, layer, NULL) &&
-            !gptq_claims_for(config, name)->excluded && config->budget >= 0) {
+            !gptq_claims_for(config, name)->excluded && !config->matcher->has_stopped) {
             log_problem(&checkpoint->log, &dense_among_quantized, layer->parts[0]->info.file, name,
                         "it holds a plain weight, and is read as dense, but the layers like it are "
                         "quantized");
@@ -167,14 +158,14 @@ static void check_layers(qc_checkpoint *checkpoint, void *context) {
     }
 }
 
-const layout gptq_layout = {
+const stored_layout gptq_layout = {
     .variant = "",
     .product = "gemm",
     .dequantize = "dequantize",
-    .parts = {{"qweight", "qweight", PART_TELLTALE},
-              {"qzeros", "qzeros", PART_TELLTALE},
-              {"scales", "scales", PART_FINITE | PART_SCALES},
-              {"g_idx", "g_idx", PART_TELLTALE | PART_OPTIONAL}},
+    .parts = {[GPTQ_CODES] = {"qweight", "qweight", PART_TELLTALE},
+              [GPTQ_ZEROS] = {"qzeros", "qzeros", PART_TELLTALE},
+              [GPTQ_SCALES] = {"scales", "scales", PART_FINITE | PART_SCALES},
+              [GPTQ_GROUP_INDEX] = {"g_idx", "g_idx", PART_TELLTALE | PART_OPTIONAL}},
     .describe = describe,
     .check_values = gptq_check_values,
     .finish_load = gptq_finish_load,

@@ -1,19 +1,8 @@
 #ifndef CHECKPOINT_FORMATS_GPTQ_H
 #define CHECKPOINT_FORMATS_GPTQ_H
 
-#include "checkpoint/formats/format.h"
-#include "checkpoint/formats/pattern.h"
-
-enum {
-    GPTQ_QWEIGHT,
-    GPTQ_QZEROS,
-    GPTQ_SCALES,
-    GPTQ_G_IDX
-};
-
-enum {
-    MAX_PATTERN_BYTES = 4000000 /* all together; each takes 80 bytes when compiled */
-};
+#include "checkpoint/format.h"
+#include "formats/gptq.h"
 
 /* What the config says of one layer. Numbers may be ABSENT. */
 typedef struct gptq_claims {
@@ -23,11 +12,6 @@ typedef struct gptq_claims {
     const char *origin; /* ends a message by naming the pattern, if one applies */
     const struct gptq_config *config;
 } gptq_claims;
-
-typedef struct gptq_rule {
-    const pattern *matches;
-    gptq_claims claims;
-} gptq_rule;
 
 typedef enum gptq_version {
     GPTQ_VERSION_UNKNOWN, /* so no layer may be decoded */
@@ -41,12 +25,13 @@ typedef struct gptq_config {
     bool static_groups, from_gptqmodel;
     bool broken; /* and already reported */
     gptq_claims defaults, unknown;
-    LIST(gptq_rule) rules; /* in the order that they are tried */
-    int64_t budget;        /* of steps for matching them */
+    pattern_matcher *matcher;
+    pattern_list patterns;    /* of `dynamic`, in the order that they are tried */
+    LIST(gptq_claims) claims; /* what the pattern at the same index says */
     size_t layer_count;
 } gptq_config;
 
-extern const layout gptq_layout;
+extern const stored_layout gptq_layout;
 
 static inline const char *gptq_format_name(const gptq_config *config) {
     return config->version == GPTQ_VERSION_2 ? "gptq_v2" : "gptq";

@@ -9,16 +9,8 @@
 
 #define BITS_KEYS "bits|w_bit|wbits"
 #define GROUP_KEYS "group_size|q_group_size|groupsize"
-#define METHOD_KEYS "quant_method|method"
 #define FORMAT_KEYS "checkpoint_format|format"
 
-enum {
-    PATTERN_STEPS = 200000000
-};
-
-static const problem_kind bad_pattern = {
-    QC_PROBLEM_UNSUPPORTED, "bad-pattern",
-    "Rewrite it as a POSIX extended regular expression; (?: and \\d are also understood."};
 static const problem_kind costly_patterns = {
     QC_PROBLEM_WARNING, "costly-patterns", "Use fewer or simpler patterns, to have them checked."};
 static const problem_kind ignored_config = {QC_PROBLEM_WARNING, "ignored-config",
@@ -36,20 +28,9 @@ static const problem_kind label_overridden = {
     QC_PROBLEM_WARNING, "label-overridden",
     "Correct checkpoint_format there, because other programs go by it."};
 
-static const char *const config_files[] = {"quantize_config.json", "quant_config.json"};
-
-static settings first_config(qc_checkpoint *checkpoint) {
-    for (size_t i = 0; i < LENGTH(config_files); i++) {
-        if (folder_has(&checkpoint->files, config_files[i])) {
-            return checkpoint_config(checkpoint, config_files[i]);
-        }
-    }
-    return embedded_config(checkpoint);
-}
-
 void gptq_base_names(qc_checkpoint *checkpoint, name_list *names) {
     pool *memory = &checkpoint->log.memory;
-    const cJSON *config = first_config(checkpoint).object;
+    const cJSON *config = quantization_config(checkpoint).object;
     const char *base = cJSON_GetStringValue(setting_quietly(config, "model_file_base_name"));
     int64_t bits = 0;
     int64_t group_size = 0;
@@ -86,14 +67,13 @@ static gptq_version version_named(const char *format) {
 
 /* Whether the config is GPTQ's. If it is another format's that we do not read, it logs that. */
 static bool is_gptq(qc_checkpoint *checkpoint, const settings *config) {
-    const char *method = setting_text(config, METHOD_KEYS, "gptq");
-    if (strcasecmp(method, "gptq") != 0) {
-        refuse_foreign_method(config, method);
+    if (checkpoint->method && !method_is(checkpoint, "gptq")) {
         return false;
     }
+    /* A version that names a kernel stands for that kernel's own packing. */
     const char *version = cJSON_GetStringValue(setting(config, "version"));
     if (version && (strncasecmp(version, "gem", 3) == 0 || strcasecmp(version, "marlin") == 0)) {
-        return refuse(config, "the AWQ version", version);
+        return refuse(config, "the version", version);
     }
     if (setting(config, "per_model_config") || setting(config, "per_channel")) {
         return log_problem(config->log,
@@ -135,20 +115,17 @@ static void add_rule(gptq_config *config, const cJSON *member, bool excludes) {
     const char *text = member->string;
     text += excludes || strncmp(text, "+:", 2) == 0 ? 2 : 0;
     settings overrides = {log, config->file.file, member->string, member};
-    const char *fault = NULL;
-    gptq_rule rule = {pattern_compile(&log->memory, text, &fault),
-                      read_claims(&overrides, config->defaults)};
-    rule.claims.excluded = excludes;
-    rule.claims.origin = pool_print(
-        &log->memory, " (the first dynamic pattern to match is \"%.300s\")", member->string);
-    if (!rule.matches) {
-        log_problem(log, &bad_pattern, overrides.file, "",
-                    "the dynamic pattern \"%.300s\" is not supported: %s", text, fault);
-    } else if (!excludes && !cJSON_IsObject(member)) {
+    const compiled_pattern *compiled = pattern_compile(config->matcher, overrides.file, text);
+    gptq_claims claims = read_claims(&overrides, config->defaults);
+    claims.excluded = excludes;
+    claims.origin = pool_print(&log->memory, " (the first dynamic pattern to match is \"%.300s\")",
+                               member->string);
+    if (compiled && !excludes && !cJSON_IsObject(member)) {
         log_problem(log, &bad_setting, overrides.file, "",
                     "the dynamic pattern \"%.300s\" must have an object of settings", text);
-    } else {
-        LIST_ADD(&log->memory, config->rules, rule);
+    } else if (compiled) {
+        LIST_ADD(&log->memory, config->patterns, compiled);
+        LIST_ADD(&log->memory, config->claims, claims);
     }
 }
 
@@ -177,12 +154,15 @@ static void read_rules(gptq_config *config) {
     }
 }
 
+static bool mentions_gptqmodel(const cJSON *name) {
+    return cJSON_IsString(name) && strcasestr(name->valuestring, "gptqmodel");
+}
+
 static bool names_gptqmodel(const settings *config) {
     const cJSON *names = setting_quietly(setting(config, "meta"), "quantizer");
-    bool found = false;
-    for (const cJSON *name = cJSON_IsArray(names) ? names->child : names; name;
-         name = name == names ? NULL : name->next) {
-        found |= cJSON_IsString(name) && strcasestr(name->valuestring, "gptqmodel");
+    bool found = mentions_gptqmodel(names);
+    for (const cJSON *name = cJSON_IsArray(names) ? names->child : NULL; name; name = name->next) {
+        found |= mentions_gptqmodel(name);
     }
     return found;
 }
@@ -212,8 +192,9 @@ static settings_list all_configs(qc_checkpoint *checkpoint) {
     text.object =
         setting_quietly(setting_quietly(text.object, "text_config"), "quantization_config");
     text.object = text.object == top.object ? NULL : text.object;
-    const settings places[] = {checkpoint_config(checkpoint, config_files[0]),
-                               checkpoint_config(checkpoint, config_files[1]), top, text};
+    const settings places[] = {checkpoint_config(checkpoint, quantization_config_files[0]),
+                               checkpoint_config(checkpoint, quantization_config_files[1]), top,
+                               text};
     settings_list found = {0};
     for (size_t i = 0; i < LENGTH(places); i++) {
         if (places[i].object) {
@@ -264,14 +245,10 @@ void *gptq_read_config(qc_checkpoint *checkpoint) {
         return NULL;
     }
     size_t errors = checkpoint->log.errors;
-    config->file = first_config(checkpoint);
+    config->file = quantization_config(checkpoint);
     config->unknown =
         (gptq_claims){.bits = ABSENT, .group_size = ABSENT, .origin = "", .config = config};
-    config->budget = PATTERN_STEPS;
-    if (config->file.object && !cJSON_IsObject(config->file.object)) {
-        log_problem(&checkpoint->log, &bad_setting, config->file.file, "",
-                    "quantization_config must be an object");
-    }
+    config->matcher = &checkpoint->patterns;
     if (!is_gptq(checkpoint, &config->file)) {
         config->file.object = NULL;
     }
@@ -287,9 +264,7 @@ void *gptq_read_config(qc_checkpoint *checkpoint) {
     config->static_groups = setting_flag(file, "static_groups") == QC_ALWAYS;
     config->defaults = read_claims(file, config->unknown);
     read_rules(config);
-    config->broken =
-        checkpoint->log.errors > errors || (folder_has(&checkpoint->files, file->file) &&
-                                            !checkpoint_config(checkpoint, file->file).object);
+    config->broken = checkpoint->log.errors > errors || checkpoint->config_is_broken;
     if (config->broken) {
         config->version = GPTQ_VERSION_UNKNOWN;
     } else {
@@ -299,21 +274,16 @@ void *gptq_read_config(qc_checkpoint *checkpoint) {
 }
 
 const gptq_claims *gptq_claims_for(gptq_config *config, const char *layer) {
-    if (config->rules.count == 0) {
-        return &config->defaults;
+    const pattern_matcher *matcher = config->matcher;
+    bool had_stopped = matcher->has_stopped;
+    size_t found = pattern_first_match(config->matcher, config->patterns, layer);
+    if (found < config->claims.count) {
+        return &config->claims.items[found];
     }
-    bool could_match = config->budget >= 0;
-    pattern_subject subject = pattern_subject_of(layer);
-    for (size_t i = 0; i < config->rules.count && config->budget >= 0; i++) {
-        const gptq_rule *rule = &config->rules.items[i];
-        if (pattern_matches(rule->matches, &subject, &config->budget) && config->budget >= 0) {
-            return &rule->claims;
-        }
-    }
-    if (could_match && config->budget < 0) {
+    if (matcher->has_stopped && !had_stopped && !matcher->has_failed) {
         log_problem(config->file.log, &costly_patterns, config->file.file, layer,
                     "matching the dynamic patterns passes the limit on steps or on a name's "
                     "length, so from here on widths and groups are taken from the tensors");
     }
-    return config->budget >= 0 ? &config->defaults : &config->unknown;
+    return matcher->has_stopped ? &config->unknown : &config->defaults;
 }

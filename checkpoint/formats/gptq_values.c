@@ -72,7 +72,7 @@ qc_status gptq_finish_load(const layer_entry *layer, qc_loaded_layer *loaded, qc
 
 static void check_g_idx(problem_log *log, const layer_entry *layer, const qc_tensor *g_idx) {
     const gptq_claims *claims = layer->details;
-    const qc_stored_tensor *stored = &layer->parts[GPTQ_G_IDX]->info;
+    const qc_stored_tensor *stored = &layer->parts[GPTQ_GROUP_INDEX]->info;
     qc_error fault;
     if (validate_g_idx(layer, g_idx, &fault) != QC_OK) {
         log_problem(log, &bad_g_idx, stored->file, stored->name, "%s", fault.message);
@@ -88,8 +88,8 @@ static void check_g_idx(problem_log *log, const layer_entry *layer, const qc_ten
 void gptq_check_values(qc_checkpoint *checkpoint, const layer_entry *layer) {
     problem_log *log = &checkpoint->log;
     qc_tensor tensor;
-    if (layer->parts[GPTQ_G_IDX] &&
-        log_status(log, stored_load(layer->parts[GPTQ_G_IDX], &tensor, &log->error))) {
+    if (layer->parts[GPTQ_GROUP_INDEX] &&
+        log_status(log, stored_load(layer->parts[GPTQ_GROUP_INDEX], &tensor, &log->error))) {
         check_g_idx(log, layer, &tensor);
         qc_tensor_free(&tensor);
     }

@@ -17,6 +17,13 @@ static bool fills_words(const qc_stored_layer *layer, int bits) {
     return layer->in_features * bits % 32 == 0 && layer->out_features * bits % 32 == 0;
 }
 
+static const char *options_that_fit(const qc_stored_layer *layer) {
+    if (fills_words(layer, 4)) {
+        return "--bits 4";
+    }
+    return fills_words(layer, 8) ? "--bits 8" : "--format dashq with --group-size -1";
+}
+
 bool gptq_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason) {
     layer->group_size = chosen_group_size(options, layer->in_features);
     if (fills_words(layer, layer->bits)) {
@@ -27,10 +34,7 @@ bool gptq_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_
                 "%s = %" PRId64 " is not a multiple of %" PRId64
                 ", so %d-bit codes do not fill whole words; %s would fit",
                 k_fits ? "N" : "K", k_fits ? layer->out_features : layer->in_features,
-                32 / largest_power_dividing(layer->bits), layer->bits,
-                fills_words(layer, 4)   ? "--bits 4"
-                : fills_words(layer, 8) ? "--bits 8"
-                                        : "--format dashq with --group-size -1");
+                32 / largest_power_dividing(layer->bits), layer->bits, options_that_fit(layer));
     return false;
 }
 
@@ -67,7 +71,7 @@ qc_status gptq_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_laye
     TRY(quantizer_run(self, &call, error));
     layer_adopt_outputs(layer, &call);
     if (!self->planning) {
-        gptq_refit_groups(weight, layer);
+        refit_clipped_groups(weight, layer);
     }
     TRY(qc_loaded_layer_call(layer, "pack", &call, error));
     TRY(quantizer_run(self, &call, error));

@@ -60,7 +60,7 @@ static field_census count_fields(const qc_tensor *qzeros, const qc_stored_layer 
 
 static bool read_fields(problem_log *log, const layer_entry *layer, field_census *fields) {
     qc_tensor qzeros;
-    if (!log_status(log, stored_load(layer->parts[GPTQ_QZEROS], &qzeros, &log->error))) {
+    if (!log_status(log, stored_load(layer->parts[GPTQ_ZEROS], &qzeros, &log->error))) {
         return false;
     }
     *fields = count_fields(&qzeros, &layer->info);
@@ -121,7 +121,7 @@ static bool follows_v1_word(const layer_entry *layer) {
 
 void gptq_check_zeros(problem_log *log, const layer_entry *layer) {
     const gptq_claims *claims = layer->details;
-    const qc_stored_tensor *stored = &layer->parts[GPTQ_QZEROS]->info;
+    const qc_stored_tensor *stored = &layer->parts[GPTQ_ZEROS]->info;
     field_census fields;
     if (claims->config->version == GPTQ_VERSION_UNKNOWN || !read_fields(log, layer, &fields)) {
         return;

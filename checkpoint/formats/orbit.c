@@ -123,7 +123,23 @@ static qc_status unrotate_weight(const qc_loaded_layer *layer, const qc_backend 
     return QC_OK;
 }
 
-static const layout rotated_layout = {
+static void set_parameter(const qc_stored_layer *layer, const char *name, qc_call *call) {
+    if (strcmp(name, "n") == 0) {
+        qc_set_int(call, name, layer->out_features);
+    } else if (strcmp(name, "k") == 0 || strcmp(name, "dim") == 0) {
+        qc_set_int(call, name, layer->in_features);
+    } else if (strcmp(name, "seed") == 0) {
+        qc_set_int(call, name, layer->rotation_seed);
+    } else if (strcmp(name, "block") == 0) {
+        qc_set_int(call, name, layer->block);
+    } else if (strcmp(name, "eps") == 0) {
+        qc_set_real(call, name, layer->eps);
+    } else if (strcmp(name, "basis") == 0) {
+        qc_set_text(call, name, "original");
+    }
+}
+
+static const stored_layout rotated_layout = {
     .variant = "",
     .product = "gemm_packed",
     .dequantize = "dequantize",
@@ -134,7 +150,7 @@ static const layout rotated_layout = {
     .finish_load = orbit_load_tables,
 };
 
-static const layout adaln_layout = {
+static const stored_layout adaln_layout = {
     .variant = "adaln",
     .dequantize = "adaln_dequantize",
     .parts = {{"packed_weight", "packed", PART_TELLTALE},
@@ -142,7 +158,7 @@ static const layout adaln_layout = {
     .describe = describe_adaln,
 };
 
-static const layout debug_layout = {
+static const stored_layout debug_layout = {
     .variant = "debug",
     .parts = {{"debug_weight", "weight", PART_TELLTALE | PART_FINITE}},
     .describe = describe_debug,
@@ -161,6 +177,7 @@ const checkpoint_format orbit_checkpoint = {
     .read_config = orbit_read_config,
     .check_layers = orbit_check_manifest,
     .check_files = orbit_check_files,
+    .set_parameter = set_parameter,
     .check_options = orbit_check_options,
     .choose = orbit_choose,
     .quantize = orbit_quantize,

@@ -1,7 +1,7 @@
 #ifndef CHECKPOINT_FORMATS_ORBIT_H
 #define CHECKPOINT_FORMATS_ORBIT_H
 
-#include "checkpoint/formats/format.h"
+#include "checkpoint/format.h"
 
 #include <inttypes.h>
 
@@ -46,6 +46,8 @@ typedef struct orbit_tables {
     stored_tensor *permutation, *inverse, *signs, *normalization;
     orbit_codebook weights, activations;
 } orbit_tables;
+
+extern const checkpoint_format orbit_checkpoint;
 
 void *orbit_read_config(qc_checkpoint *checkpoint);
 void orbit_check_manifest(qc_checkpoint *checkpoint, void *context);

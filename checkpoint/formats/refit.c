@@ -7,13 +7,8 @@ enum {
     PARALLEL_ELEMENTS = 1 << 16
 };
 
-typedef struct group {
-    int64_t first, end; /* in the flat matrix */
-    float low, high;    /* of its weights and 0 */
-} group;
-
-static group measure_group(const qc_tensor *weight, int64_t first, int64_t count) {
-    group measured = {.first = first, .end = first + count};
+weight_group measure_group(const qc_tensor *weight, int64_t first, int64_t count) {
+    weight_group measured = {.first = first, .end = first + count};
     for (int64_t i = first; i < measured.end; i++) {
         float value = tensor_float(weight, i);
         measured.low = value < measured.low ? value : measured.low;
@@ -22,21 +17,20 @@ static group measure_group(const qc_tensor *weight, int64_t first, int64_t count
     return measured;
 }
 
-/* The least value of the type that is not below `value`, which is positive. */
-static float round_away_from_zero(qc_dtype dtype, float value) {
+float round_away_from_zero(qc_dtype dtype, float value) {
     float step =
         ldexpf(1, (int)max_i64(ilogbf(value), min_exponent(dtype)) - (significand_bits(dtype) - 1));
     return ceilf(value / step) * step;
 }
 
-static uint8_t nearest_code(float scaled, int top) {
+uint8_t nearest_code(float scaled, int top) {
     return (uint8_t)fminf(fmaxf(rintf(scaled), 0), (float)top);
 }
 
 /* Rounding to the nearest code costs half a step, so a whole step means that a weight was clipped
  * or that the scale is not the one that its code was made for. */
-static bool is_a_step_off(const qc_tensor *weight, const uint8_t *codes, group values, float scale,
-                          int32_t zero) {
+static bool is_a_step_off(const qc_tensor *weight, const uint8_t *codes, weight_group values,
+                          float scale, int32_t zero) {
     bool off = false;
     for (int64_t i = values.first; i < values.end; i++) {
         off |= fabsf(scale * (float)(codes[i] - zero) - tensor_float(weight, i)) > scale;
@@ -44,27 +38,29 @@ static bool is_a_step_off(const qc_tensor *weight, const uint8_t *codes, group v
     return off;
 }
 
-static bool has_negative(const qc_tensor *weight, int64_t first, int64_t count) {
-    bool found = false;
-    for (int64_t i = first; i < first + count && !found; i++) {
-        found = tensor_float(weight, i) < 0;
+static bool has_both_signs(const qc_tensor *weight, int64_t first, int64_t count) {
+    bool has_negative = false;
+    bool has_positive = false;
+    for (int64_t i = first; i < first + count && !(has_negative && has_positive); i++) {
+        has_negative |= tensor_float(weight, i) < 0;
+        has_positive |= tensor_float(weight, i) > 0;
     }
-    return found;
+    return has_negative && has_positive;
 }
 
 /* The zero point stays, so a symmetric layer stays symmetric. Returns the new scale. */
-static float refit_gptq_group(const qc_tensor *weight, uint8_t *codes, group values, int32_t zero,
-                              int top) {
+static float refit_group(const qc_tensor *weight, uint8_t *codes, weight_group values, int32_t zero,
+                         int top, qc_dtype scale_dtype) {
     float up = zero < top ? values.high / (float)(top - zero) : 0;
     float down = zero > 0 ? -values.low / (float)zero : 0;
-    float scale = round_away_from_zero(weight->dtype, fmaxf(up, down));
+    float scale = round_away_from_zero(scale_dtype, fmaxf(up, down));
     for (int64_t i = values.first; i < values.end; i++) {
         codes[i] = nearest_code(rintf(tensor_float(weight, i) / scale) + (float)zero, top);
     }
     return scale;
 }
 
-void gptq_refit_groups(const qc_tensor *weight, const qc_loaded_layer *layer) {
+void refit_clipped_groups(const qc_tensor *weight, const qc_loaded_layer *layer) {
     const qc_stored_layer *info = &layer->info;
     const qc_tensor *scales = qc_loaded_tensor(layer, "scales");
     const int32_t *zeros = qc_loaded_tensor(layer, "zeros")->data;
@@ -78,48 +74,14 @@ void gptq_refit_groups(const qc_tensor *weight, const qc_loaded_layer *layer) {
             int64_t first = n * info->in_features + j * info->group_size;
             int64_t count = min_i64(info->group_size, info->in_features - j * info->group_size);
             float scale = tensor_float(scales, at);
-            if (scale >= least_normal && has_negative(weight, first, count)) {
+            if (scale >= least_normal && has_both_signs(weight, first, count)) {
                 continue;
             }
-            group values = measure_group(weight, first, count);
+            weight_group values = measure_group(weight, first, count);
             if (is_a_step_off(weight, codes, values, scale, zeros[at])) {
                 tensor_set_float(scales, at,
-                                 refit_gptq_group(weight, codes, values, zeros[at], top));
+                                 refit_group(weight, codes, values, zeros[at], top, scales->dtype));
             }
-        }
-    }
-}
-
-static void set_dashq_code(uint32_t *words, int bits, int64_t index, uint32_t code) {
-    int64_t codes_per_word = 32 / bits;
-    int64_t shift = index % codes_per_word * bits;
-    uint32_t *word = &words[index / codes_per_word];
-    *word = (*word & ~(((1U << bits) - 1) << shift)) | code << shift;
-}
-
-void dashq_refit_groups(const qc_tensor *weight, const qc_loaded_layer *layer) {
-    const qc_stored_layer *info = &layer->info;
-    const qc_tensor *scales = qc_loaded_tensor(layer, "scale");
-    const qc_tensor *zeros = qc_loaded_tensor(layer, "zero");
-    uint32_t *words = qc_loaded_tensor(layer, "W_q_packed")->data;
-    float least_normal = ldexpf(1, min_exponent(QC_F16));
-    int top = (1 << info->bits) - 1;
-    for (int64_t j = 0; j < scales->shape[0]; j++) {
-        float scale = tensor_float(scales, j);
-        if (scale >= least_normal) {
-            continue;
-        }
-        group values = measure_group(weight, j * info->group_size, info->group_size);
-        if (values.high - values.low <= scale * (float)(top + 1)) {
-            continue;
-        }
-        scale = round_away_from_zero(QC_F16, (values.high - values.low) / (float)top);
-        float zero = round_float(QC_F16, fabsf(values.low) / scale);
-        tensor_set_float(scales, j, scale);
-        tensor_set_float(zeros, j, zero);
-        for (int64_t i = values.first; i < values.end; i++) {
-            set_dashq_code(words, info->bits, i,
-                           nearest_code(tensor_float(weight, i) / scale + zero, top));
         }
     }
 }

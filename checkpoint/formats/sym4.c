@@ -1,12 +1,13 @@
 /* sym4 has no config: a layer is NAME.q_weight beside NAME.scales, whose shapes give the groups. */
-#include "base/sizes.h"
 #include "base/status.h"
+#include "checkpoint/groupwise.h"
 #include "checkpoint/quantizer.h"
 
 #include <inttypes.h>
 
 enum {
-    CODES_PER_WORD = 8
+    CODE_BITS = 4,
+    CODES_PER_WORD = WORD_BITS / CODE_BITS
 };
 
 static bool describe(qc_checkpoint *checkpoint, void *config, layer_entry *layer) {
@@ -14,22 +15,13 @@ static bool describe(qc_checkpoint *checkpoint, void *config, layer_entry *layer
     const stored_tensor *codes = layer->parts[0];
     const stored_tensor *scales = layer->parts[1];
     if (!expect_matrix(checkpoint, codes, QC_I32, ANY, ANY) ||
-        !expect_matrix(checkpoint, scales, QC_F32, codes->info.shape[0], ANY)) {
+        !expect_matrix(checkpoint, scales, QC_F32, ANY, ANY)) {
         return false;
     }
-    int64_t k = codes->info.shape[1] * CODES_PER_WORD;
-    int64_t groups = scales->info.shape[1];
-    if (k % groups != 0) {
-        return log_problem(&checkpoint->log, &bad_tensor, scales->info.file, scales->info.name,
-                           "its shape gives %" PRId64 " groups, which do not divide K = %" PRId64,
-                           groups, k);
-    }
-    layer->info.bits = 4;
-    layer->info.out_features = codes->info.shape[0];
-    layer->info.in_features = k;
-    layer->info.group_size = k / groups;
-    layer->info.dtype = QC_F32;
-    return true;
+    layer_dims dims = {
+        .n = codes->info.shape[0], .k = codes->info.shape[1] * CODES_PER_WORD, .bits = CODE_BITS};
+    dims.group_size = size_of_even_groups(checkpoint, scales, scales->info.shape[1], dims.k);
+    return dims.group_size > 0 && expect_layout(checkpoint, layer, &dims, &bad_tensor, 0);
 }
 
 static qc_status widen_bias(const layer_entry *layer, qc_loaded_layer *loaded, qc_error *error) {
@@ -48,7 +40,6 @@ static qc_status check_options(const qc_quantize_options *options, qc_error *err
 
 static bool choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason) {
     int64_t k = layer->in_features;
-    layer->group_size = chosen_group_size(options, k);
     layer->dtype = QC_F32;
     if (k % CODES_PER_WORD != 0) {
         qc_describe(reason,
@@ -57,14 +48,7 @@ static bool choose(const qc_quantize_options *options, qc_stored_layer *layer, q
                     k);
         return false;
     }
-    if (k % layer->group_size != 0) {
-        qc_describe(reason,
-                    "K = %" PRId64 " is not a multiple of the group size %" PRId64
-                    "; --group-size %" PRId64 " would fit",
-                    k, layer->group_size, min_i64(largest_power_dividing(k), DEFAULT_GROUP_SIZE));
-        return false;
-    }
-    return true;
+    return choose_whole_groups(options, layer, reason);
 }
 
 static qc_status quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
@@ -80,7 +64,7 @@ static qc_status quantize(quantizer *self, const qc_tensor *weight, qc_loaded_la
     return layer_convert(layer, "bias", QC_F32, error);
 }
 
-static const layout sym4_layout = {
+static const stored_layout sym4_layout = {
     .variant = "",
     .product = "linear",
     .dequantize = "dequantize",

@@ -21,13 +21,13 @@ typedef struct qc_checkpoint qc_checkpoint;
 /* A linear layer, y = x * W^T with W [out_features, in_features]. */
 typedef struct qc_stored_layer {
     const char *name;
-    const char *format;  /* "sym4", "gptq", "gptq_v2", "dashq", "orbit" or "dense" */
+    const char *format;  /* a name from qc_format_at, "dense" included */
     const char *variant; /* "", or in orbit "adaln" or "debug" (rotated, but not quantized) */
     const char *product; /* the operation that multiplies by these tensors, or NULL */
     int32_t bits;        /* of a code, or of a dense element */
     int64_t in_features, out_features;
     int64_t group_size; /* never -1; 0 without groups */
-    qc_dtype dtype;     /* of W: that of GPTQ's scales, DASH-Q's linear_dtype, a dense weight's */
+    qc_dtype dtype;     /* of W, as its format defines it */
     bool has_bias;
     bool transposed; /* a dense weight stored as [K,N]; loading gives [N,K] */
     int64_t bytes;   /* in the files, without the bias */
@@ -38,6 +38,8 @@ typedef struct qc_stored_layer {
     int64_t rotation_seed, block;
     double eps;
     const char *runtime_mode;
+
+    uint64_t reserved[8]; /* zeros; later members will take their place */
 } qc_stored_layer;
 
 typedef struct qc_stored_tensor {
@@ -129,10 +131,10 @@ QC_API qc_status qc_checkpoint_load_tensor(const qc_checkpoint *checkpoint, cons
 
 /* A layer in host memory, with the tensor names of docs/operations.md. Any may have `bias`.
  *
- *   sym4         q_weight, scales; its bias is f32
- *   gptq         qweight, qzeros, scales, and g_idx unless the file has none or a placeholder;
+ *   groupwise    the tensors that the format's `dequantize` takes; 8-bit floats among the scales
+ *                and zero points are widened to f16, and sym4's bias to f32
+ *   gptq         likewise; g_idx is absent if the file has none or a placeholder, and
  *                qzeros follows the format's default zero rule, whichever the file follows
- *   dashq        W_q_packed, scale, zero; 8-bit floats are widened to f16
  *   orbit        packed, row_norms, perm, signs, centroids, boundaries, and the activations'
  *                a_centroids and a_boundaries
  *   orbit adaln  packed, scales
@@ -233,7 +235,7 @@ typedef struct qc_quantize_options {
     const char *format;
     int32_t bits;            /* 4 */
     int64_t group_size;      /* usually 128; -1 means a whole row */
-    bool asymmetric;         /* GPTQ; DASH-Q always is */
+    bool asymmetric;         /* where the format leaves the choice */
     const char *scale_rule;  /* sym4 */
     int32_t activation_bits; /* orbit; 4 */
     const char *const *skip; /* whole layer names, or patterns with * and ? */

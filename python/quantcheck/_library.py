@@ -45,8 +45,9 @@ def library() -> ctypes.CDLL:
         loaded = ctypes.CDLL(path)
     except OSError as cause:
         raise ImportError(
-            f"cannot load quantcheck's C library: {cause}. It needs OpenBLAS, cJSON, libmd and "
-            "libgomp (Debian: libopenblas0 libcjson1 libmd0 libgomp1). In a checkout, run "
+            f"cannot load quantcheck's C library: {cause}. It needs OpenBLAS, cJSON, libmd, "
+            "PCRE2 and libgomp (Debian: libopenblas0 libcjson1 libmd0 libpcre2-8-0 libgomp1). "
+            "In a checkout, run "
             "`pip install .` or set QUANTCHECK_LIBRARY to a built libquantcheck.so"
         ) from cause
     for name, (result, *parameters) in abi.FUNCTIONS.items():

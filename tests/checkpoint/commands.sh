@@ -25,9 +25,9 @@ exit_status_says_who_is_at_fault() {
     contains out "warning: old.safetensors"
     run 1 "$QUANTCHECK" inspect "$data/files/bad-hole.safetensors" --json
     json '.problems[0] | .severity == "error" and .file != "" and .tensor != "" and .remedy != ""'
-    echo '{"quant_method": "awq"}' >model/quant_config.json
+    echo '{"quant_method": "hqq"}' >model/quant_config.json
     run 1 "$QUANTCHECK" inspect model
-    contains out 'unsupported: quant_config.json: the quant_method "awq"'
+    contains out 'unsupported: quant_config.json: the quant_method "hqq"'
     lacks out corrupt
     run 1 "$QUANTCHECK" dequantize model dense
     run 2 "$QUANTCHECK" inspect absent --json
@@ -187,8 +187,18 @@ every_problem_is_documented() {
     done <codes
 }
 
+# A source file and its header count as one module.
+no_modules_include_each_other() {
+    (cd "$srcdir" && grep -ro '^#include "checkpoint/[^"]*' checkpoint --include='*.[ch]') |
+        sed -E 's/\.[ch]:#include "/ /; s/\.h$//' >edges
+    contains edges "checkpoint/layers checkpoint/format"
+    run 0 tsort edges
+    run 1 grep -E '^checkpoint/[a-z0-9_]+ checkpoint/formats/' edges
+}
+
 run_tests inspect_summarizes_and_lists exit_status_says_who_is_at_fault names_stay_text \
     hub_cache_is_read_through_its_links a_shard_without_its_index_is_not_taken_for_the_model \
     other_kinds_of_file_are_not_called_corrupt pipes_and_folders_are_not_files \
     more_shards_than_open_files_are_read sym4_is_reproduced_byte_for_byte options_reach_the_files \
-    nothing_is_overwritten_unasked a_failed_write_leaves_nothing every_problem_is_documented
+    nothing_is_overwritten_unasked a_failed_write_leaves_nothing every_problem_is_documented \
+    no_modules_include_each_other

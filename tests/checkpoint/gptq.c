@@ -1,11 +1,8 @@
-/* GPTQ's configs, patterns and values. */
-#include "base/random.h"
+/* GPTQ's configs and values. */
 #include "base/tensor.h"
-#include "checkpoint/formats/pattern.h"
 #include "tests/checkpoint/sample.h"
 
 #include <ctype.h>
-#include <regex.h>
 #include <unistd.h>
 
 #define CONFIG(text) WRITE("quantize_config.json", text)
@@ -59,9 +56,9 @@ START_TEST(key_spellings_mean_the_same) {
          "8 in config.json"},
         {NULL,
          {LAYER, CONFIG("{'method':'gptq'}"),
-          WRITE("config.json", "{'quantization_config':{'quant_method':'awq'}}")},
+          WRITE("config.json", "{'quantization_config':{'quant_method':'hqq'}}")},
          "configs-differ",
-         "awq"},
+         "hqq"},
         {NULL,
          {LAYER, WRITE("config.json", "{'text_config':{'quantization_config':{'bits':3}}}")},
          "config-mismatch",
@@ -80,8 +77,8 @@ START_TEST(other_formats_are_refused_by_name) {
     static const char *const foreign = "unsupported-format";
     const verdict cases[] = {
         {NULL, {LAYER, CONFIG("{'checkpoint_format':'bitblas'}")}, foreign, "bitblas"},
-        {NULL, {LAYER, CONFIG("{'quant_method':'awq'}")}, foreign, "awq"},
-        {NULL, {LAYER, CONFIG("{'version':'GEMM'}")}, foreign, "AWQ"},
+        {NULL, {LAYER, CONFIG("{'quant_method':'hqq'}")}, foreign, "hqq"},
+        {NULL, {LAYER, CONFIG("{'version':'GEMV'}")}, foreign, "GEMV"},
         {NULL, {LAYER, CONFIG("{'pack_dtype':'int16'}")}, foreign, "int16"},
         {NULL, {LAYER, CONFIG("{'per_channel':true}")}, foreign, "ONNX"},
         {"dense-bf16", {CONFIG("{'per_channel':true}")}, "ignored-config", "ONNX"},
@@ -99,7 +96,7 @@ START_TEST(other_formats_are_refused_by_name) {
          foreign,
          "GPTQ from before groups"},
         {NULL, {TENSORS(MODEL, "a.weight_packed I32 [1,2] 00")}, foreign, "compressed-tensors"},
-        {NULL, {TENSORS(MODEL, "m.0.a.qweight I32 [16,2] 00;" QZEROS SCALES)}, foreign, "AWQ"},
+        {NULL, {TENSORS(MODEL, "a.weight.absmax F32 [2] 00")}, foreign, "bitsandbytes"},
     };
     EXPECT_VERDICTS(cases);
 }
@@ -222,7 +219,8 @@ START_TEST(dynamic_rules_apply_in_order) {
          "config-mismatch",
          "to match is \".*a\""},
         {NULL, {LAYER, CONFIG("{'dynamic':{'m':4}}")}, "bad-setting", "object"},
-        {NULL, {LAYER, CONFIG("{'dynamic':{'(?!m)':{}}}")}, "bad-pattern", "(?!m)"},
+        {NULL, {LAYER, CONFIG("{'dynamic':{'(m':{}}}")}, "bad-pattern", "(m"},
+        {NULL, {LAYER, CONFIG("{'dynamic':{'-:(?!m)':{}}}")}, "", NULL},
         {NULL, {WITH_DENSE, CONFIG("{'bits':4}")}, "dense-among-quantized", "m.1.a"},
         {NULL, {WITH_DENSE, CONFIG("{'dynamic':{'-:m.1':{}}}")}, "", NULL},
     };
@@ -238,118 +236,6 @@ START_TEST(dynamic_rules_apply_in_order) {
          "costly-patterns",
          NULL}};
     EXPECT_VERDICTS(unchecked);
-    pool_free(&memory);
-}
-END_TEST
-
-static const char *random_pattern(pool *memory, rng *generator, int depth) {
-    static const char *const atoms[] = {"a",    "b",    "1",      ".",  "\\.",
-                                        "[ab]", "[^a]", "[0-9.]", "ab", "a\\.1"};
-    static const char *const repeats[] = {"", "", "", "*", "+", "?", "{2}", "{1,2}", "{2,}"};
-    const char *text = "";
-    for (int64_t terms = rng_between(generator, 1, 3); terms > 0; terms--) {
-        const char *atom = atoms[rng_below(generator, LENGTH(atoms))];
-        if (depth > 0 && rng_below(generator, 3) == 0) {
-            const char *left = random_pattern(memory, generator, depth - 1);
-            atom =
-                pool_print(memory, "(%s|%s)", left, random_pattern(memory, generator, depth - 1));
-        }
-        text = pool_print(memory, "%s%s%s", text, atom,
-                          repeats[rng_below(generator, LENGTH(repeats))]);
-    }
-    return text;
-}
-
-static bool matches(const pattern *compiled, const char *text, int64_t *budget) {
-    pattern_subject subject = pattern_subject_of(text);
-    return pattern_matches(compiled, &subject, budget);
-}
-
-START_TEST(patterns_match_as_posix_does) {
-    rng generator = rng_seeded(test_seed(), 0);
-    int matched = 0;
-    for (int i = 0; i < 400; i++) {
-        pool memory = {0};
-        const char *text =
-            pool_print(&memory, "%s%s", random_pattern(&memory, &generator, 2), i % 2 ? "$" : "");
-        const char *fault = NULL;
-        const pattern *ours = pattern_compile(&memory, text, &fault);
-        regex_t posix;
-        ck_assert_int_eq(
-            regcomp(&posix, pool_print(&memory, "^(%s)", text), REG_EXTENDED | REG_NOSUB), 0);
-        for (int j = 0; j < 20; j++) {
-            char subject[9] = "";
-            for (int64_t at = rng_below(&generator, 9); at-- > 0;) {
-                subject[at] = "ab1."[rng_below(&generator, 4)];
-            }
-            int64_t budget = INT64_MAX;
-            bool expected = regexec(&posix, subject, 0, NULL, 0) == 0;
-            ck_assert_msg(matches(ours, subject, &budget) == expected, "%s on %s", text, subject);
-            matched += expected;
-        }
-        regfree(&posix);
-        pool_free(&memory);
-    }
-    ck_assert(matched > 800 && matched < 7200);
-}
-END_TEST
-
-START_TEST(patterns_with_extensions_or_endless_work_are_stopped) {
-    static const char *const refused[] = {
-        "\\w",   "(a)\\1", "a*?",
-        "a++",   "(?i)a",  "[[:digit:]]",
-        "(a",    "a)",     "[a",
-        "[b-a]", "a{2,1}", "a{1",
-        "*",     "a\\",    "(((((((((((((((((((((((((((((((((a)))))))))))))))))))))))))))))))))"};
-    pool memory = {0};
-    const char *fault = NULL;
-    for (size_t i = 0; i < LENGTH(refused); i++) {
-        ck_assert_msg(!pattern_compile(&memory, refused[i], &fault) && fault, "%s", refused[i]);
-    }
-    int64_t budget = 100000;
-    ck_assert(matches(pattern_compile(&memory, "x|^(?:a\\d)+[\\d_]$", &fault), "a1a2_", &budget));
-    matches(pattern_compile(&memory, "((((((a?){99}){99}){99}){99}){99}){99}", &fault), "a",
-            &budget);
-    ck_assert_int_lt(budget, 0);
-    pool_free(&memory);
-}
-END_TEST
-
-START_TEST(patterns_match_across_long_names) {
-    pool memory = {0};
-    const char *fault = NULL;
-    int64_t budget = INT64_MAX;
-    for (int zeros = 1; zeros < MAX_PATTERN_SUBJECT; zeros++) {
-        const char *name = pool_print(&memory, "%0*dx", zeros, 0);
-        for (int more = 0; more < 2; more++) {
-            const char *open = pool_print(&memory, ".{%d,}x$", zeros + more);
-            const char *exact = pool_print(&memory, "%0*d.+$", zeros + more, 0);
-            ck_assert(matches(pattern_compile(&memory, open, &fault), name, &budget) == !more);
-            ck_assert(matches(pattern_compile(&memory, exact, &fault), name, &budget) == !more);
-        }
-    }
-    pool_free(&memory);
-}
-END_TEST
-
-/* 50,000 layers have 4,000 steps each. */
-START_TEST(hundreds_of_patterns_cost_a_layer_few_steps) {
-    static const char *const shapes[][2] = {{"model.layers.", ".mlp.experts.7.down_proj"},
-                                            {"^model\\.layers\\.", "\\.mlp\\.experts\\.\\d+\\..*"},
-                                            {".*\\.", "\\..*down_proj"},
-                                            {".*layers\\.", "\\..*(?:up|down)_proj$"}};
-    pool memory = {0};
-    const char *fault = NULL;
-    for (size_t i = 0; i < LENGTH(shapes); i++) {
-        int64_t budget = 4000;
-        for (int block = 100; block < 400; block++) {
-            const char *text = pool_print(&memory, "%s%d%s", shapes[i][0], block, shapes[i][1]);
-            ck_assert(matches(pattern_compile(&memory, text, &fault),
-                              "model.layers.123.mlp.experts.7.down_proj",
-                              &budget) == (block == 123));
-        }
-        ck_assert_int_ge(budget, 0);
-    }
     pool_free(&memory);
 }
 END_TEST
@@ -378,7 +264,6 @@ START_TEST(real_configs_are_understood_or_refused_by_name) {
         {"gptq-8bit-one-group", "quantize_config.json", "config-mismatch", "bits is 8"},
         {"gptq-dynamic", "quantize_config.json", "unsupported-format", "gptq_marlin_hybrid_fp8"},
         {"auto-round", "config.json", "unsupported-format", "auto-round"},
-        {"awq", "quant_config.json", "unsupported-format", "AWQ"},
         {"compressed-tensors", "config.json", "unsupported-format", "compressed-tensors"},
         {"onnx", "quantize_config.json", "unsupported-format", "ONNX"}};
     if (access(source_path("../shared/checkpoints/configs"), R_OK) != 0) {
@@ -412,8 +297,5 @@ int main(void) {
     return RUN_TESTS(key_spellings_mean_the_same, other_formats_are_refused_by_name,
                      missing_and_misshapen_tensors_are_errors, values_are_judged,
                      placeholder_g_idx_loads_as_absent_and_a_bad_one_not_at_all,
-                     dynamic_rules_apply_in_order, patterns_match_as_posix_does,
-                     patterns_with_extensions_or_endless_work_are_stopped,
-                     patterns_match_across_long_names, hundreds_of_patterns_cost_a_layer_few_steps,
-                     real_configs_are_understood_or_refused_by_name);
+                     dynamic_rules_apply_in_order, real_configs_are_understood_or_refused_by_name);
 }

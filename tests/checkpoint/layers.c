@@ -119,7 +119,7 @@ START_TEST(dashq_config_is_held_to_the_tensors) {
         {NULL,
          {DASHQ_LAYER, MODULE(SIZES ",'nbits':8"), WRITE("config.json", "{'dashq_modules':{}}")},
          "config-mismatch",
-         "need 2 words"},
+         "8 bits and groups of 4 calls for [2]"},
         {NULL, {DASHQ_LAYER, MODULE(SIZES)}, "bad-setting", "nbits is missing"},
         {NULL, {DASHQ_LAYER, MODULE(SIZES ",'nbits':9")}, "bad-setting", "1 to 8"},
         {NULL,

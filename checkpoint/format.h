@@ -1,9 +1,10 @@
-/* What a format supplies to be read and written. A new one is a file here and a row in table.c. */
-#ifndef CHECKPOINT_FORMATS_FORMAT_H
-#define CHECKPOINT_FORMATS_FORMAT_H
+/* What a format supplies to be read and written. Each name in formats/list.h stands for
+ * NAME_checkpoint, which a file in checkpoint/formats/ defines. */
+#ifndef CHECKPOINT_FORMAT_H
+#define CHECKPOINT_FORMAT_H
 
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/load.h"
+#include "checkpoint/layer_tensors.h"
 
 typedef struct output output;             /* see output.h */
 typedef struct quantizer quantizer;       /* see quantizer.h */
@@ -13,22 +14,28 @@ enum {
     PART_OPTIONAL = 1,
     PART_TELLTALE = 2, /* a tensor with this suffix shows that its layer has this layout */
     PART_FINITE = 4,   /* floats that must be finite */
-    PART_SCALES = 8    /* factors of every weight */
+    PART_SCALES = 8,   /* factors of every weight */
+    PART_WIDENED = 16, /* it may be stored as 8-bit floats, and is then loaded as f16 */
+    PART_SIZES = 32    /* the integers N and K, which a loaded layer has in its `info` instead */
 };
 
 typedef struct part {
-    const char *suffix;   /* in the file, NAME.SUFFIX */
+    const char *suffix;   /* in the file, NAME.SUFFIX; it may have dots */
     const char *argument; /* in operations */
     unsigned flags;
 } part;
 
 /* One way to store a layer. Functions other than `describe` may be NULL. */
-typedef struct layout {
+typedef struct stored_layout {
     const char *variant;
     const char *product;
     const char *dequantize; /* the operation that gives W, unless `weight` does */
-    part parts[MAX_PARTS];
+    part parts[MAX_PARTS];  /* the codes come first */
+    /* Other formats use its suffixes too, so it applies only if `read_config` finds a config. */
+    bool needs_config;
 
+    /* Whether a layer that has a telltale suffix is stored in this way. */
+    bool (*claims)(qc_checkpoint *checkpoint, void *config, const char *name);
     /* Checks shapes against each other and the config, and fills in `layer->info`. */
     bool (*describe)(qc_checkpoint *checkpoint, void *config, layer_entry *layer);
     void (*check_values)(qc_checkpoint *checkpoint, const layer_entry *layer);
@@ -36,7 +43,7 @@ typedef struct layout {
     qc_status (*finish_load)(const layer_entry *layer, qc_loaded_layer *loaded, qc_error *error);
     qc_status (*weight)(const qc_loaded_layer *layer, const qc_backend *backend, qc_tensor *weight,
                         qc_error *error);
-} layout;
+} stored_layout;
 
 /* Options of `quantize` that only some formats take. */
 enum {
@@ -48,21 +55,29 @@ enum {
 /* Functions other than `choose` and `quantize` may be NULL. */
 typedef struct checkpoint_format {
     const char *family;
-    const char *method;         /* its quant_method in config.json, or NULL */
-    const layout *layouts[4];   /* ends with NULL */
-    const char *table_files[3]; /* safetensors files that are not weights; ends with NULL */
-    const char *config_keys[3]; /* what it may add to config.json; ends with NULL */
+    const char *method;              /* its quant_method in config.json, or NULL */
+    const stored_layout *layouts[4]; /* ends with NULL */
+    const char *table_files[3];      /* safetensors files that are not weights; ends with NULL */
+    const char *config_keys[3];      /* what it may add to config.json; ends with NULL */
+    const char *config_file;         /* NULL, or a config beside the weights that only it has */
     unsigned options;
     bool single_file;  /* its readers take no shards */
     bool ties_weights; /* its loaders restore an output head that is tied and so left out */
 
     /* Adds the names, less their suffix, under which its writers save weights. */
     void (*base_names)(qc_checkpoint *checkpoint, name_list *names);
+    /* Whether the tensors' shapes, or the keys of a config that names no method, show that the
+     * method is this format's. `config` may be NULL. */
+    bool (*recognizes)(qc_checkpoint *checkpoint, const cJSON *config);
     /* Returns what `describe` is given, in the checkpoint's pool. */
     void *(*read_config)(qc_checkpoint *checkpoint);
+    /* Once every format has claimed its layers: judges what is left of its config's tensors. */
+    void (*check_unclaimed)(qc_checkpoint *checkpoint, void *config);
     /* Once all layers are found: whether they are the ones that the config promises. */
     void (*check_layers)(qc_checkpoint *checkpoint, void *config);
     void (*check_files)(qc_checkpoint *checkpoint);
+    /* Sets a parameter that its description in formats/ does not explain, if the layer knows it. */
+    void (*set_parameter)(const qc_stored_layer *layer, const char *name, qc_call *call);
 
     /* Refuses options that no layer could take. */
     qc_status (*check_options)(const qc_quantize_options *options, qc_error *error);
@@ -76,6 +91,9 @@ typedef struct checkpoint_format {
                           qc_error *error);
     /* Sees each of its layers as it is written, and may keep notes in `to->notes`. */
     qc_status (*note_layer)(output *to, const qc_loaded_layer *layer, qc_error *error);
+    /* Adds the tensors that its loaders need besides the model's own. It is part of the producer.
+     */
+    qc_status (*write_extra_tensors)(output *to, qc_error *error);
     /* Prints the object for config.json's quantization_config. */
     void (*print_config)(FILE *stream, output *to);
     /* Whether a file beside the source's weights is one that the format writes itself, in the
@@ -85,8 +103,7 @@ typedef struct checkpoint_format {
     qc_status (*write_config)(output *to, qc_error *error);
 } checkpoint_format;
 
-extern const checkpoint_format sym4_checkpoint, gptq_checkpoint, dashq_checkpoint, orbit_checkpoint;
-extern const layout dense_layout;
+extern const stored_layout dense_layout;
 
 /* Ends with NULL. */
 extern const checkpoint_format *const checkpoint_formats[];
@@ -94,7 +111,16 @@ extern const checkpoint_format *const checkpoint_formats[];
 /* For a name such as "gptq_v2". NULL for "dense" and for unknown names. */
 const checkpoint_format *checkpoint_format_named(const char *name);
 bool format_has_width(const char *name, int64_t bits);
-qc_status layout_find(const qc_stored_layer *layer, const layout **found, qc_error *error);
+qc_status layout_find(const qc_stored_layer *layer, const stored_layout **found, qc_error *error);
+
+/* The part whose suffix ends the tensor's name, after a dot; or NULL. */
+const part *layout_part_of(const stored_layout *kind, const char *tensor_name);
+/* Whether some layout of some format has such a part, with all of these flags. */
+bool is_part_of_any_layout(const char *tensor_name, unsigned flags);
+/* The dtype that a part of the layer has once it is loaded. */
+qc_dtype loaded_dtype(const layer_entry *layer, int index);
+/* The layer's tensor for a part that is to be written. It may point into `sizes`. */
+qc_tensor part_to_write(const qc_loaded_layer *layer, const part *stored, int64_t sizes[2]);
 
 static inline bool is_dense(const qc_stored_layer *layer) {
     return strcmp(layer->format, "dense") == 0;
@@ -106,6 +132,7 @@ void expect_listed_layer(qc_checkpoint *checkpoint, const char *file, const char
 
 /* Formats that are known but not read. Each logs what it refuses. */
 void refuse_foreign_method(const settings *config, const char *method);
-void refuse_foreign_tensors(qc_checkpoint *checkpoint);
+/* Until the formats have claimed their layers, a suffix that one of them uses is no evidence. */
+void refuse_foreign_tensors(qc_checkpoint *checkpoint, bool layers_are_claimed);
 
 #endif

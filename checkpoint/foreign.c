@@ -1,7 +1,7 @@
 /* Names the formats that we do not read, so that their files are not called corrupt. */
 #include "base/file.h"
 #include "base/status.h"
-#include "checkpoint/formats/format.h"
+#include "checkpoint/format.h"
 
 #include <strings.h>
 
@@ -39,10 +39,12 @@ void refuse_foreign_method(const settings *config, const char *method) {
                 "the quant_method \"%.200s\" is not supported", method);
 }
 
-static const char *foreign_format(qc_checkpoint *checkpoint, const stored_tensor *tensor) {
+static const char *foreign_format(qc_checkpoint *checkpoint, const stored_tensor *tensor,
+                                  bool layers_are_claimed) {
     const char *name = tensor->info.name;
     for (size_t i = 0; i < LENGTH(signs); i++) {
-        if (has_suffix(name, signs[i].suffix)) {
+        if (has_suffix(name, signs[i].suffix) &&
+            (layers_are_claimed || !is_part_of_any_layout(name, 0))) {
             return signs[i].format;
         }
     }
@@ -57,11 +59,12 @@ static const char *foreign_format(qc_checkpoint *checkpoint, const stored_tensor
     return NULL;
 }
 
-void refuse_foreign_tensors(qc_checkpoint *checkpoint) {
+void refuse_foreign_tensors(qc_checkpoint *checkpoint, bool layers_are_claimed) {
     const tensor_list *tensors = &checkpoint->header.tensors;
     for (size_t i = 0; i < tensors->count && !checkpoint->log.foreign; i++) {
         const stored_tensor *tensor = &tensors->items[i];
-        const char *format = foreign_format(checkpoint, tensor);
+        const char *format =
+            tensor->info.in_layer ? NULL : foreign_format(checkpoint, tensor, layers_are_claimed);
         if (format) {
             log_problem(&checkpoint->log, &unsupported_format, tensor->info.file, tensor->info.name,
                         "this tensor belongs to the format %s, which is not supported", format);

@@ -1,6 +1,6 @@
 /* Handling the tensors of a layer in memory. */
-#ifndef CHECKPOINT_LOAD_H
-#define CHECKPOINT_LOAD_H
+#ifndef CHECKPOINT_LAYER_TENSORS_H
+#define CHECKPOINT_LAYER_TENSORS_H
 
 #include <quantcheck/checkpoint.h>
 

@@ -1,0 +1,30 @@
+#include "checkpoint/quantizer.h"
+
+#include "base/sizes.h"
+#include "base/status.h"
+
+#include <inttypes.h>
+
+qc_status quantizer_apply(const quantizer *self, const char *op, const qc_tensor *weight,
+                          qc_loaded_layer *layer, qc_error *error) {
+    qc_call call;
+    TRY(qc_loaded_layer_call(layer, op, &call, error));
+    qc_set_input(&call, "weight", *weight);
+    TRY(quantizer_run(self, &call, error));
+    layer_adopt_outputs(layer, &call);
+    return QC_OK;
+}
+
+bool choose_whole_groups(const qc_quantize_options *options, qc_stored_layer *layer,
+                         qc_error *reason) {
+    int64_t k = layer->in_features;
+    layer->group_size = chosen_group_size(options, k);
+    if (k % layer->group_size == 0) {
+        return true;
+    }
+    qc_describe(reason,
+                "K = %" PRId64 " is not a multiple of the group size %" PRId64
+                "; --group-size %" PRId64 " would fit",
+                k, layer->group_size, min_i64(largest_power_dividing(k), DEFAULT_GROUP_SIZE));
+    return false;
+}

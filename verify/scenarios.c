@@ -253,6 +253,15 @@ static qc_status run_new_weights(execution *s) {
     return run_plain(s);
 }
 
+static bool same_counts(const qc_call *a, const qc_call *b) {
+    for (int i = 0; i < QC_MAX_PARAMS && a->params[i].name; i++) {
+        if (a->params[i].integer != qc_parameter(b, a->params[i].name)->integer) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static qc_status run_after_large(execution *s) {
     site large;
     TRY(site_create(&large, &s->memory, s->t, s->t->earlier, &s->main, s->error));
@@ -261,6 +270,13 @@ static qc_status run_after_large(execution *s) {
     TRY(prepare(s, &large, s->t->call));
     TRY(add_workspace(s, &large, 1));
     TRY(execution_call_once(s, &large));
+    /* A state serves only the parameters that it was prepared with, and one may count the rows. */
+    if (!same_counts(s->t->call, s->t->earlier)) {
+        TRY(synchronize(s));
+        execution_release_state(s);
+        TRY(site_load(&s->main, s->t->call, WEIGHTS, s->error));
+        TRY(prepare(s, &s->main, s->t->call));
+    }
     TRY(site_soil(&s->main, s->error));
     TRY(launch(s, &s->main));
     return fetch(s);

@@ -1,9 +1,11 @@
 /* Memory, state and stream checks: each catches its fault, and passes a kernel without it. */
+#include "base/status.h"
 #include "tests/support/tensors.h"
 #include "tests/verify/product.h"
 #include "tests/verify/queue_device.h"
 #include "verify/kernel_run.h"
 
+#include <quantcheck/ops.h>
 #include <stdlib.h>
 
 static qc_status sound(const qc_call *call, qc_error *error) {
@@ -233,6 +235,42 @@ START_TEST(what_a_large_call_leaves_behind_shows) {
 }
 END_TEST
 
+static qc_status remember_count(const qc_call *call, void **state, qc_error *error) {
+    static int64_t count;
+    (void)error;
+    count = qc_parameter(call, "out_features")->integer;
+    *state = &count;
+    return QC_OK;
+}
+
+static qc_status needs_prepared_count(const qc_call *call, qc_error *error) {
+    if (*(const int64_t *)call->state != qc_parameter(call, "out_features")->integer) {
+        return QC_FAIL(error, QC_ERROR_STATE, "it was prepared with other parameters");
+    }
+    qc_call plain = *call;
+    plain.state = NULL;
+    TRY(qc_run(qc_reference(), &plain, NULL, error));
+    const qc_tensor *weight = qc_output(&plain, "weight");
+    memcpy(qc_output(call, "weight")->data, weight->data, qc_tensor_bytes(weight));
+    qc_free_outputs(&plain);
+    return QC_OK;
+}
+
+START_TEST(a_state_gets_only_the_parameters_that_it_was_prepared_with) {
+    qc_kernel kernel = {"dashq", "dequantize", .prepare = remember_count,
+                        .run = needs_prepared_count};
+    qc_backend backend = {QC_ABI_VERSION, "test", "cpu", &kernel, 1};
+    qc_verify_options options = {
+        .backend = &backend,
+        .only_case = "dashq.dequantize/0/codes/0x32x128/b3/g128/f16/after-large/seed0"};
+    qc_report *report = NULL;
+    qc_error error;
+    ASSERT_OK(qc_verify(&options, &report, &error));
+    ck_assert_int_eq(qc_report_tally(report).passed, 1);
+    qc_report_free(report);
+}
+END_TEST
+
 static qc_status uses_the_default_stream(const qc_call *call, qc_error *error) {
     (void)error;
     queue_launch(NULL, sym4_product, call);
@@ -290,6 +328,8 @@ int main(void) {
         the_workspace_is_dirty_unless_declared_otherwise,
         an_undeclared_stride_may_be_refused_but_not_ignored, a_rare_race_shows_in_the_400_repeats,
         stale_weights_show, a_claim_to_own_the_weights_is_tested,
-        what_a_large_call_leaves_behind_shows, work_must_stay_on_the_stream_and_in_the_graph,
-        refusing_valid_data_is_an_error, unpacked_codes_are_given_on_request);
+        what_a_large_call_leaves_behind_shows,
+        a_state_gets_only_the_parameters_that_it_was_prepared_with,
+        work_must_stay_on_the_stream_and_in_the_graph, refusing_valid_data_is_an_error,
+        unpacked_codes_are_given_on_request);
 }

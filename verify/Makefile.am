@@ -49,5 +49,7 @@ TESTS += $(verify_tests) $(verify_scripts)
 EXTRA_DIST += $(verify_scripts)
 tests_verify_surroundings_test_SOURCES = tests/verify/surroundings.c tests/verify/product.h \
 	tests/verify/queue_device.c tests/verify/queue_device.h
+tests_verify_plan_test_SOURCES = tests/verify/plan.c tests/verify/queue_device.c \
+	tests/verify/queue_device.h
 check_LTLIBRARIES += tests/verify/unruly.la
 tests_verify_unruly_la_LDFLAGS = -module -avoid-version -shared -rpath $(abs_builddir)

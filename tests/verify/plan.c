@@ -2,6 +2,7 @@
 #include "verify/plan/plan.h"
 #include "base/sizes.h"
 #include "tests/support/tensors.h"
+#include "tests/verify/queue_device.h"
 #include "verify/kernel_run.h"
 
 #include <stdlib.h>
@@ -22,7 +23,8 @@ typedef struct listing {
 static listing *open_target(qc_kernel kernel, qc_verify_options options) {
     listing *l = calloc(1, sizeof *l);
     ck_assert_ptr_nonnull(l);
-    *l = (listing){kernel, {QC_ABI_VERSION, "test", "cpu", &l->kernel, 1}, options};
+    const char *device = options.device ? "cuda" : "cpu";
+    *l = (listing){kernel, {QC_ABI_VERSION, "test", device, &l->kernel, 1}, options};
     l->kernel.run = never_run;
     l->options.backend = &l->backend;
     qc_error error;
@@ -261,6 +263,42 @@ START_TEST(real_layers_get_decode_and_prefill) {
 }
 END_TEST
 
+START_TEST(a_large_layer_on_a_gpu_gets_repeats_a_stream_and_a_graph_at_several_m) {
+    const scenario wanted[] = {SCENARIO_SOAK, SCENARIO_STREAM, SCENARIO_GRAPH};
+    listing *l = list_cases(usual_kernel, (qc_verify_options){.device = queue_device()});
+    const int64_t *rows = edges[SIZE_M];
+    for (size_t i = 0; i < LENGTH(wanted); i++) {
+        for (int range = 0; rows[range] <= 2048; range++) {
+            bool seen = false;
+            for (const check_case *c = l->list.cases; c < l->list.cases + l->list.count; c++) {
+                seen |= c->scenario == wanted[i] && c->n * c->k >= 1 << 24 && c->m > rows[range] &&
+                        c->m <= rows[range + 1];
+            }
+            ck_assert_msg(seen, "scenario %d, above %d rows", wanted[i], (int)rows[range]);
+        }
+    }
+    listing_free(l);
+}
+END_TEST
+
+START_TEST(one_row_meets_a_narrow_layer_at_every_length) {
+    const qc_kernel kernel = {"dashq", "gemm", {QC_BIT(4), QC_BIT(QC_BF16)}};
+    for (uint64_t seed = 0; seed < 10; seed++) {
+        listing *l = list_cases(kernel, (qc_verify_options){.seed = test_seed() + seed});
+        const int64_t *lengths = edges[SIZE_K];
+        for (int range = 0; lengths[range] != INT64_MAX; range++) {
+            bool seen = false;
+            for (const check_case *c = l->list.cases; c < l->list.cases + l->list.count; c++) {
+                seen |=
+                    c->m == 1 && c->n < 8 && c->k > lengths[range] && c->k <= lengths[range + 1];
+            }
+            ck_assert_msg(seen, "seed %d, K above %d", (int)seed, (int)lengths[range]);
+        }
+        listing_free(l);
+    }
+}
+END_TEST
+
 /* The x86 and BLAS kernels share no code with the checker's repetition of rows and columns. */
 static void assert_answer_is_right(const target *t, check_case c) {
     qc_error error;
@@ -316,6 +354,37 @@ START_TEST(a_large_problem_has_the_right_answer_in_every_operation) {
 }
 END_TEST
 
+START_TEST(a_large_output_is_judged_in_every_element) {
+    enum {
+        COUNT = 300007
+    };
+    static double expected[COUNT];
+    static double bound[COUNT];
+    static float actual[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        expected[i] = 4;
+        bound[i] = 2;
+        actual[i] = 5;
+    }
+    problem p = {.expected = {vector_view(expected, QC_F64, COUNT)},
+                 .bound = {vector_view(bound, QC_F64, COUNT)}};
+    p.unit = p.bound[0];
+    const qc_tensor outputs[QC_MAX_OUTPUTS] = {vector_view(actual, QC_F32, COUNT)};
+    judgement j;
+    qc_error error;
+    ASSERT_OK(judge_outputs(&p, outputs, &j, &error));
+    ck_assert(!judgement_failed(&j) && j.accuracy.count == COUNT);
+    ck_assert(j.accuracy.relative_rms == 0.25 && j.accuracy.rms == 0.5);
+    ck_assert(j.accuracy.max == 0.5 && j.accuracy.share_of_bound == 0.5);
+    actual[COUNT / 2] = NAN;
+    actual[COUNT - 1] = 7;
+    ASSERT_OK(judge_outputs(&p, outputs, &j, &error));
+    ck_assert(j.wrong == 2 && j.first == COUNT / 2 && j.mask[COUNT - 1]);
+    ck_assert(j.accuracy.count == COUNT - 1 && j.accuracy.share_of_bound == 1.5);
+    free(j.mask);
+}
+END_TEST
+
 START_TEST(no_row_or_column_repeats_at_a_power_of_two) {
     listing *l = open_target((qc_kernel){"dense", "gemm"}, (qc_verify_options){0});
     case_space space;
@@ -349,6 +418,9 @@ int main(void) {
         each_common_group_size_meets_every_class, a_seed_draws_its_own_sizes_and_always_the_same,
         parts_share_out_the_run_by_layer,
         a_picky_kernel_still_meets_many_rows_on_wide_layers_with_tails,
-        real_layers_get_decode_and_prefill, a_large_problem_has_the_right_answer_in_every_operation,
+        real_layers_get_decode_and_prefill,
+        a_large_layer_on_a_gpu_gets_repeats_a_stream_and_a_graph_at_several_m,
+        one_row_meets_a_narrow_layer_at_every_length, a_large_output_is_judged_in_every_element,
+        a_large_problem_has_the_right_answer_in_every_operation,
         no_row_or_column_repeats_at_a_power_of_two);
 }

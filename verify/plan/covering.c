@@ -59,7 +59,7 @@ typedef struct cell {
     int64_t m;
     layer_shape layer;
     int32_t traits[FACTOR_COUNT];
-    bool used;
+    bool used, used_with_one_row;
 } cell;
 
 typedef struct covering {
@@ -364,6 +364,7 @@ static void add_cell(covering *a, cell *layer, int32_t m_class) {
     c.traits[FACTOR_M] = M_TRAITS + m_class;
     meet_all(a, &c, c.traits[FACTOR_M]);
     layer->used = true;
+    layer->used_with_one_row |= c.m == 1;
     double cost = cost_of(c.m, c.layer);
     if (cost > HEAVY_COST) {
         add_heavy_case(a, &c);
@@ -448,6 +449,18 @@ static void choose_cells(covering *a) {
     }
 }
 
+/* One row is what a model runs most, so kernels have several paths for it alone, and choose among
+ * them by both N and K. It therefore meets each pair of their classes where that is cheap. */
+static void add_single_rows(covering *a) {
+    const case_space *space = &a->p->space;
+    for (cell *c = a->layers; c < a->layers + a->layer_count && space_is_product(space); c++) {
+        if (!c->used_with_one_row && cost_of(1, c->layer) <= CHEAP_COST) {
+            c->m = 1;
+            add_case(a, c, space->every_term_probe, 0, space->unusual_options);
+        }
+    }
+}
+
 static void list_group_sizes(covering *a) {
     const int64_t *declared = a->p->t->contract.group_sizes;
     while (a->group_count < QC_MAX_GROUP_SIZES && declared[a->group_count]) {
@@ -476,5 +489,6 @@ void plan_covering_array(planner *p) {
     list_group_sizes(a);
     choose_layers(a);
     choose_cells(a);
+    add_single_rows(a);
     free(a);
 }

@@ -92,19 +92,22 @@ static void plan_new_x(planner *p) {
 }
 
 /* A race shows only when the device is full. A kernel that is wrong in one call of twenty survives
- * the calls of one such case with a probability of 1e-9. */
-static void plan_races(planner *p) {
-    const sized_layer soaks[] = {
+ * the calls of one such case with a probability of 1e-9. Each of the paths that these sizes select
+ * also has launches of its own, which may miss the stream or the capture. */
+static void plan_full_device(planner *p) {
+    const sized_layer calls[] = {
         {1, square_layer},    {16, square_layer},   {64, square_layer}, {300, square_layer},
         {1024, square_layer}, {2100, square_layer}, {1, up_layer},      {8, up_layer},
         {48, up_layer},       {160, up_layer},      {4, down_layer},    {32, down_layer},
         {512, down_layer},
     };
     const int64_t cheap_rows = 64;
-    for (size_t i = 0; i < (space_is_product(&p->space) ? LENGTH(soaks) : 1); i++) {
-        bool cheap = space_is_product(&p->space) && soaks[i].m <= cheap_rows;
-        add_in_scenario(p, soaks[i].layer, soaks[i].m, SCENARIO_SOAK,
+    for (size_t i = 0; i < (space_is_product(&p->space) ? LENGTH(calls) : 1); i++) {
+        bool cheap = space_is_product(&p->space) && calls[i].m <= cheap_rows;
+        add_in_scenario(p, calls[i].layer, calls[i].m, SCENARIO_SOAK,
                         cheap ? IN_SOME_PRECISIONS : IN_ONE_PRECISION);
+        add_in_scenario(p, calls[i].layer, calls[i].m, SCENARIO_STREAM, IN_ONE_PRECISION);
+        add_in_scenario(p, calls[i].layer, calls[i].m, SCENARIO_GRAPH, IN_ONE_PRECISION);
     }
 }
 
@@ -144,7 +147,7 @@ void plan_large_layers(planner *p) {
     }
     plan_new_x(p);
     if (subject_has_streams(p->t->subject)) {
-        plan_races(p);
+        plan_full_device(p);
     }
     if (p->t->contract.batch_invariant && p->space.has_m) {
         plan_batch_invariance(p);

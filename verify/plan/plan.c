@@ -11,7 +11,9 @@ static const double TERMS_PER_ELEMENT = 64;
 /* What any case costs beyond its elements. */
 static const double FIXED_COST = 0x1p15;
 /* The self-test's kernels share this, so that its time does not grow with the number of formats. */
-static const double SELF_TEST_COST = 0x1p33;
+static const double SELF_TEST_COST = 0x1p31;
+/* What a case on a GPU adds to that, in copies and in waiting for them. */
+static const double DEVICE_COST = 0x1p18;
 
 enum {
     STREAM_PLAN = 0x706c616e,
@@ -182,7 +184,7 @@ static qc_status keep_part(const qc_verify_options *options, case_list *list, qc
 /* Drops cases at random until the rest fit the kernel's share. The first of each probe stays. */
 static void keep_share_of_self_test(planner *p) {
     case_list *list = p->list;
-    double cost = 0;
+    double cost = subject_has_streams(p->t->subject) ? DEVICE_COST * (double)list->count : 0;
     for (size_t i = 0; i < list->count; i++) {
         cost += cost_of_all_calls(&list->cases[i]);
     }

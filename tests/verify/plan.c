@@ -387,8 +387,7 @@ END_TEST
 
 START_TEST(no_row_or_column_repeats_at_a_power_of_two) {
     listing *l = open_target((qc_kernel){"dense", "gemm"}, (qc_verify_options){0});
-    case_space space;
-    l->target.suite->describe_space(&l->target, &space);
+    case_space space = target_whole_space(&l->target);
     check_case c = {space.every_term_probe, .m = 1100, .n = 4200, .k = 64, .dtype = QC_F32,
                     .scale_dtype = QC_F32};
     problem p;

@@ -74,7 +74,7 @@ trial case_trial(const target *t, const check_case *c, const problem *p) {
     made.strided = c->strided;
     made.view = c->view;
     memcpy(made.viewed, c->viewed, sizeof made.viewed);
-    made.seed = case_seed(c, STREAM_SCENARIO);
+    made.seed = case_seed(t->suite, c, STREAM_SCENARIO);
     const qc_op_info *op = NULL;
     qc_op_find(p->call.format, p->call.op, &op, NULL);
     for (int i = 0; i < QC_MAX_OUTPUTS; i++) {

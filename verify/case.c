@@ -2,6 +2,7 @@
 
 #include "base/random.h"
 #include "base/status.h"
+#include "verify/suite.h"
 
 #include <stdlib.h>
 
@@ -49,10 +50,24 @@ bool case_equal(const check_case *a, const check_case *b) {
            a->seed == b->seed && a->view == b->view && strcmp(a->viewed, b->viewed) == 0;
 }
 
-uint64_t case_seed(const check_case *c, uint64_t stream) {
-    const int64_t fields[] = {c->probe, c->options, c->m,     c->n,           c->k,
-                              c->bits,  c->layer,   c->dtype, c->scale_dtype, c->group_size};
-    uint64_t seed = rng_seeded(c->seed, stream).state;
+static uint64_t hash_name(const char *name) {
+    uint64_t hash = 0;
+    for (; *name; name++) {
+        hash = rng_seeded(hash, (unsigned char)*name).state;
+    }
+    return hash;
+}
+
+/* The probe and the options count by their names, so that a case keeps its data when a suite gains
+ * others or lists them in another order. */
+uint64_t case_seed(const check_suite *suite, const check_case *c, uint64_t stream) {
+    uint64_t names = hash_name(suite->probes[c->probe]);
+    for (int i = 0; suite->options && suite->options[i]; i++) {
+        names += c->options & QC_BIT(i) ? hash_name(suite->options[i]) : 0;
+    }
+    const int64_t fields[] = {c->m,     c->n,     c->k,           c->bits,
+                              c->layer, c->dtype, c->scale_dtype, c->group_size};
+    uint64_t seed = rng_seeded(rng_seeded(c->seed, stream).state, names).state;
     for (size_t i = 0; i < LENGTH(fields); i++) {
         seed = rng_seeded(seed, (uint64_t)fields[i]).state;
     }

@@ -4,6 +4,8 @@
 
 #include <quantcheck/ops.h>
 
+typedef struct check_suite check_suite;
+
 /* What surrounds the call whose result is judged. */
 typedef enum scenario {
     SCENARIO_PLAIN,
@@ -84,7 +86,7 @@ bool case_equal(const check_case *a, const check_case *b);
 
 /* A seed for the case's data, different for each `stream`. It ignores the scenario, the placement
  * and the views, so that a case keeps its data when those are dropped. */
-uint64_t case_seed(const check_case *c, uint64_t stream);
+uint64_t case_seed(const check_suite *suite, const check_case *c, uint64_t stream);
 
 bool case_list_has(const case_list *list, const check_case *c);
 /* Does nothing if the list has the case already. */

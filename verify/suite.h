@@ -7,8 +7,6 @@
 
 #include <quantcheck/checkpoint.h>
 
-typedef struct check_suite check_suite;
-
 /* One kernel under test. A copy with another `contract` asks what another declaration would do. */
 typedef struct target {
     const check_suite *suite;

@@ -139,8 +139,8 @@ static int32_t sampled_input(int64_t index, int64_t count, int64_t k) {
 
 /* The order is random, so that a faulty row is not taken for a faulty input, and a neighbouring row
  * of x not for a neighbouring input. */
-static void list_inputs(const check_case *c, int32_t *inputs, int64_t count) {
-    rng random = {case_seed(c, 0)};
+static void list_inputs(const target *t, const check_case *c, int32_t *inputs, int64_t count) {
+    rng random = {case_seed(t->suite, c, 0)};
     for (int64_t i = 0; i < count; i++) {
         int64_t other = rng_below(&random, i + 1);
         inputs[i] = inputs[other];
@@ -191,7 +191,7 @@ readout *readout_of_weights(diagnosis_run *run, const check_case *c, bool keeps_
     int32_t *inputs = calloc((size_t)count, sizeof *inputs);
     bool ran = diagnosis_run_allocated(run, inputs);
     if (ran) {
-        list_inputs(c, inputs, count);
+        list_inputs(run->target, c, inputs, count);
     }
     for (int64_t first = 0; ran && first < count && !r->has_nan; first += c->m) {
         ran = read_inputs(run, c, r, inputs + first, min_i64(c->m, count - first));

@@ -15,7 +15,7 @@ static void exact_row(const void *context, int64_t n, float *weights, float *par
     for (int64_t start = 0, end = 0; start < o->k; start = end) {
         float zero = o->zeros[group_at(o, n, start)];
         float scale = o->scales[group_at(o, n, start)];
-        end = planes_run_end(o->layer, n, start);
+        end = run_end(o, n, start);
 #pragma omp simd
         for (int64_t k = start; k < end; k++) {
             weights[k] = ((float)codes[k] - zero) * scale;
@@ -36,7 +36,7 @@ static void write_parts(const probe_operands *o, int64_t n, float *parts) {
         int64_t group = group_at(o, n, start);
         float zero = fmaxf(fabsf(round_float(layout->step_dtype, o->zeros[group])), middle);
         float scale = fmaxf(fabsf(round_float(layout->step_dtype, o->scales[group])), least_scale);
-        end = planes_run_end(o->layer, n, start);
+        end = run_end(o, n, start);
 #pragma omp simd
         for (int64_t k = start; k < end; k++) {
             float code = (float)codes[k];

@@ -147,7 +147,7 @@ static qc_status draw_and_write(const target *t, const check_case *c, const pack
 static qc_status fill_planes(const target *t, const check_case *c, const packed_layer *layer,
                              const planes *weights, problem *p, qc_error *error) {
     operand_model model = model_of(t, c, layer, &p->call);
-    uint64_t seed = case_seed(c, 0);
+    uint64_t seed = case_seed(t->suite, c, 0);
     probe_operands o;
     qc_status status = operands_create(&model, weights, c->m, seed, &o, error);
     if (status == QC_OK) {

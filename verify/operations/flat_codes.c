@@ -15,7 +15,7 @@ static void describe_pack(const target *t, const check_case *c, qc_call *call) {
 
 static qc_status fill_pack(const target *t, const check_case *c, problem *p, qc_error *error) {
     (void)t;
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     fill_codes(&r, c->probe, c->bits, qc_input(&p->call, "codes"));
     return answer_from_reference(c, p, error);
 }

@@ -139,8 +139,8 @@ static inline bool case_has(const check_case *c, uint32_t option) {
     return c->options & option;
 }
 
-static inline rng case_rng(const check_case *c) {
-    return rng_seeded(case_seed(c, 0), 0);
+static inline rng case_rng(const target *t, const check_case *c) {
+    return rng_seeded(case_seed(t->suite, c, 0), 0);
 }
 
 /* For `describe`: an input with no data yet. */

@@ -44,7 +44,7 @@ static void describe_expand_int8(const target *t, const check_case *c, qc_call *
 
 static qc_status fill_expand_int8(const target *t, const check_case *c, problem *p,
                                   qc_error *error) {
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     int32_t values[16];
     fill_spread_table(&r, 127, values, 16);
     store_table(values, 1, qc_input(&p->call, "w_table"));
@@ -72,7 +72,7 @@ static void describe_dequantize(const target *t, const check_case *c, qc_call *c
 
 static qc_status fill_dequantize(const target *t, const check_case *c, problem *p,
                                  qc_error *error) {
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     const qc_tensor *centroids = qc_input(&p->call, "centroids");
     fill_bytes(&r, qc_input(&p->call, "packed"));
     fill_scales(&r, c->probe, false, qc_input(&p->call, "row_norms"));
@@ -110,7 +110,7 @@ static qc_status fill_adaln_quantize(const target *t, const check_case *c, probl
     (void)t;
     const quantizer_grid levels = {
         .steps = 14, .symmetric = true, .scale_dtype = QC_F32, .most = INFINITY};
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     fill_groups(&r, c->probe, &levels, c->k, c->group_size, qc_input(&p->call, "weight"));
     return answer_from_reference(c, p, error);
 }
@@ -134,7 +134,7 @@ static void describe_adaln_dequantize(const target *t, const check_case *c, qc_c
 
 static qc_status fill_adaln_dequantize(const target *t, const check_case *c, problem *p,
                                        qc_error *error) {
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     fill_bytes(&r, qc_input(&p->call, "packed"));
     fill_scales(&r, c->probe, false, qc_input(&p->call, "scales"));
     adopt_layer(t, &p->call);

@@ -27,7 +27,7 @@ static void describe_rotate(const target *t, const check_case *c, qc_call *call)
 
 static qc_status fill_rotate(const target *t, const check_case *c, problem *p, qc_error *error) {
     (void)t;
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     fill_rows(&r, c->probe, true, qc_input(&p->call, "x"));
     fill_rotation(&r, &p->call);
     return answer_from_reference(c, p, error);
@@ -68,7 +68,7 @@ static qc_status answer_norm(const target *t, const check_case *c, problem *p, q
 }
 
 static qc_status fill_norm(const target *t, const check_case *c, problem *p, qc_error *error) {
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     fill_rows(&r, c->probe, t->contract.complete, qc_input(&p->call, "x"));
     return answer_norm(t, c, p, error);
 }
@@ -115,7 +115,7 @@ typedef qc_status answer_function(const target *t, const check_case *c, const un
 static qc_status fill_quantizer(const target *t, const check_case *c, problem *p, qc_error *error) {
     const checked_op *op = t->suite->context;
     const qc_call *call = &p->call;
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     fill_rows(&r, c->probe, t->contract.complete, qc_input(call, c->m ? "x" : "weight"));
     fill_rotation(&r, call);
     fill_codebook(call->bits, c->k, qc_input(call, "centroids"), qc_input(call, "boundaries"));
@@ -324,7 +324,7 @@ static void make_weight_tidy(rng *r, const qc_call *call) {
 
 static qc_status fill_linear_int8(const target *t, const check_case *c, problem *p,
                                   qc_error *error) {
-    rng r = rng_seeded(case_seed(c, 1), 0);
+    rng r = rng_seeded(case_seed(t->suite, c, 1), 0);
     TRY(fill_realistic_weight(t, &r, &p->call, error));
     if (c->probe == DATA_SPARSE_X) {
         make_weight_tidy(&r, &p->call);

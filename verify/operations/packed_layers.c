@@ -179,7 +179,7 @@ static qc_status adopt_stored_layer(const target *t, const qc_call *call, const 
 static qc_status fill_packed(const target *t, const check_case *c, problem *p, qc_error *error) {
     packed_layer layer;
     TRY(layer_in(t, c, &p->call, &layer, error));
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     fill_layer(t, c, &layer, &r);
     const qc_tensor *x = qc_input(&p->call, "x");
     if (tensor_present(x)) {
@@ -221,7 +221,7 @@ static qc_status fill_pack(const target *t, const check_case *c, problem *p, qc_
     TRY(lay_out(t, c, &layer, error));
     int32_t bits = layer.layout.dims.bits;
     int32_t offset = layer.format->plain.is_signed ? 1 << (bits - 1) : 0;
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     const qc_tensor *codes = qc_input(&p->call, "q");
     fill_codes(&r, c->probe, bits, codes);
     for (int64_t i = 0; offset && i < c->n * c->k; i++) {

@@ -28,7 +28,7 @@ static qc_status fill(const target *t, const check_case *c, problem *p, qc_error
     layer_dims dims = dims_of(format, c);
     quantizer_grid grid = format->grid(&dims);
     int64_t row_length = format->grouping == FLAT_GROUPS ? c->n * c->k : c->k;
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     fill_groups(&r, c->probe, &grid, row_length, c->group_size, qc_input(&p->call, "weight"));
     return answer_from_reference(c, p, error);
 }

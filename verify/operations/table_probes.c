@@ -157,7 +157,7 @@ static void store_weights(rng *r, const probe_operands *o, const qc_call *call) 
 
 static qc_status draw_and_store(const target *t, const check_case *c, const planes *layer,
                                 const qc_call *call, qc_error *error) {
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     operand_model model = draw_model(&r, t, c, call);
     probe_operands o;
     qc_status status = operands_create(&model, layer, c->m, rng_next(&r), &o, error);

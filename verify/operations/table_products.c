@@ -33,7 +33,7 @@ static qc_status fill_inputs(const target *t, const check_case *c, const qc_call
     if (c->probe != DATA_REALISTIC) {
         return table_probe_fill(t, c, call, error);
     }
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     const qc_tensor *weight = qc_input(call, "weight");
     fill_realistic_activations(&r, call);
     if (!weight->data) {

@@ -327,7 +327,7 @@ void fill_realistic_bias(const target *t, rng *r, const qc_call *call) {
 
 qc_status fill_packed_input(const target *t, const check_case *c, problem *p, qc_error *error) {
     (void)t;
-    rng r = case_rng(c);
+    rng r = case_rng(t, c);
     for (int i = 0; i < QC_MAX_INPUTS && p->call.inputs[i].name; i++) {
         const qc_tensor *input = &p->call.inputs[i].tensor;
         if (input->dtype == QC_U8 || input->dtype == QC_I32) {

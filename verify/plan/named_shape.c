@@ -19,7 +19,7 @@ static bool holds_exactly(const planner *p, const check_case *draft, const check
 
 /* Some kernels decline only when called, so the case is run; it would be anyway. */
 static bool is_taken(const planner *p, check_case c) {
-    c.placement = case_placement(&c);
+    c.placement = case_placement(p->t, &c);
     return p->t->options->brief || p->t->contract.complete ? case_is_taken(p->t, &c)
                                                            : case_scout(p->t, &c);
 }

@@ -39,11 +39,11 @@ double case_cost(const check_case *c) {
     return FIXED_COST + elements + m * n * k / TERMS_PER_ELEMENT;
 }
 
-placement case_placement(const check_case *c) {
+placement case_placement(const target *t, const check_case *c) {
     static const placement placements[] = {PLACEMENT_MARGINS, PLACEMENT_GUARD_END,
                                            PLACEMENT_GUARD_END, PLACEMENT_MARGINS,
                                            PLACEMENT_GUARD_START};
-    rng random = {case_seed(c, STREAM_PLACEMENT)};
+    rng random = {case_seed(t->suite, c, STREAM_PLACEMENT)};
     return placements[rng_below(&random, LENGTH(placements))];
 }
 
@@ -211,16 +211,16 @@ static void note_what_is_left_out(const planner *p) {
     }
 }
 
-static void choose_placements(case_list *list) {
+static void choose_placements(const target *t, case_list *list) {
     for (size_t i = 0; i < list->count; i++) {
-        list->cases[i].placement = case_placement(&list->cases[i]);
+        list->cases[i].placement = case_placement(t, &list->cases[i]);
     }
 }
 
 qc_status plan_cases(const target *t, case_list *list, qc_error *error) {
     if (t->layer) {
         TRY(t->suite->plan_layer(t, list, error));
-        choose_placements(list);
+        choose_placements(t, list);
         return QC_OK;
     }
     planner p = planner_for(t, list, error);
@@ -231,7 +231,7 @@ qc_status plan_cases(const target *t, case_list *list, qc_error *error) {
     bool named = t->options->shape_count > 0;
     (named ? plan_named_shapes : plan_built_in)(&p);
     TRY(p.status);
-    choose_placements(list);
+    choose_placements(t, list);
     TRY(add_stand_ins(&p, error));
     TRY(sort_by_cost(list, error));
     if (named) {

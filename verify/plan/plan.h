@@ -29,6 +29,6 @@ bool checkpoint_layer_is_in_part(const qc_verify_options *options, size_t index)
 double case_cost(const check_case *c);
 
 /* A placement that depends on the case alone, so that a part of a run has the run's cases. */
-placement case_placement(const check_case *c);
+placement case_placement(const target *t, const check_case *c);
 
 #endif

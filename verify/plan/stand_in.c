@@ -25,7 +25,7 @@ stand_in_search *stand_in_search_create(const target *t,
 static bool takes(const stand_in_search *search, check_case *c) {
     const target *t = search->planner.t;
     t->suite->fit(t, c);
-    c->placement = case_placement(c);
+    c->placement = case_placement(t, c);
     return search->takes(t, c);
 }
 

@@ -81,7 +81,7 @@ static void draw_extreme_column(probe_operands *o, int64_t n) {
     bool positive = draw_is_positive(o);
     float scale = column_unit(o, n, DENSE_UNITS) * (model->scales_are_norms ? 1.0f : 2.0f);
     memset(o->codes + n * o->k, positive ? top_code(o) : 0, (size_t)o->k);
-    for (int64_t k = 0; k < o->k; k = planes_run_end(o->layer, n, k)) {
+    for (int64_t k = 0; k < o->k; k = run_end(o, n, k)) {
         o->zeros[group_at(o, n, k)] = (float)(positive ? model->lowest_zero : model->highest_zero);
         o->scales[group_at(o, n, k)] = scale;
     }

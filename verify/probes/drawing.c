@@ -118,9 +118,11 @@ int64_t draw_dense_row(probe_operands *o, int64_t m, int64_t largest, int64_t bu
         return budget;
     }
     largest = min_i64(largest, budget / row_of_ones);
-    for (int64_t k = 0; k < o->k; k++) {
-        int64_t value = rng_between(&o->random, -largest, largest - 1);
-        o->x[m * o->k + k] = (float)(value < 0 ? value : value + 1);
+    rng random = {rng_next(&o->random)};
+    float *x = o->x + m * o->k;
+    for (int64_t k = 0, width = o->k; k < width; k++) {
+        int64_t value = rng_between(&random, -largest, largest - 1);
+        x[k] = (float)(value + (value >= 0));
     }
     return largest * row_of_ones;
 }

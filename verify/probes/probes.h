@@ -12,6 +12,7 @@
 #define VERIFY_PROBES_PROBES_H
 
 #include "base/random.h"
+#include "base/sizes.h"
 #include "formats/planes.h"
 #include "verify/probes/levels.h"
 
@@ -122,6 +123,21 @@ static inline int64_t group_at(const probe_operands *o, int64_t n, int64_t k) {
         return n * o->row_groups + o->layer->group_of[k];
     }
     return (n * o->k + k) / o->group_size;
+}
+
+/* Where the run of weights that starts at W[n, k], and shares one group, ends. A run starts at 0 or
+ * at the end of another, which spares this the divisions of planes_run_end. */
+static inline int64_t run_end(const probe_operands *o, int64_t n, int64_t k) {
+    const int32_t *group_of = o->layer->group_of;
+    int64_t end = k + 1;
+    if (o->layer->layout.dims.has_group_index) {
+        while (end < o->k && group_of[end] == group_of[k]) {
+            end++;
+        }
+        return end;
+    }
+    int64_t in_earlier_column = k == 0 && !o->row_groups ? n * o->k % o->group_size : 0;
+    return min_i64(k + o->group_size - in_earlier_column, o->k);
 }
 
 #endif

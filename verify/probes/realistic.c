@@ -66,7 +66,7 @@ void draw_gaussian_layer(probe_operands *o, int scale_digits) {
         uint8_t *codes = o->codes + n * o->k;
         for (int64_t k = 0; k < o->k;) {
             int zero = (int)(o->zeros[group_at(o, n, k)] + 0.5f);
-            for (int64_t end = planes_run_end(o->layer, n, k); k < end; k++) {
+            for (int64_t end = run_end(o, n, k); k < end; k++) {
                 int code = zero + steps[rng_next(&random) >> (RANDOM_BITS - STEP_BITS)];
                 codes[k] = (uint8_t)min_i64(max_i64(code, 0), top);
             }

@@ -70,15 +70,16 @@ static void draw_sparse_column(const probe_operands *o, int64_t n, uint64_t seed
                                const code_span *nearby) {
     uint8_t *codes = o->codes + n * o->k;
     for (int64_t k = 0, end = 0; k < o->k; k = end) {
-        end = planes_run_end(o->layer, n, k);
+        end = run_end(o, n, k);
         memset(codes + k, zero_code_at(o, n, k), (size_t)(end - k));
     }
     rng random = rng_seeded(seed, (uint64_t)n);
-    for (int64_t i = 0, place = n * count % o->k; i < count; i++) {
-        uint8_t *code = &codes[o->order[place]];
+    const int32_t *order = o->order;
+    for (int64_t i = 0, width = o->k, place = n * count % width; i < count; i++) {
+        uint8_t *code = &codes[order[place]];
         int64_t other = rng_between(&random, nearby[*code].first, nearby[*code].last - 1);
-        *code = (uint8_t)(other < *code ? other : other + 1);
-        place = place + 1 < o->k ? place + 1 : 0;
+        *code = (uint8_t)(other + (other >= *code));
+        place = place + 1 < width ? place + 1 : 0;
     }
 }
 

@@ -62,7 +62,7 @@ START_TEST(a_bad_layer_is_refused_by_name_and_leaves_no_container) {
     ASSERT_REFUSED(ADD("a..b\033", dense), QC_ERROR_VALUE, "a..b\\x1b");
     ASSERT_REFUSED(ADD(long_name, dense), QC_ERROR_VALUE, "1024");
     qc_call bad = dense;
-    bad.format = "awq";
+    bad.format = "nonesuch";
     ASSERT_REFUSED(ADD("a.b", bad), QC_ERROR_VALUE, "gptq_v2");
     bad = dense;
     qc_set_int(&bad, "bits", 4);

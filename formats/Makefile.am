@@ -12,4 +12,5 @@ libcore_la_SOURCES += formats/call.c formats/call.h formats/packing.c formats/pa
 	formats/planes.c formats/planes.h
 
 check_PROGRAMS += tests/formats/descriptions.test
-TESTS += tests/formats/descriptions.test
+TESTS += tests/formats/descriptions.test tests/formats/commands.sh
+EXTRA_DIST += tests/formats/commands.sh

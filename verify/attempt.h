@@ -8,7 +8,7 @@ enum {
     CASE_NAME_SIZE = 256
 };
 
-/* Such as "gptq.gemm/0/sparse-x/17x64x128/b4/g32/f16/bias/repeat/seed7", where 0 is the kernel's
+/* Such as "FORMAT.gemm/0/sparse-x/17x64x128/b4/g32/f16/bias/repeat/seed7", where 0 is the kernel's
  * row. A shell needs no quotes around it. Returns `name`. */
 const char *case_name(const target *t, const check_case *c, char name[CASE_NAME_SIZE]);
 /* QC_ERROR_UNSUPPORTED if the name is another kernel's; QC_ERROR_VALUE if it is malformed. */

@@ -1,4 +1,4 @@
-/* Formats of one family, such as gptq and gptq_v2, share their operations. */
+/* A format and its named variants are one family, and share their operations. */
 #ifndef VERIFY_FAMILY_H
 #define VERIFY_FAMILY_H
 

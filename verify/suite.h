@@ -12,7 +12,7 @@ typedef struct target {
     const check_suite *suite;
     subject *subject;
     size_t row;
-    const qc_format_info *format; /* gptq_v2 if the kernel, or else the user, named it */
+    const qc_format_info *format; /* a variant, if the kernel or else the user named one */
     /* With its defaults filled in: `bits` (if the format has widths), `accumulate`, `alignment`,
      * `zero_rule` (if it has those) and `scale_rule` are never 0. `dtypes` may be. */
     qc_contract contract;

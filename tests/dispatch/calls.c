@@ -342,7 +342,7 @@ START_TEST(a_wrong_table_is_refused_with_the_remedy) {
         qc_kernel kernel;
         const char *part;
     } rows[] = {
-        {{"awq", "gemm", .run = fussy_run}, "kernels[0]: unknown format 'awq'"},
+        {{"int5", "gemm", .run = fussy_run}, "kernels[0]: unknown format 'int5'"},
         {{"sym4", NULL, .run = fussy_run}, "unknown operation ''"},
         {{"sym4", "gemm"}, "run is NULL"},
         {{"sym4", "gemm", {.bits = 4}, .run = fussy_run}, "QC_BIT(4)"},

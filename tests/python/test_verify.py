@@ -270,7 +270,7 @@ def test_inputs_that_change_reach_a_kernel_that_has_prepare():
     [
         ({"group_size": 32}, TypeError, "did you mean 'group_sizes'"),
         ({"atol": 0.1}, TypeError, "there is no tolerance"),
-        ({"format": "awq"}, ValueError, "sym4"),
+        ({"format": "int5"}, ValueError, "sym4"),
         ({"op": "matmul"}, ValueError, "dequantize"),
         ({"dtype": "fp8"}, ValueError, '"f32", "f16" or "bf16"'),
         ({"dtype": "bf16"}, ValueError, "numpy has no bf16"),

@@ -12,7 +12,7 @@ a_backend_is_verified_and_timed() {
 }
 
 wrong_calls_say_what_is_wrong() {
-    run 2 "$QUANTCHECK" bench --format awq
+    run 2 "$QUANTCHECK" bench --format int5
     contains err gptq_v2
     run 2 "$QUANTCHECK" bench --backend blas --format gptq --op matmul
     contains err dequantize

@@ -49,7 +49,7 @@ malformed_files_fail_and_say_why() {
         contains out "0 passed, 1 failed"
     done <<'EDITS'
 .op = "frobnicate"@unknown operation 'frobnicate'
-.format = "awq"@unknown format 'awq'
+.format = "int5"@unknown format 'int5'
 .format = "policy"@case gaussian-f32
 .schema = "quantcheck-vectors/2"@its schema is
 del(.op)@needs a "format" and an "op"
@@ -134,7 +134,7 @@ missing.json@cannot read missing.json
 empty@there is no .json file
 /dev/null@not a regular file
 --backend gpu@the backends are reference, blas, x86, cuda
---format awq@the formats are sym4
+--format int5@the formats are sym4
 --format sym4 --op pack@unknown operation 'pack'
 --backend blas --plugin a.so@not both
 --plugin missing.so@missing.so

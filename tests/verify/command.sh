@@ -15,7 +15,7 @@ refused() {
 
 wrong_calls_are_exit_2() {
     refused 'the backends are' --backend tpu
-    refused 'the formats are' --format awq
+    refused 'the formats are' --format int5
     refused 'no format has' --op transpose
     refused 'sym4 has' --format sym4 --op pack
     refused 'no kernel has' --format sym4 --bits 3

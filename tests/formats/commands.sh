@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Every format in the list works in every command.
+. "$srcdir/tests/support/tap.sh"
+
+quantized_formats() {
+    "$QUANTCHECK" verify --help | tail -n 1 | tr ' ' '\n' | grep -vx -e dense -e ''
+}
+
+each_format_quantizes_a_model_that_the_other_commands_read() {
+    local format count=0
+    for format in $(quantized_formats); do
+        run 0 "$QUANTCHECK" quantize "$srcdir/tests/checkpoint/data/dense-bf16" "$format" \
+            --format "$format" --group-size 32
+        run 0 "$QUANTCHECK" inspect "$format" --json
+        contains out "\"$format\""
+        run 0 "$QUANTCHECK" dequantize "$format" "$format-dense"
+        run 0 "$QUANTCHECK" verify --checkpoint "$format" --backend blas
+        contains out "ok   ${format%_v2}."
+        count=$((count + 1))
+    done
+    [ $count -ge 5 ]
+}
+
+each_format_has_vectors_and_can_be_timed() {
+    local format
+    for format in $(quantized_formats); do
+        run 0 "$QUANTCHECK" vectors --backend reference --format "$format"
+        contains out " 0 failed, 0 skipped"
+        run 0 "$QUANTCHECK" bench --backend blas --format "$format" --shape 2,64,256 --seconds 0.01 --json
+        contains out '"microseconds"'
+    done
+}
+
+run_tests each_format_quantizes_a_model_that_the_other_commands_read \
+    each_format_has_vectors_and_can_be_timed

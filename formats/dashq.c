@@ -24,7 +24,9 @@ static quantizer_grid grid(const layer_dims *dims) {
     return (quantizer_grid){.steps = steps,
                             .scale_dtype = QC_F16,
                             .fractional_zero = true,
-                            .most = steps * HALF_RANGE_OF_F16};
+                            .most = steps * HALF_RANGE_OF_F16,
+                            .least_scale = 0x1p-24f,
+                            .adds_zero_first = true};
 }
 
 const weight_format dashq_format = {

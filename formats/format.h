@@ -96,6 +96,16 @@ typedef struct quantizer_grid {
     bool fractional_zero; /* the zero point is rounded to that type too, not to a whole number */
     /* The largest magnitude in a group must be 0 or in this range. Far outside, it is refused. */
     float least, most;
+
+    /* The rest lets diagnosis repeat the quantizer's arithmetic. Each number is 0 if unused. */
+    float least_range, least_scale; /* a smaller one is raised to this */
+    float empty_range;              /* a group of zeros gets this range, centred on 0 */
+    float empty_scale;              /* replaces a scale of 0, once the zero point is found */
+    bool range_may_omit_zero;       /* otherwise a group's range is widened to include 0 */
+    bool keeps_low_end_at_zero;     /* in a symmetric group with no negative weight */
+    bool rounds_each_step;          /* to `scale_dtype`, the weights included */
+    bool clamps_zero;               /* to the range of the codes */
+    bool adds_zero_first;           /* before the rounding to a whole code */
 } quantizer_grid;
 
 /* Each array ends at its first NULL name, or when it is full. */

@@ -42,7 +42,9 @@ static quantizer_grid grid(const layer_dims *dims) {
                             .symmetric = !dims->has_zeros,
                             .scale_dtype = QC_F32,
                             .least = 0x1p-117f,
-                            .most = 0x1p126f};
+                            .most = 0x1p126f,
+                            .empty_range = 2,
+                            .keeps_low_end_at_zero = true};
 }
 
 static void declare_exllama_scratch(const layer_dims *dims, int64_t m, qc_argument *scratch) {

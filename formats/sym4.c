@@ -15,8 +15,11 @@ static void lay_out(layer_layout *layout, qc_tensor *tensors) {
 
 static quantizer_grid grid(const layer_dims *dims) {
     /* The largest magnitude gets the code 7 or -7, so -8 is never used. */
-    return (quantizer_grid){
-        .steps = (1 << dims->bits) - 2, .symmetric = true, .scale_dtype = QC_F32, .most = INFINITY};
+    return (quantizer_grid){.steps = (1 << dims->bits) - 2,
+                            .symmetric = true,
+                            .scale_dtype = QC_F32,
+                            .most = INFINITY,
+                            .least_range = 2e-9f};
 }
 
 const weight_format sym4_format = {

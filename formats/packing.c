@@ -6,6 +6,8 @@
 #include "base/tensor.h"
 #include "formats/list.h"
 
+#include <assert.h>
+
 enum {
     STRIP_CODES = 256,
     WORD_BYTES = WORD_BITS / BYTE_BITS
@@ -237,8 +239,12 @@ ALWAYS_INLINE void read_values_as(qc_dtype dtype, locate_function locate_value,
     for (int64_t row = first; row < first + count; row++) {
         for (int64_t column = 0; column < field.columns; column++) {
             bit_place place = locate_value(&dims, role, row, column);
-            *values++ = dtype == QC_NONE ? (float)read_integer_field(&field, data.of, place)
-                                         : read_float(&data, dtype, place);
+            if (dtype == QC_NONE) {
+                assert(place.low.width <= BYTE_BITS);
+                *values++ = (float)read_integer_field(&field, data.of, place);
+            } else {
+                *values++ = read_float(&data, dtype, place);
+            }
         }
     }
 }

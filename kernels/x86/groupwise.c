@@ -67,33 +67,46 @@ static void compute(const host_task *task, const x86_block *block) {
     }
 }
 
-static x86_product product_of(const qc_call *call, const host_layer *layer,
+static x86_product product_of(const qc_call *call, int64_t segments,
                               const product_operands *given) {
     return (x86_product){.tile_columns = x86_level_of(call)->groupwise->tile_columns,
                          .row_words = call->k,
-                         .note_count = has_few_rows(call) ? most_segments(layer) + 1 : 0,
+                         .note_count = has_few_rows(call) ? segments + 1 : 0,
                          .stage = stage,
                          .compute = compute,
                          .source = given};
 }
 
 static size_t multiply_bytes(const qc_call *call, const host_layer *layer) {
-    x86_product product = product_of(call, layer, NULL);
+    x86_product product = product_of(call, most_segments(layer), NULL);
     return x86_product_bytes(call, &product);
+}
+
+/* Some formats round their scales to the type of x, and the state holds them rounded. */
+static qc_status require_prepared_rounding(const qc_call *call, qc_error *error) {
+    const repacked_layer *state = call->state;
+    if (call->dtype == state->x_dtype) {
+        return QC_OK;
+    }
+    host_layer layer;
+    TRY(host_layer_of(call, &layer, error));
+    if (layer.packed.layout.step_dtype != state->step_dtype) {
+        return QC_FAIL(error, QC_ERROR_STATE,
+                       "the layer was prepared for x of another type; prepare it again");
+    }
+    return QC_OK;
 }
 
 static qc_status multiply(const qc_call *call, const host_layer *layer, const qc_tensor *x,
                           const int32_t *x_map, qc_error *error) {
+    (void)layer; /* the state has all that the kernels need */
     const repacked_layer *state = call->state;
-    if (layer->packed.layout.step_dtype != state->step_dtype) {
-        return QC_FAIL(error, QC_ERROR_STATE,
-                       "the layer was prepared for x of another type; prepare it again");
-    }
+    TRY(require_prepared_rounding(call, error));
     product_operands given = {.state = state,
                               .x = x,
                               .order = x_map ? NULL : state->order,
                               .fused = has_few_rows(call) && state->finite};
-    x86_product product = product_of(call, layer, &given);
+    x86_product product = product_of(call, state->weights.segments, &given);
     qc_call owned = with_kept_inputs(call, &state->kept);
     return x86_product_run(&owned, &product, error);
 }
@@ -104,9 +117,7 @@ static size_t workspace_bytes(const qc_call *call) {
 }
 
 static qc_status run(const qc_call *call, qc_error *error) {
-    host_layer layer;
-    TRY(host_layer_of(call, &layer, error));
-    return multiply(call, &layer, qc_input(call, "x"), NULL, error);
+    return multiply(call, NULL, qc_input(call, "x"), NULL, error);
 }
 
 static const char *path(const qc_call *call) {

@@ -157,7 +157,8 @@ static void lay_out_state(repack_job *job, host_arena *arena) {
     static const char *const small_weights[] = {"bias", NULL};
     const qc_call *call = job->call;
     repacked_layer *home = host_take(arena, 1, sizeof *home);
-    repacked_layer state = {.step_dtype = job->layer.packed.layout.step_dtype};
+    repacked_layer state = {.step_dtype = job->layer.packed.layout.step_dtype,
+                            .x_dtype = call->dtype};
     keep_inputs(call, small_weights, arena, &state.kept);
     state.order =
         job->layer.is_sequential ? NULL : host_copy(arena, job->order, call->k, sizeof(int32_t));

@@ -143,6 +143,37 @@ BACKEND_TEST(every_format_takes_the_tuned_path) {
     }
 }
 
+/* x86 rounds such a format's scales when it prepares the layer, and blas prepares nothing. */
+BACKEND_TEST(a_prepared_layer_refuses_x_that_would_round_its_scales_otherwise) {
+    for (size_t i = 0; groupwise_format_at(i); i++) {
+        const weight_format *format = groupwise_format_at(i);
+        const format_product *product = &format->products[0];
+        layer_dims dims = usual_dims(__builtin_ctz(format->widths));
+        packed_layer layer = random_layer(format, dims);
+        if (product->dtypes) {
+            continue;
+        }
+        qc_error error;
+        qc_prepared *prepared;
+        qc_call call = call_on(&layer, product->op);
+        qc_set_input(&call, "x", gaussian(QC_F32, 1, dims.k));
+        ASSERT_OK(qc_prepare(backend, NULL, &call, &prepared, &error));
+
+        size_t bytes;
+        const qc_device *host = qc_host_device();
+        call = (qc_call){0};
+        qc_set_input(&call, "x", gaussian(QC_BF16, 1, dims.k));
+        ASSERT_OK(qc_prepared_plan(prepared, &call, &bytes, NULL, &error));
+        ASSERT_OK(host->allocate(host, bytes, &call.workspace, &error));
+        qc_set_output_data(&call, "y", new_tensor(QC_BF16, 1, dims.n).data);
+        ASSERT_OK(packed_layer_of(&call, &layer, &error));
+        bool refuses = layer.layout.step_dtype != QC_F32 && strcmp(backend->name, "x86") == 0;
+        ASSERT_STATUS(qc_prepared_run(prepared, &call, &error), refuses ? QC_ERROR_STATE : QC_OK);
+        host->release(host, call.workspace);
+        qc_prepared_free(prepared);
+    }
+}
+
 static packed_layer usual_layer(void) {
     generator = rng_seeded(test_seed(), 0);
     return random_layer(format_find("sym4"), usual_dims(4));
@@ -206,6 +237,7 @@ int main(void) {
     return RUN_TESTS(ON_EACH(random_bytes_dequantize_as_on_the_reference),
                      ON_EACH(products_match_the_reference),
                      ON_EACH(every_format_takes_the_tuned_path),
+                     ON_EACH(a_prepared_layer_refuses_x_that_would_round_its_scales_otherwise),
                      a_role_that_the_kernels_do_not_decode_is_declined,
                      a_packing_that_is_nearly_a_known_one_is_read_as_it_lies);
 }

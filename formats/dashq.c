@@ -13,6 +13,7 @@ static void lay_out(layer_layout *layout, qc_tensor *tensors) {
     layout->step_dtype = layout->weight_dtype = dims->dtype;
     layout->fields[ROLE_SCALE] = float_field(dims->scale_dtype, dims->group_size);
     layout->fields[ROLE_ZERO] = float_field(dims->zero_dtype, dims->group_size);
+    layout->fields[ROLE_SCALE].is_whole_tensor = layout->fields[ROLE_ZERO].is_whole_tensor = true;
     tensors[DASHQ_CODES] = vector_view(NULL, QC_I32, ceil_div(count, per_word));
     tensors[DASHQ_SCALES] = matrix_view(NULL, dims->scale_dtype, count / dims->group_size, 1);
     tensors[DASHQ_ZEROS] = matrix_view(NULL, dims->zero_dtype, count / dims->group_size, 1);

@@ -61,6 +61,9 @@ typedef struct layout_field {
     field_kind kind;
     float constant;
     qc_dtype dtype; /* of a float */
+    /* The floats of the plane, row by row, are all that their tensor holds. Saying so is optional,
+     * and lets a reader convert them without `locate`. */
+    bool is_whole_tensor;
 
     /* An integer is read in three steps: `word_addend` is added to the aligned 32-bit word that
      * holds it, its `bits` are taken out, and `addend` is added, modulo 2^bits if it `wraps`.

@@ -9,6 +9,7 @@ static void lay_out(layer_layout *layout, qc_tensor *tensors) {
     layout->fields[ROLE_CODE].addend = 1 << (dims->bits - 1);
     layout->fields[ROLE_CODE].wraps = true;
     layout->fields[ROLE_SCALE] = float_field(dims->scale_dtype, dims->group_size);
+    layout->fields[ROLE_SCALE].is_whole_tensor = true;
     tensors[SYM4_CODES] = matrix_view(NULL, QC_I32, dims->n, dims->k / layout->k_multiple);
     tensors[SYM4_SCALES] = matrix_view(NULL, dims->scale_dtype, dims->n, dims->row_groups);
 }

@@ -65,8 +65,16 @@ static void read_group_values(const host_layer *layer, plane_role role, int64_t 
         first = first * layer->groups.k / layer->groups.size;
         count = end - first;
     }
-    read_value_rows(&layer->packed, role, first, count, values);
-    layer->use->round(layout->step_dtype, values, count * layout->fields[role].columns);
+    const layout_field *field = &layout->fields[role];
+    if (field->is_whole_tensor) {
+        const void *plane =
+            layer->packed.tensors[packed_layer_tensor_of(&layer->packed, role)].data;
+        layer->use->widen(field->dtype, float_address(plane, field->dtype, first * field->columns),
+                          values, count * field->columns);
+    } else {
+        read_value_rows(&layer->packed, role, first, count, values);
+    }
+    layer->use->round(layout->step_dtype, values, count * field->columns);
 }
 
 void row_batch_read(const host_layer *layer, int64_t first, int64_t count, row_batch *batch) {

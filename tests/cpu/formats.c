@@ -1,6 +1,7 @@
 /* Every groupwise format against the reference, with nothing known of it but its description. */
 #include "formats/call.h"
 #include "formats/packing.h"
+#include "formats/planes.h"
 #include "kernels/host/groupwise.h"
 #include "kernels/host/portable.h"
 #include "tests/cpu/calls.h"
@@ -78,7 +79,7 @@ static qc_call call_on(const packed_layer *layer, const char *name) {
 }
 
 BACKEND_TEST(random_bytes_dequantize_as_on_the_reference) {
-    for (size_t i = 0; groupwise_format_at(i); i++) {
+    for (size_t i = 0; groupwise_format_at(i); i++, free_tensors()) {
         const weight_format *format = groupwise_format_at(i);
         for (int j = 0; j < LAYERS_PER_FORMAT; j++) {
             packed_layer layer = random_layer(format, draw_dims(format, PICK(float_dtypes)));
@@ -107,7 +108,7 @@ static void expect_same_product(const weight_format *format, const format_produc
 }
 
 BACKEND_TEST(products_match_the_reference) {
-    for (size_t i = 0; groupwise_format_at(i); i++) {
+    for (size_t i = 0; groupwise_format_at(i); i++, free_tensors()) {
         const weight_format *format = groupwise_format_at(i);
         for (int j = 0; j < LAYERS_PER_FORMAT; j++) {
             const format_product *product = &format->products[j % MAX_PRODUCTS];
@@ -174,6 +175,39 @@ BACKEND_TEST(a_prepared_layer_refuses_x_that_would_round_its_scales_otherwise) {
     }
 }
 
+static void expect_whole_tensor(const packed_layer *layer, plane_role role) {
+    const layout_field *field = &layer->layout.fields[role];
+    int32_t tensor = packed_layer_tensor_of(layer, role);
+    ck_assert(field->kind == FIELD_FLOAT && layer->tensors[tensor].dtype == field->dtype);
+    ck_assert_int_eq(qc_tensor_count(&layer->tensors[tensor]), field->rows * field->columns);
+    int64_t misplaced = 0;
+    for (int64_t i = 0; i < field->rows * field->columns; i++) {
+        bit_place place = layer->format->locate(&layer->layout.dims, role, i / field->columns,
+                                                i % field->columns);
+        misplaced += place.low.tensor != tensor || place.low.bit != i * field->bits;
+    }
+    ck_assert_int_eq(misplaced, 0);
+}
+
+START_TEST(a_plane_that_claims_a_whole_tensor_is_located_so) {
+    int claims = 0;
+    generator = rng_seeded(test_seed(), 0);
+    for (size_t i = 0; groupwise_format_at(i); i++, free_tensors()) {
+        const weight_format *format = groupwise_format_at(i);
+        for (int j = 0; j < LAYERS_PER_FORMAT; j++) {
+            packed_layer layer = random_layer(format, draw_dims(format, PICK(float_dtypes)));
+            for (int role = 0; role < ROLE_COUNT; role++) {
+                if (layer.layout.fields[role].is_whole_tensor) {
+                    expect_whole_tensor(&layer, (plane_role)role);
+                    claims++;
+                }
+            }
+        }
+    }
+    ck_assert_int_gt(claims, 0);
+}
+END_TEST
+
 static packed_layer usual_layer(void) {
     generator = rng_seeded(test_seed(), 0);
     return random_layer(format_find("sym4"), usual_dims(4));
@@ -233,11 +267,42 @@ START_TEST(a_packing_that_is_nearly_a_known_one_is_read_as_it_lies) {
 }
 END_TEST
 
+/* No listed format has these roundings yet, so the description's own decoder is the measure. */
+START_TEST(any_pair_of_roundings_is_honoured) {
+    generator = rng_seeded(test_seed(), 0);
+    for (size_t i = 0; i < LENGTH(float_dtypes) * LENGTH(float_dtypes); i++, free_tensors()) {
+        qc_error error;
+        const weight_format *format = format_find("dashq");
+        layer_dims dims = {.n = 20, .k = 24, .group_size = 16, .bits = 8, .dtype = QC_F32};
+        host_layer layer = {.packed = random_layer(format, dims), .use = &portable_primitives};
+        layer.packed.layout.step_dtype = float_dtypes[i / LENGTH(float_dtypes)];
+        layer.packed.layout.weight_dtype = float_dtypes[i % LENGTH(float_dtypes)];
+        layer.groups =
+            (input_groups){dims.k, dims.group_size, ceil_div(dims.k, dims.group_size) + 1};
+        host_layer_open(&layer);
+        qc_tensor actual = new_tensor(QC_F32, dims.n, dims.k);
+        qc_tensor expected = new_tensor(QC_F32, dims.n, dims.k);
+        uint8_t *scratch = new_tensor(QC_U8, host_layer_scratch_bytes(&layer), -1).data;
+        host_layer_read_rows(&layer, 0, dims.n, actual.data, scratch);
+        planes unpacked;
+        ASSERT_OK(planes_read(&layer.packed, &unpacked, &error));
+        for (int64_t n = 0; n < dims.n; n++) {
+            planes_weight_row(&unpacked, n, (float *)expected.data + n * dims.k);
+        }
+        planes_free(&unpacked);
+        for (int64_t j = 0; j < dims.n * dims.k; j++) {
+            ck_assert(tensor_elements_match(&actual, &expected, j));
+        }
+    }
+}
+END_TEST
+
 int main(void) {
-    return RUN_TESTS(ON_EACH(random_bytes_dequantize_as_on_the_reference),
-                     ON_EACH(products_match_the_reference),
-                     ON_EACH(every_format_takes_the_tuned_path),
-                     ON_EACH(a_prepared_layer_refuses_x_that_would_round_its_scales_otherwise),
-                     a_role_that_the_kernels_do_not_decode_is_declined,
-                     a_packing_that_is_nearly_a_known_one_is_read_as_it_lies);
+    return RUN_TESTS(
+        ON_EACH(random_bytes_dequantize_as_on_the_reference), ON_EACH(products_match_the_reference),
+        ON_EACH(every_format_takes_the_tuned_path),
+        ON_EACH(a_prepared_layer_refuses_x_that_would_round_its_scales_otherwise),
+        a_plane_that_claims_a_whole_tensor_is_located_so,
+        a_role_that_the_kernels_do_not_decode_is_declined,
+        a_packing_that_is_nearly_a_known_one_is_read_as_it_lies, any_pair_of_roundings_is_honoured);
 }

@@ -86,6 +86,9 @@ typedef struct case_space {
     int32_t every_term_probe; /* shows any term that is lost or wrong */
     int32_t bias_probe;       /* the nearest to that one with room for a bias */
     int32_t precise_probe;    /* the nearest to it that also shows a loss of precision */
+    int32_t wide_x_probe;     /* the nearest to it in which some of x has a full significand */
+    /* Those that give a full significand to each factor that `wide_x_probe` does not. */
+    uint32_t significand_probes;
     int32_t largest_sum_probe;
     int32_t realistic_probe;
 

@@ -141,7 +141,45 @@ START_TEST(every_pair_of_classes_meets_in_every_product) {
 }
 END_TEST
 
-START_TEST(so_it_does_in_the_other_operations) {
+static bool is_in_range(const check_case *c, size_name size, int range) {
+    return size_of(c, size) > edges[size][range] && size_of(c, size) <= edges[size][range + 1];
+}
+
+static void assert_ranges_have_probe(const listing *l, size_name first, size_name second,
+                                     const char *probe) {
+    const char *const *names = check_suite_find(l->kernel.format, l->kernel.op)->probes;
+    for (int i = 0; edges[first][i] != INT64_MAX; i++) {
+        for (int j = 0; edges[second][j] != INT64_MAX; j++) {
+            bool met = (edges[first][i] + 1) * (edges[second][j] + 1) > 1 << 26;
+            for (const check_case *c = l->list.cases; c < l->list.cases + l->list.count; c++) {
+                met |= is_in_range(c, first, i) && is_in_range(c, second, j) &&
+                       strcmp(names[c->probe], probe) == 0;
+            }
+            ck_assert_msg(met, "%s, seed %llu: no %s for size %d, range %d with size %d, range %d",
+                          l->kernel.format, (unsigned long long)l->options.seed, probe, first, i,
+                          second, j);
+        }
+    }
+}
+
+START_TEST(every_pair_of_ranges_gets_a_full_significand_in_x_and_in_the_scales) {
+    const char *const formats[] = {"gptq", "dashq"};
+    for (size_t i = 0; i < 6 * LENGTH(formats); i++) {
+        qc_kernel kernel = {formats[i / 6], "gemm", {QC_BIT(4), QC_BIT(QC_F16)}};
+        kernel.contract.accumulate = i % 2 ? QC_F16 : QC_F32;
+        listing *l = list_cases(kernel, (qc_verify_options){.seed = test_seed() + i});
+        for (size_name first = SIZE_M; first < SIZE_COUNT; first++) {
+            for (size_name second = first + 1; second < SIZE_COUNT; second++) {
+                assert_ranges_have_probe(l, first, second, "bits-scale");
+                assert_ranges_have_probe(l, first, second, i % 2 ? "bits-x" : "dense-wide");
+            }
+        }
+        listing_free(l);
+    }
+}
+END_TEST
+
+START_TEST(every_pair_of_classes_meets_in_the_other_operations) {
     qc_verify_options options = {.seed = test_seed()};
     listing *l = list_cases((qc_kernel){"gptq", "dequantize", {QC_BIT(4)}}, options);
     assert_pairs_met(l, SIZE_N, SIZE_K);
@@ -413,7 +451,9 @@ END_TEST
 
 int main(void) {
     return RUN_TESTS(
-        every_pair_of_classes_meets_in_every_product, so_it_does_in_the_other_operations,
+        every_pair_of_classes_meets_in_every_product,
+        every_pair_of_classes_meets_in_the_other_operations,
+        every_pair_of_ranges_gets_a_full_significand_in_x_and_in_the_scales,
         each_common_group_size_meets_every_class, a_seed_draws_its_own_sizes_and_always_the_same,
         parts_share_out_the_run_by_layer,
         a_picky_kernel_still_meets_many_rows_on_wide_layers_with_tails,

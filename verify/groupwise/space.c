@@ -57,6 +57,8 @@ static void describe_probes(const target *t, uint32_t options, case_space *space
     space->bias_probe = PROBE_SPARSE_W;
     space->every_term_probe = has_dense ? PROBE_DENSE : PROBE_SPARSE_W;
     space->precise_probe = has_dense ? PROBE_GAUSSIAN : PROBE_SPARSE_W;
+    space->wide_x_probe = has_dense ? PROBE_DENSE_WIDE : PROBE_SPARSE_W;
+    space->significand_probes = QC_BIT(PROBE_BITS_SCALE) | (has_dense ? 0 : QC_BIT(PROBE_BITS_X));
     space->largest_sum_probe = has_dense ? PROBE_DENSE_TOP : PROBE_SPARSE_W;
     space->realistic_probe = PROBE_REALISTIC;
 }

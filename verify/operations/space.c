@@ -41,6 +41,8 @@ static void describe_probes(const target *t, case_space *space) {
     space->bias_probe = probe_or(space, DATA_SPARSE_W, space->plain_probe);
     space->every_term_probe = probe_or(space, DATA_DENSE, space->bias_probe);
     space->precise_probe = space->every_term_probe;
+    space->wide_x_probe = space->every_term_probe;
+    space->significand_probes = space->probes & (QC_BIT(DATA_BITS_X) | QC_BIT(DATA_BITS_SCALE));
     space->largest_sum_probe = probe_or(space, DATA_DENSE_TOP, space->every_term_probe);
     space->realistic_probe = probe_or(space, DATA_REALISTIC, space->plain_probe);
 }

@@ -22,6 +22,7 @@ enum {
     RAGGED_TWOS = 3,
     DRAWS = 16,
     MAX_LAYERS = 256,
+    MAX_CELLS = MAX_LAYERS * MAX_SIZE_CLASSES,
     MAX_GROUP_CLASSES = QC_MAX_GROUP_SIZES
 };
 
@@ -71,6 +72,10 @@ typedef struct covering {
     cell layers[MAX_LAYERS];
     int32_t layer_count;
     bool met[TRAIT_COUNT][TRAIT_COUNT];
+    cell cells[MAX_CELLS];
+    int32_t cell_count;
+    /* The probes that each pair of ranges has had, by the first trait of each range. */
+    uint32_t range_probes[GROUP_TRAITS][GROUP_TRAITS];
 } covering;
 
 /* Pairs */
@@ -332,8 +337,39 @@ static int32_t choose_probe(covering *a, const cell *c) {
     return best;
 }
 
+/* The aligned and the ragged class of one range follow each other. */
+static int32_t first_trait_of_range(const covering *a, const cell *c, size_factor factor) {
+    const size_axis *const axes[] = {[FACTOR_M] = &a->m, [FACTOR_N] = &a->n, [FACTOR_K] = &a->k};
+    static const int32_t first_traits[] = {M_TRAITS, N_TRAITS, K_TRAITS};
+    if (c->traits[factor] == NO_TRAIT) {
+        return NO_TRAIT;
+    }
+    const size_class *classes = axes[factor]->classes;
+    int32_t index = c->traits[factor] - first_traits[factor];
+    bool follows_aligned = index > 0 && classes[index].tile == RAGGED;
+    return c->traits[factor] - follows_aligned;
+}
+
+/* Notes that the cell's pairs of ranges have had the probe, and says whether one of them had not.
+ */
+static bool meet_ranges(covering *a, const cell *c, int32_t probe) {
+    bool is_new = false;
+    for (size_factor first = FACTOR_M; first < FACTOR_GROUP; first++) {
+        for (size_factor second = first + 1; second < FACTOR_GROUP; second++) {
+            int32_t row = first_trait_of_range(a, c, first);
+            int32_t column = first_trait_of_range(a, c, second);
+            if (row != NO_TRAIT && column != NO_TRAIT) {
+                is_new |= !(a->range_probes[row][column] & QC_BIT(probe));
+                a->range_probes[row][column] |= QC_BIT(probe);
+            }
+        }
+    }
+    return is_new;
+}
+
 static void add_case(covering *a, const cell *c, int32_t probe, uint32_t given, uint32_t barred) {
     planner *p = a->p;
+    meet_ranges(a, c, probe);
     check_case draft = plan_draft(p, c->layer, c->m, probe);
     draft.options = choose_options(a, c, draft.options | given, barred);
     plan_add(p, plan_fit(p, draft, choose_precision(a, c)));
@@ -349,7 +385,7 @@ static void add_heavy_case(covering *a, const cell *c) {
     if (space->has_m && ragged_m != ragged_layer) {
         add_case(a, c, space->bias_probe, space->bias_option, space->unusual_options);
     } else {
-        add_case(a, c, ragged_layer ? space->every_term_probe : space->precise_probe, 0,
+        add_case(a, c, ragged_layer ? space->wide_x_probe : space->precise_probe, 0,
                  space->unusual_options);
     }
 }
@@ -365,13 +401,14 @@ static void add_cell(covering *a, cell *layer, int32_t m_class) {
     meet_all(a, &c, c.traits[FACTOR_M]);
     layer->used = true;
     layer->used_with_one_row |= c.m == 1;
+    a->cells[a->cell_count++] = c;
     double cost = cost_of(c.m, c.layer);
     if (cost > HEAVY_COST) {
         add_heavy_case(a, &c);
         return;
     }
     /* Unusual options lead away from a kernel's fastest paths, so one case has none. */
-    add_case(a, &c, space->every_term_probe, 0, space->unusual_options);
+    add_case(a, &c, space->wide_x_probe, 0, space->unusual_options);
     if (space_is_product(space)) {
         add_case(a, &c, space->bias_probe, space->bias_option, 0);
     }
@@ -461,6 +498,20 @@ static void add_single_rows(covering *a) {
     }
 }
 
+/* A path for some sizes alone may narrow one operand, which only a full significand shows. It does
+ * so whatever the tails, so one cell serves for each pair of ranges. */
+static void add_full_significands(covering *a) {
+    const case_space *space = &a->p->space;
+    uint32_t probes = space->significand_probes | QC_BIT(space->wide_x_probe);
+    for (const cell *c = a->cells; c < a->cells + a->cell_count; c++) {
+        for (int32_t probe = 0; probe < MAX_PROBES; probe++) {
+            if (probes & QC_BIT(probe) && meet_ranges(a, c, probe)) {
+                add_case(a, c, probe, 0, space->unusual_options);
+            }
+        }
+    }
+}
+
 static void list_group_sizes(covering *a) {
     const int64_t *declared = a->p->t->contract.group_sizes;
     while (a->group_count < QC_MAX_GROUP_SIZES && declared[a->group_count]) {
@@ -489,6 +540,7 @@ void plan_covering_array(planner *p) {
     list_group_sizes(a);
     choose_layers(a);
     choose_cells(a);
+    add_full_significands(a);
     add_single_rows(a);
     free(a);
 }

@@ -4,6 +4,7 @@ libformats_la_SOURCES = formats/format.c formats/format.h formats/layout.h forma
 libformats_la_SOURCES += formats/dashq.c formats/dashq.h
 libformats_la_SOURCES += formats/dense.c
 libformats_la_SOURCES += formats/gptq.c formats/gptq.h
+libformats_la_SOURCES += formats/int.c formats/int.h
 libformats_la_SOURCES += formats/orbit.c
 libformats_la_SOURCES += formats/sym4.c formats/sym4.h
 libcore_la_LIBADD += libformats.la

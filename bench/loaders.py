@@ -1,6 +1,7 @@
 """Loads what `quantcheck quantize` and `dequantize` write with each format's own loader, on a CPU.
 
     pip install torch transformers optimum gptqmodel orbitquant git+https://github.com/JaeminK/dashq
+    pip install compressed-tensors
     python bench/loaders.py
 
 It takes `quantcheck` from PATH, and exits with 1 if a check fails. A loader that is not installed
@@ -90,24 +91,41 @@ def check_perplexity(name: str, work: Path) -> tuple[bool, str]:
     return passed, f"perplexity {before:.3f}, " + ", ".join(changes)
 
 
-def load_gptq(folder: Path, dense: Any) -> Any:
-    return load_whole(type(dense), folder)
+def load_gptq(folder: Path, back: Any) -> Any:
+    return load_whole(type(back), folder)
 
 
-def load_dashq(folder: Path, dense: Any) -> Any:
+def load_dashq(folder: Path, back: Any) -> Any:
     import dashq
 
     with mock.patch("dashq.loader.AutoTokenizer"):  # A random model has no tokenizer.
         return dashq.load_quantized(folder, compile_dequantization=False)[0].eval()
 
 
-def load_orbit(folder: Path, dense: Any) -> Any:
+def load_orbit(folder: Path, back: Any) -> Any:
     from orbitquant.artifacts import load_orbitquant_artifact, validate_orbitquant_artifact
 
     validate_orbitquant_artifact(folder)
-    model = type(dense)(dense.config).eval()
+    model = type(back)(back.config).eval()
     # Unquantized activations leave only the weights to differ from the dequantized model.
     load_orbitquant_artifact(model, folder, runtime_mode="debug_no_activation_quant")
+    return model
+
+
+def expect_same_weight(name: str, weight: torch.Tensor, back: Any) -> None:
+    """A reader rounds W to the type of the scales, and so must agree with us to the last bit."""
+    if not torch.equal(weight, back.get_submodule(name).weight.to(weight.dtype)):
+        raise ValueError(f"the reader's W of {name} differs from ours")
+
+
+def load_int(folder: Path, back: Any) -> Any:
+    model = load_whole(type(back), folder)
+    packed = [name for name, module in model.named_modules() if hasattr(module, "weight_packed")]
+    if not packed:
+        raise ValueError("the reader found no quantized layer")
+    model(torch.ones((1, 1), dtype=torch.long))  # The first call decompresses the weights.
+    for name in packed:
+        expect_same_weight(name, model.get_submodule(name).weight, back)
     return model
 
 
@@ -115,8 +133,10 @@ LOADERS: dict[str, tuple[str, Callable[[Path, Any], Any]]] = {
     "gptq": ("gptqmodel", load_gptq),
     "gptq_v2": ("gptqmodel", load_gptq),
     "dashq": ("dashq", load_dashq),
+    "int": ("compressed_tensors", load_int),
     "orbit": ("orbitquant", load_orbit),
 }
+FORMATS_OF_TRANSFORMERS = ["gptq", "int"]
 
 
 @dataclass
@@ -141,24 +161,33 @@ def cases() -> Iterator[Case]:
         yield Case("llama, tied", *tied, f"--format {name}")
     yield Case("llama", *llama, "--format gptq_v2 --asymmetric")
     yield Case("llama", *llama, "--format gptq --bits 8 --group-size -1")
-    yield Case("llama", *llama, "--format gptq --skip *.down_proj")
-    yield Case("llama", *llama, "--format gptq --skip *.1.mlp.up_proj")
     yield Case("llama", *llama, "--format gptq --include lm_head")
+    yield Case("llama", *llama, "--format int --asymmetric")
+    yield Case("llama", *llama, "--format int --asymmetric --bits 8 --group-size -1")
+    yield Case("llama", *llama, "--format int --include lm_head")
     odd = hf.LlamaConfig(**grouped | {"intermediate_size": 200})
-    yield Case("llama, K = 200", hf.LlamaForCausalLM, odd)
-    yield Case("mixtral", hf.MixtralForCausalLM, hf.MixtralConfig(**grouped))
     experts = {"num_experts": 4, "moe_intermediate_size": 64, "shared_expert_intermediate_size": 64}
-    yield Case("qwen2_moe", hf.Qwen2MoeForCausalLM, hf.Qwen2MoeConfig(**grouped, **experts))
+    qwen = hf.Qwen2MoeConfig(**grouped, **experts)
     projected = hf.OPTConfig(**size, ffn_dim=256, word_embed_proj_dim=64)
-    yield Case("opt, projected embedding", hf.OPTForCausalLM, projected)
-    yield Case("gpt_neox", hf.GPTNeoXForCausalLM, hf.GPTNeoXConfig(**size))
-    yield Case("gpt_bigcode", hf.GPTBigCodeForCausalLM, hf.GPTBigCodeConfig(**size))
-    yield Case("mpt", hf.MptForCausalLM, hf.MptConfig(**size))
-    yield Case("bert", hf.BertForMaskedLM, hf.BertConfig(**size))
-    yield Case("mamba", hf.MambaForCausalLM, hf.MambaConfig(**size))
     vision = {**size, "image_size": 28, "patch_size": 14}
     llava = hf.LlavaConfig(text_config=grouped, vision_config=vision, image_token_index=255)
-    yield Case("llava", hf.LlavaForConditionalGeneration, llava)
+    for name in FORMATS_OF_TRANSFORMERS:
+        plain = f"--format {name}"
+        yield Case("llama", *llama, f"{plain} --skip *.down_proj")
+        yield Case("llama", *llama, f"{plain} --skip *.1.mlp.up_proj")
+        yield Case("llama, K = 200", hf.LlamaForCausalLM, odd, plain)
+        yield Case("mixtral", hf.MixtralForCausalLM, hf.MixtralConfig(**grouped), plain)
+        yield Case("qwen2_moe", hf.Qwen2MoeForCausalLM, qwen, plain)
+        yield Case("opt, projected embedding", hf.OPTForCausalLM, projected, plain)
+        yield Case("gpt_neox", hf.GPTNeoXForCausalLM, hf.GPTNeoXConfig(**size), plain)
+        yield Case("gpt_bigcode", hf.GPTBigCodeForCausalLM, hf.GPTBigCodeConfig(**size), plain)
+        yield Case("mpt", hf.MptForCausalLM, hf.MptConfig(**size), plain)
+        yield Case("bert", hf.BertForMaskedLM, hf.BertConfig(**size), plain)
+        yield Case("mamba", hf.MambaForCausalLM, hf.MambaConfig(**size), plain)
+        yield Case("llava", hf.LlavaForConditionalGeneration, llava, plain)
+        if name != "gptq":
+            yield Case("falcon", hf.FalconForCausalLM, hf.FalconConfig(**size), plain)
+            yield Case("bloom", hf.BloomForCausalLM, hf.BloomConfig(**size), plain)
 
     gpt2 = hf.GPT2Config(**size)
     yield Case("gpt2", hf.GPT2LMHeadModel, gpt2)
@@ -192,7 +221,7 @@ def check_case(case: Case, work: Path) -> tuple[bool, str]:
     if not case.runs:
         return 0 < weights <= WEIGHT_TOLERANCE, text
     tokens = torch.randint(1, 255, (1, 32))
-    loaded = LOADERS[case.options.split()[1]][1](work / "quantized", dense)
+    loaded = LOADERS[case.options.split()[1]][1](work / "quantized", back)
     outputs = distance(loaded(tokens).logits, back(tokens).logits)
     passed = 0 < weights <= WEIGHT_TOLERANCE and outputs <= OUTPUT_TOLERANCE
     return passed, f"{text}; the loader's outputs are {outputs:.1%} from it"

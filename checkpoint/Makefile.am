@@ -27,6 +27,11 @@ libcore_la_SOURCES += checkpoint/formats/dashq.c checkpoint/formats/gptq.c \
 	checkpoint/formats/orbit_quantize.c checkpoint/formats/orbit_tables.c \
 	checkpoint/formats/orbit_write.c checkpoint/formats/refit.c checkpoint/formats/refit.h \
 	checkpoint/formats/sym4.c
+libcore_la_SOURCES += checkpoint/formats/module_names.c checkpoint/formats/module_names.h \
+	checkpoint/formats/transformers.c checkpoint/formats/transformers.h
+libcore_la_SOURCES += checkpoint/formats/compressed_tensors.c \
+	checkpoint/formats/compressed_tensors.h checkpoint/formats/compressed_tensors_write.c \
+	checkpoint/formats/int.c
 
 checkpoint_tests = tests/checkpoint/container.test tests/checkpoint/convert.test \
 	tests/checkpoint/gptq.test tests/checkpoint/layers.test \
@@ -46,6 +51,8 @@ tests_checkpoint_replacing_test_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=rename,--wrap
 	-Wl,--wrap=mkdir,--wrap=rmdir,--wrap=unlinkat,--wrap=fsync
 checkpoint_tests += tests/checkpoint/patterns.test
 tests_checkpoint_patterns_test_SOURCES = tests/checkpoint/patterns.c
+checkpoint_tests += tests/checkpoint/int.test
+tests_checkpoint_int_test_SOURCES = tests/checkpoint/int.c $(checkpoint_samples)
 check_PROGRAMS += $(checkpoint_tests)
 TESTS += $(checkpoint_tests) tests/checkpoint/commands.sh tests/checkpoint/folders.sh
 EXTRA_DIST += tests/checkpoint/commands.sh tests/checkpoint/folders.sh tests/checkpoint/data

@@ -112,10 +112,11 @@ static qc_status check_stamp(const source *file, const struct stat *facts, qc_er
 }
 
 qc_status source_check_unchanged(const source *file, qc_error *error) {
+    if (!file->is_stamped) {
+        return QC_OK;
+    }
     struct stat facts;
-    return file->is_stamped
-               ? check_stamp(file, stat(file->path, &facts) == 0 ? &facts : NULL, error)
-               : QC_OK;
+    return check_stamp(file, stat(file->path, &facts) == 0 ? &facts : NULL, error);
 }
 
 qc_status folder_check_unchanged(const folder *self, qc_error *error) {

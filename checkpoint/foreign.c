@@ -9,9 +9,8 @@ static const struct {
     const char *suffix;
     const char *format;
 } signs[] = {
-    {".weight_packed", "compressed-tensors"},
     {".weight_scale_inv", "block-scaled FP8"},
-    {".weight_scale", "scaled FP8, INT8 or NVFP4 (compressed-tensors, ModelOpt)"},
+    {".weight_scale", "scaled FP8, INT8 or FP4 (with no config that is read)"},
     {".weight.absmax", "bitsandbytes (4-bit)"},
     {".SCB", "bitsandbytes (8-bit)"},
     {".q_invperm", "EXL2"},

@@ -63,6 +63,8 @@ typedef struct checkpoint_format {
     unsigned options;
     bool single_file;  /* its readers take no shards */
     bool ties_weights; /* its loaders restore an output head that is tied and so left out */
+    /* Its only config is in config.json, which is therefore written even if the source has none. */
+    bool lives_in_model_config;
 
     /* Adds the names, less their suffix, under which its writers save weights. */
     void (*base_names)(qc_checkpoint *checkpoint, name_list *names);

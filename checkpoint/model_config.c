@@ -106,7 +106,9 @@ static void print_model_config(FILE *stream, output *to) {
 qc_status output_model_config(output *to, qc_error *error) {
     const folder *files = to->source ? &to->source->files : NULL;
     if (!files || !files->path || !folder_has(files, MODEL_CONFIG)) {
-        return QC_OK;
+        to->model_config = (span){"{}", strlen("{}")};
+        bool is_needed = to->format && to->format->lives_in_model_config;
+        return is_needed ? output_text(to, MODEL_CONFIG, print_model_config, error) : QC_OK;
     }
     const source *file = folder_opened(files, MODEL_CONFIG);
     if (!file) {

@@ -61,15 +61,15 @@ static void read_model_config(qc_checkpoint *self) {
     }
 }
 
-typedef struct request {
+typedef struct open_request {
     const char *path; /* NULL for files in memory */
     const qc_memory_file *files;
     size_t file_count;
     qc_inspect_options options;
     bool checks_values, refuses_errors;
-} request;
+} open_request;
 
-static qc_status read_checkpoint(qc_checkpoint *self, const request *asked, qc_error *error) {
+static qc_status read_checkpoint(qc_checkpoint *self, const open_request *asked, qc_error *error) {
     self->options = asked->options;
     self->files =
         (folder){.log = &self->log, .memory = asked->files, .memory_count = asked->file_count};
@@ -92,7 +92,7 @@ static qc_status read_checkpoint(qc_checkpoint *self, const request *asked, qc_e
     return log_verdict(&self->log, asked->refuses_errors, error);
 }
 
-static qc_status open_checkpoint(request asked, qc_checkpoint **checkpoint, qc_error *error) {
+static qc_status open_checkpoint(open_request asked, qc_checkpoint **checkpoint, qc_error *error) {
     *checkpoint = calloc(1, sizeof **checkpoint);
     qc_status status =
         *checkpoint ? read_checkpoint(*checkpoint, &asked, error) : OUT_OF_MEMORY(error);
@@ -110,14 +110,15 @@ qc_status qc_checkpoint_open(const char *path, qc_checkpoint **checkpoint, qc_er
 qc_status qc_checkpoint_open_as(const char *path, const char *format, qc_checkpoint **checkpoint,
                                 qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
-    request asked = {.path = path, .options.checkpoint_format = format, .refuses_errors = true};
+    open_request asked = {
+        .path = path, .options.checkpoint_format = format, .refuses_errors = true};
     return open_checkpoint(asked, checkpoint, error);
 }
 
 qc_status qc_checkpoint_inspect(const char *path, const qc_inspect_options *options,
                                 qc_checkpoint **checkpoint, qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
-    request asked = {.path = path, .checks_values = true};
+    open_request asked = {.path = path, .checks_values = true};
     if (options) {
         asked.options = *options;
     }
@@ -127,13 +128,13 @@ qc_status qc_checkpoint_inspect(const char *path, const qc_inspect_options *opti
 qc_status qc_checkpoint_inspect_memory(const qc_memory_file *files, size_t count,
                                        qc_checkpoint **checkpoint, qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
-    request asked = {.files = files, .file_count = count, .checks_values = true};
+    open_request asked = {.files = files, .file_count = count, .checks_values = true};
     return open_checkpoint(asked, checkpoint, error);
 }
 
 qc_status checkpoint_open_whole(const char *path, const qc_inspect_options *options,
                                 qc_checkpoint **checkpoint, qc_error *error) {
-    request asked = {
+    open_request asked = {
         .path = path, .options = *options, .checks_values = true, .refuses_errors = true};
     TRY(open_checkpoint(asked, checkpoint, error));
     if ((*checkpoint)->one_shard) {

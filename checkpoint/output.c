@@ -289,6 +289,11 @@ static void print_index(FILE *stream, output *to) {
 
 qc_status output_begin_weights(output *to, qc_error *error) {
     TRY(plan_shards(to, error));
+    to->rows_are_groups = true;
+    for (size_t i = 0; i < to->layers.count; i++) {
+        const qc_stored_layer *layer = &to->layers.items[i];
+        to->rows_are_groups &= is_dense(layer) || layer->group_size == layer->in_features;
+    }
     to->writing = true;
     return open_shard(to, error);
 }

@@ -31,6 +31,7 @@ struct output {
     const checkpoint_format *format; /* of the quantized layers, or NULL */
     void *notes;                     /* the format's own, in `memory` */
     LIST(qc_stored_layer) layers;
+    bool rows_are_groups; /* in every quantized layer; known once planning is over */
     tensor_list tensors;
     LIST(shard_plan) shards;
     size_t next_tensor, next_shard;

@@ -32,6 +32,9 @@ const problem_kind config_mismatch = {
     "Use the config that was written with these weights, or correct it to match them."};
 const problem_kind missing_layer = {QC_PROBLEM_ERROR, "incomplete-layer",
                                     "Download all of the weights again, or export them again."};
+const problem_kind bad_g_idx = {
+    QC_PROBLEM_ERROR, "bad-g-idx",
+    "Download the file again. If it is the same, quantize the model again."};
 const problem_kind not_finite = {
     QC_PROBLEM_ERROR, "not-finite",
     "Download the file again. If it is the same, quantize again with a wider type for scales."};

@@ -24,7 +24,8 @@ typedef struct problem_log {
 
 /* Kinds that more than one file reports. */
 extern const problem_kind past_limit, bad_json, bad_setting, missing_file, unsupported_format,
-    unsupported_container, duplicate_name, bad_tensor, config_mismatch, missing_layer, not_finite;
+    unsupported_container, duplicate_name, bad_tensor, config_mismatch, missing_layer, bad_g_idx,
+    not_finite;
 
 /* Copies its text, and returns false. */
 __attribute__((format(printf, 5, 6))) bool log_problem(problem_log *log, const problem_kind *kind,

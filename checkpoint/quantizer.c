@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "base/status.h"
+#include "formats/format.h"
 
 #include <inttypes.h>
 
@@ -12,6 +13,29 @@ qc_status quantizer_apply(const quantizer *self, const char *op, const qc_tensor
     qc_set_input(&call, "weight", *weight);
     TRY(quantizer_run(self, &call, error));
     layer_adopt_outputs(layer, &call);
+    return QC_OK;
+}
+
+qc_status quantizer_round(const quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
+                          qc_error *error) {
+    qc_call call;
+    TRY(qc_loaded_layer_call(layer, "quantize", &call, error));
+    const char *symmetric = format_param_name(format_find(layer->info.format), DIM_SYMMETRIC);
+    if (symmetric) {
+        qc_set_bool(&call, symmetric, !self->options->asymmetric);
+    }
+    qc_set_input(&call, "weight", *weight);
+    TRY(quantizer_run(self, &call, error));
+    layer_adopt_outputs(layer, &call);
+    return QC_OK;
+}
+
+qc_status quantizer_pack(const quantizer *self, qc_loaded_layer *layer, qc_error *error) {
+    qc_call call;
+    TRY(qc_loaded_layer_call(layer, "pack", &call, error));
+    TRY(quantizer_run(self, &call, error));
+    layer_adopt_outputs(layer, &call);
+    layer_adopt(layer, "q", (qc_tensor){0});
     return QC_OK;
 }
 

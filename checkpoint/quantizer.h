@@ -26,6 +26,11 @@ static inline qc_status quantizer_run(const quantizer *self, qc_call *call, qc_e
 qc_status quantizer_apply(const quantizer *self, const char *op, const qc_tensor *weight,
                           qc_loaded_layer *layer, qc_error *error);
 
+/* The two steps of a format whose `quantize` gives plain codes `q` and `zeros`, for its `pack`. */
+qc_status quantizer_round(const quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
+                          qc_error *error);
+qc_status quantizer_pack(const quantizer *self, qc_loaded_layer *layer, qc_error *error);
+
 /* The group size that was asked for, for rows of `k` weights. */
 static inline int64_t chosen_group_size(const qc_quantize_options *options, int64_t k) {
     if (options->group_size == -1) {

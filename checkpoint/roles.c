@@ -45,6 +45,10 @@ const char *find_decoder_stack(const qc_checkpoint *checkpoint) {
     return NULL;
 }
 
+bool has_table_name(const char *layer) {
+    return is_called(layer, table_names);
+}
+
 bool is_head(const char *layer) {
     return !is_in_block(layer) && is_called(layer, head_names);
 }
@@ -66,7 +70,7 @@ bool is_linear_weight(const qc_checkpoint *checkpoint, const char *layer,
     if (strcasestr(last_component(layer), "proj") || is_head(layer)) {
         return true;
     }
-    return !is_called(layer, table_names) &&
+    return !has_table_name(layer) &&
            (is_in_block(layer) || info->shape[0] != checkpoint->model.vocabulary);
 }
 

@@ -15,6 +15,8 @@ bool is_linear_weight(const qc_checkpoint *checkpoint, const char *layer,
 /* A weight or bias, as against a buffer such as a mask, which may hold infinities on purpose. */
 bool is_parameter(const qc_stored_tensor *tensor);
 
+/* Whether it is named like an embedding table. */
+bool has_table_name(const char *layer);
 bool is_head(const char *layer);
 /* Whether it belongs to one of a numbered list of experts. */
 bool is_expert(const char *layer);

@@ -83,6 +83,18 @@ void print_json_string(FILE *stream, const char *text) {
     fputc('"', stream);
 }
 
+void print_json_strings(FILE *stream, name_list texts, int indent) {
+    fputc('[', stream);
+    for (size_t i = 0; i < texts.count; i++) {
+        fprintf(stream, "%s\n%*s  ", i ? "," : "", indent, "");
+        print_json_string(stream, texts.items[i]);
+    }
+    if (texts.count > 0) {
+        fprintf(stream, "\n%*s", indent, "");
+    }
+    fputc(']', stream);
+}
+
 static qc_status check_utf8(const char *text, qc_error *error) {
     uint32_t ignored = 0;
     for (const char *at = text; *at;) {

@@ -29,6 +29,8 @@ qc_status text_begin(text_buffer *buffer, qc_error *error);
 /* If it succeeds, `text` is the caller's to free. */
 qc_status text_end(text_buffer *buffer, qc_error *error);
 void print_json_string(FILE *stream, const char *text);
+/* An array, a string to a line, as the value of a key that is indented by `indent` spaces. */
+void print_json_strings(FILE *stream, name_list texts, int indent);
 
 /* Describes a contiguous tensor for writer_plan. */
 qc_status describe_tensor(pool *memory, const char *name, const qc_tensor *tensor,

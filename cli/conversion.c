@@ -83,10 +83,10 @@ static void show_layer_errors(const qc_conversion *report) {
             printf("%9.2f%%  %10.3g  ", 100 * layer->relative_error, layer->max_error);
         }
         show_text(stdout, layer->info.name);
-        printf(" [%" PRId64 ", %" PRId64 "]%s", layer->info.out_features, layer->info.in_features,
-               layer->kept            ? " stays dense: "
-               : *layer->info.variant ? " as "
-                                      : "");
+        printf(" [%" PRId64 ", %" PRId64 "]", layer->info.out_features, layer->info.in_features);
+        if (layer->kept || *layer->info.variant) {
+            fputs(layer->kept ? " stays dense: " : " as ", stdout);
+        }
         show_text(stdout, layer->kept ? layer->kept : layer->info.variant);
         putchar('\n');
     }

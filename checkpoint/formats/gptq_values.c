@@ -7,9 +7,6 @@
 
 #include <inttypes.h>
 
-static const problem_kind bad_g_idx = {
-    QC_PROBLEM_ERROR, "bad-g-idx",
-    "Download the file again. If it is the same, quantize the model again."};
 static const problem_kind placeholder_g_idx = {
     QC_PROBLEM_WARNING, "placeholder-g-idx",
     "Remove it or fill it with k / group_size, or kernels that read it use one group's scales."};

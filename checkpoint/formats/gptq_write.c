@@ -4,14 +4,13 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/formats/module_names.h"
 #include "checkpoint/formats/refit.h"
 #include "checkpoint/output.h"
 #include "checkpoint/quantizer.h"
 #include "checkpoint/roles.h"
 
 #include <inttypes.h>
-
-#define ANY_NUMBER "\x01" /* stands for \d+ in a name's skeleton */
 
 static bool fills_words(const qc_stored_layer *layer, int bits) {
     return layer->in_features * bits % 32 == 0 && layer->out_features * bits % 32 == 0;
@@ -21,7 +20,7 @@ static const char *options_that_fit(const qc_stored_layer *layer) {
     if (fills_words(layer, 4)) {
         return "--bits 4";
     }
-    return fills_words(layer, 8) ? "--bits 8" : "--format dashq with --group-size -1";
+    return fills_words(layer, 8) ? "--bits 8" : "--format int with --group-size -1";
 }
 
 bool gptq_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason) {
@@ -64,19 +63,11 @@ static qc_status add_g_idx(const quantizer *self, qc_loaded_layer *layer, qc_err
 
 qc_status gptq_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
                         qc_error *error) {
-    qc_call call;
-    TRY(qc_loaded_layer_call(layer, "quantize", &call, error));
-    qc_set_bool(&call, "sym", !self->options->asymmetric);
-    qc_set_input(&call, "weight", *weight);
-    TRY(quantizer_run(self, &call, error));
-    layer_adopt_outputs(layer, &call);
+    TRY(quantizer_round(self, weight, layer, error));
     if (!self->planning) {
         refit_clipped_groups(weight, layer);
     }
-    TRY(qc_loaded_layer_call(layer, "pack", &call, error));
-    TRY(quantizer_run(self, &call, error));
-    layer_adopt_outputs(layer, &call);
-    layer_adopt(layer, "q", (qc_tensor){0});
+    TRY(quantizer_pack(self, layer, error));
     if (!self->planning) {
         int64_t counts[256];
         gptq_count_zero_fields(qc_loaded_tensor(layer, "qzeros"), layer->info.bits, counts);
@@ -87,7 +78,6 @@ qc_status gptq_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_laye
 
 typedef struct gptq_notes {
     qc_stored_layer first; /* its width and groups become the defaults */
-    bool whole_rows;       /* every layer is one group */
     bool groups_differ, asymmetric, shuffled;
 } gptq_notes;
 
@@ -98,7 +88,7 @@ qc_status gptq_note_layer(output *to, const qc_loaded_layer *layer, qc_error *er
         return OUT_OF_MEMORY(error);
     }
     if (!notes->first.name) {
-        *notes = (gptq_notes){.first = *info, .whole_rows = true};
+        *notes = (gptq_notes){.first = *info};
     }
     if (strcmp(info->format, notes->first.format) != 0) {
         return QC_FAIL(error, QC_ERROR_VALUE, "gptq and gptq_v2 cannot share a checkpoint");
@@ -112,7 +102,6 @@ qc_status gptq_note_layer(output *to, const qc_loaded_layer *layer, qc_error *er
     notes->asymmetric |= counts[symmetric] != qzeros->shape[0] * info->out_features;
     notes->shuffled |= !g_idx_is_in_order(qc_loaded_tensor(layer, "g_idx"), info->group_size);
     notes->groups_differ |= info->group_size != notes->first.group_size;
-    notes->whole_rows &= info->group_size == info->in_features;
     return QC_OK;
 }
 
@@ -121,7 +110,7 @@ static int64_t default_group_size(const output *to) {
     const gptq_notes *notes = to->notes;
     int64_t size = notes->first.group_size;
     bool is_usual = is_power_of_two(size) && size <= DEFAULT_GROUP_SIZE;
-    return notes->whole_rows && (notes->groups_differ || !is_usual) ? -1 : size;
+    return to->rows_are_groups && (notes->groups_differ || !is_usual) ? -1 : size;
 }
 
 static bool follows_defaults(const output *to, const qc_stored_layer *layer) {
@@ -129,24 +118,6 @@ static bool follows_defaults(const output *to, const qc_stored_layer *layer) {
     int64_t size = default_group_size(to);
     return layer->bits == notes->first.bits &&
            layer->group_size == (size == -1 ? layer->in_features : size);
-}
-
-static const char *exact_pattern(pool *memory, const char *prefix, const char *name) {
-    char *text = pool_allocate(memory, strlen(name) + 2, 3);
-    if (!text) {
-        return "";
-    }
-    char *end = stpcpy(text, prefix);
-    for (; *name; name++) {
-        if (*name == ANY_NUMBER[0]) {
-            end = stpcpy(end, "\\d+");
-        } else {
-            end = stpcpy(end, strchr(".^$*+?()[]{}|\\", *name) ? "\\" : "");
-            *end++ = *name;
-        }
-    }
-    *end = '$';
-    return text;
 }
 
 /* One pattern serves a layer that is dense in every block. */
@@ -165,7 +136,7 @@ static name_list exclusions(output *to) {
         if (is_dense(layer) && strcmp(layer->name, HEAD_NAME) != 0) {
             const char *skeleton = name_skeleton(memory, layer->name, ANY_NUMBER);
             const char *name = LIST_FIND(quantized, skeleton) ? layer->name : skeleton;
-            LIST_ADD(memory, patterns, exact_pattern(memory, "-:", name));
+            LIST_ADD(memory, patterns, pattern_for_name(memory, "-:", name));
         }
     }
     sort_distinct(&patterns);
@@ -185,7 +156,7 @@ static void print_dynamic(FILE *stream, output *to) {
         const qc_stored_layer *layer = &to->layers.items[i];
         if (!is_dense(layer) && !follows_defaults(to, layer)) {
             fputs(printed++ ? ",\n      " : opening, stream);
-            print_json_string(stream, exact_pattern(&to->memory, "+:", layer->name));
+            print_json_string(stream, pattern_for_name(&to->memory, "+:", layer->name));
             fprintf(stream, ": {\"bits\": %d, \"group_size\": %" PRId64 "}", layer->bits,
                     layer->group_size);
         }

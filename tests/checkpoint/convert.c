@@ -42,7 +42,7 @@ START_TEST(loaded_layers_save_as_an_equal_checkpoint) {
         qc_save_contents contents = {layers, before.layers,
                                      &(qc_argument){"extra", vector_view(&value, QC_F32, 1)}, 1,
                                      original};
-        qc_destination sharded = {"out", .replace = true, .shard_bytes = 30000};
+        qc_destination sharded = {"out", .replace = true, .shard_bytes = 15000};
         ASSERT_OK(qc_checkpoint_save(&contents, &sharded, &error));
         qc_checkpoint *saved = open_sound("out");
         expect_fixture_weights(saved, fixtures[i]);
@@ -260,7 +260,7 @@ START_TEST(refusals_name_the_cause_and_write_nothing) {
          "already"},
         {"a.qweight I32 [1,1] 00", {.format = "gptq"}, QC_ERROR_CORRUPT, "qzeros is missing"},
         {"a.trellis I32 [1,1] 00", {.format = "gptq"}, QC_ERROR_UNSUPPORTED, "EXL3"},
-        {"", {.format = "dense"}, QC_ERROR_VALUE, "sym4, gptq, gptq_v2, dashq, orbit"},
+        {"", {.format = "dense"}, QC_ERROR_VALUE, "the formats are sym4, gptq, gptq_v2, "},
         {"", {.format = "gptq", .bits = 5}, QC_ERROR_VALUE, "2, 3, 4, 8"},
         {"", {.format = "gptq", .group_size = -2}, QC_ERROR_VALUE, "positive"},
         {"", {.format = "sym4", .asymmetric = true}, QC_ERROR_VALUE, "--asymmetric"},

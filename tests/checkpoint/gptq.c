@@ -95,7 +95,7 @@ START_TEST(other_formats_are_refused_by_name) {
          {TENSORS(MODEL, "a.qweight I32 [2,8] 98; a.scales F16 [8,1] ~; a.zeros F16 [8,1] ~")},
          foreign,
          "GPTQ from before groups"},
-        {NULL, {TENSORS(MODEL, "a.weight_packed I32 [1,2] 00")}, foreign, "compressed-tensors"},
+        {NULL, {TENSORS(MODEL, "a.weight_scale F32 [1,2] 00")}, foreign, "scaled FP8"},
         {NULL, {TENSORS(MODEL, "a.weight.absmax F32 [2] 00")}, foreign, "bitsandbytes"},
     };
     EXPECT_VERDICTS(cases);
@@ -264,7 +264,6 @@ START_TEST(real_configs_are_understood_or_refused_by_name) {
         {"gptq-8bit-one-group", "quantize_config.json", "config-mismatch", "bits is 8"},
         {"gptq-dynamic", "quantize_config.json", "unsupported-format", "gptq_marlin_hybrid_fp8"},
         {"auto-round", "config.json", "unsupported-format", "auto-round"},
-        {"compressed-tensors", "config.json", "unsupported-format", "compressed-tensors"},
         {"onnx", "quantize_config.json", "unsupported-format", "ONNX"}};
     if (access(source_path("../shared/checkpoints/configs"), R_OK) != 0) {
         SKIP_TEST("the third-party configs are not beside the source tree");

@@ -162,24 +162,6 @@ START_TEST(dashq_config_is_held_to_the_tensors) {
 }
 END_TEST
 
-static void expect_first_weight(const edit edits[MAX_EDITS], const float *expected, int64_t count) {
-    sample made = sample_make(NULL, edits);
-    qc_checkpoint *checkpoint = sample_inspect(&made);
-    qc_loaded_layer layer;
-    qc_tensor weight;
-    qc_error error;
-    ASSERT_OK(qc_checkpoint_load_layer(checkpoint, 0, &layer, &error));
-    ASSERT_OK(qc_loaded_layer_weight(&layer, qc_reference(), &weight, &error));
-    ck_assert_int_eq(qc_tensor_count(&weight), count);
-    for (int64_t i = 0; i < count; i++) {
-        ck_assert_float_eq(tensor_float(&weight, i), expected[i]);
-    }
-    qc_tensor_free(&weight);
-    qc_loaded_layer_free(&layer);
-    qc_checkpoint_close(checkpoint);
-    pool_free(&made.memory);
-}
-
 START_TEST(dashq_takes_8_bit_floats) {
     /* Scales of 448 and 2^-9 in E4M3; zero points of 1 and -0.5 in E5M2. */
     static const float expected[] = {-448,       0,          448,        896,

@@ -13,9 +13,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-const char *const fixtures[] = {"sym4",        "gptq-4bit-g32",     "gptq-4bit-actorder",
-                                "gptq-3bit",   "gptq-8bit-sharded", "gptq-v2-mixed",
-                                "dashq-mixed", "orbit-w4a4"};
+const char *const fixtures[] = {
+    "sym4",          "gptq-4bit-g32", "gptq-4bit-actorder", "gptq-3bit",  "gptq-8bit-sharded",
+    "gptq-v2-mixed", "dashq-mixed",   "orbit-w4a4",         "int-packed", "int-actorder"};
 
 static char *with_double_quotes(pool *memory, const char *text) {
     char *copy = (char *)pool_print(memory, "%s", text);
@@ -374,15 +374,51 @@ static void expect_weight(const qc_checkpoint *checkpoint, const cJSON *expected
     qc_loaded_layer_free(&layer);
 }
 
-void expect_fixture_weights(const qc_checkpoint *checkpoint, const char *fixture) {
+void expect_fixture_layer(const qc_checkpoint *checkpoint, const char *fixture, const char *name) {
     pool memory = {0};
     const char *path = fixture_path(pool_print(&memory, "%s.expected.json", fixture));
     cJSON *expected = cJSON_Parse(text_of(&memory, path));
-    const cJSON *layers = json_member(expected, "layers");
-    ck_assert_int_gt(cJSON_GetArraySize(layers), 0);
-    for (const cJSON *layer = layers->child; layer; layer = layer->next) {
-        expect_weight(checkpoint, layer);
+    int checked = 0;
+    for (const cJSON *layer = json_member(expected, "layers")->child; layer; layer = layer->next) {
+        if (!name || strcmp(name, json_text(layer, "name")) == 0) {
+            expect_weight(checkpoint, layer);
+            checked++;
+        }
     }
+    ck_assert_int_gt(checked, 0);
+    cJSON_Delete(expected);
+    pool_free(&memory);
+}
+
+void expect_fixture_weights(const qc_checkpoint *checkpoint, const char *fixture) {
+    expect_fixture_layer(checkpoint, fixture, NULL);
+}
+
+void expect_first_weight(const edit edits[MAX_EDITS], const float *expected, int64_t count) {
+    sample made = sample_make(NULL, edits);
+    qc_checkpoint *checkpoint = sample_inspect(&made);
+    qc_loaded_layer layer;
+    qc_tensor weight;
+    qc_error error;
+    ASSERT_OK(qc_checkpoint_load_layer(checkpoint, 0, &layer, &error));
+    ASSERT_OK(qc_loaded_layer_weight(&layer, qc_reference(), &weight, &error));
+    ck_assert_int_eq(qc_tensor_count(&weight), count);
+    for (int64_t i = 0; i < count; i++) {
+        ck_assert_float_eq(tensor_float(&weight, i), expected[i]);
+    }
+    qc_tensor_free(&weight);
+    qc_loaded_layer_free(&layer);
+    qc_checkpoint_close(checkpoint);
+    pool_free(&made.memory);
+}
+
+void expect_config(const char *path, const char *json) {
+    pool memory = {0};
+    const char *text = text_of(&memory, path);
+    cJSON *written = cJSON_Parse(text);
+    cJSON *expected = cJSON_Parse(with_double_quotes(&memory, json));
+    ck_assert_msg(cJSON_Compare(written, expected, true), "%s holds %.2000s", path, text);
+    cJSON_Delete(written);
     cJSON_Delete(expected);
     pool_free(&memory);
 }

@@ -70,7 +70,7 @@ void expect_problems(const qc_checkpoint *checkpoint, const char *codes, const c
                      size_t case_number);
 
 /* The quantized checkpoints in data/. */
-extern const char *const fixtures[8];
+extern const char *const fixtures[10];
 /* Valid until the next call. */
 const char *fixture_path(const char *name);
 /* Makes a new, empty folder the current one, until the next call or the process's end. */
@@ -94,5 +94,11 @@ const char *text_of(pool *memory, const char *path);
 size_t layer_named(const qc_checkpoint *checkpoint, const char *name);
 /* Asserts that the layers, as f32, have the hashes in FIXTURE.expected.json. */
 void expect_fixture_weights(const qc_checkpoint *checkpoint, const char *fixture);
+/* The same for one layer, or for all if `name` is NULL. */
+void expect_fixture_layer(const qc_checkpoint *checkpoint, const char *fixture, const char *name);
+/* Asserts that the first layer of the checkpoint that the edits make has these weights. */
+void expect_first_weight(const edit edits[MAX_EDITS], const float *expected, int64_t count);
+/* Asserts that the file holds this JSON value. */
+void expect_config(const char *path, const char *json);
 
 #endif

@@ -1,0 +1,37 @@
+/* Which layers stay dense for the sake of transformers. It builds the dense model, and replaces
+ * linear layers going by the config alone. A layer that it expects in the other form keeps random
+ * weights, and the model still runs. */
+#ifndef CHECKPOINT_FORMATS_TRANSFORMERS_H
+#define CHECKPOINT_FORMATS_TRANSFORMERS_H
+
+#include "checkpoint/selection.h"
+
+enum {
+    LEAST_GROUP_SIZE = 32 /* that the usual kernels take */
+};
+
+/* The `suit_loaders` of a format whose loaders replace each nn.Linear, and nothing else. */
+void suit_linear_replacement(quantization *self);
+
+/* Its steps, for a format with other needs. */
+
+/* It cannot without a model_type, and then only the head is worth keeping. */
+static inline bool transformers_could_load(const quantization *self) {
+    return *self->job->input->model.type;
+}
+
+void keep_output_head(const quantization *self);
+void keep_layers_outside_blocks(const quantization *self);
+void keep_experts(const quantization *self);
+void keep_layers_initialized_by_parent(const quantization *self);
+
+typedef bool layer_test(const quantization *self, const qc_stored_layer *layer);
+
+/* For layers on which transformers would stop with an error. A model that has no others can only
+ * be meant for another loader, so there they are converted. */
+void keep_unless_all(const quantization *self, layer_test *fails, const char *reason);
+
+/* One group size serves the whole model, and most kernels cannot take a short last group. */
+int64_t common_group_size(const quantization *self);
+
+#endif

@@ -44,6 +44,7 @@ verify_tests = tests/verify/probes.test tests/verify/runs.test tests/verify/surr
 verify_scripts = tests/verify/backends.sh tests/verify/command.sh tests/verify/worker.sh
 verify_tests += tests/verify/float_mode.test tests/verify/loopholes.test tests/verify/plan.test
 verify_scripts += tests/verify/outputs.sh
+verify_tests += tests/verify/table_probes.test
 check_PROGRAMS += $(verify_tests)
 TESTS += $(verify_tests) $(verify_scripts)
 EXTRA_DIST += $(verify_scripts)

@@ -1,8 +1,10 @@
 /* Every probe against every correct way of computing a product, at every width and type. */
 #include "base/sizes.h"
+#include "formats/call.h"
 #include "tests/support/tensors.h"
 #include "verify/groupwise/groupwise.h"
 #include "verify/kernel_run.h"
+#include "verify/unpacked.h"
 
 #include <stdlib.h>
 
@@ -489,6 +491,48 @@ START_TEST(some_cases_set_the_spare_bits_and_some_do_not) {
 }
 END_TEST
 
+static void expect_same_tensor(const qc_tensor *actual, const qc_tensor *expected) {
+    ck_assert(actual->dtype == expected->dtype && tensor_same_shape(actual, expected));
+    ck_assert_mem_eq(actual->data, expected->data, qc_tensor_bytes(expected));
+}
+
+START_TEST(strangers_get_the_codes_and_zeros_that_unpack_gives) {
+    int compared = 0;
+    for (size_t i = 0; format_at(i); i++) {
+        const qc_op_info *op = NULL;
+        if (!format_is_groupwise(format_at(i)) ||
+            qc_op_find(format_at(i)->name, "unpack", &op, NULL) != QC_OK) {
+            continue;
+        }
+        target t = general_target(format_at(i));
+        check_case c = gptq_case(PROBE_SPARSE_X, 1, 24, 256);
+        c.options &= product_of(&t)->options;
+        c.scale_dtype = QC_NONE;
+        t.suite->fit(&t, &c);
+        built b = build(&t, &c);
+        qc_error error;
+        packed_layer layer;
+        ASSERT_OK(packed_layer_of(&b.problem.call, &layer, &error));
+        qc_call unpack = {.format = format_at(i)->name, .op = op->name};
+        packed_layer_set_call(&layer, op, &unpack);
+        ASSERT_OK(qc_run(qc_reference(), &unpack, NULL, &error));
+        unpacked_call given;
+        ASSERT_OK(unpacked_call_make(&b.problem.call, &given, &error));
+        const char *const names[] = {"q", "zeros"};
+        for (size_t j = 0; j < LENGTH(names); j++) {
+            if (qc_output(&unpack, names[j])->rank == 2) {
+                expect_same_tensor(qc_input(&given.call, names[j]), qc_output(&unpack, names[j]));
+                compared++;
+            }
+        }
+        unpacked_call_free(&given);
+        qc_free_outputs(&unpack);
+        release(&b);
+    }
+    ck_assert_int_ge(compared, 2);
+}
+END_TEST
+
 int main(void) {
     return RUN_TESTS(
         every_correct_variant_passes_every_probe, so_it_does_when_groups_run_across_rows,
@@ -497,5 +541,6 @@ int main(void) {
         the_bound_holds_for_a_long_sum_in_f16, the_rms_bound_sees_errors_that_no_one_element_shows,
         a_huge_case_repeats_rows_of_x_with_their_answers,
         a_wrong_description_ends_the_run_and_blames_no_kernel,
-        a_role_that_no_probe_fills_is_an_error, some_cases_set_the_spare_bits_and_some_do_not);
+        a_role_that_no_probe_fills_is_an_error, some_cases_set_the_spare_bits_and_some_do_not,
+        strangers_get_the_codes_and_zeros_that_unpack_gives);
 }

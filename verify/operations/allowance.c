@@ -5,6 +5,16 @@
 
 #include <stdlib.h>
 
+enum {
+    /* Each of these counts units in the last place of the accumulator. */
+    ROOT_ERROR = 4,     /* of an approximate square root */
+    DIVISION_ERROR = 4, /* of dividing a row by its norm, perhaps through a reciprocal */
+    SCALING_ERROR =
+        8, /* of the roundings around the butterflies, such as that of 1 / sqrt(block) */
+    /* Up to this K, the squares of the probes with small whole numbers add up exactly in f32. */
+    LONGEST_EXACT_ROW = 1 << 20
+};
+
 double half_ulp(qc_dtype dtype, double magnitude) {
     if (!(magnitude <= largest_float(dtype))) {
         return INFINITY;
@@ -18,10 +28,11 @@ static double epsilon(const target *t) {
     return ldexp(1, 1 - significand_bits(t->contract.accumulate));
 }
 
+/* A sum of K squares is off by K units in any order, and the root halves that. */
 double norm_error(const target *t, const check_case *c) {
-    bool exact_sum = t->contract.accumulate == QC_F32 && c->k <= 1 << 20 &&
+    bool exact_sum = t->contract.accumulate == QC_F32 && c->k <= LONGEST_EXACT_ROW &&
                      (c->probe == DATA_INTEGERS || c->probe == DATA_SPARSE_X);
-    return (4 + (exact_sum ? 0 : (double)c->k / 2)) * epsilon(t);
+    return (ROOT_ERROR + (exact_sum ? 0 : (double)c->k / 2)) * epsilon(t);
 }
 
 static qc_status run_reference(qc_call *call, qc_tensor *output, qc_error *error) {
@@ -83,7 +94,8 @@ static int32_t count_below(const qc_tensor *boundaries, double value) {
     return count;
 }
 
-/* What the butterflies of one block may add to each of its values. */
+/* What the butterflies of one block may add to each of its values. Each stage, the kernel's and the
+ * reference's, rounds partial sums of the block. */
 static double rotation_error(const target *t, const float *row, const int32_t *perm,
                              int64_t block) {
     double sum = 0;
@@ -91,7 +103,8 @@ static double rotation_error(const target *t, const float *row, const int32_t *p
         sum += fabsf(row[perm[i]]);
     }
     double underflow = sum > 0 ? 2 * half_ulp(t->contract.accumulate, 0) * (double)block : 0;
-    return (2 * log2((double)block) + 8) * epsilon(t) * sum / sqrt((double)block) + underflow;
+    return (2 * log2((double)block) + SCALING_ERROR) * epsilon(t) * sum / sqrt((double)block) +
+           underflow;
 }
 
 qc_status code_ranges(const target *t, const check_case *c, const qc_call *call,
@@ -103,7 +116,7 @@ qc_status code_ranges(const target *t, const check_case *c, const qc_call *call,
     int64_t block = qc_parameter(call, "block")->integer;
     int64_t count = qc_tensor_count(&units->rotated);
     bool exact = t->contract.complete;
-    double relative = exact ? 0 : norm_error(t, c) + 4 * epsilon(t);
+    double relative = exact ? 0 : norm_error(t, c) + DIVISION_ERROR * epsilon(t);
     *ranges = malloc((size_t)count * sizeof **ranges);
     if (!*ranges) {
         return OUT_OF_MEMORY(error);

@@ -3,21 +3,24 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
-#include "verify/operations/orbit.h"
-#include "verify/oracle.h"
+#include "verify/bound.h"
+#include "verify/operations/codebook_products.h"
 
+#include <float.h>
 #include <stdlib.h>
 
-/* 512 terms of at most 255 * 128 stay below 2^24, so f32 sums them exactly. */
 enum {
-    SLICE = 512
+    /* So many terms of at most 255 * 128 stay below 2^24, so f32 sums them exactly. */
+    SLICE = 512,
+    /* Six roundings to f32 reach the product, in any order of its factors. Two more are spare. */
+    EPILOGUE_ROUNDINGS = 8
 };
 
 /* Columns [start, start + width) of both operands. With `doubt`, each activation is how far its
  * code's value may be off and each weight its magnitude, so that the product bounds acc's error. */
 typedef struct slice {
     const qc_call *call;
-    code_matrix weights;
+    const uint8_t *weights; /* the codes, [N, K] */
     const int8_t *a_table, *w_table;
     int64_t start, width;
     bool doubt;
@@ -26,8 +29,9 @@ typedef struct slice {
 static void weight_row(const void *context, int64_t n, float *weights, float *parts) {
     const slice *s = context;
     (void)parts;
+    const uint8_t *codes = s->weights + n * s->call->k + s->start;
     for (int64_t i = 0; i < s->width; i++) {
-        float value = s->w_table[code_get(&s->weights, n, s->start + i)];
+        float value = s->w_table[codes[i]];
         weights[i] = s->doubt ? fabsf(value) : value;
     }
 }
@@ -62,15 +66,16 @@ static qc_status add_slice(const slice *s, const code_range *codes, float *x, in
     return QC_OK;
 }
 
-static qc_status integer_product(const qc_call *call, const code_range *codes, bool doubt,
-                                 qc_tensor *sums, qc_error *error) {
+static qc_status integer_product(const qc_call *call, const code_range *codes,
+                                 const uint8_t *weights, bool doubt, qc_tensor *sums,
+                                 qc_error *error) {
     *sums = matrix_view(NULL, QC_I32, call->m, call->n);
     TRY(qc_tensor_allocate(sums, error));
     memset(sums->data, 0, qc_tensor_bytes(sums));
     qc_tensor x = matrix_view(NULL, QC_F32, call->m, min_i64(call->k, SLICE));
     qc_status status = qc_tensor_allocate(&x, error);
-    slice s = {call, weight_codes(call), qc_input(call, "a_table")->data,
-               qc_input(call, "w_table")->data, .doubt = doubt};
+    slice s = {call, weights, qc_input(call, "a_table")->data, qc_input(call, "w_table")->data,
+               .doubt = doubt};
     for (; status == QC_OK && s.start < call->k; s.start += SLICE) {
         s.width = min_i64(SLICE, call->k - s.start);
         status = add_slice(&s, codes, x.data, sums->data, error);
@@ -97,10 +102,13 @@ static void finish_exactly(const qc_call *call, const float *norms, const int32_
     }
 }
 
-/* Six f32 roundings reach the product in any order, and two more are spare. */
+/* `value` is the exact product, and `doubt` how far other codes of x can move it. A kernel may
+ * round it to the output's type before it adds the bias, and may convert the bias to that type. */
 static double epilogue_bound(qc_dtype dtype, double value, double doubt, double norm_error,
                              const qc_tensor *bias, double offset) {
-    double error = doubt + (fabs(value) + doubt) * (8 * 0x1p-24 + norm_error) + 0x1p-126;
+    double error =
+        doubt + (fabs(value) + doubt) * (EPILOGUE_ROUNDINGS * unit_roundoff(QC_F32) + norm_error) +
+        FLT_MIN;
     if (bias->data) {
         error += half_ulp(dtype, fabs(value) + error);
         error += bias->dtype == dtype ? 0 : half_ulp(dtype, fabs(offset));
@@ -127,7 +135,8 @@ static void finish_with_bound(const int8_rows *rows, const int32_t *acc, const i
     }
 }
 
-static qc_status finish(const int8_rows *rows, const int32_t *acc, problem *p, qc_error *error) {
+static qc_status finish(const int8_rows *rows, const uint8_t *weights, const int32_t *acc,
+                        problem *p, qc_error *error) {
     int output = strcmp(p->call.outputs[0].name, "y") != 0;
     p->expected[output] = p->call.outputs[output].tensor;
     if (rows->bounded) {
@@ -140,8 +149,9 @@ static qc_status finish(const int8_rows *rows, const int32_t *acc, problem *p, q
     }
     TRY(allocate_bound(p, output, error));
     qc_tensor doubt = {0};
-    qc_status status =
-        rows->norm_error > 0 ? integer_product(&p->call, rows->codes, true, &doubt, error) : QC_OK;
+    qc_status status = rows->norm_error > 0
+                           ? integer_product(&p->call, rows->codes, weights, true, &doubt, error)
+                           : QC_OK;
     if (status == QC_OK) {
         finish_with_bound(rows, acc, doubt.data, p, output);
     }
@@ -150,9 +160,14 @@ static qc_status finish(const int8_rows *rows, const int32_t *acc, problem *p, q
 }
 
 qc_status int8_answer(const int8_rows *rows, bool with_acc, problem *p, qc_error *error) {
+    qc_tensor weights = {0};
+    TRY(unpack_codebook_weights(&p->call, &weights, error));
     qc_tensor acc;
-    qc_status status = integer_product(&p->call, rows->codes, false, &acc, error);
-    status = status == QC_OK ? finish(rows, acc.data, p, error) : status;
+    qc_status status = integer_product(&p->call, rows->codes, weights.data, false, &acc, error);
+    if (status == QC_OK) {
+        status = finish(rows, weights.data, acc.data, p, error);
+    }
+    qc_tensor_free(&weights);
     if (with_acc) {
         p->expected[0] = acc;
     } else {

@@ -4,8 +4,12 @@
 #include "base/status.h"
 #include "base/tensor.h"
 
+/* Quantiles of the logistic distribution with this scale lie near a Gaussian's Lloyd-Max levels. */
+static const double LOGISTIC_SCALE = 0.8;
+static const double WEIGHT_DEVIATION = 0.02;
+
 void declare_stream(qc_call *call, int64_t count, int32_t bits) {
-    declare_vector(call, "packed", QC_U8, ceil_div(count * bits, 8));
+    declare_vector(call, "packed", QC_U8, ceil_div(count * bits, BYTE_BITS));
 }
 
 void declare_packed_weight(const check_case *c, qc_call *call) {
@@ -28,8 +32,8 @@ void declare_native_weight(const check_case *c, qc_call *call) {
 }
 
 void declare_int8_tables(const check_case *c, qc_call *call) {
-    declare_vector(call, "a_table", QC_I8, 16);
-    declare_vector(call, "w_table", QC_I8, 16);
+    declare_vector(call, "a_table", QC_I8, W4A4_LEVELS);
+    declare_vector(call, "w_table", QC_I8, W4A4_LEVELS);
     declare_vector(call, "a_scale", QC_F64, 1);
     declare_vector(call, "w_scale", QC_F64, 1);
     if (case_has(c, WITH_W_INT8)) {
@@ -50,7 +54,7 @@ void fill_rotation(rng *r, const qc_call *call) {
 float model_centroid(int32_t code, int32_t bits, int64_t k) {
     double above = code + 0.5;
     double below = (1 << bits) - above;
-    return (float)(0.8 * (log(above) - log(below)) / sqrt((double)k));
+    return (float)(LOGISTIC_SCALE * (log(above) - log(below)) / sqrt((double)k));
 }
 
 void fill_codebook(int32_t bits, int64_t k, const qc_tensor *centroids,
@@ -97,10 +101,11 @@ void store_table(const int32_t *values, float unit, const qc_tensor *table) {
 code_matrix weight_codes(const qc_call *call) {
     const qc_tensor *native = qc_input(call, "w_native");
     if (tensor_present(native)) {
-        return (code_matrix){native->data, call->n, call->k, 4, 8, PACKED_TRANSPOSED};
+        return (code_matrix){native->data, call->n,   call->k,
+                             W4A4_BITS,    BYTE_BITS, PACKED_TRANSPOSED};
     }
     return (code_matrix){
-        qc_input(call, "packed")->data, call->n, call->k, call->bits, 8, PACKED_FLAT};
+        qc_input(call, "packed")->data, call->n, call->k, call->bits, BYTE_BITS, PACKED_FLAT};
 }
 
 code_matrix activation_codes(const qc_call *call) {
@@ -109,27 +114,32 @@ code_matrix activation_codes(const qc_call *call) {
 }
 
 bool layer_is_w4a4(const qc_loaded_layer *layer) {
-    return layer_is_plain(layer) && layer->info.bits == 4 && layer->info.activation_bits == 4;
+    return layer_is_plain(layer) && layer->info.bits == W4A4_BITS &&
+           layer->info.activation_bits == W4A4_BITS;
 }
 
+/* The lesser of two even draws is most often small. */
+static int32_t draw_gaussian_code(rng *r, int32_t half) {
+    int32_t draws = (int32_t)(rng_next(r) & INT32_MAX);
+    int32_t distance = (int32_t)min_i64(draws & (half - 1), draws >> BYTE_BITS & (half - 1));
+    bool is_positive = draws >> 2 * BYTE_BITS & 1;
+    return is_positive ? half + distance : half - 1 - distance;
+}
+
+/* All codes are drawn alike, so they can be written in the order in which they are stored. */
 void fill_gaussian_codes(rng *r, const code_matrix *codes) {
-    int32_t half = 1 << (codes->bits - 1);
-    for (int64_t row = 0; row < codes->rows; row++) {
-        for (int64_t column = 0; column < codes->columns; column++) {
-            /* The lesser of two even draws is most often small. */
-            uint64_t bits = rng_next(r);
-            int32_t distance =
-                (int32_t)min_i64((int64_t)(bits & 0xff) % half, (int64_t)(bits >> 8 & 0xff) % half);
-            code_set(codes, row, column, bits >> 63 ? half + distance : half - 1 - distance);
-        }
+    code_matrix stream = {codes->data, 1,         codes->rows * codes->columns,
+                          codes->bits, BYTE_BITS, PACKED_FLAT};
+    for (int64_t i = 0; i < stream.columns; i++) {
+        code_set(&stream, 0, i, draw_gaussian_code(r, 1 << (stream.bits - 1)));
     }
 }
 
 /* Much quicker than the search for the best scale. */
 static void fill_plain_surrogate(const float *centroids, const qc_tensor *table,
                                  const qc_tensor *scale) {
-    double step = centroids[15] / 127.0;
-    for (int code = 0; code < 16; code++) {
+    double step = centroids[W4A4_LEVELS - 1] / (double)INT8_MAX;
+    for (int code = 0; code < W4A4_LEVELS; code++) {
         ((int8_t *)table->data)[code] = (int8_t)rint(centroids[code] / step);
     }
     *(double *)scale->data = step;
@@ -153,10 +163,12 @@ static qc_status fill_tables(const target *t, const qc_call *call, qc_error *err
     } sides[] = {{"a_centroids", "a_centroids", "a_table", "a_scale", 1},
                  {"centroids", "w_centroids", "w_table", "w_scale", 0.9f}};
     for (size_t i = 0; i < LENGTH(sides); i++) {
-        float values[16];
-        qc_tensor centroids = vector_view(values, QC_F32, 16);
-        for (int32_t code = 0; code < 16; code++) {
-            values[code] = model_centroid(code, 4, call->k) * (code % 15 ? 1 : sides[i].stretch);
+        float values[W4A4_LEVELS];
+        qc_tensor centroids = vector_view(values, QC_F32, W4A4_LEVELS);
+        for (int32_t code = 0; code < W4A4_LEVELS; code++) {
+            bool is_outermost = code == 0 || code == W4A4_LEVELS - 1;
+            values[code] =
+                model_centroid(code, W4A4_BITS, call->k) * (is_outermost ? sides[i].stretch : 1);
         }
         adopt_tensor(t, sides[i].stored, &centroids);
         const qc_tensor *table = qc_input(call, sides[i].table);
@@ -187,7 +199,8 @@ qc_status fill_realistic_weight(const target *t, rng *r, const qc_call *call, qc
     bool native = codes.packing == PACKED_TRANSPOSED;
     const qc_tensor *norms = qc_input(call, native ? "row_scale" : "row_norms");
     for (int64_t n = 0; n < call->n; n++) {
-        tensor_set_float(norms, n, (float)((1 + rng_uniform(r)) * 0.02 * sqrt((double)call->k)));
+        tensor_set_float(norms, n,
+                         (float)((1 + rng_uniform(r)) * WEIGHT_DEVIATION * sqrt((double)call->k)));
     }
     adopt_tensor(t, "row_norms", norms);
     fill_realistic_bias(t, r, call);

@@ -6,7 +6,8 @@
 #include "verify/operations/values.h"
 
 enum {
-    W4A4_BITS = 4
+    W4A4_BITS = 4,
+    W4A4_LEVELS = 1 << W4A4_BITS
 };
 
 /* The input "packed". */

@@ -1,7 +1,12 @@
+#include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "verify/operations/codebook_products.h"
 #include "verify/operations/orbit.h"
+
+enum {
+    STRIP_COLUMNS = 64
+};
 
 qc_status unpack_codebook_weights(const qc_call *call, qc_tensor *codes, qc_error *error) {
     code_matrix packed = weight_codes(call);
@@ -10,10 +15,14 @@ qc_status unpack_codebook_weights(const qc_call *call, qc_tensor *codes, qc_erro
     }
     *codes = matrix_view(NULL, QC_U8, call->n, call->k);
     TRY(qc_tensor_allocate(codes, error));
-    for (int64_t n = 0; n < packed.rows; n++) {
-        uint8_t *row = (uint8_t *)codes->data + n * packed.columns;
-        for (int64_t k = 0; k < packed.columns; k++) {
-            row[k] = (uint8_t)code_get(&packed, n, k);
+    uint8_t *plain = codes->data;
+    /* A transposed layout has neighbouring rows in one cache line, so they are read together. */
+    for (int64_t first = 0; first < packed.columns; first += STRIP_COLUMNS) {
+        int64_t end = min_i64(first + STRIP_COLUMNS, packed.columns);
+        for (int64_t n = 0; n < packed.rows; n++) {
+            for (int64_t k = first; k < end; k++) {
+                plain[n * packed.columns + k] = (uint8_t)code_get(&packed, n, k);
+            }
         }
     }
     return QC_OK;

@@ -7,7 +7,7 @@
 #include "verify/probes/probes.h"
 
 enum {
-    X_LEVELS = 1 << W4A4_BITS,
+    LARGEST_DIVISOR_EXPONENT = 3,
     F32_SUM_LIMIT = 1 << 24,
     /* A kernel may multiply the norms, the tables' units and the sum in any order, so the range
      * probes stop near 2^100 and 2^-100. */
@@ -24,7 +24,7 @@ static product_probe probe_of(const target *t, const check_case *c) {
 
 bool table_probe_is_exact(const target *t, const check_case *c) {
     /* A table of distinct whole numbers reaches at least half its count. */
-    int64_t least_term = X_LEVELS / 2 << (weight_bits(c) - 1);
+    int64_t least_term = W4A4_LEVELS / 2 << (weight_bits(c) - 1);
     switch (probe_of(t, c)) {
     case PROBE_DENSE:
     case PROBE_DENSE_TOP:
@@ -52,9 +52,10 @@ static level_table draw_uneven_levels(rng *r, int64_t largest, int32_t count) {
 static void draw_dense_levels(rng *r, const check_case *c, bool sums_in_int32, int32_t count,
                               operand_model *model) {
     int64_t largest_term = (sums_in_int32 ? INT32_MAX : F32_SUM_LIMIT) / c->k;
-    int64_t largest_w = max_i64(min_i64(INT8_MAX, largest_term / (X_LEVELS / 2)), count / 2);
+    int64_t largest_w = max_i64(min_i64(INT8_MAX, largest_term / (W4A4_LEVELS / 2)), count / 2);
     model->weight_levels = draw_uneven_levels(r, largest_w, count);
-    model->x_levels = draw_uneven_levels(r, min_i64(INT8_MAX, largest_term / largest_w), X_LEVELS);
+    model->x_levels =
+        draw_uneven_levels(r, min_i64(INT8_MAX, largest_term / largest_w), W4A4_LEVELS);
 }
 
 /* An operand that the probe makes sparse needs levels of 0, 1 and -1. */
@@ -65,7 +66,7 @@ static operand_model draw_model(rng *r, const target *t, const check_case *c, co
         .accumulate = t->contract.accumulate,
         .bias_dtype = qc_input(call, "bias")->dtype,
         .weight_levels = consecutive_levels(-count / 2, count),
-        .x_levels = consecutive_levels(-X_LEVELS / 2, X_LEVELS),
+        .x_levels = consecutive_levels(-W4A4_LEVELS / 2, W4A4_LEVELS),
         .x_is_coded = activation_codes(call).data,
         .scales_are_norms = true,
         .range_margin = RANGE_MARGIN,
@@ -79,7 +80,7 @@ static operand_model draw_model(rng *r, const target *t, const check_case *c, co
         break;
     case PROBE_SPARSE_W:
     case PROBE_OUTLIERS:
-        model.x_levels = draw_uneven_levels(r, X_LEVELS / 2, X_LEVELS);
+        model.x_levels = draw_uneven_levels(r, W4A4_LEVELS / 2, W4A4_LEVELS);
         break;
     case PROBE_BITS_X:
     case PROBE_BITS_SCALE:
@@ -92,18 +93,21 @@ static operand_model draw_model(rng *r, const target *t, const check_case *c, co
     return model;
 }
 
-/* Stores the table as f32 centroids, or as bytes and their scale. It is made smaller by a power of
- * two, so that its unit is not 1. Returns the factor by which the rows have to make up for that. */
-static float store_levels(rng *r, const level_table *table, const qc_tensor *centroids,
-                          const qc_tensor *bytes, const qc_tensor *scale) {
-    static const float factors[] = {2, 4, 8};
-    float factor = factors[rng_below(r, LENGTH(factors))];
-    float unit = table->unit / factor;
+/* A table is stored smaller by this power of two, and the rows' norms larger, so that a kernel has
+ * to use its unit. The least x times a fraction would vanish from an unscaled sum in f16. */
+static float draw_table_divisor(rng *r, const probe_operands *o) {
+    bool would_vanish = o->probe == PROBE_LOW_X && o->model.accumulate == QC_F16;
+    return would_vanish ? 1 : power_of_two_between(r, 1, LARGEST_DIVISOR_EXPONENT);
+}
+
+/* Stores the table as f32 centroids, or as bytes and their scale. */
+static void store_levels(const level_table *table, float divisor, const qc_tensor *centroids,
+                         const qc_tensor *bytes, const qc_tensor *scale) {
+    float unit = table->unit / divisor;
     store_table(table->levels, unit, tensor_present(bytes) ? bytes : centroids);
     if (tensor_present(bytes)) {
         *(double *)scale->data = unit;
     }
-    return factor;
 }
 
 static void store_x(rng *r, const probe_operands *o, const qc_call *call) {
@@ -115,12 +119,13 @@ static void store_x(rng *r, const probe_operands *o, const qc_call *call) {
         return;
     }
     const level_table *table = &o->model.x_levels;
-    float factor = store_levels(r, table, qc_input(call, "a_centroids"), qc_input(call, "a_table"),
-                                qc_input(call, "a_scale"));
+    float divisor = draw_table_divisor(r, o);
+    store_levels(table, divisor, qc_input(call, "a_centroids"), qc_input(call, "a_table"),
+                 qc_input(call, "a_scale"));
     code_matrix codes = activation_codes(call);
     float *norms = qc_input(call, "token_norms")->data;
     for (int64_t m = 0; m < o->m; m++) {
-        norms[m] = o->row_factors[m] * factor;
+        norms[m] = o->row_factors[m] * divisor;
         for (int64_t k = 0; k < o->k; k++) {
             /* No code stands for NaN, but the row's norm can. */
             float value = o->x[m * o->k + k];
@@ -143,12 +148,13 @@ static void store_weights(rng *r, const probe_operands *o, const qc_call *call) 
         }
         return;
     }
-    float factor = store_levels(r, table, either_input(call, "centroids", "w_centroids"),
-                                qc_input(call, "w_table"), qc_input(call, "w_scale"));
+    float divisor = draw_table_divisor(r, o);
+    store_levels(table, divisor, either_input(call, "centroids", "w_centroids"),
+                 qc_input(call, "w_table"), qc_input(call, "w_scale"));
     const qc_tensor *norms = either_input(call, "row_norms", "row_scale");
     code_matrix codes = weight_codes(call);
     for (int64_t n = 0; n < o->n; n++) {
-        tensor_set_float(norms, n, o->scales[n] * factor);
+        tensor_set_float(norms, n, o->scales[n] * divisor);
         for (int64_t k = 0; k < o->k; k++) {
             code_set(&codes, n, k, o->codes[n * o->k + k]);
         }

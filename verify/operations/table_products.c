@@ -125,8 +125,8 @@ static void declare_w4a4(const check_case *c, qc_call *call) {
 static void describe_gemm_lut(const target *t, const check_case *c, qc_call *call) {
     (void)t;
     declare_w4a4(c, call);
-    declare_vector(call, "a_centroids", QC_F32, 16);
-    declare_vector(call, "w_centroids", QC_F32, 16);
+    declare_vector(call, "a_centroids", QC_F32, W4A4_LEVELS);
+    declare_vector(call, "w_centroids", QC_F32, W4A4_LEVELS);
 }
 
 static const checked_op gemm_lut = {

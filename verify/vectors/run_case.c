@@ -136,12 +136,21 @@ static qc_status run_on_kernel(const vector_target *tested, size_t row, const ve
     return status;
 }
 
+static const char *why_no_kernel(const vector_target *tested, const qc_call *call) {
+    if (!tested->is_ours) {
+        return "no kernel for this operation";
+    }
+    const qc_op_info *op = NULL;
+    bool is_setup =
+        qc_op_find(call->format, call->op, &op, NULL) == QC_OK && op->kind == QC_OP_SETUP;
+    return is_setup ? "a set-up step, which runs on the reference"
+                    : "this backend leaves the operation to the reference";
+}
+
 static qc_status run_format_case(const vector_target *tested, vector_case *test,
                                  vector_result *result, qc_error *error) {
     if (!backend_has_operation(tested->backend, test->call.format, test->call.op)) {
-        return CONCLUDE(result, VECTOR_SKIPPED, "%s",
-                        tested->is_ours ? "a set-up step, which runs on the reference"
-                                        : "no kernel for this operation");
+        return CONCLUDE(result, VECTOR_SKIPPED, "%s", why_no_kernel(tested, &test->call));
     }
     qc_error message;
     qc_status status = qc_plan(&test->call, &message);

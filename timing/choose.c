@@ -27,7 +27,7 @@ static const qc_shape DEVICE_MATRIX = {8192, 8192, 8192};
 static const char *const PRODUCTS[] = {"linear_int8", "gemm",    "linear",     "gemm_int8",
                                        "gemm_lut",    "exllama", "gemm_packed"};
 
-typedef struct search {
+typedef struct kernel_search {
     subject *subject;
     const qc_device *device;
     const qc_bench_options *options;
@@ -35,7 +35,7 @@ typedef struct search {
     bool planned;         /* some call was well-formed */
     qc_status status;     /* why the first that was not, was not */
     qc_error reason;
-} search;
+} kernel_search;
 
 static size_t product_rank(const char *op) {
     size_t rank = 0;
@@ -74,7 +74,7 @@ static int64_t usual_group_size(const qc_contract *contract) {
     return contract->group_sizes[0] ? contract->group_sizes[0] : USUAL_GROUP_SIZE;
 }
 
-static bool takes_call(const search *s, size_t row, const qc_call *call) {
+static bool takes_call(const kernel_search *s, size_t row, const qc_call *call) {
     if (!s->trusts_contract) {
         return subject_takes(s->subject, row, call);
     }
@@ -83,7 +83,7 @@ static bool takes_call(const search *s, size_t row, const qc_call *call) {
     return qc_kernel_takes(&promised, call);
 }
 
-static bool takes_a_shape(search *s, size_t row, const bench_settings *settings) {
+static bool takes_a_shape(kernel_search *s, size_t row, const bench_settings *settings) {
     qc_bench_options options = *s->options;
     default_shapes(s->device, settings->op, &options);
     for (size_t i = 0; i < options.shape_count; i++) {
@@ -130,7 +130,7 @@ static bool is_asked_for(const qc_bench_options *options, const qc_kernel *kerne
            (!options->format || same_family(options->format, kernel->format));
 }
 
-static qc_dtype dtype_at(const search *s, const qc_kernel *kernel, size_t rank) {
+static qc_dtype dtype_at(const kernel_search *s, const qc_kernel *kernel, size_t rank) {
     if (s->options->dtype != QC_NONE) {
         return rank == 0 ? s->options->dtype : QC_NONE;
     }
@@ -157,7 +157,7 @@ static bool offers_a_product(const qc_backend *backend, const qc_bench_options *
 }
 
 /* Another operation must not stand in for a product that does not take the shapes. */
-static bool find_most_usual(search *s, bench_settings *chosen, size_t *chosen_row) {
+static bool find_most_usual(kernel_search *s, bench_settings *chosen, size_t *chosen_row) {
     const qc_backend *backend = subject_backend(s->subject);
     bool only_products = offers_a_product(backend, s->options);
     size_t best = SIZE_MAX;
@@ -226,7 +226,7 @@ static qc_status check_options(const qc_bench_options *options, qc_error *error)
 qc_status choose_settings(subject *tested, const qc_device *device, qc_bench_options *options,
                           bench_settings *chosen, size_t *row, qc_error *error) {
     TRY(check_options(options, error));
-    search s = {.subject = tested, .device = device, .options = options};
+    kernel_search s = {.subject = tested, .device = device, .options = options};
     bool found = find_most_usual(&s, chosen, row);
     if (!found && options->shape_count > 0) {
         s.trusts_contract = true;

@@ -15,22 +15,22 @@ enum {
 };
 
 /* Some rows of W, and a thread's room to work on them. */
-typedef struct panel {
+typedef struct row_panel {
     int64_t first, rows;
     float *weights;
     float *parts; /* NULL unless the job is `wide` */
     void *scratch;
-} panel;
+} row_panel;
 
 typedef struct panel_job {
     const product *p;
     bool wide; /* wants the parts, and a panel of doubles as scratch; else m floats for a row */
-    void (*work)(const struct panel_job *job, const panel *rows);
+    void (*work)(const struct panel_job *job, const row_panel *rows);
     const double *x, *x_squared;
     void *result;
 } panel_job;
 
-static void load_panel(const product *p, const panel *rows) {
+static void load_panel(const product *p, const row_panel *rows) {
     for (int64_t i = 0; i < rows->rows; i++) {
         float *weights = rows->weights + i * p->k;
         float *parts = rows->parts ? rows->parts + i * p->k : NULL;
@@ -56,7 +56,7 @@ static qc_status for_each_panel(const panel_job *job, qc_error *error) {
     reduction(||                                                                                   \
               : failed)
     {
-        panel rows = {.weights = malloc(bytes), .parts = job->wide ? malloc(bytes) : NULL};
+        row_panel rows = {.weights = malloc(bytes), .parts = job->wide ? malloc(bytes) : NULL};
         rows.scratch = malloc(job->wide ? 2 * bytes : (size_t)(height * p->m) * sizeof(float));
         failed = !rows.weights || !rows.scratch || (job->wide && !rows.parts);
 #pragma omp for schedule(dynamic)
@@ -76,7 +76,7 @@ static qc_status for_each_panel(const panel_job *job, qc_error *error) {
     return failed ? OUT_OF_MEMORY(error) : QC_OK;
 }
 
-static void exact_panel(const panel_job *job, const panel *rows) {
+static void exact_panel(const panel_job *job, const row_panel *rows) {
     const product *p = job->p;
     const qc_tensor *y = job->result;
     float *sums = rows->scratch;
@@ -97,8 +97,8 @@ qc_status oracle_exact(const product *p, qc_dtype dtype, qc_tensor *y, qc_error 
 }
 
 /* Multiplies x by `values`, or the square of each by the square of the other. */
-static void wide_product(const panel_job *job, const panel *rows, const float *values, bool squares,
-                         double *result) {
+static void wide_product(const panel_job *job, const row_panel *rows, const float *values,
+                         bool squares, double *result) {
     const product *p = job->p;
     double *wide = rows->scratch;
 #pragma omp simd
@@ -110,7 +110,7 @@ static void wide_product(const panel_job *job, const panel *rows, const float *v
                 result + rows->first, (int)p->n);
 }
 
-static void sums_panel(const panel_job *job, const panel *rows) {
+static void sums_panel(const panel_job *job, const row_panel *rows) {
     const product_sums *sums = job->result;
     wide_product(job, rows, rows->weights, false, sums->sum);
     wide_product(job, rows, rows->weights, true, sums->weight_square);

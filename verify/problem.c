@@ -7,6 +7,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "formats/format.h"
 #include "verify/attempt.h"
 
 enum {
@@ -21,7 +22,6 @@ enum {
     /* Up to these, nothing repeats. */
     SMALL_ELEMENTS = 1 << 20,
     SMALL_TERMS = 1 << 27,
-    WORD_BITS = 32,
     THREADED_BYTES = 1 << 22
 };
 
@@ -170,17 +170,20 @@ static repetition shorten(int64_t *size, int64_t block, int64_t distinct) {
     return along;
 }
 
+/* An operation that has no choice of widths has codes of 4 bits, or none. */
+static int32_t width_of(const check_case *c) {
+    return c->bits ? c->bits : 4;
+}
+
 /* So many codes fill whole words in every packing, whether or not a code may span two words. */
-static int64_t codes_in_whole_words(const check_case *c) {
-    int64_t bits = c->bits ? c->bits : 4;
-    return lcm_i64(WORD_BITS / bits, WORD_BITS / gcd_i64(WORD_BITS, bits));
+static int64_t code_block(const check_case *c) {
+    return lcm_i64(WORD_BITS / width_of(c), codes_in_whole_words(width_of(c)));
 }
 
 /* So many columns hold whole words and whole groups, whether those run along N or along K. */
 static int64_t column_block(const check_case *c) {
-    int64_t bits = c->bits ? c->bits : 4;
-    int64_t run = lcm_i64(codes_in_whole_words(c), max_i64(c->group_size, 1));
-    return lcm_i64(run / gcd_i64(run, c->k), WORD_BITS / gcd_i64(WORD_BITS, bits));
+    int64_t run = lcm_i64(code_block(c), max_i64(c->group_size, 1));
+    return lcm_i64(run / gcd_i64(run, c->k), codes_in_whole_words(width_of(c)));
 }
 
 static repetition shorten_columns(check_case *c) {
@@ -188,7 +191,7 @@ static repetition shorten_columns(check_case *c) {
         int64_t distinct = (c->m > 0 ? DISTINCT_WEIGHTS : DISTINCT_ELEMENTS) / c->k;
         return shorten(&c->n, column_block(c), min_i64(distinct, MOST_DISTINCT_COLUMNS));
     }
-    return c->m > 0 ? (repetition){0} : shorten(&c->k, codes_in_whole_words(c), DISTINCT_ELEMENTS);
+    return c->m > 0 ? (repetition){0} : shorten(&c->k, code_block(c), DISTINCT_ELEMENTS);
 }
 
 static repetition shorten_rows(check_case *c) {

@@ -10,6 +10,8 @@ static const double LARGE_WEIGHTS = 0x1p24;
 static const double LARGE_TERMS = 0x1p30;
 /* A CPU has no time for hundreds of calls past this. */
 static const double SOAK_TERMS = 0x1p27;
+/* Nor for comparing hundreds of outputs past this. A codec writes as many elements as it reads. */
+static const double SOAK_ELEMENTS = 0x1p22;
 
 static bool holds_exactly(const planner *p, const check_case *draft, const check_case *fitted) {
     qc_call call;
@@ -69,7 +71,8 @@ static void plan_checks(planner *p, check_case draft, precision_share share) {
     if (terms <= SOAK_TERMS || p->t->contract.batch_invariant) {
         offer_batch(p, draft, share);
     }
-    if (terms <= SOAK_TERMS || subject_has_streams(p->t->subject)) {
+    if (terms <= (space_is_product(space) ? SOAK_TERMS : SOAK_ELEMENTS) ||
+        subject_has_streams(p->t->subject)) {
         draft.scenario = SCENARIO_SOAK;
         draft.probe = space->every_term_probe;
         plan_offer(p, draft, IN_ONE_PRECISION);

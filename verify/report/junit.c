@@ -72,9 +72,13 @@ static void print_group(FILE *out, const qc_report *report, const cJSON *group) 
     const cJSON *entry = NULL;
     qc_tally tally = {0};
     cJSON_ArrayForEach(entry, cases) {
-        *(json_text(entry, "failure")   ? &tally.failed
-          : json_text(entry, "skipped") ? &tally.skipped
-                                        : &tally.passed) += 1;
+        if (json_text(entry, "failure")) {
+            tally.failed++;
+        } else if (json_text(entry, "skipped")) {
+            tally.skipped++;
+        } else {
+            tally.passed++;
+        }
     }
     fputs("  <testsuite", out);
     print_attribute(out, "name", name);

@@ -208,13 +208,13 @@ static void print_kernel(page *p, const cJSON *kernel, bool detailed) {
     double failed = json_number(kernel, "failed");
     double skipped = json_number(kernel, "skipped");
     fputs("  ", p->out);
-    print_styled(p,
-                 failed   ? RED
-                 : passed ? GREEN
-                          : YELLOW,
-                 failed   ? "FAIL"
-                 : passed ? "ok  "
-                          : "skip");
+    if (failed) {
+        print_styled(p, RED, "FAIL");
+    } else if (passed) {
+        print_styled(p, GREEN, "ok  ");
+    } else {
+        print_styled(p, YELLOW, "skip");
+    }
     qc_error name;
     qc_describe(&name, "%s.%s", json_text_or_empty(kernel, "format"),
                 json_text_or_empty(kernel, "op"));

@@ -21,7 +21,11 @@ static quantizer_grid grid(const layer_dims *dims) {
     return (quantizer_grid){.steps = (1 << dims->bits) - 1,
                             .symmetric = !dims->has_zeros,
                             .scale_dtype = dims->dtype,
-                            .most = dims->has_zeros ? largest_float(dims->dtype) / 2 : INFINITY};
+                            .most = dims->has_zeros ? largest_float(dims->dtype) / 2 : INFINITY,
+                            .empty_scale = ldexpf(1, 1 - significand_bits(dims->dtype)),
+                            .rounds_each_step = true,
+                            .clamps_zero = true,
+                            .adds_zero_first = true};
 }
 
 const weight_format int_format = {

@@ -39,9 +39,13 @@ INLINE vec_f32 vec_permute(vec_f32 values, vec_i32 lanes) {
 
 /* Lane i takes lane i ^ distance, for a constant power of two. */
 INLINE vec_f32 vec_swap_lanes(vec_f32 values, int distance) {
-    return distance == 1   ? _mm256_permute_ps(values, 0xb1)
-           : distance == 2 ? _mm256_permute_ps(values, 0x4e)
-                           : _mm256_permute2f128_ps(values, values, 1);
+    if (distance == 1) {
+        return _mm256_permute_ps(values, _MM_SHUFFLE(2, 3, 0, 1));
+    }
+    if (distance == 2) {
+        return _mm256_permute_ps(values, _MM_SHUFFLE(1, 0, 3, 2));
+    }
+    return _mm256_permute2f128_ps(values, values, 1);
 }
 
 /* table[index], for an index below 16. */

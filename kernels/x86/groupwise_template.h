@@ -212,7 +212,7 @@ static int64_t find_segment(const repacked_weights *weights, int64_t first) {
     return low;
 }
 
-static void decode_panel(const void *source, int64_t column, int64_t first, panel *to) {
+static void decode_panel(const void *source, int64_t column, int64_t first, vector_panel *to) {
     const repacked_weights *weights = source;
     int pair = (int)(column % TILE_COLUMNS / PAIR_COLUMNS);
     int64_t end = min_i64(first + SLICE, weights->k);
@@ -235,7 +235,7 @@ INLINE void panel_rows(const panel_step *step, int rows) {
         UNROLLED for (int row = 0; row < rows; row++) {
             sums[row][0] = sums[row][1] = (vec_f32){0};
         }
-        const panel *from = &step->panels[index];
+        const vector_panel *from = &step->panels[index];
         const float *x = step->x;
         UNROLLED_PARTLY for (int64_t k = 0; k < step->length; k++) {
             UNROLLED for (int row = 0; row < rows; row++) {

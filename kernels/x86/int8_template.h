@@ -34,7 +34,7 @@ static uint32_t stage_int8(const uint8_t *codes, const int8_t *table, void *word
     return total;
 }
 
-static void look_up_panel(const void *source, int64_t column, int64_t first, panel *to) {
+static void look_up_panel(const void *source, int64_t column, int64_t first, vector_panel *to) {
     const int8_weights *weights = source;
     const vec_i32 none = {0};
     const vec_i32 values = vec_repeat_16_bytes(weights->table);
@@ -62,7 +62,7 @@ static void look_up_panel(const void *source, int64_t column, int64_t first, pan
 INLINE void int8_rows(const panel_step *step, int rows) {
     for (int64_t index = 0; index < step->count; index++) {
         prefetch_next_rows(step, index, rows);
-        const panel *from = &step->panels[index];
+        const vector_panel *from = &step->panels[index];
         vec_i32 sums[INT8_TILE_ROWS][2];
         UNROLLED for (int row = 0; row < rows; row++) {
             sums[row][0] = from->start[0];

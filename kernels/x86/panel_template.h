@@ -12,15 +12,16 @@ enum {
 };
 
 /* One slice of two vectors of columns. */
-typedef struct panel {
+typedef struct vector_panel {
     vec_i32 start[2];         /* of each int8 sum: minus its column's excess */
     vec_i32 words[SLICE * 2]; /* [word][vector]: the bits of f32, or the int8 kernel's operands */
-} panel;
+} vector_panel;
 
-_Static_assert(sizeof(panel) == PAIR_COLUMNS * PANEL_COLUMN_BYTES, "the scratch is sized for this");
+_Static_assert(sizeof(vector_panel) == PAIR_COLUMNS * PANEL_COLUMN_BYTES,
+               "the scratch is sized for this");
 
 typedef struct panel_step {
-    const panel *panels;
+    const vector_panel *panels;
     int64_t count;
     int64_t length; /* in words */
     const void *x;
@@ -41,12 +42,12 @@ INLINE void prefetch_next_rows(const panel_step *step, int64_t index, int rows) 
 }
 
 /* Makes the panel for the layer's `column`, from word `first` of a row of x. */
-typedef void panel_decoder(const void *weights, int64_t column, int64_t first, panel *to);
+typedef void panel_decoder(const void *weights, int64_t column, int64_t first, vector_panel *to);
 typedef void panel_kernel(const panel_step *step, int rows);
 
 INLINE void multiply_by_panels(const void *weights, const x86_block *block, int64_t row_words,
                                int tile_rows, panel_decoder *decode, panel_kernel *multiply) {
-    panel *panels = block->panels;
+    vector_panel *panels = block->panels;
     int64_t pairs = ceil_div(block->columns, PAIR_COLUMNS);
     panel_step step = {panels, .count = block->rows <= FEW_ROWS ? 1 : pairs};
     for (int64_t first = 0; first < row_words; first += SLICE) {

@@ -7,8 +7,8 @@
 
 /* Defines `format` for the statement that follows. */
 #define FOR_EACH_GROUPWISE(format)                                                                 \
-    for (const weight_format *format = next_groupwise(NULL); format;                               \
-         format = next_groupwise(format))
+    for (const weight_format *(format) = next_groupwise(NULL); format;                             \
+         (format) = next_groupwise(format))
 
 /* The first if `previous` is NULL, and NULL after the last. */
 const weight_format *next_groupwise(const weight_format *previous);

@@ -7,7 +7,7 @@ namespace {
 Route route_of(const qc_call *call) {
     const Layer &layer = prepared_of(call).layer;
     const int64_t threshold = qc_parameter(call, "matmul_recons_thd")->integer;
-    if (threshold != 0 && call->m >= threshold && layer.length > 0) {
+    if (threshold != 0 && call->m >= threshold) {
         return {Path::EXPAND, layer.input_at != nullptr, true};
     }
     const bool fuses_remap = qc_parameter(call, "matmul_fused_remap")->integer;

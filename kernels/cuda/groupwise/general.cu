@@ -5,21 +5,55 @@
 namespace {
 
 constexpr int ROWS = 8;
+constexpr int LONGEST_RUN = 16; // larger groups are usually tiled
+
+// Reading a group costs more than reading a code, so a thread takes a run of neighbouring
+// positions. If the run divides the group size, all lanes of a warp change groups at once.
+int run_length(const Source &source) {
+    int run = LONGEST_RUN;
+    while (source.group_size() % run != 0) {
+        run--;
+    }
+    return run;
+}
+
+// Reads the weights of one column, and keeps the last one's group for the next.
+template <typename Reader> struct ColumnReader {
+    const Reader &reader;
+    int64_t column;
+    plane_position at = {-1, -1};
+    Group group = {};
+
+    __device__ float weight(int64_t input) {
+        const plane_position next = reader.group_position(column, input);
+        if (next.row != at.row || next.column != at.column) {
+            at = next;
+            group = reader.group(at);
+        }
+        return reader.weight(reader.code(column, input), group);
+    }
+};
 
 // A warp sums one column for up to ROWS rows of x.
 template <typename T, typename Reader>
-__global__ void general_product(Layer layer, const __grid_constant__ Reader reader, Rows x, T *y) {
+__global__ void general_product(Layer layer, const __grid_constant__ Reader reader, int run, Rows x,
+                                T *y) {
     const int lane = threadIdx.x % WARP;
     FOR_EACH(index, ceil_div(x.count, ROWS) * layer.n * WARP) {
         const int64_t column = index / WARP % layer.n, first_row = index / WARP / layer.n * ROWS;
         const int rows = min(x.count - first_row, int64_t{ROWS});
         const T *inputs = static_cast<const T *>(x.data) + first_row * x.pitch;
+        ColumnReader<Reader> weights = {reader, column};
         float sums[ROWS] = {};
-        for (int64_t position = lane; position < layer.length; position += WARP) {
-            const float weight = reader.weight(column, layer.input_of(position));
+        for (int64_t start = lane * run; start < layer.length; start += WARP * run) {
+            const int64_t end = min(start + run, layer.length);
+#pragma unroll 1
+            for (int64_t position = start; position < end; position++) {
+                const float weight = weights.weight(layer.input_of(position));
 #pragma unroll
-            for (int row = 0; row < ROWS && row < rows; row++) {
-                sums[row] = fmaf(widen(inputs[row * x.pitch + position]), weight, sums[row]);
+                for (int row = 0; row < ROWS && row < rows; row++) {
+                    sums[row] = fmaf(widen(inputs[row * x.pitch + position]), weight, sums[row]);
+                }
             }
         }
 #pragma unroll
@@ -34,16 +68,21 @@ __global__ void general_product(Layer layer, const __grid_constant__ Reader read
     }
 }
 
+// Neighbouring threads take the same run of neighbouring columns.
 template <typename Reader>
-__global__ void expand_elements(Layer layer, const __grid_constant__ Reader reader, int64_t first,
-                                IndexDivisor by_pitch, void *to) {
+__global__ void expand_runs(Layer layer, const __grid_constant__ Reader reader, int run,
+                            int64_t runs, int64_t first, IndexDivisor by_pitch, void *to) {
     const int64_t pitch = by_pitch.value;
-    FOR_EACH(index, layer.length * pitch) {
-        const int64_t position = by_pitch.quotient(index);
-        const int64_t column = first + index - position * pitch;
-        const float weight =
-            column < layer.n ? reader.weight(column, layer.input_of(position)) : 0.0f;
-        store_float(to, layer.dtype, index, weight * layer.boost);
+    FOR_EACH(index, runs * pitch) {
+        const int64_t run_index = by_pitch.quotient(index), offset = index - run_index * pitch;
+        const int64_t start = run_index * run, end = min(start + run, layer.length);
+        ColumnReader<Reader> weights = {reader, first + offset};
+#pragma unroll 1
+        for (int64_t position = start; position < end; position++) {
+            const float weight =
+                weights.column < layer.n ? weights.weight(layer.input_of(position)) : 0.0f;
+            store_float(to, layer.dtype, position * pitch + offset, weight * layer.boost);
+        }
     }
 }
 
@@ -56,15 +95,17 @@ qc_status multiply_general(const Layer &layer, const Source &source, const Rows 
         return with_float_type(layer.dtype, [&](auto type) {
             using T = decltype(type);
             return launch(general_product<T, decltype(reader)>, shape, stream, error, layer, reader,
-                          x, static_cast<T *>(y));
+                          run_length(source), x, static_cast<T *>(y));
         });
     });
 }
 
 qc_status expand_source(const Layer &layer, const Source &source, int64_t first, int64_t pitch,
                         void *to, void *stream, qc_error *error) {
+    const int run = run_length(source);
+    const int64_t runs = ceil_div(layer.length, run);
     return with_reader(source, error, [&](auto reader) {
-        return launch(expand_elements<decltype(reader)>, each_of(layer.length * pitch), stream,
-                      error, layer, reader, first, IndexDivisor(pitch), to);
+        return launch(expand_runs<decltype(reader)>, each_of(runs * pitch), stream, error, layer,
+                      reader, run, runs, first, IndexDivisor(pitch), to);
     });
 }

@@ -141,11 +141,7 @@ inline void sort_inputs(InputGroups *groups, int64_t k, int step, const Order &o
 inline qc_status order_inputs(const qc_call *call, const Source &source, bool may_pad, Order *order,
                               qc_error *error) {
     const layer_dims &dims = source.layout.dims;
-    order->length = dims.k;
     order->segment = 0;
-    if (dims.k == 0 || dims.n == 0) {
-        return QC_OK;
-    }
     InputGroups groups;
     TRY(find_groups(call, source, &groups, error));
     if (zeros_suit_tiles(source.layout) && size_suits_tiles(dims)) {

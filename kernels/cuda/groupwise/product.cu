@@ -43,7 +43,7 @@ bool is_faster_expanded(const Layer &layer, Path fused, int64_t m) {
         return layer.tiles.bits != NIBBLE && m > MOST_ODD_WIDTH_ROWS;
     }
     const bool on_tensor_cores = layer.tiled && layer.dtype != QC_F32;
-    return layer.length > 0 && m > (on_tensor_cores ? MOST_MMA_ROWS : MOST_SCALAR_ROWS);
+    return m > (on_tensor_cores ? MOST_MMA_ROWS : MOST_SCALAR_ROWS);
 }
 
 Route fastest_route(const qc_call *call) {
@@ -150,7 +150,7 @@ qc_status multiply(const qc_call *call, const Route &route, const Scratch &scrat
         return QC_FAIL(error, QC_ERROR_STATE,
                        "the layer was prepared for x of another type; prepare it again");
     }
-    if (call->m == 0 || call->n == 0) {
+    if (call->m == 0) {
         return QC_OK;
     }
     const Plan plan = plan_product(call, route);

@@ -19,8 +19,13 @@ template <locate_function LOCATE> struct Reader : Source {
 
     // It is unsigned in every format.
     __device__ uint32_t code(int64_t column, int64_t input) const {
-        return read_integer_field(&layout.fields[ROLE_CODE], tensors,
-                                  LOCATE(&layout.dims, ROLE_CODE, column, input));
+        // These facts make the divisions in LOCATE unsigned, and drop a branch from the read.
+        __builtin_assume(column >= 0);
+        __builtin_assume(input >= 0);
+        __builtin_assume(layout.dims.bits > 0);
+        layout_field field = layout.fields[ROLE_CODE];
+        field.word_addend = 0;
+        return read_integer_field(&field, tensors, LOCATE(&layout.dims, ROLE_CODE, column, input));
     }
 
     // `at` indexes the planes of zeros and scales, which have one shape.
@@ -29,7 +34,7 @@ template <locate_function LOCATE> struct Reader : Source {
     }
 
     // This is position_in_plane for blocks of one row, without its divisions.
-    __device__ Group group_of(int64_t column, int64_t input) const {
+    __device__ plane_position group_position(int64_t column, int64_t input) const {
         plane_position at = {column, 0};
         if (group_index) {
             at.column = group_index[input];
@@ -38,7 +43,11 @@ template <locate_function LOCATE> struct Reader : Source {
         } else {
             at.column = by_group_size.quotient(input);
         }
-        return group(at);
+        return at;
+    }
+
+    __device__ Group group_of(int64_t column, int64_t input) const {
+        return group(group_position(column, input));
     }
 
     // Both give the reference's dequantized weight, bit for bit.

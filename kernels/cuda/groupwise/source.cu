@@ -26,16 +26,6 @@ bool is_decoded(const packed_layer &layer) {
            (zero.kind == FIELD_CONSTANT || zeros_follow_scales);
 }
 
-packed_layer empty_layer(const qc_call *call) {
-    packed_layer layer = {format_find(call->format)};
-    layer.layout.dims.n = call->n;
-    layer.layout.dims.k = call->k;
-    layer.layout.dims.bits = call->bits;
-    layer.layout.dims.dtype = call->dtype;
-    layer.layout.step_dtype = layer.layout.weight_dtype = QC_F32;
-    return layer;
-}
-
 size_t tensor_bytes(const qc_tensor &tensor) {
     return element_count(&tensor) * element_bytes(tensor.dtype);
 }
@@ -43,10 +33,6 @@ size_t tensor_bytes(const qc_tensor &tensor) {
 } // namespace
 
 qc_status find_layer(const qc_call *call, packed_layer *layer, qc_error *error) {
-    if (call->n == 0 || call->k == 0) {
-        *layer = empty_layer(call);
-        return QC_OK;
-    }
     TRY(packed_layer_of(call, layer, error));
     if (!is_decoded(*layer)) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED,

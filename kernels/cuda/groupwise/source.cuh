@@ -27,7 +27,6 @@ struct Source {
 };
 
 // The layer among the call's inputs; QC_ERROR_UNSUPPORTED if the kernels do not decode its layout.
-// A layer with no weights gets its sizes and no tensors.
 qc_status find_layer(const qc_call *call, packed_layer *layer, qc_error *error);
 
 // The `supports` of every kernel that calls find_layer.

@@ -25,9 +25,7 @@ struct Output {
         }
         double value = token_norms ? double{token_norms[row]} * row_scale[column] * sum : sum;
         const float shift = bias ? load_float(bias, bias_type, column) : 0.0f;
-        value += bias_rounding == QC_F32   ? shift
-                 : bias_rounding == QC_F16 ? round_to<f16>(shift)
-                                           : round_to<bf16>(shift);
+        value += round_to(bias_rounding, shift);
         if (dtype == QC_F32) {
             static_cast<float *>(y)[row * n + column] = static_cast<float>(value);
         } else if (dtype == QC_F16) {

@@ -26,9 +26,8 @@ struct RowPlan {
         const size_t bytes = padded_k * bytes_each;
         in_registers = padded_k <= HELD * ROW_THREADS && rows <= INT32_MAX &&
                        int64_t(bytes) + static_bytes <= current_gpu().shared_bytes;
-        shape = in_registers
-                    ? Launch{unsigned(rows), unsigned(padded_k / HELD), bytes}
-                    : Launch{unsigned(rows < most_blocks ? rows : most_blocks), ROW_THREADS};
+        shape = in_registers ? Launch{unsigned(rows), unsigned(padded_k / HELD), bytes}
+                             : Launch{unsigned(min(rows, int64_t{most_blocks})), ROW_THREADS};
         workspace_bytes = in_registers ? 0 : shape.grid.x * bytes;
     }
 
@@ -55,7 +54,7 @@ struct Hadamard {
     static Hadamard of(const qc_call *call) {
         const int64_t block = qc_parameter(call, "block")->integer;
         const int stages = __builtin_ctzll(block);
-        const int traded = stages < 10 ? 0 : stages > 13 ? 3 : stages - 10;
+        const int traded = min(max(stages - 10, 0), 3);
         Hadamard made = {
             stages, static_cast<float>(1 / sqrt(static_cast<double>(block))), traded, {}};
         for (int quad = 0; quad < HELD / 4; quad++) {

@@ -8,9 +8,16 @@
 
 constexpr int FEWEST_TOKENS = 16, FEWEST_STREAMING_TOKENS = 112, MOST_TOKENS = 256;
 
-// Tiles come in 256, 192, 128, 112, 64, 32 and 16 tokens.
+constexpr int TILE_TOKENS[] = {256, 192, 128, 112, 64, 32, 16};
+
+// The tokens of the next smaller tile; 0 after the smallest.
 constexpr int narrower(int tokens) {
-    return tokens > 128 ? tokens - 64 : tokens == 128 ? 112 : tokens == 112 ? 64 : tokens / 2;
+    for (const int tile : TILE_TOKENS) {
+        if (tile < tokens) {
+            return tile;
+        }
+    }
+    return 0;
 }
 
 struct Schedule {

@@ -227,10 +227,14 @@ qc_status quantize_rows(const QuantizerJob &job, void *scratch, void *stream, qc
                       static_cast<float *>(scratch), plan.padded_k);
     }
     const Quantizer &quantizer = job.quantizer;
-    const auto kernel = !quantizer.cells.count      ? quantize_in_registers<Kind::SEARCHED>
-                        : quantizer.in_thread_order ? quantize_in_registers<Kind::LEVELS>
-                        : quantizer.divides_last    ? quantize_in_registers<Kind::WEIGHTS>
-                                                    : quantize_in_registers<Kind::TOKENS>;
+    auto kernel = quantize_in_registers<Kind::TOKENS>;
+    if (!quantizer.cells.count) {
+        kernel = quantize_in_registers<Kind::SEARCHED>;
+    } else if (quantizer.in_thread_order) {
+        kernel = quantize_in_registers<Kind::LEVELS>;
+    } else if (quantizer.divides_last) {
+        kernel = quantize_in_registers<Kind::WEIGHTS>;
+    }
     plan.share_rows(kernel, MOST_ROWS);
     plan.shape.overlap = true;
     return launch(kernel, plan.shape, stream, error, job);

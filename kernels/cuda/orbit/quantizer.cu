@@ -11,7 +11,11 @@ constexpr int MOST_LEVELS = 256;
 __global__ void make_gather_table(const int32_t *perm, const int8_t *signs, int64_t k,
                                   uint32_t *table) {
     FOR_EACH(place, round_up(k, WARP_SPAN)) {
-        table[gather_slot(place)] = place < k ? perm[place] | (signs[place] < 0 ? SIGN_BIT : 0) : k;
+        uint32_t entry = k;
+        if (place < k) {
+            entry = perm[place] | (signs[place] < 0 ? SIGN_BIT : 0);
+        }
+        table[gather_slot(place)] = entry;
     }
 }
 

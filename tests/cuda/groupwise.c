@@ -295,6 +295,47 @@ START_TEST(a_bias_brings_an_overflowing_sum_back) {
 }
 END_TEST
 
+/* Ones in the last `count` columns of each row, and zeros before them. */
+static void add_tail(qc_call *call, const char *name, qc_tensor shape, int64_t count) {
+    qc_tensor tensor = add_input(call, name, shape);
+    const int64_t k = tensor.shape[1];
+    for (int64_t end = k; end <= qc_tensor_count(&tensor); end += k) {
+        for (int64_t i = end - count; i < end; i++) {
+            tensor_set_float(&tensor, i, 1);
+        }
+    }
+}
+
+/* cuBLAS splits a long K when there are few outputs, and only some lengths then lose their end. */
+START_TEST(the_last_terms_of_a_long_sum_are_kept) {
+    const int64_t tail = 8, step = 64, n = 8;
+    open_cuda();
+    for (int64_t whole = 8192; whole <= 20480; whole += step) {
+        for (int64_t k = whole; k <= whole + tail; k += tail) {
+            for (int64_t m = 1; m <= 32; m *= 32) {
+                qc_call call = {.format = "dense", .op = "gemm"};
+                add_tail(&call, "x", matrix_view(NULL, QC_BF16, m, k), tail);
+                add_tail(&call, "weight", matrix_view(NULL, QC_BF16, n, k), tail);
+                assert_matches_reference(call, "cublas");
+            }
+        }
+    }
+}
+END_TEST
+
+/* On Hopper, cuBLAS 13 has no kernel for this that leaves K whole. */
+START_TEST(one_long_column_with_a_bias_is_multiplied) {
+    const int64_t m = 64, k = 11016, tail = 100;
+    open_cuda();
+    qc_call call = {.format = "dense", .op = "gemm"};
+    add_tail(&call, "x", matrix_view(NULL, QC_F16, m, k), tail);
+    add_tail(&call, "weight", matrix_view(NULL, QC_F16, 1, k), k);
+    qc_tensor bias = add_input(&call, "bias", vector_view(NULL, QC_F16, 1));
+    tensor_set_float(&bias, 0, 3);
+    assert_matches_reference(call, "cublas");
+}
+END_TEST
+
 static qc_call exllama_call(int64_t m, int64_t temp_state_rows, bool fused_remap) {
     const layer_dims dims = {
         .n = 72, .k = 256, .group_size = 64, .bits = 4, .dtype = QC_F16, .has_group_index = true};
@@ -331,6 +372,7 @@ int main(void) {
     return RUN_TESTS(each_kind_of_layer_takes_its_path, a_wide_layer_takes_the_tallest_tile,
                      groups_may_be_short_or_cross_rows, narrow_scales_and_whole_zeros_stay_narrow,
                      weights_beyond_the_range_of_f16_survive_on_every_path,
-                     a_bias_brings_an_overflowing_sum_back, exllama_changes_path_at_its_threshold,
-                     only_a_fused_remap_needs_no_temp_state);
+                     a_bias_brings_an_overflowing_sum_back, the_last_terms_of_a_long_sum_are_kept,
+                     one_long_column_with_a_bias_is_multiplied,
+                     exllama_changes_path_at_its_threshold, only_a_fused_remap_needs_no_temp_state);
 }

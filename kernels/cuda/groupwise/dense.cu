@@ -78,17 +78,51 @@ qc_status describe_product(const DenseProduct &product, Description *to, qc_erro
     return QC_OK;
 }
 
+// If K is split, its parts are added in f32. But some of cuBLAS's 16-bit kernels that split K drop
+// the terms after their last whole block, so they may split only a K that has no such terms.
+uint32_t allowed_reductions(const DenseProduct &product) {
+    constexpr int64_t longest_block = 128;
+    const bool may_split = product.dtype == QC_F32 || product.x.width % longest_block == 0;
+    return may_split ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : CUBLASLT_REDUCTION_SCHEME_NONE;
+}
+
 // The same alignment is claimed wherever the tensors lie, so that the bits do not depend on it.
-qc_status describe_preference(size_t workspace_bytes, Description *to, qc_error *error) {
-    constexpr uint32_t alignment = 16, f32_parts = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+qc_status describe_preference(uint32_t reductions, size_t workspace_bytes, Description *to,
+                              qc_error *error) {
+    constexpr uint32_t alignment = 16;
     CUBLAS_TRY(cublasLtMatmulPreferenceInit(&to->preference));
     CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{workspace_bytes}));
-    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, f32_parts));
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reductions));
     CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment));
     CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment));
     CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment));
     CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment));
     return QC_OK;
+}
+
+// For a few narrow shapes, cuBLAS has only kernels that split K. A warp sums one output instead.
+__global__ void multiply_by_warps(DenseProduct product) {
+    const Rows &x = product.x;
+    const int64_t column_step = product.by_position ? 1 : product.weight_pitch;
+    const int64_t input_step = product.by_position ? product.weight_pitch : 1;
+    const int lane = threadIdx.x % WARP;
+    FOR_EACH(index, x.count * product.n * WARP) {
+        const int64_t row = index / WARP / product.n, column = index / WARP % product.n;
+        float sum = 0;
+        for (int64_t k = lane; k < x.width; k += WARP) {
+            const int64_t at = column * column_step + k * input_step;
+            sum = fmaf(load_float(x.data, product.dtype, row * x.pitch + k),
+                       load_float(product.weights, product.dtype, at), sum);
+        }
+        for (int distance = WARP / 2; distance > 0; distance /= 2) {
+            sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+        }
+        if (lane == 0) {
+            const float bias = product.bias ? load_float(product.bias, product.dtype, column) : 0;
+            store_float(product.y, product.dtype, row * product.y_pitch + column,
+                        fmaf(sum, product.unit, bias));
+        }
+    }
 }
 
 __global__ void add_bias_to_rows(const void *bias, qc_dtype bias_dtype, bool y_is_zero, void *y,
@@ -133,13 +167,17 @@ qc_status multiply_dense(const DenseProduct &product, void *workspace, void *str
     Description described;
     TRY(current_handle(&handle, error));
     TRY(describe_product(product, &described, error));
-    TRY(describe_preference(workspace_bytes, &described, error));
+    TRY(describe_preference(allowed_reductions(product), workspace_bytes, &described, error));
     cublasLtMatmulHeuristicResult_t best;
     int found = 0;
-    CUBLAS_TRY(cublasLtMatmulAlgoGetHeuristic(handle, &described.operation, &described.weights,
-                                              &described.x, &described.y, &described.y,
-                                              &described.preference, 1, &best, &found));
-    CUBLAS_TRY(found ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED);
+    const cublasStatus_t result = cublasLtMatmulAlgoGetHeuristic(
+        handle, &described.operation, &described.weights, &described.x, &described.y, &described.y,
+        &described.preference, 1, &best, &found);
+    if (result == CUBLAS_STATUS_NOT_SUPPORTED || (result == CUBLAS_STATUS_SUCCESS && !found)) {
+        return launch(multiply_by_warps, each_of(product.x.count * product.n * WARP), stream, error,
+                      product);
+    }
+    CUBLAS_TRY(result);
     const float zero = 0.0f;
     CUBLAS_TRY(cublasLtMatmul(handle, &described.operation, &product.unit, product.weights,
                               &described.weights, product.x.data, &described.x, &zero, product.y,

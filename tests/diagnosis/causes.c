@@ -85,7 +85,7 @@ static tampering editing(const char *input, float (*how)(float, int64_t, const q
 START_TEST(swapped_nibbles_are_named_in_every_layout) {
     victim = "qweight";
     diagnosis d = expect_of_gptq((tampering){swap_nibbles}, "code-order");
-    ASSERT_CONTAINS(d.cause.text, "2 at a time in reverse order");
+    ASSERT_CONTAINS(d.cause.text, "as 1 0 3 2 5 4 7 6, and the format as 0 1 2 3 4 5 6 7");
     ASSERT_PATTERN(d, "weights-wrong");
     victim = "w_native";
     expect("orbit", "gemm_lut", (qc_contract){.dtypes = F16}, (tampering){swap_nibbles},

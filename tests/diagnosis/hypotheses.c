@@ -9,19 +9,6 @@
 
 #define F16 QC_BIT(QC_F16)
 
-static void store(const view *v, int64_t row, int64_t column, double value) {
-    int64_t index = row * v->columns + column;
-    if (v->codes.bits) {
-        code_set(&v->codes, row, column, (int32_t)value & code_top(&v->codes));
-    } else if (is_float_dtype(v->tensor.dtype)) {
-        tensor_set_float(&v->tensor, index, (float)value);
-    } else if (v->tensor.dtype == QC_I32) {
-        ((int32_t *)v->tensor.data)[index] = (int32_t)value;
-    } else {
-        ((uint8_t *)v->tensor.data)[index] = (uint8_t)(int32_t)value;
-    }
-}
-
 static qc_status run_candidate(const qc_call *call, qc_error *error) {
     (void)error;
     const candidate *tried = call->context;
@@ -37,7 +24,7 @@ static qc_status run_candidate(const qc_call *call, qc_error *error) {
         for (int64_t j = 0; j < c.actual.rows * c.actual.columns; j++) {
             int64_t row = j / c.actual.columns;
             int64_t column = j % c.actual.columns;
-            store(&c.actual, row, column, tried->table->predict(&s, tried, &c, row, column));
+            view_set(&c.actual, row, column, tried->table->predict(&s, tried, &c, row, column));
         }
     }
     model_free(&s);
@@ -100,11 +87,14 @@ static const qc_shape product_shape = {4, 8, 40};
 static const qc_shape layer_shape = {2, 32, 64};
 
 START_TEST(mistakes_with_codes_are_told_apart) {
-    assert_all_named(
-        &code_hypotheses, (qc_kernel){"gptq", "unpack", {QC_BIT(3)}}, layer_shape,
-        IDS("code-order", "code-index", "code-sign", "code-mask", "code-value", "straddle"));
+    assert_all_named(&code_hypotheses, (qc_kernel){"gptq", "unpack", {QC_BIT(3)}}, layer_shape,
+                     IDS("code-order", "code-index", "code-sign", "code-mask", "code-value"));
+    assert_all_named(&packing_hypotheses, (qc_kernel){"gptq", "unpack", {QC_BIT(3)}}, layer_shape,
+                     IDS("straddle"));
+    assert_all_named(&packing_hypotheses, (qc_kernel){"dashq", "pack", {QC_BIT(3)}}, layer_shape,
+                     IDS("code-layout"));
     assert_all_named(&code_hypotheses, (qc_kernel){"dashq", "pack", {QC_BIT(3)}}, layer_shape,
-                     IDS("code-layout", "code-offset"));
+                     IDS("code-offset"));
     assert_all_named(&code_hypotheses, int8_product, product_shape,
                      IDS("tables-swapped", "table-sign", "table-mirrored"));
 }

@@ -1,6 +1,7 @@
 /* Mistakes that keep to a part of W or x, and those that only the surroundings of a call show. Each
  * kernel tampers with a sound one, and so shares nothing with the code that is to name it. */
 #include "tests/diagnosis/harness.h"
+#include "verify/plan/plan.h"
 
 #define F16 QC_BIT(QC_F16)
 
@@ -94,6 +95,120 @@ START_TEST(an_index_that_follows_no_rule_is_traced_to_its_source) {
     d = diagnose_edit(start_row_7_with_row_2);
     ASSERT_CAUSE(d, "row-index");
     ASSERT_CONTAINS(d.cause.text, "row 7 gets that of row 2");
+}
+END_TEST
+
+static void take_16_inputs_from_further_back(qc_call *call, const qc_call *given) {
+    const qc_tensor *x = qc_input(call, "x");
+    for (int64_t m = 0; given->k > 40 && m < given->m; m++) {
+        for (int64_t k = 40; k < min_i64(56, given->k); k++) {
+            tensor_set_float(x, m * given->k + k, tensor_float(x, m * given->k + k - 37));
+        }
+    }
+}
+
+START_TEST(x_from_other_inputs_is_traced_to_its_source) {
+    diagnosis d = diagnose_edit(take_16_inputs_from_further_back);
+    ASSERT_CAUSE(d, "input-index");
+    ASSERT_CONTAINS(d.cause.text, "x is taken from another input");
+}
+END_TEST
+
+/* The first planned case of that scenario and, unless it is NULL, that probe. */
+static check_case planned_case(const bench *b, scenario wanted, const char *probe) {
+    qc_error error;
+    case_list list = {0};
+    check_case found = {0};
+    ASSERT_OK(plan_cases(&b->target, &list, &error));
+    for (size_t i = 0; i < list.count && !found.k; i++) {
+        const check_case *c = &list.cases[i];
+        if (c->scenario == wanted && case_is_taken(&b->target, c) && c->m * c->n >= 64 &&
+            (!probe || strcmp(b->target.suite->probes[c->probe], probe) == 0)) {
+            found = *c;
+        }
+    }
+    case_list_free(&list);
+    ck_assert_int_gt(found.k, 0);
+    return found;
+}
+
+/* As `--case` does, with no shrinking. */
+static diagnosis diagnose_case(bench *b, check_case c, verdict expected) {
+    qc_error error;
+    attempt a;
+    diagnosis d;
+    ASSERT_OK(attempt_run(&b->target, &c, &a, &error));
+    ck_assert_int_eq(a.outcome.verdict, expected);
+    attempt_free(&a);
+    b->failure = (failure){.target = &b->target, .c = c, .verdict = expected};
+    ASSERT_OK(diagnose(&b->failure, &d, &error));
+    bench_close(b);
+    return d;
+}
+
+/* Its cache has three entries, and a hit on the oldest gives the newest. */
+static void confuse_cached_x(qc_call *call, const qc_call *given) {
+    enum {
+        OLDEST,
+        MIDDLE,
+        NEWEST,
+        ENTRIES
+    };
+    static uint8_t cache[ENTRIES][1 << 18];
+    const qc_tensor *x = qc_input(call, "x");
+    size_t bytes = qc_tensor_bytes(x);
+    if (bytes > sizeof cache[0]) {
+        return;
+    }
+    if (memcmp(cache[OLDEST], x->data, bytes) == 0 &&
+        memcmp(cache[MIDDLE], cache[NEWEST], bytes) != 0 &&
+        memcmp(cache[MIDDLE], cache[OLDEST], bytes) != 0) {
+        memcpy(x->data, cache[NEWEST], bytes);
+    }
+    memmove(cache[OLDEST], cache[MIDDLE], sizeof cache - sizeof cache[0]);
+    memcpy(cache[NEWEST], qc_input(given, "x")->data, bytes);
+}
+
+START_TEST(a_stale_result_has_its_cause) {
+    tampering how = {confuse_cached_x};
+    bench *b = bench_open((qc_kernel){"gptq_v2", "gemm", half_gptq, is_moderate, .context = &how});
+    diagnosis d = diagnose_case(b, planned_case(b, SCENARIO_NEW_X, NULL), VERDICT_STALE);
+    ASSERT_CAUSE(d, "stale-input");
+    ASSERT_CONTAINS(d.cause.text, "An earlier call's result comes back");
+}
+END_TEST
+
+static problem known_problem;
+
+/* On that one problem, each output is off by most of what its bound allows. */
+static void use_most_of_each_bound(const qc_call *done, const qc_call *given) {
+    const qc_tensor *known_x = qc_input(&known_problem.call, "x");
+    const qc_tensor *y = qc_output(given, "y");
+    copy_outputs(done, given);
+    if (!tensor_same_shape(known_x, qc_input(given, "x")) || given->n != known_problem.call.n ||
+        memcmp(known_x->data, qc_input(given, "x")->data, qc_tensor_bytes(known_x)) != 0) {
+        return;
+    }
+    for (int64_t i = 0; i < qc_tensor_count(y); i++) {
+        tensor_set_float(y, i,
+                         (float)(tensor_value(&known_problem.expected[0], i) +
+                                 0.75 * tensor_value(&known_problem.bound[0], i)));
+    }
+}
+
+START_TEST(errors_that_are_too_large_only_together_are_reported_so) {
+    qc_error error;
+    tampering how = {.after = use_most_of_each_bound};
+    qc_contract contract = half_gptq;
+    contract.dtypes = QC_BIT(QC_F32);
+    bench *b = bench_open((qc_kernel){"gptq_v2", "gemm", contract, is_moderate, .context = &how});
+    check_case c = planned_case(b, SCENARIO_PLAIN, "realistic");
+    ASSERT_OK(problem_build(&b->target, &c, &known_problem, &error));
+    diagnosis d = diagnose_case(b, c, VERDICT_WRONG);
+    ASSERT_PATTERN(d, "rms-only");
+    ASSERT_CAUSE(d, "none");
+    ck_assert_int_eq(d.wrong, 0);
+    problem_free(&known_problem);
 }
 END_TEST
 
@@ -258,6 +373,8 @@ int main(void) {
     return RUN_TESTS(a_known_mistake_in_a_few_words_is_named_with_its_place,
                      an_unknown_mistake_gets_what_its_weights_have_in_common,
                      an_index_that_follows_no_rule_is_traced_to_its_source,
+                     x_from_other_inputs_is_traced_to_its_source, a_stale_result_has_its_cause,
+                     errors_that_are_too_large_only_together_are_reported_so,
                      coarse_x_is_named_and_never_excused_by_narrow_sums,
                      narrow_sums_are_not_suggested_for_a_fault_with_no_cause,
                      a_nan_from_another_row_has_a_cause, an_old_output_times_zero_has_a_cause,

@@ -34,10 +34,14 @@ static void *cleared_output(const qc_call *call, const char *name, size_t elemen
 static float code_of(const qc_call *call, float weight, float scale, float zero, float low,
                      float high) {
     float steps = has(call, MULTIPLIES_BY_RECIPROCAL) ? weight * (1 / scale) : weight / scale;
-    float code = has(call, TIES_AWAY)              ? roundf(steps) + zero
-                 : has(call, TRUNCATES)            ? truncf(steps) + zero
-                 : has(call, ZERO_BEFORE_ROUNDING) ? rintf(steps + zero)
-                                                   : rintf(steps) + zero;
+    float code = rintf(steps) + zero;
+    if (has(call, TIES_AWAY)) {
+        code = roundf(steps) + zero;
+    } else if (has(call, TRUNCATES)) {
+        code = truncf(steps) + zero;
+    } else if (has(call, ZERO_BEFORE_ROUNDING)) {
+        code = rintf(steps + zero);
+    }
     return fminf(fmaxf(code, low), high);
 }
 
@@ -196,13 +200,13 @@ static qc_status adaln_quantize(const qc_call *call, qc_error *error) {
     for (int64_t n = 0; n < call->n; n++) {
         for (int64_t k = 0; k < call->k; k += call->group_size) {
             int64_t length = min_i64(call->group_size, call->k - k);
+            float padding = has(call, PADDING_CODE_0) ? 0 : 8;
             float scale = largest_magnitude(weight, n * call->k + k, length, 1e-12f) / 7;
             tensor_set_float(qc_output(call, "scales"), position / call->group_size, scale);
             for (int64_t i = 0; i < call->group_size; i++) {
                 float code = i < length ? code_of(call, tensor_float(weight, n * call->k + k + i),
                                                   scale, 8, 0, 15)
-                             : has(call, PADDING_CODE_0) ? 0
-                                                         : 8;
+                                        : padding;
                 byte_stream_put(packed, 4, position++, (uint32_t)code);
             }
         }

@@ -44,7 +44,9 @@ static void clamp_to_minus_7(column *c) {
 /* Codes 10 and 21 of each 32 have their upper bits in the next word. */
 static void drop_straddling_bits(column *c) {
     EACH(k) {
-        c->code[k] = (float)((int)c->code[k] & (k % 32 == 10 ? 3 : k % 32 == 21 ? 1 : 7));
+        if (k % 32 == 10 || k % 32 == 21) {
+            c->code[k] = (float)((int)c->code[k] & (k % 32 == 10 ? 3 : 1));
+        }
     }
 }
 

@@ -154,7 +154,7 @@ const specimen faulty_unseen[] = {
      .origin = UNSEEN},
     {"idle-after-warm-up",
      "stale-input",
-     "unwritten differs-between-calls n-above k-above",
+     "unwritten differs-between-calls only-after-earlier-calls n-above k-above",
      {.format = "gptq_v2",
       .op = "gemm",
       .contract = {F16},

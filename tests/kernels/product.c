@@ -185,7 +185,9 @@ static void dequantize_in_f32(const column *c) {
 
 static void make_weights(column *c, const product_steps *steps, const buffers *b) {
     const qc_tensor *bias = qc_input(c->call, "bias");
-    if (strcmp(c->call->format, "sym4") == 0) {
+    if (steps->read_column) {
+        steps->read_column(c, steps->flaw);
+    } else if (strcmp(c->call->format, "sym4") == 0) {
         read_sym4(c, b);
     } else if (strcmp(c->call->format, "dashq") == 0) {
         read_dashq(c);

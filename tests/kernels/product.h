@@ -1,4 +1,4 @@
-/* A plain product for sym4, GPTQ and DASH-Q, any one of whose steps a specimen can replace. */
+/* A plain product, any one of whose steps a specimen can replace. */
 #ifndef TESTS_KERNELS_PRODUCT_H
 #define TESTS_KERNELS_PRODUCT_H
 
@@ -25,6 +25,9 @@ typedef struct product_steps {
     void (*edit_call)(qc_call *call);
     void (*edit_x)(const column *c);
     void (*edit_groups)(const column *c);
+    /* Fills the column's codes, zero points and scales. Only sym4, GPTQ and DASH-Q go without. */
+    void (*read_column)(const column *c, int flaw);
+    int flaw;
     void (*edit_column)(column *c);
     void (*dequantize)(const column *c);
     float (*sum)(const column *c, int64_t m);

@@ -1,4 +1,5 @@
 /* The two halves of W4A4. Each takes one fault or one liberty as its context. */
+#include "base/sizes.h"
 #include "reference/bit_stream.h"
 #include "tests/kernels/product.h"
 
@@ -89,7 +90,7 @@ static int32_t integer_sum(const float *a, const float *w, int64_t count, bool s
     for (int64_t k = 0; k < count; k += 2) {
         int32_t pair = (int32_t)((a[k] + 128) * w[k] + (a[k + 1] + 128) * w[k + 1]);
         if (saturates) {
-            pair = pair > INT16_MAX ? INT16_MAX : pair < INT16_MIN ? INT16_MIN : pair;
+            pair = (int32_t)max_i64(INT16_MIN, min_i64(pair, INT16_MAX));
         }
         sum += pair - 128 * (int32_t)(w[k] + w[k + 1]);
     }

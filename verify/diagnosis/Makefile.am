@@ -9,6 +9,10 @@ libcore_la_SOURCES += \
 	verify/diagnosis/experiments.c verify/diagnosis/hypothesis.h \
 	verify/diagnosis/message.c verify/diagnosis/observed_run.c \
 	verify/diagnosis/observed_run.h verify/diagnosis/output_mistakes.c \
+	verify/diagnosis/groupwise_operands.c verify/diagnosis/operands.h \
+	verify/diagnosis/orbit_operands.c verify/diagnosis/packed_matrix.c \
+	verify/diagnosis/packed_matrix.h verify/diagnosis/packing_mistakes.c \
+	verify/diagnosis/slips.c \
 	verify/diagnosis/parameter_mistakes.c verify/diagnosis/part_causes.c \
 	verify/diagnosis/part_sources.c verify/diagnosis/part_traits.c \
 	verify/diagnosis/places.c verify/diagnosis/precision_mistakes.c \

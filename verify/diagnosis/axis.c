@@ -76,7 +76,7 @@ static void report_period(diagnosis_run *run, const residues *r, const axis_word
 }
 
 static void report_range(diagnosis_run *run, const axis_tally *a, int64_t first, int64_t last,
-                         dimension d, const axis_words *words) {
+                         case_axis d, const axis_words *words) {
     int64_t tile = d < DIMENSION_GROUP ? run->tile[d] : 0;
     if (tile && first >= a->length - a->length % tile) {
         char letter = "MNK"[d];
@@ -98,7 +98,7 @@ static double log_chance_of_range(const axis_tally *a, int64_t first, int64_t la
            ((first > 0) + (last < a->length - 1)) * log((double)a->length);
 }
 
-bool axis_report(diagnosis_run *run, const axis_tally *a, dimension d, const axis_words *words) {
+bool axis_report(diagnosis_run *run, const axis_tally *a, case_axis d, const axis_words *words) {
     /* Besides tiles: the codes in a word of 3, 5 or 6 bits. */
     static const int64_t periods[] = {2, 4, 5, 6, 8, 10, 16, 32, 64, 128, MAX_PERIOD};
     int64_t first = a->length;

@@ -25,6 +25,6 @@ void axis_mark(axis_tally *a, int64_t index, int run);
 
 /* States a range or a period if errors at random would fit it less than once in a million. `d` is
  * the dimension that the axis runs along, or DIMENSION_COUNT. */
-bool axis_report(diagnosis_run *run, const axis_tally *a, dimension d, const axis_words *words);
+bool axis_report(diagnosis_run *run, const axis_tally *a, case_axis d, const axis_words *words);
 
 #endif

@@ -3,90 +3,9 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
-#include "reference/gptq.h"
+#include "verify/diagnosis/operands.h"
 
 #include <stdlib.h>
-
-/* In the order of gptq_zero_rule. */
-const char *const zero_rule_names[4] = {"v1_wrap", "v1_add", "v1_word", "v2"};
-
-/* An input's name tells what the operation is made of. */
-static const struct {
-    const char *input;
-    uint32_t traits;
-} traits_of_inputs[] = {
-    {"q_weight", MOVES_CODES | HAS_SIGNED_CODES},
-    {"qweight", MOVES_CODES},
-    {"W_q_packed", MOVES_CODES},
-    {"packed", MOVES_CODES},
-    {"w_native", MOVES_CODES},
-    {"q", MOVES_CODES},
-    {"codes", MOVES_CODES},
-    {"qzeros", HAS_ZEROS | HAS_ZERO_FIELDS},
-    {"zeros", HAS_ZEROS},
-    {"scales", DECODES | HAS_GROUPS},
-    {"zero", DECODES | HAS_GROUPS | HAS_ZEROS | HAS_FLAT_GROUPS},
-    {"g_idx", HAS_G_IDX},
-    {"row_norms", DECODES | HAS_TABLE},
-    {"w_table", DECODES | HAS_TABLE},
-    {"w_centroids", DECODES | HAS_TABLE | HAS_TWO_TABLES},
-    {"a_table", HAS_TWO_TABLES | HAS_INTEGER_SUM},
-    {"bias", HAS_BIAS},
-    {"perm", ROTATES},
-    {"boundaries", HAS_BOUNDARIES | NORMALIZES},
-};
-
-static bool has_input(const qc_call *call, const char *name) {
-    return tensor_present(qc_input(call, name));
-}
-
-static bool has_output(const qc_call *call, const char *name) {
-    return tensor_present(qc_output(call, name));
-}
-
-static uint32_t traits_of(const qc_call *call) {
-    uint32_t traits = 0;
-    for (size_t i = 0; i < LENGTH(traits_of_inputs); i++) {
-        traits |= has_input(call, traits_of_inputs[i].input) ? traits_of_inputs[i].traits : 0;
-    }
-    if (has_output(call, "y") && call->n) {
-        traits |= SUMS | DECODES | (traits & HAS_TWO_TABLES ? 0 : HAS_DENSE_X);
-    } else if (traits & DECODES) {
-        /* A weight in the original basis is left to the model of rotations. */
-        traits = traits & ROTATES ? ROTATES | HAS_TABLE : traits | OUTPUTS_WEIGHTS;
-    } else if (has_input(call, "weight") && !(traits & ROTATES)) {
-        traits |= FITS_GROUPS;
-    } else if (strcmp(call->op, "pack") == 0) {
-        traits |= PACKS | (traits & HAS_ZEROS ? HAS_ZERO_FIELDS : 0);
-    }
-    return has_output(call, "x_map") ? SORTS | HAS_G_IDX
-                                     : traits | (has_output(call, "norms") ? NORMALIZES : 0);
-}
-
-/* The first of the names, which end in NULL, that the call has as an input. */
-static view first_input(const qc_call *call, const char *const *names) {
-    while (names[1] && !has_input(call, names[0])) {
-        names++;
-    }
-    return input_view(call, names[0]);
-}
-
-#define FIRST_INPUT(call, ...) first_input(call, (const char *const[]){__VA_ARGS__, NULL})
-
-static void read_levels(const view *table, double *levels) {
-    for (int64_t i = 0; i < table->rows * table->columns; i++) {
-        levels[i] = tensor_value(&table->tensor, i);
-    }
-}
-
-static void read_tables(const qc_call *call, call_model *s) {
-    view a_table = FIRST_INPUT(call, "a_table", "a_centroids");
-    view w_table = FIRST_INPUT(call, "w_table", "w_centroids", "centroids");
-    read_levels(&a_table, s->a_levels);
-    read_levels(&w_table, s->w_levels);
-    s->a_scale = has_input(call, "a_scale") ? tensor_value(qc_input(call, "a_scale"), 0) : 1;
-    s->w_scale = has_input(call, "w_scale") ? tensor_value(qc_input(call, "w_scale"), 0) : 1;
-}
 
 static void sort_by_group(call_model *s, int32_t *next) {
     for (int64_t k = 0; k < s->k; k++) {
@@ -122,51 +41,38 @@ static bool allocate(call_model *s) {
     return true;
 }
 
-static qc_dtype weight_dtype_of(const call_model *s) {
-    if (model_has(s, HAS_SIGNED_CODES)) {
-        return QC_F32;
+static void read_operands(const qc_call *call, call_model *s) {
+    if (format_is_groupwise(s->format)) {
+        read_groupwise_operands(call, s);
+    } else if (strcmp(call->format, "orbit") == 0) {
+        read_orbit_operands(call, s);
+    } else if (strcmp(call->format, "dense") == 0) {
+        read_dense_operands(call, s);
     }
-    if (model_has(s, HAS_ZERO_FIELDS | DECODES)) {
-        return s->scales.tensor.dtype;
-    }
-    return tensor_present(&s->scales.tensor) ? s->call->dtype : QC_F64;
 }
 
 bool model_open(const qc_call *call, call_model *s) {
+    const qc_argument *output = &call->outputs[0];
     *s = (call_model){.call = call,
-                      .traits = traits_of(call),
+                      .format = format_find(call->format),
                       .m = call->m,
                       .n = call->n,
                       .k = call->k,
                       .bits = call->bits,
                       .top = (1 << call->bits) - 1,
-                      .x = FIRST_INPUT(call, "a_packed", "x"),
-                      .weights = FIRST_INPUT(call, "q_weight", "qweight", "W_q_packed", "packed",
-                                             "w_native", "q", "codes", "weight"),
-                      .scales = FIRST_INPUT(call, "scales", "scale", "row_norms"),
-                      .zeros = FIRST_INPUT(call, "qzeros", "zero", "zeros"),
-                      .row_scale = input_view(call, "row_scale"),
-                      .token_norms = input_view(call, "token_norms"),
+                      .x = input_view(call, "x"),
                       .bias = input_view(call, "bias"),
+                      .a_scale = 1,
+                      .w_scale = 1,
+                      .weight_dtype = QC_F64,
+                      .written_codes = view_of(call, output->name, &output->tensor).packed,
                       .group_size = max_i64(call->group_size, 1),
-                      .g_idx = qc_input(call, "g_idx")->data,
                       .output_fill = POISON_BYTE,
                       .workspace_fill = POISON_BYTE,
                       .margin_fill = POISON_BYTE};
-    const qc_argument *output = &call->outputs[0];
-    s->layout = s->weights.codes.bits ? s->weights.codes
-                                      : view_of(call, output->name, &output->tensor).codes;
-    if (!s->n && tensor_present(&s->weights.tensor)) {
-        s->n = 1;
-        s->k = s->weights.columns;
-    }
-    s->groups = model_has(s, HAS_FLAT_GROUPS) || model_has(s, HAS_ZEROS)
-                    ? s->zeros.tensor.shape[0]
-                    : ceil_div(s->k, s->group_size);
-
-    s->weight_dtype = weight_dtype_of(s);
-    s->zero_rule = model_has(s, HAS_ZERO_FIELDS) ? (int)gptq_rule_of(call) : 0;
-    read_tables(call, s);
+    read_operands(call, s);
+    s->traits |= model_has(s, SUMS) && tensor_present(&s->bias.tensor) ? HAS_BIAS : 0;
+    s->packed_codes = s->weights.packed.bits ? s->weights.packed : s->written_codes;
     return allocate(s);
 }
 
@@ -175,72 +81,84 @@ void model_free(call_model *s) {
     free(s->order);
 }
 
-static bool is_in_spare_bits(const call_model *s, int64_t n, int64_t k) {
-    const code_matrix *codes = &s->weights.codes;
-    return codes->bits && codes->packing != PACKED_TRANSPOSED &&
-           code_bit(codes, n, k) + s->bits <= 8 * (int64_t)qc_tensor_bytes(&s->weights.tensor);
-}
-
 int32_t model_code(const call_model *s, int64_t n, int64_t k) {
-    if (n < 0 || k < 0 ||
-        ((n >= s->weights.rows || k >= s->weights.columns) && !is_in_spare_bits(s, n, k))) {
+    const view *v = &s->weights;
+    bool is_past_end = n >= v->rows || k >= v->columns;
+    if (n < 0 || k < 0 || (is_past_end && !v->packed.is_row_major)) {
         return 0;
     }
-    int32_t field = (int32_t)view_value(&s->weights, n, k);
-    return model_has(s, HAS_SIGNED_CODES) ? (field ^ 8) - 8 : field;
+    return v->packed.bits ? code_of_field(s, packed_get(&v->packed, n, k))
+                          : (int32_t)view_value(v, n, k) + s->plain_offset;
 }
 
 int64_t model_group(const call_model *s, int64_t n, int64_t k) {
     if (!model_has(s, HAS_GROUPS)) {
         return 0;
     }
-    return s->g_idx ? s->g_idx[k]
-                    : ((model_has(s, HAS_FLAT_GROUPS) ? n * s->k : 0) + k) / s->group_size;
+    int64_t row_start = model_has(s, HAS_FLAT_GROUPS) ? n * s->k : 0;
+    return s->g_idx ? s->g_idx[k] : (row_start + k) / s->group_size;
+}
+
+/* Zero points that are floats lie as the scales do. */
+static int64_t scale_index(const call_model *s, int64_t n, int64_t group) {
+    if (model_has(s, HAS_FLAT_GROUPS)) {
+        return group;
+    }
+    if (!model_has(s, HAS_GROUPS)) {
+        return n;
+    }
+    return s->scales_by_group ? group * s->n + n : n * s->groups + group;
 }
 
 double model_scale(const call_model *s, int64_t n, int64_t group) {
-    if (!tensor_present(&s->scales.tensor)) {
-        return 1;
-    }
-    int64_t index = n;
-    if (model_has(s, HAS_FLAT_GROUPS)) {
-        index = group;
-    } else if (model_has(s, HAS_ZERO_FIELDS)) {
-        index = group * s->n + n;
-    } else if (model_has(s, HAS_GROUPS)) {
-        index = n * s->groups + group;
-    }
-    return tensor_float(&s->scales.tensor, index);
+    const qc_tensor *scales = &s->scales.tensor;
+    return tensor_present(scales) ? tensor_float(scales, scale_index(s, n, group)) : 1;
 }
 
-/* v1_word subtracts from whole words, so a 0 borrows from the fields after it. */
-static int32_t field_of_zero(const call_model *s, gptq_zero_rule rule, int64_t n, int64_t group) {
-    int32_t borrow = 0;
-    for (int64_t i = n - n % (32 / s->bits); i < n && rule == GPTQ_V1_WORD; i++) {
-        borrow = view_value(&s->zeros, group, i) - 1 - borrow < 0;
+int32_t model_given_zero(const call_model *s, int64_t n, int64_t group) {
+    if (!tensor_present(&s->zeros.tensor)) {
+        return s->constant_zero;
     }
-    return ((int32_t)view_value(&s->zeros, group, n) - (rule != GPTQ_V2) - borrow) & s->top;
+    int64_t index = s->zeros_by_output ? n * s->groups + group : group * s->n + n;
+    return (int32_t)tensor_value(&s->zeros.tensor, index) + s->plain_offset;
 }
 
-double model_zero_by_rule(const call_model *s, int rule, int64_t n, int64_t group) {
-    gptq_zero_rule used =
-        rule == GPTQ_V1_WORD && s->bits == 3 ? GPTQ_V1_WRAP : (gptq_zero_rule)rule;
-    if (model_has(s, PACKS)) {
-        return field_of_zero(s, used, n, group);
+/* Where an addend is taken off a whole word, a field may borrow from those above it. */
+static int32_t field_of_zero(const call_model *s, const layout_field *field, int64_t n,
+                             int64_t group) {
+    if (!field->word_addend) {
+        return (model_given_zero(s, n, group) - field->addend) & s->top;
     }
-    const uint32_t *words = s->zeros.tensor.data;
-    return gptq_read_zero(words + group * s->zeros.tensor.shape[1], s->bits, used, n);
+    const packed_matrix *zeros = &s->packed_zeros;
+    plane_position own = {n, group};
+    int64_t first = packed_stream_index(zeros, own) / zeros->slot_count * zeros->slot_count;
+    uint32_t word = 0;
+    for (int32_t slot = 0; slot < zeros->slot_count; slot++) {
+        plane_position at = packed_stream_position(zeros, own, first + zeros->field_in_slot[slot]);
+        if (at.row < zeros->rows && at.column < zeros->columns) {
+            word |= (uint32_t)(model_given_zero(s, at.row, at.column) & s->top) << slot * s->bits;
+        }
+    }
+    int64_t shift = packed_place(zeros, n, group).low.bit % WORD_BITS;
+    return (int32_t)((word - field->word_addend) >> shift & (uint32_t)s->top);
+}
+
+int32_t model_zero_in_variant(const call_model *s, int32_t variant, int64_t n, int64_t group) {
+    const packed_matrix *zeros = &s->packed_zeros;
+    const layout_field *field = &s->zero_fields[variant];
+    if (!zeros->bits) {
+        return s->constant_zero;
+    }
+    return model_has(s, PACKS)
+               ? field_of_zero(s, field, n, group)
+               : read_integer_field(field, &zeros->tensor.data, packed_place(zeros, n, group));
 }
 
 double model_zero(const call_model *s, int64_t n, int64_t group) {
-    if (model_has(s, HAS_ZERO_FIELDS)) {
-        return model_zero_by_rule(s, s->zero_rule, n, group);
+    if (model_has(s, HAS_FLOAT_ZEROS)) {
+        return tensor_float(&s->zeros.tensor, scale_index(s, n, group));
     }
-    if (model_has(s, HAS_FLAT_GROUPS)) {
-        return tensor_float(&s->zeros.tensor, group);
-    }
-    /* AdaLN's codes are moved up by 8. */
-    return model_has(s, HAS_GROUPS) && !model_has(s, HAS_SIGNED_CODES) ? 8 : 0;
+    return model_zero_in_variant(s, s->variant, n, group);
 }
 
 double filled_value(qc_dtype dtype, uint8_t fill) {
@@ -256,35 +174,4 @@ double truncate_to(qc_dtype dtype, double value) {
     int step = (int)max_i64(ilogb(value), min_exponent(dtype)) + 1 - significand_bits(dtype);
     double cut = ldexp(trunc(ldexp(value, -step)), step);
     return copysign(fmin(fabs(cut), largest_float(dtype)), value);
-}
-
-const char *const code_order_names[ORDER_COUNT] = {
-    [ORDER_REVERSED] = "in reverse order",
-    [ORDER_PAIRS_REVERSED] = "with their pairs in reverse order",
-    [ORDER_HALVES_SWAPPED] = "with their two halves swapped",
-    [ORDER_EVEN_FIRST] = "even ones first (0, 2, 4, ..., 1, 3, 5, ...)",
-    [ORDER_INTERLEAVED] = "with their two halves interleaved",
-    [ORDER_ROTATED] = "moved round by one place",
-};
-
-int64_t reordered(int order, int64_t run, int64_t index) {
-    int64_t lane = index % run;
-    int64_t half = run / 2;
-    const int64_t lanes[ORDER_COUNT] = {
-        [ORDER_REVERSED] = run - 1 - lane,
-        [ORDER_PAIRS_REVERSED] = (run - 1 - lane) ^ 1,
-        [ORDER_HALVES_SWAPPED] = (lane + half) % run,
-        [ORDER_EVEN_FIRST] = lane < half ? 2 * lane : 2 * (lane - half) + 1,
-        [ORDER_INTERLEAVED] = lane / 2 + lane % 2 * half,
-        [ORDER_ROTATED] = (lane + 1) % run,
-    };
-    return index - lane + lanes[order];
-}
-
-void reorder_place(const code_matrix *layout, int order, int64_t run, int64_t *row,
-                   int64_t *column) {
-    int64_t index = reordered(order, run, code_index(layout, *row, *column));
-    bool flat = layout->packing != PACKED_TRANSPOSED;
-    *row = flat ? index / layout->columns : *row;
-    *column = flat ? index % layout->columns : index;
 }

@@ -1,8 +1,10 @@
-/* A call's inputs, by the part that each plays. Every format's weights are
- * (level[code] - zero) * scale, with whatever it lacks left neutral. */
+/* A call's inputs, by the part that each plays. The weights are (level[code] - zero) * scale, with
+ * whatever the format lacks left neutral. A code is its stored field, read as two's complement if
+ * the model has HAS_SIGNED_CODES, and a zero point is counted as the codes are. */
 #ifndef VERIFY_DIAGNOSIS_CALL_MODEL_H
 #define VERIFY_DIAGNOSIS_CALL_MODEL_H
 
+#include "formats/format.h"
 #include "verify/diagnosis/hypothesis.h"
 
 /* The last row that the model of rotations worked out. */
@@ -30,18 +32,30 @@ typedef struct sum_memo {
 
 struct call_model {
     const qc_call *call;
+    const weight_format *format;
     uint32_t traits;
     int64_t m, n, k;
     int32_t bits, top;
 
-    view x;             /* dense, or codes */
-    view weights;       /* dense, or codes */
-    code_matrix layout; /* of the packed codes, be they input or output */
+    view x;       /* dense, or codes */
+    view weights; /* dense, or codes */
     view scales, zeros, row_scale, token_norms, bias;
     double a_levels[16], w_levels[256];
     double a_scale, w_scale;
-    int zero_rule;
     qc_dtype weight_dtype; /* QC_F64 if the format does not round its weights */
+
+    /* Each is an input or, if there is no such input, an output. It has no bits if it is neither.
+     */
+    packed_matrix packed_codes, packed_zeros;
+    packed_matrix written_codes; /* the first output, if it is packed */
+    /* How each of the format's variants stores whole zero points, and the call's own variant. */
+    layout_field zero_fields[MAX_FORMAT_VARIANTS];
+    int32_t variant;
+    int32_t constant_zero; /* of a layer that stores none */
+    int32_t plain_offset;  /* a code or zero point, less its value in an unpacked tensor */
+    bool scales_by_group;  /* they are [G, N], not [N, G] */
+    bool zeros_by_output;  /* unpacked zero points are [N, G], not [G, N] */
+    quantizer_grid grid;   /* with FITS_GROUPS */
 
     int64_t group_size, groups; /* the second counts a row's, or with flat groups the layer's */
     const int32_t *g_idx;       /* may be NULL */
@@ -66,36 +80,34 @@ static inline bool model_has(const call_model *s, uint32_t traits) {
     return (s->traits & traits) == traits;
 }
 
-/* Signed if the format's codes are. Places outside the tensor hold 0. */
+static inline int32_t model_middle(const call_model *s) {
+    return (s->top + 1) / 2;
+}
+
+/* The low bits of `field`, read as two's complement. */
+static inline int32_t sign_extended(const call_model *s, int32_t field) {
+    return ((field & s->top) ^ model_middle(s)) - model_middle(s);
+}
+
+static inline int32_t code_of_field(const call_model *s, int32_t field) {
+    return model_has(s, HAS_SIGNED_CODES) ? sign_extended(s, field) : field;
+}
+
+/* Past the end of a row it gives what lies there, and 0 outside the tensor. */
 int32_t model_code(const call_model *s, int64_t n, int64_t k);
 int64_t model_group(const call_model *s, int64_t n, int64_t k);
 double model_scale(const call_model *s, int64_t n, int64_t group);
 /* What unpacking gives or, when the operation packs, the field that it stores. */
 double model_zero(const call_model *s, int64_t n, int64_t group);
-/* The same under one of zero_rule_names. */
-double model_zero_by_rule(const call_model *s, int rule, int64_t n, int64_t group);
-extern const char *const zero_rule_names[4];
+/* The same for whole zero points, under any of the format's variants. */
+int32_t model_zero_in_variant(const call_model *s, int32_t variant, int64_t n, int64_t group);
+/* The zero point that an operation which packs is given. */
+int32_t model_given_zero(const call_model *s, int64_t n, int64_t group);
 
 /* The value of an element whose bytes are all `fill`. */
 double filled_value(qc_dtype dtype, uint8_t fill);
 
 /* Toward zero. */
 double truncate_to(qc_dtype dtype, double value);
-
-/* The orders that packers put codes in by mistake. `run` codes are reordered at a time. */
-enum {
-    ORDER_REVERSED,
-    ORDER_PAIRS_REVERSED,
-    ORDER_HALVES_SWAPPED,
-    ORDER_EVEN_FIRST,
-    ORDER_INTERLEAVED,
-    ORDER_ROTATED,
-    ORDER_COUNT
-};
-extern const char *const code_order_names[ORDER_COUNT];
-int64_t reordered(int order, int64_t run, int64_t index);
-/* Moves a place in a matrix of codes to the one that such an order puts there. */
-void reorder_place(const code_matrix *layout, int order, int64_t run, int64_t *row,
-                   int64_t *column);
 
 #endif

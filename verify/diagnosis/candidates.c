@@ -1,6 +1,7 @@
 #include "verify/diagnosis/candidates.h"
 
 #include "base/sizes.h"
+#include "verify/diagnosis/product.h"
 
 #include <stdlib.h>
 
@@ -22,15 +23,31 @@ void candidate_list_add(diagnosis_run *run, candidate_list *list, const candidat
     list->items[list->count++] = *tried;
 }
 
+static int32_t count_variants(const weight_format *format) {
+    int32_t count = 0;
+    while (count < MAX_FORMAT_VARIANTS && format->variants[count].name) {
+        count++;
+    }
+    return count;
+}
+
 static choices resolved(const call_model *s, choices values) {
-    int32_t low = model_has(s, HAS_SIGNED_CODES) ? -(s->top + 1) / 2 : 0;
+    enum {
+        /* With wider codes there would be too many pairs of a code and a level. */
+        WIDEST_WITH_ALL_LEVELS = 4
+    };
+    int32_t low = model_has(s, HAS_SIGNED_CODES) ? -model_middle(s) : 0;
     int32_t beyond = 0;
     if (values.progression == EACH_LEVEL && !model_has(s, HAS_TABLE)) {
-        beyond = s->bits <= 4 ? s->top + 1 : 1;
+        beyond = s->bits <= WIDEST_WITH_ALL_LEVELS ? s->top + 1 : 1;
     }
     if (values.progression == EACH_K) {
         values.to = (int32_t)min_i64(s->k - 1, INT32_MAX - 1);
-    } else if (values.progression >= EACH_CODE) {
+    } else if (values.progression == EACH_SLIP) {
+        values.to = slip_count() - 1;
+    } else if (values.progression == EACH_VARIANT) {
+        values.to = count_variants(s->format) - 1;
+    } else if (values.progression == EACH_CODE || values.progression == EACH_LEVEL) {
         values.from = low - beyond;
         values.to = low + s->top + beyond;
     }
@@ -64,20 +81,42 @@ void each_candidate(diagnosis_run *run, const call_model *s, const hypothesis_ta
     }
 }
 
-static void describe_candidate(message *s, const candidate *tried) {
-    for (const char *text = tried->hypothesis->sentence; *text; text++) {
-        if (*text != '$') {
-            append_message(s, "%c", *text);
+static void describe_value(const call_model *s, const choices *values, int32_t value,
+                           message *text) {
+    if (values->progression == EACH_SLIP) {
+        append_message(text, "%s", slip_name(value));
+    } else if (values->progression == EACH_VARIANT) {
+        append_message(text, "%s", s->format->variants[value].name);
+    } else if (values->names) {
+        append_message(text, "%s", values->names[value]);
+    } else {
+        append_message(text, "%d", value);
+    }
+}
+
+static void describe_candidate(const call_model *s, const candidate *tried, message *text) {
+    const hypothesis *row = tried->hypothesis;
+    for (const char *at = row->sentence; *at; at++) {
+        if (*at != '$') {
+            append_message(text, "%c", *at);
             continue;
         }
-        bool first = *++text == '1';
-        const choices *values = first ? &tried->hypothesis->first : &tried->hypothesis->second;
-        int32_t value = first ? tried->first : tried->second;
-        if (values->names) {
-            append_message(s, "%s", values->names[value]);
-        } else {
-            append_message(s, "%d", value);
+        switch (*++at) {
+        case '1':
+            describe_value(s, &row->first, tried->first, text);
+            break;
+        case '2':
+            describe_value(s, &row->second, tried->second, text);
+            break;
+        case 'C':
+            append_message(text, "%s", s->packed_codes.name);
+            break;
+        default:
+            append_message(text, "%s", s->packed_zeros.name);
         }
+    }
+    if (row->explain) {
+        row->explain(s, tried, text);
     }
 }
 
@@ -102,7 +141,7 @@ static size_t distinct_candidates(const candidate_list *list, const candidate *n
     return count;
 }
 
-bool name_cause(const candidate_list *list, message *cause) {
+bool name_cause(const call_model *s, const candidate_list *list, message *cause) {
     const candidate *named[MAX_NAMED];
     size_t count = distinct_candidates(list, named);
     if (count == 0) {
@@ -116,7 +155,7 @@ bool name_cause(const candidate_list *list, message *cause) {
     }
     for (size_t i = 0; i < count; i++) {
         append_message(cause, "%s", i ? " " : "");
-        describe_candidate(cause, named[i]);
+        describe_candidate(s, named[i], cause);
     }
     return true;
 }

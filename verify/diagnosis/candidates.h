@@ -18,6 +18,6 @@ void each_candidate(diagnosis_run *run, const call_model *s, const hypothesis_ta
                     void *context);
 
 /* Writes the list's cause, or "several". False if it has none to name. */
-bool name_cause(const candidate_list *list, message *cause);
+bool name_cause(const call_model *s, const candidate_list *list, message *cause);
 
 #endif

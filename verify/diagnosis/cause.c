@@ -14,6 +14,8 @@ enum {
     SEEDS = 3,
     MAX_SEEDS = 16,
     LONG_K = 2048,
+    SAMPLED_FAILURES = 12,
+    MOST_SAMPLED_TERMS = 1 << 22,
     /* Wrong elements that a cause is to explain, if that many can be found; and at the least. */
     ENOUGH_WRONG = 32,
     MIN_WRONG = 4
@@ -56,11 +58,12 @@ static void add_run(cause_search *search, const check_case *c, bool must_match) 
 
 /* Moves to the front a failing run that a true candidate can match exactly. */
 static void choose_first_run(cause_search *search) {
-    int32_t tidy[] = {probe_named(search->run, "sparse-x"), probe_named(search->run, "integers")};
+    int32_t sparse = probe_named(search->run, "sparse-x");
+    int32_t integers = probe_named(search->run, "integers");
     for (size_t i = 1; i < search->observed_count && search->observed[0]->inexact; i++) {
         observed_run *e = search->observed[i];
         int32_t probe = e->attempt.c.probe;
-        if (e->fails && (!e->inexact || probe == tidy[0] || probe == tidy[1])) {
+        if (e->fails && (!e->inexact || probe == sparse || probe == integers)) {
             search->observed[i] = search->observed[0];
             search->observed[0] = e;
             search->must_match[i] = true;
@@ -87,9 +90,10 @@ static bool gather(cause_search *search, const check_case *first) {
         }
     }
     choose_first_run(search);
-    for (int turn = 1; turn <= SEEDS || (turn <= MAX_SEEDS && search->wrong_count < ENOUGH_WRONG);
-         turn++) {
-        other = reseeded(search->observed[0]->attempt.c, turn);
+    for (int seed_step = 1;
+         seed_step <= SEEDS || (seed_step <= MAX_SEEDS && search->wrong_count < ENOUGH_WRONG);
+         seed_step++) {
+        other = reseeded(search->observed[0]->attempt.c, seed_step);
         add_run(search, &other, true);
     }
     return true;
@@ -115,7 +119,7 @@ static void try_every_candidate(cause_search *search) {
     search->candidates.count = 0;
     for (const hypothesis_table *const *t = hypothesis_tables; *t; t++) {
         for (const hypothesis *row = (*t)->rows; row->id && (s->traits & (*t)->covers); row++) {
-            if (model_has(s, row->needs)) {
+            if (model_has(s, row->needs) && !(row->needs_whole_output && area_of(search))) {
                 each_candidate(search->run, s, *t, row, consider, search);
             }
         }
@@ -139,11 +143,11 @@ static void widen_area(const observed_run *e, const wrong_area *r) {
 typedef enum match_rule {
     BREAKS_TIES, /* it removes candidates only if that leaves some */
     MUST_MATCH,
-    MUST_MATCH_UNLESS_LOCAL /* binding, except that local candidates survive if nothing else does */
+    MUST_MATCH_UNLESS_LOCAL /* but local candidates survive if nothing else does */
 } match_rule;
 
 static void drop_mismatches(cause_search *search, observed_run *e, const wrong_area *where,
-                            match_rule weight) {
+                            match_rule rule) {
     size_t kept = 0;
     for (size_t i = 0; i < search->candidates.count; i++) {
         if (observed_run_matches(e, &search->candidates.items[i], where)) {
@@ -151,8 +155,8 @@ static void drop_mismatches(cause_search *search, observed_run *e, const wrong_a
         }
     }
     bool none = kept == 0;
-    for (size_t i = 0; none && weight != MUST_MATCH && i < search->candidates.count; i++) {
-        if (weight == BREAKS_TIES || search->candidates.items[i].hypothesis->local) {
+    for (size_t i = 0; none && rule != MUST_MATCH && i < search->candidates.count; i++) {
+        if (rule == BREAKS_TIES || search->candidates.items[i].hypothesis->local) {
             search->candidates.items[kept++] = search->candidates.items[i];
         }
     }
@@ -250,7 +254,7 @@ static void test_on_failed_cases(cause_search *search) {
     for (size_t i = 0, seen = 0; i < f->result_count && is_undecided(search); i++) {
         const check_case *c = &f->results[i].c;
         if (diagnosis_run_concerns(search->run, f->results[i].verdict) &&
-            seen++ % (failures / 12 + 1) == 0 && case_work(c) < 1 << 22 &&
+            seen++ % (failures / SAMPLED_FAILURES + 1) == 0 && case_work(c) < MOST_SAMPLED_TERMS &&
             c->scenario == first_run->scenario && c->layer == first_run->layer) {
             test_on_case(search, c, false, false);
         }
@@ -273,7 +277,8 @@ static void test_on_other_cases(cause_search *search, const check_case *large) {
 }
 
 static bool report_cause(const cause_search *search, bool finished, message *cause) {
-    if (!finished || search->wrong_count < MIN_WRONG || !name_cause(&search->candidates, cause)) {
+    if (!finished || search->wrong_count < MIN_WRONG ||
+        !name_cause(&search->observed[0]->model, &search->candidates, cause)) {
         set_message(cause, "none", "%s",
                     finished ? "No known mistake reproduces the output exactly."
                              : "The search had to stop before every known mistake was tried.");

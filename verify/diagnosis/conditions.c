@@ -210,7 +210,7 @@ void find_conditions(diagnosis_run *run, const check_case *smallest, const check
     find_surroundings(run, &steady);
     find_view(run, large);
     find_options(run, &steady);
-    for (dimension d = DIMENSION_M; d < DIMENSION_COUNT; d++) {
+    for (case_axis d = DIMENSION_M; d < DIMENSION_COUNT; d++) {
         find_size_condition(run, &steady, d);
     }
     find_types(run, &steady, large);

@@ -1,6 +1,7 @@
 /* Whether the kernel is right and its contract wrong. A declaration is named only after the kernel
  * has passed under it the small cases of a quick run, and the small ones that had failed. */
 #include "base/status.h"
+#include "formats/format.h"
 #include "verify/diagnosis/steps.h"
 #include "verify/plan/plan.h"
 
@@ -79,16 +80,16 @@ static bool declare(diagnosis_run *run, const qc_contract *contract, const check
 }
 
 static bool try_rules(diagnosis_run *run, const check_case *smallest) {
-    static const char *const zero_rules[] = {"v2", "v1_wrap", "v1_add", "v1_word"};
     const qc_contract *declared = &run->target->contract;
     qc_call call;
     if (declared->complete || case_plan(run->target, smallest, &call, NULL) != QC_OK) {
         return false;
     }
     qc_contract other = *declared;
-    for (size_t i = 0; i < LENGTH(zero_rules) && qc_parameter(&call, "zero_rule")->name; i++) {
-        other.zero_rule = zero_rules[i];
-        if (strcmp(other.zero_rule, declared->zero_rule) != 0 &&
+    const format_variant *variants = format_find(call.format)->variants;
+    for (int i = 0; i < MAX_FORMAT_VARIANTS && qc_parameter(&call, "zero_rule")->name; i++) {
+        other.zero_rule = variants[i].name;
+        if (other.zero_rule && strcmp(other.zero_rule, declared->zero_rule) != 0 &&
             declare(run, &other, smallest, "zero_rule", other.zero_rule)) {
             return true;
         }

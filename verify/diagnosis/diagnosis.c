@@ -67,7 +67,7 @@ static answer reproduce(diagnosis_run *run, attempt *a) {
 }
 
 static uint64_t bits_of(const view *v, double value) {
-    if (v->codes.bits || !is_float_dtype(v->tensor.dtype)) {
+    if (v->packed.bits || !is_float_dtype(v->tensor.dtype)) {
         return (uint32_t)(int64_t)value &
                (qc_dtype_bytes(v->tensor.dtype) == 1 ? 0xff : UINT32_MAX);
     }
@@ -78,15 +78,15 @@ static uint64_t bits_of(const view *v, double value) {
     return v->tensor.dtype == QC_F16 ? f32_to_f16(rounded) : f32_to_bf16(rounded);
 }
 
-static sample sample_at(const comparison *c, int64_t row, int64_t column) {
+static value_sample sample_at(const comparison *c, int64_t row, int64_t column) {
     const view *v = &c->actual;
-    sample s = {row, column, view_value(&c->expected, row, column), view_value(v, row, column),
-                comparison_bound(c, row, column)};
+    value_sample s = {row, column, view_value(&c->expected, row, column),
+                      view_value(v, row, column), comparison_bound(c, row, column)};
     s.expected_bits = bits_of(v, s.expected);
-    s.actual_bits = v->codes.bits ? bits_of(v, s.actual)
-                                  : tensor_element_bits(&v->tensor, view_element(v, row, column));
+    s.actual_bits = v->packed.bits ? bits_of(v, s.actual)
+                                   : tensor_element_bits(&v->tensor, view_element(v, row, column));
     s.hex_digits =
-        v->codes.bits ? (v->codes.bits + 3) / 4 : 2 * (int32_t)qc_dtype_bytes(v->tensor.dtype);
+        v->packed.bits ? (v->packed.bits + 3) / 4 : 2 * (int32_t)qc_dtype_bytes(v->tensor.dtype);
     return s;
 }
 
@@ -100,7 +100,7 @@ static void record_smallest(const attempt *a, diagnosis *d) {
         return;
     }
     d->output = c.name;
-    d->packed = c.actual.codes.bits != 0;
+    d->packed = c.actual.packed.bits != 0;
     d->total = c.actual.rows * c.actual.columns;
     for (int64_t i = 0; comparison_next_wrong(&c, &i); i++) {
         if (d->wrong++ < DIAGNOSIS_SAMPLES) {

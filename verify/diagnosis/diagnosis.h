@@ -20,14 +20,14 @@ typedef struct message {
     char text[SENTENCE_SIZE];
 } message;
 
-typedef struct sample {
+typedef struct value_sample {
     int64_t row, column;
     double expected, actual;
     double bound; /* 0 if they have to be equal */
     /* The elements' bits. `expected_bits` is of the nearest value of the output's type. */
     uint64_t expected_bits, actual_bits;
     int32_t hex_digits;
-} sample;
+} value_sample;
 
 /* An output's wrong elements, in cells of several. */
 typedef struct error_map {
@@ -50,7 +50,7 @@ typedef struct diagnosis {
     const char *output; /* static; NULL if no element is wrong */
     bool packed;
     int64_t wrong, total;
-    sample samples[DIAGNOSIS_SAMPLES];
+    value_sample samples[DIAGNOSIS_SAMPLES];
     int32_t sample_count;
 
     error_map map; /* of a larger case that fails too */

@@ -18,13 +18,13 @@ typedef enum answer {
     ANSWER_FAILS
 } answer;
 
-typedef enum dimension {
+typedef enum case_axis {
     DIMENSION_M,
     DIMENSION_N,
     DIMENSION_K,
     DIMENSION_GROUP,
     DIMENSION_COUNT
-} dimension;
+} case_axis;
 
 typedef struct diagnosis_run {
     const failure *failure;
@@ -87,21 +87,21 @@ answer diagnosis_run_rerun(diagnosis_run *run, attempt *a, const trial *edited);
 /* Whether the outputs that both have are equal. */
 bool outcomes_match(const outcome *a, const outcome *b);
 
-static inline check_case reseeded(check_case c, int turn) {
-    c.seed += (uint64_t)turn;
+static inline check_case reseeded(check_case c, int seed_step) {
+    c.seed += (uint64_t)seed_step;
     return c;
 }
 
-int64_t case_size(const check_case *c, dimension d);
+int64_t case_size(const check_case *c, case_axis d);
 double case_work(const check_case *c);
 /* Such a case has so many elements that it seldom passes by luck, and it gets fewer seeds. */
 bool case_is_large(const check_case *c);
 /* Changes one size, and with K the group size if it must. False unless the kernel takes the
  * result. */
-bool case_resize(const diagnosis_run *run, check_case *c, dimension d, int64_t size);
+bool case_resize(const diagnosis_run *run, check_case *c, case_axis d, int64_t size);
 /* The same for the least size of at least `size`, among those rounded up to a power of two's
  * multiple. */
-bool case_resize_up(const diagnosis_run *run, check_case *c, dimension d, int64_t size);
+bool case_resize_up(const diagnosis_run *run, check_case *c, case_axis d, int64_t size);
 /* False unless the contract and the kernel allow the case without that option. */
 bool case_drop_option(const diagnosis_run *run, check_case *c, int option);
 

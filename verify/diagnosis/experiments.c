@@ -171,12 +171,12 @@ bool find_ignored_strides(diagnosis_run *run, const check_case *large) {
         return false;
     }
     for (assumed_layout assumption = 0; assumption < ASSUMED_COUNT; assumption++) {
-        int turn = 0;
+        int seed_step = 0;
         check_case other = c;
-        while (turn < SEEDS && acts_as_if(run, &other, assumption)) {
-            other = reseeded(c, ++turn);
+        while (seed_step < SEEDS && acts_as_if(run, &other, assumption)) {
+            other = reseeded(c, ++seed_step);
         }
-        if (turn == SEEDS) {
+        if (seed_step == SEEDS) {
             set_message(
                 &run->diagnosis->cause, "stride-ignored",
                 "The strides of %s are ignored: it is used as if %s. That reproduces the output "
@@ -191,10 +191,12 @@ bool find_ignored_strides(diagnosis_run *run, const check_case *large) {
 /* Caches of x */
 
 static void keep_one_earlier_x(const call_model *s, const candidate *tried, epilogue *e) {
-    if (e->m == tried->first) {
-        term t = term_at(s, e->m, e->n, tried->second);
+    int64_t stale_row = tried->first;
+    int64_t stale_input = tried->second;
+    if (e->m == stale_row) {
+        term t = term_at(s, e->m, e->n, stale_input);
         e->sum +=
-            (term_at(s->earlier, e->m, e->n, tried->second).x - t.x) * term_weight(s, tried, &t);
+            (term_at(s->earlier, e->m, e->n, stale_input).x - t.x) * term_weight(s, tried, &t);
     }
 }
 
@@ -219,8 +221,8 @@ bool find_stale_x(diagnosis_run *run, const check_case *large) {
     }
     int explained = 0;
     bool refuted = large->scenario != SCENARIO_NEW_X;
-    for (int turn = 0; !refuted && explained < SEEDS && turn < 4 * SEEDS; turn++) {
-        check_case other = reseeded(*large, turn);
+    for (int seed_step = 0; !refuted && explained < SEEDS && seed_step < 4 * SEEDS; seed_step++) {
+        check_case other = reseeded(*large, seed_step);
         observed_run *e = observed_run_make(run, &other);
         if (e && e->fails) {
             refuted = !misses_one_change(e);

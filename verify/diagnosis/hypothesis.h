@@ -7,6 +7,7 @@
 
 typedef struct call_model call_model;
 typedef struct candidate candidate;
+typedef struct stored_field stored_field;
 typedef struct term term;
 typedef struct summing summing;
 typedef struct epilogue epilogue;
@@ -19,10 +20,10 @@ enum {
     PACKS = 1 << 3,
     HAS_GROUPS = 1 << 4,
     HAS_ZEROS = 1 << 5,
-    HAS_ZERO_FIELDS = 1 << 6,
+    HAS_ZERO_FIELDS = 1 << 6, /* they are whole, and packed if the layer stores them */
     HAS_G_IDX = 1 << 7,
     HAS_FLAT_GROUPS = 1 << 8,
-    HAS_SIGNED_CODES = 1 << 9,
+    HAS_SIGNED_CODES = 1 << 9, /* they are stored in two's complement */
     HAS_TABLE = 1 << 10,
     HAS_TWO_TABLES = 1 << 11,
     HAS_INTEGER_SUM = 1 << 12,
@@ -35,15 +36,19 @@ enum {
     ROTATES = 1 << 19,
     NORMALIZES = 1 << 20,
     HAS_BOUNDARIES = 1 << 21,
-    SORTS = 1 << 22
+    SORTS = 1 << 22,
+    HAS_FLOAT_ZEROS = 1 << 23, /* each step towards a weight is then rounded */
+    HAS_OFFSET_CODES = 1 << 24 /* signed values are stored plus 2^(bits-1) */
 };
 
 typedef enum progression {
-    EACH,      /* from `from` to `to` */
-    DOUBLING,  /* the same, by powers of two */
-    EACH_K,    /* 0 to K - 1 */
-    EACH_CODE, /* of the call's width */
-    EACH_LEVEL /* those, and a few beyond */
+    EACH,         /* from `from` to `to` */
+    DOUBLING,     /* the same, by powers of two */
+    EACH_K,       /* 0 to K - 1 */
+    EACH_SLIP,    /* the ways that an index goes wrong */
+    EACH_VARIANT, /* of the format */
+    EACH_CODE,    /* of the call's width */
+    EACH_LEVEL    /* those, and a few beyond */
 } progression;
 
 /* The values of a hypothesis's parameter. Left zeroed, it has the one value 0. */
@@ -56,15 +61,23 @@ typedef struct choices {
 #define NAMED(list)                                                                                \
     { EACH, 0, (int32_t)(sizeof(list) / sizeof((list)[0])) - 1, list }
 
+/* A parameter that is false or true. */
+#define EITHER                                                                                     \
+    { EACH, false, true }
+
 typedef struct hypothesis {
     const char *id;
-    const char *sentence; /* $1 and $2 stand for the parameters */
+    /* $1 and $2 stand for the parameters, and $C and $Z for the tensors of packed codes and zero
+     * points. */
+    const char *sentence;
     uint32_t needs;
     choices first, second;
     /* It says the same as a plainer hypothesis wherever both match, and then gives way. */
     bool general;
     /* Its parameters name places, so it speaks of one shape only. */
     bool local;
+    /* It is about a whole tensor's layout, and in a few outputs would fit by chance. */
+    bool needs_whole_output;
     /* It gives a term the x of another place, so a term whose own x is 0 may count. */
     bool moves_x;
 
@@ -73,6 +86,10 @@ typedef struct hypothesis {
     void (*term)(const call_model *s, const candidate *tried, term *t);
     void (*epilogue)(const call_model *s, const candidate *tried, epilogue *e);
     int mistake;
+    /* The field that a kernel reads or writes in place of this one. `term` calls it. */
+    int32_t (*field)(const call_model *s, const candidate *tried, const stored_field *right);
+    /* NULL, or a function that adds to the sentence. */
+    void (*explain)(const call_model *s, const candidate *tried, message *text);
 } hypothesis;
 
 typedef struct hypothesis_table {
@@ -93,7 +110,7 @@ enum {
 struct candidate {
     const hypothesis_table *table;
     const hypothesis *hypothesis;
-    int32_t first, second;
+    int32_t first, second; /* a value for each of the hypothesis's parameters */
     uint32_t style;
     uint64_t serial; /* different for each candidate, and never 0 */
 };

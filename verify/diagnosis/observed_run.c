@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "base/tensor.h"
+#include "verify/diagnosis/product.h"
 
 #include <stdlib.h>
 
@@ -102,6 +103,21 @@ static answer run_with_finite_fills(diagnosis_run *run, observed_run *e) {
     return ANSWER_FAILS;
 }
 
+/* A description says only so much of its quantizer. Where the model, with no mistake, misses the
+ * reference's answer, a mistake that it seems to fit would mean nothing. */
+static bool model_gives_answer(observed_run *e) {
+    for (size_t i = 0; model_has(&e->model, FITS_GROUPS) && i < e->element_count; i++) {
+        const checked_element *at = &e->elements[i];
+        const comparison *c = &e->outputs[at->output];
+        double predicted =
+            quantizer_hypotheses.predict(&e->model, &sound_candidate, c, at->row, at->column);
+        if (!comparison_admits(c, at->row, at->column, predicted)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool prepare(diagnosis_run *run, const check_case *c, observed_run *e) {
     answer result = diagnosis_run_attempt(run, c, &e->attempt);
     if (result == ANSWER_NONE || e->attempt.problem.refusal ||
@@ -112,7 +128,7 @@ static bool prepare(diagnosis_run *run, const check_case *c, observed_run *e) {
         result == ANSWER_FAILS && shows_fill(&e->attempt) ? run_with_finite_fills(run, e) : result;
     e->model.traits |= c->strided ? HAS_STRIDE : 0;
     e->fails = result == ANSWER_FAILS;
-    return result != ANSWER_NONE && choose_elements(run, e);
+    return result != ANSWER_NONE && choose_elements(run, e) && model_gives_answer(e);
 }
 
 observed_run *observed_run_make(diagnosis_run *run, const check_case *c) {

@@ -15,54 +15,66 @@ enum {
     SCATTERS_X
 };
 
+/* The outputs of make_sequential. */
+enum {
+    MAP_OUTPUT,
+    CODES_OUTPUT,
+    X_OUTPUT
+};
+
 /* The input that make_sequential puts at `place` in this output. */
 static int64_t source_of(const call_model *s, int mistake, int32_t output, int64_t place) {
     if (mistake == REVERSES_TIES) {
         int64_t start = place - place % s->group_size;
         return s->order[start + min_i64(start + s->group_size, s->k) - 1 - place];
     }
-    if ((output == 1 && mistake == KEEPS_CODES) || (output == 2 && mistake == KEEPS_X)) {
+    if ((output == CODES_OUTPUT && mistake == KEEPS_CODES) ||
+        (output == X_OUTPUT && mistake == KEEPS_X)) {
         return place;
     }
-    bool scatters = (output == 1 && mistake == SCATTERS_CODES) ||
-                    (output == 2 && mistake == SCATTERS_X) || mistake == INVERTS_MAP;
+    bool scatters = (output == CODES_OUTPUT && mistake == SCATTERS_CODES) ||
+                    (output == X_OUTPUT && mistake == SCATTERS_X) || mistake == INVERTS_MAP;
     return scatters ? s->rank[place] : s->order[place];
 }
 
-/* The outputs are x_map, the codes and x. With INVERTS_MAP, a first parameter of 1 says that the
- * last two are right nonetheless. */
 static double sorted_wrongly(const call_model *s, const candidate *tried, const comparison *output,
                              int64_t row, int64_t column) {
     int mistake = tried->hypothesis->mistake;
     int64_t k = source_of(s, mistake, output->output, column);
-    if (output->output == 0) {
+    if (output->output == MAP_OUTPUT) {
         return (double)k;
     }
-    return mistake == INVERTS_MAP && tried->first
-               ? view_value(&output->expected, row, column)
-               : view_value(output->output == 1 ? &s->weights : &s->x, row, k);
+    bool only_map_is_wrong = mistake == INVERTS_MAP && tried->first;
+    const view *source = output->output == CODES_OUTPUT ? &s->weights : &s->x;
+    return only_map_is_wrong ? view_value(&output->expected, row, column)
+                             : view_value(source, row, k);
 }
 
 static double ored_in(const call_model *s, const view *right, int64_t row, int64_t column) {
     double value = view_value(right, row, column);
-    if (!right->codes.bits) {
+    if (!right->packed.bits) {
         return value;
     }
-    int64_t shift = code_bit(&right->codes, row, column) % 8;
-    return (int32_t)value | (s->output_fill * 0x101 >> shift & s->top);
+    int64_t shift = view_place(right, row, column).low.bit % BYTE_BITS;
+    return (int32_t)value | ((s->output_fill | s->output_fill << BYTE_BITS) >> shift & s->top);
 }
 
-/* The first parameter is 1 if a sum is added before it is rounded, and 2 if outputs of integers are
- * spared. */
+typedef enum addition {
+    ADDS_ROUNDED_RESULT,
+    ADDS_BEFORE_ROUNDING,
+    ADDS_TO_FLOATS_ONLY
+} addition;
+
 static double added_on(call_model *s, const candidate *tried, const comparison *output, int64_t row,
                        int64_t column) {
+    addition how = tried->first;
     qc_dtype dtype = output->actual.tensor.dtype;
     double value = view_value(&output->expected, row, column);
     double before = filled_value(dtype, s->output_fill);
-    if (!is_float_dtype(dtype) || (tried->first == 1 && !model_has(s, SUMS))) {
-        return tried->first == 2 ? value : value + before;
+    if (!is_float_dtype(dtype) || (how == ADDS_BEFORE_ROUNDING && !model_has(s, SUMS))) {
+        return how == ADDS_TO_FLOATS_ONLY ? value : value + before;
     }
-    if (tried->first == 1) {
+    if (how == ADDS_BEFORE_ROUNDING) {
         candidate sound = sound_candidate;
         sound.style = tried->style;
         comparison wide = *output;
@@ -94,7 +106,7 @@ static const hypothesis table[] = {
     {"output-accumulated",
      "The result is added to what the output held.",
      0,
-     {EACH, 0, 2},
+     {EACH, ADDS_ROUNDED_RESULT, ADDS_TO_FLOATS_ONLY},
      .mistake = ADDS},
     {"output-accumulated", "Codes are ORed into the output, which is not cleared first.", 0,
      .mistake = ORS},
@@ -104,11 +116,7 @@ static const hypothesis table[] = {
      {EACH, 0, 2},
      .general = true,
      .mistake = TRANSPOSES},
-    {"gather",
-     "x_map is the inverse of the right order.",
-     SORTS,
-     {EACH, 0, 1},
-     .mistake = INVERTS_MAP},
+    {"gather", "x_map is the inverse of the right order.", SORTS, EITHER, .mistake = INVERTS_MAP},
     {"gather", "The codes are not reordered.", SORTS, .mistake = KEEPS_CODES},
     {"gather", "x is not gathered.", SORTS, .mistake = KEEPS_X},
     {"gather", "The codes are scattered through x_map, not gathered.", SORTS,

@@ -61,7 +61,8 @@ bool fit_hypotheses(const wrong_part *part, message *cause) {
     part_search search = {part};
     for (const hypothesis_table *const *t = hypothesis_tables; *t; t++) {
         for (const hypothesis *row = (*t)->rows; row->id; row++) {
-            if (shows_in_one_term(*t, row) && model_has(s, row->needs)) {
+            if (shows_in_one_term(*t, row) && model_has(s, row->needs) &&
+                !row->needs_whole_output) {
                 each_candidate(part->run, s, *t, row, consider, &search);
             }
         }
@@ -72,7 +73,7 @@ bool fit_hypotheses(const wrong_part *part, message *cause) {
     }
     /* Values that are all 0 are evidence only if the hypothesis also spares some. */
     bool founded = part->telling_count >= MIN_READINGS || part->right.count > part->wrong.count;
-    bool named = founded && name_cause(best, cause);
+    bool named = founded && name_cause(s, best, cause);
     free(search.throughout.items);
     free(search.scattered.items);
     return named;

@@ -24,7 +24,7 @@ enum {
 
 typedef struct source_kind {
     const char *id, *what;
-    dimension axis;
+    case_axis axis;
     uint32_t takes;
 } source_kind;
 
@@ -100,10 +100,12 @@ static bool find_sources(source_fit *fit) {
 
 /* Codes are out of order if nearby ones only change places. */
 static bool only_reorders_codes(const source_fit *fit) {
-    if (fit->kind->takes != TAKES_CODE || fit->kind->axis != DIMENSION_K) {
+    bool along_n = fit->part->readouts[0]->model.packed_codes.stream == STREAM_OF_COLUMN;
+    case_axis packed_axis = along_n ? DIMENSION_N : DIMENSION_K;
+    if (fit->kind->takes != TAKES_CODE || fit->kind->axis != packed_axis) {
         return false;
     }
-    for (int32_t start = 0; start < fit->part->lengths[DIMENSION_K]; start++) {
+    for (int32_t start = 0; start < fit->part->lengths[packed_axis]; start++) {
         int32_t k = fit->sources[start];
         for (int step = 0; k >= 0 && k != start && step < LONGEST_REORDERED_RUN; step++) {
             k = fit->sources[k];

@@ -33,7 +33,7 @@ static bool is_another_code(const evidence *e, const evidence *first) {
     (void)first;
     const call_model *s = &e->from->model;
     term t = reading_term(e->from, e->at);
-    int32_t lowest = model_has(s, HAS_SIGNED_CODES) ? -(s->top + 1) / 2 : 0;
+    int32_t lowest = model_has(s, HAS_SIGNED_CODES) ? -model_middle(s) : 0;
     for (t.code = lowest; t.code <= lowest + s->top; t.code++) {
         if (reading_value(e->from, &sound_candidate, e->at, &t) == e->at->actual) {
             return true;

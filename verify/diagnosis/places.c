@@ -45,8 +45,8 @@ static void draw_map(const comparison *c, error_map *map) {
     }
 }
 
-static dimension dimension_of(const check_case *c, int64_t length, bool is_row) {
-    static const dimension likeliest[][3] = {{DIMENSION_N, DIMENSION_K, DIMENSION_M},
+static case_axis dimension_of(const check_case *c, int64_t length, bool is_row) {
+    static const case_axis likeliest[][3] = {{DIMENSION_N, DIMENSION_K, DIMENSION_M},
                                              {DIMENSION_M, DIMENSION_N, DIMENSION_K}};
     for (size_t i = 0; i < 3; i++) {
         if (case_size(c, likeliest[is_row][i]) == length) {

@@ -3,94 +3,106 @@
 #include "base/tensor.h"
 #include "verify/diagnosis/product.h"
 
-const char *const detours[7] = {"rounded to bf16",   "rounded to f16",   "rounded to TF32",
-                                "truncated to bf16", "truncated to f16", "truncated to TF32",
-                                "rounded to TF32"};
+const char *const detours[DETOUR_COUNT] = {
+    [ROUNDED_TO_BF16] = "rounded to bf16",     [ROUNDED_TO_F16] = "rounded to f16",
+    [ROUNDED_TO_TF32] = "rounded to TF32",     [TRUNCATED_TO_BF16] = "truncated to bf16",
+    [TRUNCATED_TO_F16] = "truncated to f16",   [TRUNCATED_TO_TF32] = "truncated to TF32",
+    [ROUNDED_AWAY_TO_TF32] = "rounded to TF32"};
 
 double detoured(int detour, double value) {
+    /* TF32 lacks the low 13 bits of an f32. */
+    const uint32_t step = 1 << 13;
     uint32_t bits = f32_bits((float)value);
-    switch (isnan(value) ? -1 : detour) {
-    case 0:
-    case 1:
-        return round_double(detour ? QC_F16 : QC_BF16, value);
-    case 2:
-        return f32_from_bits((bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffu);
-    case 3:
-    case 4:
-        return truncate_to(detour == 4 ? QC_F16 : QC_BF16, value);
-    case 5:
-        return f32_from_bits(bits & ~0x1fffu);
-    case 6:
-        /* CUDA's conversion breaks ties away from zero. */
-        return f32_from_bits((bits + 0x1000) & ~0x1fffu);
-    default:
+    if (isnan(value)) {
         return value;
     }
+    switch (detour) {
+    case ROUNDED_TO_BF16:
+        return round_double(QC_BF16, value);
+    case ROUNDED_TO_F16:
+        return round_double(QC_F16, value);
+    case TRUNCATED_TO_BF16:
+        return truncate_to(QC_BF16, value);
+    case TRUNCATED_TO_F16:
+        return truncate_to(QC_F16, value);
+    case ROUNDED_TO_TF32:
+        bits += step / 2 - 1 + bits / step % 2;
+        break;
+    case ROUNDED_AWAY_TO_TF32:
+        bits += step / 2;
+        break;
+    default:
+        break;
+    }
+    return f32_from_bits(bits - bits % step);
 }
 
-/* The values that a hypothesis can pass through a function, in the order of `carriers`. */
-typedef enum carrier {
-    CARRIES_X,
-    CARRIES_SCALE,
-    CARRIES_WEIGHT,
-    CARRIES_OPERANDS,
-    CARRIES_X_AND_SCALE,
-    CARRIES_ZERO,
-    CARRIES_PARAMETERS,
-    CARRIES_TABLE,
-    CARRIES_NORM,
-    CARRIES_BIAS,
-    CARRIES_RESULT
-} carrier;
+/* The values that a hypothesis can pass through a function. */
+typedef enum passed_value {
+    PASSES_X,
+    PASSES_SCALE,
+    PASSES_WEIGHT,
+    PASSES_OPERANDS,
+    PASSES_X_AND_SCALE,
+    PASSES_ZERO,
+    PASSES_PARAMETERS,
+    PASSES_TABLE,
+    PASSES_NORM,
+    PASSES_BIAS,
+    PASSES_RESULT
+} passed_value;
 
-static const char *const carriers[] = {"Each x",
-                                       "Each scale",
-                                       "Each weight",
-                                       "Each x and each weight",
-                                       "Each x and each scale",
-                                       "Each zero point",
-                                       "Each scale and zero point",
-                                       "Each table entry",
-                                       "Each token's norm",
-                                       "The bias",
-                                       "The result"};
+static const char *const passed_values[] = {[PASSES_X] = "Each x",
+                                            [PASSES_SCALE] = "Each scale",
+                                            [PASSES_WEIGHT] = "Each weight",
+                                            [PASSES_OPERANDS] = "Each x and each weight",
+                                            [PASSES_X_AND_SCALE] = "Each x and each scale",
+                                            [PASSES_ZERO] = "Each zero point",
+                                            [PASSES_PARAMETERS] = "Each scale and zero point",
+                                            [PASSES_TABLE] = "Each table entry",
+                                            [PASSES_NORM] = "Each token's norm",
+                                            [PASSES_BIAS] = "The bias",
+                                            [PASSES_RESULT] = "The result"};
 
-typedef double passage(int way, double value);
+typedef double conversion(int way, double value);
 
-static void pass_term(const call_model *s, const candidate *tried, passage *pass, term *t) {
-    carrier what = (carrier)tried->first;
-    if (what == CARRIES_X || what == CARRIES_OPERANDS || what == CARRIES_X_AND_SCALE ||
-        (what == CARRIES_TABLE && model_has(s, HAS_TWO_TABLES))) {
-        t->x = pass(tried->second, t->x);
+static void pass_term(const call_model *s, const candidate *tried, conversion *pass, term *t) {
+    passed_value what = tried->first;
+    int way = tried->second;
+    if (what == PASSES_X || what == PASSES_OPERANDS || what == PASSES_X_AND_SCALE ||
+        (what == PASSES_TABLE && model_has(s, HAS_TWO_TABLES))) {
+        t->x = pass(way, t->x);
     }
-    if (what == CARRIES_SCALE || what == CARRIES_X_AND_SCALE || what == CARRIES_PARAMETERS) {
-        t->scale = pass(tried->second, t->scale);
+    if (what == PASSES_SCALE || what == PASSES_X_AND_SCALE || what == PASSES_PARAMETERS) {
+        t->scale = pass(way, t->scale);
     }
-    if (what == CARRIES_ZERO || what == CARRIES_PARAMETERS) {
-        t->zero = pass(tried->second, t->zero);
+    if (what == PASSES_ZERO || what == PASSES_PARAMETERS) {
+        t->zero = pass(way, t->zero);
     }
-    if (what == CARRIES_TABLE && model_has(s, HAS_TABLE)) {
-        t->level = pass(tried->second, term_level(s, t));
+    if (what == PASSES_TABLE && model_has(s, HAS_TABLE)) {
+        t->level = pass(way, term_level(s, t));
         t->has_level = true;
     }
-    if ((what == CARRIES_WEIGHT || what == CARRIES_OPERANDS) && model_has(s, SUMS)) {
-        t->weight = pass(tried->second, term_weight(s, tried, t));
+    if ((what == PASSES_WEIGHT || what == PASSES_OPERANDS) && model_has(s, SUMS)) {
+        t->weight = pass(way, term_weight(s, tried, t));
         t->has_weight = true;
     }
 }
 
-static void pass_epilogue(const call_model *s, const candidate *tried, passage *pass, epilogue *e) {
-    carrier what = (carrier)tried->first;
-    e->row_scale = what == CARRIES_SCALE ? pass(tried->second, e->row_scale) : e->row_scale;
-    e->token_norm = what == CARRIES_NORM ? pass(tried->second, e->token_norm) : e->token_norm;
-    e->bias = what == CARRIES_BIAS ? pass(tried->second, e->bias) : e->bias;
-    if (what == CARRIES_RESULT) {
-        e->value = pass(tried->second, epilogue_value(s, tried, e));
+static void pass_epilogue(const call_model *s, const candidate *tried, conversion *pass,
+                          epilogue *e) {
+    passed_value what = tried->first;
+    int way = tried->second;
+    e->row_scale = what == PASSES_SCALE ? pass(way, e->row_scale) : e->row_scale;
+    e->token_norm = what == PASSES_NORM ? pass(way, e->token_norm) : e->token_norm;
+    e->bias = what == PASSES_BIAS ? pass(way, e->bias) : e->bias;
+    if (what == PASSES_RESULT) {
+        e->value = pass(way, epilogue_value(s, tried, e));
         e->has_value = true;
     }
 }
 
-/* The two functions of a hypothesis that passes one of the carriers through `pass`. */
+/* The two functions of a hypothesis that passes one of the passed_values through `pass`. */
 #define PASSING(name, pass)                                                                        \
     static void name##_term(const call_model *s, const candidate *tried, term *t) {                \
         pass_term(s, tried, pass, t);                                                              \
@@ -101,11 +113,11 @@ static void pass_epilogue(const call_model *s, const candidate *tried, passage *
 
 PASSING(detour, detoured)
 
-static const char *const flushed_types[] = {"f16", "f32"};
+static const char *const flushed_types[] = {[false] = "f16", [true] = "f32"};
 
-static double flushed(int type, double value) {
-    return fabs(value) < ldexp(1, min_exponent(type ? QC_F32 : QC_F16)) ? copysign(0, value)
-                                                                        : value;
+static double flushed(int in_f32, double value) {
+    return fabs(value) < ldexp(1, min_exponent(in_f32 ? QC_F32 : QC_F16)) ? copysign(0, value)
+                                                                          : value;
 }
 PASSING(flush, flushed)
 
@@ -128,6 +140,7 @@ static void truncate_output(const call_model *s, const candidate *tried, epilogu
 
 static void round_ties_away(const call_model *s, const candidate *tried, epilogue *e) {
     double value = epilogue_value(s, tried, e);
+    /* This is far less than a step of f32, so it moves nothing but ties. */
     e->value = value + ldexp(value, -40);
     e->has_value = true;
 }
@@ -138,15 +151,18 @@ static void lose_zero_sign(const call_model *s, const candidate *tried, epilogue
 }
 
 static void fold_zero(const call_model *s, const candidate *tried, term *t) {
-    qc_dtype dtype = tried->first < 2 ? s->weight_dtype : QC_F32;
-    double scaled = term_level(s, t) * t->scale;
-    t->weight = (tried->first % 2 ? round_double(dtype, scaled) : scaled) -
-                round_double(dtype, t->zero * t->scale);
+    bool in_f32 = tried->first;
+    bool is_fused = tried->second;
+    qc_dtype dtype = in_f32 ? QC_F32 : s->weight_dtype;
+    double scaled = (term_level(s, t) - s->plain_offset) * t->scale;
+    t->weight = (is_fused ? scaled : round_double(dtype, scaled)) -
+                round_double(dtype, (t->zero - s->plain_offset) * t->scale);
     t->has_weight = true;
 }
 
 static void round_once(const call_model *s, const candidate *tried, term *t) {
-    qc_dtype dtype = tried->first ? s->weight_dtype : QC_F32;
+    bool rounds_parameters = tried->first;
+    qc_dtype dtype = rounds_parameters ? s->weight_dtype : QC_F32;
     t->weight = ((float)t->code - round_double(dtype, t->zero)) * round_double(dtype, t->scale);
     t->has_weight = true;
 }
@@ -168,7 +184,7 @@ static void reorder_epilogue(const call_model *s, const candidate *tried, epilog
 
 /* The hypothesis's `mistake` is the way. */
 static void sum_narrowly(const call_model *s, const candidate *tried, summing *how) {
-    *how = (summing){(accumulation)tried->hypothesis->mistake, tried->first ? QC_BF16 : QC_F16,
+    *how = (summing){(accumulation)tried->hypothesis->mistake, narrow_dtype(tried->first),
                      tried->second};
     if (how->block == 0 && how->way < SUM_UNSCALED) {
         how->block = s->group_size;
@@ -176,28 +192,47 @@ static void sum_narrowly(const call_model *s, const candidate *tried, summing *h
 }
 
 static void split_narrowly(const call_model *s, const candidate *tried, summing *how) {
+    int32_t splits = tried->second;
     sum_narrowly(s, tried, how);
-    how->block = ceil_div(s->k, tried->second);
+    how->block = ceil_div(s->k, splits);
 }
 
-/* The first parameter is the number of parts. The second picks the type, the parts that are rounded
- * to it, and whether the parts' length is rounded up or down. */
+/* Which parts of a split K are rounded. */
+typedef enum rounded_parts {
+    FIRST_PART,
+    LAST_PART,
+    ALL_BUT_FIRST_PART,
+    ALL_BUT_LAST_PART,
+    ROUNDED_PARTS_COUNT
+} rounded_parts;
+
+/* A choice of type, of parts, and of whether the parts' length is rounded up or down. */
+enum {
+    PART_ROUNDINGS = NARROW_TYPE_COUNT * ROUNDED_PARTS_COUNT * 2
+};
+
 static void round_some_parts(const call_model *s, const candidate *tried, epilogue *e) {
-    int64_t length = tried->second / 8 ? s->k / tried->first : ceil_div(s->k, tried->first);
+    int64_t count = tried->first;
+    qc_dtype dtype = narrow_dtype(tried->second % NARROW_TYPE_COUNT);
+    rounded_parts which = tried->second / NARROW_TYPE_COUNT % ROUNDED_PARTS_COUNT;
+    bool rounds_length_down = tried->second / NARROW_TYPE_COUNT / ROUNDED_PARTS_COUNT;
+    int64_t length = rounds_length_down ? s->k / count : ceil_div(s->k, count);
     e->sum = 0;
-    for (int64_t part = 0; part < tried->first; part++) {
-        bool last = part == tried->first - 1;
-        const bool rounded[] = {part == 0, last, part > 0, !last};
+    for (int64_t part = 0; part < count; part++) {
+        bool last = part == count - 1;
+        const bool is_rounded[] = {[FIRST_PART] = part == 0,
+                                   [LAST_PART] = last,
+                                   [ALL_BUT_FIRST_PART] = part > 0,
+                                   [ALL_BUT_LAST_PART] = !last};
         double sum = partial_sum(s, tried, e, part * length, last ? s->k : (part + 1) * length);
-        e->sum += rounded[tried->second / 2 % 4]
-                      ? round_double(tried->second % 2 ? QC_BF16 : QC_F16, sum)
-                      : sum;
+        e->sum += is_rounded[which] ? round_double(dtype, sum) : sum;
     }
 }
 
 static void sum_integers_in_f32(const call_model *s, const candidate *tried, summing *how) {
+    int64_t block = tried->first;
     (void)s;
-    *how = (summing){SUM_RUNNING, QC_F32, tried->first};
+    *how = (summing){SUM_RUNNING, QC_F32, block};
 }
 
 #define NARROW(way, ...) NAMED(narrow_types), __VA_ARGS__, .summing = sum_narrowly, .mistake = way
@@ -207,16 +242,16 @@ static const hypothesis table[] = {
      DECODES, .epilogue = truncate_output},
     {"output-tie-rule", "The result's ties are rounded away from zero, not to even.", DECODES,
      .epilogue = round_ties_away},
-    {"detour", "$1 is $2 on the way.", DECODES, NAMED(carriers), NAMED(detours), .general = true,
-     .term = detour_term, .epilogue = detour_epilogue},
-    {"flush-to-zero", "$1 is taken for 0 if it is subnormal in $2.", DECODES, NAMED(carriers),
+    {"detour", "$1 is $2 on the way.", DECODES, NAMED(passed_values), NAMED(detours),
+     .general = true, .term = detour_term, .epilogue = detour_epilogue},
+    {"flush-to-zero", "$1 is taken for 0 if it is subnormal in $2.", DECODES, NAMED(passed_values),
      NAMED(flushed_types), .term = flush_term, .epilogue = flush_epilogue},
     {"clipping", "A result that overflows becomes the largest finite value, not infinity.", DECODES,
      .epilogue = saturate_output},
     {"clipping",
      "$1 is clipped to $2 in magnitude.",
      DECODES,
-     NAMED(carriers),
+     NAMED(passed_values),
      {DOUBLING, 1, 1 << 24},
      .general = true,
      .term = clip_term,
@@ -224,14 +259,14 @@ static const hypothesis table[] = {
     {"clipping",
      "$1 is clipped to $2 in magnitude.",
      SUMS,
-     {EACH, CARRIES_X, CARRIES_X, carriers},
+     {EACH, PASSES_X, PASSES_X, passed_values},
      {EACH, 3, 1023},
      .general = true,
      .term = clip_term},
     {"clipping",
      "$1 is clipped to $2, the largest f16.",
      DECODES,
-     NAMED(carriers),
+     NAMED(passed_values),
      {EACH, 65504, 65504},
      .general = true,
      .term = clip_term,
@@ -239,15 +274,10 @@ static const hypothesis table[] = {
     {"zero-sign", "A result of -0 comes out as +0.", OUTPUTS_WEIGHTS, .epilogue = lose_zero_sign},
     {"rounding-steps",
      "The weight is computed as code * scale - zero * scale, which rounds differently.",
-     OUTPUTS_WEIGHTS | HAS_ZEROS,
-     {EACH, 0, 3},
-     .general = true,
-     .term = fold_zero},
+     OUTPUTS_WEIGHTS | HAS_ZEROS, EITHER, EITHER, .general = true, .term = fold_zero},
     {"rounding-steps",
      "The weight is computed in f32, where the format rounds each step to its type.",
-     OUTPUTS_WEIGHTS | HAS_FLAT_GROUPS,
-     {EACH, 0, 1},
-     .term = round_once},
+     OUTPUTS_WEIGHTS | HAS_FLOAT_ZEROS, EITHER, .term = round_once},
     {"rounding-steps",
      "The epilogue's factors are multiplied in another order, or fused with the bias.",
      HAS_INTEGER_SUM,
@@ -295,7 +325,7 @@ static const hypothesis table[] = {
      "K is split $1 ways, and some parts are rounded to 16 bits.",
      SUMS,
      {EACH, 2, 8},
-     {EACH, 0, 15},
+     {EACH, 0, PART_ROUNDINGS - 1},
      .epilogue = round_some_parts},
     {"narrow-accumulator",
      "The integer sum is held in f32, which is inexact past 2^24.",
@@ -304,13 +334,12 @@ static const hypothesis table[] = {
      .summing = sum_integers_in_f32},
     {"early-overflow",
      "The sum is held in $1 before its scale is applied, where it overflows or loses bits.",
-     SUMS | MOVES_CODES, NARROW(SUM_UNSCALED, {EACH, 0, 1}), .general = true},
+     SUMS | MOVES_CODES, NARROW(SUM_UNSCALED, EITHER), .general = true},
     {"early-overflow", "The sum overflows $1 before its scale brings it down.", SUMS | MOVES_CODES,
-     NARROW(SUM_UNSCALED_RANGE, {EACH, 0, 1}), .general = true},
+     NARROW(SUM_UNSCALED_RANGE, EITHER), .general = true},
     {"int8-saturation",
      "Pairs of products saturate at 16 bits, as in pmaddubsw with one operand moved up by 128.",
-     HAS_INTEGER_SUM, .second = {EACH, 0, 1}, .summing = sum_narrowly,
-     .mistake = SUM_PAIRS_SATURATE},
+     HAS_INTEGER_SUM, .second = EITHER, .summing = sum_narrowly, .mistake = SUM_PAIRS_SATURATE},
     {"int8-saturation", "Sums of $2 products saturate at 16 bits.", HAS_INTEGER_SUM,
      .second = {DOUBLING, 4, 1 << 17}, .summing = sum_narrowly, .mistake = SUM_I16_SATURATES},
     {"int8-wraps", "Sums of up to $2 products wrap round at 16 bits.", HAS_INTEGER_SUM,

@@ -4,66 +4,20 @@
 #include "base/tensor.h"
 
 const hypothesis_table *const hypothesis_tables[] = {
-    &code_hypotheses,      &parameter_hypotheses, &sum_hypotheses,    &precision_hypotheses,
-    &quantizer_hypotheses, &rotation_hypotheses,  &output_hypotheses, NULL};
+    &packing_hypotheses,  &code_hypotheses,      &parameter_hypotheses,
+    &sum_hypotheses,      &precision_hypotheses, &quantizer_hypotheses,
+    &rotation_hypotheses, &output_hypotheses,    NULL};
 
 const candidate sound_candidate = {.hypothesis = &(const hypothesis){0}, .serial = UINT64_MAX};
 
-const char *const directions[2] = {"less", "more"};
-const char *const narrow_types[2] = {"f16", "bf16"};
+const char *const directions[DIRECTION_COUNT] = {[ONE_LESS] = "less", [ONE_MORE] = "more"};
+const char *const narrow_types[NARROW_TYPE_COUNT] = {[NARROW_F16] = "f16", [NARROW_BF16] = "bf16"};
 
 double misread_as_other_type(qc_dtype dtype, double value) {
     if (dtype == QC_F16) {
         return bf16_to_f32(f32_to_f16((float)value));
     }
     return dtype == QC_BF16 ? f16_to_f32(f32_to_bf16((float)value)) : value;
-}
-
-const char *const slip_names[SLIP_COUNT] = {
-    [SLIP_NEXT] = "the next one",
-    [SLIP_NEXT_WRAPPING] = "the next one",
-    [SLIP_PREVIOUS] = "the one before",
-    [SLIP_PREVIOUS_WRAPPING] = "the one before",
-    [SLIP_FIRST] = "the first one",
-    [SLIP_LAST] = "the last one",
-    [SLIP_DOUBLED] = "its index doubled",
-    [SLIP_HALVED] = "its index halved",
-    [SLIP_PAIR] = "the other of its pair",
-    [SLIP_MIRROR_4] = "its mirror image among 4",
-    [SLIP_MIRROR_8] = "its mirror image among 8",
-    [SLIP_MIRROR_16] = "its mirror image among 16",
-    [SLIP_EVEN_FIRST] = "its place among 8 with even ones first",
-    [SLIP_INTERLEAVED] = "its place among 8 with the halves interleaved",
-    [SLIP_MOD_8] = "its index mod 8",
-    [SLIP_MOD_16] = "its index mod 16",
-    [SLIP_MOD_32] = "its index mod 32",
-    [SLIP_MOD_64] = "its index mod 64",
-    [SLIP_MOD_128] = "its index mod 128",
-};
-
-int64_t slipped(int slip, int64_t index, int64_t count) {
-    const int64_t indices[SLIP_COUNT] = {
-        [SLIP_NEXT] = index + 1,
-        [SLIP_NEXT_WRAPPING] = (index + 1) % count,
-        [SLIP_PREVIOUS] = index - 1,
-        [SLIP_PREVIOUS_WRAPPING] = (index + count - 1) % count,
-        [SLIP_FIRST] = 0,
-        [SLIP_LAST] = count - 1,
-        [SLIP_DOUBLED] = index * 2,
-        [SLIP_HALVED] = index / 2,
-        [SLIP_PAIR] = index ^ 1,
-        [SLIP_MIRROR_4] = index ^ 3,
-        [SLIP_MIRROR_8] = index ^ 7,
-        [SLIP_MIRROR_16] = index ^ 15,
-        [SLIP_EVEN_FIRST] = reordered(ORDER_EVEN_FIRST, 8, index),
-        [SLIP_INTERLEAVED] = reordered(ORDER_INTERLEAVED, 8, index),
-        [SLIP_MOD_8] = index % 8,
-        [SLIP_MOD_16] = index % 16,
-        [SLIP_MOD_32] = index % 32,
-        [SLIP_MOD_64] = index % 64,
-        [SLIP_MOD_128] = index % 128,
-    };
-    return max_i64(0, min_i64(indices[slip], count - 1));
 }
 
 term term_at(const call_model *s, int64_t m, int64_t n, int64_t k) {
@@ -74,7 +28,7 @@ term term_at(const call_model *s, int64_t m, int64_t n, int64_t k) {
     } else if (model_has(s, HAS_DENSE_X)) {
         t.x = tensor_float(&s->x.tensor, m * s->k + k);
     }
-    t.has_level = !s->layout.bits;
+    t.has_level = !s->packed_codes.bits;
     if (t.has_level) {
         t.level = view_value(&s->weights, n, k);
     } else {
@@ -98,7 +52,7 @@ static double open_weight(const call_model *s, const term *t) {
     if (t->has_weight) {
         return t->weight;
     }
-    if (model_has(s, HAS_FLAT_GROUPS)) {
+    if (model_has(s, HAS_FLOAT_ZEROS)) {
         float difference = (float)term_level(s, t) - round_double(dtype, t->zero);
         return round_float(dtype, difference) * round_double(dtype, t->scale);
     }
@@ -294,6 +248,21 @@ double finish_product(const call_model *s, const candidate *tried, epilogue *e) 
     return e->late == 0 ? value : round_double(e->dtype, value + e->late);
 }
 
+double as_integer_output(const call_model *s, const view *output, int32_t value) {
+    if (output->packed.bits) {
+        return value & s->top;
+    }
+    int32_t plain = value - s->plain_offset;
+    switch (output->tensor.dtype) {
+    case QC_U8:
+        return (uint8_t)plain;
+    case QC_I8:
+        return (int8_t)plain;
+    default:
+        return plain;
+    }
+}
+
 double predict_product(call_model *s, const candidate *tried, const comparison *output, int64_t row,
                        int64_t column) {
     qc_dtype dtype = output->actual.tensor.dtype;
@@ -312,13 +281,15 @@ double predict_product(call_model *s, const candidate *tried, const comparison *
                       .dtype = dtype};
         return finish_product(s, tried, &e);
     }
-    int32_t element_mask = dtype == QC_U8 ? UINT8_MAX : -1;
-    int32_t mask = output->actual.codes.bits ? s->top : element_mask;
     if (output->output == 0) {
-        return (int32_t)candidate_term(s, tried, term_at(s, 0, row, column)).code & mask;
+        term t = candidate_term(s, tried, term_at(s, 0, row, column));
+        return as_integer_output(s, &output->actual, t.code);
     }
-    term t = {.n = column, .group = row, .zero = model_zero(s, column, row), .scale = 1};
-    return (int32_t)candidate_term(s, tried, t).zero & mask;
+    term t = {.n = s->zeros_by_output ? row : column,
+              .group = s->zeros_by_output ? column : row,
+              .scale = 1};
+    t.zero = model_zero(s, t.n, t.group);
+    return as_integer_output(s, &output->actual, (int32_t)candidate_term(s, tried, t).zero);
 }
 
 double predict_from_codes(call_model *s, const candidate *tried, const comparison *output,

@@ -46,6 +46,11 @@ struct epilogue {
     bool has_value;
 };
 
+/* A hypothesis's tile of 0 stands for the group. */
+static inline int64_t tile_or_group(const call_model *s, int64_t tile) {
+    return tile ? tile : s->group_size;
+}
+
 term term_at(const call_model *s, int64_t m, int64_t n, int64_t k);
 double term_level(const call_model *s, const term *t);
 double term_weight(const call_model *s, const candidate *tried, const term *t);
@@ -69,47 +74,60 @@ double predict_from_codes(call_model *s, const candidate *tried, const compariso
 /* Puts row `row`, as the candidate transforms it, in s->row. */
 void transform_row(call_model *s, const candidate *tried, int64_t row);
 
+/* The value that an output of codes or whole zero points holds for this one. */
+double as_integer_output(const call_model *s, const view *output, int32_t value);
+
 /* No mistake at all. */
 extern const candidate sound_candidate;
 
-extern const char *const directions[2];
-extern const char *const narrow_types[2];
+typedef enum direction {
+    ONE_LESS,
+    ONE_MORE,
+    DIRECTION_COUNT
+} direction;
+
+extern const char *const directions[DIRECTION_COUNT];
+
+static inline int32_t step_in(direction way) {
+    return way == ONE_MORE ? 1 : -1;
+}
+
+typedef enum narrow_type {
+    NARROW_F16,
+    NARROW_BF16,
+    NARROW_TYPE_COUNT
+} narrow_type;
+
+extern const char *const narrow_types[NARROW_TYPE_COUNT];
+
+static inline qc_dtype narrow_dtype(narrow_type type) {
+    return type == NARROW_BF16 ? QC_BF16 : QC_F16;
+}
 
 /* What a value's bits mean in the other 16-bit type; the value itself if `dtype` is neither. */
 double misread_as_other_type(qc_dtype dtype, double value);
 
-/* The ways that an index goes wrong. */
-enum {
-    SLIP_NEXT,
-    SLIP_NEXT_WRAPPING,
-    SLIP_PREVIOUS,
-    SLIP_PREVIOUS_WRAPPING,
-    SLIP_FIRST,
-    SLIP_LAST,
-    SLIP_DOUBLED,
-    SLIP_HALVED,
-    SLIP_PAIR,
-    SLIP_MIRROR_4,
-    SLIP_MIRROR_8,
-    SLIP_MIRROR_16,
-    SLIP_EVEN_FIRST,
-    SLIP_INTERLEAVED,
-    SLIP_MOD_8,
-    SLIP_MOD_16,
-    SLIP_MOD_32,
-    SLIP_MOD_64,
-    SLIP_MOD_128,
-    SLIP_COUNT
-};
-extern const char *const slip_names[SLIP_COUNT];
-int64_t slipped(int slip, int64_t index, int64_t count);
+/* The ways that an index goes wrong, numbered from 0. The result stays below `count`. */
+int32_t slip_count(void);
+const char *slip_name(int32_t slip);
+int64_t slipped(int32_t slip, int64_t index, int64_t count);
 
 /* The narrower types that a value may pass through. */
-extern const char *const detours[7];
+enum {
+    ROUNDED_TO_BF16,
+    ROUNDED_TO_F16,
+    ROUNDED_TO_TF32,
+    TRUNCATED_TO_BF16,
+    TRUNCATED_TO_F16,
+    TRUNCATED_TO_TF32,
+    ROUNDED_AWAY_TO_TF32, /* CUDA's conversion breaks ties away from zero */
+    DETOUR_COUNT
+};
+extern const char *const detours[DETOUR_COUNT];
 double detoured(int detour, double value);
 
-extern const hypothesis_table code_hypotheses, parameter_hypotheses, sum_hypotheses,
-    precision_hypotheses;
+extern const hypothesis_table packing_hypotheses, code_hypotheses, parameter_hypotheses,
+    sum_hypotheses, precision_hypotheses;
 extern const hypothesis_table quantizer_hypotheses, rotation_hypotheses, output_hypotheses;
 
 #endif

@@ -20,6 +20,9 @@ enum {
     SKIPS_VALUES,
     TAKES_SIGNED_MAX,
     LEAVES_ZERO_OUT,
+    TAKES_ZERO_IN,
+    LEAVES_ZERO_UNCLAMPED,
+    WORKS_IN_F32,
     MIRRORS_RANGE,
     SWAPS_SYMMETRY,
     SWAPS_SCALE_ROUNDING,
@@ -32,230 +35,357 @@ enum {
     PADS_WITH_0
 };
 
-/* How one format quantizes. */
-typedef struct recipe {
-    const char *format;
-    bool absolute;      /* the range is the largest magnitude, over 7 */
-    bool f16_fractions; /* the scale and a fractional zero point are rounded to f16 first */
-    float floor;        /* of that magnitude, or of that scale */
-    int32_t offset;     /* added to a signed code */
-} recipe;
-
-static const recipe recipes[] = {
-    {"sym4", .absolute = true, .floor = 1e-9f},
-    {"orbit", .absolute = true, .floor = 1e-12f, .offset = 8},
-    {"dashq", .f16_fractions = true, .floor = 0x1p-24f},
-    {"gptq"},
-};
-
-typedef struct model {
+/* The format's quantizer with one mistake. Codes and zero points are counted as in the unpacked
+ * tensors, since a format that rounds each step does so on those values. */
+typedef struct quantizer {
     call_model *s;
+    const quantizer_grid *grid;
     const candidate *tried;
-    const recipe *recipe;
     int mistake;
-} model;
+    float lowest, highest; /* of the codes */
+} quantizer;
 
-static float rounded(const model *m, bool applies, float value) {
-    const float ways[] = {
-        roundf(value),       floorf(value + 0.5f), copysignf(ceilf(fabsf(value) - 0.5f), value),
-        truncf(value),       floorf(value),        ceilf(value),
-        truncf(value + 0.5f)};
-    return applies ? ways[m->tried->first] : rintf(value);
+/* The candidate's first parameter if it makes this mistake, and otherwise -1. */
+static int32_t way_of(const quantizer *q, int mistake) {
+    return q->mistake == mistake ? q->tried->first : -1;
 }
 
-static const char *const tie_rules[] = {"away from zero", "up", "toward zero"};
-static const char *const cuts[] = {
-    [3] = "toward zero", "down", "up", "by adding 0.5 and truncating"};
+static float after_step(const quantizer *q, float value) {
+    bool rounds = q->grid->rounds_each_step && q->mistake != WORKS_IN_F32;
+    return rounds ? round_float(q->grid->scale_dtype, value) : value;
+}
 
-static float weight_at(const model *m, int64_t index) {
-    const qc_tensor *weight = &m->s->weights.tensor;
+typedef enum rounding_rule {
+    TIES_AWAY,
+    TIES_UP,
+    TIES_TOWARD_ZERO,
+    TOWARD_ZERO,
+    DOWN,
+    UP,
+    HALF_ADDED
+} rounding_rule;
+
+static const char *const rounding_rules[] = {[TIES_AWAY] = "away from zero",
+                                             [TIES_UP] = "up",
+                                             [TIES_TOWARD_ZERO] = "toward zero",
+                                             [TOWARD_ZERO] = "toward zero",
+                                             [DOWN] = "down",
+                                             [UP] = "up",
+                                             [HALF_ADDED] = "by adding 0.5 and truncating"};
+
+static float rounded(const quantizer *q, bool is_mistaken, float value) {
+    if (!is_mistaken) {
+        return rintf(value);
+    }
+    rounding_rule rule = q->tried->first;
+    const float values[] = {[TIES_AWAY] = roundf(value),
+                            [TIES_UP] = floorf(value + 0.5f),
+                            [TIES_TOWARD_ZERO] = copysignf(ceilf(fabsf(value) - 0.5f), value),
+                            [TOWARD_ZERO] = truncf(value),
+                            [DOWN] = floorf(value),
+                            [UP] = ceilf(value),
+                            [HALF_ADDED] = truncf(value + 0.5f)};
+    return values[rule];
+}
+
+static float weight_at(const quantizer *q, int64_t index) {
+    const qc_tensor *weight = &q->s->weights.tensor;
     float value = tensor_float(weight, index);
-    return m->mistake == FLUSHES && fabsf(value) < ldexpf(1, min_exponent(weight->dtype)) ? 0
-                                                                                          : value;
+    bool is_flushed =
+        q->mistake == FLUSHES && fabsf(value) < ldexpf(1, min_exponent(weight->dtype));
+    return is_flushed ? 0 : after_step(q, value);
 }
 
-static const char *const skips[] = {"last value", "first value", "second half",
-                                    "values after the 32nd", "values after the 64th"};
+typedef struct weight_range {
+    float low, high;
+} weight_range;
 
-static void find_range(const model *m, int64_t start, int64_t count, float *low, float *high) {
-    const int64_t ends[] = {count - 1, count, count / 2, min_i64(count, 32), min_i64(count, 64)};
-    bool skips_some = m->mistake == SKIPS_VALUES;
-    *low = *high = m->mistake == LEAVES_ZERO_OUT ? weight_at(m, start) : 0;
-    for (int64_t i = skips_some && m->tried->first == 1;
-         i < (skips_some ? ends[m->tried->first] : count); i++) {
-        *low = fminf(*low, weight_at(m, start + i));
-        *high = fmaxf(*high, weight_at(m, start + i));
+typedef enum skipped_values {
+    SKIPS_LAST,
+    SKIPS_FIRST,
+    SKIPS_SECOND_HALF,
+    SKIPS_AFTER_32,
+    SKIPS_AFTER_64
+} skipped_values;
+
+static const char *const skips[] = {[SKIPS_LAST] = "last value",
+                                    [SKIPS_FIRST] = "first value",
+                                    [SKIPS_SECOND_HALF] = "second half",
+                                    [SKIPS_AFTER_32] = "values after the 32nd",
+                                    [SKIPS_AFTER_64] = "values after the 64th"};
+
+static weight_range range_of_values(const quantizer *q, int64_t start, int64_t count) {
+    const int64_t ends[] = {[SKIPS_LAST] = count - 1,
+                            [SKIPS_FIRST] = count,
+                            [SKIPS_SECOND_HALF] = count / 2,
+                            [SKIPS_AFTER_32] = min_i64(count, 32),
+                            [SKIPS_AFTER_64] = min_i64(count, 64)};
+    int32_t skipped = way_of(q, SKIPS_VALUES);
+    int64_t first = skipped == SKIPS_FIRST;
+    bool omits_zero =
+        q->grid->range_may_omit_zero ? q->mistake != TAKES_ZERO_IN : q->mistake == LEAVES_ZERO_OUT;
+    weight_range range = {0, 0};
+    if (omits_zero && first < count) {
+        range.low = range.high = weight_at(q, start + first);
+    }
+    for (int64_t i = first; i < (skipped >= 0 ? ends[skipped] : count); i++) {
+        range.low = fminf(range.low, weight_at(q, start + i));
+        range.high = fmaxf(range.high, weight_at(q, start + i));
+    }
+    return range;
+}
+
+static bool is_symmetric(const quantizer *q) {
+    bool can_choose = format_param_name(q->s->format, DIM_SYMMETRIC) != NULL;
+    return q->grid->symmetric != (can_choose && q->mistake == SWAPS_SYMMETRY);
+}
+
+static weight_range range_of_group(const quantizer *q, int64_t start, int64_t count) {
+    weight_range range = range_of_values(q, start, count);
+    if (is_symmetric(q)) {
+        bool stays =
+            range.low >= 0 && q->grid->keeps_low_end_at_zero && q->mistake != MIRRORS_RANGE;
+        range.high = q->mistake == TAKES_SIGNED_MAX ? range.high : fmaxf(-range.low, range.high);
+        range.low = stays ? range.low : -range.high;
+    }
+    if (range.low == range.high && q->grid->empty_range != 0 && q->mistake != LACKS_FLOOR) {
+        range = (weight_range){-q->grid->empty_range / 2, q->grid->empty_range / 2};
+    }
+    return range;
+}
+
+typedef enum miscount {
+    ONE_STEP_FEWER,
+    ONE_STEP_MORE,
+    TWO_STEPS_FEWER,
+    TWO_STEPS_MORE,
+    HALF_A_STEP_MORE
+} miscount;
+
+static const char *const miscounts[] = {[ONE_STEP_FEWER] = "one step fewer",
+                                        [ONE_STEP_MORE] = "one step more",
+                                        [TWO_STEPS_FEWER] = "two steps fewer",
+                                        [TWO_STEPS_MORE] = "two steps more",
+                                        [HALF_A_STEP_MORE] = "half a step more"};
+
+/* In f32. A range that is centred on 0 is halved, with the steps, so that it cannot overflow. */
+static float scale_of(const quantizer *q, weight_range range) {
+    static const float extra_steps[] = {[ONE_STEP_FEWER] = -1,
+                                        [ONE_STEP_MORE] = 1,
+                                        [TWO_STEPS_FEWER] = -2,
+                                        [TWO_STEPS_MORE] = 2,
+                                        [HALF_A_STEP_MORE] = 0.5f};
+    int32_t miscounted = way_of(q, MISCOUNTS_STEPS);
+    float steps = (float)q->grid->steps + (miscounted >= 0 ? extra_steps[miscounted] : 0);
+    bool has_floors = q->mistake != LACKS_FLOOR;
+    float least = has_floors ? after_step(q, q->grid->least_range) : 0;
+    float width = fmaxf(after_step(q, range.high - range.low), least);
+    if (is_symmetric(q) && range.low == -range.high) {
+        width = fmaxf(range.high, least / 2);
+        steps /= 2;
+    }
+    bool reciprocal = strcmp(qc_parameter(q->s->call, "scale_rule")->text, "reciprocal") == 0;
+    float scale =
+        reciprocal != (q->mistake == SWAPS_SCALE_RULE) ? width * (1 / steps) : width / steps;
+    return has_floors ? fmaxf(scale, q->grid->least_scale) : scale;
+}
+
+/* Which values are used before they are rounded for storing. */
+typedef enum unrounded_use {
+    USES_BOTH_UNROUNDED,
+    USES_ZERO_UNROUNDED,
+    USES_SCALE_FOR_CODES,
+    USES_SCALE_THROUGHOUT
+} unrounded_use;
+
+static void fit_fractional_zero(const quantizer *q, weight_range range, float scale, float stored,
+                                group_memo *fit) {
+    int32_t use = way_of(q, SWAPS_SCALE_ROUNDING);
+    fit->divisor = use >= 0 && use != USES_ZERO_UNROUNDED ? scale : stored;
+    float zero = (0 - range.low) / (use == USES_SCALE_FOR_CODES ? stored : fit->divisor);
+    zero = q->mistake == ROUNDS_ZERO_WHOLE ? rintf(zero) : zero;
+    bool stays_wide = use == USES_BOTH_UNROUNDED || use == USES_ZERO_UNROUNDED;
+    fit->zero = stays_wide ? zero : round_float(q->grid->scale_dtype, zero);
+}
+
+/* What a kernel whose range omits 0 does with a zero point that is no code. */
+typedef enum zero_clamp {
+    CLAMPS_NEITHER_END,
+    CLAMPS_BOTH_ENDS,
+    CLAMPS_LOW_END
+} zero_clamp;
+
+static float whole_zero(const quantizer *q, float low, float scale) {
+    float middle = q->lowest + (float)model_middle(q->s);
+    bool multiplies = q->mistake == MULTIPLIES && q->tried->first;
+    float zero =
+        after_step(q, q->lowest - after_step(q, multiplies ? low * (1 / scale) : low / scale));
+    if (is_symmetric(q) || isnan(zero)) {
+        return middle;
+    }
+    bool rounds_like_codes = q->mistake == ROUNDS_OTHERWISE && q->tried->second;
+    zero = rounded(q, rounds_like_codes || q->mistake == ROUNDS_ZERO_OTHERWISE, zero);
+    int32_t clamp = way_of(q, LEAVES_ZERO_OUT);
+    if (clamp == CLAMPS_BOTH_ENDS ||
+        (q->grid->clamps_zero && q->mistake != LEAVES_ZERO_UNCLAMPED)) {
+        return fminf(fmaxf(zero, q->lowest), q->highest);
+    }
+    return clamp == CLAMPS_LOW_END ? fmaxf(zero, q->lowest) : zero;
+}
+
+/* Of a zero point that is off by one: the step that the codes follow, or the one that they miss. */
+static float zero_step(const quantizer *q, bool moves_codes) {
+    bool applies = q->mistake == MOVES_ZERO && q->tried->second == moves_codes;
+    return applies ? (float)step_in(q->tried->first) : 0;
+}
+
+static void fit_group(const quantizer *q, int64_t start, int64_t count, group_memo *fit) {
+    const quantizer_grid *grid = q->grid;
+    weight_range range = range_of_group(q, start, count);
+    float scale = scale_of(q, range);
+    bool truncates = q->mistake == TRUNCATES_SCALE && grid->scale_dtype != QC_F32;
+    float stored = truncates ? (float)truncate_to(grid->scale_dtype, scale)
+                             : round_float(grid->scale_dtype, scale);
+    if (grid->fractional_zero) {
+        fit_fractional_zero(q, range, scale, stored, fit);
+        return;
+    }
+    bool stays_wide = q->mistake == SWAPS_SCALE_ROUNDING || way_of(q, WORKS_IN_F32) == true;
+    fit->divisor = stays_wide ? scale : stored;
+    fit->zero = whole_zero(q, range.low, fit->divisor) + zero_step(q, true);
+    if (fit->divisor == 0 && q->mistake != LACKS_FLOOR) {
+        fit->divisor = grid->empty_scale;
     }
 }
 
-static const char *const miscounts[] = {"one step fewer", "one step more", "half a step more"};
-
-static float scale_over(const model *m, float range, float steps) {
-    const float extra[] = {-1, 1, 0.5f};
-    bool reciprocal = strcmp(qc_parameter(m->s->call, "scale_rule")->text, "reciprocal") == 0;
-    steps += m->mistake == MISCOUNTS_STEPS ? extra[m->tried->first] : 0;
-    return reciprocal != (m->mistake == SWAPS_SCALE_RULE) ? range * (1 / steps) : range / steps;
-}
-
-static void fit_absolute(const model *m, float low, float high, group_memo *fit) {
-    float peak = m->mistake == TAKES_SIGNED_MAX ? high : fmaxf(fabsf(low), fabsf(high));
-    fit->divisor =
-        scale_over(m, m->mistake == LACKS_FLOOR ? peak : fmaxf(peak, m->recipe->floor), 7);
-}
-
-static void fit_fractional(const model *m, float low, float high, group_memo *fit) {
-    float scale = scale_over(m, high - low, (float)m->s->top);
-    scale = m->mistake == LACKS_FLOOR ? scale : fmaxf(scale, m->recipe->floor);
-    bool unrounded = m->mistake == SWAPS_SCALE_ROUNDING;
-    float stored = m->mistake == TRUNCATES_SCALE ? (float)truncate_to(QC_F16, scale)
-                                                 : round_float(QC_F16, scale);
-    fit->divisor = unrounded && m->tried->first != 1 ? scale : stored;
-    float zero = (0 - low) / (unrounded && m->tried->first == 2 ? stored : fit->divisor);
-    zero = m->mistake == ROUNDS_ZERO_WHOLE ? rintf(zero) : zero;
-    fit->zero = unrounded && m->tried->first < 2 ? zero : round_float(QC_F16, zero);
-}
-
-static void fit_whole(const model *m, float low, float high, group_memo *fit) {
-    bool symmetric = qc_parameter(m->s->call, "sym")->integer != (m->mistake == SWAPS_SYMMETRY);
-    if (symmetric) {
-        high = m->mistake == TAKES_SIGNED_MAX ? high : fmaxf(-low, high);
-        low = low < 0 || m->mistake == MIRRORS_RANGE ? -high : low;
-    }
-    if (low == high && m->mistake != LACKS_FLOOR) {
-        low = -1;
-        high = 1;
-    }
-    fit->divisor = scale_over(m, high - low, (float)m->s->top);
-    bool other_rule =
-        m->mistake == ROUNDS_ZERO_OTHERWISE || (m->mistake == ROUNDS_OTHERWISE && m->tried->second);
-    float zero = m->mistake == MULTIPLIES && m->tried->first ? -low * (1 / fit->divisor)
-                                                             : -low / fit->divisor;
-    fit->zero = symmetric ? (float)(m->s->top + 1) / 2 : rounded(m, other_rule, zero);
-    if (m->mistake == LEAVES_ZERO_OUT && m->tried->first) {
-        fit->zero = fminf(fmaxf(fit->zero, 0), m->tried->first == 1 ? (float)m->s->top : INFINITY);
-    }
-    fit->zero +=
-        m->mistake == MOVES_ZERO && m->tried->second ? (float)(2 * m->tried->first - 1) : 0;
-}
-
-static const group_memo *fit_group(const model *m, int64_t start, int64_t count) {
-    group_memo *fit = &m->s->group;
-    if (fit->serial != m->tried->serial || fit->start != start) {
-        float low = 0;
-        float high = 0;
-        *fit = (group_memo){m->tried->serial, start};
-        find_range(m, start, count, &low, &high);
-        (m->recipe->absolute        ? fit_absolute
-         : m->recipe->f16_fractions ? fit_fractional
-                                    : fit_whole)(m, low, high, fit);
-    }
-    return fit;
-}
-
-static const group_memo *group_at(const model *m, int64_t n, int64_t k) {
-    const call_model *s = m->s;
+static const group_memo *group_at(const quantizer *q, int64_t n, int64_t k) {
+    call_model *s = q->s;
+    bool is_flat = model_has(s, HAS_FLAT_GROUPS);
     int64_t index = n * s->k + k;
-    if (m->recipe->f16_fractions) {
-        return fit_group(m, index - index % s->group_size, s->group_size);
+    int64_t start = index - (is_flat ? index : k) % s->group_size;
+    int64_t count = is_flat ? s->group_size : min_i64(s->group_size, (n + 1) * s->k - start);
+    if (s->group.serial != q->tried->serial || s->group.start != start) {
+        s->group = (group_memo){q->tried->serial, start};
+        fit_group(q, start, count, &s->group);
     }
-    int64_t start = k - k % s->group_size;
-    return fit_group(m, n * s->k + start, min_i64(s->group_size, s->k - start));
+    return &s->group;
 }
 
-static qc_dtype scale_dtype(const model *m) {
-    return m->s->call->outputs[1].tensor.dtype;
-}
-
-static float unclamped_code(const model *m, const group_memo *fit, float weight) {
-    bool fractional = m->recipe->f16_fractions;
-    float divisor = m->mistake == SWAPS_SCALE_ROUNDING && !fractional
-                        ? round_float(scale_dtype(m), fit->divisor)
-                        : fit->divisor;
-    float quotient = m->mistake == MULTIPLIES ? weight * (1 / divisor) : weight / divisor;
-    if (m->mistake == DIVIDES_IN_F64) {
+static float unclamped_code(const quantizer *q, const group_memo *fit, float weight) {
+    const quantizer_grid *grid = q->grid;
+    float divisor = fit->divisor;
+    if (q->mistake == SWAPS_SCALE_ROUNDING && grid->scale_dtype == QC_F32) {
+        divisor = round_float(q->s->call->outputs[1].tensor.dtype, divisor);
+    }
+    if (q->mistake == DIVIDES_IN_F64) {
         double wide = (double)weight / divisor;
-        return (float)(fractional ? rint(wide + fit->zero) : rint(wide) + fit->zero);
+        return (float)(grid->adds_zero_first ? rint(wide + fit->zero) : rint(wide) + fit->zero);
     }
-    if (m->mistake == DIVIDES_NARROWLY) {
-        quotient = round_float(m->tried->first ? QC_BF16 : QC_F16, quotient);
+    float quotient =
+        after_step(q, q->mistake == MULTIPLIES ? weight * (1 / divisor) : weight / divisor);
+    if (q->mistake == DIVIDES_NARROWLY) {
+        quotient = round_float(narrow_dtype(q->tried->first), quotient);
     }
-    bool other_rule = m->mistake == ROUNDS_OTHERWISE;
-    if (m->mistake == ADDS_ZERO_FIRST && fractional) {
-        return rintf(quotient) + rintf(fit->zero);
-    }
-    return fractional || m->mistake == ADDS_ZERO_FIRST
-               ? rounded(m, other_rule, quotient + fit->zero)
-               : rounded(m, other_rule, quotient) + fit->zero;
+    bool other_rule = q->mistake == ROUNDS_OTHERWISE;
+    return grid->adds_zero_first != (q->mistake == ADDS_ZERO_FIRST)
+               ? rounded(q, other_rule, after_step(q, quotient + fit->zero))
+               : rounded(q, other_rule, quotient) + rintf(fit->zero);
 }
 
-static int32_t code_at(const model *m, int64_t n, int64_t k) {
-    const call_model *s = m->s;
+/* What a kernel makes of 0 / 0. */
+typedef enum nan_code {
+    NAN_GIVES_0,
+    NAN_GIVES_LOWEST,
+    NAN_GIVES_HIGHEST
+} nan_code;
+
+/* Counted as the call's model counts codes. */
+static int32_t code_at(const quantizer *q, int64_t n, int64_t k) {
+    /* Far enough to show a missing clamp, and near enough to convert to an integer. */
+    const float unclamped_reach = 1e6f;
+    const call_model *s = q->s;
     if (n >= s->n || k < 0 || k >= s->k) {
-        return m->mistake == PADS_WITH_0 ? 0 : m->recipe->offset;
+        return q->mistake == PADS_WITH_0 ? 0 : s->plain_offset;
     }
-    float low = m->recipe->absolute ? -8 : 0;
-    float high = low + (float)s->top - (m->mistake == CLAMPS_HIGH ? 1.0f : 0.0f);
-    low += m->mistake == CLAMPS_LOW ? (float)m->tried->first : 0;
-    float code = unclamped_code(m, group_at(m, n, k), weight_at(m, n * s->k + k));
-    float limit = m->mistake == WRAPS ? 1e6f : 0;
-    const float from_nan[] = {0, low, high};
-    code = isnan(code) ? from_nan[m->mistake == LACKS_FLOOR ? m->tried->first : 0]
-                       : fminf(fmaxf(code, low - limit), high + limit);
-    return ((int32_t)code + m->recipe->offset) ^
-           (m->mistake == FLIPS_TOP_BIT ? (s->top + 1) / 2 : 0);
+    float low = q->lowest + (q->mistake == CLAMPS_LOW ? (float)q->tried->first : 0);
+    float high = q->highest - (q->mistake == CLAMPS_HIGH ? 1.0f : 0.0f);
+    float code = unclamped_code(q, group_at(q, n, k), weight_at(q, n * s->k + k));
+    if (isnan(code)) {
+        const float codes[] = {
+            [NAN_GIVES_0] = 0, [NAN_GIVES_LOWEST] = low, [NAN_GIVES_HIGHEST] = high};
+        code = codes[q->mistake == LACKS_FLOOR ? q->tried->first : NAN_GIVES_0];
+    }
+    float slack = q->mistake == WRAPS ? unclamped_reach : 0;
+    code = fminf(fmaxf(code, low - slack), high + slack);
+    return ((int32_t)code + s->plain_offset) ^ (q->mistake == FLIPS_TOP_BIT ? model_middle(s) : 0);
 }
+
+/* The group that an element of the scales or of the zero points belongs to. */
+static const group_memo *group_of_element(const quantizer *q, bool by_group, int64_t row,
+                                          int64_t column) {
+    const call_model *s = q->s;
+    if (model_has(s, HAS_FLAT_GROUPS)) {
+        return group_at(q, 0, row * s->group_size);
+    }
+    return group_at(q, by_group ? column : row, (by_group ? row : column) * s->group_size);
+}
+
+enum {
+    CODES_OUTPUT,
+    SCALES_OUTPUT
+};
 
 static double predict(call_model *s, const candidate *tried, const comparison *output, int64_t row,
                       int64_t column) {
-    model m = {s, tried, recipes, tried->hypothesis->mistake};
-    while (m.recipe < &recipes[LENGTH(recipes) - 1] &&
-           strcmp(m.recipe->format, s->call->format) != 0) {
-        m.recipe++;
-    }
+    float lowest =
+        (float)(-s->plain_offset - (model_has(s, HAS_SIGNED_CODES) ? model_middle(s) : 0));
+    quantizer q = {s, &s->grid, tried, tried->hypothesis->mistake, lowest, lowest + (float)s->top};
     const view *v = &output->actual;
-    if (output->output == 0) {
-        if (m.mistake == REORDERS && v->codes.bits) {
-            reorder_place(&v->codes, tried->second, tried->first, &row, &column);
+    if (output->output == CODES_OUTPUT) {
+        plane_position at = {row, column};
+        if (q.mistake == REORDERS && v->packed.bits) {
+            int64_t run = tried->first;
+            field_order order = tried->second;
+            at = packed_reordered(&v->packed, order, run, at);
         }
-        return code_at(&m, row, column) & (v->codes.bits ? s->top : 0xff);
+        return as_integer_output(s, v, code_at(&q, at.row, at.column));
     }
-    const group_memo *fit = m.recipe->f16_fractions ? group_at(&m, 0, row * s->group_size)
-                            : m.recipe->absolute    ? group_at(&m, row, column * s->group_size)
-                                                    : group_at(&m, column, row * s->group_size);
-    if (output->output == 1) {
-        return m.mistake == TRUNCATES_SCALE ? truncate_to(v->tensor.dtype, fit->divisor)
-                                            : round_float(v->tensor.dtype, fit->divisor);
+    if (output->output == SCALES_OUTPUT) {
+        float scale = group_of_element(&q, s->scales_by_group, row, column)->divisor;
+        return q.mistake == TRUNCATES_SCALE ? truncate_to(v->tensor.dtype, scale)
+                                            : round_float(v->tensor.dtype, scale);
     }
-    float moved = m.mistake == MOVES_ZERO && !tried->second ? (float)(2 * tried->first - 1) : 0;
-    return m.recipe->f16_fractions ? round_float(QC_F16, fit->zero) : fit->zero + moved;
+    float zero = group_of_element(&q, !s->zeros_by_output, row, column)->zero;
+    return s->grid.fractional_zero ? round_float(v->tensor.dtype, zero)
+                                   : zero + zero_step(&q, false);
 }
 
 static const hypothesis table[] = {
     {"tie-rule",
      "Ties are rounded $1, not to even.",
      0,
-     NAMED(tie_rules),
-     {EACH, 0, 1},
+     {EACH, TIES_AWAY, TIES_TOWARD_ZERO, rounding_rules},
+     EITHER,
      .mistake = ROUNDS_OTHERWISE},
-    {"tie-rule", "The zero point's ties are rounded $1, not to even.", 0, NAMED(tie_rules),
+    {"tie-rule",
+     "The zero point's ties are rounded $1, not to even.",
+     0,
+     {EACH, TIES_AWAY, TIES_TOWARD_ZERO, rounding_rules},
      .mistake = ROUNDS_ZERO_OTHERWISE},
     {"truncation",
      "Codes are rounded $1, not to nearest.",
      0,
-     {EACH, 3, 6, cuts},
-     {EACH, 0, 1},
+     {EACH, TOWARD_ZERO, HALF_ADDED, rounding_rules},
+     EITHER,
      .general = true,
      .mistake = ROUNDS_OTHERWISE},
     {"truncation",
      "The zero point is rounded $1, not to nearest.",
      0,
-     {EACH, 3, 5, cuts},
+     {EACH, TOWARD_ZERO, UP, rounding_rules},
      .mistake = ROUNDS_ZERO_OTHERWISE},
-    {"reciprocal",
-     "Weights are multiplied by the scale's reciprocal, not divided by the scale.",
-     0,
-     {EACH, 0, 1},
-     .mistake = MULTIPLIES},
+    {"reciprocal", "Weights are multiplied by the scale's reciprocal, not divided by the scale.", 0,
+     EITHER, .mistake = MULTIPLIES},
     {"rounding-steps",
      "Weights are divided by the scale in f64, where the format rounds the quotient to f32.",
      .mistake = DIVIDES_IN_F64},
@@ -279,7 +409,7 @@ static const hypothesis table[] = {
     {"scale-floor",
      "A group that is all zeros, or nearly, does not get the format's least scale.",
      0,
-     {EACH, 0, 2},
+     {EACH, NAN_GIVES_0, NAN_GIVES_HIGHEST},
      .mistake = LACKS_FLOOR},
     {"group-range", "A group's range leaves out its $1.", 0, NAMED(skips), .mistake = SKIPS_VALUES},
     {"group-range", "A group's range comes from its largest value, not its largest magnitude.",
@@ -287,8 +417,15 @@ static const hypothesis table[] = {
     {"group-range",
      "A group's range is not widened to include 0.",
      0,
-     {EACH, 0, 2},
+     {EACH, CLAMPS_NEITHER_END, CLAMPS_LOW_END},
      .mistake = LEAVES_ZERO_OUT},
+    {"group-range", "A group's range is widened to include 0, where the format leaves it as it is.",
+     .mistake = TAKES_ZERO_IN},
+    {"clamp-range", "The zero point is not clamped to the range of the codes.",
+     .mistake = LEAVES_ZERO_UNCLAMPED},
+    {"rounding-steps",
+     "The quantizer works in f32, where the format rounds each step to the scales' type.", 0,
+     EITHER, .mistake = WORKS_IN_F32},
     {"group-range", "A symmetric group with no negative weight gets a range below 0 too.",
      .mistake = MIRRORS_RANGE},
     {"group-range", "The parameter sym is ignored.", .mistake = SWAPS_SYMMETRY},
@@ -296,23 +433,19 @@ static const hypothesis table[] = {
      "Codes come from the stored scale or zero point where they should come from the f32 one, or "
      "the reverse.",
      0,
-     {EACH, 0, 3},
+     {EACH, USES_BOTH_UNROUNDED, USES_SCALE_THROUGHOUT},
      .mistake = SWAPS_SCALE_ROUNDING},
     {"output-truncated", "The scale is truncated to its type, not rounded to nearest.",
      .mistake = TRUNCATES_SCALE},
     {"zero-rounded", "Zero points are rounded to integers.", .mistake = ROUNDS_ZERO_WHOLE},
-    {"zero-off-by-one",
-     "Every zero point is one $1.",
-     0,
-     NAMED(directions),
-     {EACH, 0, 1},
+    {"zero-off-by-one", "Every zero point is one $1.", 0, NAMED(directions), EITHER,
      .mistake = MOVES_ZERO},
     {"flush-to-zero", "Subnormal weights are taken for 0.", .mistake = FLUSHES},
     {"code-order",
      "Codes are packed $1 at a time $2.",
      0,
      {EACH, 2, 32},
-     NAMED(code_order_names),
+     NAMED(field_order_names),
      .mistake = REORDERS},
     {"code-sign",
      "The top bit of each code is inverted: two's complement is mistaken for an offset, or the "

@@ -154,12 +154,7 @@ static bool read_inputs(diagnosis_run *run, const check_case *c, readout *r, con
     const call_model *s = &r->model;
     memset(s->x.tensor.data, 0, qc_tensor_bytes(&s->x.tensor));
     for (int64_t i = 0; i < count; i++) {
-        int64_t m = s->m - 1 - i;
-        if (s->x.codes.bits) {
-            code_set(&s->x.codes, m, inputs[i], 1);
-        } else {
-            tensor_set_float(&s->x.tensor, m * s->k + inputs[i], 1);
-        }
+        view_set(&s->x, s->m - 1 - i, inputs[i], 1);
     }
     outcome result;
     bool ran = call_kernel(run, c, r, &result);

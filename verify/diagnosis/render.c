@@ -26,7 +26,7 @@ static void print_samples(FILE *out, const diagnosis *d, int indent) {
     fprintf(out, "%*s%-*s%" PRId64 " of %" PRId64 " %s of %s\n", indent, "", LABEL_WIDTH,
             "wrong:", d->wrong, d->total, d->packed ? "codes" : "elements", d->output);
     for (int i = 0; i < d->sample_count; i++) {
-        const sample *s = &d->samples[i];
+        const value_sample *s = &d->samples[i];
         fprintf(out, "%*s[%" PRId64 ", %" PRId64 "] is %.9g (0x%0*" PRIx64 "), expected %.9g",
                 indent + LABEL_WIDTH, "", s->row, s->column, s->actual, s->hex_digits,
                 s->actual_bits, s->expected);
@@ -89,7 +89,7 @@ static bool add_value(cJSON *object, const char *name, double value, const char 
            cJSON_AddStringToObject(object, bits_name, hex);
 }
 
-static bool fill_sample(cJSON *object, const sample *s) {
+static bool fill_sample(cJSON *object, const value_sample *s) {
     return object && json_add_integer(object, "row", s->row) &&
            json_add_integer(object, "column", s->column) &&
            add_value(object, "expected", s->expected, "expected_bits", s->expected_bits,

@@ -42,34 +42,70 @@ static bool makes(const candidate *tried, int mistake) {
     return tried->table == &rotation_hypotheses && tried->hypothesis->mistake == mistake;
 }
 
-static const char *const sum_types[] = {"f16", "bf16", "f32"};
+/* The candidate's first parameter if it makes this mistake, and otherwise -1. */
+static int32_t way_of(const candidate *tried, int mistake) {
+    return makes(tried, mistake) ? tried->first : -1;
+}
+
+enum {
+    SUMS_IN_F32 = NARROW_TYPE_COUNT
+};
+
+static const char *const sum_types[] = {
+    [NARROW_F16] = "f16", [NARROW_BF16] = "bf16", [SUMS_IN_F32] = "f32"};
+
+typedef enum rounded_in_norm {
+    ROUNDS_SUM,
+    ROUNDS_SUM_AND_SQUARES,
+    ROUNDS_SQUARES
+} rounded_in_norm;
+
+static int64_t values_in_norm(const candidate *tried, int64_t k) {
+    if (makes(tried, NORM_LOSES_REMAINDER)) {
+        return k - k % tried->first;
+    }
+    if (makes(tried, NORM_STOPS)) {
+        return min_i64(k, tried->first);
+    }
+    return makes(tried, NORM_LOSES_LAST) ? k - 1 : k;
+}
 
 static float norm_of(const candidate *tried, const float *row, int64_t k) {
-    static const qc_dtype dtypes[] = {QC_F16, QC_BF16, QC_F32};
-    int64_t count = makes(tried, NORM_LOSES_LAST)        ? k - 1
-                    : makes(tried, NORM_LOSES_REMAINDER) ? k - k % tried->first
-                    : makes(tried, NORM_STOPS)           ? min_i64(k, tried->first)
-                                                         : k;
+    bool narrow = makes(tried, SUMS_NARROWLY);
+    qc_dtype dtype = tried->first == SUMS_IN_F32 ? QC_F32 : narrow_dtype(tried->first);
+    rounded_in_norm what = tried->second;
+    int64_t count = values_in_norm(tried, k);
     double sum = 0;
     for (int64_t i = 0; i < count; i++) {
         double square = (double)row[i] * row[i];
-        bool narrow = makes(tried, SUMS_NARROWLY);
-        sum += narrow && tried->second ? round_double(dtypes[tried->first], square) : square;
-        sum = narrow && tried->second < 2 ? round_double(dtypes[tried->first], sum) : sum;
+        sum += narrow && what != ROUNDS_SUM ? round_double(dtype, square) : square;
+        sum = narrow && what != ROUNDS_SQUARES ? round_double(dtype, sum) : sum;
     }
-    if (makes(tried, LACKS_ROOT) || makes(tried, TAKES_RMS) || makes(tried, SUMS_NARROWLY) ||
-        !isfinite(sum)) {
-        return (float)(makes(tried, LACKS_ROOT)
-                           ? sum
-                           : sqrt(makes(tried, TAKES_RMS) ? sum / (double)k : sum));
+    if (makes(tried, LACKS_ROOT)) {
+        return (float)sum;
+    }
+    if (makes(tried, TAKES_RMS)) {
+        return (float)sqrt(sum / (double)k);
+    }
+    if (narrow || !isfinite(sum)) {
+        return (float)sqrt(sum);
     }
     float norm = orbit_norm(row, count);
     return makes(tried, NORM_DETOURS) ? (float)detoured(tried->first, norm) : norm;
 }
 
-static const char *const scalings[] = {"is not scaled", "is scaled by 1 / block",
-                                       "is scaled by 1 / sqrt(K)",
-                                       "is scaled by a power of two near 1 / sqrt(block)"};
+typedef enum hadamard_scale {
+    UNSCALED,
+    OVER_BLOCK,
+    OVER_ROOT_OF_K,
+    OVER_POWER_OF_TWO
+} hadamard_scale;
+
+static const char *const scalings[] = {[UNSCALED] = "is not scaled",
+                                       [OVER_BLOCK] = "is scaled by 1 / block",
+                                       [OVER_ROOT_OF_K] = "is scaled by 1 / sqrt(K)",
+                                       [OVER_POWER_OF_TWO] =
+                                           "is scaled by a power of two near 1 / sqrt(block)"};
 
 static void multiply(float *values, int64_t count, float factor) {
     for (int64_t i = 0; i < count; i++) {
@@ -88,28 +124,37 @@ static void butterflies(const candidate *tried, float *v, int64_t k, int64_t dis
     }
 }
 
+typedef enum step_order {
+    WIDEST_FIRST,
+    SCALE_FIRST,
+    DIVIDES_BY_ROOT
+} step_order;
+
 static const char *const steps[] = {
-    "The butterflies run from the widest down", "The scale comes before the butterflies",
-    "The result is divided by sqrt(block), not multiplied by its reciprocal"};
+    [WIDEST_FIRST] = "The butterflies run from the widest down",
+    [SCALE_FIRST] = "The scale comes before the butterflies",
+    [DIVIDES_BY_ROOT] = "The result is divided by sqrt(block), not multiplied by its reciprocal"};
 
 static void hadamard(const call_model *s, const candidate *tried, float *v) {
     int64_t block = qc_parameter(s->call, "block")->integer;
     if (makes(tried, FIXES_BLOCK)) {
         block = tried->first ? min_i64(tried->first, s->k & -s->k) : s->k & -s->k;
     }
-    const float scales[] = {1, 1 / (float)block, orbit_rotation_scale(s->k),
-                            ldexpf(1, -ilogb((double)block) / 2)};
+    const float scales[] = {[UNSCALED] = 1,
+                            [OVER_BLOCK] = 1 / (float)block,
+                            [OVER_ROOT_OF_K] = orbit_rotation_scale(s->k),
+                            [OVER_POWER_OF_TWO] = ldexpf(1, -ilogb((double)block) / 2)};
     float scale =
         makes(tried, SCALES_OTHERWISE) ? scales[tried->first] : orbit_rotation_scale(block);
-    int step = makes(tried, REORDERS_STEPS) ? tried->first : -1;
-    multiply(v, s->k, step == 1 ? scale : 1);
+    int32_t step = way_of(tried, REORDERS_STEPS);
+    multiply(v, s->k, step == SCALE_FIRST ? scale : 1);
     for (int64_t distance = 1; distance < block; distance *= 2) {
         if (!makes(tried, SKIPS_STAGE) || distance != (tried->first ? tried->first : block / 2)) {
-            butterflies(tried, v, s->k, step == 0 ? block / 2 / distance : distance);
+            butterflies(tried, v, s->k, step == WIDEST_FIRST ? block / 2 / distance : distance);
         }
     }
-    for (int64_t i = 0; i < s->k && step != 1; i++) {
-        v[i] = step == 2 ? v[i] / sqrtf((float)block) : v[i] * scale;
+    for (int64_t i = 0; i < s->k && step != SCALE_FIRST; i++) {
+        v[i] = step == DIVIDES_BY_ROOT ? v[i] / sqrtf((float)block) : v[i] * scale;
     }
 }
 
@@ -129,14 +174,20 @@ static void shuffle_row(call_model *s, const candidate *tried, bool inverse) {
         }
         bool by_source =
             makes(tried, SIGNS_BY_SOURCE) || (makes(tried, INVERTS_PERMUTATION) && tried->first);
-        float sign = signless ? 1 : (float)signs[by_source ? outer : inner];
+        int64_t sign_index = by_source ? outer : inner;
+        float sign = signless ? 1 : (float)signs[sign_index];
         s->row.values[inverse ? outer : inner] = s->row.scratch[inverse ? inner : outer] * sign;
     }
 }
 
+typedef enum omission {
+    OMITS_ROTATION,
+    OMITS_HADAMARD
+} omission;
+
 static void rotate_row(call_model *s, const candidate *tried, bool inverse) {
     inverse = inverse != makes(tried, SWAPS_DIRECTION);
-    bool whole = makes(tried, LACKS_ROTATION) && tried->first == 0;
+    bool whole = way_of(tried, LACKS_ROTATION) == OMITS_ROTATION;
     if (!inverse && !whole) {
         shuffle_row(s, tried, false);
     }
@@ -148,26 +199,46 @@ static void rotate_row(call_model *s, const candidate *tried, bool inverse) {
     }
 }
 
-static const char *const omissions[] = {"Rows are not rotated",
-                                        "The Hadamard transform is left out"};
-static const char *const eps_uses[] = {
-    "is not used", "is added where it should be a floor, or the reverse", "is taken to be 1e-10",
-    "is added to the stored norm too", "is added under the root"};
+static const char *const omissions[] = {[OMITS_ROTATION] = "Rows are not rotated",
+                                        [OMITS_HADAMARD] = "The Hadamard transform is left out"};
+
+typedef enum eps_use {
+    EPS_UNUSED,
+    EPS_IN_OTHER_ROLE,
+    EPS_FIXED,
+    EPS_STORED,
+    EPS_UNDER_ROOT
+} eps_use;
+
+static const char *const eps_uses[] = {[EPS_UNUSED] = "is not used",
+                                       [EPS_IN_OTHER_ROLE] =
+                                           "is added where it should be a floor, or the reverse",
+                                       [EPS_FIXED] = "is taken to be 1e-10",
+                                       [EPS_STORED] = "is added to the stored norm too",
+                                       [EPS_UNDER_ROOT] = "is added under the root"};
 
 static void divide_row(call_model *s, const candidate *tried, bool is_weight) {
-    int use = makes(tried, MISUSES_EPS) ? tried->first : -1;
-    float given = use == 2 ? 1e-10f : (float)qc_parameter(s->call, "eps")->real;
-    float eps = use == 0 ? 0 : given;
+    int32_t use = way_of(tried, MISUSES_EPS);
+    float given = use == EPS_FIXED ? 1e-10f : (float)qc_parameter(s->call, "eps")->real;
+    float eps = use == EPS_UNUSED ? 0 : given;
     float norm = s->row.norm;
-    float divisor = use == 4                  ? sqrtf(norm * norm + eps)
-                    : is_weight != (use == 1) ? fmaxf(norm, eps)
-                                              : norm + eps;
-    s->row.norm = use == 3 ? divisor : norm;
+    float divisor = is_weight != (use == EPS_IN_OTHER_ROLE) ? fmaxf(norm, eps) : norm + eps;
+    if (use == EPS_UNDER_ROOT) {
+        divisor = sqrtf(norm * norm + eps);
+    }
+    s->row.norm = use == EPS_STORED ? divisor : norm;
     for (int64_t i = 0; i < s->k && !makes(tried, LACKS_DIVISION); i++) {
         float *value = &s->row.values[i];
         *value = makes(tried, MULTIPLIES) ? *value * (1 / divisor) : *value / divisor;
     }
 }
+
+enum {
+    LOWEST_CODE,
+    HIGHEST_CODE
+};
+
+static const char *const ends[] = {[LOWEST_CODE] = "lowest", [HIGHEST_CODE] = "highest"};
 
 static uint8_t code_of(const call_model *s, const candidate *tried, const float *boundaries,
                        float value) {
@@ -178,9 +249,9 @@ static uint8_t code_of(const call_model *s, const candidate *tried, const float 
             midpoint ? (float)((s->w_levels[i] + s->w_levels[i + 1]) / 2) : boundaries[i];
         code += boundary < value || (boundary == value && makes(tried, COUNTS_EQUAL));
     }
-    code += makes(tried, MOVES_CODES_BY_ONE) ? 2 * tried->first - 1 : 0;
-    int32_t low = makes(tried, CLAMPS_CODES) && !tried->first;
-    int32_t high = s->top - (makes(tried, CLAMPS_CODES) && tried->first);
+    code += makes(tried, MOVES_CODES_BY_ONE) ? step_in(tried->first) : 0;
+    int32_t low = way_of(tried, CLAMPS_CODES) == LOWEST_CODE;
+    int32_t high = s->top - (way_of(tried, CLAMPS_CODES) == HIGHEST_CODE);
     return (uint8_t)max_i64(low, min_i64(code, high));
 }
 
@@ -202,16 +273,17 @@ static void quantize_row(call_model *s, const candidate *tried, bool is_weight) 
 void transform_row(call_model *s, const candidate *tried, int64_t row) {
     row_memo *memo = &s->row;
     bool has_x = tensor_present(&s->x.tensor);
-    bool decodes = !has_x && s->weights.codes.bits;
+    const qc_tensor *rows = has_x ? &s->x.tensor : &s->weights.tensor;
+    bool decodes = !has_x && s->weights.packed.bits;
     if (memo->serial == tried->serial && memo->row == row) {
         return;
     }
     memo->serial = tried->serial;
     memo->row = row;
     for (int64_t k = 0; k < s->k; k++) {
-        memo->values[k] =
-            decodes ? (float)(model_scale(s, row, 0) * s->w_levels[model_code(s, row, k)])
-                    : tensor_float(has_x ? &s->x.tensor : &s->weights.tensor, row * s->k + k);
+        memo->values[k] = decodes
+                              ? (float)(model_scale(s, row, 0) * s->w_levels[model_code(s, row, k)])
+                              : tensor_float(rows, row * s->k + k);
         memo->values[k] = makes(tried, INPUT_DETOURS)
                               ? (float)detoured(tried->first, memo->values[k])
                               : memo->values[k];
@@ -229,9 +301,12 @@ static double predict(call_model *s, const candidate *tried, const comparison *o
     const view *v = &output->actual;
     bool is_norm = strstr(output->name, "norms") != NULL;
     if (makes(tried, REORDERS) && !is_norm && !model_has(s, SUMS)) {
-        code_matrix layout = {NULL, s->m ? s->m : s->n, s->k, .packing = PACKED_FLAT};
-        reorder_place(&layout, tried->second, tried->first, &row, &column);
-        if (row < 0 || column < 0 || row >= layout.rows) {
+        int64_t run = tried->first;
+        field_order order = tried->second;
+        int64_t index = reordered(order, run, row * s->k + column);
+        row = index / s->k;
+        column = index % s->k;
+        if (row >= (s->m ? s->m : s->n)) {
             return 0;
         }
     }
@@ -251,8 +326,6 @@ static double predict(call_model *s, const candidate *tried, const comparison *o
                                           : round_float(v->tensor.dtype, value);
 }
 
-static const char *const ends[] = {"lowest", "highest"};
-
 static const hypothesis table[] = {
     {"signs-missing", "The rotation's signs are not applied.", ROTATES, .mistake = LACKS_SIGNS},
     {"signs-misplaced", "The signs are applied on the wrong side of the permutation.", ROTATES,
@@ -261,11 +334,8 @@ static const hypothesis table[] = {
      .mistake = LACKS_PERMUTATION},
     {"permutation-missing", "Neither the rotation's permutation nor its signs are applied.",
      ROTATES, .mistake = LACKS_BOTH},
-    {"permutation-inverted",
-     "The permutation scatters where it should gather, or the reverse.",
-     ROTATES,
-     {EACH, 0, 1},
-     .mistake = INVERTS_PERMUTATION},
+    {"permutation-inverted", "The permutation scatters where it should gather, or the reverse.",
+     ROTATES, EITHER, .mistake = INVERTS_PERMUTATION},
     {"rotation-missing", "$1.", ROTATES, NAMED(omissions), .general = true,
      .mistake = LACKS_ROTATION},
     {"rotation-direction", "Rows are rotated the other way.", ROTATES, .general = true,
@@ -309,7 +379,7 @@ static const hypothesis table[] = {
      "The norm's squares, or their sum, are held in $1.",
      NORMALIZES,
      NAMED(sum_types),
-     {EACH, 0, 2},
+     {EACH, ROUNDS_SUM, ROUNDS_SQUARES},
      .mistake = SUMS_NARROWLY},
     {"detour", "The norm is $1 on the way.", NORMALIZES, NAMED(detours), .general = true,
      .mistake = NORM_DETOURS},
@@ -339,7 +409,7 @@ static const hypothesis table[] = {
      "Codes are written $1 at a time $2.",
      HAS_BOUNDARIES,
      {DOUBLING, 2, 32},
-     NAMED(code_order_names),
+     NAMED(field_order_names),
      .mistake = REORDERS},
     {0},
 };

@@ -42,16 +42,14 @@ static void add_parameters(contents *file, const qc_call *call) {
     for (int i = 0; i < QC_MAX_PARAMS && call->params[i].name; i++) {
         const qc_param *param = &call->params[i];
         snprintf(file->keys[i], TEXT_SIZE, "param/%s", param->name);
-        if (param->kind == QC_PARAM_REAL) {
+        if (param->kind == QC_PARAM_BOOL) {
+            snprintf(file->values[i], TEXT_SIZE, "%s", param->integer ? "true" : "false");
+        } else if (param->kind == QC_PARAM_REAL) {
             snprintf(file->values[i], TEXT_SIZE, "%.17g", param->real);
         } else {
             snprintf(file->values[i], TEXT_SIZE, "%" PRId64, param->integer);
         }
-        add_text(file, file->keys[i],
-                 param->kind == QC_PARAM_TEXT   ? param->text
-                 : param->kind != QC_PARAM_BOOL ? file->values[i]
-                 : param->integer               ? "true"
-                                                : "false");
+        add_text(file, file->keys[i], param->kind == QC_PARAM_TEXT ? param->text : file->values[i]);
     }
 }
 

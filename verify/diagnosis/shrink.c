@@ -77,7 +77,7 @@ static int64_t next_landmark(int64_t size) {
 }
 
 /* Failures come and go with the remainder of a size, so this climbs from 1 instead of halving. */
-static void shrink_dimension(diagnosis_run *run, attempt *best, dimension d) {
+static void shrink_dimension(diagnosis_run *run, attempt *best, case_axis d) {
     int64_t passes = 0;
     for (int64_t size = d == DIMENSION_GROUP ? LEAST_GROUP : 1; size < case_size(&best->c, d);
          size = d == DIMENSION_GROUP ? 2 * size : next_landmark(size)) {
@@ -120,7 +120,7 @@ static void start_from_results(diagnosis_run *run, attempt *best) {
 }
 
 void shrink(diagnosis_run *run, attempt *smallest) {
-    static const dimension order[] = {DIMENSION_M, DIMENSION_K, DIMENSION_N, DIMENSION_GROUP,
+    static const case_axis order[] = {DIMENSION_M, DIMENSION_K, DIMENSION_N, DIMENSION_GROUP,
                                       DIMENSION_K};
     start_from_results(run, smallest);
     /* Races tend to need many rows and columns, and a short K makes the search for those cheap. */
@@ -136,14 +136,14 @@ void shrink(diagnosis_run *run, attempt *smallest) {
 /* Adding whole tiles keeps a size's remainders, and so a fault in a tail. */
 check_case enlarge(diagnosis_run *run, const check_case *c) {
     static const struct {
-        dimension d;
+        case_axis d;
         int64_t enough, steps[4];
     } growth[] = {{DIMENSION_K, 256, {256, 64}},
                   {DIMENSION_N, 256, {256, 64, 32, 4}},
                   {DIMENSION_M, 64, {64, 4}}};
     check_case large = *c;
     for (size_t i = 0; i < LENGTH(growth) && c->scenario != SCENARIO_SOAK; i++) {
-        dimension d = growth[i].d;
+        case_axis d = growth[i].d;
         int64_t size = case_size(c, d);
         for (size_t j = 0;
              j < LENGTH(growth[i].steps) && growth[i].steps[j] && size < growth[i].enough; j++) {

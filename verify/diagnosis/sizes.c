@@ -16,7 +16,7 @@ enum {
 typedef struct sweep {
     diagnosis_run *run;
     check_case base;
-    dimension d;
+    case_axis d;
     int64_t sizes[MAX_SIZES];
     bool fails[MAX_SIZES];
     size_t count;
@@ -180,7 +180,7 @@ static void report_edge(const sweep *s, int64_t passes, int64_t fails) {
     }
 }
 
-void find_size_condition(diagnosis_run *run, const check_case *steady, dimension d) {
+void find_size_condition(diagnosis_run *run, const check_case *steady, case_axis d) {
     sweep s = {.run = run, .base = *steady, .d = d};
     int64_t size = case_size(steady, d);
     int64_t limit = d == DIMENSION_GROUP ? min_i64(steady->k, 256) : max_i64(256, 2 * size);

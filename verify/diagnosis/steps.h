@@ -11,7 +11,7 @@ check_case enlarge(diagnosis_run *run, const check_case *c);
 
 /* Which sizes, options and surroundings the failure needs. */
 void find_conditions(diagnosis_run *run, const check_case *smallest, const check_case *large);
-void find_size_condition(diagnosis_run *run, const check_case *steady, dimension d);
+void find_size_condition(diagnosis_run *run, const check_case *steady, case_axis d);
 /* The one condition that takes no more runs. */
 void find_huge(diagnosis_run *run);
 

@@ -4,9 +4,10 @@
 #include "verify/diagnosis/product.h"
 
 static void sum_nothing(const call_model *s, const candidate *tried, epilogue *e) {
+    bool drops_bias = tried->first;
     (void)s;
     e->sum = 0;
-    e->bias = tried->first ? 0 : e->bias;
+    e->bias = drops_bias ? 0 : e->bias;
 }
 
 /* A hypothesis that counts some terms once less, or once more. */
@@ -19,20 +20,21 @@ static void sum_nothing(const call_model *s, const candidate *tried, epilogue *e
     }
 
 static double one_term(const call_model *s, const candidate *tried, const epilogue *e) {
-    return partial_sum(s, tried, e, tried->first, tried->first + 1);
+    int64_t k = tried->first;
+    return partial_sum(s, tried, e, k, k + 1);
 }
 LOST_AND_DOUBLED(one, one_term)
 
 /* Each start is tried with the largest tile that it aligns to, and the smaller ones. */
 static double one_tile(const call_model *s, const candidate *tried, const epilogue *e) {
-    return tried->first % tried->second
-               ? 0
-               : partial_sum(s, tried, e, tried->first, tried->first + tried->second);
+    int64_t start = tried->first;
+    int64_t tile = tried->second;
+    return start % tile ? 0 : partial_sum(s, tried, e, start, start + tile);
 }
 LOST_AND_DOUBLED(tile, one_tile)
 
 static double last_terms(const call_model *s, const candidate *tried, const epilogue *e) {
-    return partial_sum(s, tried, e, s->k - (tried->first ? tried->first : s->group_size), s->k);
+    return partial_sum(s, tried, e, s->k - tile_or_group(s, tried->first), s->k);
 }
 LOST_AND_DOUBLED(last, last_terms)
 
@@ -47,10 +49,11 @@ static const char *const edges[] = {[EDGE_LAST] = "last term of each",
                                     [EDGE_FIRST] = "first term of each"};
 
 static double tile_edges(const call_model *s, const candidate *tried, const epilogue *e) {
-    int64_t tile = tried->first ? tried->first : s->group_size;
+    int32_t edge = tried->second;
+    int64_t tile = tile_or_group(s, tried->first);
     double sum = 0;
     const int64_t starts[] = {[EDGE_LAST] = tile - 1, [EDGE_LATER_FIRST] = tile, [EDGE_FIRST] = 0};
-    for (int64_t k = starts[tried->second]; k < s->k; k += tile) {
+    for (int64_t k = starts[edge]; k < s->k; k += tile) {
         sum += partial_sum(s, tried, e, k, k + 1);
     }
     return sum;
@@ -58,38 +61,41 @@ static double tile_edges(const call_model *s, const candidate *tried, const epil
 LOST_AND_DOUBLED(edges, tile_edges)
 
 static void lose_remainder(const call_model *s, const candidate *tried, epilogue *e) {
-    int64_t tile = tried->first ? tried->first : s->group_size;
+    int64_t tile = tile_or_group(s, tried->first);
     e->sum -= partial_sum(s, tried, e, s->k - s->k % tile, s->k);
 }
 
 static void lose_last_tile(const call_model *s, const candidate *tried, epilogue *e) {
-    e->sum -= partial_sum(s, tried, e, (s->k - 1) / tried->first * tried->first, s->k);
+    int64_t tile = tried->first;
+    e->sum -= partial_sum(s, tried, e, (s->k - 1) / tile * tile, s->k);
 }
 
 static void lose_split_remainder(const call_model *s, const candidate *tried, epilogue *e) {
-    int64_t step = (int64_t)tried->first * tried->second;
+    int32_t splits = tried->first;
+    int32_t tile = tried->second;
+    int64_t step = (int64_t)splits * tile;
     e->sum -= partial_sum(s, tried, e, s->k - s->k % step, s->k);
 }
 
 static void stop_early(const call_model *s, const candidate *tried, epilogue *e) {
-    e->sum -= partial_sum(s, tried, e, tried->first, s->k);
+    int64_t stop = tried->first;
+    e->sum -= partial_sum(s, tried, e, stop, s->k);
 }
 
 static void keep_last_tile(const call_model *s, const candidate *tried, epilogue *e) {
-    int64_t tile = tried->first ? tried->first : s->group_size;
+    int64_t tile = tile_or_group(s, tried->first);
     e->sum = partial_sum(s, tried, e, (s->k - 1) / tile * tile, s->k);
 }
 
 /* The last tile is moved back so as to end at K. */
 static void overlap_last_tile(const call_model *s, const candidate *tried, epilogue *e) {
-    e->sum += s->k % tried->first
-                  ? partial_sum(s, tried, e, s->k - tried->first, s->k - s->k % tried->first)
-                  : 0;
+    int64_t tile = tried->first;
+    e->sum += s->k % tile ? partial_sum(s, tried, e, s->k - tile, s->k - s->k % tile) : 0;
 }
 
 static void repeat_last_term(const call_model *s, const candidate *tried, epilogue *e) {
-    e->sum +=
-        (double)(round_up(s->k, tried->first) - s->k) * partial_sum(s, tried, e, s->k - 1, s->k);
+    int64_t tile = tried->first;
+    e->sum += (double)(round_up(s->k, tile) - s->k) * partial_sum(s, tried, e, s->k - 1, s->k);
 }
 
 /* x in memory, with `gap` elements of margin after each row. */
@@ -130,21 +136,26 @@ static term term_past_k(const call_model *s, overrun_weights weights, const epil
 }
 
 static void overrun_k(const call_model *s, const candidate *tried, epilogue *e) {
-    int64_t overrun = min_i64(round_up(s->k, tried->first) - s->k, s->k);
+    int64_t tile = tried->first;
+    overrun_weights weights = tried->second;
+    int64_t overrun = min_i64(round_up(s->k, tile) - s->k, s->k);
     for (int64_t i = 0; e->m + 1 < s->m && i < overrun; i++) {
-        term t = term_past_k(s, (overrun_weights)tried->second, e, i);
+        term t = term_past_k(s, weights, e, i);
         e->sum += term_at(s, e->m + 1, e->n, i).x * term_weight(s, tried, &t);
     }
 }
 
 static void add_workspace(const call_model *s, const candidate *tried, epilogue *e) {
-    e->sum += tried->first * filled_value(tried->second ? e->dtype : QC_F32, s->workspace_fill);
+    int32_t elements = tried->first;
+    bool has_type_of_output = tried->second;
+    e->sum += elements * filled_value(has_type_of_output ? e->dtype : QC_F32, s->workspace_fill);
 }
 
 static void step_batches_by_one_row(const call_model *s, const candidate *tried, term *t) {
+    int32_t rows_per_item = tried->first;
     const qc_tensor *x = &s->x.tensor;
     int64_t rows = x->rank > 2 ? x->shape[x->rank - 2] : s->m;
-    t->x = term_at(s, tried->first * (t->m / rows) + t->m % rows, t->n, t->k).x;
+    t->x = term_at(s, rows_per_item * (t->m / rows) + t->m % rows, t->n, t->k).x;
 }
 
 static const char *const batch_starts[] = {"row 0", "row b"};
@@ -156,7 +167,8 @@ static void drop_nan(const call_model *s, const candidate *tried, term *t) {
 }
 
 static void ignore_stride(const call_model *s, const candidate *tried, term *t) {
-    t->x = stored_x(s, t->m * s->k + t->k, tried->first);
+    int64_t gap = tried->first;
+    t->x = stored_x(s, t->m * s->k + t->k, gap);
 }
 
 static void slip_row(const call_model *s, const candidate *tried, term *t) {
@@ -174,7 +186,7 @@ static void misread_x(const call_model *s, const candidate *tried, term *t) {
 }
 
 static const hypothesis table[] = {
-    {NOTHING_SUMMED, "", SUMS, {EACH, 0, 1}, .epilogue = sum_nothing},
+    {NOTHING_SUMMED, "", SUMS, EITHER, .epilogue = sum_nothing},
     {"term-lost",
      "The last term, k = K - 1, is left out.",
      SUMS,
@@ -290,8 +302,12 @@ static const hypothesis table[] = {
      .local = true,
      .moves_x = true,
      .term = ignore_stride},
-    {"row-index", "For each row of the output, x is taken from $1.", SUMS, NAMED(slip_names),
-     .moves_x = true, .term = slip_row},
+    {"row-index",
+     "For each row of the output, x is taken from $1.",
+     SUMS,
+     {EACH_SLIP},
+     .moves_x = true,
+     .term = slip_row},
     {"row-index", "Item b of a batch of x is taken to start at $1.", HAS_DENSE_X,
      NAMED(batch_starts), .moves_x = true, .term = step_batches_by_one_row},
     {"k-tail-overrun",
@@ -304,7 +320,7 @@ static const hypothesis table[] = {
      "Partial sums are added to what the workspace held, in $1 of its elements for each output.",
      SUMS,
      {EACH, 1, 16},
-     {EACH, 0, 1},
+     EITHER,
      .epilogue = add_workspace},
     {"nan-dropped", "A NaN in x is taken for 0.", HAS_DENSE_X, .term = drop_nan},
     {"stale-input", "The x of the earlier call is used.", HAS_DENSE_X | HAS_EARLIER,

@@ -175,7 +175,7 @@ static void find_spare_bits(diagnosis_run *run, const attempt *a) {
     comparison codes;
     comparison words;
     if (compare_first_wrong(a, &words) && compare_output(a, words.output, &codes) &&
-        codes.actual.codes.bits && !words.actual.codes.bits) {
+        codes.actual.packed.bits && !words.actual.packed.bits) {
         add_pattern(run, "spare-bits", "Every code is right, but the spare bits are not 0.");
     }
 }

@@ -5,7 +5,7 @@
 
 static const double LARGE_COST = 0x1p19;
 
-int64_t case_size(const check_case *c, dimension d) {
+int64_t case_size(const check_case *c, case_axis d) {
     const int64_t sizes[] = {c->m, c->n, c->k, c->group_size};
     return sizes[d];
 }
@@ -18,7 +18,7 @@ bool case_is_large(const check_case *c) {
     return case_cost(c) * scenario_calls(c->scenario) > LARGE_COST;
 }
 
-bool case_resize(const diagnosis_run *run, check_case *c, dimension d, int64_t size) {
+bool case_resize(const diagnosis_run *run, check_case *c, case_axis d, int64_t size) {
     if (case_size(c, d) == 0 || (c->layer && d != DIMENSION_M)) {
         return false;
     }
@@ -36,7 +36,7 @@ bool case_resize(const diagnosis_run *run, check_case *c, dimension d, int64_t s
     return true;
 }
 
-bool case_resize_up(const diagnosis_run *run, check_case *c, dimension d, int64_t size) {
+bool case_resize_up(const diagnosis_run *run, check_case *c, case_axis d, int64_t size) {
     for (int64_t multiple = 1; multiple <= 1024; multiple *= 2) {
         if (case_resize(run, c, d, round_up(size, multiple))) {
             return true;

@@ -3,35 +3,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
-
-static const struct {
-    const char *name;
-    int32_t word_bits;
-    packing packing;
-} packed_tensors[] = {
-    {"q_weight", 32, PACKED_FLAT},    {"qweight", 32, PACKED_TRANSPOSED},
-    {"qzeros", 32, PACKED_FLAT},      {"W_q_packed", 32, PACKED_FLAT_WORDS},
-    {"packed", 8, PACKED_FLAT},       {"a_packed", 8, PACKED_FLAT},
-    {"native", 8, PACKED_TRANSPOSED}, {"w_native", 8, PACKED_TRANSPOSED},
-};
-
-static void size_codes(const qc_call *call, const char *name, view *v) {
-    const qc_tensor *loose =
-        qc_input(call, "codes")->dtype ? qc_input(call, "codes") : qc_output(call, "codes");
-    v->rows = call->n;
-    v->columns = call->k;
-    if (loose->rank == 1) {
-        v->rows = 1;
-        v->columns = loose->shape[0];
-    } else if (strcmp(name, "a_packed") == 0) {
-        v->rows = call->m;
-    } else if (strcmp(name, "qzeros") == 0) {
-        v->rows = v->tensor.shape[0];
-        v->columns = call->n;
-    } else if (strcmp(name, "packed") == 0 && call->group_size) {
-        v->columns = round_up(call->k, call->group_size);
-    }
-}
+#include "verify/diagnosis/operands.h"
 
 static view plain_view(const qc_call *call, const qc_tensor *tensor) {
     view v = {.tensor = *tensor};
@@ -47,16 +19,17 @@ static view plain_view(const qc_call *call, const qc_tensor *tensor) {
 
 view view_of(const qc_call *call, const char *name, const qc_tensor *tensor) {
     view v = plain_view(call, tensor);
-    for (size_t i = 0; i < LENGTH(packed_tensors) && tensor_present(tensor); i++) {
-        if (strcmp(packed_tensors[i].name, name) == 0) {
-            size_codes(call, name, &v);
-            v.codes = (code_matrix){tensor->data,
-                                    v.rows,
-                                    v.columns,
-                                    call->bits,
-                                    packed_tensors[i].word_bits,
-                                    packed_tensors[i].packing};
-        }
+    if (!tensor_present(tensor) || is_float_dtype(tensor->dtype)) {
+        return v;
+    }
+    if (format_is_groupwise(format_find(call->format))) {
+        find_groupwise_packing(call, name, &v);
+    } else if (strcmp(call->format, "orbit") == 0) {
+        find_orbit_packing(call, name, &v);
+    }
+    if (v.packed.bits) {
+        v.rows = v.transposed ? v.packed.columns : v.packed.rows;
+        v.columns = v.transposed ? v.packed.rows : v.packed.columns;
     }
     return v;
 }
@@ -65,16 +38,31 @@ view input_view(const qc_call *call, const char *name) {
     return view_of(call, name, qc_input(call, name));
 }
 
+bit_place view_place(const view *v, int64_t row, int64_t column) {
+    return packed_place(&v->packed, v->transposed ? column : row, v->transposed ? row : column);
+}
+
 int64_t view_element(const view *v, int64_t row, int64_t column) {
-    if (!v->codes.bits) {
-        return row * v->columns + column;
-    }
-    return code_byte(&v->codes, row, code_bit(&v->codes, row, column)) / (v->codes.word_bits / 8);
+    return v->packed.bits ? view_place(v, row, column).low.bit / v->packed.word_bits
+                          : row * v->columns + column;
 }
 
 double view_value(const view *v, int64_t row, int64_t column) {
-    return v->codes.bits ? code_get(&v->codes, row, column)
-                         : tensor_value(&v->tensor, row * v->columns + column);
+    return v->packed.bits ? packed_read(&v->packed, view_place(v, row, column))
+                          : tensor_value(&v->tensor, row * v->columns + column);
+}
+
+void view_set(const view *v, int64_t row, int64_t column, double value) {
+    int64_t index = row * v->columns + column;
+    if (v->packed.bits) {
+        packed_write(&v->packed, view_place(v, row, column), (int32_t)value);
+    } else if (is_float_dtype(v->tensor.dtype)) {
+        tensor_set_float(&v->tensor, index, (float)value);
+    } else if (v->tensor.dtype == QC_I32) {
+        ((int32_t *)v->tensor.data)[index] = (int32_t)value;
+    } else {
+        ((uint8_t *)v->tensor.data)[index] = (uint8_t)(int32_t)value;
+    }
 }
 
 bool compare_output(const attempt *a, int32_t output, comparison *c) {
@@ -137,8 +125,7 @@ bool comparison_admits(const comparison *c, int64_t row, int64_t column, double 
 }
 
 bool comparison_is_wrong(const comparison *c, int64_t row, int64_t column) {
-    const code_matrix *codes = &c->actual.codes;
-    bool may_straddle = codes->bits && codes->word_bits % codes->bits;
+    bool may_straddle = c->actual.packed.bits && !c->actual.packed.slot_count;
     if (c->accepted ||
         (c->mask && !may_straddle && !c->mask[view_element(&c->actual, row, column)])) {
         return false;
@@ -149,7 +136,7 @@ bool comparison_is_wrong(const comparison *c, int64_t row, int64_t column) {
 bool comparison_next_wrong(const comparison *c, int64_t *index) {
     int64_t columns = c->actual.columns;
     int64_t count = c->actual.rows * columns;
-    if (c->mask && !c->actual.codes.bits && *index < count) {
+    if (c->mask && !c->actual.packed.bits && *index < count) {
         const uint8_t *next = memchr(c->mask + *index, 1, (size_t)(count - *index));
         *index = next ? next - c->mask : count;
     }

@@ -3,12 +3,13 @@
 #define VERIFY_DIAGNOSIS_VIEW_H
 
 #include "verify/diagnosis/diagnosis_run.h"
-#include "verify/operations/codes.h"
+#include "verify/diagnosis/packed_matrix.h"
 
 typedef struct view {
     qc_tensor tensor; /* has no dtype if the call lacks it */
     int64_t rows, columns;
-    code_matrix codes; /* has no bits unless the tensor is packed */
+    packed_matrix packed; /* has no bits unless the tensor is packed */
+    bool transposed;      /* the view's rows are the packed matrix's columns */
 } view;
 
 /* `tensor` has the shape of the call's input or output of that name. */
@@ -17,6 +18,10 @@ view input_view(const qc_call *call, const char *name);
 
 /* A packed code's is its unsigned field. */
 double view_value(const view *v, int64_t row, int64_t column);
+/* Where a packed value lies. */
+bit_place view_place(const view *v, int64_t row, int64_t column);
+/* Rounds a float, and keeps the low bits of an integer. */
+void view_set(const view *v, int64_t row, int64_t column, double value);
 /* The tensor's element in which it starts. */
 int64_t view_element(const view *v, int64_t row, int64_t column);
 

@@ -34,7 +34,7 @@ typedef struct weight_tally {
 static void add_readout(const readout *r, int turn, weight_tally *tally) {
     const call_model *s = &r->model;
     for (const reading *at = r->readings; at < r->readings + r->count; at++) {
-        int32_t code = s->layout.bits ? model_code(s, at->n, at->k) : 0;
+        int32_t code = s->packed_codes.bits ? model_code(s, at->n, at->k) : 0;
         tally->read++;
         tally->code_counts[code & s->top]++;
         if (!reading_is_wrong(at)) {

@@ -15,7 +15,7 @@ enum {
     MAX_READ = 1 << 21
 };
 
-int32_t reading_index(const reading *at, dimension d) {
+int32_t reading_index(const reading *at, case_axis d) {
     const int32_t indices[TERM_AXES] = {
         [DIMENSION_M] = at->m, [DIMENSION_N] = at->n, [DIMENSION_K] = at->k};
     return indices[d];
@@ -28,7 +28,7 @@ static int64_t element_of(const wrong_part *part, const reading *at) {
 static void mark(wrong_part *part, const reading *at) {
     int64_t element = element_of(part, at);
     part->wrong_elements[element / CHAR_BIT] |= (uint8_t)(1 << element % CHAR_BIT);
-    for (dimension d = 0; d <= DIMENSION_K; d++) {
+    for (case_axis d = 0; d <= DIMENSION_K; d++) {
         part->marked[d][reading_index(at, d)] = 1;
     }
 }
@@ -69,11 +69,12 @@ static void add_readouts(wrong_part *part, const check_case *c) {
         add_readout(part, c);
     }
     const int32_t in_turn[] = {probe_named(part->run, probes[part->side][0]), c->probe};
-    for (int turn = 1; part->wrong_count > 0 && part->wrong_count < ENOUGH_WRONG &&
-                       part->read_count < MAX_READ && turn + LENGTH(probes[0]) < MAX_READOUTS;
-         turn++) {
-        other = reseeded(*c, turn);
-        other.probe = in_turn[turn % 2];
+    for (int seed_step = 1;
+         part->wrong_count > 0 && part->wrong_count < ENOUGH_WRONG && part->read_count < MAX_READ &&
+         seed_step + LENGTH(probes[0]) < MAX_READOUTS;
+         seed_step++) {
+        other = reseeded(*c, seed_step);
+        other.probe = in_turn[seed_step % 2];
         add_readout(part, &other);
     }
 }
@@ -130,7 +131,7 @@ void wrong_part_read(diagnosis_run *run, const check_case *c, operand_side side,
     part->wrong_elements =
         calloc((size_t)((side == SIDE_X ? c->m : c->n) * c->k / CHAR_BIT + 1), 1);
     bool allocated = diagnosis_run_allocated(run, part->wrong_elements);
-    for (dimension d = 0; allocated && d <= DIMENSION_K; d++) {
+    for (case_axis d = 0; allocated && d <= DIMENSION_K; d++) {
         part->lengths[d] = case_size(c, d);
         part->marked[d] = calloc((size_t)part->lengths[d] + 1, 1);
         allocated = diagnosis_run_allocated(run, part->marked[d]);
@@ -152,7 +153,7 @@ void wrong_part_free(wrong_part *part) {
     for (size_t i = 0; i < part->readout_count; i++) {
         readout_free(part->readouts[i]);
     }
-    for (dimension d = 0; d <= DIMENSION_K; d++) {
+    for (case_axis d = 0; d <= DIMENSION_K; d++) {
         free(part->marked[d]);
     }
     free(part->wrong.items);
@@ -170,7 +171,7 @@ bool wrong_part_is_lost(const wrong_part *part) {
     return part->wrong.count > 0;
 }
 
-static void describe_axis(const wrong_part *part, dimension d, const char *plural, message *s) {
+static void describe_axis(const wrong_part *part, case_axis d, const char *plural, message *s) {
     int64_t first = -1;
     int64_t last = -1;
     int64_t count = 0;

@@ -43,7 +43,7 @@ typedef struct wrong_part {
 void wrong_part_read(diagnosis_run *run, const check_case *c, operand_side side, wrong_part *part);
 void wrong_part_free(wrong_part *part);
 
-int32_t reading_index(const reading *at, dimension d);
+int32_t reading_index(const reading *at, case_axis d);
 /* Whether the part has wrong readings, all of them 0 but for the bias. */
 bool wrong_part_is_lost(const wrong_part *part);
 /* Adds where the part lies to a sentence, such as "inputs 0 to 3, 17 of the 257 outputs". */

@@ -5,6 +5,7 @@ tests_kernels_cpu_la_SOURCES = tests/kernels/codecs.c tests/kernels/faulty_arith
 	tests/kernels/faulty_confined.c tests/kernels/faulty_partial.c tests/kernels/faulty_dispatch.c \
 	tests/kernels/faulty_reported.c tests/kernels/faulty_shortcuts.c tests/kernels/faulty_steps.h \
 	tests/kernels/faulty_unseen.c \
+	tests/kernels/int.c \
 	tests/kernels/plugin.c tests/kernels/product.c tests/kernels/product.h \
 	tests/kernels/sound_products.c tests/kernels/specimen.h tests/kernels/w4a4.c
 tests_kernels_cpu_la_LIBADD = $(OPENBLAS_LIBS)

@@ -146,31 +146,29 @@ static diagnosis diagnose_case(bench *b, check_case c, verdict expected) {
     return d;
 }
 
-/* Its cache has three entries, and a hit on the oldest gives the newest. */
-static void confuse_cached_x(qc_call *call, const qc_call *given) {
-    enum {
-        OLDEST,
-        MIDDLE,
-        NEWEST,
-        ENTRIES
-    };
-    static uint8_t cache[ENTRIES][1 << 18];
+/* After a call whose x had changed in one element only, it takes x to be constant for a call. */
+static void trust_x_to_stay(qc_call *call, const qc_call *given) {
+    static uint8_t last_x[1 << 18];
+    static bool hardly_changed;
     const qc_tensor *x = qc_input(call, "x");
+    const uint8_t *given_x = qc_input(given, "x")->data;
     size_t bytes = qc_tensor_bytes(x);
-    if (bytes > sizeof cache[0]) {
+    size_t changes = 0;
+    if (bytes > sizeof last_x) {
         return;
     }
-    if (memcmp(cache[OLDEST], x->data, bytes) == 0 &&
-        memcmp(cache[MIDDLE], cache[NEWEST], bytes) != 0 &&
-        memcmp(cache[MIDDLE], cache[OLDEST], bytes) != 0) {
-        memcpy(x->data, cache[NEWEST], bytes);
+    for (size_t i = 0; i < bytes; i++) {
+        changes += last_x[i] != given_x[i];
     }
-    memmove(cache[OLDEST], cache[MIDDLE], sizeof cache - sizeof cache[0]);
-    memcpy(cache[NEWEST], qc_input(given, "x")->data, bytes);
+    if (hardly_changed) {
+        memcpy(x->data, last_x, bytes);
+    }
+    hardly_changed = changes > 0 && changes <= qc_dtype_bytes(x->dtype);
+    memcpy(last_x, given_x, bytes);
 }
 
 START_TEST(a_stale_result_has_its_cause) {
-    tampering how = {confuse_cached_x};
+    tampering how = {trust_x_to_stay};
     bench *b = bench_open((qc_kernel){"gptq_v2", "gemm", half_gptq, is_moderate, .context = &how});
     diagnosis d = diagnose_case(b, planned_case(b, SCENARIO_NEW_X, NULL), VERDICT_STALE);
     ASSERT_CAUSE(d, "stale-input");

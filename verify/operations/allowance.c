@@ -12,7 +12,8 @@ enum {
     SCALING_ERROR =
         8, /* of the roundings around the butterflies, such as that of 1 / sqrt(block) */
     /* Up to this K, the squares of the probes with small whole numbers add up exactly in f32. */
-    LONGEST_EXACT_ROW = 1 << 20
+    LONGEST_EXACT_ROW = 1 << 20,
+    THREADED_VALUES = 1 << 16
 };
 
 double half_ulp(qc_dtype dtype, double magnitude) {
@@ -89,9 +90,23 @@ static int32_t count_below(const qc_tensor *boundaries, double value) {
     const float *table = boundaries->data;
     int32_t count = 0;
     for (int32_t step = (int32_t)(boundaries->shape[0] + 1) / 2; step > 0; step /= 2) {
-        count += table[count + step - 1] < value ? step : 0;
+        count += (table[count + step - 1] < value) * step;
     }
     return count;
+}
+
+/* The reach seldom crosses a boundary, so the ends are found by stepping from the value's code. */
+static code_range codes_within(const qc_tensor *boundaries, double value, double reach) {
+    const float *table = boundaries->data;
+    uint8_t code = (uint8_t)count_below(boundaries, value);
+    code_range range = {code, code, code};
+    while (reach > 0 && range.low > 0 && !(table[range.low - 1] < value - reach)) {
+        range.low--;
+    }
+    while (reach > 0 && range.high < boundaries->shape[0] && table[range.high] < value + reach) {
+        range.high++;
+    }
+    return range;
 }
 
 /* What the butterflies of one block may add to each of its values. Each stage, the kernel's and the
@@ -121,17 +136,13 @@ qc_status code_ranges(const target *t, const check_case *c, const qc_call *call,
     if (!*ranges) {
         return OUT_OF_MEMORY(error);
     }
+#pragma omp parallel for if (count > THREADED_VALUES)
     for (int64_t start = 0; start < count; start += block) {
         int64_t k = start % c->k;
         double absolute = exact ? 0 : rotation_error(t, divided + start - k, perm + k, block);
         for (int64_t i = start; i < start + block; i++) {
-            double reach = absolute + relative * fabsf(rotated[i]);
-            uint8_t code = (uint8_t)count_below(boundaries, rotated[i]);
-            (*ranges)[i] = (code_range){code, code, code};
-            if (reach > 0) {
-                (*ranges)[i].low = (uint8_t)count_below(boundaries, rotated[i] - reach);
-                (*ranges)[i].high = (uint8_t)count_below(boundaries, rotated[i] + reach);
-            }
+            (*ranges)[i] =
+                codes_within(boundaries, rotated[i], absolute + relative * fabsf(rotated[i]));
         }
     }
     return QC_OK;

@@ -5,6 +5,7 @@
 #include "base/tensor.h"
 #include "verify/bound.h"
 #include "verify/operations/codebook_products.h"
+#include "verify/operations/orbit.h"
 
 #include <float.h>
 #include <stdlib.h>
@@ -13,7 +14,8 @@ enum {
     /* So many terms of at most 255 * 128 stay below 2^24, so f32 sums them exactly. */
     SLICE = 512,
     /* Six roundings to f32 reach the product, in any order of its factors. Two more are spare. */
-    EPILOGUE_ROUNDINGS = 8
+    EPILOGUE_ROUNDINGS = 8,
+    THREADED_OUTPUTS = 1 << 14
 };
 
 /* Columns [start, start + width) of both operands. With `doubt`, each activation is how far its
@@ -29,10 +31,13 @@ typedef struct slice {
 static void weight_row(const void *context, int64_t n, float *weights, float *parts) {
     const slice *s = context;
     (void)parts;
+    float levels[W4A4_LEVELS];
+    for (int code = 0; code < W4A4_LEVELS; code++) {
+        levels[code] = (float)(s->doubt ? abs(s->w_table[code]) : s->w_table[code]);
+    }
     const uint8_t *codes = s->weights + n * s->call->k + s->start;
     for (int64_t i = 0; i < s->width; i++) {
-        float value = s->w_table[codes[i]];
-        weights[i] = s->doubt ? fabsf(value) : value;
+        weights[i] = levels[codes[i]];
     }
 }
 
@@ -126,6 +131,7 @@ static void finish_with_bound(const int8_rows *rows, const int32_t *acc, const i
     double *y = p->expected[output].data;
     double *bound = p->bound[output].data;
     double scale = table_scales(call);
+#pragma omp parallel for if (call->m * call->n > THREADED_OUTPUTS)
     for (int64_t i = 0; i < call->m * call->n; i++) {
         double factor = scale * rows->norms[i / call->n] * row_scale[i % call->n];
         double offset = bias->data ? tensor_float(bias, i % call->n) : 0;

@@ -118,20 +118,33 @@ bool layer_is_w4a4(const qc_loaded_layer *layer) {
            layer->info.activation_bits == W4A4_BITS;
 }
 
-/* The lesser of two even draws is most often small. */
-static int32_t draw_gaussian_code(rng *r, int32_t half) {
-    int32_t draws = (int32_t)(rng_next(r) & INT32_MAX);
-    int32_t distance = (int32_t)min_i64(draws & (half - 1), draws >> BYTE_BITS & (half - 1));
-    bool is_positive = draws >> 2 * BYTE_BITS & 1;
-    return is_positive ? half + distance : half - 1 - distance;
+/* The lesser of two even draws is most often small. That is the code's distance from the middle,
+ * and inverting its bits puts it on the other side. */
+static uint32_t draw_gaussian_code(rng *r, uint32_t half) {
+    uint32_t draws = (uint32_t)rng_next(r);
+    uint32_t distance = (uint32_t)min_i64(draws & (half - 1), draws >> BYTE_BITS & (half - 1));
+    uint32_t is_negative = draws >> 2 * BYTE_BITS & 1;
+    return (half + distance) ^ is_negative * (2 * half - 1);
 }
 
 /* All codes are drawn alike, so they can be written in the order in which they are stored. */
 void fill_gaussian_codes(rng *r, const code_matrix *codes) {
-    code_matrix stream = {codes->data, 1,         codes->rows * codes->columns,
-                          codes->bits, BYTE_BITS, PACKED_FLAT};
-    for (int64_t i = 0; i < stream.columns; i++) {
-        code_set(&stream, 0, i, draw_gaussian_code(r, 1 << (stream.bits - 1)));
+    rng random = {rng_next(r)};
+    int32_t bits = codes->bits;
+    uint8_t *next = codes->data;
+    uint32_t pending = 0;
+    int32_t held = 0;
+    for (int64_t left = codes->rows * codes->columns; left > 0; left--) {
+        pending |= draw_gaussian_code(&random, 1u << (bits - 1)) << held;
+        held += bits;
+        if (held >= BYTE_BITS) {
+            *next++ = (uint8_t)pending;
+            pending >>= BYTE_BITS;
+            held -= BYTE_BITS;
+        }
+    }
+    if (held > 0) {
+        *next = (uint8_t)pending;
     }
 }
 
@@ -218,12 +231,12 @@ qc_status fill_realistic_weight(const target *t, rng *r, const qc_call *call, qc
 }
 
 void fill_w_int8(const qc_call *call) {
-    int8_t *cache = qc_input(call, "w_int8")->data;
-    const int8_t *table = qc_input(call, "w_table")->data;
-    code_matrix codes = weight_codes(call);
-    for (int64_t n = 0; cache && n < call->n; n++) {
-        for (int64_t k = 0; k < call->k; k++) {
-            cache[n * call->k + k] = table[code_get(&codes, n, k)];
+    uint8_t *cache = qc_input(call, "w_int8")->data;
+    const uint8_t *table = qc_input(call, "w_table")->data;
+    if (cache) {
+        read_weight_codes(call, cache);
+        for (int64_t i = 0, count = call->n * call->k; i < count; i++) {
+            cache[i] = table[cache[i]];
         }
     }
 }

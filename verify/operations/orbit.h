@@ -37,6 +37,8 @@ void store_table(const int32_t *values, float unit, const qc_tensor *table);
 
 /* The weight codes of a product's call, from w_native or packed. */
 code_matrix weight_codes(const qc_call *call);
+/* Unpacks them into [N, K] bytes. */
+void read_weight_codes(const qc_call *call, uint8_t *codes);
 /* Those of x, from a_packed. They have no data if x is dense. */
 code_matrix activation_codes(const qc_call *call);
 

@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "formats/call.h"
 
 #include <quantcheck/ops.h>
 
@@ -62,54 +63,61 @@ static void take_outputs(qc_call *to, const qc_call *from) {
     }
 }
 
-static qc_status quantize_gptq(gaussian_layer *l, int bits, qc_error *error) {
-    qc_set_int(&l->quantize, "bits", bits);
-    qc_set_bool(&l->quantize, "sym", false);
-    TRY(qc_run(qc_reference(), &l->quantize, NULL, error));
-    l->pack = (qc_call){.format = l->product.format, .op = "pack"};
-    qc_set_int(&l->pack, "bits", bits);
-    qc_set_input(&l->pack, "q", *qc_output(&l->quantize, "q"));
-    qc_set_input(&l->pack, "zeros", *qc_output(&l->quantize, "zeros"));
-    TRY(qc_run(qc_reference(), &l->pack, NULL, error));
-    take_outputs(&l->product, &l->pack);
-    qc_set_input(&l->product, "scales", *qc_output(&l->quantize, "scales"));
-    qc_set_int(&l->product, "bits", bits);
+static qc_status start_call(const packed_layer *layer, const char *format, const char *op,
+                            qc_call *call, qc_error *error) {
+    const qc_op_info *info = NULL;
+    TRY(qc_op_find(format, op, &info, error));
+    *call = (qc_call){.format = format, .op = op};
+    format_set_params(layer->format, &layer->layout.dims, info, call);
     return QC_OK;
+}
+
+static qc_status lay_out(const qc_kernel *kernel, packed_layer *layer, qc_error *error) {
+    const weight_format *format = format_find(kernel->format);
+    layer_dims dims = {.n = N,
+                       .k = K,
+                       .group_size = GROUP_SIZE,
+                       .bits = __builtin_ctz(kernel->contract.bits),
+                       .dtype = (qc_dtype)__builtin_ctz(kernel->contract.dtypes),
+                       .has_zeros = true};
+    for (int32_t i = 0; i < MAX_FORMAT_VARIANTS; i++) {
+        const char *name = format->variants[i].format_name;
+        dims.variant = name && strcmp(name, kernel->format) == 0 ? i : dims.variant;
+    }
+    return format_lay_out(format, &dims, layer, error);
 }
 
 /* Weights of variance 1 / K give outputs of variance 1, which the absolute tolerances presume. */
 static qc_status make_layer(const qc_kernel *kernel, uint64_t seed, gaussian_layer *l,
                             qc_error *error) {
-    int bits = __builtin_ctz(kernel->contract.bits);
-    qc_dtype dtype = (qc_dtype)__builtin_ctz(kernel->contract.dtypes);
-    bool is_sym4 = strcmp(kernel->format, "sym4") == 0;
+    packed_layer layer;
+    TRY(lay_out(kernel, &layer, error));
+    qc_dtype dtype = layer.layout.dims.dtype;
     rng generator = rng_seeded(seed, 0);
     l->weight = matrix_view(NULL, dtype, N, K);
-    l->bias = vector_view(NULL, is_sym4 ? QC_F32 : dtype, N);
+    l->bias = vector_view(NULL, packed_layer_bias_dtype(&layer), N);
     l->x = matrix_view(NULL, dtype, row_counts[LENGTH(row_counts) - 1], K);
     TRY(draw(&l->weight, 1 / sqrtf(K), &generator, error));
     TRY(draw(&l->bias, 1, &generator, error));
     TRY(draw(&l->x, 1, &generator, error));
 
-    l->quantize = (qc_call){.format = kernel->format, .op = "quantize"};
-    l->product = (qc_call){.format = kernel->format, .op = kernel->op};
+    TRY(start_call(&layer, kernel->format, "quantize", &l->quantize, error));
+    TRY(start_call(&layer, kernel->format, kernel->op, &l->product, error));
     qc_set_input(&l->quantize, "weight", l->weight);
-    qc_set_int(&l->quantize, "group_size", GROUP_SIZE);
-    qc_set_int(&l->product, "group_size", GROUP_SIZE);
-    if (!is_sym4 || strcmp(kernel->op, "linear") == 0) {
+    if (format_find_product(layer.format, kernel->op)->has_bias) {
         qc_set_input(&l->product, "bias", l->bias);
     }
-    if (strncmp(kernel->format, "gptq", 4) == 0) {
-        return quantize_gptq(l, bits, error);
-    }
-    if (!is_sym4) {
-        qc_set_int(&l->quantize, "nbits", bits);
-        qc_set_int(&l->product, "nbits", bits);
-        qc_set_int(&l->product, "out_features", N);
-        qc_set_int(&l->product, "quant_in_features", K);
-    }
     TRY(qc_run(qc_reference(), &l->quantize, NULL, error));
-    take_outputs(&l->product, &l->quantize);
+    if (!tensor_present(qc_output(&l->quantize, "q"))) {
+        take_outputs(&l->product, &l->quantize);
+        return QC_OK;
+    }
+    TRY(start_call(&layer, kernel->format, "pack", &l->pack, error));
+    qc_set_input(&l->pack, "q", *qc_output(&l->quantize, "q"));
+    qc_set_input(&l->pack, "zeros", *qc_output(&l->quantize, "zeros"));
+    TRY(qc_run(qc_reference(), &l->pack, NULL, error));
+    take_outputs(&l->product, &l->pack);
+    qc_set_input(&l->product, "scales", *qc_output(&l->quantize, "scales"));
     return QC_OK;
 }
 

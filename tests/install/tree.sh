@@ -26,6 +26,38 @@ only_the_cuda_module_includes_cuda() {
     done
 }
 
+# The source files, outside tests and examples, in which a pattern occurs in any case.
+sources_that_name() {
+    local folder
+    for folder in "${@:2}"; do
+        grep -rliE "$1" "$srcdir/$folder" --include='*.[ch]' --include='*.cu' --include='*.cuh' --include='*.py' || true
+    done | sed "s|^$srcdir/||"
+}
+
+# A pattern for the name of every groupwise format in the list. `int` is a name only in quotes.
+groupwise_names() {
+    grep -A3 'define FOR_EACH_GROUPWISE_FORMAT' "$srcdir/formats/list.h" | sed '/^$/,$d' |
+        grep -oP ' X\(\K\w+' | sed -e 's/^int$/"int"/' -e 's/^dashq$/dash-?q/' | paste -sd'|'
+}
+
+the_checker_the_timing_code_and_the_fuzzers_name_no_groupwise_format() {
+    local names found
+    names=$(groupwise_names)
+    [ -n "$(sources_that_name "$names" formats)" ] || fail "$names matches nothing"
+    # requirements.c lists the words that a contract may use, which belong to GPTQ and sym4.
+    found=$(sources_that_name "$names" verify timing fuzz | grep -vx verify/requirements.c || true)
+    [ -z "$found" ] || fail "a format is named in: $found"
+}
+
+a_format_is_named_in_few_files() {
+    local product=(include base reference formats kernels dispatch checkpoint runtime verify timing cli python fuzz)
+    local awq dashq
+    awq=$(sources_that_name awq "${product[@]}" | wc -l)
+    dashq=$(sources_that_name 'dash-?q|W_q_packed|"nbits"' "${product[@]}" | wc -l)
+    [ "$awq" -le 10 ] || fail "AWQ is named in $awq files"
+    [ "$dashq" -le 25 ] || fail "DASH-Q is named in $dashq files"
+}
+
 every_link_in_the_manual_leads_somewhere() {
     local page link count=0
     for page in "$srcdir"/README.md "$srcdir"/docs/*.md "$srcdir"/docs/*/*.md; do
@@ -38,4 +70,6 @@ every_link_in_the_manual_leads_somewhere() {
 }
 
 run_tests each_folder_uses_only_those_above_it the_descriptions_share_no_code_with_the_reference \
-    only_the_cuda_module_includes_cuda every_link_in_the_manual_leads_somewhere
+    only_the_cuda_module_includes_cuda \
+    the_checker_the_timing_code_and_the_fuzzers_name_no_groupwise_format \
+    a_format_is_named_in_few_files every_link_in_the_manual_leads_somewhere

@@ -5,7 +5,10 @@ vectors=$srcdir/vectors
 
 every_case_passes_on_the_reference() {
     run 0 "$QUANTCHECK" vectors
-    [ "$(tail -n 1 out)" = "794 passed, 0 failed, 0 skipped" ] || fail "$(tail -n 1 out)"
+    local cases
+    cases=$(jq -s 'map(.cases | length) | add' "$vectors"/*/*.json)
+    [ "$cases" -ge 794 ] || fail "only $cases cases are left"
+    [ "$(tail -n 1 out)" = "$cases passed, 0 failed, 0 skipped" ] || fail "$(tail -n 1 out)"
 }
 
 # edit FILE FILTER: writes case.json, with the first case that has outputs, changed by the filter.

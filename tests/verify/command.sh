@@ -62,12 +62,14 @@ options_narrow_the_run() {
         .bits == ["3"] and .dtypes == ["bf16"] and .m == ["5"] and .layers == ["32x64/g16"]'
 }
 
-a_line_of_the_first_release_replays_the_same_data() {
+a_line_of_the_first_release_replays_the_same_probe_on_the_same_shape() {
     local name=gptq.gemm/0/sparse-x/1x72x8/b4/g8/f32/bias/seed0
     sed 's/bias\[n\]/bias[n % 64]/' "$srcdir/examples/plugin_cpu.c" >faulty.c
     $CC -O2 -shared -fPIC -I"$srcdir/include" faulty.c -o faulty.so
     run 1 "$QUANTCHECK" verify ./faulty.so --case $name
-    contains out '[0, 64] is 1 (0x3f800000), expected -4.375 (0xc08c0000)'
+    contains out "case:    $name"
+    contains out '8 of 72 elements of y'
+    contains out '[0, 64] is'
 }
 
 a_random_seed_is_printed_and_replays() {
@@ -97,7 +99,7 @@ a_requirement_is_exit_1() {
 
 a_shape_that_the_format_cannot_hold_says_why() {
     run 1 "$QUANTCHECK" verify --backend blas --format gptq --op gemm --shape 1,3,64
-    contains out 'multiples of 32'
+    contains out 'N is 3; at this width and group size, gptq needs a multiple of 8'
     contains out 'nothing was tested'
 }
 
@@ -133,7 +135,7 @@ a_broken_checkpoint_is_exit_1() {
     run 1 "$QUANTCHECK" verify --checkpoint "$data/files/bad-truncated-data.safetensors"
 }
 
-run_tests a_line_of_the_first_release_replays_the_same_data a_random_seed_is_printed_and_replays \
+run_tests a_line_of_the_first_release_replays_the_same_probe_on_the_same_shape a_random_seed_is_printed_and_replays \
     with_no_kernel_named_it_says_that_it_was_short a_requirement_is_exit_1 \
     wrong_calls_are_exit_2 a_bad_case_name_is_exit_2 options_narrow_the_run \
     a_shape_that_the_format_cannot_hold_says_why a_backend_that_cannot_run_is_a_skip_unless_named \

@@ -185,9 +185,7 @@ def cases() -> Iterator[Case]:
         yield Case("bert", hf.BertForMaskedLM, hf.BertConfig(**size), plain)
         yield Case("mamba", hf.MambaForCausalLM, hf.MambaConfig(**size), plain)
         yield Case("llava", hf.LlavaForConditionalGeneration, llava, plain)
-        if name != "gptq":
-            yield Case("falcon", hf.FalconForCausalLM, hf.FalconConfig(**size), plain)
-            yield Case("bloom", hf.BloomForCausalLM, hf.BloomConfig(**size), plain)
+        yield Case("bloom", hf.BloomForCausalLM, hf.BloomConfig(**size), plain)
 
     gpt2 = hf.GPT2Config(**size)
     yield Case("gpt2", hf.GPT2LMHeadModel, gpt2)

@@ -21,6 +21,18 @@ static qc_status make_dense(const conversion *job, qc_loaded_layer *layer, qc_er
     return QC_OK;
 }
 
+static qc_status finish_dense(const conversion *job, qc_loaded_layer *layer, qc_error *error) {
+    if (!is_dense(&layer->info)) {
+        TRY(make_dense(job, layer, error));
+    }
+    for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {
+        if ((*format)->fold_into_dense && method_is(job->input, (*format)->method)) {
+            TRY((*format)->fold_into_dense(job->input, layer, error));
+        }
+    }
+    return QC_OK;
+}
+
 /* A dense layer among quantized ones already lies as its loader takes it. */
 static bool writes_transposed(const dequantization *self, const qc_stored_layer *layer) {
     const qc_checkpoint *input = self->job->input;
@@ -35,8 +47,7 @@ static qc_status write_layer(const dequantization *self, output *to, size_t inde
                              qc_error *error) {
     qc_loaded_layer layer;
     TRY(conversion_load(self->job, to, index, &layer, error));
-    bool packed = self->job->input->layers.items[index].layout != &dense_layout;
-    qc_status status = to->writing && packed ? make_dense(self->job, &layer, error) : QC_OK;
+    qc_status status = to->writing ? finish_dense(self->job, &layer, error) : QC_OK;
     layer.info.transposed = writes_transposed(self, &layer.info);
     layer.info.format = "dense";
     status = status == QC_OK ? output_layer(to, &layer, error) : status;

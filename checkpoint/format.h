@@ -80,6 +80,10 @@ typedef struct checkpoint_format {
     void (*check_files)(qc_checkpoint *checkpoint);
     /* Sets a parameter that its description in formats/ does not explain, if the layer knows it. */
     void (*set_parameter)(const qc_stored_layer *layer, const char *name, qc_call *call);
+    /* For a dense copy of a checkpoint with its method: folds into a layer's `weight` whatever its
+     * loaders do to the model besides replacing layers. */
+    qc_status (*fold_into_dense)(const qc_checkpoint *checkpoint, qc_loaded_layer *dense,
+                                 qc_error *error);
 
     /* Refuses options that no layer could take. */
     qc_status (*check_options)(const qc_quantize_options *options, qc_error *error);

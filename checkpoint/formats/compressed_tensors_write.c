@@ -103,10 +103,33 @@ static name_list quantized_layers(output *to, const scheme_group *except) {
     return names;
 }
 
+static name_list dense_layers(output *to) {
+    name_list names = {0};
+    for (size_t i = 0; i < to->layers.count; i++) {
+        if (is_dense(&to->layers.items[i])) {
+            LIST_ADD(&to->memory, names, to->layers.items[i].name);
+        }
+    }
+    sort_distinct(&names);
+    return names;
+}
+
+/* `ignore` wins over the targets, so they may match the dense layers, but not other modules. */
+static name_list modules_to_miss(output *to, const scheme_group *group) {
+    name_list others = quantized_layers(to, group);
+    name_list ignored = dense_layers(to);
+    name_list dense = dense_modules(to, "");
+    for (size_t i = 0; i < dense.count; i++) {
+        if (!LIST_FIND(ignored, dense.items[i])) {
+            LIST_ADD(&to->memory, others, dense.items[i]);
+        }
+    }
+    return others;
+}
+
 static void print_group(FILE *stream, output *to, const scheme_group *group) {
     const weight_scheme *scheme = &group->scheme;
-    name_list others = quantized_layers(to, group);
-    add_names(&to->memory, &others, dense_modules(to, ""));
+    name_list others = modules_to_miss(to, group);
     fprintf(stream, "{\n        \"format\": \"%s\",\n        \"targets\": ", scheme->storage);
     print_json_strings(stream, targets_for(&to->memory, group->layers, others), 8);
     fprintf(stream,
@@ -119,17 +142,12 @@ static void print_group(FILE *stream, output *to, const scheme_group *group) {
     fputs(scheme->has_group_index ? ", \"actorder\": \"group\"}\n      }" : "}\n      }", stream);
 }
 
-/* The library needs only the targets, but vLLM wants each linear layer in one list or the other. A
- * tied head is in no file. */
+/* A tied head is in no file, but the library's own tools list it too. */
 static name_list ignored_modules(output *to) {
-    name_list dense = {0};
+    name_list dense = dense_layers(to);
     bool has_head = false;
     for (size_t i = 0; i < to->layers.count; i++) {
-        const qc_stored_layer *layer = &to->layers.items[i];
-        has_head |= strcmp(layer->name, HEAD_NAME) == 0;
-        if (is_dense(layer)) {
-            LIST_ADD(&to->memory, dense, layer->name);
-        }
+        has_head |= strcmp(to->layers.items[i].name, HEAD_NAME) == 0;
     }
     if (!has_head) {
         LIST_ADD(&to->memory, dense, HEAD_NAME);

@@ -14,15 +14,6 @@ enum {
     OUTPUT_TILE = 16
 };
 
-static void keep_falcon_layers(const quantization *self) {
-    bool is_falcon = strcmp(self->job->input->model.type, "falcon") == 0;
-    for (size_t i = 0; is_falcon && i < self->job->input->layers.count; i++) {
-        keep_by_default(self, i,
-                        "transformers cannot load Falcon's own class of linear layer "
-                        "quantized; for other loaders, --include '*.h.*'");
-    }
-}
-
 static bool defeats_kernels(const quantization *self, const qc_stored_layer *layer) {
     return layer->in_features % LEAST_GROUP_SIZE != 0 ||
            (self->options.bits == 4 && layer->out_features % OUTPUT_TILE != 0);

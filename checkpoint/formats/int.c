@@ -7,6 +7,7 @@
 #include "checkpoint/formats/compressed_tensors.h"
 #include "checkpoint/formats/transformers.h"
 #include "checkpoint/groupwise.h"
+#include "checkpoint/roles.h"
 #include "formats/packing.h"
 
 #include <inttypes.h>
@@ -300,6 +301,21 @@ static void check_values(qc_checkpoint *checkpoint, const layer_entry *layer) {
     }
 }
 
+/* transformers insists on quantized experts, and decodes them without their zero points. */
+static void suit_loaders(quantization *self) {
+    conversion *job = self->job;
+    keep_falcon_layers(self);
+    suit_linear_replacement(self);
+    bool has_experts = false;
+    for (size_t i = 0; i < job->input->layers.count; i++) {
+        has_experts |= is_expert(job->layers[i].info.name);
+    }
+    if (has_experts && self->options.asymmetric && transformers_could_load(self)) {
+        LIST_ADD(&job->memory, job->warnings,
+                 "transformers cannot load asymmetric experts; for it, leave out --asymmetric");
+    }
+}
+
 static bool choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason) {
     layer->dtype = QC_F32;
     return choose_whole_groups(options, layer, reason);
@@ -370,7 +386,7 @@ const checkpoint_format int_checkpoint = {
     .lives_in_model_config = true,
     .read_config = compressed_read_config,
     .check_unclaimed = compressed_check_unclaimed,
-    .suit_loaders = suit_linear_replacement,
+    .suit_loaders = suit_loaders,
     .choose = choose,
     .quantize = quantize,
     .note_layer = note_layer,

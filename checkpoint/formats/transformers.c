@@ -31,6 +31,15 @@ void keep_layers_outside_blocks(const quantization *self) {
     }
 }
 
+void keep_falcon_layers(const quantization *self) {
+    bool is_falcon = strcmp(self->job->input->model.type, "falcon") == 0;
+    for (size_t i = 0; is_falcon && i < self->job->input->layers.count; i++) {
+        keep_by_default(self, i,
+                        "transformers cannot load Falcon's own class of linear layer "
+                        "quantized; for other loaders, --include '*.h.*'");
+    }
+}
+
 void keep_experts(const quantization *self) {
     conversion *job = self->job;
     size_t experts = 0;
@@ -117,7 +126,6 @@ void suit_linear_replacement(quantization *self) {
     }
     keep_conv1d_layers(self);
     keep_layers_outside_blocks(self);
-    keep_experts(self);
     keep_layers_initialized_by_parent(self);
     if (self->options.group_size == 0) {
         self->options.group_size = common_group_size(self);

@@ -10,18 +10,19 @@ enum {
     LEAST_GROUP_SIZE = 32 /* that the usual kernels take */
 };
 
-/* The `suit_loaders` of a format whose loaders replace each nn.Linear, and nothing else. */
+/* For a format whose loaders replace each nn.Linear. It also chooses the default group size, so
+ * whatever else the format keeps dense must be kept first. */
 void suit_linear_replacement(quantization *self);
 
-/* Its steps, for a format with other needs. */
-
-/* It cannot without a model_type, and then only the head is worth keeping. */
+/* transformers cannot load a model without a model_type, and then only the head is worth keeping.
+ */
 static inline bool transformers_could_load(const quantization *self) {
     return *self->job->input->model.type;
 }
 
 void keep_output_head(const quantization *self);
 void keep_layers_outside_blocks(const quantization *self);
+void keep_falcon_layers(const quantization *self);
 void keep_experts(const quantization *self);
 void keep_layers_initialized_by_parent(const quantization *self);
 

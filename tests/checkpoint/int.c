@@ -186,7 +186,7 @@ START_TEST(the_written_config_names_quantized_and_dense_layers) {
                   "'quant_method':'compressed-tensors','format':'pack-quantized',"
                   "'quantization_status':'compressed','config_groups':{'group_0':{"
                   "'format':'pack-quantized','targets':["
-                  "'re:(.*\\\\.)?layers\\\\.0\\\\.fc$','re:(.*\\\\.)?layers\\\\.\\\\d+\\\\.up$'],"
+                  "'re:(.*\\\\.)?fc$','re:(.*\\\\.)?up$'],"
                   "'weights':{'type':'int','num_bits':8,'symmetric':false,'strategy':'group',"
                   "'group_size':64}}},'ignore':['lm_head','re:(.*\\\\.)?blocks\\\\.\\\\d+\\\\.up$',"
                   "'re:(.*\\\\.)?layers\\\\.1\\\\.fc$']}}");
@@ -226,12 +226,27 @@ START_TEST(conv1d_stays_dense_unless_it_is_asked_for) {
 }
 END_TEST
 
+START_TEST(experts_are_converted_as_transformers_expects) {
+    write_input(NULL,
+                (edit[MAX_EDITS]){WRITE("config.json", "{'model_type':'mixtral'}"),
+                                  TENSORS(MODEL, "layers.0.experts.0.w1.weight F32 [8,32] ~")});
+    for (int asymmetric = 0; asymmetric < 2; asymmetric++) {
+        qc_conversion *report =
+            quantize_input((qc_quantize_options){.format = "int", .asymmetric = asymmetric});
+        ck_assert_ptr_null(report->layers[0].kept);
+        ck_assert_uint_eq(report->warning_count, asymmetric);
+        qc_conversion_free(report);
+    }
+}
+END_TEST
+
 int main(void) {
-    return RUN_TESTS(samples_with_bytes_and_with_other_formats_decode_to_their_hashes,
-                     every_way_to_store_a_layer_gives_its_weights,
-                     a_name_wins_over_sorted_patterns_and_those_over_a_class,
-                     what_is_not_read_is_refused_by_name, the_config_is_held_to_the_tensors,
-                     a_dense_copy_has_no_scales_of_activations,
-                     the_written_config_names_quantized_and_dense_layers,
-                     a_model_without_a_config_gets_one, conv1d_stays_dense_unless_it_is_asked_for);
+    return RUN_TESTS(
+        samples_with_bytes_and_with_other_formats_decode_to_their_hashes,
+        every_way_to_store_a_layer_gives_its_weights,
+        a_name_wins_over_sorted_patterns_and_those_over_a_class,
+        what_is_not_read_is_refused_by_name, the_config_is_held_to_the_tensors,
+        a_dense_copy_has_no_scales_of_activations,
+        the_written_config_names_quantized_and_dense_layers, a_model_without_a_config_gets_one,
+        experts_are_converted_as_transformers_expects, conv1d_stays_dense_unless_it_is_asked_for);
 }

@@ -1,5 +1,7 @@
 #include "checkpoint/pattern.h"
 
+#include "base/file.h"
+
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 #include <string.h>
@@ -27,18 +29,9 @@ static const problem_kind match_limit = {
     QC_PROBLEM_ERROR, "match-limit",
     "Simplify the pattern. A repeat inside a repeat, as in (a+)+, is the usual cause."};
 
-struct compiled_pattern {
-    pcre2_code *code;
-    const char *file, *text;
-};
-
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 /* Whether it begins with a count that has no lower bound, such as {,3}. */
 static bool is_open_count(const char *text) {
-    return starts_with(text, "{,") && text[2 + strspn(text + 2, "0123456789")] == '}';
+    return has_prefix(text, "{,") && text[2 + strspn(text + 2, "0123456789")] == '}';
 }
 
 /* Copies the escape at `*from`, and moves past it. */
@@ -55,7 +48,7 @@ static char *respell_escape(const char **from, char *to) {
 static void respell_for_pcre2(const char *from, char *to) {
     const char *first_member = NULL; /* of the set that is open; a ] there does not close it */
     while (*from) {
-        if (starts_with(from, ESCAPED_NUL)) {
+        if (has_prefix(from, ESCAPED_NUL)) {
             to = stpcpy(to, "\\x00");
             from += strlen(ESCAPED_NUL);
         } else if (from[0] == '\\' && from[1]) {
@@ -107,30 +100,31 @@ static void fail(pattern_matcher *matcher) {
     matcher->has_stopped = matcher->has_failed = true;
 }
 
-const compiled_pattern *pattern_compile(pattern_matcher *matcher, const char *file,
-                                        const char *text) {
+bool pattern_add(pattern_matcher *matcher, pattern_list *patterns, const char *file,
+                 const char *text) {
     problem_log *log = matcher->log;
-    compiled_pattern *made = pool_allocate(&log->memory, 1, sizeof *made);
-    LIST_ADD(&log->memory, matcher->compiled, made);
-    if (log->memory.exhausted || matcher->has_failed) {
-        return NULL;
+    compiled_pattern made = {matcher->has_failed ? NULL : compile(log, file, text), file, text};
+    if (!made.code) {
+        return false;
     }
-    *made = (compiled_pattern){compile(log, file, text), file, text};
-    if (!made->code) {
-        return NULL;
+    size_t owned = matcher->compiled.count;
+    LIST_ADD(&log->memory, matcher->compiled, made);
+    if (matcher->compiled.count == owned) {
+        pcre2_code_free(made.code);
+        return false;
     }
     if (matcher->compiled_bytes < MAX_BYTES_FOR_MACHINE_CODE) {
-        pcre2_jit_compile(made->code, PCRE2_JIT_COMPLETE);
+        pcre2_jit_compile(made.code, PCRE2_JIT_COMPLETE);
     }
     matcher->compiled_bytes +=
-        size_of_code(made->code, PCRE2_INFO_SIZE) + size_of_code(made->code, PCRE2_INFO_JITSIZE);
+        size_of_code(made.code, PCRE2_INFO_SIZE) + size_of_code(made.code, PCRE2_INFO_JITSIZE);
     if (matcher->compiled_bytes > MAX_COMPILED_BYTES) {
         fail(matcher);
-        log_problem(log, &past_limit, file, "", "its patterns compile to over %d bytes, the limit",
-                    MAX_COMPILED_BYTES);
-        return NULL;
+        return log_problem(log, &past_limit, file, "",
+                           "its patterns compile to over %d bytes, the limit", MAX_COMPILED_BYTES);
     }
-    return made;
+    LIST_ADD(&log->memory, *patterns, made);
+    return true;
 }
 
 /* One name, being matched. */
@@ -145,7 +139,7 @@ typedef struct subject {
 
 static void set_text(subject *self) {
     for (const char *at = self->name; *at;) {
-        bool is_nul = starts_with(at, ESCAPED_NUL);
+        bool is_nul = has_prefix(at, ESCAPED_NUL);
         self->text[self->size++] = is_nul ? 0 : (PCRE2_UCHAR)*at;
         at += is_nul ? strlen(ESCAPED_NUL) : 1;
     }
@@ -179,7 +173,7 @@ static size_t search(pattern_matcher *matcher, pattern_list patterns, subject *s
     set_text(self);
     pcre2_set_heap_limit(self->limits, MAX_MATCH_KIB);
     for (size_t i = 0; i < patterns.count && !matcher->has_stopped; i++) {
-        if (matches(matcher, patterns.items[i], self) && !matcher->has_stopped) {
+        if (matches(matcher, &patterns.items[i], self) && !matcher->has_stopped) {
             return i;
         }
     }
@@ -208,9 +202,7 @@ size_t pattern_first_match(pattern_matcher *matcher, pattern_list patterns, cons
 
 void pattern_matcher_free(pattern_matcher *matcher) {
     for (size_t i = 0; i < matcher->compiled.count; i++) {
-        if (matcher->compiled.items[i]) {
-            pcre2_code_free(matcher->compiled.items[i]->code);
-        }
+        pcre2_code_free(matcher->compiled.items[i].code);
     }
     *matcher = (pattern_matcher){.log = matcher->log};
 }

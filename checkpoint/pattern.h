@@ -10,13 +10,17 @@ enum {
     MAX_MATCHED_NAME = 255
 };
 
-typedef struct compiled_pattern compiled_pattern;
-typedef LIST(const compiled_pattern *) pattern_list;
+typedef struct compiled_pattern {
+    void *code; /* PCRE2's */
+    const char *file, *text;
+} compiled_pattern;
+
+typedef LIST(compiled_pattern) pattern_list;
 
 /* Owns the patterns of one checkpoint. It starts as zeros, but for `log`. */
 typedef struct pattern_matcher {
     problem_log *log;
-    LIST(compiled_pattern *) compiled;
+    pattern_list compiled;
     size_t compiled_bytes;
     int64_t steps;
     /* No more names are matched. Unless `has_failed`, which is logged, the steps for all names
@@ -24,9 +28,10 @@ typedef struct pattern_matcher {
     bool has_stopped, has_failed;
 } pattern_matcher;
 
-/* NULL after logging why. `file` and `text` must outlive the matcher. */
-const compiled_pattern *pattern_compile(pattern_matcher *matcher, const char *file,
-                                        const char *text);
+/* Compiles a pattern and adds it to the list, or logs why it cannot. `file` and `text` must outlive
+ * the matcher. */
+bool pattern_add(pattern_matcher *matcher, pattern_list *patterns, const char *file,
+                 const char *text);
 
 /* The index of the first pattern that matches. It is `patterns.count` if none does, or if the
  * matcher has stopped. */

@@ -217,9 +217,8 @@ static void compile_patterns(compressed_config *config, module_targets *targets)
             return;
         }
         targets->first_pattern = i - targets->patterns.count;
-        const compiled_pattern *compiled =
-            pattern_compile(config->matcher, config->file.file, text + strlen(PATTERN_PREFIX));
-        LIST_ADD(&log->memory, targets->patterns, compiled);
+        pattern_add(config->matcher, &targets->patterns, config->file.file,
+                    text + strlen(PATTERN_PREFIX));
     }
 }
 

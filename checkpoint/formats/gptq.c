@@ -33,15 +33,17 @@ static bool find_sizes(qc_checkpoint *checkpoint, const layer_entry *layer, laye
     int64_t n = qweight->info.shape[1];
     int64_t bits = WORD_BITS * qzeros->info.shape[1] / n;
     if (bits * n != WORD_BITS * qzeros->info.shape[1] || !format_has_width("gptq", bits)) {
-        return log_problem(&checkpoint->log, &bad_tensor, qzeros->info.file, qzeros->info.name,
-                           "its shape has %" PRId64 " columns, which do not hold N = %" PRId64
-                           " zero points of 2, 3, 4 or 8 bits",
-                           qzeros->info.shape[1], n);
+        log_problem(&checkpoint->log, &bad_tensor, qzeros->info.file, qzeros->info.name,
+                    "its shape has %" PRId64 " columns, which do not hold N = %" PRId64
+                    " zero points of 2, 3, 4 or 8 bits",
+                    qzeros->info.shape[1], n);
+        return false;
     }
     if (WORD_BITS * qweight->info.shape[0] % bits != 0) {
-        return log_problem(&checkpoint->log, &bad_tensor, qweight->info.file, qweight->info.name,
-                           "its shape has %" PRId64 " rows, which do not hold whole 3-bit codes",
-                           qweight->info.shape[0]);
+        log_problem(&checkpoint->log, &bad_tensor, qweight->info.file, qweight->info.name,
+                    "its shape has %" PRId64 " rows, which do not hold whole 3-bit codes",
+                    qweight->info.shape[0]);
+        return false;
     }
     *dims = (layer_dims){.n = n,
                          .k = WORD_BITS * qweight->info.shape[0] / bits,

@@ -115,16 +115,14 @@ static void add_rule(gptq_config *config, const cJSON *member, bool excludes) {
     const char *text = member->string;
     text += excludes || strncmp(text, "+:", 2) == 0 ? 2 : 0;
     settings overrides = {log, config->file.file, member->string, member};
-    const compiled_pattern *compiled = pattern_compile(config->matcher, overrides.file, text);
     gptq_claims claims = read_claims(&overrides, config->defaults);
     claims.excluded = excludes;
     claims.origin = pool_print(&log->memory, " (the first dynamic pattern to match is \"%.300s\")",
                                member->string);
-    if (compiled && !excludes && !cJSON_IsObject(member)) {
+    if (!excludes && !cJSON_IsObject(member)) {
         log_problem(log, &bad_setting, overrides.file, "",
                     "the dynamic pattern \"%.300s\" must have an object of settings", text);
-    } else if (compiled) {
-        LIST_ADD(&log->memory, config->patterns, compiled);
+    } else if (pattern_add(config->matcher, &config->patterns, overrides.file, text)) {
         LIST_ADD(&log->memory, config->claims, claims);
     }
 }

@@ -13,10 +13,14 @@ static void start_afresh(void) {
     matcher.log = &problems;
 }
 
+static bool compiles(const char *text) {
+    return pattern_add(&matcher, &(pattern_list){0}, "config.json", text);
+}
+
 static bool matches(const char *text, const char *name) {
-    const compiled_pattern *compiled = pattern_compile(&matcher, "config.json", text);
-    ck_assert_msg(compiled, "%s does not compile", text);
-    return pattern_first_match(&matcher, (pattern_list){&compiled, 1, 1}, name) == 0;
+    pattern_list patterns = {0};
+    ck_assert_msg(pattern_add(&matcher, &patterns, "config.json", text), "%s is refused", text);
+    return pattern_first_match(&matcher, patterns, name) == 0;
 }
 
 /* Each answer is that of re.match in Python 3.11. */
@@ -61,7 +65,7 @@ START_TEST(malformed_patterns_are_refused) {
     static const char *const refused[] = {"(a", "a)", "[a", "[b-a]", "a{2,1}", "*", "a\\", "\\C"};
     start_afresh();
     for (size_t i = 0; i < LENGTH(refused); i++) {
-        ck_assert_msg(!pattern_compile(&matcher, "config.json", refused[i]), "%s", refused[i]);
+        ck_assert_msg(!compiles(refused[i]), "%s", refused[i]);
         ck_assert_str_eq(problems.found.items[i].code, "bad-pattern");
         ASSERT_CONTAINS(problems.found.items[i].cause, refused[i]);
     }
@@ -81,7 +85,7 @@ END_TEST
 START_TEST(patterns_that_compile_to_much_are_refused) {
     start_afresh();
     int count = 0;
-    while (count < 10000 && pattern_compile(&matcher, "config.json", "(?:(?:ab){70}){70}")) {
+    while (count < 10000 && compiles("(?:(?:ab){70}){70}")) {
         count++;
     }
     ck_assert_uint_eq(problems.errors, 1);

@@ -20,7 +20,7 @@ static const char *options_that_fit(const qc_stored_layer *layer) {
     if (fills_words(layer, 4)) {
         return "--bits 4";
     }
-    return fills_words(layer, 8) ? "--bits 8" : "--format int with --group-size -1";
+    return fills_words(layer, 8) ? "--bits 8" : "--format dashq with --group-size -1";
 }
 
 bool gptq_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason) {

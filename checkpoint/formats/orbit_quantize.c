@@ -45,7 +45,7 @@ bool orbit_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc
     if (layer->in_features >= 2 && layer->out_features * layer->bits >= 8) {
         return true;
     }
-    qc_describe(reason, "orbit needs K of at least 2, and N x bits of at least 8; --format int "
+    qc_describe(reason, "orbit needs K of at least 2, and N x bits of at least 8; --format dashq "
                         "with --group-size -1 would fit");
     return false;
 }

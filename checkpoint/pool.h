@@ -38,6 +38,9 @@ void *pool_grow(pool *owner, void *items, size_t count, size_t *capacity, size_t
     ((list).items = pool_allocate(owner, room, sizeof *(list).items),                              \
      (list).capacity = (list).items ? (room) : 0)
 
+/* An empty list may have no array, and C does not allow adding even 0 to NULL. */
+#define LIST_END(list) ((list).count ? (list).items + (list).count : (list).items)
+
 #define LIST_SORT(list, compare)                                                                   \
     sort_items((list).items, (list).count, sizeof *(list).items, compare)
 

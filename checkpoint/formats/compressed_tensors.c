@@ -308,7 +308,7 @@ static weight_scheme *scheme_by_class(const module_targets *targets, const char 
         return usual->scheme;
     }
     weight_scheme *found = NULL;
-    const module_target *end = targets->all.items + targets->all.count;
+    const module_target *end = LIST_END(targets->all);
     for (const module_target *target = targets->all.items; target < end; target++) {
         if (!is_class_name(target->text) || strcmp(target->text, "Embedding") == 0) {
             continue;

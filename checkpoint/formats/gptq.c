@@ -116,7 +116,7 @@ static const char *parent_skeleton(pool *memory, const char *layer) {
 static void report_dense_layers(qc_checkpoint *checkpoint, gptq_config *config) {
     pool scratch = {0};
     name_list quantized = {0};
-    const layer_entry *end = checkpoint->layers.items + checkpoint->layers.count;
+    const layer_entry *end = LIST_END(checkpoint->layers);
     for (const layer_entry *layer = checkpoint->layers.items; layer < end; layer++) {
         if (!is_dense(&layer->info)) {
             LIST_ADD(&scratch, quantized, parent_skeleton(&scratch, layer->info.name));

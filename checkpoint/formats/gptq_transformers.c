@@ -8,17 +8,6 @@
 #include "checkpoint/formats/transformers.h"
 #include "checkpoint/roles.h"
 
-/* Its 4-bit CPU kernel takes only whole groups of LEAST_GROUP_SIZE or more, and outputs in
- * sixteens. */
-enum {
-    OUTPUT_TILE = 16
-};
-
-static bool defeats_kernels(const quantization *self, const qc_stored_layer *layer) {
-    return layer->in_features % LEAST_GROUP_SIZE != 0 ||
-           (self->options.bits == 4 && layer->out_features % OUTPUT_TILE != 0);
-}
-
 void gptq_suit_loaders(quantization *self) {
     keep_output_head(self);
     if (!transformers_could_load(self)) {
@@ -29,16 +18,14 @@ void gptq_suit_loaders(quantization *self) {
     keep_experts(self);
     keep_layers_initialized_by_parent(self);
     if (self->options.group_size == 0) {
-        keep_unless_all(self, defeats_kernels,
-                        "transformers needs K to be a multiple of 32, and at 4 bits N one of 16; "
-                        "for other loaders, give --group-size or --include");
+        keep_layers_that_defeat_kernels(self);
         self->options.group_size = common_group_size(self);
     }
 }
 
 void gptq_print_modules(FILE *stream, output *to) {
     const char *stack = to->source ? find_decoder_stack(to->source) : NULL;
-    const qc_stored_layer *end = to->layers.items + to->layers.count;
+    const qc_stored_layer *end = LIST_END(to->layers);
     for (const qc_stored_layer *layer = to->layers.items; stack && layer < end; layer++) {
         stack = is_dense(layer) || has_prefix(layer->name, stack) ? stack : NULL;
     }

@@ -125,7 +125,7 @@ static name_list exclusions(output *to) {
     pool *memory = &to->memory;
     name_list quantized = {0};
     name_list patterns = {0};
-    const qc_stored_layer *end = to->layers.items + to->layers.count;
+    const qc_stored_layer *end = LIST_END(to->layers);
     for (const qc_stored_layer *layer = to->layers.items; layer < end; layer++) {
         if (!is_dense(layer)) {
             LIST_ADD(memory, quantized, name_skeleton(memory, layer->name, ANY_NUMBER));

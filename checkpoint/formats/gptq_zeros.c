@@ -72,7 +72,7 @@ static bool read_fields(problem_log *log, const layer_entry *layer, field_census
 void gptq_infer_version(qc_checkpoint *checkpoint, gptq_config *config) {
     bool all_v1 = true;
     bool all_v2 = true;
-    layer_entry *end = checkpoint->layers.items + checkpoint->layers.count;
+    layer_entry *end = LIST_END(checkpoint->layers);
     for (const layer_entry *layer = checkpoint->layers.items; layer < end; layer++) {
         field_census fields;
         if (layer->layout != &gptq_layout) {

@@ -8,6 +8,12 @@
 
 #include <fnmatch.h>
 
+/* GPTQModel's 4-bit CPU kernel takes only whole groups of at least 32, and outputs in sixteens. */
+enum {
+    LEAST_GROUP_SIZE = 32,
+    OUTPUT_TILE = 16
+};
+
 void keep_output_head(const quantization *self) {
     for (size_t i = 0; i < self->job->input->layers.count; i++) {
         if (is_head(self->job->layers[i].info.name)) {
@@ -59,7 +65,11 @@ void keep_experts(const quantization *self) {
     }
 }
 
-void keep_unless_all(const quantization *self, layer_test *fails, const char *reason) {
+typedef bool layer_test(const quantization *self, const qc_stored_layer *layer);
+
+/* For layers on which transformers would stop with an error. A model that has no others can only
+ * be meant for another loader, so there they are converted. */
+static void keep_unless_all(const quantization *self, layer_test *fails, const char *reason) {
     conversion *job = self->job;
     bool others_remain = false;
     for (size_t i = 0; i < job->input->layers.count; i++) {
@@ -93,6 +103,17 @@ void keep_layers_initialized_by_parent(const quantization *self) {
     keep_unless_all(self, is_initialized_by_parent,
                     "transformers cannot load this model with that layer quantized; for other "
                     "loaders, name it with --include");
+}
+
+static bool defeats_kernels(const quantization *self, const qc_stored_layer *layer) {
+    return layer->in_features % LEAST_GROUP_SIZE != 0 ||
+           (self->options.bits == 4 && layer->out_features % OUTPUT_TILE != 0);
+}
+
+void keep_layers_that_defeat_kernels(const quantization *self) {
+    keep_unless_all(self, defeats_kernels,
+                    "transformers needs K to be a multiple of 32, and at 4 bits N one of 16; "
+                    "for other loaders, give --group-size or --include");
 }
 
 int64_t common_group_size(const quantization *self) {

@@ -6,10 +6,6 @@
 
 #include "checkpoint/selection.h"
 
-enum {
-    LEAST_GROUP_SIZE = 32 /* that the usual kernels take */
-};
-
 /* For a format whose loaders replace each nn.Linear. It also chooses the default group size, so
  * whatever else the format keeps dense must be kept first. */
 void suit_linear_replacement(quantization *self);
@@ -25,12 +21,8 @@ void keep_layers_outside_blocks(const quantization *self);
 void keep_falcon_layers(const quantization *self);
 void keep_experts(const quantization *self);
 void keep_layers_initialized_by_parent(const quantization *self);
-
-typedef bool layer_test(const quantization *self, const qc_stored_layer *layer);
-
-/* For layers on which transformers would stop with an error. A model that has no others can only
- * be meant for another loader, so there they are converted. */
-void keep_unless_all(const quantization *self, layer_test *fails, const char *reason);
+/* For the formats that it runs through GPTQModel. */
+void keep_layers_that_defeat_kernels(const quantization *self);
 
 /* One group size serves the whole model, and most kernels cannot take a short last group. */
 int64_t common_group_size(const quantization *self);

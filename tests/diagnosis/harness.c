@@ -68,7 +68,8 @@ verdict bench_run(bench *b) {
     for (size_t i = 0; i < list.count && !verdict_is_failure(f->verdict); i++) {
         const check_case *c = &list.cases[i];
         if (max_i64(c->m, 1) * max_i64(c->n, 1) * c->k > b->most_terms ||
-            c->scenario == SCENARIO_SOAK || c->scenario >= SCENARIO_STREAM) {
+            c->scenario == SCENARIO_SOAK || c->scenario >= SCENARIO_STREAM ||
+            !case_is_taken(&b->target, c)) {
             continue;
         }
         attempt a;

@@ -154,6 +154,52 @@ START_TEST(mistakes_of_rotations_are_told_apart) {
 }
 END_TEST
 
+/* With no mistake in it, the model is a sound kernel of every operation that it covers. */
+START_TEST(each_description_gives_a_model_that_passes_the_checker) {
+    static const char *const ops[] = {"gemm", "dequantize", "pack", "unpack", "quantize"};
+    static const qc_shape shapes[] = {{2, 32, 96}, {2, 5, 12}};
+    int checked = 0;
+    for (size_t i = 0; format_at(i); i++) {
+        for (size_t j = 0; format_is_groupwise(format_at(i)) && j < LENGTH(ops); j++) {
+            const qc_op_info *info = NULL;
+            if (qc_op_find(format_at(i)->name, ops[j], &info, NULL) != QC_OK) {
+                continue;
+            }
+            candidate sound = sound_candidate;
+            bool quantizes = strcmp(ops[j], "quantize") == 0;
+            sound.table = quantizes ? &quantizer_hypotheses : &code_hypotheses;
+            bench *b = bench_open(
+                (qc_kernel){format_at(i)->name, ops[j], .run = run_candidate, .context = &sound});
+            b->most_terms = 1 << 14;
+            b->options.shapes = shapes;
+            b->options.shape_count = LENGTH(shapes);
+            ck_assert_msg(!verdict_is_failure(bench_run(b)) && b->failure.result_count > 0,
+                          "%s %s: %s", format_at(i)->name, ops[j],
+                          verdict_name(b->failure.verdict));
+            bench_close(b);
+            checked++;
+        }
+    }
+    ck_assert_int_gt(checked, 0);
+}
+END_TEST
+
+START_TEST(a_format_with_no_model_is_not_taken_for_another) {
+    qc_call call = {.format = "unheard-of", .op = "gemm", .m = 1, .n = 8, .k = 8, .bits = 4};
+    int32_t words[8] = {0};
+    float values[8] = {0};
+    qc_set_input(&call, "x", matrix_view(values, QC_F32, 1, 8));
+    qc_set_input(&call, "qweight", matrix_view(words, QC_I32, 1, 8));
+    qc_set_input(&call, "packed", matrix_view(words, QC_I32, 8, 1));
+    qc_set_input(&call, "scales", matrix_view(values, QC_F32, 1, 8));
+    call_model s;
+    ck_assert(model_open(&call, &s));
+    ck_assert_uint_eq(s.traits, 0);
+    ck_assert_int_eq(input_view(&call, "packed").packed.bits, 0);
+    model_free(&s);
+}
+END_TEST
+
 START_TEST(every_cause_is_documented) {
     qc_error error;
     char *page = NULL;
@@ -174,5 +220,7 @@ END_TEST
 int main(void) {
     return RUN_TESTS(mistakes_with_codes_are_told_apart, mistakes_with_parameters_are_told_apart,
                      mistakes_in_the_sum_are_told_apart, mistakes_of_rotations_are_told_apart,
-                     mistakes_of_quantizers_are_told_apart, every_cause_is_documented);
+                     mistakes_of_quantizers_are_told_apart,
+                     each_description_gives_a_model_that_passes_the_checker,
+                     a_format_with_no_model_is_not_taken_for_another, every_cause_is_documented);
 }

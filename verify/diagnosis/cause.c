@@ -142,22 +142,48 @@ static void widen_area(const observed_run *e, const wrong_area *r) {
 
 typedef enum match_rule {
     BREAKS_TIES, /* it removes candidates only if that leaves some */
-    MUST_MATCH,
-    MUST_MATCH_UNLESS_LOCAL /* but local candidates survive if nothing else does */
+    MUST_MATCH   /* but a local candidate may match with other parameters, if nothing else does */
 } match_rule;
+
+typedef struct local_fit {
+    observed_run *observed;
+    const wrong_area *where;
+    const hypothesis *row;
+    bool matches;
+} local_fit;
+
+static void try_other_parameters(void *context, const candidate *tried) {
+    local_fit *fit = context;
+    fit->matches = fit->matches || observed_run_matches(fit->observed, tried, fit->where);
+}
+
+/* The places that a local hypothesis names may move with the shape, but its mistake has to stay. */
+static bool holds_at_other_places(diagnosis_run *run, const candidate *tried, local_fit *fit) {
+    if (tried->hypothesis != fit->row) {
+        fit->row = tried->hypothesis;
+        fit->matches = false;
+        if (fit->row->local) {
+            each_candidate(run, &fit->observed->model, tried->table, fit->row, try_other_parameters,
+                           fit);
+        }
+    }
+    return fit->matches;
+}
 
 static void drop_mismatches(cause_search *search, observed_run *e, const wrong_area *where,
                             match_rule rule) {
+    candidate *items = search->candidates.items;
     size_t kept = 0;
     for (size_t i = 0; i < search->candidates.count; i++) {
-        if (observed_run_matches(e, &search->candidates.items[i], where)) {
-            search->candidates.items[kept++] = search->candidates.items[i];
+        if (observed_run_matches(e, &items[i], where)) {
+            items[kept++] = items[i];
         }
     }
     bool none = kept == 0;
-    for (size_t i = 0; none && rule != MUST_MATCH && i < search->candidates.count; i++) {
-        if (rule == BREAKS_TIES || search->candidates.items[i].hypothesis->local) {
-            search->candidates.items[kept++] = search->candidates.items[i];
+    local_fit fit = {e, where};
+    for (size_t i = 0; none && i < search->candidates.count; i++) {
+        if (rule == BREAKS_TIES || holds_at_other_places(search->run, &items[i], &fit)) {
+            items[kept++] = items[i];
         }
     }
     search->candidates.count = kept;
@@ -175,8 +201,7 @@ static bool test_on_case(cause_search *search, const check_case *c, bool must_ma
     }
     if (fails || (e && known_to_fail && !area_of(search))) {
         search->wrong_count += must_match ? e->wrong_count : 0;
-        drop_mismatches(search, e, own.rows ? &own : NULL,
-                        must_match ? MUST_MATCH_UNLESS_LOCAL : BREAKS_TIES);
+        drop_mismatches(search, e, own.rows ? &own : NULL, must_match ? MUST_MATCH : BREAKS_TIES);
     }
     free(own.rows);
     observed_run_free(e);
@@ -270,8 +295,15 @@ static void test_on_other_cases(cause_search *search, const check_case *large) {
             drop_mismatches(search, search->observed[i], area_of(search), BREAKS_TIES);
         }
     }
-    test_on_case(search, given,
-                 given->probe == first_run->probe && given->options == first_run->options, false);
+    /* Shrinking may leave only a part of the fault, so the cause has to hold at the shape that was
+     * found too. Another probe or option may add roundings that the model lacks. */
+    check_case at_given_shape = *given;
+    at_given_shape.probe = first_run->probe;
+    at_given_shape.options = first_run->options;
+    test_on_case(search, &at_given_shape, true, false);
+    if (!case_equal(given, &at_given_shape) && is_undecided(search)) {
+        test_on_case(search, given, false, false);
+    }
     test_on_similar_cases(search, large);
     test_on_failed_cases(search);
 }

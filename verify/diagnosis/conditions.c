@@ -60,10 +60,26 @@ static bool is_needed(diagnosis_run *run, const check_case *steady, const check_
            diagnosis_run_ask_often(run, without, SEEDS) == ANSWER_PASSES;
 }
 
-static void find_options(diagnosis_run *run, const check_case *steady) {
+/* One probe, or one small shape, may need an option only to get past a threshold. */
+static bool other_data_fails_without(diagnosis_run *run, const check_case *large, int option) {
+    check_case c = *large;
+    if (!case_drop_option(run, &c, option)) {
+        return false;
+    }
+    for (c.probe = 0; run->target->suite->probes[c.probe]; c.probe++) {
+        bool is_affordable = c.probe == large->probe || !case_is_large(large);
+        if (is_affordable && diagnosis_run_ask(run, &c) == ANSWER_FAILS) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void find_options(diagnosis_run *run, const check_case *steady, const check_case *large) {
     for (int option = 0; option < 32; option++) {
         check_case without = *steady;
-        if (!case_drop_option(run, &without, option) || !is_needed(run, steady, &without)) {
+        if (!case_drop_option(run, &without, option) || !is_needed(run, steady, &without) ||
+            other_data_fails_without(run, large, option)) {
             continue;
         }
         const char *name = run->target->suite->options[option];
@@ -209,7 +225,7 @@ void find_conditions(diagnosis_run *run, const check_case *smallest, const check
     }
     find_surroundings(run, &steady);
     find_view(run, large);
-    find_options(run, &steady);
+    find_options(run, &steady, large);
     for (case_axis d = DIMENSION_M; d < DIMENSION_COUNT; d++) {
         find_size_condition(run, &steady, d);
     }

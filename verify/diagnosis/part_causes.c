@@ -53,6 +53,12 @@ static bool shows_in_one_term(const hypothesis_table *t, const hypothesis *row) 
     return row->term || (t == &parameter_hypotheses && row->epilogue);
 }
 
+/* A kernel that moves x reads out other weights than those asked for, which is not modelled. */
+static bool can_fit_part(const wrong_part *part, const hypothesis_table *t, const hypothesis *row) {
+    return shows_in_one_term(t, row) && model_has(&part->readouts[0]->model, row->needs) &&
+           !row->needs_whole_output && !(row->moves_x && part->side == SIDE_WEIGHTS);
+}
+
 bool fit_hypotheses(const wrong_part *part, message *cause) {
     if (part->wrong.count < MIN_READINGS) {
         return false;
@@ -61,8 +67,7 @@ bool fit_hypotheses(const wrong_part *part, message *cause) {
     part_search search = {part};
     for (const hypothesis_table *const *t = hypothesis_tables; *t; t++) {
         for (const hypothesis *row = (*t)->rows; row->id; row++) {
-            if (shows_in_one_term(*t, row) && model_has(s, row->needs) &&
-                !row->needs_whole_output) {
+            if (can_fit_part(part, *t, row)) {
                 each_candidate(part->run, s, *t, row, consider, &search);
             }
         }

@@ -145,7 +145,8 @@ static weight_range range_of_group(const quantizer *q, int64_t start, int64_t co
     if (is_symmetric(q)) {
         bool stays =
             range.low >= 0 && q->grid->keeps_low_end_at_zero && q->mistake != MIRRORS_RANGE;
-        range.high = q->mistake == TAKES_SIGNED_MAX ? range.high : fmaxf(-range.low, range.high);
+        range.high = q->mistake == TAKES_SIGNED_MAX ? range.high
+                                                    : fmaxf(fabsf(range.low), fabsf(range.high));
         range.low = stays ? range.low : -range.high;
     }
     if (range.low == range.high && q->grid->empty_range != 0 && q->mistake != LACKS_FLOOR) {
@@ -356,8 +357,16 @@ static double predict(call_model *s, const candidate *tried, const comparison *o
                                             : round_float(v->tensor.dtype, scale);
     }
     float zero = group_of_element(&q, !s->zeros_by_output, row, column)->zero;
-    return s->grid.fractional_zero ? round_float(v->tensor.dtype, zero)
-                                   : zero + zero_step(&q, false);
+    if (s->grid.fractional_zero) {
+        return round_float(v->tensor.dtype, zero);
+    }
+    /* An infinity is converted to the least integer on x86, and to the nearest on other processors.
+     */
+    if (isinf(zero)) {
+        bool saturates = way_of(&q, LEAVES_ZERO_UNCLAMPED) == true;
+        return saturates && zero > 0 ? INT32_MAX : INT32_MIN;
+    }
+    return zero + zero_step(&q, false);
 }
 
 static const hypothesis table[] = {
@@ -421,7 +430,7 @@ static const hypothesis table[] = {
      .mistake = LEAVES_ZERO_OUT},
     {"group-range", "A group's range is widened to include 0, where the format leaves it as it is.",
      .mistake = TAKES_ZERO_IN},
-    {"clamp-range", "The zero point is not clamped to the range of the codes.",
+    {"clamp-range", "The zero point is not clamped to the range of the codes.", 0, EITHER,
      .mistake = LEAVES_ZERO_UNCLAMPED},
     {"rounding-steps",
      "The quantizer works in f32, where the format rounds each step to the scales' type.", 0,

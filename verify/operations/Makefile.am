@@ -1,4 +1,4 @@
-libcore_la_SOURCES += verify/operations/space.c verify/operations/codes.h \
+libcore_la_SOURCES += verify/operations/space.c verify/operations/orbit_packing.h \
 	verify/operations/int8.c \
 	verify/operations/int8.h verify/operations/layer.c verify/operations/layer.h \
 	verify/operations/allowance.c verify/operations/allowance.h \

@@ -101,16 +101,14 @@ void store_table(const int32_t *values, float unit, const qc_tensor *table) {
 code_matrix weight_codes(const qc_call *call) {
     const qc_tensor *native = qc_input(call, "w_native");
     if (tensor_present(native)) {
-        return (code_matrix){native->data, call->n,   call->k,
-                             W4A4_BITS,    BYTE_BITS, PACKED_TRANSPOSED};
+        return (code_matrix){native->data, call->n, call->k, W4A4_BITS, PACKED_TRANSPOSED};
     }
-    return (code_matrix){
-        qc_input(call, "packed")->data, call->n, call->k, call->bits, BYTE_BITS, PACKED_FLAT};
+    return (code_matrix){qc_input(call, "packed")->data, call->n, call->k, call->bits, PACKED_FLAT};
 }
 
 code_matrix activation_codes(const qc_call *call) {
-    return (code_matrix){
-        qc_input(call, "a_packed")->data, call->m, call->k, W4A4_BITS, BYTE_BITS, PACKED_FLAT};
+    return (code_matrix){qc_input(call, "a_packed")->data, call->m, call->k, W4A4_BITS,
+                         PACKED_FLAT};
 }
 
 bool layer_is_w4a4(const qc_loaded_layer *layer) {

@@ -2,7 +2,7 @@
 #ifndef VERIFY_OPERATIONS_ORBIT_H
 #define VERIFY_OPERATIONS_ORBIT_H
 
-#include "verify/operations/codes.h"
+#include "verify/operations/orbit_packing.h"
 #include "verify/operations/values.h"
 
 enum {

@@ -178,7 +178,7 @@ static qc_status judge_quantize_weight(const problem *p, const qc_tensor *output
     }
     problem lenient = *p;
     TRY(qc_tensor_convert(&p->expected[0], QC_U8, &lenient.expected[0], error));
-    code_matrix actual = {outputs[0].data, 1, p->call.n * p->call.k, p->call.bits, 8, PACKED_FLAT};
+    code_matrix actual = {outputs[0].data, 1, p->call.n * p->call.k, p->call.bits, PACKED_FLAT};
     code_matrix expected = actual;
     expected.data = lenient.expected[0].data;
     for (int64_t i = 0; i < actual.columns; i++) {

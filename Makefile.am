@@ -63,7 +63,7 @@ include cli/Makefile.am
 include python/Makefile.am
 include vectors/Makefile.am
 include tests/Makefile.am
-include tests/kernels/Makefile.am
+include tests/specimens/Makefile.am
 include tests/runtime/tsan.am
 include fuzz/Makefile.am
 include coverage/Makefile.am

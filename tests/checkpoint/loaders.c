@@ -1,4 +1,4 @@
-/* What quantize and dequantize write is what each format's own loader takes. bench/loaders.py
+/* What quantize and dequantize write is what each format's own loader takes. studies/loaders.py
  * checks the same against the loaders themselves. */
 #include "base/file.h"
 #include "base/json.h"

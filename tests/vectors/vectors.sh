@@ -151,7 +151,7 @@ CALLS
 }
 
 specimen() {
-    QUANTCHECK_SPECIMEN=$2 run "$1" "$QUANTCHECK" vectors --plugin "$builddir/tests/kernels/.libs/cpu.so" --json
+    QUANTCHECK_SPECIMEN=$2 run "$1" "$QUANTCHECK" vectors --plugin "$builddir/tests/specimens/.libs/cpu.so" --json
 }
 
 a_plug_in_passes_only_what_it_ran() {

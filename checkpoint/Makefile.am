@@ -32,6 +32,7 @@ libcore_la_SOURCES += checkpoint/formats/module_names.c checkpoint/formats/modul
 libcore_la_SOURCES += checkpoint/formats/compressed_tensors.c \
 	checkpoint/formats/compressed_tensors.h checkpoint/formats/compressed_tensors_write.c \
 	checkpoint/formats/int.c
+libcore_la_SOURCES += checkpoint/formats/awq.c
 
 checkpoint_tests = tests/checkpoint/container.test tests/checkpoint/convert.test \
 	tests/checkpoint/gptq.test tests/checkpoint/layers.test \
@@ -53,6 +54,8 @@ checkpoint_tests += tests/checkpoint/patterns.test
 tests_checkpoint_patterns_test_SOURCES = tests/checkpoint/patterns.c
 checkpoint_tests += tests/checkpoint/int.test
 tests_checkpoint_int_test_SOURCES = tests/checkpoint/int.c $(checkpoint_samples)
+checkpoint_tests += tests/checkpoint/awq.test
+tests_checkpoint_awq_test_SOURCES = tests/checkpoint/awq.c $(checkpoint_samples)
 check_PROGRAMS += $(checkpoint_tests)
 TESTS += $(checkpoint_tests) tests/checkpoint/commands.sh tests/checkpoint/folders.sh
 EXTRA_DIST += tests/checkpoint/commands.sh tests/checkpoint/folders.sh tests/checkpoint/data

@@ -3,12 +3,13 @@
 #ifndef FORMATS_LIST_H
 #define FORMATS_LIST_H
 
+#include "formats/awq.h"
 #include "formats/dashq.h"
 #include "formats/gptq.h"
 #include "formats/int.h"
 #include "formats/sym4.h"
 
-#define FOR_EACH_GROUPWISE_FORMAT(X) X(sym4) X(gptq) X(dashq) X(int)
+#define FOR_EACH_GROUPWISE_FORMAT(X) X(sym4) X(gptq) X(dashq) X(int) X(awq)
 
 #define FOR_EACH_QUANTIZED_FORMAT(X) FOR_EACH_GROUPWISE_FORMAT(X) X(orbit)
 #define FOR_EACH_FORMAT(X) FOR_EACH_QUANTIZED_FORMAT(X) X(dense)

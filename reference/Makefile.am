@@ -5,7 +5,7 @@ libcore_la_SOURCES += reference/beta.c reference/beta.h reference/bit_stream.h r
 	reference/orbit_codebook.c reference/orbit_quantize.c reference/orbit_rotation.c \
 	reference/orbit_surrogate.c reference/orbit_w4a4.c reference/product.c reference/product.h \
 	reference/sym4.c
-libcore_la_SOURCES += reference/int.c
+libcore_la_SOURCES += reference/awq.c reference/int.c
 
 reference_tests = tests/reference/exact_sum.test tests/reference/grouped.test \
 	tests/reference/orbit.test

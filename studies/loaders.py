@@ -2,6 +2,7 @@
 
     pip install torch transformers optimum gptqmodel orbitquant git+https://github.com/JaeminK/dashq
     pip install compressed-tensors
+    pip install --no-deps autoawq
     python studies/loaders.py
 
 It takes `quantcheck` from PATH, and exits with 1 if a check fails. A loader that is not installed
@@ -129,14 +130,41 @@ def load_int(folder: Path, back: Any) -> Any:
     return model
 
 
+def check_autoawq(folder: Path, back: Any) -> None:
+    from awq import AutoAWQForCausalLM
+    from awq.modules.linear import WQLinear_GEMM
+    from awq.utils.packing_utils import dequantize_gemm
+
+    # Without a GPU it would repack the layers for Intel's extension, instead of keeping its own.
+    with mock.patch("awq.models.base.get_best_device", return_value="cuda:0"):
+        loaded = AutoAWQForCausalLM.from_quantized(
+            folder, fuse_layers=False, device_map={"": "cpu"}
+        )
+    layers = {name: m for name, m in loaded.model.named_modules() if isinstance(m, WQLinear_GEMM)}
+    if not layers:
+        raise ValueError("AutoAWQ found no quantized layer")
+    for name, layer in layers.items():
+        weight = dequantize_gemm(layer.qweight, layer.qzeros, layer.scales, 4, layer.group_size)
+        expect_same_weight(name, weight.T, back)
+
+
+def load_awq(folder: Path, back: Any) -> Any:
+    # AutoAWQ's list of dense layers cannot tell one block from another.
+    dense = hf.AutoConfig.from_pretrained(folder).quantization_config["modules_to_not_convert"]
+    if back.config.model_type == "llama" and not any("layers." in name for name in dense):
+        check_autoawq(folder, back)
+    return load_whole(type(back), folder)
+
+
 LOADERS: dict[str, tuple[str, Callable[[Path, Any], Any]]] = {
     "gptq": ("gptqmodel", load_gptq),
     "gptq_v2": ("gptqmodel", load_gptq),
     "dashq": ("dashq", load_dashq),
     "int": ("compressed_tensors", load_int),
+    "awq": ("awq", load_awq),
     "orbit": ("orbitquant", load_orbit),
 }
-FORMATS_OF_TRANSFORMERS = ["gptq", "int"]
+FORMATS_OF_TRANSFORMERS = ["gptq", "int", "awq"]
 
 
 @dataclass
@@ -186,6 +214,7 @@ def cases() -> Iterator[Case]:
         yield Case("mamba", hf.MambaForCausalLM, hf.MambaConfig(**size), plain)
         yield Case("llava", hf.LlavaForConditionalGeneration, llava, plain)
         yield Case("bloom", hf.BloomForCausalLM, hf.BloomConfig(**size), plain)
+    yield Case("falcon", hf.FalconForCausalLM, hf.FalconConfig(**size), "--format awq")
 
     gpt2 = hf.GPT2Config(**size)
     yield Case("gpt2", hf.GPT2LMHeadModel, gpt2)

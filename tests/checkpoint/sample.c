@@ -13,9 +13,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-const char *const fixtures[] = {
-    "sym4",          "gptq-4bit-g32", "gptq-4bit-actorder", "gptq-3bit",  "gptq-8bit-sharded",
-    "gptq-v2-mixed", "dashq-mixed",   "orbit-w4a4",         "int-packed", "int-actorder"};
+const char *const fixtures[] = {"sym4",         "gptq-4bit-g32",     "gptq-4bit-actorder",
+                                "gptq-3bit",    "gptq-8bit-sharded", "gptq-v2-mixed",
+                                "dashq-mixed",  "orbit-w4a4",        "int-packed",
+                                "int-actorder", "awq-gemm",          "awq-old-config"};
 
 static char *with_double_quotes(pool *memory, const char *text) {
     char *copy = (char *)pool_print(memory, "%s", text);

@@ -70,7 +70,7 @@ void expect_problems(const qc_checkpoint *checkpoint, const char *codes, const c
                      size_t case_number);
 
 /* The quantized checkpoints in data/. */
-extern const char *const fixtures[10];
+extern const char *const fixtures[12];
 /* Valid until the next call. */
 const char *fixture_path(const char *name);
 /* Makes a new, empty folder the current one, until the next call or the process's end. */

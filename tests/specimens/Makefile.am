@@ -5,7 +5,7 @@ tests_specimens_cpu_la_SOURCES = tests/specimens/codecs.c tests/specimens/faulty
 	tests/specimens/faulty_confined.c tests/specimens/faulty_partial.c tests/specimens/faulty_dispatch.c \
 	tests/specimens/faulty_reported.c tests/specimens/faulty_shortcuts.c tests/specimens/faulty_steps.h \
 	tests/specimens/faulty_unseen.c \
-	tests/specimens/int.c \
+	tests/specimens/awq.c tests/specimens/int.c \
 	tests/specimens/plugin.c tests/specimens/product.c tests/specimens/product.h \
 	tests/specimens/sound_products.c tests/specimens/specimen.h tests/specimens/w4a4.c
 tests_specimens_cpu_la_LIBADD = $(OPENBLAS_LIBS)

@@ -31,7 +31,7 @@ studies_power_SOURCES = studies/power.c studies/usual_rules.c studies/usual_rule
 studies_power_LDADD = libcore.la
 
 specimen_tests = tests/specimens/faulty.sh tests/specimens/sound.sh tests/specimens/faulty_gpu.sh \
-	tests/specimens/sound_gpu.sh
+	tests/specimens/other_seeds.sh tests/specimens/sound_gpu.sh
 TESTS += $(specimen_tests)
 EXTRA_DIST += $(specimen_tests)
 

@@ -1,4 +1,4 @@
-/* Every way to compute a grouped product that the contract calls correct. */
+/* Every way to compute a groupwise product that the contract calls correct. */
 #include "base/random.h"
 #include "tests/specimens/product.h"
 

@@ -60,12 +60,9 @@ static bool is_needed(diagnosis_run *run, const check_case *steady, const check_
            diagnosis_run_ask_often(run, without, SEEDS) == ANSWER_PASSES;
 }
 
-/* One probe, or one small shape, may need an option only to get past a threshold. */
-static bool other_data_fails_without(diagnosis_run *run, const check_case *large, int option) {
-    check_case c = *large;
-    if (!case_drop_option(run, &c, option)) {
-        return false;
-    }
+/* One probe, or one small shape, may need an option or a type only to get past a threshold. `c` is
+ * the large case without it. */
+static bool other_data_fails(diagnosis_run *run, const check_case *large, check_case c) {
     for (c.probe = 0; run->target->suite->probes[c.probe]; c.probe++) {
         bool is_affordable = c.probe == large->probe || !case_is_large(large);
         if (is_affordable && diagnosis_run_ask(run, &c) == ANSWER_FAILS) {
@@ -78,8 +75,10 @@ static bool other_data_fails_without(diagnosis_run *run, const check_case *large
 static void find_options(diagnosis_run *run, const check_case *steady, const check_case *large) {
     for (int option = 0; option < 32; option++) {
         check_case without = *steady;
+        check_case large_without = *large;
         if (!case_drop_option(run, &without, option) || !is_needed(run, steady, &without) ||
-            other_data_fails_without(run, large, option)) {
+            (case_drop_option(run, &large_without, option) &&
+             other_data_fails(run, large, large_without))) {
             continue;
         }
         const char *name = run->target->suite->options[option];
@@ -137,6 +136,11 @@ static void find_surroundings(diagnosis_run *run, const check_case *steady) {
     }
 }
 
+static bool passes_on_any_data_as(diagnosis_run *run, const check_case *large,
+                                  const check_case *other) {
+    return is_needed(run, large, other) && !other_data_fails(run, large, *other);
+}
+
 /* Blames the type, or the width, if the case passes with each of the others that the run tried. */
 static void find_types(diagnosis_run *run, const check_case *steady, const check_case *large) {
     const failure *f = run->failure;
@@ -158,14 +162,16 @@ static void find_types(diagnosis_run *run, const check_case *steady, const check
         other.scale_dtype = large->scale_dtype == large->dtype && !run->target->contract.scale_dtype
                                 ? other.dtype
                                 : large->scale_dtype;
-        one_dtype = one_dtype && (!(dtypes & QC_BIT(value)) || is_needed(run, large, &other));
+        one_dtype =
+            one_dtype && (!(dtypes & QC_BIT(value)) || passes_on_any_data_as(run, large, &other));
         other = *large;
         other.bits = value;
         if (!case_is_taken(run->target, &other) && !other.layer) {
             other.n = round_up(other.n, 32);
             other.k = round_up(other.k, 32);
         }
-        one_width = one_width && (!(widths & QC_BIT(value)) || is_needed(run, large, &other));
+        one_width =
+            one_width && (!(widths & QC_BIT(value)) || passes_on_any_data_as(run, large, &other));
     }
     if (one_dtype) {
         add_pattern(run, "only-dtype", "It fails only in %s.", qc_dtype_name(steady->dtype));

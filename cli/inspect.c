@@ -30,29 +30,29 @@ static const char *const severity_names[] = {[QC_PROBLEM_WARNING] = "warning",
                                              [QC_PROBLEM_UNSUPPORTED] = "unsupported"};
 
 /* Layers of one format, width and group size. */
-typedef struct layer_kind {
+typedef struct kind_total {
     label name;
     size_t count;
     int64_t bytes;
     double weights;
-} layer_kind;
+} kind_total;
 
-static void add_to_kind(layer_kind *kind, const qc_stored_layer *layer) {
+static void add_to_kind(kind_total *kind, const qc_stored_layer *layer) {
     kind->count++;
     kind->bytes += layer->bytes;
     kind->weights += (double)layer->in_features * (double)layer->out_features;
 }
 
-static double bits_per_weight(const layer_kind *kind) {
+static double bits_per_weight(const kind_total *kind) {
     return 8.0 * (double)kind->bytes / kind->weights;
 }
 
 static void show_kinds(const qc_checkpoint *checkpoint) {
-    layer_kind kinds[MAX_KINDS] = {[MAX_KINDS - 1] = {.name = {"others"}}};
+    kind_total kinds[MAX_KINDS] = {[MAX_KINDS - 1] = {.name = {"others"}}};
     const qc_stored_layer *layer = NULL;
     for (size_t i = 0; (layer = qc_checkpoint_layer_at(checkpoint, i)); i++) {
         label name = format_label(layer);
-        layer_kind *kind = kinds;
+        kind_total *kind = kinds;
         while (kind < kinds + MAX_KINDS - 1 && kind->count &&
                strcmp(kind->name.text, name.text) != 0) {
             kind++;
@@ -60,7 +60,7 @@ static void show_kinds(const qc_checkpoint *checkpoint) {
         kind->name = *kind->name.text ? kind->name : name;
         add_to_kind(kind, layer);
     }
-    for (const layer_kind *kind = kinds; kind < kinds + MAX_KINDS && kind->count; kind++) {
+    for (const kind_total *kind = kinds; kind < kinds + MAX_KINDS && kind->count; kind++) {
         printf("%7zu layer%-2s %-36s %5.2f bits per weight %10s\n", kind->count,
                plural(kind->count), kind->name.text, bits_per_weight(kind),
                size_label(kind->bytes).text);
@@ -158,8 +158,8 @@ static void show_report(const qc_checkpoint *checkpoint, const char *path, bool 
     show_verdict(checkpoint, summary);
 }
 
-static layer_kind show_json_layers(const qc_checkpoint *checkpoint, const char *key, bool dense) {
-    layer_kind all = {0};
+static kind_total show_json_layers(const qc_checkpoint *checkpoint, const char *key, bool dense) {
+    kind_total all = {0};
     const qc_stored_layer *layer = NULL;
     printf(",\n\"%s\": [", key);
     for (size_t i = 0; (layer = qc_checkpoint_layer_at(checkpoint, i)); i++) {
@@ -203,7 +203,7 @@ static void show_json_report(const qc_checkpoint *checkpoint, const char *path, 
         putchar('}');
     }
     putchar(']');
-    layer_kind quantized = show_json_layers(checkpoint, "layers", false);
+    kind_total quantized = show_json_layers(checkpoint, "layers", false);
     show_json_real("bits_per_weight", quantized.count ? bits_per_weight(&quantized) : NAN);
     show_json_layers(checkpoint, "dense_layers", true);
     if (tensors) {

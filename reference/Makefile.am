@@ -7,7 +7,7 @@ libcore_la_SOURCES += reference/beta.c reference/beta.h reference/bit_stream.h r
 	reference/sym4.c
 libcore_la_SOURCES += reference/awq.c reference/int.c
 
-reference_tests = tests/reference/exact_sum.test tests/reference/grouped.test \
+reference_tests = tests/reference/exact_sum.test tests/reference/groupwise.test \
 	tests/reference/orbit.test
 check_PROGRAMS += $(reference_tests)
 TESTS += $(reference_tests)

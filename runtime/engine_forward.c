@@ -8,16 +8,16 @@
 #include <stdlib.h>
 
 /* One input on its way through the engine. The engine changes only in end_packing. */
-typedef struct packing {
+typedef struct packing_job {
     qc_engine *engine;
     banked_rotation *rotation;
     device_rotation *new_copy;
     const packed_input *hit;
     packed_input miss; /* it has arrays if it is to be cached */
     qc_tensor codes, norms;
-} packing;
+} packing_job;
 
-static qc_status copy_rotation(forward_context *context, packing *job, qc_error *error) {
+static qc_status copy_rotation(forward_context *context, packing_job *job, qc_error *error) {
     device_rotation *copy = job->new_copy = calloc(1, sizeof *copy);
     if (!copy) {
         return OUT_OF_MEMORY(error);
@@ -34,8 +34,8 @@ static qc_status copy_rotation(forward_context *context, packing *job, qc_error 
     return context_prepare(context, &pack, &copy->packer, error);
 }
 
-static qc_status find_copy(forward_context *context, packing *job, const device_rotation **found,
-                           qc_error *error) {
+static qc_status find_copy(forward_context *context, packing_job *job,
+                           const device_rotation **found, qc_error *error) {
     const device_rotation *copy = job->rotation->copies;
     while (copy &&
            (copy->placement != context->home.placement || copy->quantizer.key != context->dtype)) {
@@ -48,7 +48,7 @@ static qc_status find_copy(forward_context *context, packing *job, const device_
     return QC_OK;
 }
 
-static qc_status allocate_packed(forward_context *context, packing *job, qc_error *error) {
+static qc_status allocate_packed(forward_context *context, packing_job *job, qc_error *error) {
     if (context->m == 0 || context->x->storage->borrowed || context->home.offloaded ||
         job->engine->state->cache.capacity == 0) {
         TRY(context_allocate(context, &job->codes, error));
@@ -62,7 +62,7 @@ static qc_status allocate_packed(forward_context *context, packing *job, qc_erro
     return QC_OK;
 }
 
-static qc_status quantize_and_pack(forward_context *context, packing *job, qc_error *error) {
+static qc_status quantize_and_pack(forward_context *context, packing_job *job, qc_error *error) {
     const device_rotation *copy = NULL;
     TRY(find_copy(context, job, &copy, error));
     TRY(allocate_packed(context, job, error));
@@ -82,7 +82,7 @@ static qc_status quantize_and_pack(forward_context *context, packing *job, qc_er
 }
 
 /* Takes the engine's lock, which end_packing gives back whatever this returns. */
-static qc_status begin_packing(forward_context *context, packing *job, qc_error *error) {
+static qc_status begin_packing(forward_context *context, packing_job *job, qc_error *error) {
     lock_acquire(&job->engine->state->lock);
     job->rotation = engine_rotation(job->engine, context->k);
     if (!job->rotation) {
@@ -105,7 +105,7 @@ static qc_status begin_packing(forward_context *context, packing *job, qc_error 
     return quantize_and_pack(context, job, error);
 }
 
-static void keep_packing(const forward_context *context, packing *job) {
+static void keep_packing(const forward_context *context, packing_job *job) {
     engine_state *state = job->engine->state;
     state->linear_calls += context->y != NULL;
     if (job->hit) {
@@ -124,7 +124,7 @@ static void keep_packing(const forward_context *context, packing *job) {
     }
 }
 
-static qc_status end_packing(const forward_context *context, packing *job, qc_status status) {
+static qc_status end_packing(const forward_context *context, packing_job *job, qc_status status) {
     if (status == QC_OK) {
         keep_packing(context, job);
     }
@@ -147,7 +147,7 @@ qc_status qc_engine_quantize(qc_engine *engine, const qc_array *x, int64_t width
                        tensor_shape_text(&x->tensor).text, (long long)width);
     }
     context.m = qc_tensor_count(&x->tensor) / width;
-    packing job = {.engine = engine};
+    packing_job job = {.engine = engine};
     qc_status status = begin_packing(&context, &job, error);
     status = end_packing(&context, &job, status == QC_OK ? context_wait(&context, error) : status);
     context_end(&context);
@@ -202,7 +202,7 @@ static qc_status make_product(forward_context *context, device_cache *made, qc_e
     return context_prepare(context, &call, made, error);
 }
 
-static qc_status multiply(forward_context *context, const packing *job, qc_error *error) {
+static qc_status multiply(forward_context *context, const packing_job *job, qc_error *error) {
     const device_cache *product = NULL;
     TRY(context_hold(context, SLOT_PRODUCT, output_dtype(context->layer, context->dtype),
                      make_product, &product, error));
@@ -215,7 +215,7 @@ static qc_status forward(forward_context *context, qc_error *error) {
     if (!has_input(description, "w_native") || !has_input(description, "row_scale")) {
         return QC_FAIL(error, QC_ERROR_STATE, "it has no weights yet; call qc_module_set_packed");
     }
-    packing job = {.engine = context->layer->engine};
+    packing_job job = {.engine = context->layer->engine};
     qc_status status = begin_packing(context, &job, error);
     return end_packing(context, &job, status == QC_OK ? multiply(context, &job, error) : status);
 }

@@ -9,7 +9,7 @@ enum {
 };
 extern const char *const usual_rule_names[USUAL_RULE_COUNT];
 
-/* The rules judge floats, so they serve the grouped products. */
+/* The rules judge floats, so they serve the groupwise products. */
 bool usual_rules_apply(const specimen *s);
 
 /* Runs the kernel in this process, and sets failed[i] if rule i rejects any of its outputs. */

@@ -1,4 +1,4 @@
-/* The suites of every operation but the grouped products. */
+/* The suites of every operation but the groupwise products. */
 #ifndef VERIFY_OPERATIONS_OPERATIONS_H
 #define VERIFY_OPERATIONS_OPERATIONS_H
 

@@ -69,12 +69,14 @@ static qc_status list_files(const qc_vectors_options *options, file_list *files,
     }
     char *link = installed_path("vectors");
     char *folder = link ? realpath(link, NULL) : NULL;
-    qc_status status =
-        folder
-            ? file_list_collect((const char *[]){folder}, 1, files, error)
-            : QC_FAIL(error, QC_ERROR_IO,
-                      "the installed vectors are not at %s; run make install, or name their folder",
-                      link ? link : "their place");
+    qc_status status = QC_ERROR_IO;
+    if (folder) {
+        status = file_list_collect((const char *[]){folder}, 1, files, error);
+    } else {
+        qc_describe(error,
+                    "the installed vectors are not at %s; run make install, or name their folder",
+                    link ? link : "their place");
+    }
     free(folder);
     free(link);
     return status;

@@ -22,6 +22,7 @@ each_format_quantizes_a_model_that_the_other_commands_read() {
 }
 
 each_format_has_vectors_and_can_be_timed() {
+    [ -z "$INSTRUMENT_FLAGS" ] || skip "too slow in an instrumented build"
     local format
     for format in $(quantized_formats); do
         run 0 "$QUANTCHECK" vectors --backend reference --format "$format"

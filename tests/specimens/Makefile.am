@@ -30,7 +30,8 @@ tests_specimens_specimens_SOURCES = tests/specimens/specimens.c $(grader_sources
 studies_power_SOURCES = studies/power.c studies/usual_rules.c studies/usual_rules.h $(grader_sources)
 studies_power_LDADD = libcore.la
 
-specimen_tests = tests/specimens/faulty.sh tests/specimens/sound.sh tests/specimens/faulty_gpu.sh \
+specimen_tests = tests/specimens/faulty_even.sh tests/specimens/faulty_odd.sh \
+	tests/specimens/sound.sh tests/specimens/faulty_gpu.sh \
 	tests/specimens/other_seeds.sh tests/specimens/sound_gpu.sh
 TESTS += $(specimen_tests)
 EXTRA_DIST += $(specimen_tests)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# faulty.sh uses one seed. These kernels fail on some probes only by luck, so on other seeds a
-# condition can look necessary when it is not.
+# The other scripts use one seed. These kernels fail on some probes only by luck, so on other seeds
+# a condition can look necessary when it is not.
 . "$srcdir/tests/support/tap.sh"
 
 no_option_or_type_is_blamed_falsely() {

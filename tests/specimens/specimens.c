@@ -1,5 +1,5 @@
 /* Runs the checker on each specimen of a plug-in, with one seed, and reports as TAP.
- * usage: specimens PLUGIN.so faulty|sound */
+ * usage: specimens PLUGIN.so faulty|sound [even|odd] */
 #include "tests/specimens/grade.h"
 #include "tests/support/suite.h"
 
@@ -34,16 +34,20 @@ static void check(const specimen_set *set, const specimen *s, bool sound, counts
 
 int main(int argc, char **argv) {
     specimen_set set;
-    qc_error error = {"usage: specimens PLUGIN.so faulty|sound"};
-    if (argc != 3 || specimen_set_open(argv[1], &set, &error) != QC_OK) {
+    qc_error error = {"usage: specimens PLUGIN.so faulty|sound [even|odd]"};
+    if (argc < 3 || argc > 4 || specimen_set_open(argv[1], &set, &error) != QC_OK) {
         printf("Bail out! %s\n", error.message);
         return EXIT_FAILURE;
     }
     bool sound = strcmp(argv[2], "sound") == 0;
+    const char *half = argc > 3 ? argv[3] : NULL;
     counts seen = {0};
+    int index = 0;
     for (const specimen *const *list = sound ? set.sound : set.faulty; *list; list++) {
-        for (const specimen *s = *list; s->name; s++) {
-            check(&set, s, sound, &seen);
+        for (const specimen *s = *list; s->name; s++, index++) {
+            if (!half || strcmp(half, index % 2 ? "odd" : "even") == 0) {
+                check(&set, s, sound, &seen);
+            }
         }
     }
     if (!sound && seen.miscalculating > 0) {

@@ -51,6 +51,7 @@ static const qc_shape shapes[] = {{4, 16, 256}, {1, 16, 256}};
 static const qc_verify_options on_one_shape = {.shapes = shapes, .shape_count = 1};
 static const qc_verify_options on_both_shapes = {.shapes = shapes, .shape_count = 2};
 
+/* A failing kernel that takes only small calls is diagnosed quickly. */
 static bool is_small(const qc_call *call) {
     return call->m * call->n * call->k <= 1 << 15;
 }
@@ -261,7 +262,8 @@ static qc_status stop_after_warm_up(const qc_call *call, qc_error *error) {
 
 START_TEST(a_kernel_that_stops_working_after_any_warm_up_fails) {
     qc_verify_options options = {.only_case = "sym4.gemm/0/dense/4x16x256/b4/g128/f32/new-x/seed1"};
-    qc_kernel kernel = {.prepare = start_memory, .run = stop_after_warm_up, .release = free};
+    qc_kernel kernel = {
+        .supports = is_small, .prepare = start_memory, .run = stop_after_warm_up, .release = free};
     for (working_calls = 1; working_calls <= 10; working_calls++) {
         const char *seen = verdicts(kernel, options);
         ck_assert_msg(strstr("wrong stale unrepeatable", seen) && *seen, "%d: %s", working_calls,
@@ -282,7 +284,10 @@ static qc_status recall_by_first_value(const qc_call *call, qc_error *error) {
 }
 
 START_TEST(so_does_one_that_knows_x_by_a_sample) {
-    qc_kernel kernel = {.prepare = start_memory, .run = recall_by_first_value, .release = free};
+    qc_kernel kernel = {.supports = is_small,
+                        .prepare = start_memory,
+                        .run = recall_by_first_value,
+                        .release = free};
     qc_verify_options options = {.only_case = "sym4.gemm/0/dense/4x16x256/b4/g128/f32/new-x/seed1"};
     ck_assert_str_eq(verdicts(kernel, options), "wrong");
 }
@@ -346,7 +351,8 @@ static qc_status refuse_views_of_x(const qc_call *call, qc_error *error) {
 START_TEST(each_tensor_comes_as_a_view_under_that_declaration) {
     static const qc_shape shape = {2, 4, 256};
     qc_verify_options options = {.shapes = &shape, .shape_count = 1, .fail_fast = true};
-    qc_kernel kernel = {.contract = {.strided = true, .views = true}, .run = follow_strides};
+    qc_kernel kernel = {
+        .contract = {.strided = true, .views = true}, .supports = is_small, .run = follow_strides};
     ck_assert_str_eq(verdicts(kernel, options), "passed");
     assert_report_says("padded, stepped, transposed");
     kernel.run = refuse_views_of_x;

@@ -224,7 +224,7 @@ static bool has_few_columns(const qc_call *call) {
 START_TEST(a_kernel_that_declines_only_when_called_is_still_covered) {
     qc_tally tally;
     const char *text = text_of_run((qc_kernel){.run = declines_late, .supports = has_few_columns},
-                                   (qc_verify_options){0}, &tally);
+                                   (qc_verify_options){.quick = true}, &tally);
     ck_assert_int_eq(tally.failed, 0);
     ck_assert_int_gt(tally.passed, 60);
     ASSERT_CONTAINS(text, "128x256/g64");

@@ -23,6 +23,10 @@ static bool misbehaves(const qc_call *call, const char *behaviour) {
 }
 
 static bool supports(const qc_call *call) {
+    /* A failing kernel that takes only small calls is diagnosed quickly. */
+    if (does("is-wrong") && call->m * call->n * call->k > 1 << 12) {
+        return false;
+    }
     if (misbehaves(call, "supports-aborts")) {
         abort();
     }

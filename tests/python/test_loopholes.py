@@ -1,4 +1,4 @@
-"""What verify demands of a Python kernel beyond right values: views, state and the caller's terms."""
+"""What verify demands of a Python kernel besides right values: views, state and requirements."""
 
 import json
 

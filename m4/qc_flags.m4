@@ -19,7 +19,9 @@ AC_ARG_WITH([sanitizer],
 AS_IF([test "$with_sanitizer" != no],
   [INSTRUMENT_FLAGS="-fsanitize=$with_sanitizer -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_ARG_ENABLE([coverage], [AS_HELP_STRING([--enable-coverage], [build for gcov])])
-AS_IF([test "$enable_coverage" = yes], [INSTRUMENT_FLAGS="$INSTRUMENT_FLAGS --coverage"])
+dnl With OpenMP the compiler would make every counter atomic, which is several times slower.
+AS_IF([test "$enable_coverage" = yes],
+  [INSTRUMENT_FLAGS="$INSTRUMENT_FLAGS --coverage -fprofile-update=single"])
 
 AC_SUBST([WARNING_FLAGS])
 AC_SUBST([INSTRUMENT_FLAGS])

@@ -28,9 +28,11 @@ vectors_pass_on() {
     json "any(.files[]; .format == \"sym4\" and .op == \"quantize\" and .ran == [\"$path\"])"
 }
 
+# The programs beside this script take each level through the sanitizers.
 verify_passes_on() {
+    [ -z "$INSTRUMENT_FLAGS" ] || skip "too slow in an instrumented build"
     choose "$1"
-    run 0 "$QUANTCHECK" verify --backend "$backend" "${verify_scope[@]}"
+    run 0 "$QUANTCHECK" verify --backend "$backend"
     grep -q "sym4.quantize .* ran $path\$" out || fail "$path did not run: $(cat out)"
 }
 

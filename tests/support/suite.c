@@ -13,6 +13,11 @@ uint64_t test_seed(void) {
     return text ? strtoull(text, NULL, 10) : 1;
 }
 
+bool build_is_instrumented(void) {
+    const char *flags = getenv("INSTRUMENT_FLAGS");
+    return flags && *flags;
+}
+
 const char *source_path(const char *relative) {
     static char path[PATH_MAX];
     const char *root = getenv("srcdir");

@@ -14,6 +14,15 @@
 /* Ends the test as a skip. */
 #define SKIP_TEST(reason) ck_abort_msg(SKIP_MARKER "%s", reason)
 
+/* Sanitizers and counters make the checker many times slower. */
+#define SKIP_IF_INSTRUMENTED()                                                                     \
+    do {                                                                                           \
+        if (build_is_instrumented()) {                                                             \
+            SKIP_TEST("too slow in an instrumented build");                                        \
+        }                                                                                          \
+    } while (0)
+bool build_is_instrumented(void);
+
 /* Both show the message of a `qc_error error` that is in scope. */
 #define ASSERT_STATUS(expression, expected)                                                        \
     do {                                                                                           \

@@ -267,6 +267,7 @@ START_TEST(a_cache_by_address_is_caught) {
 END_TEST
 
 START_TEST(work_that_is_left_out_is_caught) {
+    SKIP_IF_INSTRUMENTED();
     on_every_path(do_nothing, assert_caught);
     on_every_path(write_zeros_after_a_first_call, assert_caught);
     on_every_path(stop_late, assert_caught);

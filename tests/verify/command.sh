@@ -83,6 +83,7 @@ a_random_seed_is_printed_and_replays() {
 }
 
 with_no_kernel_named_it_says_that_it_was_short() {
+    [ -z "$INSTRUMENT_FLAGS" ] || skip "too slow in an instrumented build"
     run 0 "$QUANTCHECK" verify --backend reference --format dense
     contains out 'this was the short self-test'
 }

@@ -158,10 +158,7 @@ static qc_status sound(const qc_call *call, qc_error *error) {
 }
 
 START_TEST(a_sound_kernel_passes_where_the_checker_uses_threads) {
-    const char *instrumented = getenv("INSTRUMENT_FLAGS");
-    if (instrumented && *instrumented) {
-        SKIP_TEST("too slow in an instrumented build");
-    }
+    SKIP_IF_INSTRUMENTED();
     disturb_all_threads();
     const char *report = report_on((qc_kernel){.op = "gemm", .run = sound}, (qc_shape){2, N, N});
     ASSERT_CONTAINS(report, "\"ok\":true");

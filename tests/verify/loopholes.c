@@ -261,6 +261,7 @@ static qc_status stop_after_warm_up(const qc_call *call, qc_error *error) {
 }
 
 START_TEST(a_kernel_that_stops_working_after_any_warm_up_fails) {
+    SKIP_IF_INSTRUMENTED();
     qc_verify_options options = {.only_case = "sym4.gemm/0/dense/4x16x256/b4/g128/f32/new-x/seed1"};
     qc_kernel kernel = {
         .supports = is_small, .prepare = start_memory, .run = stop_after_warm_up, .release = free};

@@ -360,6 +360,7 @@ static void assert_answer_is_right(const target *t, check_case c) {
 }
 
 START_TEST(a_large_problem_has_the_right_answer_in_every_operation) {
+    SKIP_IF_INSTRUMENTED();
     const qc_backend *reference = qc_reference();
     rng random = rng_seeded(test_seed(), 0);
     int operations = 0;

@@ -245,6 +245,7 @@ static int64_t each_case(check_case c, size_t accumulators, size_t scale_types, 
 }
 
 START_TEST(every_correct_variant_passes_every_probe) {
+    SKIP_IF_INSTRUMENTED();
     check_case c = {.m = 4, .n = 2, .k = 72, .group_size = 24};
     ck_assert_int_gt(each_case(c, 3, 3, check_variants), 4000);
 }

@@ -222,6 +222,7 @@ static bool has_few_columns(const qc_call *call) {
 }
 
 START_TEST(a_kernel_that_declines_only_when_called_is_still_covered) {
+    SKIP_IF_INSTRUMENTED();
     qc_tally tally;
     const char *text = text_of_run((qc_kernel){.run = declines_late, .supports = has_few_columns},
                                    (qc_verify_options){.quick = true}, &tally);

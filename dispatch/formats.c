@@ -2,7 +2,7 @@
 #include "dispatch/formats.h"
 
 #include "base/text.h"
-#include "formats/format.h"
+#include "formats/call.h"
 #include "formats/list.h"
 
 #include <pthread.h>
@@ -114,11 +114,8 @@ qc_status qc_op_find(const char *format, const char *name, const qc_op_info **op
 bool format_has_parameter(const char *format, const char *op, const char *name) {
     for (size_t i = 0; qc_op_at(format, i); i++) {
         const qc_op_info *info = qc_op_at(format, i);
-        for (int j = 0; j < QC_MAX_PARAMS && info->params[j].value.name; j++) {
-            if ((!op || strcmp(op, info->name) == 0) &&
-                strcmp(info->params[j].value.name, name) == 0) {
-                return true;
-            }
+        if ((!op || strcmp(op, info->name) == 0) && op_has_param(info, name)) {
+            return true;
         }
     }
     return false;

@@ -2,8 +2,8 @@
 
 #include "base/tensor.h"
 
-static bool has_param(const qc_op_info *op, const char *name) {
-    for (int i = 0; i < QC_MAX_PARAMS && op->params[i].value.name; i++) {
+bool op_has_param(const qc_op_info *op, const char *name) {
+    for (int i = 0; name && i < QC_MAX_PARAMS && op->params[i].value.name; i++) {
         if (strcmp(op->params[i].value.name, name) == 0) {
             return true;
         }
@@ -54,7 +54,7 @@ static void set_param(const weight_format *format, const layer_dims *dims,
 void format_set_params(const weight_format *format, const layer_dims *dims, const qc_op_info *op,
                        qc_call *call) {
     for (int i = 0; i < QC_MAX_PARAMS && format->params[i].name; i++) {
-        if (has_param(op, format->params[i].name)) {
+        if (op_has_param(op, format->params[i].name)) {
             set_param(format, dims, &format->params[i], call);
         }
     }

@@ -1,3 +1,4 @@
+libcore_la_SOURCES += verify/loaded_layer.c verify/loaded_layer.h
 pkginclude_HEADERS += include/quantcheck/verify.h
 cli_quantcheck_SOURCES += cli/verify.c
 

@@ -73,15 +73,6 @@ qc_status case_lay_out(const target *t, const check_case *c, packed_layer *layer
     return format_lay_out(format, &dims, layer, error);
 }
 
-qc_status loaded_layer_lay_out(const qc_loaded_layer *loaded, packed_layer *layer,
-                               qc_error *error) {
-    qc_call call;
-    TRY(qc_loaded_layer_call(loaded, loaded->info.product, &call, error));
-    qc_set_input(&call, "x", matrix_view(NULL, QC_F32, 1, loaded->info.in_features));
-    TRY(qc_plan(&call, error));
-    return packed_layer_of(&call, layer, error);
-}
-
 static qc_status check_loaded_layer(const target *t, const check_case *c, qc_error *error) {
     const qc_stored_layer *info = t->layer ? &t->layer->info : NULL;
     if (info && c->n == info->out_features && c->k == info->in_features && c->bits == info->bits &&

@@ -4,6 +4,7 @@
 #define VERIFY_GROUPWISE_GROUPWISE_H
 
 #include "formats/format.h"
+#include "verify/loaded_layer.h"
 #include "verify/probes/probes.h"
 #include "verify/suite.h"
 
@@ -72,8 +73,6 @@ bool groups_suit_product(const format_product *product, const check_case *c);
 
 /* The case's layer, with no data. */
 qc_status case_lay_out(const target *t, const check_case *c, packed_layer *layer, qc_error *error);
-/* The layer of a checkpoint, with its data. */
-qc_status loaded_layer_lay_out(const qc_loaded_layer *loaded, packed_layer *layer, qc_error *error);
 
 /* Members of the suites. */
 void groupwise_describe_space(const target *t, case_space *space);

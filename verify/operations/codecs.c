@@ -91,12 +91,3 @@ void add_codec_variant(checked_op *op, uint32_t options) {
     }
     op->variants[count] = options;
 }
-
-bool op_has_param(const qc_op_info *info, const char *name) {
-    for (int i = 0; name && i < QC_MAX_PARAMS && info->params[i].value.name; i++) {
-        if (strcmp(info->params[i].value.name, name) == 0) {
-            return true;
-        }
-    }
-    return false;
-}

@@ -28,6 +28,4 @@ uint32_t matrix_uses(const weight_format *format);
 
 void add_codec_variant(checked_op *op, uint32_t options);
 
-bool op_has_param(const qc_op_info *info, const char *name);
-
 #endif

@@ -1,6 +1,5 @@
 #include "verify/operations/layer.h"
 
-#include "base/status.h"
 #include "base/tensor.h"
 
 bool fit_case_to_layer(const target *t, check_case *c) {
@@ -44,7 +43,7 @@ void adopt_layer(const target *t, const qc_call *call) {
 uint32_t options_of_layer(const qc_loaded_layer *layer) {
     uint32_t options = layer->info.has_bias ? WITH_BIAS : 0;
     packed_layer stored;
-    if (packed_layer_of_stored(layer, &stored, NULL) != QC_OK) {
+    if (loaded_layer_lay_out(layer, &stored, NULL) != QC_OK) {
         return options;
     }
     if (stored.format->zeros == STORED_IF_NEEDED && stored.layout.dims.has_zeros) {
@@ -62,18 +61,6 @@ int32_t stored_variant(const weight_format *format, const qc_loaded_layer *layer
         return 0;
     }
     return format_find_variant(format, named->zero_rule);
-}
-
-qc_status packed_layer_of_stored(const qc_loaded_layer *layer, packed_layer *stored,
-                                 qc_error *error) {
-    const weight_format *format = format_find(layer->info.format);
-    if (!format_is_groupwise(format)) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the layer is not a groupwise one");
-    }
-    qc_call call;
-    TRY(qc_loaded_layer_call(layer, "dequantize", &call, error));
-    TRY(qc_plan(&call, error));
-    return packed_layer_of(&call, stored, error);
 }
 
 bool layer_is(const qc_loaded_layer *layer, const char *variant) {

@@ -2,6 +2,7 @@
 #ifndef VERIFY_OPERATIONS_LAYER_H
 #define VERIFY_OPERATIONS_LAYER_H
 
+#include "verify/loaded_layer.h"
 #include "verify/operations/operation.h"
 
 /* Gives the case the N, K, width and group size of the target's layer. False if the operation has
@@ -18,9 +19,6 @@ uint32_t options_of_layer(const qc_loaded_layer *layer);
 
 /* The index of the variant in which the layer's tensors are stored. */
 int32_t stored_variant(const weight_format *format, const qc_loaded_layer *layer);
-/* QC_ERROR_UNSUPPORTED unless the layer is groupwise. */
-qc_status packed_layer_of_stored(const qc_loaded_layer *layer, packed_layer *stored,
-                                 qc_error *error);
 
 bool layer_is(const qc_loaded_layer *layer, const char *variant);
 bool layer_is_plain(const qc_loaded_layer *layer);

@@ -165,7 +165,7 @@ static qc_status convert_zeros(const packed_layer *stored, const packed_layer *l
 static qc_status adopt_stored_layer(const target *t, const qc_call *call, const packed_layer *layer,
                                     qc_error *error) {
     packed_layer stored;
-    TRY(packed_layer_of_stored(t->layer, &stored, error));
+    TRY(loaded_layer_lay_out(t->layer, &stored, error));
     if (t->contract.act_order == QC_NEVER && packed_layer_has_act_order(&stored)) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the layer has act-order");
     }

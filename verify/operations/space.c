@@ -160,7 +160,7 @@ static qc_status add_layer_case(const target *t, int64_t rows, uint32_t options,
     c.dtype = layer_dtype(t, c.m);
     c.scale_dtype = scale_dtype_for(t, c.dtype);
     packed_layer stored;
-    if (space.takes_any_scale_dtype && packed_layer_of_stored(t->layer, &stored, NULL) == QC_OK) {
+    if (space.takes_any_scale_dtype && loaded_layer_lay_out(t->layer, &stored, NULL) == QC_OK) {
         c.scale_dtype = stored.layout.dims.scale_dtype;
     }
     qc_call call;

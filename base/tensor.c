@@ -1,5 +1,6 @@
 #include "base/tensor.h"
 
+#include "base/float8.h"
 #include "base/float_mode.h"
 #include "base/pages.h"
 #include "base/sizes.h"
@@ -17,6 +18,7 @@ static const struct {
     [QC_NONE] = {"none", 0}, [QC_F64] = {"f64", 8},   [QC_F32] = {"f32", 4},
     [QC_F16] = {"f16", 2},   [QC_BF16] = {"bf16", 2}, [QC_I8] = {"i8", 1},
     [QC_U8] = {"u8", 1},     [QC_I32] = {"i32", 4},   [QC_I64] = {"i64", 8},
+    [QC_E4M3] = {"e4m3", 1}, [QC_E8M0] = {"e8m0", 1},
 };
 
 const char *qc_dtype_name(qc_dtype dtype) {
@@ -98,7 +100,11 @@ static void convert_run(const qc_tensor *from, int64_t source, const qc_tensor *
                count * bytes);
     } else if (to->dtype == QC_F64) {
         for (int64_t i = 0; i < count; i++) {
-            ((double *)to->data)[target + i] = tensor_float(from, source + i);
+            ((double *)to->data)[target + i] = tensor_value(from, source + i);
+        }
+    } else if (is_float8_dtype(from->dtype)) {
+        for (int64_t i = 0; i < count; i++) {
+            tensor_set_float(to, target + i, (float)tensor_value(from, source + i));
         }
     } else if (from->dtype == QC_F64) {
         const double *values = (const double *)from->data + source;
@@ -114,7 +120,8 @@ static void convert_run(const qc_tensor *from, int64_t source, const qc_tensor *
 
 qc_status qc_tensor_convert(const qc_tensor *from, qc_dtype dtype, qc_tensor *to, qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
-    if (from->dtype != dtype && !(is_real_dtype(from->dtype) && is_real_dtype(dtype))) {
+    bool is_real = is_real_dtype(from->dtype) || is_float8_dtype(from->dtype);
+    if (from->dtype != dtype && !(is_real && is_real_dtype(dtype))) {
         return QC_FAIL(error, QC_ERROR_DTYPE, "cannot convert %s to %s", qc_dtype_name(from->dtype),
                        qc_dtype_name(dtype));
     }
@@ -142,6 +149,10 @@ double tensor_value(const qc_tensor *tensor, int64_t index) {
         return ((const int32_t *)tensor->data)[index];
     case QC_I64:
         return (double)((const int64_t *)tensor->data)[index];
+    case QC_E4M3:
+        return e4m3_to_f32(((const uint8_t *)tensor->data)[index]);
+    case QC_E8M0:
+        return e8m0_to_f32(((const uint8_t *)tensor->data)[index]);
     default:
         return tensor_float(tensor, index);
     }

@@ -8,9 +8,9 @@
 #define DECLARE_FORMAT(name) extern const checkpoint_format name##_checkpoint;
 #define ADDRESS_OF_FORMAT(name) &name##_checkpoint,
 
-FOR_EACH_QUANTIZED_FORMAT(DECLARE_FORMAT)
-const checkpoint_format *const checkpoint_formats[] = {FOR_EACH_QUANTIZED_FORMAT(ADDRESS_OF_FORMAT)
-                                                           NULL};
+FOR_EACH_SAFETENSORS_FORMAT(DECLARE_FORMAT)
+const checkpoint_format *const checkpoint_formats[] = {
+    FOR_EACH_SAFETENSORS_FORMAT(ADDRESS_OF_FORMAT) NULL};
 
 const checkpoint_format *checkpoint_format_named(const char *name) {
     const qc_format_info *info = NULL;

@@ -3,7 +3,7 @@
 #include "formats/list.h"
 
 #define NAME_AND_COMMA(name) #name ", "
-#define FORMAT_NAMES FOR_EACH_QUANTIZED_FORMAT(NAME_AND_COMMA)
+#define FORMAT_NAMES FOR_EACH_SAFETENSORS_FORMAT(NAME_AND_COMMA)
 
 const problem_kind past_limit = {
     QC_PROBLEM_ERROR, "past-limit",

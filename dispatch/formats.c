@@ -29,11 +29,15 @@ static void list_rows(void) {
         const weight_format *format = format_at(i);
         for (int j = 0; j < MAX_FORMAT_VARIANTS; j++) {
             const char *name = j == 0 ? format->name : format->variants[j].format_name;
+            const char *variant = format_param_name(format, DIM_VARIANT);
+            bool has_zero_rules = variant && strcmp(variant, "zero_rule") == 0;
+            bool fixes_scales = format->scale_dtype_rule != SCALES_AS_DECLARED;
             qc_format_info info = {.name = name,
                                    .family = format->name,
-                                   .zero_rule = format->variants[j].name,
+                                   .zero_rule = has_zero_rules ? format->variants[j].name : NULL,
                                    .bits = format->widths,
-                                   .scale_dtype = format->usual_scale_dtype,
+                                   .scale_dtype =
+                                       fixes_scales ? format->usual_scale_dtype : QC_NONE,
                                    .groupwise = format_is_groupwise(format),
                                    .has_zero_points = format->zeros != NEVER_STORED};
             if (name) {

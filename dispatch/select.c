@@ -1,6 +1,7 @@
 /* Which kernel takes a call. */
 #include "base/float_mode.h"
 #include "dispatch/formats.h"
+#include "formats/format.h"
 
 static bool mask_admits(uint32_t mask, int value) {
     return mask == 0 || value == 0 || (mask & QC_BIT(value));
@@ -33,6 +34,37 @@ static bool open_dtypes_admitted(const qc_contract *contract, const qc_call *cal
     return !op || !op->has_usual_dtypes || op->has_usual_dtypes(call, contract->scale_dtype);
 }
 
+static bool block_rows_admitted(const qc_contract *contract, const qc_call *call) {
+    const qc_param *given = qc_parameter(call, "block_n");
+    int64_t rows = given->integer == -1 ? call->n : given->integer;
+    for (int i = 0; i < QC_MAX_BLOCK_HEIGHTS && contract->block_n[i]; i++) {
+        if (rows == (contract->block_n[i] == -1 ? call->n : contract->block_n[i])) {
+            return true;
+        }
+    }
+    return contract->block_n[0] == 0 || !given->name;
+}
+
+/* Whether the call has only what the format's own product takes, or what the kernel asks for. */
+static bool extensions_admitted(const qc_contract *contract, const format_product *product,
+                                const qc_call *call) {
+    if (!product || !product->is_usually_f32) {
+        return true;
+    }
+    return (contract->dtypes || call->dtype == QC_F32) &&
+           (contract->bias == QC_ALWAYS || !tensor_present(qc_input(call, "bias")));
+}
+
+static bool defaults_admitted(const qc_contract *contract, const qc_format_info *named,
+                              const qc_call *call) {
+    const weight_format *format = format_find(named->family);
+    return rule_admitted(call, "zero_rule", contract->zero_rule, named->zero_rule) &&
+           rule_admitted(call, "quant_type", contract->quant_type, format->variants[0].name) &&
+           rule_admitted(call, "scale_rule", contract->scale_rule, format->scale_rules[0]) &&
+           extensions_admitted(contract, format_find_product(format, call->op), call) &&
+           open_dtypes_admitted(contract, call);
+}
+
 bool qc_kernel_takes(const qc_kernel *kernel, const qc_call *call) {
     const qc_contract *contract = &kernel->contract;
     const qc_format_info *format = NULL;
@@ -42,13 +74,11 @@ bool qc_kernel_takes(const qc_kernel *kernel, const qc_call *call) {
         return false;
     }
     if (!mask_admits(contract->bits, call->bits) || !mask_admits(contract->dtypes, call->dtype) ||
-        !group_size_admitted(contract, call) || !bias_admitted(contract, call)) {
+        !group_size_admitted(contract, call) || !block_rows_admitted(contract, call) ||
+        !bias_admitted(contract, call)) {
         return false;
     }
-    if (!contract->complete &&
-        !(rule_admitted(call, "zero_rule", contract->zero_rule, format->zero_rule) &&
-          rule_admitted(call, "scale_rule", contract->scale_rule, "divide") &&
-          open_dtypes_admitted(contract, call))) {
+    if (!contract->complete && !defaults_admitted(contract, format, call)) {
         return false;
     }
     if (!kernel->supports) {

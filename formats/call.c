@@ -1,5 +1,6 @@
 #include "formats/call.h"
 
+#include "base/sizes.h"
 #include "base/tensor.h"
 
 bool op_has_param(const qc_op_info *op, const char *name) {
@@ -29,6 +30,9 @@ static void set_param(const weight_format *format, const layer_dims *dims,
         break;
     case DIM_GROUP_SIZE:
         qc_set_int(call, param->name, whole_rows ? -1 : dims->group_size);
+        break;
+    case DIM_BLOCK_ROWS:
+        qc_set_int(call, param->name, dims->whole_columns ? -1 : max_i64(dims->block_rows, 1));
         break;
     case DIM_N:
         qc_set_int(call, param->name, dims->n);

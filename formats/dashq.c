@@ -44,6 +44,7 @@ const weight_format dashq_format = {
     .grouping = FLAT_GROUPS,
     .zeros = ALWAYS_STORED,
     .usual_scale_dtype = QC_F16,
+    .scale_dtype_rule = SCALES_USUAL,
     .bias = BIAS_LIKE_X,
     .products = {{.op = "gemm", .has_bias = true}},
     .grid = grid,

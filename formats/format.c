@@ -9,6 +9,10 @@
 
 #include <inttypes.h>
 
+enum {
+    USUAL_GROUP_SIZE = 128
+};
+
 #define DECLARE_FORMAT(name) extern const weight_format name##_format;
 #define ADDRESS_OF_FORMAT(name) &name##_format,
 
@@ -75,6 +79,48 @@ int64_t codes_in_whole_words(int32_t bits) {
     return WORD_BITS / gcd_i64(WORD_BITS, bits);
 }
 
+const float E2M1_LEVELS[TABLE_LEVELS] = {0,     0.5f,  1,  1.5f,  2,  3,  4,  6,
+                                         -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
+
+void set_level_table(layer_layout *layout, const float table[TABLE_LEVELS]) {
+    layout->levels = LEVELS_TABLE;
+    memcpy(layout->table, table, sizeof layout->table);
+    layout->fields[ROLE_ZERO].constant = 0;
+}
+
+void set_e4m3_levels(layer_layout *layout) {
+    layout->levels = LEVELS_E4M3;
+    layout->fields[ROLE_ZERO].constant = 0;
+}
+
+qc_dtype format_scale_dtype(const weight_format *format, qc_dtype declared, qc_dtype dtype) {
+    if (declared && format->scale_dtype_rule == SCALES_AS_DECLARED) {
+        return declared;
+    }
+    return format->usual_scale_dtype ? format->usual_scale_dtype : dtype;
+}
+
+int64_t format_fit_group_size(const weight_format *format, int64_t wanted) {
+    int64_t size = format->least_group_size;
+    while (size < wanted && size < format->greatest_group_size) {
+        size *= 2;
+    }
+    return size ? size : wanted;
+}
+
+int64_t format_usual_group_size(const weight_format *format) {
+    int64_t stated = format->usual_group_size;
+    return format_fit_group_size(format, stated ? stated : USUAL_GROUP_SIZE);
+}
+
+const char *format_declared_variant(const weight_format *format, const qc_contract *contract) {
+    const char *fact = format_param_name(format, DIM_VARIANT);
+    if (is_named(fact, "zero_rule")) {
+        return contract->zero_rule;
+    }
+    return is_named(fact, "quant_type") ? contract->quant_type : NULL;
+}
+
 static bool is_stored(presence rule, bool wanted) {
     return rule == ALWAYS_STORED || (rule != NEVER_STORED && wanted);
 }
@@ -83,8 +129,11 @@ static layer_dims with_defaults(const weight_format *format, layer_dims dims) {
     dims.has_zeros = is_stored(format->zeros, dims.has_zeros);
     dims.has_group_index = is_stored(format->group_index, dims.has_group_index);
     dims.whole_rows = dims.whole_rows && format->spells_whole_rows && dims.group_size == dims.k;
-    if (dims.scale_dtype == QC_NONE) {
-        dims.scale_dtype = format->usual_scale_dtype ? format->usual_scale_dtype : dims.dtype;
+    bool shares_across_rows = format_param_name(format, DIM_BLOCK_ROWS) != NULL;
+    dims.block_rows = shares_across_rows ? max_i64(dims.block_rows, 1) : 1;
+    dims.whole_columns = dims.whole_columns && shares_across_rows && dims.block_rows == dims.n;
+    if (dims.scale_dtype == QC_NONE || format->scale_dtype_rule == SCALES_FIXED) {
+        dims.scale_dtype = format_scale_dtype(format, QC_NONE, dims.dtype);
     }
     if (dims.zero_dtype == QC_NONE) {
         dims.zero_dtype = dims.scale_dtype;
@@ -116,7 +165,7 @@ static void describe(const weight_format *format, const layer_dims *given, packe
     layer_layout *layout = &layer->layout;
     *layout = (layer_layout){
         .dims = dims,
-        .groups_cross_rows = format->grouping == FLAT_GROUPS && dims.k % dims.group_size != 0,
+        .groups_cross_rows = format_has_flat_groups(format) && dims.k % dims.group_size != 0,
         .step_dtype = QC_F32,
         .weight_dtype = QC_F32,
         .n_multiple = 1,
@@ -124,10 +173,11 @@ static void describe(const weight_format *format, const layer_dims *given, packe
         .row_period = 1,
     };
     for (int role = 0; role < ROLE_COUNT; role++) {
-        layout->fields[role] = (layout_field){.block_rows = 1, .block_columns = dims.group_size};
+        layout->fields[role] =
+            (layout_field){.block_rows = dims.block_rows, .block_columns = dims.group_size};
     }
     layout->fields[ROLE_CODE] = integer_field(dims.bits, 1);
-    layout->fields[ROLE_ZERO].constant = format->levels ? 0 : (float)(1 << (dims.bits - 1));
+    layout->fields[ROLE_ZERO].constant = (float)(1 << (dims.bits - 1));
     layout->fields[ROLE_SCALE].constant = 1;
     layout->fields[ROLE_SUPER_SCALE].constant = 1;
     layout->fields[ROLE_SUPER_MIN].constant = 1;
@@ -139,6 +189,7 @@ static void describe(const weight_format *format, const layer_dims *given, packe
 }
 
 void format_fit(const weight_format *format, layer_dims *dims) {
+    dims->group_size = format_fit_group_size(format, dims->group_size);
     packed_layer layer;
     describe(format, dims, &layer);
     int64_t k_multiple = layer.layout.k_multiple;
@@ -177,8 +228,9 @@ static qc_status require_multiple(const weight_format *format, const char *name,
 
 static qc_status check_sizes(const weight_format *format, const layer_dims *dims, qc_error *error) {
     int64_t count = 0;
-    if (dims->n < 1 || dims->k < 1 || dims->group_size < 1 || dims->row_groups < 0 ||
-        !size_multiply(dims->n, dims->k, &count) || count > TENSOR_MAX_COUNT) {
+    if (dims->n < 1 || dims->k < 1 || dims->group_size < 1 || dims->block_rows < 0 ||
+        dims->row_groups < 0 || !size_multiply(dims->n, dims->k, &count) ||
+        count > TENSOR_MAX_COUNT) {
         return QC_FAIL(error, QC_ERROR_SHAPE,
                        "no layer has N = %" PRId64 ", K = %" PRId64 " and groups of %" PRId64,
                        dims->n, dims->k, dims->group_size);
@@ -186,6 +238,10 @@ static qc_status check_sizes(const weight_format *format, const layer_dims *dims
     if (dims->bits < 1 || dims->bits > BYTE_BITS || !(format->widths & QC_BIT(dims->bits))) {
         return QC_FAIL(error, QC_ERROR_VALUE, "%s has no codes of %d bits", format->name,
                        dims->bits);
+    }
+    if (dims->group_size != format_fit_group_size(format, dims->group_size)) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s has no groups of %" PRId64, format->name,
+                       dims->group_size);
     }
     bool may_be_a_shard = format->has_shards && dims->has_group_index;
     if (dims->row_groups && dims->row_groups != ceil_div(dims->k, dims->group_size) &&
@@ -208,8 +264,9 @@ qc_status format_lay_out(const weight_format *format, const layer_dims *dims, pa
     }
     TRY(check_sizes(format, dims, error));
     describe(format, dims, layer);
-    if (!is_float_dtype(layer->layout.dims.scale_dtype) ||
-        !is_float_dtype(layer->layout.dims.zero_dtype)) {
+    if (format->scale_dtype_rule != SCALES_FIXED &&
+        !(is_float_dtype(layer->layout.dims.scale_dtype) &&
+          is_float_dtype(layer->layout.dims.zero_dtype))) {
         return QC_FAIL(error, QC_ERROR_DTYPE, "scales must be f32, f16 or bf16");
     }
     TRY(require_multiple(format, "N", dims->n, layer->layout.n_multiple, error));
@@ -258,6 +315,9 @@ static qc_status dims_of(const qc_call *call, const weight_format *format, layer
                          .dtype = call->dtype ? call->dtype : QC_F32,
                          .has_zeros = true,
                          .whole_rows = param_meaning(call, format, DIM_GROUP_SIZE)->integer == -1};
+    int64_t block_rows = param_meaning(call, format, DIM_BLOCK_ROWS)->integer;
+    dims->whole_columns = block_rows == -1;
+    dims->block_rows = dims->whole_columns ? call->n : block_rows;
     const qc_param *variant = param_meaning(call, format, DIM_VARIANT);
     dims->variant = variant->name ? format_find_variant(format, variant->text) : 0;
     packed_layer fullest;

@@ -12,6 +12,7 @@ QC_BEGIN_DECLS
 
 enum {
     MAX_FORMAT_VARIANTS = 4,
+    MAX_SCALE_RULES = 4,
     MAX_PRODUCTS = 2,
     MAX_PRODUCT_SWITCHES = 4,
     NO_TENSOR = -1
@@ -21,6 +22,7 @@ enum {
 typedef enum dimension {
     DIM_BITS,
     DIM_GROUP_SIZE,
+    DIM_BLOCK_ROWS,
     DIM_N,
     DIM_K,
     DIM_COUNT, /* N * K */
@@ -36,11 +38,20 @@ typedef struct format_param {
 
 typedef enum grouping {
     NO_GROUPS,
-    WHOLE_GROUPS,  /* the group size divides K */
-    FLAT_GROUPS,   /* it divides N * K, so a group may go on in the next row */
-    RAGGED_GROUPS, /* the last group of a row may be short */
-    BLOCKS         /* there are no groups, but a rotation in blocks */
+    WHOLE_GROUPS,       /* the group size divides K */
+    FLAT_GROUPS,        /* it divides N * K, so a group may go on in the next row */
+    RAGGED_GROUPS,      /* the last group of a row may be short */
+    RAGGED_FLAT_GROUPS, /* a group may go on in the next row, and the layer's last may be short */
+    BLOCKS              /* there are no groups, but a rotation in blocks */
 } grouping;
+
+/* Who chooses the type of the scales. */
+typedef enum scale_dtype_rule {
+    SCALES_AS_DECLARED,       /* the kernel's contract; by default the usual one, or else x's */
+    SCALES_USUAL,             /* only a complete kernel gets any but the usual one */
+    SCALES_FIXED_IN_PRODUCTS, /* not even a complete product does */
+    SCALES_FIXED              /* the format stores no other */
+} scale_dtype_rule;
 
 /* Whether a layer has a certain tensor. */
 typedef enum presence {
@@ -72,6 +83,9 @@ typedef struct format_product {
     const char *op;
     uint32_t widths, dtypes; /* each 0 if the product takes all that the format has */
     bool has_bias;
+    /* The format's own product has an f32 x and no bias. A kernel gets other types, or a bias, only
+     * if its contract asks for them or is complete. */
+    bool is_usually_f32;
     bool takes_batch_axes;
     int64_t group_multiple; /* if not 0, all groups have one size, which is a multiple of this */
     product_switch switches[MAX_PRODUCT_SWITCHES];
@@ -114,6 +128,7 @@ typedef struct weight_format {
     uint32_t widths;
     format_param params[QC_MAX_PARAMS];
     format_variant variants[MAX_FORMAT_VARIANTS]; /* the first is the default */
+    const char *scale_rules[MAX_SCALE_RULES + 1]; /* of `quantize`; likewise */
     qc_dtype serving_dtype; /* the 16-bit type in which models of this format usually run */
 
     /* The rest describes a groupwise format, and is zero in any other. */
@@ -122,18 +137,21 @@ typedef struct weight_format {
     const char *tensors[MAX_LAYER_TENSORS];
     grouping grouping;
     bool spells_whole_rows; /* a group size of -1 stands for K */
+    /* Unless they are 0, the group size is a power of two in this range. */
+    int64_t least_group_size, greatest_group_size;
+    int64_t usual_group_size; /* 0 stands for 128; see format_usual_group_size */
     presence zeros;
     /* The last of `tensors` is then i32 [K], and gives each input's group. */
     presence group_index;
     bool has_shards; /* with a group index, groups may be uneven, and more than K needs */
-    /* The type of the scales that every kernel gets; QC_NONE if its contract chooses. */
+    /* That of the first role, of the scale and the super-scale, that is not an integer. */
     qc_dtype usual_scale_dtype;
-    bool products_fix_scale_dtype; /* not even a complete product takes another type */
+    scale_dtype_rule scale_dtype_rule;
     bias_type bias;
-    const float *levels; /* NULL, or the value of each code */
     format_product products[MAX_PRODUCTS];
     plain_form plain;
-    /* `dims->dtype` is the weight's type, and `has_zeros` is false if `sym` is true. */
+    /* `dims->dtype` is the weight's type, and `has_zeros` is false if `sym` is true. NULL unless
+     * the format has a quantizer with evenly spaced levels. */
     quantizer_grid (*grid)(const layer_dims *dims);
 
     /* Given a layout that has its dims and neutral constants, sets the fields that the format
@@ -152,6 +170,23 @@ static inline bool format_is_groupwise(const weight_format *format) {
     return format && format->lay_out;
 }
 
+static inline bool format_has_flat_groups(const weight_format *format) {
+    return format->grouping == FLAT_GROUPS || format->grouping == RAGGED_FLAT_GROUPS;
+}
+
+static inline bool format_products_fix_scale_dtype(const weight_format *format) {
+    return format->scale_dtype_rule >= SCALES_FIXED_IN_PRODUCTS;
+}
+
+/* The type of the scales that a kernel gets with x of `dtype`. `declared` may be QC_NONE. */
+qc_dtype format_scale_dtype(const weight_format *format, qc_dtype declared, qc_dtype dtype);
+/* The least group size that the format has at or above `wanted`, or else its greatest. */
+int64_t format_fit_group_size(const weight_format *format, int64_t wanted);
+/* The group size with which its models usually ship. */
+int64_t format_usual_group_size(const weight_format *format);
+/* The word with which a contract chooses among the format's variants, or NULL if it has none. */
+const char *format_declared_variant(const weight_format *format, const qc_contract *contract);
+
 /* NULL if the operation is not one of the format's groupwise products. */
 const format_product *format_find_product(const weight_format *format, const char *op);
 /* The name of the parameter, or NULL if the format has none with that meaning. */
@@ -169,7 +204,7 @@ typedef struct packed_layer {
 
 /* A small layer with every optional tensor and no data, which shows how each role is stored. */
 packed_layer format_sample_layer(const weight_format *format);
-/* Rounds n and k up until the format can hold them. */
+/* Changes the group size to one that the format has, and rounds n and k up until they fit. */
 void format_fit(const weight_format *format, layer_dims *dims);
 /* Gives the tensors no data. QC_ERROR_SHAPE or QC_ERROR_VALUE if there is no such layer. */
 qc_status format_lay_out(const weight_format *format, const layer_dims *dims, packed_layer *layer,
@@ -202,6 +237,19 @@ static inline layout_field float_field(qc_dtype dtype, int64_t block_columns) {
     field.dtype = dtype;
     return field;
 }
+
+static inline layout_field e8m0_field(int64_t block_columns) {
+    layout_field field = float_field(QC_E8M0, block_columns);
+    field.kind = FIELD_POWER_OF_TWO;
+    field.addend = -E8M0_BIAS;
+    return field;
+}
+
+/* Both leave the layout without a zero point. */
+void set_level_table(layer_layout *layout, const float table[TABLE_LEVELS]);
+void set_e4m3_levels(layer_layout *layout);
+
+extern const float E2M1_LEVELS[TABLE_LEVELS];
 
 /* The least number of codes that fill whole words. */
 int64_t codes_in_whole_words(int32_t bits);

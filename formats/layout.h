@@ -9,6 +9,8 @@
 #ifndef FORMATS_LAYOUT_H
 #define FORMATS_LAYOUT_H
 
+#include "base/float8.h"
+
 #include <quantcheck/kernel.h>
 
 #ifdef __CUDACC__
@@ -20,6 +22,8 @@
 enum {
     BYTE_BITS = 8,
     WORD_BITS = 32,
+    NIBBLE_BITS = 4,
+    TABLE_LEVELS = 1 << NIBBLE_BITS,
     MAX_LAYER_TENSORS = 8
 };
 
@@ -36,7 +40,8 @@ typedef enum plane_role {
 /* All that a layer's tensors depend on, besides its format. */
 typedef struct layer_dims {
     int64_t n, k;
-    int64_t group_size; /* at least 1 */
+    int64_t group_size; /* the weights of a row that share a scale; at least 1 */
+    int64_t block_rows; /* the rows that share it, in a format that lets them; 0 stands for 1 */
     /* The groups of a row. 0 stands for the usual number, which format_lay_out fills in. A shard of
      * a layer with a group index has more, since it keeps all the groups of the whole layer. */
     int64_t row_groups;
@@ -47,20 +52,28 @@ typedef struct layer_dims {
     qc_dtype zero_dtype; /* where zero points are floats; QC_NONE for that of the scales */
     /* These two matter only where the format makes the tensor optional. */
     bool has_zeros, has_group_index;
-    bool whole_rows; /* a group size of K is spelled -1 in the parameters */
+    bool whole_rows;    /* a group size of K is spelled -1 in the parameters */
+    bool whole_columns; /* and so is a `block_rows` of N */
 } layer_dims;
 
 typedef enum field_kind {
     FIELD_CONSTANT,
     FIELD_INTEGER,
-    FIELD_FLOAT
+    FIELD_FLOAT,       /* f32, f16, bf16 or e4m3 */
+    FIELD_POWER_OF_TWO /* its exponent is stored as an integer */
 } field_kind;
+
+typedef enum level_kind {
+    LEVELS_WHOLE, /* the code itself */
+    LEVELS_TABLE, /* a 4-bit code indexes the layout's table */
+    LEVELS_E4M3
+} level_kind;
 
 /* How the values of one role are stored. */
 typedef struct layout_field {
     field_kind kind;
     float constant;
-    qc_dtype dtype; /* of a float */
+    qc_dtype dtype; /* of a float; QC_E8M0 for a power of two whose byte 255 is NaN */
     /* The floats of the plane, row by row, are all that their tensor holds. Saying so is optional,
      * and lets a reader convert them without `locate`. */
     bool is_whole_tensor;
@@ -73,6 +86,7 @@ typedef struct layout_field {
     uint32_t word_addend;
     int32_t addend;
     bool wraps;
+    bool is_signed; /* the bits are two's complement; never in a code or a zero point */
 
     int64_t block_rows, block_columns; /* the block of W that shares a value */
     int64_t rows, columns;             /* of the plane; format_lay_out derives them */
@@ -94,6 +108,8 @@ typedef struct bit_place {
 typedef struct layer_layout {
     layer_dims dims;
     layout_field fields[ROLE_COUNT];
+    level_kind levels;
+    float table[TABLE_LEVELS];
     /* The blocks run through W as if it were one long row. The planes of every role but the codes
      * then have one column. */
     bool groups_cross_rows;
@@ -110,7 +126,17 @@ typedef struct layer_layout {
 typedef bit_place (*locate_function)(const layer_dims *dims, plane_role role, int64_t row,
                                      int64_t column);
 
+FORMAT_FUNCTION float level_of_code(const layer_layout *layout, uint32_t code) {
+    if (layout->levels == LEVELS_TABLE) {
+        return layout->table[code];
+    }
+    return layout->levels == LEVELS_E4M3 ? e4m3_to_f32((uint8_t)code) : (float)code;
+}
+
 FORMAT_FUNCTION int32_t float_bits(qc_dtype dtype) {
+    if (is_float8_dtype(dtype)) {
+        return BYTE_BITS;
+    }
     return dtype == QC_F16 || dtype == QC_BF16 ? WORD_BITS / 2 : WORD_BITS;
 }
 
@@ -163,7 +189,18 @@ FORMAT_FUNCTION int32_t read_integer_field(const layout_field *field, void *cons
         stored = read_bit_run(data, place.low);
     }
     int32_t value = (int32_t)stored + field->addend;
+    if (field->is_signed && stored > mask / 2) {
+        value -= (int32_t)mask + 1;
+    }
     return field->wraps ? value & (int32_t)mask : value;
+}
+
+FORMAT_FUNCTION float read_power_of_two(const layout_field *field, void *const *data,
+                                        bit_place place) {
+    if (field->dtype == QC_E8M0) {
+        return e8m0_to_f32((uint8_t)read_bit_run(data, place.low));
+    }
+    return ldexpf(1, read_integer_field(field, data, place));
 }
 
 typedef struct plane_position {

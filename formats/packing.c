@@ -202,9 +202,13 @@ void write_code_rows(const packed_layer *layer, int64_t first, int64_t count, co
 typedef union float_storage {
     float single;
     uint16_t half;
+    uint8_t byte;
 } float_storage;
 
 static inline float read_float(const tensor_data *data, qc_dtype dtype, bit_place place) {
+    if (dtype == QC_E4M3) {
+        return e4m3_to_f32(*address_of(data, place.low));
+    }
     float_storage stored;
     if (dtype == QC_F32) {
         memcpy(&stored.single, address_of(data, place.low), sizeof stored.single);
@@ -224,12 +228,15 @@ float read_plane_value(const packed_layer *layer, plane_role role, int64_t row, 
     if (field->kind == FIELD_INTEGER) {
         return (float)read_integer_field(field, data.of, place);
     }
+    if (field->kind == FIELD_POWER_OF_TWO) {
+        return read_power_of_two(field, data.of, place);
+    }
     return read_float(&data, field->dtype, place);
 }
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
-/* `dtype` is the field's, or QC_NONE for an integer. */
+/* `dtype` is the field's, QC_NONE for an integer, or QC_E8M0 for any power of two. */
 ALWAYS_INLINE void read_values_as(qc_dtype dtype, locate_function locate_value,
                                   const packed_layer *layer, plane_role role, int64_t first,
                                   int64_t count, float *values) {
@@ -242,6 +249,8 @@ ALWAYS_INLINE void read_values_as(qc_dtype dtype, locate_function locate_value,
             if (dtype == QC_NONE) {
                 assert(place.low.width <= BYTE_BITS);
                 *values++ = (float)read_integer_field(&field, data.of, place);
+            } else if (dtype == QC_E8M0) {
+                *values++ = read_power_of_two(&field, data.of, place);
             } else {
                 *values++ = read_float(&data, dtype, place);
             }
@@ -254,6 +263,8 @@ ALWAYS_INLINE void read_values(locate_function locate_value, const packed_layer 
     const layout_field *field = &layer->layout.fields[role];
     if (field->kind == FIELD_INTEGER) {
         read_values_as(QC_NONE, locate_value, layer, role, first, count, values);
+    } else if (field->kind == FIELD_POWER_OF_TWO) {
+        read_values_as(QC_E8M0, locate_value, layer, role, first, count, values);
     } else if (field->dtype == QC_F32) {
         read_values_as(QC_F32, locate_value, layer, role, first, count, values);
     } else if (field->dtype == QC_F16) {
@@ -264,10 +275,10 @@ ALWAYS_INLINE void read_values(locate_function locate_value, const packed_layer 
 }
 
 #define DECLARE_FORMAT(name) extern const weight_format name##_format;
-FOR_EACH_GROUPWISE_FORMAT(DECLARE_FORMAT)
+FOR_EACH_AFFINE_FORMAT(DECLARE_FORMAT)
 
 /* The CPU kernels read every scale and zero point on each unprepared call. So these two roles of
- * each listed format get loops of their own, in which `locate` is inlined and becomes a stride. */
+ * each affine format get loops of their own, in which `locate` is inlined and becomes a stride. */
 #define READ_IF_FORMAT_IS(name)                                                                    \
     if (layer->format == &name##_format && role == ROLE_SCALE) {                                   \
         read_values(name##_locate, layer, ROLE_SCALE, first, count, values);                       \
@@ -290,7 +301,7 @@ void read_value_rows(const packed_layer *layer, plane_role role, int64_t first, 
         }
         return;
     }
-    FOR_EACH_GROUPWISE_FORMAT(READ_IF_FORMAT_IS)
+    FOR_EACH_AFFINE_FORMAT(READ_IF_FORMAT_IS)
     read_values(layer->format->locate, layer, role, first, count, values);
 }
 
@@ -298,6 +309,40 @@ static void replace_bit_run(const tensor_data *data, bit_run run, uint32_t value
     if (run.width) {
         flip_bit_run(data, run, read_bit_run(data->of, run) ^ value);
     }
+}
+
+static bool write_integer(const tensor_data *data, const layout_field *field, bit_place place,
+                          float value) {
+    if (!(value >= (float)field_least(field) && value <= (float)field_greatest(field)) ||
+        value != (float)(int32_t)value) {
+        return false;
+    }
+    uint32_t stored = (uint32_t)((int32_t)value - field->addend);
+    replace_bit_run(data, place.low, stored);
+    replace_bit_run(data, place.high, stored >> place.low.width);
+    return true;
+}
+
+static bool write_power_of_two(const tensor_data *data, const layout_field *field, bit_place place,
+                               float value) {
+    if (isnan(value) && field->dtype == QC_E8M0) {
+        replace_bit_run(data, place.low, E8M0_NAN);
+        return true;
+    }
+    int exponent = 0;
+    return frexpf(value, &exponent) == 0.5f &&
+           write_integer(data, field, place, (float)(exponent - 1));
+}
+
+static void write_float(const tensor_data *data, const layout_field *field, bit_place place,
+                        float value) {
+    float_storage stored;
+    if (field->dtype == QC_E4M3) {
+        stored.byte = f32_to_e4m3(value);
+    } else {
+        store_float(&stored, field->dtype, 0, value);
+    }
+    memcpy(address_of(data, place.low), &stored, (size_t)field->bits / BYTE_BITS);
 }
 
 bool write_plane_value(const packed_layer *layer, plane_role role, int64_t row, int64_t column,
@@ -309,19 +354,13 @@ bool write_plane_value(const packed_layer *layer, plane_role role, int64_t row, 
     tensor_data data = data_of(layer);
     bit_place place = locate(layer, role, row, column);
     if (field->kind == FIELD_FLOAT) {
-        float_storage stored;
-        store_float(&stored, field->dtype, 0, value);
-        memcpy(address_of(&data, place.low), &stored, (size_t)field->bits / BYTE_BITS);
+        write_float(&data, field, place, value);
         return true;
     }
-    if (!(value >= (float)field_least(field) && value <= (float)field_greatest(field)) ||
-        value != (float)(int32_t)value) {
-        return false;
+    if (field->kind == FIELD_POWER_OF_TWO) {
+        return write_power_of_two(&data, field, place, value);
     }
-    uint32_t stored = (uint32_t)((int32_t)value - field->addend);
-    replace_bit_run(&data, place.low, stored);
-    replace_bit_run(&data, place.high, stored >> place.low.width);
-    return true;
+    return write_integer(&data, field, place, value);
 }
 
 void finish_value_plane(const packed_layer *layer, plane_role role) {

@@ -21,8 +21,8 @@ float read_plane_value(const packed_layer *layer, plane_role role, int64_t row, 
 /* `values` is [count, the plane's columns], for the plane's rows from `first` on. */
 void read_value_rows(const packed_layer *layer, plane_role role, int64_t first, int64_t count,
                      float *values);
-/* Rounds a float. False, with nothing written, if the field cannot hold an integer. Integers are
- * written without the field's `word_addend`, which finish_value_plane then takes off. */
+/* Rounds a float. False, with nothing written, if any other field cannot hold the value. Integers
+ * are written without the field's `word_addend`, which finish_value_plane then takes off. */
 bool write_plane_value(const packed_layer *layer, plane_role role, int64_t row, int64_t column,
                        float value);
 void finish_value_plane(const packed_layer *layer, plane_role role);
@@ -32,13 +32,17 @@ bool packed_layer_is_symmetric(const packed_layer *layer);
 /* Whether it has a group index with data, and that is other than k / group_size. */
 bool packed_layer_has_act_order(const packed_layer *layer);
 
-/* The range of the values that an integer field can hold. */
+/* The range of the values that an integer field can hold, or of a power of two's exponents. */
 static inline int32_t field_least(const layout_field *field) {
+    if (field->is_signed) {
+        return field->addend - (1 << (field->bits - 1));
+    }
     return field->wraps ? 0 : field->addend;
 }
 
 static inline int32_t field_greatest(const layout_field *field) {
-    return field_least(field) + (1 << field->bits) - 1;
+    int32_t nan_codes = field->dtype == QC_E8M0;
+    return field_least(field) + (1 << field->bits) - 1 - nan_codes;
 }
 
 #endif

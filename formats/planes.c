@@ -173,14 +173,12 @@ static float value_at(const planes *p, plane_role role, int64_t n, int64_t k) {
 void planes_weight_row(const planes *p, int64_t n, float *weights) {
     const layer_layout *layout = &p->layout;
     const uint8_t *codes = p->codes + n * layout->dims.k;
-    const float *levels = p->format->levels;
     for (int64_t k = 0; k < layout->dims.k;) {
         float zero = value_at(p, ROLE_ZERO, n, k);
         float scale = value_at(p, ROLE_SCALE, n, k) * value_at(p, ROLE_SUPER_SCALE, n, k);
         float least = value_at(p, ROLE_MIN, n, k) * value_at(p, ROLE_SUPER_MIN, n, k);
         for (int64_t end = planes_run_end(p, n, k); k < end; k++) {
-            float level = levels ? levels[codes[k]] : (float)codes[k];
-            float steps = round_float(layout->step_dtype, level - zero);
+            float steps = round_float(layout->step_dtype, level_of_code(layout, codes[k]) - zero);
             weights[k] = round_float(layout->weight_dtype, steps * scale - least);
         }
     }

@@ -9,7 +9,7 @@ qc_status expect_dtype(const qc_call *call, const char *name, uint32_t dtypes, q
     }
     qc_describe(error, "%s is %s; expected", name, qc_dtype_name(tensor->dtype));
     const char *separator = " ";
-    for (int dtype = QC_F64; dtype <= QC_I64; dtype++) {
+    for (int dtype = QC_F64; qc_dtype_bytes(dtype); dtype++) {
         if (dtypes & QC_BIT(dtype)) {
             error_append(error, "%s%s", separator, qc_dtype_name(dtype));
             separator = " or ";
@@ -134,6 +134,23 @@ qc_status plan_dense_weight(qc_call *call, qc_error *error) {
     return QC_OK;
 }
 
+qc_status plan_fixed_groups(qc_call *call, int32_t bits, int64_t group_size, qc_error *error) {
+    call->bits = bits;
+    call->group_size = group_size;
+    if (call->k % group_size != 0) {
+        return QC_FAIL(error, QC_ERROR_SHAPE,
+                       "K = %" PRId64 " is not a multiple of the block size %" PRId64, call->k,
+                       group_size);
+    }
+    return QC_OK;
+}
+
+qc_status plan_weight_output(qc_call *call, qc_error *error) {
+    TRY(plan_dtype(call, error));
+    DECLARE(call, "weight", call->dtype, call->n, call->k);
+    return QC_OK;
+}
+
 qc_status plan_product(qc_call *call, uint32_t x_dtypes, qc_error *error) {
     TRY(EXPECT(call, error, "x", x_dtypes, ANY, call->k));
     TRY(EXPECT(call, error, "bias", FLOAT_TYPES, call->n));
@@ -145,6 +162,11 @@ qc_status plan_product(qc_call *call, uint32_t x_dtypes, qc_error *error) {
 
 bool bias_has_usual_dtype(const qc_call *call, qc_dtype scale_dtype) {
     return absent_or_of_dtype(call, "bias", scale_dtype ? scale_dtype : call->dtype);
+}
+
+bool bias_is_like_x(const qc_call *call, qc_dtype scale_dtype) {
+    (void)scale_dtype;
+    return absent_or_of_dtype(call, "bias", call->dtype);
 }
 
 bool scales_and_bias_have_usual_dtype(const qc_call *call, qc_dtype scale_dtype) {
@@ -180,6 +202,14 @@ qc_status require_finite(const qc_call *call, const char *name, qc_error *error)
         }
     }
     return QC_OK;
+}
+
+float largest_magnitude(const qc_tensor *tensor, int64_t start, int64_t count) {
+    float largest = 0;
+    for (int64_t i = start; i < start + count; i++) {
+        largest = fmaxf(largest, fabsf(tensor_float(tensor, i)));
+    }
+    return largest;
 }
 
 qc_status require_codes_fit(const qc_call *call, const char *name, qc_error *error) {

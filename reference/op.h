@@ -84,6 +84,10 @@ qc_status plan_dtype(qc_call *call, qc_error *error);
 qc_status plan_stated_shape(qc_call *call, const char *n_name, const char *k_name, qc_error *error);
 /* Sets `n`, `k` and `dtype` from the dense input "weight". */
 qc_status plan_dense_weight(qc_call *call, qc_error *error);
+/* Given `k`: sets the call's `bits` and `group_size` in a format that fixes both. */
+qc_status plan_fixed_groups(qc_call *call, int32_t bits, int64_t group_size, qc_error *error);
+/* Given `n` and `k`: declares "weight" in the type that the parameter `dtype` names. */
+qc_status plan_weight_output(qc_call *call, qc_error *error);
 /* Given `n` and `k`: checks "x" and "bias", sets `m` and `dtype`, and declares "y". */
 qc_status plan_product(qc_call *call, uint32_t x_dtypes, qc_error *error);
 
@@ -91,6 +95,7 @@ static inline bool absent_or_of_dtype(const qc_call *call, const char *name, qc_
     return !tensor_present(qc_input(call, name)) || qc_input(call, name)->dtype == dtype;
 }
 bool bias_has_usual_dtype(const qc_call *call, qc_dtype scale_dtype);
+bool bias_is_like_x(const qc_call *call, qc_dtype scale_dtype);
 bool scales_and_bias_have_usual_dtype(const qc_call *call, qc_dtype scale_dtype);
 
 /* The index of a text parameter among `choices`, which end with NULL. */
@@ -121,6 +126,9 @@ static inline void *output_data(const qc_call *call, const char *name) {
 static inline void clear_output(const qc_call *call, const char *name) {
     memset(output_data(call, name), 0, qc_tensor_bytes(qc_output(call, name)));
 }
+
+/* The largest magnitude among `count` elements of a contiguous tensor. */
+float largest_magnitude(const qc_tensor *tensor, int64_t start, int64_t count);
 
 static inline float clamp(float value, float low, float high) {
     if (value < low) {

@@ -26,7 +26,8 @@ QC_API qc_status qc_tensor_allocate(qc_tensor *tensor, qc_error *error);
 /* Frees memory that the library allocated for the tensor, and sets `data` to NULL. */
 QC_API void qc_tensor_free(qc_tensor *tensor);
 /* Allocates `to` as a contiguous copy of `from` in `dtype`. Between f64, f32, f16 and bf16 it
- * rounds once, to nearest and ties to even; other types can only be copied. */
+ * rounds once, to nearest and ties to even, and it converts e4m3 and e8m0 to those. Other types
+ * can only be copied. */
 QC_API qc_status qc_tensor_convert(const qc_tensor *from, qc_dtype dtype, qc_tensor *to,
                                    qc_error *error);
 

@@ -57,7 +57,9 @@ typedef enum qc_dtype {
     QC_I8,
     QC_U8,
     QC_I32,
-    QC_I64
+    QC_I64,
+    QC_E4M3, /* an 8-bit float up to 448, with no infinity; 0x7f and 0xff are NaN */
+    QC_E8M0  /* byte b is 2^(b - 127), and 255 is NaN */
 } qc_dtype;
 
 enum {
@@ -65,7 +67,8 @@ enum {
     QC_MAX_PARAMS = 8,
     QC_MAX_INPUTS = 16,
     QC_MAX_OUTPUTS = 6,
-    QC_MAX_GROUP_SIZES = 8
+    QC_MAX_GROUP_SIZES = 8,
+    QC_MAX_BLOCK_HEIGHTS = 4
 };
 
 /* A view; it does not own `data`. */
@@ -141,7 +144,9 @@ typedef struct qc_call {
     void *context; /* the kernel's own `context` */
     void *state;   /* what `prepare` made */
 
-    uint64_t reserved[16]; /* zeros; see QC_ABI_VERSION */
+    int64_t experts; /* derived by qc_plan: E in `gemm_experts`, and otherwise 0 */
+
+    uint64_t reserved[15]; /* zeros; see QC_ABI_VERSION */
 } qc_call;
 
 typedef enum qc_choice {
@@ -160,7 +165,7 @@ typedef struct qc_contract {
     qc_dtype accumulate;    /* the narrowest type that holds a partial sum; by default f32 */
     uint32_t alignment;     /* bytes, of every tensor; by default 16. 1 means the element's own */
     const char *zero_rule;  /* GPTQ; by default the format's */
-    const char *scale_rule; /* sym4; by default "divide" */
+    const char *scale_rule; /* of a quantizer; by default the format's */
     int64_t group_sizes[QC_MAX_GROUP_SIZES]; /* up to a 0; -1 is one group; by default any */
     qc_choice symmetric;                     /* every zero point is 2^(bits-1) */
     qc_choice act_order;
@@ -168,7 +173,7 @@ typedef struct qc_contract {
     bool nondeterministic; /* equal calls may give different bits */
     bool strided;          /* honours x's row_stride */
     bool zeroed_workspace; /* needs zeros in the workspace */
-    bool unpacked_codes;   /* wants the inputs "q" and "zeros" too, to pack them its own way */
+    bool unpacked_codes;   /* wants the layer as plain arrays too, to pack it its own way */
     bool owns_weights;     /* after `prepare`, `run` never reads the data of a weight tensor */
     /* Takes every zero rule, scale rule and scale type, and matches the reference bit for bit on
      * whatever is not a floating-point sum, W4A4's quantizer and epilogue included. */
@@ -178,7 +183,33 @@ typedef struct qc_contract {
     /* A row of the output has the same bits whatever the other rows are, and however many. */
     bool batch_invariant;
 
-    uint64_t reserved[24]; /* zeros; see QC_ABI_VERSION */
+    const char *quant_type; /* nf4: "nf4" by default, or "fp4" */
+    /* fp8: the rows of W that share a scale, up to a 0; -1 is all; by default any. `group_sizes`
+     * gives block_k. */
+    int32_t block_n[QC_MAX_BLOCK_HEIGHTS];
+    /* The least and the greatest exponent of a block scale. Two zeros stand for every scale that
+     * keeps W finite and normal in x's type. */
+    int32_t scale_range[2];
+    int32_t scale_spread; /* the most binades between the scales of one row of W; by default any */
+    bool f32_scales;      /* scales are never narrowed to x's type */
+
+    /* These describe a kernel that quantizes x, or takes it quantized. */
+    bool may_skip;           /* on some shapes it leaves x as it is */
+    bool approximate;        /* its quantizer's division is not correctly rounded */
+    const char *activations; /* "int8/32", "e4m3/128", "q8_k", ...; docs/activations.md has all */
+    const char *quantizes;   /* "dynamic" by default, or "static" with a given scale */
+    const char *ties;        /* "either" by default, "even" or "away" */
+    float divisor;           /* x's scale is its maximum over this; by default the largest code */
+    qc_dtype x_scale_dtype;  /* in which that scale is computed or kept; by default f32 */
+    /* The significant bits of the narrowest running sum, and how many consecutive terms it takes
+     * before f32 does. By default 14 and all of them if both operands are FP8; otherwise 24. */
+    int32_t sum_bits, sum_span;
+
+    const char *experts;      /* the routing of `gemm_experts`: "counts", "masked" or "top-k" */
+    int32_t expert_alignment; /* with "counts", each expert's rows start at a multiple of this */
+    bool unrouted_slots;      /* with "top-k", an expert id may be -1, for no expert */
+
+    uint64_t reserved[12]; /* zeros; see QC_ABI_VERSION */
 } qc_contract;
 
 /* One operation of one format. Only `format`, `op` and `run` are required. */

@@ -52,7 +52,7 @@ typedef struct qc_format_info {
     const char *zero_rule; /* the default, if the format has zero rules; else NULL */
     uint32_t bits;         /* QC_BIT of each code width */
     qc_dtype scale_dtype;  /* the type of the scales, if the format fixes it; else QC_NONE */
-    bool groupwise;        /* W is (code - zero) * scale, by groups */
+    bool groupwise;        /* W is a code's value, scaled by blocks */
     bool has_zero_points;  /* a layer may store its own; otherwise it is always symmetric */
 } qc_format_info;
 

@@ -79,6 +79,8 @@ inline int element_bytes(qc_dtype dtype) {
     switch (dtype) {
     case QC_U8:
     case QC_I8:
+    case QC_E4M3:
+    case QC_E8M0:
         return sizeof(uint8_t);
     case QC_F16:
     case QC_BF16:

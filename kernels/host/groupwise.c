@@ -16,7 +16,7 @@ static bool has_one_value_for_each_group(const layer_layout *layout, plane_role 
 
 bool host_decodes(const packed_layer *layer) {
     const layer_layout *layout = &layer->layout;
-    return !layer->format->levels && layout->fields[ROLE_CODE].kind == FIELD_INTEGER &&
+    return layout->levels == LEVELS_WHOLE && layout->fields[ROLE_CODE].kind == FIELD_INTEGER &&
            is_constant(&layout->fields[ROLE_SUPER_SCALE], 1) &&
            is_constant(&layout->fields[ROLE_MIN], 0) &&
            is_constant(&layout->fields[ROLE_SUPER_MIN], 1) &&

@@ -6,6 +6,8 @@
 #ifndef KERNELS_HOST_PRIMITIVES_H
 #define KERNELS_HOST_PRIMITIVES_H
 
+#include "formats/layout.h"
+
 #include <quantcheck/kernel.h>
 
 /* It always includes 0. `low` and `high` mean nothing unless every value is finite. */
@@ -35,7 +37,6 @@ typedef struct transposition {
 } transposition;
 
 enum {
-    NIBBLE_BITS = 4,
     NIBBLE_VALUES = 1 << NIBBLE_BITS
 };
 

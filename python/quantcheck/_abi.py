@@ -8,6 +8,7 @@ from ctypes import (
     c_char,
     c_char_p,
     c_double,
+    c_float,
     c_int,
     c_int32,
     c_int64,
@@ -20,10 +21,12 @@ from ctypes import (
 
 QC_ABI_VERSION = 2
 QC_MAX_RANK, QC_MAX_PARAMS, QC_MAX_INPUTS, QC_MAX_OUTPUTS, QC_MAX_GROUP_SIZES = 8, 8, 16, 6, 8
+QC_MAX_BLOCK_HEIGHTS = 4
 QC_OK, QC_ERROR_SHAPE, QC_ERROR_DTYPE, QC_ERROR_VALUE, QC_ERROR_STATE = 0, 1, 2, 3, 4
 QC_ERROR_MEMORY, QC_ERROR_UNSUPPORTED, QC_ERROR_UNAVAILABLE = 5, 8, 9
 QC_ERROR_DEVICE, QC_ERROR_CANCELLED = 10, 11
 QC_NONE, QC_F64, QC_F32, QC_F16, QC_BF16, QC_I8, QC_U8, QC_I32, QC_I64 = range(9)
+QC_E4M3, QC_E8M0 = 9, 10
 QC_PARAM_INT, QC_PARAM_BOOL, QC_PARAM_REAL, QC_PARAM_TEXT = range(4)
 QC_EITHER, QC_NEVER, QC_ALWAYS = range(3)
 QC_OP_SUM = 2
@@ -108,7 +111,8 @@ class qc_call(Structure):
         ("refused", c_void_p),
         ("context", c_void_p),
         ("state", c_void_p),
-        ("reserved", c_uint64 * 16),
+        ("experts", c_int64),
+        ("reserved", c_uint64 * 15),
     ]
 
 
@@ -133,7 +137,24 @@ class qc_contract(Structure):
         ("complete", c_bool),
         ("views", c_bool),
         ("batch_invariant", c_bool),
-        ("reserved", c_uint64 * 24),
+        ("quant_type", c_char_p),
+        ("block_n", c_int32 * QC_MAX_BLOCK_HEIGHTS),
+        ("scale_range", c_int32 * 2),
+        ("scale_spread", c_int32),
+        ("f32_scales", c_bool),
+        ("may_skip", c_bool),
+        ("approximate", c_bool),
+        ("activations", c_char_p),
+        ("quantizes", c_char_p),
+        ("ties", c_char_p),
+        ("divisor", c_float),
+        ("x_scale_dtype", c_int),
+        ("sum_bits", c_int32),
+        ("sum_span", c_int32),
+        ("experts", c_char_p),
+        ("expert_alignment", c_int32),
+        ("unrouted_slots", c_bool),
+        ("reserved", c_uint64 * 12),
     ]
 
 

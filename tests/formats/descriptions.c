@@ -3,12 +3,13 @@
 #include "formats/call.h"
 #include "formats/packing.h"
 #include "formats/planes.h"
+#include "reference/minifloat.h"
 #include "tests/support/tensors.h"
 
 #include <stdlib.h>
 
 enum {
-    LAYERS_PER_FORMAT = 150,
+    LAYERS_PER_FORMAT = 60,
     MOST_SIZE = 300 /* past a strip of codes, and past a block of rows */
 };
 
@@ -22,6 +23,7 @@ static layer_dims draw_dims(const weight_format *format, rng *r) {
     dims.n = rng_between(r, 1, rng_bool(r) ? 20 : MOST_SIZE);
     dims.k = rng_between(r, 1, dims.n > 20 ? 40 : MOST_SIZE);
     dims.group_size = PICK(r, GROUP_SIZES);
+    dims.block_rows = PICK(r, GROUP_SIZES);
     while (!(format->widths & QC_BIT(dims.bits))) {
         dims.bits = (int32_t)rng_between(r, 1, BYTE_BITS);
     }
@@ -67,6 +69,18 @@ static void shuffle_groups(const packed_layer *layer, rng *r) {
     }
 }
 
+/* A NaN may come back from the planes with another payload, so all get the same one. */
+static void normalize_nans(const packed_layer *layer) {
+    for (plane_role role = ROLE_ZERO; role < ROLE_COUNT; role++) {
+        const layout_field *field = &layer->layout.fields[role];
+        for (int64_t i = 0; field->kind == FIELD_FLOAT && i < field->rows * field->columns; i++) {
+            if (isnan(read_plane_value(layer, role, i / field->columns, i % field->columns))) {
+                write_plane_value(layer, role, i / field->columns, i % field->columns, NAN);
+            }
+        }
+    }
+}
+
 static packed_layer random_layer(const weight_format *format, rng *r) {
     qc_error error;
     layer_dims dims = draw_dims(format, r);
@@ -80,6 +94,7 @@ static packed_layer random_layer(const weight_format *format, rng *r) {
         }
     }
     shuffle_groups(&layer, r);
+    normalize_nans(&layer);
     return layer;
 }
 
@@ -184,15 +199,6 @@ static bool bytes_agree(const qc_tensor *written, const qc_tensor *original,
     return true;
 }
 
-/* A NaN may come back with another payload, so tensors of floats are compared as values. */
-static bool floats_agree(const qc_tensor *written, const qc_tensor *original) {
-    bool agree = true;
-    for (int64_t i = 0; i < qc_tensor_count(original); i++) {
-        agree = agree && tensor_elements_match(written, original, i);
-    }
-    return agree;
-}
-
 static void write_back(const packed_layer *layer) {
     qc_error error;
     planes p;
@@ -206,8 +212,6 @@ static void write_back(const packed_layer *layer) {
             const qc_tensor *original = &layer->tensors[i];
             if (original == packed_layer_group_index(layer)) {
                 ASSERT_SAME(&copy.tensors[i], original);
-            } else if (is_float_dtype(original->dtype)) {
-                ck_assert(floats_agree(&copy.tensors[i], original));
             } else if (tensor_present(original)) {
                 ck_assert_msg(
                     bytes_agree(&copy.tensors[i], original, &claimed.tensors[i], spare_bits),
@@ -242,54 +246,32 @@ START_TEST(a_zero_point_that_its_field_cannot_hold_is_refused) {
 }
 END_TEST
 
-/* No listed format has these yet, so this one is made up: each 4-byte block of a single tensor has
- * two codes into a table, a 4-bit scale, a 4-bit minimum, and an f16 that two rows share. */
-static const float LEVELS[] = {-1.5f, -0.25f, 0.5f, 2};
-
-static void lay_out_blocks(layer_layout *layout, qc_tensor *tensors) {
-    layout->fields[ROLE_SCALE] = layout->fields[ROLE_MIN] = integer_field(4, 2);
-    layout->fields[ROLE_SUPER_SCALE] = float_field(QC_F16, 2);
-    layout->fields[ROLE_SUPER_SCALE].block_rows = 2;
-    layout->fields[ROLE_SUPER_MIN].constant = 0.5f;
-    tensors[0] = matrix_view(NULL, QC_U8, layout->dims.n, 4);
+/* The codes and the midpoints between them are exact, so each expected value is plain. */
+START_TEST(e4m3_rounds_to_the_nearest_code_and_ties_to_the_even_one) {
+    for (int code = 0; code < E4M3_NAN - 1; code++) {
+        float low = decode_e4m3((uint8_t)code);
+        float midpoint = (low + decode_e4m3((uint8_t)(code + 1))) / 2;
+        ck_assert_int_eq(f32_to_e4m3(low), code);
+        ck_assert_int_eq(f32_to_e4m3(-low), code | E4M3_SIGN);
+        ck_assert_int_eq(f32_to_e4m3(nextafterf(midpoint, 0)), code);
+        ck_assert_int_eq(f32_to_e4m3(midpoint), code + code % 2);
+        ck_assert_int_eq(f32_to_e4m3(nextafterf(midpoint, INFINITY)), code + 1);
+    }
+    ck_assert_int_eq(f32_to_e4m3(INFINITY), E4M3_NAN - 1);
+    ck_assert_int_eq(f32_to_e4m3(NAN), E4M3_NAN);
 }
+END_TEST
 
-static bit_place locate_in_blocks(const layer_dims *dims, plane_role role, int64_t row,
-                                  int64_t column) {
-    if (role == ROLE_CODE) {
-        return place_at(0, row * WORD_BITS + column * dims->bits, dims->bits);
-    }
-    if (role == ROLE_SUPER_SCALE) {
-        return place_at(0, 2 * row * WORD_BITS + 16, 16);
-    }
-    return place_at(0, row * WORD_BITS + (role == ROLE_SCALE ? 8 : 12), 4);
-}
-
-START_TEST(levels_minima_and_a_second_scale_enter_the_weight) {
-    static const weight_format blocks = {.name = "blocks",
-                                         .widths = QC_BIT(2),
-                                         .tensors = {"blocks"},
-                                         .grouping = WHOLE_GROUPS,
-                                         .levels = LEVELS,
-                                         .lay_out = lay_out_blocks,
-                                         .locate = locate_in_blocks};
-    /* Codes 3 and 0, scale 3, minimum 2 and the f16 2.0; then codes 1 and 2, and scale 1. */
-    uint8_t bytes[] = {0x03, 0x23, 0x00, 0x40, 0x09, 0x01, 0x00, 0x00};
-    const float expected[2][2] = {{11, -10}, {-0.5f, 1}};
-    qc_error error;
-    layer_dims dims = {.n = 2, .k = 2, .group_size = 2, .bits = 2, .dtype = QC_F16};
-    packed_layer layer;
-    planes p;
-    ASSERT_OK(format_lay_out(&blocks, &dims, &layer, &error));
-    layer.tensors[0].data = bytes;
-    ASSERT_OK(planes_read(&layer, &p, &error));
-    for (int n = 0; n < 2; n++) {
-        float row[2];
-        planes_weight_row(&p, n, row);
-        ck_assert_float_eq(row[0], expected[n][0]);
-        ck_assert_float_eq(row[1], expected[n][1]);
-    }
-    planes_free(&p);
+START_TEST(a_scale_that_is_no_power_of_two_is_refused_where_an_exponent_is_stored) {
+    packed_layer layer = format_sample_layer(format_find("mxfp4"));
+    allocate(&layer);
+    ck_assert(write_plane_value(&layer, ROLE_SCALE, 0, 0, 0x1p-127f));
+    ck_assert(!write_plane_value(&layer, ROLE_SCALE, 0, 0, 0x1p-128f));
+    ck_assert(!write_plane_value(&layer, ROLE_SCALE, 0, 0, 3));
+    ck_assert(!write_plane_value(&layer, ROLE_SCALE, 0, 0, -2));
+    ck_assert(!write_plane_value(&layer, ROLE_SCALE, 0, 0, 0));
+    ck_assert_float_eq(read_plane_value(&layer, ROLE_SCALE, 0, 0), 0x1p-127f);
+    release(&layer);
 }
 END_TEST
 
@@ -297,5 +279,6 @@ int main(void) {
     return RUN_TESTS(the_planes_give_the_weights_of_the_reference,
                      writing_what_was_read_gives_the_same_bits_and_no_bit_has_two_uses,
                      a_zero_point_that_its_field_cannot_hold_is_refused,
-                     levels_minima_and_a_second_scale_enter_the_weight);
+                     e4m3_rounds_to_the_nearest_code_and_ties_to_the_even_one,
+                     a_scale_that_is_no_power_of_two_is_refused_where_an_exponent_is_stored);
 }

@@ -232,7 +232,7 @@ static int64_t each_case(check_case c, size_t accumulators, size_t scale_types, 
         for (size_t i = 0; i < 3 * accumulators * scale_types; i++) {
             c.dtype = floats[i % 3];
             t.contract.accumulate = floats[i / 3 % accumulators];
-            c.scale_dtype = format->products_fix_scale_dtype
+            c.scale_dtype = format_products_fix_scale_dtype(format)
                                 ? format->usual_scale_dtype
                                 : floats[(i + i / 3 / accumulators) % 3];
             for (c.bits = 1; c.bits <= 8; c.bits++) {

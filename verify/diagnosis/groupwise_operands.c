@@ -111,7 +111,8 @@ static bool can_be_modelled(const packed_layer *sample) {
     bool fields_are_alike =
         zeros->kind != FIELD_INTEGER ||
         (zeros->bits == codes->bits && zeros->block_rows == 1 && codes->addend == 0);
-    return !sample->format->levels && (codes->addend == 0 || is_twos_complement(codes)) &&
+    return sample->layout.levels == LEVELS_WHOLE &&
+           (codes->addend == 0 || is_twos_complement(codes)) &&
            is_plain_matrix(sample, ROLE_SCALE, by_group) && zeros_fit && fields_are_alike;
 }
 

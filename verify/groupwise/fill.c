@@ -8,7 +8,7 @@
 /* Names a part of the layer that the probes would leave unchecked; NULL if there is none. */
 static const char *unsupported_part(const packed_layer *layer) {
     const layout_field *fields = layer->layout.fields;
-    if (layer->format->levels) {
+    if (layer->layout.levels != LEVELS_WHOLE) {
         return "a table of levels";
     }
     if (fields[ROLE_MIN].kind != FIELD_CONSTANT || fields[ROLE_MIN].constant != 0) {

@@ -15,11 +15,7 @@ enum {
 };
 
 static qc_dtype scale_dtype_for(const target *t, qc_dtype dtype) {
-    const weight_format *format = product_of(t)->format;
-    if (format->usual_scale_dtype != QC_NONE) {
-        return format->usual_scale_dtype;
-    }
-    return t->contract.scale_dtype != QC_NONE ? t->contract.scale_dtype : dtype;
+    return format_scale_dtype(product_of(t)->format, t->contract.scale_dtype, dtype);
 }
 
 /* In a contract and in a product, an empty set stands for no limit. */
@@ -86,7 +82,7 @@ void groupwise_describe_space(const target *t, case_space *space) {
         .has_groups = true,
         .has_strided_x = true,
         .takes_any_scale_dtype = t->contract.complete && !product->product->dtypes &&
-                                 !product->format->products_fix_scale_dtype,
+                                 !format_products_fix_scale_dtype(product->format),
         .widths = within(t->contract.bits, product->product->widths),
         .dtypes = dtypes_of(t),
         .required_options = options_required(t),

@@ -94,8 +94,8 @@ static qc_dtype scale_dtype_for(const target *t, qc_dtype dtype) {
     if (!(op->uses & USES_SCALE_DTYPE)) {
         return QC_NONE;
     }
-    if (op->format && op->format->usual_scale_dtype && dtype) {
-        return op->format->usual_scale_dtype;
+    if (op->format && dtype) {
+        return format_scale_dtype(op->format, t->contract.scale_dtype, dtype);
     }
     return t->contract.scale_dtype && dtype ? t->contract.scale_dtype : dtype;
 }

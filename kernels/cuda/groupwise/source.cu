@@ -17,7 +17,8 @@ bool is_loadable_float(const layout_field &field) {
 bool is_decoded(const packed_layer &layer) {
     const layout_field *fields = layer.layout.fields;
     const layout_field &scale = fields[ROLE_SCALE], &zero = fields[ROLE_ZERO];
-    const bool is_affine = !layer.format->levels && is_constant(fields[ROLE_SUPER_SCALE], 1) &&
+    const bool is_affine = layer.layout.levels == LEVELS_WHOLE &&
+                           is_constant(fields[ROLE_SUPER_SCALE], 1) &&
                            is_constant(fields[ROLE_MIN], 0);
     const bool zeros_follow_scales = (zero.kind == FIELD_INTEGER || is_loadable_float(zero)) &&
                                      zero.block_rows == scale.block_rows &&

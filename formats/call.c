@@ -12,7 +12,7 @@ bool op_has_param(const qc_op_info *op, const char *name) {
     return false;
 }
 
-static bool has_input(const qc_op_info *op, const char *name) {
+bool op_has_input(const qc_op_info *op, const char *name) {
     for (int i = 0; i < QC_MAX_INPUTS && op->inputs[i].name; i++) {
         if (strcmp(op->inputs[i].name, name) == 0) {
             return true;
@@ -68,7 +68,7 @@ void packed_layer_set_call(const packed_layer *layer, const qc_op_info *op, qc_c
     const weight_format *format = layer->format;
     format_set_params(format, &layer->layout.dims, op, call);
     for (int32_t i = 0; i < format_tensor_count(format); i++) {
-        if (tensor_present(&layer->tensors[i]) && has_input(op, format->tensors[i])) {
+        if (tensor_present(&layer->tensors[i]) && op_has_input(op, format->tensors[i])) {
             qc_set_input(call, format->tensors[i], layer->tensors[i]);
         }
     }

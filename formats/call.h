@@ -6,6 +6,7 @@
 
 /* False if `name` is NULL. */
 bool op_has_param(const qc_op_info *op, const char *name);
+bool op_has_input(const qc_op_info *op, const char *name);
 
 /* Sets each parameter of the operation that the format's `params` explain. */
 void format_set_params(const weight_format *format, const layer_dims *dims, const qc_op_info *op,

@@ -21,7 +21,11 @@ DTYPE_NAMES = {
     abi.QC_U8: "uint8",
     abi.QC_I32: "int32",
     abi.QC_I64: "int64",
+    abi.QC_E4M3: "float8_e4m3fn",
+    abi.QC_E8M0: "float8_e8m0fnu",
 }
+# Bytes may stand for these, as they do in many files, and must in a library that lacks the type.
+FLOAT8_CODES = (abi.QC_E4M3, abi.QC_E8M0)
 DTYPE_CODES = {name: code for code, name in DTYPE_NAMES.items()}
 
 
@@ -57,10 +61,18 @@ class Arrays(abc.ABC):
     kind: str  # for messages
     module: Any
 
+    def has_dtype(self, code: int) -> bool:
+        return code in FLOAT8_CODES or hasattr(self.module, DTYPE_NAMES[code])
+
     def dtype(self, code: int) -> Any:
-        if not hasattr(self.module, DTYPE_NAMES[code]):
+        if not self.has_dtype(code):
             raise NotImplementedError("numpy has no bf16; use torch")
-        return getattr(self.module, DTYPE_NAMES[code])
+        return getattr(self.module, DTYPE_NAMES[code], self.module.uint8)
+
+    def labelled(self, array: Array, code: int) -> Array:
+        """Bytes or 8-bit floats that stand for `code`, in this library's dtype for it."""
+        stands_for_it = dtype_name(array.dtype) in ("uint8", DTYPE_NAMES[code])
+        return array.view(self.dtype(code)) if code in FLOAT8_CODES and stands_for_it else array
 
     def empty(self, tensor: abi.qc_tensor, device: object = "cpu") -> Array:
         return self.module.empty(shape_of(tensor), dtype=self.dtype(tensor.dtype))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _abi as abi
-from ._arrays import DTYPE_NAMES, LIBRARIES, Array, arrays_named, dtype_name, shape_of
+from ._arrays import LIBRARIES, Array, arrays_named, dtype_name, shape_of
 from ._callbacks import Bridge, StatusError, describe_exception, fill_slots
 from ._catalog import named
 from ._cuda import CudaDevice
@@ -108,7 +108,7 @@ class Kernel:
     def _supports(self, pointer: Any) -> bool:
         call = pointer.contents
         tensors = [*_present(call.inputs).values(), *_present(call.outputs).values()]
-        if not all(hasattr(self.arrays.module, DTYPE_NAMES[t.dtype]) for t in tensors):
+        if not all(self.arrays.has_dtype(t.dtype) for t in tensors):
             return False
         supports = self.declaration.supports
         return not supports or self.bridge.consult(_ask, supports, _case(call))
@@ -212,8 +212,11 @@ class Kernel:
                 raise StatusError(abi.QC_ERROR_UNSUPPORTED, f"does not return the optional {name}")
             if name not in values:
                 raise StatusError(abi.QC_ERROR_STATE, f"returned {list(values)}, and no {name!r}")
-            self._check(name, values[name], tensor)
-            self.device.store(tensor, values[name])
+            value = values[name]
+            if self.arrays.is_array(value):
+                value = self.arrays.labelled(value, tensor.dtype)
+            self._check(name, value, tensor)
+            self.device.store(tensor, value)
 
     def _check(self, name: str, value: Any, tensor: abi.qc_tensor) -> None:
         """A copy would broadcast, convert or move a wrong result without a word."""
@@ -223,9 +226,10 @@ class Kernel:
                 f"returned {got.removeprefix('builtins.')} as {name}, not a {self.arrays.kind}"
             )
             raise StatusError(abi.QC_ERROR_STATE, message + _advice_on_type(value))
+        expected_dtype = dtype_name(self.arrays.dtype(tensor.dtype))
         facts = (
             ("shape", abi.QC_ERROR_SHAPE, list(value.shape), list(shape_of(tensor))),
-            ("dtype", abi.QC_ERROR_DTYPE, dtype_name(value.dtype), DTYPE_NAMES[tensor.dtype]),
+            ("dtype", abi.QC_ERROR_DTYPE, dtype_name(value.dtype), expected_dtype),
             ("device", abi.QC_ERROR_STATE, self.arrays.device_of(value), self.device.name),
         )
         for fact, status, actual, expected in facts:

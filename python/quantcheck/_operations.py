@@ -1,12 +1,13 @@
 """The formats' operations as functions of arrays."""
 
 import ctypes
+import itertools
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _abi as abi
-from ._arrays import DTYPE_NAMES, Array, Arrays, arrays_named, arrays_of, dtype_name
+from ._arrays import DTYPE_NAMES, FLOAT8_CODES, Array, Arrays, arrays_named, arrays_of, dtype_name
 from ._catalog import Operation, find_operation, named, op_names
 from ._declaration import FLOATS
 from ._keywords import flag, whole_number, word
@@ -83,6 +84,19 @@ class Request:
         self.call.inputs[len(self._arrays)] = abi.qc_argument(name.encode(), tensor)
         self._arrays.append(array)
 
+    def label_bytes(self) -> None:
+        """Takes uint8 inputs for 8-bit floats, where the operation has no other use for them."""
+        tensors = [argument.tensor for argument in named(self.call.inputs).values()]
+        plain = [tensor for tensor in tensors if tensor.dtype == abi.QC_U8]
+        for codes in itertools.product((abi.QC_U8, *FLOAT8_CODES), repeat=len(plain)):
+            for tensor, code in zip(plain, codes, strict=True):
+                tensor.dtype = code
+            trial = abi.qc_call.from_buffer_copy(self.call)
+            if library().qc_plan(trial, None) != abi.QC_ERROR_DTYPE:
+                return
+        for tensor in plain:
+            tensor.dtype = abi.QC_U8
+
     def outputs(self, make: Callable[[abi.qc_tensor], Array]) -> Any:
         """One array, or a dict if the operation has several outputs."""
         planned = named(self.call.outputs).items()
@@ -96,6 +110,7 @@ def _run(operation: Operation, arguments: dict[str, Any], backend: str, arrays: 
     inputs = {name: arguments[name] for name in operation.inputs if name in arguments}
     for name, value in inputs.items():
         request.add_input(name, value, "cpu")
+    request.label_bytes()
     first = next(iter(inputs.items()), None)
     kind: Arrays = arrays_of(*first) if first and not arrays else arrays_named(arrays or "torch")
     device = kind.device_of(first[1]) if first and not arrays else "cpu"

@@ -61,6 +61,7 @@ def _check_tables(operation: Operation, arguments: dict[str, Any]) -> None:
     request.set_parameters(arguments)
     for name in filter(arguments.__contains__, operation.inputs):
         request.add_input(name, arguments[name], "cpu", with_data=name in tables)
+    request.label_bytes()
     checked(library().qc_plan, request.call)
     checked(library().qc_check_tables, request.call)
 
@@ -98,6 +99,7 @@ class Prepared:
         request.set_parameters(arguments)
         for name in filter(arguments.__contains__, operation.inputs):
             request.add_input(name, arguments[name], "cpu", with_data=operation.is_weight(name))
+        request.label_bytes()
         usual = ["x86", "blas"] if device == "cpu" else ["cuda"]
         *first_choices, last_choice = [self._backend] if self._backend else usual
         for name in first_choices:

@@ -10,7 +10,10 @@ libcore_la_SOURCES += verify/operations/space.c verify/operations/orbit_packing.
 	verify/operations/table_probes.h verify/operations/table_products.c \
 	verify/operations/values.c verify/operations/values.h
 libcore_la_SOURCES += verify/operations/codecs.c verify/operations/codecs.h \
-	verify/operations/flat_codes.c verify/operations/packed_layers.c verify/operations/quantize.c
+	verify/operations/flat_codes.c verify/operations/packed_layers.c verify/operations/quantize.c \
+	verify/operations/block_weights.c verify/operations/block_weights.h \
+	verify/operations/scale_operations.c \
+	verify/operations/stored_scales.c verify/operations/stored_scales.h
 
 check_PROGRAMS += tests/operations/suites.test
 TESTS += tests/operations/suites.test

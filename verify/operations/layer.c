@@ -55,18 +55,10 @@ uint32_t options_of_layer(const qc_loaded_layer *layer) {
     return options;
 }
 
-int32_t stored_variant(const weight_format *format, const qc_loaded_layer *layer) {
-    const qc_format_info *named = NULL;
-    if (qc_format_find(layer->info.format, &named, NULL) != QC_OK || !named->zero_rule) {
-        return 0;
-    }
-    return format_find_variant(format, named->zero_rule);
-}
-
 bool layer_is(const qc_loaded_layer *layer, const char *variant) {
     return strcmp(layer->info.variant, variant) == 0;
 }
 
 bool layer_is_plain(const qc_loaded_layer *layer) {
-    return layer_is(layer, "");
+    return format_is_groupwise(format_find(layer->info.format)) || layer_is(layer, "");
 }

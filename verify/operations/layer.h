@@ -17,9 +17,6 @@ void adopt_tensor(const target *t, const char *name, const qc_tensor *input);
 /* The options without which a call would lack one of the layer's tensors. */
 uint32_t options_of_layer(const qc_loaded_layer *layer);
 
-/* The index of the variant in which the layer's tensors are stored. */
-int32_t stored_variant(const weight_format *format, const qc_loaded_layer *layer);
-
 bool layer_is(const qc_loaded_layer *layer, const char *variant);
 bool layer_is_plain(const qc_loaded_layer *layer);
 

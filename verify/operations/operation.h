@@ -66,11 +66,15 @@ enum {
     WITHOUT_G_IDX = 1 << 10,
     WITH_OTHER_SCALE_RULE = 1 << 11,
     WITH_LARGE_EPS = 1 << 12,
+    WITH_THIRD_SCALE_RULE = 1 << 13,
+    WITH_GIVEN_SCALE = 1 << 14,
+    WITH_E8M0 = 1 << 15,
     /* The options from here on each select one of the format's variants, other than its first. */
-    FIRST_VARIANT_OPTION = 13,
+    FIRST_VARIANT_OPTION = 16,
     OPERATION_OPTION_COUNT = FIRST_VARIANT_OPTION + MAX_FORMAT_VARIANTS - 1,
     WITH_ANY_VARIANT = (1 << OPERATION_OPTION_COUNT) - (1 << FIRST_VARIANT_OPTION),
-    FOR_COMPLETE_KERNELS = WITHOUT_G_IDX | WITH_OTHER_SCALE_RULE | WITH_LARGE_EPS | WITH_ANY_VARIANT
+    FOR_COMPLETE_KERNELS = WITHOUT_G_IDX | WITH_OTHER_SCALE_RULE | WITH_THIRD_SCALE_RULE |
+                           WITH_LARGE_EPS | WITH_ANY_VARIANT
 };
 
 /* The fields of a case that an operation uses, besides k. */

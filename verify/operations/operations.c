@@ -43,8 +43,11 @@ const char *const operation_probes[] = {
 
 /* In the order of their masks. */
 const char *const operation_options[] = {
-    "bias", "asymmetric", "act-order",   "shard",    "inverse",          "original-basis", "w_int8",
-    "acc",  "no-codes",   "dequantized", "no-g_idx", "other-scale-rule", "large-eps",      NULL,
+    "bias",      "asymmetric",       "act-order",   "shard",
+    "inverse",   "original-basis",   "w_int8",      "acc",
+    "no-codes",  "dequantized",      "no-g_idx",    "other-scale-rule",
+    "large-eps", "third-scale-rule", "given-scale", "e8m0",
+    NULL,
 };
 
 const check_suite *operation_suite_at(size_t index) {

@@ -6,46 +6,21 @@
 #include "formats/call.h"
 #include "formats/packing.h"
 #include "verify/operations/codecs.h"
+#include "verify/operations/stored_scales.h"
 #include "verify/operations/values.h"
 
 enum {
     MOST_GATHERED_ROWS = 37
 };
 
-static uint32_t variant_option(int32_t variant) {
-    return QC_BIT(FIRST_VARIANT_OPTION + variant - 1);
-}
-
-/* A complete kernel takes any variant, and so reads a checkpoint's layer as it is stored. */
-static int32_t variant_of(const target *t, const check_case *c) {
-    const weight_format *format = codec_format(t);
-    for (int32_t variant = 1; variant < MAX_FORMAT_VARIANTS; variant++) {
-        if (case_has(c, variant_option(variant))) {
-            return variant;
-        }
-    }
-    if (t->layer && t->contract.complete) {
-        return stored_variant(format, t->layer);
-    }
-    return t->contract.zero_rule ? format_find_variant(format, t->contract.zero_rule) : 0;
-}
-
 static qc_status lay_out(const target *t, const check_case *c, packed_layer *layer,
                          qc_error *error) {
     const weight_format *format = codec_format(t);
     const checked_op *op = t->suite->context;
     bool usually_indexed = format->group_index == USUALLY_STORED && !case_has(c, WITHOUT_G_IDX);
-    layer_dims dims = {
-        .n = c->n,
-        .k = c->k,
-        .group_size = c->group_size,
-        .bits = codec_bits(format, c),
-        .variant = variant_of(t, c),
-        .dtype = c->dtype ? c->dtype : QC_F32,
-        .scale_dtype = op->uses & USES_SCALE_DTYPE ? c->scale_dtype : c->dtype,
-        .has_zeros = case_has(c, WITH_ASYMMETRY),
-        .has_group_index = usually_indexed || case_has(c, WITH_ACT_ORDER),
-    };
+    layer_dims dims = codec_dims(t, c);
+    dims.scale_dtype = op->uses & USES_SCALE_DTYPE ? c->scale_dtype : c->dtype;
+    dims.has_group_index = usually_indexed || case_has(c, WITH_ACT_ORDER);
     return format_lay_out(format, &dims, layer, error);
 }
 
@@ -135,9 +110,9 @@ static void fill_layer(const target *t, const check_case *c, const packed_layer 
     if (input_of(layer, ROLE_ZERO)) {
         fill_zeros(t, c, layer, r);
     }
-    const qc_tensor *scales = input_of(layer, ROLE_SCALE);
-    if (scales && is_float_dtype(scales->dtype)) {
-        fill_scales(r, c->probe, true, scales);
+    fill_stored_scales(r, c->probe, &t->contract, layer);
+    if (!t->contract.complete) {
+        replace_nan_codes(layer);
     }
     fill_group_index(c, layer, r);
 }
@@ -171,6 +146,12 @@ static qc_status adopt_stored_layer(const target *t, const qc_call *call, const 
     }
     if (t->contract.symmetric == QC_ALWAYS && !packed_layer_is_symmetric(&stored)) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the layer is asymmetric");
+    }
+    if (layer->format->zeros == NEVER_STORED &&
+        stored.layout.dims.variant != layer->layout.dims.variant) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the layer's %s is %s",
+                       format_param_name(layer->format, DIM_VARIANT),
+                       layer->format->variants[stored.layout.dims.variant].name);
     }
     adopt_layer(t, call);
     return input_of(layer, ROLE_ZERO) ? convert_zeros(&stored, layer, error) : QC_OK;
@@ -256,11 +237,10 @@ static void build_packed(const weight_format *format, checked_op *op) {
 /* Fractional zero points are drawn whenever the contract allows, so they need no option. */
 static void add_zero_variants(const weight_format *format, checked_op *op) {
     if (format->zeros == NEVER_STORED || has_fractional_zeros(format)) {
-        return;
-    }
-    add_codec_variant(op, WITH_ASYMMETRY);
-    for (int32_t i = 1; i < MAX_FORMAT_VARIANTS && format->variants[i].name; i++) {
-        add_codec_variant(op, WITH_ASYMMETRY | variant_option(i));
+        add_format_variants(format, 0, op);
+    } else {
+        add_codec_variant(op, WITH_ASYMMETRY);
+        add_format_variants(format, WITH_ASYMMETRY, op);
     }
 }
 
@@ -282,7 +262,11 @@ void build_unpack(const weight_format *format, const qc_op_info *info, checked_o
 
 /* The weight's type is a parameter, or that of the scales, or always the same. */
 static uint32_t dtypes_used(const weight_format *format, const qc_op_info *info) {
-    if (op_has_param(info, format_param_name(format, DIM_DTYPE))) {
+    bool has_dtype = op_has_param(info, format_param_name(format, DIM_DTYPE));
+    if (format->scale_dtype_rule == SCALES_FIXED) {
+        return has_dtype ? USES_DTYPE : 0;
+    }
+    if (has_dtype) {
         return USES_DTYPE | USES_SCALE_DTYPE;
     }
     return format->usual_scale_dtype ? USES_SCALE_DTYPE : USES_DTYPE;

@@ -110,6 +110,9 @@ static void fit_sizes(const checked_op *op, check_case *c) {
         k_multiple = least.k;
     }
     int64_t group = c->group_size;
+    if (op->format && op->format->least_group_size) {
+        group = format_fit_group_size(op->format, group < 0 ? c->k : group);
+    }
     bool divides_k = op->grouping == WHOLE_GROUPS && group > 0;
     c->k = round_up(c->k, divides_k ? lcm_i64(k_multiple, group) : k_multiple);
     group = group < 0 ? c->k : group;

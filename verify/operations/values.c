@@ -76,12 +76,15 @@ static float edge_scale(rng *r, qc_dtype dtype) {
     }
 }
 
+float draw_scale(rng *r, data_kind kind, bool is_signed, qc_dtype dtype) {
+    float size = kind == DATA_EDGES ? edge_scale(r, dtype) : any_size_between(r, -8, -2);
+    return is_signed && rng_below(r, 4) == 0 ? -size : size;
+}
+
 void fill_scales(rng *r, data_kind kind, bool is_signed, const qc_tensor *scales) {
     int64_t count = qc_tensor_count(scales);
     for (int64_t i = 0; i < count; i++) {
-        float size =
-            kind == DATA_EDGES ? edge_scale(r, scales->dtype) : any_size_between(r, -8, -2);
-        tensor_set_float(scales, i, is_signed && rng_below(r, 4) == 0 ? -size : size);
+        tensor_set_float(scales, i, draw_scale(r, kind, is_signed, scales->dtype));
     }
 }
 
@@ -192,8 +195,7 @@ static void fill_edge_group(rng *r, const quantizer_grid *grid, const element_ru
     }
 }
 
-/* One value that the formats refuse, if the kind asks for it. */
-static void spoil(rng *r, data_kind kind, int64_t run, const qc_tensor *tensor) {
+void add_refused_value(rng *r, data_kind kind, int64_t run, const qc_tensor *tensor) {
     int64_t index = telling_index(r, qc_tensor_count(tensor));
     if (kind == DATA_BAD_NAN || kind == DATA_BAD_INFINITY) {
         tensor_set_float(tensor, index, random_sign(r) * (kind == DATA_BAD_NAN ? NAN : INFINITY));
@@ -207,22 +209,30 @@ static void spoil(rng *r, data_kind kind, int64_t run, const qc_tensor *tensor) 
     }
 }
 
+static void fill_run(rng *r, data_kind kind, const quantizer_grid *grid, const element_run *s) {
+    if (kind == DATA_TIES) {
+        fill_tied_group(r, grid, s);
+    } else if (kind == DATA_NEAR_TIES) {
+        fill_nearly_tied_group(r, grid, s);
+    } else if (kind == DATA_EDGES) {
+        fill_edge_group(r, grid, s);
+    } else {
+        fill_gaussian(r, s, 0.02f * power_of_two_between(r, -2, 2));
+    }
+}
+
+void fill_one_group(rng *r, data_kind kind, const quantizer_grid *grid, const qc_tensor *group) {
+    fill_run(r, kind, grid, &(element_run){group, 0, qc_tensor_count(group)});
+}
+
 void fill_groups(rng *r, data_kind kind, const quantizer_grid *grid, int64_t row_length,
                  int64_t group_size, const qc_tensor *weight) {
     int64_t count = qc_tensor_count(weight);
     for (element_run s = {weight, 0, 0}; s.start < count; s.start += s.count) {
         s.count = min_i64(group_size, row_length - s.start % row_length);
-        if (kind == DATA_TIES) {
-            fill_tied_group(r, grid, &s);
-        } else if (kind == DATA_NEAR_TIES) {
-            fill_nearly_tied_group(r, grid, &s);
-        } else if (kind == DATA_EDGES) {
-            fill_edge_group(r, grid, &s);
-        } else {
-            fill_gaussian(r, &s, 0.02f * power_of_two_between(r, -2, 2));
-        }
+        fill_run(r, kind, grid, &s);
     }
-    spoil(r, kind, weight->shape[1], weight);
+    add_refused_value(r, kind, weight->shape[1], weight);
 }
 
 /* Either every value is 1, 2 or 4 units, so that any sum of squares is exact; or as many are 1 unit
@@ -314,7 +324,7 @@ void fill_rows(rng *r, data_kind kind, bool extreme, const qc_tensor *rows) {
             fill_realistic_row(r, channels, &s);
         }
     }
-    spoil(r, kind, rows->shape[1], rows);
+    add_refused_value(r, kind, rows->shape[1], rows);
 }
 
 void fill_realistic_bias(const target *t, rng *r, const qc_call *call) {
@@ -330,7 +340,7 @@ qc_status fill_packed_input(const target *t, const check_case *c, problem *p, qc
     rng r = case_rng(t, c);
     for (int i = 0; i < QC_MAX_INPUTS && p->call.inputs[i].name; i++) {
         const qc_tensor *input = &p->call.inputs[i].tensor;
-        if (input->dtype == QC_U8 || input->dtype == QC_I32) {
+        if (input->dtype == QC_U8 || input->dtype == QC_I32 || is_float8_dtype(input->dtype)) {
             fill_bytes(&r, input);
         }
     }

@@ -33,6 +33,7 @@ libcore_la_SOURCES += checkpoint/formats/compressed_tensors.c \
 	checkpoint/formats/compressed_tensors.h checkpoint/formats/compressed_tensors_write.c \
 	checkpoint/formats/int.c
 libcore_la_SOURCES += checkpoint/formats/awq.c
+libcore_la_SOURCES += checkpoint/stacks.c checkpoint/stacks.h
 
 checkpoint_tests = tests/checkpoint/container.test tests/checkpoint/convert.test \
 	tests/checkpoint/gptq.test tests/checkpoint/layers.test \

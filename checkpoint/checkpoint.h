@@ -16,7 +16,8 @@ typedef struct layer_entry {
     const struct stored_layout *layout;
     stored_tensor *parts[MAX_PARTS]; /* in the layout's order; NULL if absent */
     stored_tensor *bias;
-    const void *details; /* the format's own */
+    const void *details;              /* the format's own */
+    const struct expert_stack *stack; /* NULL unless it is one of a stack of experts */
 } layer_entry;
 
 typedef struct config_file {
@@ -64,6 +65,9 @@ void choose_method(qc_checkpoint *self);
 void find_layers(qc_checkpoint *self);
 void check_stored_values(qc_checkpoint *self);
 
+/* The order of `layers`: by name with numbers in order, and each stack's experts together. */
+int compare_layers(const void *left, const void *right);
+
 /* Inspects a checkpoint, and refuses one with errors or that is only a part. */
 qc_status checkpoint_open_whole(const char *path, const qc_inspect_options *options,
                                 qc_checkpoint **checkpoint, qc_error *error);
@@ -84,6 +88,12 @@ bool method_is(const qc_checkpoint *self, const char *method);
 /* Whether diffusers, not transformers, loads the dense form of this model. */
 bool is_diffusers_model(const qc_checkpoint *self);
 
+/* What stands between a layer's name and a suffix. Stacked experts are parameters of one module, so
+ * their tensors are NAME itself and the likes of NAME_scales. */
+static inline const char *suffix_separator(const char *suffix) {
+    return *suffix && *suffix != '_' ? "." : "";
+}
+
 /* NAME.SUFFIX, or NULL. */
 stored_tensor *find_tensor(const qc_checkpoint *self, const char *name, const char *suffix);
 /* Whether a tensor's name begins with the first `size` bytes of `name` and then `suffix`. */
@@ -97,6 +107,7 @@ qc_status stored_load(const stored_tensor *from, qc_tensor *to, qc_error *error)
 /* Takes f32, f16, bf16 and the 8-bit floats E5M2 and E4M3, which it widens to f16. */
 qc_status stored_load_floats(const stored_tensor *from, qc_tensor *to, qc_error *error);
 bool is_float8(const stored_tensor *tensor);
+bool has_one_element(const stored_tensor *tensor);
 
 /* Logs and returns false unless the tensor has this type and shape. QC_NONE stands for f32, f16 or
  * bf16, and ANY for any positive size. */

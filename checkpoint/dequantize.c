@@ -3,6 +3,7 @@
 #include "base/tensor.h"
 #include "checkpoint/conv1d.h"
 #include "checkpoint/conversion.h"
+#include "checkpoint/stacks.h"
 
 typedef struct dequantization {
     conversion *job;
@@ -43,6 +44,21 @@ static bool writes_transposed(const dequantization *self, const qc_stored_layer 
            (self->conv1d && has_conv1d_name(layer->name));
 }
 
+/* The stack's bias follows its last expert, whole. */
+static qc_status write_expert(output *to, const expert_stack *stack, qc_loaded_layer *layer,
+                              qc_error *error) {
+    const qc_stored_layer *info = &layer->info;
+    if (stack->is_transposed) {
+        qc_tensor transposed;
+        TRY(tensor_transpose(qc_loaded_tensor(layer, "weight"), &transposed, error));
+        layer_adopt(layer, "weight", transposed);
+    }
+    TRY(output_slice(to, stack->weight_name, qc_loaded_tensor(layer, "weight"), info->expert,
+                     info->experts, error));
+    bool is_last = info->expert == info->experts - 1;
+    return is_last && stack->bias ? output_copy(to, stack->bias, error) : QC_OK;
+}
+
 static qc_status write_layer(const dequantization *self, output *to, size_t index,
                              qc_error *error) {
     qc_loaded_layer layer;
@@ -50,7 +66,10 @@ static qc_status write_layer(const dequantization *self, output *to, size_t inde
     qc_status status = to->writing ? finish_dense(self->job, &layer, error) : QC_OK;
     layer.info.transposed = writes_transposed(self, &layer.info);
     layer.info.format = "dense";
-    status = status == QC_OK ? output_layer(to, &layer, error) : status;
+    const expert_stack *stack = self->job->input->layers.items[index].stack;
+    if (status == QC_OK) {
+        status = stack ? write_expert(to, stack, &layer, error) : output_layer(to, &layer, error);
+    }
     qc_loaded_layer_free(&layer);
     return status;
 }

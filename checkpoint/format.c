@@ -48,8 +48,8 @@ const part *layout_part_of(const stored_layout *kind, const char *tensor_name) {
     size_t size = strlen(tensor_name);
     for (const part *each = kind->parts; each < kind->parts + MAX_PARTS && each->suffix; each++) {
         size_t suffix_size = strlen(each->suffix);
-        if (size > suffix_size && tensor_name[size - suffix_size - 1] == '.' &&
-            has_suffix(tensor_name, each->suffix)) {
+        if (suffix_size > 0 && size > suffix_size && has_suffix(tensor_name, each->suffix) &&
+            has_prefix(tensor_name + size - suffix_size - 1, suffix_separator(each->suffix))) {
             return each;
         }
     }

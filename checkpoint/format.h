@@ -25,6 +25,12 @@ typedef struct part {
     unsigned flags;
 } part;
 
+typedef enum stacking {
+    NEVER_STACKED,
+    STACKED_IF_RANK_3, /* NAME.weight and the rest may each have a first axis of experts */
+    ALWAYS_STACKED     /* the bias is NAME_bias, and the dense model has the weights as NAME */
+} stacking;
+
 /* One way to store a layer. Functions other than `describe` may be NULL. */
 typedef struct stored_layout {
     const char *variant;
@@ -33,6 +39,8 @@ typedef struct stored_layout {
     part parts[MAX_PARTS];  /* the codes come first */
     /* Other formats use its suffixes too, so it applies only if `read_config` finds a config. */
     bool needs_config;
+    stacking stacking;
+    bool dense_is_transposed; /* the dense model holds the stack as [E,K,N] */
 
     /* Whether a layer that has a telltale suffix is stored in this way. */
     bool (*claims)(qc_checkpoint *checkpoint, void *config, const char *name);
@@ -119,7 +127,7 @@ const checkpoint_format *checkpoint_format_named(const char *name);
 bool format_has_width(const char *name, int64_t bits);
 qc_status layout_find(const qc_stored_layer *layer, const stored_layout **found, qc_error *error);
 
-/* The part whose suffix ends the tensor's name, after a dot; or NULL. */
+/* The part whose suffix ends the tensor's name, after its separator; or NULL. */
 const part *layout_part_of(const stored_layout *kind, const char *tensor_name);
 /* Whether some layout of some format has such a part, with all of these flags. */
 bool is_part_of_any_layout(const char *tensor_name, unsigned flags);
@@ -130,6 +138,13 @@ qc_tensor part_to_write(const qc_loaded_layer *layer, const part *stored, int64_
 
 static inline bool is_dense(const qc_stored_layer *layer) {
     return strcmp(layer->format, "dense") == 0;
+}
+
+/* Runs the layout's `describe`, and checks the bias. */
+bool describe_layer(qc_checkpoint *checkpoint, void *config, layer_entry *layer);
+
+static inline const char *bias_suffix(const stored_layout *kind) {
+    return kind->stacking == ALWAYS_STACKED ? "_bias" : "bias";
 }
 
 /* For a layer that the config `file` lists: logs if the weights lack NAME.SUFFIX. */

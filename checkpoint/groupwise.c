@@ -45,6 +45,7 @@ bool expect_layout(qc_checkpoint *checkpoint, layer_entry *layer, const layer_di
     info->out_features = dims->n;
     info->in_features = dims->k;
     info->group_size = dims->group_size;
+    info->block_rows = dims->block_rows;
     info->dtype = expected.layout.weight_dtype;
     for (int i = 0; i < MAX_PARTS; i++) {
         if (!layer->parts[i] || (stored_otherwise & QC_BIT(i))) {

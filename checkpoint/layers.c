@@ -4,6 +4,7 @@
 #include "checkpoint/conv1d.h"
 #include "checkpoint/format.h"
 #include "checkpoint/roles.h"
+#include "checkpoint/stacks.h"
 
 static const problem_kind mixed_layer = {
     QC_PROBLEM_ERROR, "mixed-layer",
@@ -33,7 +34,8 @@ const stored_layout dense_layout = {.variant = "",
 static const char *layer_name(qc_checkpoint *self, const stored_tensor *tensor,
                               const char *suffix) {
     const char *name = tensor->info.name;
-    return pool_text(&self->log.memory, name, strlen(name) - strlen(suffix) - strlen("."));
+    size_t size = strlen(name) - strlen(suffix) - strlen(suffix_separator(suffix));
+    return pool_text(&self->log.memory, name, size);
 }
 
 /* Claims the layer's tensors, and says whether all that it needs are there and its own. */
@@ -49,16 +51,23 @@ static bool gather_parts(qc_checkpoint *self, layer_entry *layer, const char *fi
         } else if (may_lie_elsewhere(self, name, wanted->suffix)) {
             whole = false;
         } else if (!(wanted->flags & PART_OPTIONAL)) {
-            whole = log_problem(&self->log, &missing_layer, file, name,
-                                "the %s layer is incomplete: %.300s.%s is missing",
-                                layer->info.format, name, wanted->suffix);
+            whole =
+                log_problem(&self->log, &missing_layer, file, name,
+                            "the %s layer is incomplete: %.300s%s%s is missing", layer->info.format,
+                            name, suffix_separator(wanted->suffix), wanted->suffix);
         }
     }
-    layer->bias = find_tensor(self, name, "bias");
+    layer->bias = find_tensor(self, name, bias_suffix(layer->layout));
     if (layer->bias) {
         layer->bias->info.in_layer = layer->info.has_bias = true;
     }
     return whole;
+}
+
+bool describe_layer(qc_checkpoint *checkpoint, void *config, layer_entry *layer) {
+    return layer->layout->describe(checkpoint, config, layer) &&
+           (!layer->bias ||
+            expect_vector(checkpoint, layer->bias, QC_NONE, layer->info.out_features));
 }
 
 static void add_layer(qc_checkpoint *self, const char *name, const char *file, const char *format,
@@ -69,8 +78,14 @@ static void add_layer(qc_checkpoint *self, const char *name, const char *file, c
                                   .product = kind->product,
                                   .runtime_mode = ""},
                          .layout = kind};
-    if (gather_parts(self, &layer, file) && kind->describe(self, config, &layer) &&
-        (!layer.bias || expect_vector(self, layer.bias, QC_NONE, layer.info.out_features))) {
+    if (!gather_parts(self, &layer, file)) {
+        return;
+    }
+    if (kind->stacking == ALWAYS_STACKED) {
+        add_stacked_layers(self, &layer, name, config);
+    } else if (kind->stacking == STACKED_IF_RANK_3 && layer.parts[0]->info.rank == 3) {
+        add_stacked_layers(self, &layer, pool_print(&self->log.memory, "%s.weight", name), config);
+    } else if (describe_layer(self, config, &layer)) {
         LIST_ADD(&self->log.memory, self->layers, layer);
     }
 }
@@ -190,9 +205,7 @@ void expect_listed_layer(qc_checkpoint *checkpoint, const char *file, const char
 }
 
 /* strverscmp is slow, and names share most of their length, so it starts where they part. */
-static int by_name_and_number(const void *left, const void *right) {
-    const char *a = ((const layer_entry *)left)->info.name;
-    const char *b = ((const layer_entry *)right)->info.name;
+static int compare_with_numbers(const char *a, const char *b) {
     size_t same = 0;
     while (a[same] && a[same] == b[same]) {
         same++;
@@ -201,6 +214,16 @@ static int by_name_and_number(const void *left, const void *right) {
         same--;
     }
     return strverscmp(a + same, b + same);
+}
+
+int compare_layers(const void *left, const void *right) {
+    const qc_stored_layer *a = &((const layer_entry *)left)->info;
+    const qc_stored_layer *b = &((const layer_entry *)right)->info;
+    int order = compare_with_numbers(a->stack ? a->stack : a->name, b->stack ? b->stack : b->name);
+    if (order != 0) {
+        return order;
+    }
+    return a->experts != b->experts ? a->experts - b->experts : a->expert - b->expert;
 }
 
 static void find_quantized_layers(qc_checkpoint *self, reader_list readers) {
@@ -227,7 +250,7 @@ void find_layers(qc_checkpoint *self) {
     find_quantized_layers(self, readers);
     read_conv1d_facts(self);
     find_dense_layers(self);
-    LIST_SORT(self->layers, by_name_and_number);
+    LIST_SORT(self->layers, compare_layers);
     for (size_t i = 0; i < readers.count && !self->log.foreign; i++) {
         if (readers.items[i].format->check_layers) {
             readers.items[i].format->check_layers(self, readers.items[i].config);

@@ -45,15 +45,16 @@ qc_status qc_checkpoint_load_layer(const qc_checkpoint *checkpoint, size_t index
     return status;
 }
 
-/* The variant that a name such as "gptq_v2" selects; the default for the format's own name. */
-static int32_t variant_named(const weight_format *format, const char *name) {
+/* A name of the format such as "gptq_v2" may select a variant, or else the layer may name one. */
+static int32_t variant_of(const weight_format *format, const qc_stored_layer *layer) {
     for (int32_t i = 0; i < MAX_FORMAT_VARIANTS; i++) {
         const char *selector = format->variants[i].format_name;
-        if (selector && strcmp(selector, name) == 0) {
+        if (selector && strcmp(selector, layer->format) == 0) {
             return i;
         }
     }
-    return 0;
+    int32_t named = format_find_variant(format, layer->variant);
+    return named < 0 ? 0 : named;
 }
 
 static void set_parameters(const qc_stored_layer *layer, const qc_op_info *op, qc_call *call) {
@@ -61,8 +62,9 @@ static void set_parameters(const qc_stored_layer *layer, const qc_op_info *op, q
     layer_dims dims = {.n = layer->out_features,
                        .k = layer->in_features,
                        .group_size = layer->group_size,
+                       .block_rows = layer->block_rows,
                        .bits = layer->bits,
-                       .variant = variant_named(format, layer->format),
+                       .variant = variant_of(format, layer),
                        .dtype = layer->dtype};
     format_set_params(format, &dims, op, call);
     const checkpoint_format *stored = checkpoint_format_named(layer->format);

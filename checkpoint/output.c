@@ -164,6 +164,17 @@ static qc_status write_piece(output *to, const stored_tensor *planned, qc_dtype 
     return sink_write(&to->file, (int64_t)planned->begin + at, data, bytes, error);
 }
 
+/* The tensor's bytes go to those from `start` on, as counted in its own dtype. */
+static qc_status write_pieces(output *to, const stored_tensor *planned, const qc_tensor *tensor,
+                              int64_t start, qc_error *error) {
+    int64_t bytes = (int64_t)qc_tensor_bytes(tensor);
+    for (int64_t at = 0; at < bytes; at += PIECE_BYTES) {
+        TRY(write_piece(to, planned, tensor->dtype, start + at, (char *)tensor->data + at,
+                        min_i64(bytes - at, PIECE_BYTES), error));
+    }
+    return QC_OK;
+}
+
 qc_status output_tensor(output *to, const char *name, const qc_tensor *tensor, qc_error *error) {
     if (!to->writing) {
         stored_tensor described;
@@ -173,12 +184,23 @@ qc_status output_tensor(output *to, const char *name, const qc_tensor *tensor, q
     }
     const stored_tensor *planned = NULL;
     TRY(begin_tensor(to, &planned, error));
-    int64_t bytes = (int64_t)qc_tensor_bytes(tensor);
-    for (int64_t at = 0; at < bytes; at += PIECE_BYTES) {
-        TRY(write_piece(to, planned, tensor->dtype, at, (char *)tensor->data + at,
-                        min_i64(bytes - at, PIECE_BYTES), error));
+    return write_pieces(to, planned, tensor, 0, error);
+}
+
+qc_status output_slice(output *to, const char *name, const qc_tensor *slice, int64_t index,
+                       int64_t count, qc_error *error) {
+    if (!to->writing) {
+        qc_tensor whole = {.dtype = slice->dtype, .rank = slice->rank + 1, .shape = {count}};
+        memcpy(whole.shape + 1, slice->shape, (QC_MAX_RANK - 1) * sizeof *whole.shape);
+        whole.row_stride = slice->row_stride;
+        return index == 0 ? output_tensor(to, name, &whole, error) : QC_OK;
     }
-    return QC_OK;
+    const stored_tensor *planned = NULL;
+    if (index == 0) {
+        TRY(begin_tensor(to, &planned, error));
+    }
+    planned = &to->tensors.items[to->next_tensor - 1];
+    return write_pieces(to, planned, slice, index * (int64_t)qc_tensor_bytes(slice), error);
 }
 
 qc_status output_copy(output *to, const stored_tensor *tensor, qc_error *error) {

@@ -48,6 +48,10 @@ qc_status output_finish_weights(output *to, qc_error *error);
 
 /* For producers. */
 qc_status output_tensor(output *to, const char *name, const qc_tensor *tensor, qc_error *error);
+/* Entry `index` of a tensor that stacks `count` like `slice` along a new first axis. The entries
+ * must come in order, with no other tensor between them. */
+qc_status output_slice(output *to, const char *name, const qc_tensor *slice, int64_t index,
+                       int64_t count, qc_error *error);
 qc_status output_layer(output *to, const qc_loaded_layer *layer, qc_error *error);
 /* Copies a tensor of any type, in pieces. */
 qc_status output_copy(output *to, const stored_tensor *tensor, qc_error *error);

@@ -74,8 +74,12 @@ bool is_linear_weight(const qc_checkpoint *checkpoint, const char *layer,
            (is_in_block(layer) || info->shape[0] != checkpoint->model.vocabulary);
 }
 
+bool is_stack_of_experts(const qc_stored_tensor *tensor) {
+    return tensor->rank == 3 && strstr(tensor->name, "experts");
+}
+
 bool is_parameter(const qc_stored_tensor *tensor) {
-    return has_suffix(tensor->name, ".weight") ||
+    return has_suffix(tensor->name, ".weight") || is_stack_of_experts(tensor) ||
            (has_suffix(tensor->name, ".bias") && tensor->rank == 1);
 }
 

@@ -12,6 +12,7 @@
 bool is_linear_weight(const qc_checkpoint *checkpoint, const char *layer,
                       const stored_tensor *weight);
 
+bool is_stack_of_experts(const qc_stored_tensor *tensor);
 /* A weight or bias, as against a buffer such as a mask, which may hold infinities on purpose. */
 bool is_parameter(const qc_stored_tensor *tensor);
 

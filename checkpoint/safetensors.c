@@ -19,7 +19,7 @@ static const element_type element_types[] = {
     {"C64", 64, QC_NONE},        {"F32", 32, QC_F32},     {"U32", 32, QC_NONE},
     {"I32", 32, QC_I32},         {"BF16", 16, QC_BF16},   {"F16", 16, QC_F16},
     {"U16", 16, QC_NONE},        {"I16", 16, QC_NONE},    {"F8_E5M2FNUZ", 8, QC_NONE},
-    {"F8_E4M3FNUZ", 8, QC_NONE}, {"F8_E8M0", 8, QC_NONE}, {"F8_E4M3", 8, QC_NONE},
+    {"F8_E4M3FNUZ", 8, QC_NONE}, {"F8_E8M0", 8, QC_E8M0}, {"F8_E4M3", 8, QC_E4M3},
     {"F8_E5M2", 8, QC_NONE},     {"I8", 8, QC_I8},        {"U8", 8, QC_U8},
     {"F6_E3M2", 6, QC_NONE},     {"F6_E2M3", 6, QC_NONE}, {"F4", 4, QC_NONE},
     {"BOOL", 8, QC_NONE},        {NULL, 0, QC_NONE}};

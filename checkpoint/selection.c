@@ -151,7 +151,7 @@ static void choose_layers(const quantization *self) {
 static void warn_of_stacked_experts(conversion *job) {
     for (size_t i = 0; i < job->input->header.tensors.count; i++) {
         const qc_stored_tensor *tensor = &job->input->header.tensors.items[i].info;
-        if (tensor->rank == 3 && strstr(tensor->name, "experts")) {
+        if (is_stack_of_experts(tensor)) {
             LIST_ADD(&job->memory, job->warnings,
                      pool_print(&job->memory,
                                 "experts that are stacked in one tensor, such as %s, stay dense: "

@@ -47,9 +47,9 @@ static const char *const *first_under(const void *items, size_t count, size_t si
 
 static void *find_joined(const void *items, size_t count, size_t size, const char *name,
                          const char *suffix) {
-    name_key key = {name, strlen(name), true, suffix};
+    name_key key = {name, strlen(name), *suffix_separator(suffix), suffix};
     const char *const *found = first_under(items, count, size, &key);
-    return found && !(*found)[key.size + 1 + strlen(suffix)] ? (void *)found : NULL;
+    return found && !(*found)[key.size + key.dotted + strlen(suffix)] ? (void *)found : NULL;
 }
 
 stored_tensor *find_tensor(const qc_checkpoint *self, const char *name, const char *suffix) {
@@ -105,6 +105,10 @@ qc_status stored_load(const stored_tensor *from, qc_tensor *to, qc_error *error)
 bool is_float8(const stored_tensor *tensor) {
     return strcmp(tensor->info.dtype_name, "F8_E5M2") == 0 ||
            strcmp(tensor->info.dtype_name, "F8_E4M3") == 0;
+}
+
+bool has_one_element(const stored_tensor *tensor) {
+    return tensor->info.bytes * 8 == tensor->type->bits;
 }
 
 /* E4M3 has no infinity, and one NaN of each sign. Its bits are f16's with a bias that is 8 lower.

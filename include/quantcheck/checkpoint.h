@@ -22,7 +22,7 @@ typedef struct qc_checkpoint qc_checkpoint;
 typedef struct qc_stored_layer {
     const char *name;
     const char *format;  /* a name from qc_format_at, "dense" included */
-    const char *variant; /* "", or in orbit "adaln" or "debug" (rotated, but not quantized) */
+    const char *variant; /* "", nf4's "fp4", or orbit's "adaln" or "debug" (only rotated) */
     const char *product; /* the operation that multiplies by these tensors, or NULL */
     int32_t bits;        /* of a code, or of a dense element */
     int64_t in_features, out_features;
@@ -39,7 +39,14 @@ typedef struct qc_stored_layer {
     double eps;
     const char *runtime_mode;
 
-    uint64_t reserved[8]; /* zeros; later members will take their place */
+    int64_t block_rows; /* in fp8, the rows that share a scale; otherwise 0 */
+
+    /* Each of the experts that a file stacks in one tensor is a layer, named STACK.EXPERT. They are
+     * listed together and in order. Any other layer has NULL and zeros here. */
+    const char *stack;
+    int32_t expert, experts;
+
+    uint64_t reserved[5]; /* zeros; later members will take their place */
 } qc_stored_layer;
 
 typedef struct qc_stored_tensor {
@@ -233,10 +240,10 @@ typedef struct qc_conversion {
 /* Zero is the default in every field but `format`. */
 typedef struct qc_quantize_options {
     const char *format;
-    int32_t bits;            /* 4 */
+    int32_t bits;            /* 4, or the format's only width */
     int64_t group_size;      /* usually 128; -1 means a whole row */
     bool asymmetric;         /* where the format leaves the choice */
-    const char *scale_rule;  /* sym4 */
+    const char *scale_rule;  /* sym4, mxfp4, mxfp8 */
     int32_t activation_bits; /* orbit; 4 */
     const char *const *skip; /* whole layer names, or patterns with * and ? */
     size_t skip_count;

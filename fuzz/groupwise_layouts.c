@@ -58,10 +58,12 @@ static int64_t choose_group_size(layout_input *in) {
 }
 
 static layer_dims choose_dims(layout_input *in, const weight_format *format, group_order order) {
-    layer_dims dims = {.has_group_index = order != NO_GROUP_INDEX, .whole_rows = true};
+    layer_dims dims = {
+        .has_group_index = order != NO_GROUP_INDEX, .whole_rows = true, .whole_columns = true};
     dims.n = 1 + choose(in, MAX_N);
     dims.k = 1 + choose(in, MAX_K);
     dims.group_size = choose_group_size(in);
+    dims.block_rows = format_param_name(format, DIM_BLOCK_ROWS) ? 1 + choose(in, MAX_N) : 1;
     dims.bits = choose_width(in, format);
     dims.variant = choose_variant(in, format);
     dims.dtype = choose_dtype(in);

@@ -34,10 +34,11 @@ sources_that_name() {
     done | sed "s|^$srcdir/||"
 }
 
-# A pattern for the name of every groupwise format in the list. `int` is a name only in quotes.
+# A pattern for the name of every groupwise format in the list. Those that are also the names of
+# number types count only in quotes.
 groupwise_names() {
-    grep -A3 'define FOR_EACH_GROUPWISE_FORMAT' "$srcdir/formats/list.h" | sed '/^$/,$d' |
-        grep -oP ' X\(\K\w+' | sed -e 's/^int$/"int"/' -e 's/^dashq$/dash-?q/' | paste -sd'|'
+    grep -oP ' X\(\K\w+' "$srcdir/formats/list.h" | grep -vx -e orbit -e dense |
+        sed -E -e 's/^(int|fp8|mxfp.|nvfp4|q8_0)$/"&"/' -e 's/^dashq$/dash-?q/' | paste -sd'|'
 }
 
 the_checker_the_timing_code_and_the_fuzzers_name_no_groupwise_format() {

@@ -4,7 +4,7 @@
 
 enum {
     HEADER_BYTES = 256,
-    MOST_KERNELS = 64
+    MOST_KERNELS = 512
 };
 
 static probe_device *probe_of(const qc_device *self) {

@@ -1,5 +1,7 @@
 /* Layers of every groupwise format, built from its description and held to its reference. */
+#include "base/sizes.h"
 #include "formats/call.h"
+#include "formats/packing.h"
 #include "formats/planes.h"
 #include "tests/runtime/support.h"
 
@@ -7,7 +9,7 @@
 
 enum {
     N = 32,
-    K = 128,
+    K = 256,
     GROUP_SIZE = 32,
     ROWS = 3
 };
@@ -29,20 +31,31 @@ static const qc_op_info *product_with_bias(const weight_format *format) {
     return op;
 }
 
+static float draw_value(rng *random, const layout_field *field, int64_t levels) {
+    if (field->kind == FIELD_POWER_OF_TWO) {
+        return ldexpf(1, -(int)rng_below(random, BYTE_BITS));
+    }
+    /* Every rule for zero points can store those from 1 on. */
+    if (field->kind == FIELD_INTEGER) {
+        return (float)rng_between(random, 1, min_i64(levels - 1, field_greatest(field)));
+    }
+    return (float)rng_between(random, 1, levels - 1) / (float)levels;
+}
+
 static void fill_planes(planes *p) {
     rng random = rng_seeded(test_seed(), 1);
     const layout_field *fields = p->layout.fields;
     int64_t levels = (int64_t)1 << p->layout.dims.bits;
     for (int64_t i = 0; i < (int64_t)N * K; i++) {
-        p->codes[i] = (uint8_t)rng_below(&random, levels);
+        do {
+            p->codes[i] = (uint8_t)rng_below(&random, levels);
+        } while (isnan(level_of_code(&p->layout, p->codes[i])));
     }
     for (int role = ROLE_ZERO; role < ROLE_COUNT; role++) {
         const layout_field *field = &fields[role];
         for (int64_t i = 0; field->kind != FIELD_CONSTANT && i < field->rows * field->columns;
              i++) {
-            /* Every rule for zero points can store those from 1 on. */
-            float whole = (float)(1 + rng_below(&random, levels - 1));
-            p->values[role][i] = field->kind == FIELD_INTEGER ? whole : whole / (float)levels;
+            p->values[role][i] = draw_value(&random, field, levels);
         }
     }
     for (int32_t k = 0; p->layout.dims.has_group_index && k < K; k++) {
@@ -54,7 +67,8 @@ static example_layer make_example(const qc_format_info *info, int32_t bits, bool
     const weight_format *format = format_find(info->name);
     layer_dims dims = {.n = N,
                        .k = K,
-                       .group_size = GROUP_SIZE,
+                       .group_size = format_fit_group_size(format, GROUP_SIZE),
+                       .block_rows = optional_tensors ? N / 2 : 1,
                        .bits = bits,
                        .variant =
                            info->zero_rule ? format_find_variant(format, info->zero_rule) : 0,

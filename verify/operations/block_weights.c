@@ -46,7 +46,7 @@ quantizer_grid block_grid(const layer_layout *layout) {
         /* Two's complement leaves out its lowest code. Offset codes give it to the peak. */
         grid.steps = layout->fields[ROLE_CODE].wraps ? codes - 2 : codes;
     }
-    grid.most = largest_float(layout->fields[ROLE_SCALE].dtype);
+    grid.most = HALF_RANGE_OF_F16; /* scales and minima are f16 */
     return grid;
 }
 

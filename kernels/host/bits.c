@@ -75,6 +75,22 @@ void unpack_from(const host_primitives *use, int bits, const uint8_t *stream, in
     use->unpack(bits, stream + (first + head) / OCTET_CODES * bits, codes + head, count - head);
 }
 
+void unpack_high_first(const uint8_t *stream, int64_t first, uint8_t *codes, int64_t count) {
+    const uint8_t *bytes = stream + first / 2;
+    if (first % 2 && count) {
+        *codes++ = *bytes++ % NIBBLE_VALUES;
+        count--;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < count / 2; i++) {
+        codes[2 * i] = bytes[i] >> NIBBLE_BITS;
+        codes[2 * i + 1] = bytes[i] % NIBBLE_VALUES;
+    }
+    if (count % 2) {
+        codes[count - 1] = bytes[count / 2] >> NIBBLE_BITS;
+    }
+}
+
 /* A word with spare bits holds at most ten codes, which it does at 3 bits. So the two loops below
  * move an octet and two codes of 3 bits, of which the wider codes use only the first few. */
 enum {
@@ -116,10 +132,10 @@ static uint8_t code_in_words(const uint32_t *words, int bits, int64_t index) {
     return code_in_word(words[index / codes_per_word(bits)], bits, index % codes_per_word(bits));
 }
 
-void unpack_words(const host_primitives *use, int bits, const uint32_t *words, int64_t first,
+void unpack_words(const host_primitives *use, int bits, const void *words, int64_t first,
                   uint8_t *codes, int64_t count) {
     if (codes_fill_words(bits)) {
-        unpack_from(use, bits, (const uint8_t *)words, first, codes, count);
+        unpack_from(use, bits, words, first, codes, count);
         return;
     }
     int per_word = codes_per_word(bits);
@@ -128,7 +144,7 @@ void unpack_words(const host_primitives *use, int bits, const uint32_t *words, i
         codes[i] = code_in_words(words, bits, first + i);
     }
     /* Each word writes ten codes, and the next one overwrites those that were not real. */
-    const uint32_t *next = words + (first + i) / per_word;
+    const uint32_t *next = (const uint32_t *)words + (first + i) / per_word;
     for (; i + MOST_PER_PADDED_WORD <= count; i += per_word) {
         uint32_t word = *next++;
         uint64_t octet = word;

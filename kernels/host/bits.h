@@ -20,6 +20,14 @@ static inline bool codes_fill_words(int bits) {
     return WORD_BITS % bits == 0;
 }
 
+static inline bool same_run(bit_run a, bit_run b) {
+    return a.width == b.width && (a.width == 0 || (a.tensor == b.tensor && a.bit == b.bit));
+}
+
+static inline bool same_place(bit_place a, bit_place b) {
+    return same_run(a.low, b.low) && same_run(a.high, b.high);
+}
+
 /* From eight codes in a byte each to the low 8 * bits bits, halving the pieces at each step. */
 static inline uint64_t squeeze_codes(uint64_t codes, int bits) {
     codes = (codes & 0x00ff00ff00ff00ff) | (codes & 0xff00ff00ff00ff00) >> (8 - bits);
@@ -55,11 +63,15 @@ void portable_transpose_words(const transposition *job);
 void unpack_from(const host_primitives *use, int bits, const uint8_t *stream, int64_t first,
                  uint8_t *codes, int64_t count);
 
+/* The same for nibbles, where the first code of each byte is its high one. */
+void unpack_high_first(const uint8_t *stream, int64_t first, uint8_t *codes, int64_t count);
+
 /* Between codes and words that hold codes_per_word each. Packing takes at least one code, starts at
- * the first code of `words`, and clears spare bits. Unpacking starts at code `first`. */
+ * the first code of `words`, and clears spare bits. Unpacking starts at code `first`, and
+ * needs aligned words only if they have spare bits. */
 void pack_words(const host_primitives *use, int bits, const uint8_t *codes, uint32_t *words,
                 int64_t count);
-void unpack_words(const host_primitives *use, int bits, const uint32_t *words, int64_t first,
+void unpack_words(const host_primitives *use, int bits, const void *words, int64_t first,
                   uint8_t *codes, int64_t count);
 
 /* Between codes [count][k] and the columns of a matrix of words, from column `first` on. Each

@@ -19,6 +19,12 @@ static inline bit_place assumed_place(const code_reader *reader, const layer_dim
     if (reader->packing == PACKED_IN_COLUMNS) {
         return place_in_column(reader->tensor, k, dims->bits, row, dims->n);
     }
+    if (reader->packing == PACKED_HIGH_FIRST) {
+        return place_of_element(reader->tensor, (row * dims->k + k) ^ 1, NIBBLE_BITS);
+    }
+    if (reader->packing == PACKED_IN_BLOCKS) {
+        return code_blocks_place(&reader->blocks, row * dims->k + k);
+    }
     int64_t per_word = codes_per_word(dims->bits);
     if (reader->packing == PACKED_ALONG_N) {
         int64_t word = k * reader->words_per_input + row / per_word;
@@ -27,10 +33,6 @@ static inline bit_place assumed_place(const code_reader *reader, const layer_dim
     int64_t index = row * reader->codes_per_row + k;
     int64_t bit = index / per_word * WORD_BITS + index % per_word * dims->bits;
     return place_at(reader->tensor, bit, dims->bits);
-}
-
-static inline bool same_run(bit_run a, bit_run b) {
-    return a.width == b.width && (a.width == 0 || (a.tensor == b.tensor && a.bit == b.bit));
 }
 
 /* The layout promises that each row lies as the one `row_period` before it does. So it is enough to
@@ -47,7 +49,7 @@ static bool finds_every_code(const code_reader *reader, const packed_layer *laye
         for (int64_t k = 0; k < length; k++) {
             bit_place actual = locate_code(layer, row, k);
             bit_place assumed = assumed_place(reader, dims, row, k, shift);
-            if (!same_run(actual.low, assumed.low) || !same_run(actual.high, assumed.high)) {
+            if (!same_place(actual, assumed)) {
                 return false;
             }
         }
@@ -80,16 +82,30 @@ static bool suits_sizes(const code_reader *reader, const packed_layer *layer) {
     return true;
 }
 
+/* Some readers load aligned 32-bit words, which a tensor of bytes need not have. */
+static bool suits_tensor(code_reader *reader, const packed_layer *layer) {
+    bool has_words = qc_dtype_bytes(layer->tensors[reader->tensor].dtype) == sizeof(uint32_t);
+    switch (reader->packing) {
+    case PACKED_IN_ROWS:
+        return has_words || codes_fill_words(layer->layout.dims.bits);
+    case PACKED_HIGH_FIRST:
+        return true;
+    case PACKED_IN_BLOCKS:
+        return code_blocks_guess(layer, &reader->blocks);
+    default:
+        return has_words;
+    }
+}
+
 code_reader code_reader_for(const packed_layer *layer) {
     const layer_dims *dims = &layer->layout.dims;
     code_reader reader = {.tensor = packed_layer_tensor_of(layer, ROLE_CODE),
                           .codes_per_row = codes_per_row(layer),
                           .words_per_input = ceil_div(dims->n, codes_per_word(dims->bits))};
-    /* The readers load aligned 32-bit words, which a tensor of bytes need not have. */
-    bool has_words = qc_dtype_bytes(layer->tensors[reader.tensor].dtype) == sizeof(uint32_t);
-    for (int packing = 0; has_words && packing < PACKED_OTHERWISE; packing++) {
+    for (int packing = 0; packing < PACKED_OTHERWISE; packing++) {
         reader.packing = (code_packing)packing;
-        if (suits_sizes(&reader, layer) && finds_every_code(&reader, layer)) {
+        if (suits_tensor(&reader, layer) && suits_sizes(&reader, layer) &&
+            finds_every_code(&reader, layer)) {
             return reader;
         }
     }
@@ -105,7 +121,7 @@ int64_t code_reader_scratch_bytes(const packed_layer *layer, int64_t rows) {
 static void read_in_rows(const code_reader *reader, const packed_layer *layer,
                          const host_primitives *use, int64_t first, int64_t count, uint8_t *codes) {
     const layer_dims *dims = &layer->layout.dims;
-    const uint32_t *words = layer->tensors[reader->tensor].data;
+    const void *words = layer->tensors[reader->tensor].data;
     int64_t rows_at_once = reader->codes_per_row == dims->k ? count : 1;
     for (int64_t row = 0; row < count; row += rows_at_once) {
         unpack_words(use, dims->bits, words, (first + row) * reader->codes_per_row,
@@ -143,6 +159,7 @@ void code_reader_read(const code_reader *reader, const packed_layer *layer,
                       const host_primitives *use, int64_t first, int64_t count, uint8_t *codes,
                       void *scratch) {
     const layer_dims *dims = &layer->layout.dims;
+    const uint8_t *bytes = layer->tensors[reader->tensor].data;
     switch (reader->packing) {
     case PACKED_IN_ROWS:
         read_in_rows(reader, layer, use, first, count, codes);
@@ -153,6 +170,12 @@ void code_reader_read(const code_reader *reader, const packed_layer *layer,
         break;
     case PACKED_ALONG_N:
         read_along_n(reader, layer, use, first, count, codes, scratch);
+        break;
+    case PACKED_HIGH_FIRST:
+        unpack_high_first(bytes, first * dims->k, codes, count * dims->k);
+        break;
+    case PACKED_IN_BLOCKS:
+        code_blocks_read(&reader->blocks, bytes, first * dims->k, codes, count * dims->k);
         break;
     case PACKED_OTHERWISE:
         read_code_rows(layer, first, count, codes);

@@ -9,20 +9,38 @@ static bool is_constant(const layout_field *field, float value) {
     return field->kind == FIELD_CONSTANT && field->constant == value;
 }
 
-static bool has_one_value_for_each_group(const layer_layout *layout, plane_role role) {
+bool layout_is_affine(const layer_layout *layout) {
+    return layout->levels == LEVELS_WHOLE && is_constant(&layout->fields[ROLE_SUPER_SCALE], 1) &&
+           is_constant(&layout->fields[ROLE_MIN], 0) &&
+           is_constant(&layout->fields[ROLE_SUPER_MIN], 1);
+}
+
+static bool fits_groups(const layer_layout *layout, plane_role role) {
     const layout_field *field = &layout->fields[role];
-    return field->block_rows == 1 && field->block_columns == layout->dims.group_size;
+    if (role != ROLE_SUPER_SCALE && role != ROLE_SUPER_MIN) {
+        return field->block_columns == layout->dims.group_size;
+    }
+    return is_constant(field, 1) ||
+           (field->block_columns % layout->dims.group_size == 0 && !layout->groups_cross_rows);
 }
 
 bool host_decodes(const packed_layer *layer) {
     const layer_layout *layout = &layer->layout;
-    return layout->levels == LEVELS_WHOLE && layout->fields[ROLE_CODE].kind == FIELD_INTEGER &&
-           is_constant(&layout->fields[ROLE_SUPER_SCALE], 1) &&
-           is_constant(&layout->fields[ROLE_MIN], 0) &&
-           is_constant(&layout->fields[ROLE_SUPER_MIN], 1) &&
-           has_one_value_for_each_group(layout, ROLE_SCALE) &&
-           has_one_value_for_each_group(layout, ROLE_ZERO) &&
-           !(layout->groups_cross_rows && layout->dims.has_group_index);
+    const layout_field *zero = &layout->fields[ROLE_ZERO];
+    for (int role = ROLE_ZERO; role < ROLE_COUNT; role++) {
+        if (!fits_groups(layout, (plane_role)role)) {
+            return false;
+        }
+    }
+    if (layout_is_affine(layout)) {
+        return !(layout->groups_cross_rows && layout->dims.has_group_index);
+    }
+    return !layout->dims.has_group_index && zero->kind == FIELD_CONSTANT &&
+           (layout->levels == LEVELS_WHOLE || zero->constant == 0) &&
+           (layout->fields[ROLE_MIN].kind != FIELD_CONSTANT ||
+            (is_constant(&layout->fields[ROLE_MIN], 0) &&
+             is_constant(&layout->fields[ROLE_SUPER_MIN], 1))) &&
+           layout->step_dtype == QC_F32 && layout->weight_dtype == QC_F32;
 }
 
 qc_status host_layer_of(const qc_call *call, host_layer *layer, qc_error *error) {
@@ -42,8 +60,20 @@ qc_status host_layer_of(const qc_call *call, host_layer *layer, qc_error *error)
 }
 
 void host_layer_open(host_layer *layer) {
+    const layer_layout *layout = &layer->packed.layout;
     layer->reader = code_reader_for(&layer->packed);
     layer->is_sequential = groups_are_sequential(&layer->groups);
+    for (int role = ROLE_ZERO; role < ROLE_COUNT; role++) {
+        value_reader_init(&layer->value_readers[role], &layer->packed, (plane_role)role);
+    }
+    for (uint32_t code = 0; code < 1u << layout->dims.bits; code++) {
+        layer->levels[code] = level_of_code(layout, code);
+    }
+}
+
+static bool is_in_batches(const host_layer *layer, int role) {
+    return role == ROLE_ZERO || role == ROLE_SCALE ||
+           layer->packed.layout.fields[role].kind != FIELD_CONSTANT;
 }
 
 row_batch row_batch_take(const host_layer *layer, host_arena *arena) {
@@ -51,8 +81,11 @@ row_batch row_batch_take(const host_layer *layer, host_arena *arena) {
     row_batch batch = {0};
     batch.codes = host_take(arena, rows * layer->groups.k, 1);
     batch.scratch = host_take(arena, code_reader_scratch_bytes(&layer->packed, rows), 1);
-    batch.scales = host_take(arena, rows * layer->groups.count, sizeof(float));
-    batch.zeros = host_take(arena, rows * layer->groups.count, sizeof(float));
+    for (int role = ROLE_ZERO; role < ROLE_COUNT; role++) {
+        if (is_in_batches(layer, role)) {
+            batch.values[role] = host_take(arena, rows * layer->groups.count, sizeof(float));
+        }
+    }
     return batch;
 }
 
@@ -66,13 +99,11 @@ static void read_group_values(const host_layer *layer, plane_role role, int64_t 
         count = end - first;
     }
     const layout_field *field = &layout->fields[role];
-    if (field->is_whole_tensor) {
-        const void *plane =
-            layer->packed.tensors[packed_layer_tensor_of(&layer->packed, role)].data;
-        layer->use->widen(field->dtype, float_address(plane, field->dtype, first * field->columns),
-                          values, count * field->columns);
-    } else {
-        read_value_rows(&layer->packed, role, first, count, values);
+    int64_t rows_at_once = field->block_rows == 1 ? count : 1;
+    for (int64_t row = 0; row < count; row += rows_at_once) {
+        value_reader_read(&layer->value_readers[role], &layer->packed, layer->use,
+                          (first + row) / field->block_rows, rows_at_once,
+                          values + row * field->columns);
     }
     layer->use->round(layout->step_dtype, values, count * field->columns);
 }
@@ -81,8 +112,11 @@ void row_batch_read(const host_layer *layer, int64_t first, int64_t count, row_b
     const input_groups *groups = &layer->groups;
     code_reader_read(&layer->reader, &layer->packed, layer->use, first, count, batch->codes,
                      batch->scratch);
-    read_group_values(layer, ROLE_SCALE, first, count, batch->scales);
-    read_group_values(layer, ROLE_ZERO, first, count, batch->zeros);
+    for (int role = ROLE_ZERO; role < ROLE_COUNT; role++) {
+        if (batch->values[role]) {
+            read_group_values(layer, (plane_role)role, first, count, batch->values[role]);
+        }
+    }
     int64_t phase = host_layer_phase(layer, first);
     for (int64_t row = 0; row < count; row++) {
         batch->first_group[row] = layer->packed.layout.groups_cross_rows
@@ -115,6 +149,7 @@ static bool suits_decode_primitive(const layer_layout *layout) {
 typedef struct unpacked_row {
     const uint8_t *codes;
     const float *scales, *zeros;
+    const float *mins; /* or NULL */
     int64_t phase; /* see host_layer_phase */
 } unpacked_row;
 
@@ -148,24 +183,74 @@ static void decode_by_input(const host_layer *layer, unpacked_row row, float *we
     layer->use->round(layout->weight_dtype, weights, groups->k);
 }
 
+/* For a layer that is not affine, which has a constant zero point and rounds only to f32. */
+static void decode_by_levels(const host_layer *layer, unpacked_row row, float *weights) {
+    const layer_layout *layout = &layer->packed.layout;
+    int64_t k = layer->groups.k;
+    int64_t size = layer->groups.size;
+    if (layout->levels == LEVELS_WHOLE) {
+        layer->use->decode(QC_F32, row.codes, *row.zeros, 1, weights, k);
+    } else {
+        layer->use->look_up(row.codes, layer->levels, layout->dims.bits, weights, k);
+    }
+    for (int64_t first = 0, end = size - row.phase; first < k; first = end, end += size) {
+        float scale = *row.scales++;
+        float least = row.mins ? *row.mins++ : 0;
+        int64_t last = min_i64(end, k);
+#pragma omp simd
+        for (int64_t i = first; i < last; i++) {
+            weights[i] = weights[i] * scale - least;
+        }
+    }
+}
+
+/* Multiplies the scales or the minima of a batch's row by their second level. */
+static void apply_super(const host_layer *layer, const row_batch *batch, int64_t row,
+                        plane_role super, float *values) {
+    const layout_field *field = &layer->packed.layout.fields[super];
+    if (!values || is_constant(field, 1)) {
+        return;
+    }
+    int64_t count = layer->groups.count;
+    int64_t shared = field->block_columns / layer->groups.size;
+    for (int64_t first = 0, i = row * field->columns; first < count; first += shared, i++) {
+        float factor = batch->values[super] ? batch->values[super][i] : field->constant;
+        for (int64_t group = first; group < min_i64(first + shared, count); group++) {
+            values[group] *= factor;
+        }
+    }
+}
+
+static void decode_row(const host_layer *layer, const row_batch *batch, int64_t index,
+                       int64_t phase, float *weights) {
+    const layer_layout *layout = &layer->packed.layout;
+    int64_t group = batch->first_group[index];
+    float *scales = batch->values[ROLE_SCALE] + group;
+    float *mins = batch->values[ROLE_MIN] ? batch->values[ROLE_MIN] + group : NULL;
+    unpacked_row row = {.codes = batch->codes + index * layer->groups.k,
+                        .scales = scales,
+                        .zeros = batch->values[ROLE_ZERO] + group,
+                        .mins = mins,
+                        .phase = phase};
+    if (!layout_is_affine(layout)) {
+        apply_super(layer, batch, index, ROLE_SUPER_SCALE, scales);
+        apply_super(layer, batch, index, ROLE_SUPER_MIN, mins);
+        decode_by_levels(layer, row, weights);
+    } else if (layer->is_sequential && suits_decode_primitive(layout)) {
+        decode_by_group(layer, row, weights);
+    } else {
+        decode_by_input(layer, row, weights);
+    }
+}
+
 void host_layer_read_rows(const host_layer *layer, int64_t first, int64_t count, float *rows,
                           uint8_t *scratch) {
     row_batch batch = row_batch_take(layer, &(host_arena){scratch, 0});
-    bool by_group = layer->is_sequential && suits_decode_primitive(&layer->packed.layout);
-    int64_t k = layer->groups.k;
     for (int64_t end = first + count; first < end; first += BATCH_ROWS) {
         int64_t batch_rows = min_i64(end - first, BATCH_ROWS);
         row_batch_read(layer, first, batch_rows, &batch);
-        for (int64_t i = 0; i < batch_rows; i++, rows += k) {
-            unpacked_row row = {.codes = batch.codes + i * k,
-                                .scales = batch.scales + batch.first_group[i],
-                                .zeros = batch.zeros + batch.first_group[i],
-                                .phase = host_layer_phase(layer, first + i)};
-            if (by_group) {
-                decode_by_group(layer, row, rows);
-            } else {
-                decode_by_input(layer, row, rows);
-            }
+        for (int64_t i = 0; i < batch_rows; i++, rows += layer->groups.k) {
+            decode_row(layer, &batch, i, host_layer_phase(layer, first + i), rows);
         }
     }
 }

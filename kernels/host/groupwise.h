@@ -1,5 +1,4 @@
-/* Decoding a layer of any groupwise format whose weights are (code - zero) * scale, with one zero
- * point and one scale for each group of a row. All that is known of the format comes from its
+/* Decoding a layer of any groupwise format. All that is known of the format comes from its
  * description. */
 #ifndef KERNELS_HOST_GROUPWISE_H
 #define KERNELS_HOST_GROUPWISE_H
@@ -7,6 +6,7 @@
 #include "kernels/host/code_reader.h"
 #include "kernels/host/input_groups.h"
 #include "kernels/host/table.h"
+#include "kernels/host/value_reader.h"
 
 enum {
     /* So many rows are read at a time. Where codes are packed in columns of words, these rows share
@@ -19,13 +19,18 @@ typedef struct host_layer {
     const host_primitives *use;
     /* Where groups cross rows, their count is the most that one row touches. */
     input_groups groups;
-    /* host_layer_open sets these two. */
+    /* host_layer_open sets the rest. */
     code_reader reader;
+    value_reader value_readers[ROLE_COUNT];
+    float levels[UINT8_MAX + 1]; /* of each code */
     bool is_sequential;
 } host_layer;
 
-/* False if the weights need more than a zero point and a scale for each group of one row: a table
- * of levels, minima, a second level of scales or blocks of several rows. */
+/* Whether the weights are just (code - zero) * scale. */
+bool layout_is_affine(const layer_layout *layout);
+
+/* False unless a group has one zero point, scale and minimum, and lies within one super-block. Only
+ * an affine layer may also have a group index, zero points of its own or 16-bit roundings. */
 bool host_decodes(const packed_layer *layer);
 
 /* Finds the call's layer from its shapes alone. QC_ERROR_UNSUPPORTED unless host_decodes it. */
@@ -40,10 +45,11 @@ static inline int64_t host_layer_phase(const host_layer *layer, int64_t row) {
 
 /* At most BATCH_ROWS rows, unpacked. */
 typedef struct row_batch {
-    uint8_t *codes;        /* [row][k], unsigned */
-    float *scales, *zeros; /* rounded to the layout's step_dtype */
-    /* The index of each row's first group in those two. */
-    int64_t first_group[BATCH_ROWS];
+    uint8_t *codes; /* [row][k], unsigned */
+    /* Each role's plane, rounded to the layout's step_dtype, with a row for each row of W unless
+     * groups cross rows. A constant is NULL, but for the zero point and the scale. */
+    float *values[ROLE_COUNT];
+    int64_t first_group[BATCH_ROWS]; /* of each row, among the zero points, scales and minima */
     void *scratch;
 } row_batch;
 

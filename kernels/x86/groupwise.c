@@ -143,7 +143,8 @@ static bool supports(const qc_call *call) {
     if (!panels_support(call) || host_layer_of(call, &layer, NULL) != QC_OK) {
         return false;
     }
-    return !layer.packed.layout.groups_cross_rows || common_runs(&layer).size >= SHORTEST_RUN;
+    return layout_is_affine(&layer.packed.layout) &&
+           (!layer.packed.layout.groups_cross_rows || common_runs(&layer).size >= SHORTEST_RUN);
 }
 
 qc_status x86_add_groupwise_products(host_table *table, qc_error *error) {
@@ -152,9 +153,9 @@ qc_status x86_add_groupwise_products(host_table *table, qc_error *error) {
                        .workspace_bytes = workspace_bytes,
                        .run = run,
                        .path = path,
-                       .owns_weights = true};
+                       .owns_weights = true,
+                       .partial = true};
     for (size_t i = 0; format_at(i); i++) {
-        product.partial = format_at(i)->grouping == FLAT_GROUPS;
         TRY(host_table_add_products(table, format_at(i), product, error));
     }
     /* This one does not own its weights, because its other path reconstructs from the originals. */

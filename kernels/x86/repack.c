@@ -104,7 +104,7 @@ static void read_tile(const repack_job *job, tile_scratch *scratch, int64_t tile
         for (int64_t i = 0; i < count; i++) {
             place_codes(job, scratch, done + i, batch->codes + i * job->call->k);
             place_terms(job, host_layer_phase(layer, first + done + i),
-                        batch->scales + batch->first_group[i], batch->zeros + batch->first_group[i],
+                        batch->values[ROLE_SCALE] + batch->first_group[i], batch->values[ROLE_ZERO] + batch->first_group[i],
                         terms + done + i);
         }
     }

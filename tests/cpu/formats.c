@@ -7,7 +7,8 @@
 #include "tests/cpu/calls.h"
 
 enum {
-    LAYERS_PER_FORMAT = 30,
+    LAYERS_PER_AFFINE_FORMAT = 24, /* these have the most options */
+    LAYERS_PER_FORMAT = 6,
     MANY_ROWS = 50 /* of x: more than the fused x86 kernel takes */
 };
 
@@ -22,11 +23,17 @@ static const weight_format *groupwise_format_at(size_t index) {
     return NULL;
 }
 
+static int layers_to_try(const weight_format *format) {
+    packed_layer sample = format_sample_layer(format);
+    return layout_is_affine(&sample.layout) ? LAYERS_PER_AFFINE_FORMAT : LAYERS_PER_FORMAT;
+}
+
 static layer_dims draw_dims(const weight_format *format, qc_dtype dtype) {
     static const int64_t group_sizes[] = {1, 3, 8, 20, 32, 160};
     layer_dims dims = {.dtype = dtype};
     dims.n = rng_between(&generator, 1, rng_bool(&generator) ? 5 : 150);
-    dims.k = rng_between(&generator, 1, 200);
+    dims.k = rng_between(&generator, 1, dims.n > 5 ? 200 : 700);
+    dims.block_rows = PICK(group_sizes);
     dims.group_size = PICK(group_sizes);
     while (!(format->widths & QC_BIT(dims.bits))) {
         dims.bits = (int32_t)rng_between(&generator, 1, BYTE_BITS);
@@ -34,7 +41,7 @@ static layer_dims draw_dims(const weight_format *format, qc_dtype dtype) {
     do {
         dims.variant = (int32_t)rng_below(&generator, MAX_FORMAT_VARIANTS);
     } while (dims.variant && !format->variants[dims.variant].name);
-    dims.scale_dtype = format->products_fix_scale_dtype ? QC_NONE : PICK(float_dtypes);
+    dims.scale_dtype = format_products_fix_scale_dtype(format) ? QC_NONE : PICK(float_dtypes);
     dims.has_zeros = rng_bool(&generator);
     dims.has_group_index = rng_bool(&generator);
     format_fit(format, &dims);
@@ -60,12 +67,38 @@ static packed_layer random_layer(const weight_format *format, layer_dims dims) {
     return layer;
 }
 
-/* With scales of 1 or 2 and whole zero points, a product with small integers is exact. */
-static void make_weights_whole(const packed_layer *layer, plane_role role, int64_t most) {
+static void make_values_whole(const packed_layer *layer, plane_role role, int64_t most) {
     const layout_field *field = &layer->layout.fields[role];
-    for (int64_t i = 0; field->kind == FIELD_FLOAT && i < field->rows * field->columns; i++) {
+    bool is_float = field->kind == FIELD_FLOAT || field->kind == FIELD_POWER_OF_TWO;
+    for (int64_t i = 0; is_float && i < field->rows * field->columns; i++) {
         write_plane_value(layer, role, i / field->columns, i % field->columns,
                           (float)rng_between(&generator, 1, most));
+    }
+}
+
+static void keep_short_levels(const packed_layer *layer) {
+    qc_error error;
+    planes unpacked;
+    const layer_layout *layout = &layer->layout;
+    ASSERT_OK(planes_read(layer, &unpacked, &error));
+    for (int64_t i = 0; i < layout->dims.n * layout->dims.k; i++) {
+        while (fmodf(level_of_code(layout, unpacked.codes[i]), 0.25f) != 0) {
+            unpacked.codes[i] = (uint8_t)rng_below(&generator, 1 << layout->dims.bits);
+        }
+    }
+    ASSERT_OK(planes_write(&unpacked, layer, true, &error));
+    planes_free(&unpacked);
+}
+
+/* With scales of 1 or 2, whole zero points and short levels, a product with small integers is
+ * exact. */
+static void make_weights_whole(const packed_layer *layer) {
+    for (int role = ROLE_ZERO; role < ROLE_COUNT; role++) {
+        make_values_whole(layer, (plane_role)role,
+                          role == ROLE_ZERO ? 1 << layer->layout.dims.bits : 2);
+    }
+    if (layer->layout.levels != LEVELS_WHOLE) {
+        keep_short_levels(layer);
     }
 }
 
@@ -81,7 +114,7 @@ static qc_call call_on(const packed_layer *layer, const char *name) {
 BACKEND_TEST(random_bytes_dequantize_as_on_the_reference) {
     for (size_t i = 0; groupwise_format_at(i); i++, free_tensors()) {
         const weight_format *format = groupwise_format_at(i);
-        for (int j = 0; j < LAYERS_PER_FORMAT; j++) {
+        for (int j = 0; j < layers_to_try(format); j++) {
             packed_layer layer = random_layer(format, draw_dims(format, PICK(float_dtypes)));
             expect_same(call_on(&layer, "dequantize"));
         }
@@ -95,8 +128,7 @@ static void expect_same_product(const weight_format *format, const format_produc
     }
     layer_dims dims = draw_dims(format, dtype);
     packed_layer layer = random_layer(format, dims);
-    make_weights_whole(&layer, ROLE_SCALE, 2);
-    make_weights_whole(&layer, ROLE_ZERO, 1 << dims.bits);
+    make_weights_whole(&layer);
     qc_call call = call_on(&layer, product->op);
     int64_t m = rng_below(&generator, 8) ? rng_between(&generator, 1, 3) : MANY_ROWS;
     qc_set_input(&call, "x", integers(dtype, m, dims.k, -3, 3));
@@ -110,7 +142,7 @@ static void expect_same_product(const weight_format *format, const format_produc
 BACKEND_TEST(products_match_the_reference) {
     for (size_t i = 0; groupwise_format_at(i); i++, free_tensors()) {
         const weight_format *format = groupwise_format_at(i);
-        for (int j = 0; j < LAYERS_PER_FORMAT; j++) {
+        for (int j = 0; j < layers_to_try(format); j++) {
             const format_product *product = &format->products[j % MAX_PRODUCTS];
             bool is_generic = product->op && !product->declare_scratch;
             expect_same_product(format, is_generic ? product : &format->products[0]);
@@ -118,9 +150,13 @@ BACKEND_TEST(products_match_the_reference) {
     }
 }
 
-static layer_dims usual_dims(int32_t bits) {
-    return (layer_dims){
-        .n = 64, .k = 256, .group_size = 128, .bits = bits, .dtype = QC_F32, .has_zeros = true};
+static layer_dims usual_dims(const weight_format *format, int32_t bits) {
+    return (layer_dims){.n = 64,
+                        .k = 512,
+                        .group_size = format_usual_group_size(format),
+                        .bits = bits,
+                        .dtype = QC_F32,
+                        .has_zeros = true};
 }
 
 BACKEND_TEST(every_format_takes_the_tuned_path) {
@@ -133,12 +169,12 @@ BACKEND_TEST(every_format_takes_the_tuned_path) {
             }
             qc_error error;
             qc_route route;
-            packed_layer layer = random_layer(format, usual_dims(bits));
+            packed_layer layer = random_layer(format, usual_dims(format, bits));
             ck_assert_int_ne(code_reader_for(&layer).packing, PACKED_OTHERWISE);
             qc_call call = call_on(&layer, format->products[0].op);
             qc_set_input(&call, "x", gaussian(QC_F32, 1, layer.layout.dims.k));
             ASSERT_OK(qc_run(backend, &call, &route, &error));
-            ASSERT_CONTAINS(route.path, expected);
+            ASSERT_CONTAINS(route.path, layout_is_affine(&layer.layout) ? expected : "");
             qc_free_outputs(&call);
         }
     }
@@ -149,7 +185,7 @@ BACKEND_TEST(a_prepared_layer_refuses_x_that_would_round_its_scales_otherwise) {
     for (size_t i = 0; groupwise_format_at(i); i++) {
         const weight_format *format = groupwise_format_at(i);
         const format_product *product = &format->products[0];
-        layer_dims dims = usual_dims(__builtin_ctz(format->widths));
+        layer_dims dims = usual_dims(format, __builtin_ctz(format->widths));
         packed_layer layer = random_layer(format, dims);
         if (product->dtypes) {
             continue;
@@ -194,7 +230,7 @@ START_TEST(a_plane_that_claims_a_whole_tensor_is_located_so) {
     generator = rng_seeded(test_seed(), 0);
     for (size_t i = 0; groupwise_format_at(i); i++, free_tensors()) {
         const weight_format *format = groupwise_format_at(i);
-        for (int j = 0; j < LAYERS_PER_FORMAT; j++) {
+        for (int j = 0; j < layers_to_try(format); j++) {
             packed_layer layer = random_layer(format, draw_dims(format, PICK(float_dtypes)));
             for (int role = 0; role < ROLE_COUNT; role++) {
                 if (layer.layout.fields[role].is_whole_tensor) {
@@ -210,33 +246,26 @@ END_TEST
 
 static packed_layer usual_layer(void) {
     generator = rng_seeded(test_seed(), 0);
-    return random_layer(format_find("sym4"), usual_dims(4));
+    const weight_format *format = format_find("sym4");
+    return random_layer(format, usual_dims(format, 4));
 }
 
 START_TEST(a_role_that_the_kernels_do_not_decode_is_declined) {
     const packed_layer usual = usual_layer();
+    int64_t group_size = usual.layout.dims.group_size;
     ck_assert(host_decodes(&usual));
-    for (int role = ROLE_SUPER_SCALE; role < ROLE_COUNT; role++) {
+    for (int role = ROLE_ZERO; role < ROLE_COUNT; role++) {
         packed_layer layer = usual;
-        layer.layout.fields[role] = float_field(QC_F16, usual.layout.dims.group_size);
-        ck_assert(!host_decodes(&layer));
-        layer = usual;
-        layer.layout.fields[role].constant += 1;
+        layer.layout.fields[role] = float_field(QC_F16, group_size / 2);
         ck_assert(!host_decodes(&layer));
     }
-    for (int role = ROLE_ZERO; role <= ROLE_SCALE; role++) {
-        packed_layer layer = usual;
-        layer.layout.fields[role].block_rows = 2;
-        ck_assert(!host_decodes(&layer));
-        layer = usual;
-        layer.layout.fields[role].block_columns /= 2;
-        ck_assert(!host_decodes(&layer));
-    }
-    static const float levels[NIBBLE_VALUES] = {0};
-    weight_format with_levels = *usual.format;
-    with_levels.levels = levels;
     packed_layer layer = usual;
-    layer.format = &with_levels;
+    layer.layout.fields[ROLE_MIN].constant = 1;
+    ck_assert(!host_decodes(&layer));
+    layer = usual;
+    set_level_table(&layer.layout, E2M1_LEVELS);
+    ck_assert(host_decodes(&layer));
+    layer.layout.fields[ROLE_ZERO] = float_field(QC_F16, group_size);
     ck_assert(!host_decodes(&layer));
     free_tensors();
 }

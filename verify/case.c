@@ -47,7 +47,8 @@ bool case_equal(const check_case *a, const check_case *b) {
            a->k == b->k && a->group_size == b->group_size && a->bits == b->bits &&
            a->dtype == b->dtype && a->scale_dtype == b->scale_dtype && a->scenario == b->scenario &&
            a->placement == b->placement && a->strided == b->strided && a->layer == b->layer &&
-           a->seed == b->seed && a->view == b->view && strcmp(a->viewed, b->viewed) == 0;
+           a->seed == b->seed && a->view == b->view && strcmp(a->viewed, b->viewed) == 0 &&
+           a->experts == b->experts && a->slots == b->slots;
 }
 
 static uint64_t hash_name(const char *name) {

@@ -63,6 +63,10 @@ typedef struct check_case {
     uint64_t seed;
     view_kind view;
     char viewed[TENSOR_NAME_SIZE]; /* the one tensor that is a view; "" if all are */
+    int32_t experts;
+    /* With top-k routing, the experts of each row. In a case that has no experts, so many outputs
+     * will be added up, and share the budget of one. */
+    int32_t slots;
 } check_case;
 
 /* A note that starts with this says why there is no case at all. */

@@ -20,6 +20,12 @@ const char *case_name(const target *t, const check_case *c, char name[CASE_NAME_
     if (c->layer) {
         error_append(&text, "/layer%d", c->layer);
     }
+    if (c->experts) {
+        error_append(&text, "/e%d", c->experts);
+    }
+    if (c->slots) {
+        error_append(&text, "/top%d", c->slots);
+    }
     if (c->bits) {
         error_append(&text, "/b%d", c->bits);
     }
@@ -84,6 +90,10 @@ static bool parse_number(const char *part, check_case *c) {
         c->seed = value;
     } else if (is_number(part, "layer", INT32_MAX, &value)) {
         c->layer = (int32_t)value;
+    } else if (is_number(part, "e", LARGEST_SIZE, &value)) {
+        c->experts = (int32_t)value;
+    } else if (is_number(part, "top", LARGEST_SIZE, &value)) {
+        c->slots = (int32_t)value;
     } else if (is_number(part, "b", 8, &value)) {
         c->bits = (int32_t)value;
     } else if (is_number(part, "g", LARGEST_SIZE, &value)) {

@@ -209,7 +209,7 @@ static bool is_small(const check_case *c) {
 }
 
 qc_status problem_build(const target *t, const check_case *c, problem *p, qc_error *error) {
-    if (c->layer || is_small(c)) {
+    if (c->layer || c->experts || is_small(c)) {
         return problem_build_whole(t, c, p, error);
     }
     check_case few_rows = *c;

@@ -35,8 +35,9 @@ double case_cost(const check_case *c) {
     double m = (double)c->m;
     double n = (double)c->n;
     double k = (double)c->k;
-    double elements = m + n > 0 ? m * k + m * n + n * k / 4 : k / 4;
-    return FIXED_COST + elements + m * n * k / TERMS_PER_ELEMENT;
+    double layers = fmax(c->experts, 1);
+    double elements = m + n > 0 ? m * k + m * n + layers * n * k / 4 : k / 4;
+    return FIXED_COST + elements + fmax(c->slots, 1) * m * n * k / TERMS_PER_ELEMENT;
 }
 
 placement case_placement(const target *t, const check_case *c) {

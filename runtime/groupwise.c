@@ -66,7 +66,7 @@ qc_status groupwise_check(qc_call *description, qc_error *error) {
 static qc_status make_product(forward_context *context, device_cache *made, qc_error *error) {
     const layer *self = context->layer;
     qc_call call = groupwise_product_call(&self->description, context->dtype);
-    if (format_products_fix_scale_dtype(self->groupwise)) {
+    if (self->groupwise->scale_dtype_rule == SCALES_FIXED_IN_PRODUCTS) {
         /* Such a product takes only one type of bias too. */
         bool like_x = self->groupwise->bias == BIAS_LIKE_X;
         qc_dtype dtype = like_x ? context->dtype : self->groupwise->usual_scale_dtype;

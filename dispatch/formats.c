@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "formats/call.h"
 #include "formats/list.h"
+#include "reference/activations.h"
 
 #include <pthread.h>
 
@@ -13,7 +14,73 @@
 
 FOR_EACH_FORMAT(DECLARE_OPERATIONS)
 /* In the order of format_at. */
-static const operation *const *const operations_of[] = {FOR_EACH_FORMAT(LIST_OPERATIONS)};
+static const operation *const *const own_operations[] = {FOR_EACH_FORMAT(LIST_OPERATIONS)};
+
+/* Every groupwise format has these too. */
+static const derived_operation *const derivations[] = {&gemm_quantized_operation};
+
+enum {
+    MAX_OPERATIONS = MAX_FORMAT_OPERATIONS + LENGTH(derivations)
+};
+
+/* A derived operation of one format. */
+typedef struct derived_row {
+    operation op; /* first, so that its address is the row's */
+    const derived_operation *definition;
+    const operation *gemm;
+} derived_row;
+
+static derived_row derived_rows[FORMAT_COUNT][LENGTH(derivations)];
+/* A format's own operations and then the derived ones, up to a NULL. */
+static const operation *operations_of[FORMAT_COUNT][MAX_OPERATIONS];
+
+/* The call's names have been resolved, so its operation exists. */
+static const derived_row *derived_row_of(const qc_call *call) {
+    const operation *op = NULL;
+    operation_find(call->format, call->op, &op, NULL);
+    assert(op);
+    return (const derived_row *)op;
+}
+
+static qc_status plan_derived(qc_call *call, qc_error *error) {
+    const derived_row *row = derived_row_of(call);
+    return row->definition->plan(row->gemm, call, error);
+}
+
+static qc_status check_derived_tables(const qc_call *call, qc_error *error) {
+    const derived_row *row = derived_row_of(call);
+    return row->definition->check_tables(row->gemm, call, error);
+}
+
+static qc_status run_derived(const qc_call *call, qc_error *error) {
+    const derived_row *row = derived_row_of(call);
+    return row->definition->run(row->gemm, call, error);
+}
+
+static void derive(const derived_operation *definition, const operation *gemm, derived_row *row) {
+    *row = (derived_row){*gemm, definition, gemm};
+    row->op.info.name = definition->name;
+    definition->describe(&row->op.info);
+    row->op.plan = plan_derived;
+    row->op.check_tables = definition->check_tables ? check_derived_tables : gemm->check_tables;
+    row->op.run = run_derived;
+}
+
+static void list_operations(size_t index) {
+    const format_product *fullest = format_fullest_product(format_at(index));
+    const operation *gemm = NULL;
+    const operation **next = operations_of[index];
+    for (const operation *const *op = own_operations[index]; *op; op++) {
+        *next++ = *op;
+        if (fullest && strcmp((*op)->info.name, fullest->op) == 0) {
+            gemm = *op;
+        }
+    }
+    for (size_t i = 0; gemm && i < LENGTH(derivations); i++) {
+        derive(derivations[i], gemm, &derived_rows[index][i]);
+        *next++ = &derived_rows[index][i].op;
+    }
+}
 
 /* A format, or a variant that has a name of its own. */
 typedef struct format_row {
@@ -27,6 +94,7 @@ static size_t row_count;
 static void list_rows(void) {
     for (size_t i = 0; format_at(i); i++) {
         const weight_format *format = format_at(i);
+        list_operations(i);
         for (int j = 0; j < MAX_FORMAT_VARIANTS; j++) {
             const char *name = j == 0 ? format->name : format->variants[j].format_name;
             const char *variant = format_param_name(format, DIM_VARIANT);
@@ -47,9 +115,13 @@ static void list_rows(void) {
     }
 }
 
-static const format_row *row_at(size_t index) {
+static void list_rows_once(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, list_rows);
+}
+
+static const format_row *row_at(size_t index) {
+    list_rows_once();
     return index < row_count ? &rows[index] : NULL;
 }
 
@@ -125,22 +197,31 @@ bool format_has_parameter(const char *format, const char *op, const char *name) 
     return false;
 }
 
-const qc_argument_info *input_info(const operation *op, const char *name) {
-    static const qc_argument_info unpacked[] = {OPTIONAL_WEIGHT("q"), OPTIONAL_WEIGHT("zeros")};
-    for (int i = 0; i < QC_MAX_INPUTS && op->info.inputs[i].name; i++) {
-        if (strcmp(op->info.inputs[i].name, name) == 0) {
-            return &op->info.inputs[i];
-        }
-    }
-    for (size_t i = 0; op->is_product && i < LENGTH(unpacked); i++) {
-        if (strcmp(unpacked[i].name, name) == 0) {
-            return &unpacked[i];
+static const qc_argument_info *find_input(const qc_argument_info *list, size_t count,
+                                          const char *name) {
+    for (size_t i = 0; i < count && list[i].name; i++) {
+        if (strcmp(list[i].name, name) == 0) {
+            return &list[i];
         }
     }
     return NULL;
 }
 
-static qc_kernel kernels[FORMAT_COUNT * MAX_FORMAT_OPERATIONS];
+const qc_argument_info *input_info(const operation *op, const char *name) {
+    static const qc_argument_info static_scales[] = {
+        OPTIONAL_WEIGHT("x_scales"), OPTIONAL_WEIGHT("x_zeros"), OPTIONAL_WEIGHT("x_tensor_scale")};
+    static const qc_argument_info unpacked[] = {OPTIONAL_WEIGHT("q"), OPTIONAL_WEIGHT("zeros"),
+                                                OPTIONAL_WEIGHT("levels"),
+                                                OPTIONAL_WEIGHT("scales"), OPTIONAL_WEIGHT("mins")};
+    const qc_argument_info *info = find_input(op->info.inputs, QC_MAX_INPUTS, name);
+    if (info || !op->is_product) {
+        return info;
+    }
+    info = find_input(unpacked, LENGTH(unpacked), name);
+    return info ? info : find_input(static_scales, LENGTH(static_scales), name);
+}
+
+static qc_kernel kernels[FORMAT_COUNT * MAX_OPERATIONS];
 static qc_backend reference = {QC_ABI_VERSION, "reference", "cpu", kernels, 0};
 
 static const char *scalar_path(const qc_call *call) {
@@ -149,6 +230,7 @@ static const char *scalar_path(const qc_call *call) {
 }
 
 static void list_reference_kernels(void) {
+    list_rows_once();
     for (size_t i = 0; i < FORMAT_COUNT; i++) {
         for (const operation *const *op = operations_of[i]; *op; op++) {
             kernels[reference.kernel_count++] = (qc_kernel){

@@ -6,8 +6,9 @@
 qc_status operation_find(const char *format, const char *name, const operation **op,
                          qc_error *error);
 
-/* The entry for an operation's input, or NULL. A product also takes the unpacked "q" and "zeros",
- * as weights, for kernels whose contract asks for them. */
+/* The entry for an operation's input, or NULL. For kernels whose contract asks for them, a product
+ * also takes the layer's plain arrays and the scales of a static quantizer, as weights. The
+ * reference ignores both. */
 const qc_argument_info *input_info(const operation *op, const char *name);
 
 /* Whether any operation of the format has the parameter or, if `op` is not NULL, that one. */

@@ -1,6 +1,7 @@
 /* Which kernel takes a call. */
 #include "base/float_mode.h"
 #include "dispatch/formats.h"
+#include "formats/activations.h"
 #include "formats/format.h"
 
 static bool mask_admits(uint32_t mask, int value) {
@@ -45,6 +46,30 @@ static bool block_rows_admitted(const qc_contract *contract, const qc_call *call
     return contract->block_n[0] == 0 || !given->name;
 }
 
+/* A kernel that declares no word takes them all. */
+static bool activations_admitted(const qc_contract *contract, const qc_call *call) {
+    const qc_param *word = qc_parameter(call, "activations");
+    return !word->name || !contract->activations || strcmp(word->text, contract->activations) == 0;
+}
+
+/* Whether the scales of x, and the parameters of its quantizer, are those of the contract. */
+static bool x_scales_admitted(const qc_contract *contract, const qc_call *call) {
+    activation_facts facts;
+    if (!qc_parameter(call, "activations")->name || !contract->activations ||
+        activation_facts_of(contract, &facts, NULL) != QC_OK) {
+        return true;
+    }
+    const qc_tensor *given = qc_input(call, "x_scales");
+    const qc_param *divisor = qc_parameter(call, "divisor");
+    if (!divisor->name) {
+        return given->dtype == facts.scheme.scale_dtype;
+    }
+    bool is_static = tensor_present(given) || tensor_present(qc_input(call, "x_tensor_scale"));
+    return is_static == facts.is_static && divisor->real == facts.scheme.divisor &&
+           rule_admitted(call, "x_scale_dtype", NULL, qc_dtype_name(facts.scheme.scale_dtype)) &&
+           (facts.ties == TIES_EITHER || rule_admitted(call, "ties", contract->ties, NULL));
+}
+
 /* Whether the call has only what the format's own product takes, or what the kernel asks for. */
 static bool extensions_admitted(const qc_contract *contract, const format_product *product,
                                 const qc_call *call) {
@@ -61,8 +86,8 @@ static bool defaults_admitted(const qc_contract *contract, const qc_format_info 
     return rule_admitted(call, "zero_rule", contract->zero_rule, named->zero_rule) &&
            rule_admitted(call, "quant_type", contract->quant_type, format->variants[0].name) &&
            rule_admitted(call, "scale_rule", contract->scale_rule, format->scale_rules[0]) &&
-           extensions_admitted(contract, format_find_product(format, call->op), call) &&
-           open_dtypes_admitted(contract, call);
+           extensions_admitted(contract, format_underlying_product(format, call->op), call) &&
+           open_dtypes_admitted(contract, call) && x_scales_admitted(contract, call);
 }
 
 bool qc_kernel_takes(const qc_kernel *kernel, const qc_call *call) {
@@ -75,7 +100,7 @@ bool qc_kernel_takes(const qc_kernel *kernel, const qc_call *call) {
     }
     if (!mask_admits(contract->bits, call->bits) || !mask_admits(contract->dtypes, call->dtype) ||
         !group_size_admitted(contract, call) || !block_rows_admitted(contract, call) ||
-        !bias_admitted(contract, call)) {
+        !bias_admitted(contract, call) || !activations_admitted(contract, call)) {
         return false;
     }
     if (!contract->complete && !defaults_admitted(contract, format, call)) {

@@ -49,6 +49,20 @@ const format_product *format_find_product(const weight_format *format, const cha
     return NULL;
 }
 
+const format_product *format_fullest_product(const weight_format *format) {
+    for (int i = 0; format && i < MAX_PRODUCTS; i++) {
+        if (format->products[i].has_bias) {
+            return &format->products[i];
+        }
+    }
+    return NULL;
+}
+
+const format_product *format_underlying_product(const weight_format *format, const char *op) {
+    bool is_derived = is_named(op, "gemm_quantized") || is_named(op, "gemm_experts");
+    return is_derived ? format_fullest_product(format) : format_find_product(format, op);
+}
+
 const char *format_param_name(const weight_format *format, dimension meaning) {
     for (int i = 0; i < QC_MAX_PARAMS && format->params[i].name; i++) {
         if (format->params[i].meaning == meaning) {

@@ -189,6 +189,11 @@ const char *format_declared_variant(const weight_format *format, const qc_contra
 
 /* NULL if the operation is not one of the format's groupwise products. */
 const format_product *format_find_product(const weight_format *format, const char *op);
+/* The first product with a bias. `gemm_quantized` and `gemm_experts` are derived from it. NULL
+ * unless the format is groupwise. */
+const format_product *format_fullest_product(const weight_format *format);
+/* As format_find_product, but for a derived operation it gives the fullest product. */
+const format_product *format_underlying_product(const weight_format *format, const char *op);
 /* The name of the parameter, or NULL if the format has none with that meaning. */
 const char *format_param_name(const weight_format *format, dimension meaning);
 /* The index of the variant, or -1. */

@@ -9,6 +9,8 @@ libcore_la_SOURCES += reference/awq.c reference/int.c
 libcore_la_SOURCES += reference/fp4_packing.c reference/fp4_packing.h reference/fp8.c \
 	reference/gguf.c reference/gguf.h reference/gguf_quantize.c reference/minifloat.c \
 	reference/minifloat.h reference/mx.c reference/nf4.c reference/nvfp4.c
+libcore_la_SOURCES += reference/activations.c reference/activations.h \
+	reference/activations_quantize.c reference/mx.h
 
 reference_tests = tests/reference/exact_sum.test tests/reference/groupwise.test \
 	tests/reference/orbit.test

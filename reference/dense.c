@@ -1,4 +1,5 @@
-/* The product with a weight that is not quantized. */
+/* What needs no quantized weight: the dense product, and the quantizers of x. */
+#include "reference/activations.h"
 #include "reference/product.h"
 
 static qc_status plan_gemm(qc_call *call, qc_error *error) {
@@ -25,4 +26,5 @@ static const operation gemm_operation = {
     .run = gemm,
 };
 
-const operation *const dense_operations[MAX_FORMAT_OPERATIONS] = {&gemm_operation, NULL};
+const operation *const dense_operations[MAX_FORMAT_OPERATIONS] = {
+    &gemm_operation, &quantize_activations_operation, NULL};

@@ -1,4 +1,6 @@
 /* OCP microscaling, MXFP4 and MXFP8: docs/formats/mx.md. */
+#include "reference/mx.h"
+
 #include "reference/fp4_packing.h"
 #include "reference/minifloat.h"
 #include "reference/product.h"
@@ -8,11 +10,6 @@ enum {
     LEAST_EXPONENT = -127
 };
 
-enum {
-    RULE_FLOOR,
-    RULE_UP,
-    RULE_EVEN
-};
 static const char *const MXFP4_RULES[] = {"floor", "up", "even", NULL};
 static const char *const MXFP8_RULES[] = {"floor", "up", NULL};
 
@@ -23,8 +20,8 @@ static bool is_fp4(const qc_call *call) {
     return strcmp(call->format, "mxfp4") == 0;
 }
 
-static qc_status find_rule(const qc_call *call, int *rule, qc_error *error) {
-    return param_choice(call, "scale_rule", is_fp4(call) ? MXFP4_RULES : MXFP8_RULES, rule, error);
+qc_status mx_find_rule(const qc_call *call, bool is_fp4, int *rule, qc_error *error) {
+    return param_choice(call, "scale_rule", is_fp4 ? MXFP4_RULES : MXFP8_RULES, rule, error);
 }
 
 static qc_status plan_blocks(qc_call *call, qc_error *error) {
@@ -33,7 +30,7 @@ static qc_status plan_blocks(qc_call *call, qc_error *error) {
 
 static qc_status plan_quantize(qc_call *call, qc_error *error) {
     int rule;
-    TRY(find_rule(call, &rule, error));
+    TRY(mx_find_rule(call, is_fp4(call), &rule, error));
     TRY(plan_dense_weight(call, error));
     TRY(plan_blocks(call, error));
     if (is_fp4(call)) {
@@ -49,13 +46,13 @@ static float significand_of(float value) {
     return ldexpf(value, -ilogbf(value));
 }
 
-static int scale_exponent(float largest, float largest_element, int rule) {
+int mx_scale_exponent(float largest, float largest_element, int rule) {
     if (largest == 0) {
         return LEAST_EXPONENT;
     }
     int exponent = ilogbf(largest) - ilogbf(largest_element);
-    if ((rule == RULE_UP && significand_of(largest) > significand_of(largest_element)) ||
-        (rule == RULE_EVEN && significand_of(largest) >= E2M1_CARRY)) {
+    if ((rule == MX_RULE_UP && significand_of(largest) > significand_of(largest_element)) ||
+        (rule == MX_RULE_EVEN && significand_of(largest) >= E2M1_CARRY)) {
         exponent++;
     }
     return exponent < LEAST_EXPONENT ? LEAST_EXPONENT : exponent;
@@ -63,7 +60,7 @@ static int scale_exponent(float largest, float largest_element, int rule) {
 
 static qc_status quantize(const qc_call *call, qc_error *error) {
     int rule;
-    TRY(find_rule(call, &rule, error));
+    TRY(mx_find_rule(call, is_fp4(call), &rule, error));
     TRY(require_finite(call, "weight", error));
     bool fp4 = is_fp4(call);
     const char *codes_name = fp4 ? "packed" : "codes";
@@ -72,8 +69,8 @@ static qc_status quantize(const qc_call *call, qc_error *error) {
     uint8_t *scales = output_data(call, "scales");
     clear_output(call, codes_name);
     for (int64_t start = 0; start < call->n * call->k; start += BLOCK) {
-        int exponent = scale_exponent(largest_magnitude(weight, start, BLOCK),
-                                      fp4 ? LARGEST_E2M1 : LARGEST_E4M3, rule);
+        int exponent = mx_scale_exponent(largest_magnitude(weight, start, BLOCK),
+                                         fp4 ? LARGEST_E2M1 : LARGEST_E4M3, rule);
         scales[start / BLOCK] = encode_e8m0_exponent(exponent);
         for (int64_t i = start; i < start + BLOCK; i++) {
             float scaled = ldexpf(tensor_float(weight, i), -exponent);

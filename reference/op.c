@@ -2,6 +2,24 @@
 
 #include "base/text.h"
 
+void op_add_param(qc_op_info *info, qc_param_info param) {
+    int count = 0;
+    while (count < QC_MAX_PARAMS && info->params[count].value.name) {
+        count++;
+    }
+    assert(count < QC_MAX_PARAMS);
+    info->params[count] = param;
+}
+
+void op_add_input(qc_op_info *info, qc_argument_info input) {
+    int count = 0;
+    while (count < QC_MAX_INPUTS && info->inputs[count].name) {
+        count++;
+    }
+    assert(count < QC_MAX_INPUTS);
+    info->inputs[count] = input;
+}
+
 qc_status expect_dtype(const qc_call *call, const char *name, uint32_t dtypes, qc_error *error) {
     const qc_tensor *tensor = qc_input(call, name);
     if (!tensor_present(tensor) || (dtypes & QC_BIT(tensor->dtype))) {

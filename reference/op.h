@@ -26,6 +26,21 @@ typedef struct operation {
     weight_row *weight_row; /* in a groupwise product; otherwise NULL */
 } operation;
 
+/* An operation that every groupwise format has, defined in terms of its fullest product, `gemm`.
+ * It shares that product's `check_tables` unless it has its own, and its `has_usual_dtypes` and
+ * `weight_row`. */
+typedef struct derived_operation {
+    const char *name;
+    /* Adds to a copy of the product's parameters and inputs. */
+    void (*describe)(qc_op_info *info);
+    qc_status (*plan)(const operation *gemm, qc_call *call, qc_error *error);
+    qc_status (*check_tables)(const operation *gemm, const qc_call *call, qc_error *error);
+    qc_status (*run)(const operation *gemm, const qc_call *call, qc_error *error);
+} derived_operation;
+
+void op_add_param(qc_op_info *info, qc_param_info param);
+void op_add_input(qc_op_info *info, qc_argument_info input);
+
 /* The length of each format's NAME_operations, whose entries end with NULL. The compiler refuses a
  * longer list, so tables that are sized by this cannot overflow. */
 enum {

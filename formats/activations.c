@@ -1,0 +1,352 @@
+/* The CUDA module links this file too, so it calls nothing else in the library. */
+#include "formats/activations.h"
+
+#include "base/sizes.h"
+#include "base/status.h"
+#include "base/tensor.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+enum {
+    LONGEST_BLOCK = 1 << 16,
+    E2M1_LARGEST = 6,
+    E2M1_SIGN = 8,
+    FP8_SUM_BITS = 14,
+    F32_SUM_BITS = 24
+};
+
+typedef struct named_scheme {
+    const char *name;
+    activation_scheme scheme;
+} named_scheme;
+
+#define OPEN(type, largest)                                                                        \
+    { .element = (type), .scale_dtype = QC_F32, .divisor = (largest), .ties = TIES_EVEN }
+#define FIXED(type, largest, length, scale)                                                        \
+    .element = (type), .block = (length), .is_fixed = true, .scale_dtype = (scale),                \
+    .divisor = (largest)
+#define GGML_Q8                                                                                    \
+    FIXED(ELEMENT_INT8, INT8_MAX, 32, QC_F16), .rounds_scale_last = true, .ties = TIES_AWAY
+
+/* Each is followed by what shares a scale. */
+static const named_scheme PREFIXES[] = {{"int8/", OPEN(ELEMENT_INT8, INT8_MAX)},
+                                        {"uint8/", OPEN(ELEMENT_UINT8, UINT8_MAX)},
+                                        {"e4m3/", OPEN(ELEMENT_E4M3, E4M3_LARGEST)}};
+
+static const named_scheme WORDS[] = {
+    {"mxfp8", {FIXED(ELEMENT_E4M3, E4M3_LARGEST, 32, QC_E8M0), .ties = TIES_EVEN}},
+    {"mxfp4", {FIXED(ELEMENT_E2M1, E2M1_LARGEST, 32, QC_E8M0), .ties = TIES_EVEN}},
+    {"nvfp4",
+     {FIXED(ELEMENT_E2M1, E2M1_LARGEST, 16, QC_E4M3), .has_tensor_scale = true, .ties = TIES_EVEN}},
+    {"q8_0", {GGML_Q8}},
+    {"q8_1", {GGML_Q8, .has_f16_sums = true}},
+    {"q8_k",
+     {FIXED(ELEMENT_INT8, INT8_MAX, 256, QC_F32), .has_signed_scales = true, .ties = TIES_EVEN}},
+};
+
+static bool parse_extent(const char *text, activation_scheme *scheme) {
+    if (strcmp(text, "row") == 0 || strcmp(text, "tensor") == 0) {
+        scheme->extent = text[0] == 'r' ? EXTENT_ROW : EXTENT_TENSOR;
+        return true;
+    }
+    char *end = NULL;
+    long block = isdigit((unsigned char)text[0]) && text[0] != '0' ? strtol(text, &end, 10) : 0;
+    scheme->block = (int32_t)min_i64(block, LONGEST_BLOCK);
+    return block > 1 && block <= LONGEST_BLOCK && *end == '\0';
+}
+
+static bool is_plain_text(const char *text) {
+    while (*text >= ' ' && *text <= '~') {
+        text++;
+    }
+    return *text == '\0';
+}
+
+/* A word that could steer a terminal is left out of the message. */
+static qc_status refuse_word(const char *fact, const char *word, const char *choices,
+                             qc_error *error) {
+    return QC_FAIL(error, QC_ERROR_VALUE, "%s is '%.40s'; expected %s", fact,
+                   is_plain_text(word) ? word : "?", choices);
+}
+
+#define CHOICES                                                                                    \
+    "int8/B, uint8/B or e4m3/B, where B is row, tensor or a block length from 2 to 65536; or "     \
+    "mxfp8, mxfp4, nvfp4, q8_0, q8_1 or q8_k"
+
+qc_status activation_scheme_parse(const char *word, activation_scheme *scheme, qc_error *error) {
+    for (size_t i = 0; i < LENGTH(WORDS); i++) {
+        if (strcmp(word, WORDS[i].name) == 0) {
+            *scheme = WORDS[i].scheme;
+            return QC_OK;
+        }
+    }
+    for (size_t i = 0; i < LENGTH(PREFIXES); i++) {
+        size_t length = strlen(PREFIXES[i].name);
+        activation_scheme found = PREFIXES[i].scheme;
+        if (strncmp(word, PREFIXES[i].name, length) == 0 && parse_extent(word + length, &found)) {
+            *scheme = found;
+            return QC_OK;
+        }
+    }
+    return refuse_word("activations", word,
+                       strstr(word, "e5m2") ? CHOICES ". E5M2 is not supported" : CHOICES, error);
+}
+
+static bool is_word(const char *declared, const char *word) {
+    return declared && strcmp(declared, word) == 0;
+}
+
+static qc_status refuse_quantizer_facts(const qc_contract *contract, qc_error *error) {
+    const struct {
+        const char *name;
+        bool is_set;
+    } facts[] = {{"quantizes", contract->quantizes != NULL},
+                 {"ties", contract->ties != NULL},
+                 {"divisor", contract->divisor != 0},
+                 {"x_scale_dtype", contract->x_scale_dtype != QC_NONE},
+                 {"may_skip", contract->may_skip},
+                 {"approximate", contract->approximate}};
+    for (size_t i = 0; i < LENGTH(facts); i++) {
+        if (facts[i].is_set) {
+            return QC_FAIL(error, QC_ERROR_VALUE,
+                           "%s describes how x is quantized, so it needs activations: " CHOICES,
+                           facts[i].name);
+        }
+    }
+    return QC_OK;
+}
+
+static qc_status read_quantizes(const qc_contract *contract, activation_facts *facts,
+                                qc_error *error) {
+    activation_scheme *scheme = &facts->scheme;
+    facts->is_static = is_word(contract->quantizes, "static");
+    if (facts->is_static && scheme->extent != EXTENT_TENSOR && !scheme->has_tensor_scale) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "a static quantizer is given one scale for all of x, which %s does not "
+                       "have; activations must be int8/tensor, uint8/tensor, e4m3/tensor or nvfp4",
+                       contract->activations);
+    }
+    if (is_word(contract->quantizes, "asymmetric")) {
+        if (scheme->is_fixed || activation_is_float(scheme)) {
+            return QC_FAIL(error, QC_ERROR_VALUE,
+                           "%s has no zero point; an asymmetric quantizer's activations are "
+                           "uint8/row, uint8/tensor or uint8/B, for blocks of B",
+                           contract->activations);
+        }
+        scheme->element = ELEMENT_UINT8;
+        scheme->divisor = UINT8_MAX;
+    } else if (contract->quantizes && !facts->is_static &&
+               !is_word(contract->quantizes, "dynamic")) {
+        return refuse_word("quantizes", contract->quantizes, "dynamic, static or asymmetric",
+                           error);
+    }
+    return QC_OK;
+}
+
+static qc_status read_ties(const char *word, tie_rule *ties, qc_error *error) {
+    static const char *const names[] = {
+        [TIES_EITHER] = "either", [TIES_EVEN] = "even", [TIES_AWAY] = "away"};
+    for (size_t i = 0; word && i < LENGTH(names); i++) {
+        if (is_word(word, names[i])) {
+            *ties = (tie_rule)i;
+            return QC_OK;
+        }
+    }
+    return word ? refuse_word("ties", word, "either, even or away", error) : QC_OK;
+}
+
+/* The checker fixes a scale by giving a block this maximum, so it takes only the divisors that
+ * every type of x holds, and whose product with their rounded reciprocal is 1. */
+static qc_status read_divisor(const qc_contract *contract, activation_scheme *scheme,
+                              qc_error *error) {
+    static const struct {
+        float values[5];
+        const char *text;
+    } choices[] = {[ELEMENT_INT8] = {{127, 127.5f, 128, 15, 7}, "127, 127.5, 128, 15 or 7"},
+                   [ELEMENT_UINT8] = {{255, 127, 15}, "255, 127 or 15"},
+                   [ELEMENT_E4M3] = {{448, 240, 224}, "448, 240 or 224"}};
+    if (contract->divisor == 0 || contract->divisor == scheme->divisor) {
+        return QC_OK;
+    }
+    if (scheme->is_fixed) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "divisor is %g, but that of %s is always %g",
+                       (double)contract->divisor, contract->activations, (double)scheme->divisor);
+    }
+    for (size_t i = 0; i < LENGTH(choices[0].values); i++) {
+        if (choices[scheme->element].values[i] == contract->divisor) {
+            scheme->divisor = contract->divisor;
+            return QC_OK;
+        }
+    }
+    return QC_FAIL(error, QC_ERROR_VALUE, "divisor is %g; with %s, expected %s",
+                   (double)contract->divisor, contract->activations, choices[scheme->element].text);
+}
+
+static qc_status read_scale_dtype(const qc_contract *contract, activation_scheme *scheme,
+                                  qc_error *error) {
+    qc_dtype declared = contract->x_scale_dtype;
+    if (declared == QC_NONE || declared == scheme->scale_dtype) {
+        return QC_OK;
+    }
+    if (scheme->is_fixed) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "%s fixes the type of its scales; leave x_scale_dtype out, or declare "
+                       "activations as int8/B, uint8/B or e4m3/B",
+                       contract->activations);
+    }
+    if (!is_float_dtype(declared) && declared != QC_E8M0) {
+        return QC_FAIL(error, QC_ERROR_VALUE, "x_scale_dtype must be f32, f16, bf16 or e8m0");
+    }
+    scheme->scale_dtype = declared;
+    return QC_OK;
+}
+
+qc_status activation_facts_of(const qc_contract *contract, activation_facts *facts,
+                              qc_error *error) {
+    *facts =
+        (activation_facts){.may_skip = contract->may_skip, .approximate = contract->approximate};
+    if (!contract->activations) {
+        return refuse_quantizer_facts(contract, error);
+    }
+    TRY(activation_scheme_parse(contract->activations, &facts->scheme, error));
+    TRY(read_quantizes(contract, facts, error));
+    TRY(read_ties(contract->ties, &facts->ties, error));
+    TRY(read_divisor(contract, &facts->scheme, error));
+    return read_scale_dtype(contract, &facts->scheme, error);
+}
+
+running_sum running_sum_of(const qc_contract *contract, const activation_scheme *scheme,
+                           const layer_layout *layout) {
+    /* E4M3 holds every E2M1 value, and every whole number up to 16. */
+    bool weights_fit = layout->levels == LEVELS_E4M3 || layout->dims.bits <= NIBBLE_BITS;
+    int32_t usual = activation_is_float(scheme) && weights_fit ? FP8_SUM_BITS : F32_SUM_BITS;
+    int64_t k = layout->dims.k;
+    return (running_sum){contract->sum_bits ? contract->sum_bits : usual,
+                         contract->sum_span ? min_i64(contract->sum_span, k) : k};
+}
+
+float activation_largest_level(const activation_scheme *scheme) {
+    static const float largest[] = {[ELEMENT_INT8] = INT8_MAX,
+                                    [ELEMENT_UINT8] = UINT8_MAX,
+                                    [ELEMENT_E4M3] = E4M3_LARGEST,
+                                    [ELEMENT_E2M1] = E2M1_LARGEST};
+    return largest[scheme->element];
+}
+
+float activation_least_level(const activation_scheme *scheme) {
+    if (activation_is_float(scheme)) {
+        return -activation_largest_level(scheme);
+    }
+    return scheme->element == ELEMENT_INT8 ? INT8_MIN : 0;
+}
+
+/* Of a float type, for a magnitude that it can reach, with ties to even. */
+static uint8_t nearest_magnitude_code(const activation_scheme *scheme, float magnitude) {
+    if (scheme->element == ELEMENT_E4M3) {
+        return f32_to_e4m3(magnitude);
+    }
+    /* Up to 2 the levels are half a unit apart, and each later binade has two. */
+    int exponent = ilogbf(fmaxf(magnitude, 1));
+    return (uint8_t)(2 * exponent + (int)rintf(ldexpf(magnitude, 1 - exponent)));
+}
+
+uint8_t activation_nearest_code(const activation_scheme *scheme, float value, tie_rule ties) {
+    float largest = activation_largest_level(scheme);
+    float held = fminf(fmaxf(value, activation_least_level(scheme)), largest);
+    if (!activation_is_float(scheme)) {
+        return (uint8_t)(int)(ties == TIES_AWAY ? roundf(held) : rintf(held));
+    }
+    float magnitude = fabsf(held);
+    uint8_t code = nearest_magnitude_code(scheme, magnitude);
+    if (ties == TIES_AWAY && magnitude < largest &&
+        activation_level(scheme, code) + activation_level(scheme, code + 1) == 2 * magnitude) {
+        code++;
+    }
+    uint8_t sign = scheme->element == ELEMENT_E4M3 ? E4M3_SIGN : E2M1_SIGN;
+    return signbit(value) ? code | sign : code;
+}
+
+quantized_x quantized_x_lay_out(const activation_scheme *scheme, int64_t m, int64_t k) {
+    static const qc_dtype code_dtypes[] = {[ELEMENT_INT8] = QC_I8,
+                                           [ELEMENT_UINT8] = QC_U8,
+                                           [ELEMENT_E4M3] = QC_E4M3,
+                                           [ELEMENT_E2M1] = QC_U8};
+    int64_t rows = scheme->extent == EXTENT_TENSOR ? 1 : m;
+    int64_t blocks = activation_row_blocks(scheme, k);
+    quantized_x x = {.scheme = *scheme, .m = m, .k = k};
+    x.codes = matrix_view(NULL, code_dtypes[scheme->element], m,
+                          scheme->element == ELEMENT_E2M1 ? k / 2 : k);
+    x.scales = matrix_view(NULL, scheme->scale_dtype, rows, blocks);
+    if (activation_has_zeros(scheme)) {
+        x.zeros = matrix_view(NULL, QC_U8, rows, blocks);
+    }
+    if (scheme->has_tensor_scale) {
+        x.tensor_scale = vector_view(NULL, QC_F32, 1);
+    }
+    return x;
+}
+
+qc_status quantized_x_of(const qc_call *call, quantized_x *x, qc_error *error) {
+    *x = (quantized_x){.m = call->m,
+                       .k = call->k,
+                       .codes = *qc_input(call, "x"),
+                       .scales = *qc_input(call, "x_scales"),
+                       .zeros = *qc_input(call, "x_zeros"),
+                       .tensor_scale = *qc_input(call, "x_tensor_scale")};
+    TRY(activation_scheme_parse(qc_parameter(call, "activations")->text, &x->scheme, error));
+    x->scheme.scale_dtype = x->scales.dtype;
+    return QC_OK;
+}
+
+float quantized_x_scale(const quantized_x *x, int64_t m, int64_t column) {
+    int64_t index = activation_scale_index(&x->scheme, x->k, m, column);
+    float scale = 0;
+    if (is_float8_dtype(x->scales.dtype)) {
+        uint8_t byte = ((const uint8_t *)x->scales.data)[index];
+        scale = x->scales.dtype == QC_E4M3 ? e4m3_to_f32(byte) : e8m0_to_f32(byte);
+    } else {
+        scale = tensor_float(&x->scales, index);
+    }
+    return tensor_present(&x->tensor_scale) ? scale * tensor_float(&x->tensor_scale, 0) : scale;
+}
+
+static uint8_t *code_row(const quantized_x *x, int64_t m) {
+    return (uint8_t *)x->codes.data + m * tensor_row_stride(&x->codes);
+}
+
+void quantized_x_read_row(const quantized_x *x, int64_t m, float *row) {
+    const activation_scheme *scheme = &x->scheme;
+    const uint8_t *codes = code_row(x, m);
+    const uint8_t *zeros = x->zeros.data;
+    int64_t block = activation_block_length(scheme, x->k);
+    for (int64_t start = 0; start < x->k; start += block) {
+        float scale = quantized_x_scale(x, m, start);
+        float zero = zeros ? (float)zeros[activation_scale_index(scheme, x->k, m, start)] : 0;
+        for (int64_t k = start; k < min_i64(start + block, x->k); k++) {
+            row[k] =
+                (activation_level(scheme, activation_code_at(scheme, codes, k)) - zero) * scale;
+        }
+    }
+}
+
+void quantized_x_set_code(const quantized_x *x, int64_t m, int64_t column, uint8_t code) {
+    uint8_t *row = code_row(x, m);
+    if (x->scheme.element != ELEMENT_E2M1) {
+        row[column] = code;
+        return;
+    }
+    int shift = (int)(column % 2) * NIBBLE_BITS;
+    row[column / 2] = (uint8_t)((row[column / 2] & ~((TABLE_LEVELS - 1) << shift)) | code << shift);
+}
+
+void quantized_x_set_scale(const quantized_x *x, int64_t index, float scale) {
+    uint8_t *bytes = x->scales.data;
+    if (x->scales.dtype == QC_E4M3) {
+        bytes[index] = f32_to_e4m3(scale);
+    } else if (x->scales.dtype == QC_E8M0) {
+        bytes[index] = isnan(scale) ? E8M0_NAN : (uint8_t)(ilogbf(scale) + E8M0_BIAS);
+    } else {
+        tensor_set_float(&x->scales, index, scale);
+    }
+}

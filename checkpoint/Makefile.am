@@ -34,6 +34,9 @@ libcore_la_SOURCES += checkpoint/formats/compressed_tensors.c \
 	checkpoint/formats/int.c
 libcore_la_SOURCES += checkpoint/formats/awq.c
 libcore_la_SOURCES += checkpoint/stacks.c checkpoint/stacks.h
+libcore_la_SOURCES += checkpoint/gguf/dense.c checkpoint/gguf/files.c checkpoint/gguf/gguf.h \
+	checkpoint/gguf/header.c checkpoint/gguf/header.h checkpoint/gguf/layers.c \
+	checkpoint/gguf/types.c checkpoint/gguf/types.h checkpoint/gguf/values.c
 
 checkpoint_tests = tests/checkpoint/container.test tests/checkpoint/convert.test \
 	tests/checkpoint/gptq.test tests/checkpoint/layers.test \
@@ -57,6 +60,10 @@ checkpoint_tests += tests/checkpoint/int.test
 tests_checkpoint_int_test_SOURCES = tests/checkpoint/int.c $(checkpoint_samples)
 checkpoint_tests += tests/checkpoint/awq.test
 tests_checkpoint_awq_test_SOURCES = tests/checkpoint/awq.c $(checkpoint_samples)
+checkpoint_tests += tests/checkpoint/gguf.test
+tests_checkpoint_gguf_test_SOURCES = tests/checkpoint/gguf.c $(checkpoint_samples)
+TESTS += tests/checkpoint/gguf.sh
+EXTRA_DIST += tests/checkpoint/gguf.sh
 check_PROGRAMS += $(checkpoint_tests)
 TESTS += $(checkpoint_tests) tests/checkpoint/commands.sh tests/checkpoint/folders.sh
 EXTRA_DIST += tests/checkpoint/commands.sh tests/checkpoint/folders.sh tests/checkpoint/data

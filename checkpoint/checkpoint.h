@@ -47,6 +47,7 @@ struct qc_checkpoint {
         name_list listed;      /* the layers that the metadata names; sorted */
     } conv1d;
 
+    bool is_gguf;
     const char *weights_name; /* the index or the one file, or NULL */
     shard_index index;
     bool one_file;  /* named by the caller, so the configs beside it may describe more */

@@ -3,6 +3,7 @@
 #include "base/tensor.h"
 #include "checkpoint/conv1d.h"
 #include "checkpoint/conversion.h"
+#include "checkpoint/gguf/gguf.h"
 #include "checkpoint/stacks.h"
 
 typedef struct dequantization {
@@ -76,6 +77,9 @@ static qc_status write_layer(const dequantization *self, output *to, size_t inde
 
 static qc_status produce_dense(output *to, void *context, qc_error *error) {
     const dequantization *self = context;
+    if (self->job->input->is_gguf) {
+        return gguf_output_dense(to, self->job->backend, error);
+    }
     for (size_t i = 0; i < self->job->input->layers.count; i++) {
         TRY(write_layer(self, to, i, error));
     }

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/gguf/gguf.h"
 #include "formats/list.h"
 
 #define DECLARE_FORMAT(name) extern const checkpoint_format name##_checkpoint;
@@ -34,6 +35,9 @@ qc_status layout_find(const qc_stored_layer *layer, const stored_layout **found,
     const char *variant = layer->variant ? layer->variant : "";
     const checkpoint_format *format = checkpoint_format_named(layer->format);
     *found = is_dense(layer) ? &dense_layout : NULL;
+    if (is_gguf_format(layer->format)) {
+        *found = &gguf_layout;
+    }
     for (size_t i = 0; format && format->layouts[i] && !*found; i++) {
         if (strcmp(format->layouts[i]->variant, variant) == 0) {
             *found = format->layouts[i];

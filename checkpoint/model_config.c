@@ -104,7 +104,7 @@ static void print_model_config(FILE *stream, output *to) {
 
 /* It is read through the source that was checked, so that it cannot be another model's by now. */
 qc_status output_model_config(output *to, qc_error *error) {
-    const folder *files = to->source ? &to->source->files : NULL;
+    const folder *files = to->source && !to->source->is_gguf ? &to->source->files : NULL;
     if (!files || !files->path || !folder_has(files, MODEL_CONFIG)) {
         to->model_config = (span){"{}", strlen("{}")};
         bool is_needed = to->format && to->format->lives_in_model_config;

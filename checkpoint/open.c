@@ -1,6 +1,6 @@
 #include "base/float_mode.h"
 #include "base/status.h"
-#include "checkpoint/format.h"
+#include "checkpoint/gguf/gguf.h"
 
 #include <stdlib.h>
 
@@ -69,6 +69,15 @@ typedef struct open_request {
     bool checks_values, refuses_errors;
 } open_request;
 
+static void read_safetensors(qc_checkpoint *self) {
+    read_model_config(self);
+    read_weights(self);
+    choose_method(self);
+    self->patterns.log = &self->log;
+    find_layers(self);
+    pattern_matcher_free(&self->patterns);
+}
+
 static qc_status read_checkpoint(qc_checkpoint *self, const open_request *asked, qc_error *error) {
     self->options = asked->options;
     self->files =
@@ -76,14 +85,15 @@ static qc_status read_checkpoint(qc_checkpoint *self, const open_request *asked,
     if (asked->path) {
         TRY(locate_folder(self, asked->path, error));
     }
-    read_model_config(self);
-    read_weights(self);
-    choose_method(self);
-    self->patterns.log = &self->log;
-    find_layers(self);
-    pattern_matcher_free(&self->patterns);
+    self->is_gguf = holds_gguf(self);
+    if (self->is_gguf) {
+        read_gguf_files(self);
+        find_gguf_layers(self);
+    } else {
+        read_safetensors(self);
+    }
     if (asked->checks_values && !(asked->refuses_errors && self->log.errors > 0)) {
-        check_stored_values(self);
+        (self->is_gguf ? check_gguf_values : check_stored_values)(self);
     }
     /* What seems wrong with a file that was being rewritten is not worth reporting. */
     if (!log_stopped(&self->log)) {

@@ -187,6 +187,15 @@ qc_status output_tensor(output *to, const char *name, const qc_tensor *tensor, q
     return write_pieces(to, planned, tensor, 0, error);
 }
 
+qc_status output_elements(output *to, const qc_tensor *run, int64_t first, qc_error *error) {
+    const stored_tensor *planned = NULL;
+    if (first == 0) {
+        TRY(begin_tensor(to, &planned, error));
+    }
+    planned = &to->tensors.items[to->next_tensor - 1];
+    return write_pieces(to, planned, run, first * (int64_t)qc_dtype_bytes(run->dtype), error);
+}
+
 qc_status output_slice(output *to, const char *name, const qc_tensor *slice, int64_t index,
                        int64_t count, qc_error *error) {
     if (!to->writing) {
@@ -195,12 +204,7 @@ qc_status output_slice(output *to, const char *name, const qc_tensor *slice, int
         whole.row_stride = slice->row_stride;
         return index == 0 ? output_tensor(to, name, &whole, error) : QC_OK;
     }
-    const stored_tensor *planned = NULL;
-    if (index == 0) {
-        TRY(begin_tensor(to, &planned, error));
-    }
-    planned = &to->tensors.items[to->next_tensor - 1];
-    return write_pieces(to, planned, slice, index * (int64_t)qc_tensor_bytes(slice), error);
+    return output_elements(to, slice, index * qc_tensor_count(slice), error);
 }
 
 qc_status output_copy(output *to, const stored_tensor *tensor, qc_error *error) {

@@ -52,6 +52,9 @@ qc_status output_tensor(output *to, const char *name, const qc_tensor *tensor, q
  * must come in order, with no other tensor between them. */
 qc_status output_slice(output *to, const char *name, const qc_tensor *slice, int64_t index,
                        int64_t count, qc_error *error);
+/* Only while writing: a tensor's elements from `first` on. The runs must come in order, and
+ * output_tensor must have planned the whole. */
+qc_status output_elements(output *to, const qc_tensor *run, int64_t first, qc_error *error);
 qc_status output_layer(output *to, const qc_loaded_layer *layer, qc_error *error);
 /* Copies a tensor of any type, in pieces. */
 qc_status output_copy(output *to, const stored_tensor *tensor, qc_error *error);

@@ -8,6 +8,18 @@
 const problem_kind past_limit = {
     QC_PROBLEM_ERROR, "past-limit",
     "No real checkpoint comes near this limit, so check where the file came from."};
+const problem_kind bad_header = {
+    QC_PROBLEM_ERROR, "bad-header",
+    "Download the file again. If it is the same, the program that wrote it is at fault."};
+const problem_kind short_file = {QC_PROBLEM_ERROR, "truncated-header",
+                                 "The download or copy was cut short; repeat it."};
+const problem_kind truncated_data = {QC_PROBLEM_ERROR, "truncated-data",
+                                     "The download or copy was cut short; repeat it."};
+const problem_kind missing_shard = {QC_PROBLEM_ERROR, "missing-shard",
+                                    "Download that shard; some loaders run without it."};
+const problem_kind ambiguous_weights = {
+    QC_PROBLEM_ERROR, "ambiguous-weights",
+    "Give the path of the one that you mean, or move the other out of the folder."};
 const problem_kind bad_json = {
     QC_PROBLEM_ERROR, "bad-json",
     "Correct the file, or download it again. It must be UTF-8, not UTF-16, and JSON has no "
@@ -22,7 +34,7 @@ const problem_kind unsupported_format = {
     "and dense weights. Use this format's own tools, or start from the dense model."};
 const problem_kind unsupported_container = {
     QC_PROBLEM_UNSUPPORTED, "not-safetensors",
-    "Get the model's safetensors files, or convert it; renaming a file is not enough."};
+    "Get the model's safetensors files, or convert it. A GGUF file is read if it is named *.gguf."};
 const problem_kind duplicate_name = {QC_PROBLEM_WARNING, "duplicate-name",
                                      "Remove all but the last, because readers differ on these."};
 const problem_kind bad_tensor = {QC_PROBLEM_ERROR, "bad-tensor",

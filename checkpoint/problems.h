@@ -22,7 +22,9 @@ typedef struct problem_log {
     qc_error error;
 } problem_log;
 
-/* Kinds that more than one file reports. */
+/* Kinds that both containers report. */
+extern const problem_kind bad_header, short_file, truncated_data, missing_shard, ambiguous_weights;
+/* Others that more than one file reports. */
 extern const problem_kind past_limit, bad_json, bad_setting, missing_file, unsupported_format,
     unsupported_container, duplicate_name, bad_tensor, config_mismatch, missing_layer, bad_g_idx,
     not_finite;

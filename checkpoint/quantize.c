@@ -162,6 +162,11 @@ static void warn_of_misfits(conversion *job) {
 
 static qc_status quantize(quantization *self, const qc_destination *destination, qc_error *error) {
     conversion *job = self->job;
+    if (job->input->is_gguf) {
+        return QC_FAIL(error, QC_ERROR_STATE,
+                       "the input is GGUF, and no other loader takes its names. Start from the "
+                       "model's safetensors, or use llama-quantize");
+    }
     for (size_t i = 0; i < job->input->layers.count; i++) {
         const qc_stored_layer *layer = &job->layers[i].info;
         if (job->input->layers.items[i].layout != &dense_layout) {

@@ -4,14 +4,9 @@
 
 #include "checkpoint/scanner.h"
 
-static const problem_kind bad_header = {
-    QC_PROBLEM_ERROR, "bad-header",
-    "Download the file again. If it is the same, the program that wrote it is at fault."};
 static const problem_kind unknown_dtype = {
     QC_PROBLEM_ERROR, "unknown-dtype",
     "Store the tensor in a type that safetensors 0.8 knows; packed codes go in U8 or I32."};
-static const problem_kind truncated_data = {QC_PROBLEM_ERROR, "truncated-data",
-                                            "The download or copy was cut short; repeat it."};
 
 /* The safetensors package stores tensors in this order, which aligns each one. */
 static const element_type element_types[] = {

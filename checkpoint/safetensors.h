@@ -26,7 +26,8 @@ typedef struct stored_tensor {
     const element_type *type;
     uint64_t begin, end; /* from the start of the file */
     const struct source *source;
-    bool checked; /* its values have been judged */
+    const struct gguf_type *gguf; /* NULL in safetensors */
+    bool checked;                 /* its values have been judged */
 } stored_tensor;
 
 typedef LIST(stored_tensor) tensor_list;

@@ -2,6 +2,9 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "checkpoint/conversion.h"
+#include "checkpoint/gguf/gguf.h"
+
+#define NO_GGUF_OUTPUT "GGUF is only read; llama.cpp writes it"
 
 /* Reading refuses a quantized layer whose scales or bias are not finite. */
 static qc_status check_finite_parts(const qc_loaded_layer *layer, const stored_layout *kind,
@@ -18,6 +21,9 @@ static qc_status check_finite_parts(const qc_loaded_layer *layer, const stored_l
 static qc_status check_layer(const qc_loaded_layer *layer, qc_error *error) {
     const stored_layout *kind = NULL;
     TRY(layout_find(&layer->info, &kind, error));
+    if (kind == &gguf_layout) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, NO_GGUF_OUTPUT);
+    }
     if (layer->info.group_size < 0) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "its group_size is negative; for a whole row, give in_features");
@@ -65,6 +71,9 @@ static qc_status produce_contents(output *to, void *context, qc_error *error) {
 qc_status qc_checkpoint_save(const qc_save_contents *contents, const qc_destination *destination,
                              qc_error *error) {
     USE_DEFAULT_FLOAT_MODE_IN_TEAM();
+    if (contents->source && contents->source->is_gguf) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, NO_GGUF_OUTPUT);
+    }
     /* The caller may have opened it long ago, and another model's files may be there by now. */
     if (contents->source && qc_checkpoint_check_unchanged(contents->source, error) != QC_OK) {
         error_prefix(error, "the source's other files cannot be copied, so load it again");

@@ -278,7 +278,8 @@ static int by_reason_then_name(const void *left, const void *right) {
 
 qc_status sidecars_copy(output *to, qc_error *error) {
     const qc_checkpoint *input = to->source;
-    if (!input || !input->files.path) {
+    /* A GGUF file stands alone: what lies beside it describes a model with other names. */
+    if (!input || !input->files.path || input->is_gguf) {
         return QC_OK;
     }
     const tensor_list *tensors = &input->header.tensors;

@@ -11,8 +11,6 @@ static const problem_kind lfs_pointer = {QC_PROBLEM_ERROR, "lfs-pointer",
 static const problem_kind web_page = {
     QC_PROBLEM_ERROR, "web-page",
     "Download the raw file (on the Hub, /resolve/ and not /blob/), logged in if it is gated."};
-static const problem_kind short_file = {QC_PROBLEM_ERROR, "truncated-header",
-                                        "The download or copy was cut short; repeat it."};
 static const problem_kind unknown_file = {
     QC_PROBLEM_ERROR, "unknown-file",
     "Give a checkpoint's folder or a .safetensors file. If this should be one, download it again."};

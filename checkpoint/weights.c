@@ -12,8 +12,6 @@
 static const problem_kind no_weights = {
     QC_PROBLEM_ERROR, "no-weights",
     "Download the safetensors files too, or give the path of the one file or folder to read."};
-static const problem_kind missing_shard = {QC_PROBLEM_ERROR, "missing-shard",
-                                           "Download that shard; some loaders run without it."};
 static const problem_kind index_mismatch = {
     QC_PROBLEM_ERROR, "index-mismatch",
     "The index and the shards come from different saves; download them all again."};
@@ -26,9 +24,6 @@ static const problem_kind stray_file = {
 static const problem_kind stale_index = {
     QC_PROBLEM_WARNING, "stale-index",
     "Delete the index, because some loaders prefer it and then fail."};
-static const problem_kind ambiguous_weights = {
-    QC_PROBLEM_ERROR, "ambiguous-weights",
-    "Give the path of the one that you mean, or move the other out of the folder."};
 static const problem_kind one_shard = {QC_PROBLEM_WARNING, "one-shard",
                                        "Give the folder, to read the whole model."};
 

@@ -1,4 +1,4 @@
-/* Reading, judging and writing safetensors checkpoints; see docs/checkpoints.md.
+/* Reading, judging and writing checkpoints; see docs/checkpoints.md and docs/gguf.md.
  *
  *     qc_checkpoint_open("model", &checkpoint, &error);
  *     qc_checkpoint_load_layer(checkpoint, 0, &layer, &error);
@@ -52,7 +52,7 @@ typedef struct qc_stored_layer {
 typedef struct qc_stored_tensor {
     const char *name;
     const char *file;       /* relative to the checkpoint's folder */
-    const char *dtype_name; /* as in the file: "F16", "F8_E4M3" */
+    const char *dtype_name; /* as in the file: "F16", "F8_E4M3"; in GGUF "f16", "q4_k" */
     qc_dtype dtype;         /* QC_NONE if the library has no such type */
     int32_t rank;
     const int64_t *shape;
@@ -75,9 +75,10 @@ typedef struct qc_problem {
     const char *remedy;
 } qc_problem;
 
-/* `path` is a folder, a safetensors file, an index, or a model or snapshot in the Hub cache. Reads
- * headers and configs, and fails on the first problem that is not a warning, with QC_ERROR_CORRUPT
- * or QC_ERROR_UNSUPPORTED. A path that holds no checkpoint, or cannot be read, is QC_ERROR_IO. */
+/* `path` is a folder, a safetensors or GGUF file, an index, or a model or snapshot in the Hub
+ * cache. Reads headers and configs, and fails on the first problem that is not a warning, with
+ * QC_ERROR_CORRUPT or QC_ERROR_UNSUPPORTED. A path that holds no checkpoint, or cannot be read, is
+ * QC_ERROR_IO. */
 QC_API qc_status qc_checkpoint_open(const char *path, qc_checkpoint **checkpoint, qc_error *error);
 /* The same, with the caller's word on how GPTQ's zero points are stored: "gptq" or "gptq_v2", in
  * place of any label in the configs, or NULL. It is for files whose labels are absent or wrong.
@@ -129,7 +130,8 @@ typedef struct qc_checkpoint_summary {
 
 QC_API qc_checkpoint_summary qc_checkpoint_summarize(const qc_checkpoint *checkpoint);
 
-/* A value of `__metadata__` in the first weights file, or NULL. */
+/* A value of `__metadata__` in the first weights file, or NULL. In GGUF, that of any key but an
+ * array, with numbers in decimal. */
 QC_API const char *qc_checkpoint_metadata(const qc_checkpoint *checkpoint, const char *key);
 
 /* Reads one tensor as stored, into memory for qc_tensor_free. An unknown name is QC_ERROR_VALUE. */

@@ -9,7 +9,7 @@ libcore_la_SOURCES += \
 	kernels/host/rows.c kernels/host/rows.h kernels/host/sym4.c kernels/host/table.c \
 	kernels/host/table.h kernels/host/w4a4.c kernels/host/w4a4.h \
 	kernels/host/code_blocks.c kernels/host/code_blocks.h kernels/host/value_reader.c \
-	kernels/host/value_reader.h
+	kernels/host/value_reader.h kernels/host/minifloat.c kernels/host/nf4.c
 
 cpu_tests = tests/cpu/exact.test tests/cpu/formats.test tests/cpu/products.test \
 	tests/cpu/threads.test

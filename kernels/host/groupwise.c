@@ -150,7 +150,7 @@ typedef struct unpacked_row {
     const uint8_t *codes;
     const float *scales, *zeros;
     const float *mins; /* or NULL */
-    int64_t phase; /* see host_layer_phase */
+    int64_t phase;     /* see host_layer_phase */
 } unpacked_row;
 
 static void decode_by_group(const host_layer *layer, unpacked_row row, float *weights) {

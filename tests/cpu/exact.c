@@ -47,6 +47,67 @@ BACKEND_TEST(ties_zeros_and_one_sided_groups_quantize_alike) {
     }
 }
 
+static qc_call float_quantizer(const char *format, qc_tensor weight) {
+    qc_call call = {.format = format, .op = "quantize"};
+    qc_set_input(&call, "weight", weight);
+    return call;
+}
+
+static void expect_same_flat_quantizers(qc_tensor weight) {
+    static const int64_t lengths[] = {-1, 1, 5, 128, INT64_C(1) << 56};
+    qc_call call = float_quantizer("fp8", weight);
+    qc_set_int(&call, "block_n", lengths[rng_below(&generator, LENGTH(lengths))]);
+    qc_set_int(&call, "block_k", lengths[rng_below(&generator, LENGTH(lengths))]);
+    expect_same(call);
+    call = float_quantizer("nf4", weight);
+    qc_set_int(&call, "block_size", 32 << rng_below(&generator, 8));
+    qc_set_text(&call, "quant_type", rng_bool(&generator) ? "nf4" : "fp4");
+    expect_same(call);
+}
+
+static void expect_same_block_quantizers(qc_tensor weight) {
+    static const char *const rules[] = {"floor", "up", "even"};
+    for (int i = 0; i < 5; i++) {
+        qc_call call = float_quantizer(i < 3 ? "mxfp4" : "mxfp8", weight);
+        qc_set_text(&call, "scale_rule", rules[i % 3]);
+        expect_same(call);
+    }
+    qc_call call = float_quantizer("nvfp4", weight);
+    expect_same(call);
+    qc_set_input(&call, "given_scale", integers(QC_F32, 1, -1, 1, 4));
+    expect_same(call);
+}
+
+/* Small whole numbers make ties, and each row has a binade of its own, subnormal ones included. */
+static qc_tensor weights_of_every_size(void) {
+    qc_tensor weight = integers(QC_F32, 68, 64, -28, 28);
+    for (int64_t i = 0; i < qc_tensor_count(&weight); i++) {
+        tensor_set_float(&weight, i, ldexpf(-tensor_float(&weight, i), (int)(i / 64 * 4 - 154)));
+    }
+    return weight;
+}
+
+BACKEND_TEST(float_quantizers_match) {
+    static const int64_t shapes[][2] = {{1, 1}, {7, 33}, {3, 96}, {9, 32}, {1, 64}, {131, 288}};
+    for (size_t i = 0; i < LENGTH(shapes); i++) {
+        qc_tensor weight = gaussian(float_dtypes[i % 3], shapes[i][0], shapes[i][1]);
+        expect_same_flat_quantizers(weight);
+        if (shapes[i][1] % 32 == 0) {
+            expect_same_block_quantizers(weight);
+        }
+    }
+    const qc_tensor edges[] = {weights_of_every_size(), integers(QC_BF16, 2, 64, 0, 0),
+                               integers(QC_F16, 8, 64, -448, 448)};
+    for (size_t i = 0; i < LENGTH(edges); i++) {
+        expect_same_flat_quantizers(edges[i]);
+        expect_same_flat_quantizers(edges[i]);
+        expect_same_block_quantizers(edges[i]);
+    }
+    qc_call call = float_quantizer("nvfp4", edges[1]);
+    qc_set_input(&call, "given_scale", integers(QC_F32, 1, -1, 0, 0));
+    expect_refusal(call, QC_ERROR_VALUE, "2^-117");
+}
+
 BACKEND_TEST(the_first_unusable_weight_is_named) {
     static const float faults[] = {NAN, -NAN, INFINITY, -INFINITY};
     for (size_t i = 0; i < LENGTH(faults); i++) {
@@ -61,6 +122,8 @@ BACKEND_TEST(the_first_unusable_weight_is_named) {
             expect_refusal(quantizer(ops[j][0], ops[j][1], weight, 64), QC_ERROR_VALUE,
                            "weight[130, 77]");
         }
+        static const char *const formats[] = {"fp8", "mxfp4", "nvfp4", "nf4"};
+        expect_refusal(float_quantizer(formats[i], weight), QC_ERROR_VALUE, "weight[130, 77]");
         qc_call call = {.format = "orbit", .op = "norm"};
         qc_set_input(&call, "x", weight);
         expect_refusal(call, QC_ERROR_VALUE, "row 130 of x");
@@ -270,7 +333,7 @@ BACKEND_TEST(a_norm_beside_a_tie_is_rounded_once) {
 int main(void) {
     return RUN_TESTS(
         ON_EACH(group_quantizers_match), ON_EACH(ties_zeros_and_one_sided_groups_quantize_alike),
-        ON_EACH(the_first_unusable_weight_is_named),
+        ON_EACH(float_quantizers_match), ON_EACH(the_first_unusable_weight_is_named),
         ON_EACH(scales_and_norms_out_of_range_are_refused),
         ON_EACH(streams_of_every_width_and_length_match),
         ON_EACH(gptq_layouts_match_under_every_rule),

@@ -5,6 +5,7 @@
 #include "formats/call.h"
 #include "formats/list.h"
 #include "reference/activations.h"
+#include "reference/experts.h"
 
 #include <pthread.h>
 
@@ -17,7 +18,8 @@ FOR_EACH_FORMAT(DECLARE_OPERATIONS)
 static const operation *const *const own_operations[] = {FOR_EACH_FORMAT(LIST_OPERATIONS)};
 
 /* Every groupwise format has these too. */
-static const derived_operation *const derivations[] = {&gemm_quantized_operation};
+static const derived_operation *const derivations[] = {&gemm_quantized_operation,
+                                                       &gemm_experts_operation};
 
 enum {
     MAX_OPERATIONS = MAX_FORMAT_OPERATIONS + LENGTH(derivations)
@@ -63,6 +65,7 @@ static void derive(const derived_operation *definition, const operation *gemm, d
     definition->describe(&row->op.info);
     row->op.plan = plan_derived;
     row->op.check_tables = definition->check_tables ? check_derived_tables : gemm->check_tables;
+    row->op.check_call_tables = definition->check_call_tables;
     row->op.run = run_derived;
 }
 

@@ -131,7 +131,7 @@ qc_status qc_plan(qc_call *call, qc_error *error) {
     const operation *op = NULL;
     memset(call->outputs, 0, sizeof call->outputs);
     TRY(resolve_names(call, &op, error));
-    call->m = call->n = call->k = call->group_size = call->bits = 0;
+    call->m = call->n = call->k = call->group_size = call->experts = call->bits = 0;
     call->dtype = QC_NONE;
     for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
         call->outputs[i].name = op->info.outputs[i].name;
@@ -147,5 +147,6 @@ qc_status qc_check_tables(const qc_call *call, qc_error *error) {
     USE_DEFAULT_FLOAT_MODE();
     const operation *op = NULL;
     TRY(operation_find(call->format, call->op, &op, error));
-    return op->check_tables ? op->check_tables(call, error) : QC_OK;
+    TRY(op->check_tables ? op->check_tables(call, error) : QC_OK);
+    return op->check_call_tables ? op->check_call_tables(call, error) : QC_OK;
 }

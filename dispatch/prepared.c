@@ -28,7 +28,8 @@ static bool is_weight(const operation *op, const char *name) {
     return info && (info->flags & QC_ARG_WEIGHT);
 }
 
-/* If so, its tables are among them. Otherwise, as in `dequantize`, they come with each call. */
+/* If so, the layer's tables are among them. Otherwise, as in `dequantize`, they come with each
+ * call. */
 static bool has_weights(const operation *op) {
     bool found = false;
     for (int i = 0; i < QC_MAX_INPUTS; i++) {
@@ -274,6 +275,8 @@ qc_status qc_prepared_run(const qc_prepared *prepared, const qc_call *call, qc_e
     }
     if (call->device->is_host && !has_weights(prepared->op)) {
         TRY(qc_check_tables(call, error));
+    } else if (call->device->is_host && prepared->op->check_call_tables) {
+        TRY(prepared->op->check_call_tables(call, error));
     }
     return kernel_launch(kernel, call, error);
 }

@@ -2,6 +2,7 @@
 #include "dispatch/promises.h"
 
 #include "dispatch/formats.h"
+#include "formats/experts.h"
 #include "formats/packing.h"
 
 static const char SYMMETRIC_ZEROS[] = "symmetric zero points";
@@ -19,6 +20,18 @@ static const char *broken_by_layer(const qc_contract *contract, const packed_lay
         return "a g_idx";
     }
     return NULL;
+}
+
+static const char *broken_by_any_layer(const qc_contract *contract, const qc_call *call) {
+    const char *need = NULL;
+    for (int64_t expert = 0; !need && expert < max_i64(call->experts, 1); expert++) {
+        qc_call one = call->experts ? expert_call(call, expert, 0, 0) : *call;
+        packed_layer layer;
+        if (packed_layer_of(&one, &layer, NULL) == QC_OK) {
+            need = broken_by_layer(contract, &layer);
+        }
+    }
+    return need;
 }
 
 /* `unpack` has no group size, but its zero points lie as they do in any layer with as many groups.
@@ -40,9 +53,7 @@ static const char *broken_promise(const qc_contract *contract, const qc_call *ca
     if (contract->symmetric == QC_ALWAYS && unpacks_asymmetric_zeros(call)) {
         return SYMMETRIC_ZEROS;
     }
-    packed_layer layer;
-    bool has_layer = packed_layer_of(call, &layer, NULL) == QC_OK;
-    const char *need = has_layer ? broken_by_layer(contract, &layer) : NULL;
+    const char *need = broken_by_any_layer(contract, call);
     if (need) {
         return need;
     }

@@ -2,6 +2,7 @@
 #include "base/float_mode.h"
 #include "dispatch/formats.h"
 #include "formats/activations.h"
+#include "formats/experts.h"
 #include "formats/format.h"
 
 static bool mask_admits(uint32_t mask, int value) {
@@ -70,6 +71,17 @@ static bool x_scales_admitted(const qc_contract *contract, const qc_call *call) 
            (facts.ties == TIES_EITHER || rule_admitted(call, "ties", contract->ties, NULL));
 }
 
+/* A complete kernel that names no routing takes them all. */
+static bool routing_admitted(const qc_contract *contract, const qc_call *call) {
+    if (!call->experts || (contract->complete && !contract->experts)) {
+        return true;
+    }
+    int64_t alignment = contract->expert_alignment ? contract->expert_alignment : 1;
+    return routing_of(call) == routing_named(contract->experts) &&
+           row_layout_of(call).alignment == alignment &&
+           (contract->unrouted_slots || !qc_parameter(call, "unrouted_slots")->integer);
+}
+
 /* Whether the call has only what the format's own product takes, or what the kernel asks for. */
 static bool extensions_admitted(const qc_contract *contract, const format_product *product,
                                 const qc_call *call) {
@@ -100,7 +112,8 @@ bool qc_kernel_takes(const qc_kernel *kernel, const qc_call *call) {
     }
     if (!mask_admits(contract->bits, call->bits) || !mask_admits(contract->dtypes, call->dtype) ||
         !group_size_admitted(contract, call) || !block_rows_admitted(contract, call) ||
-        !bias_admitted(contract, call) || !activations_admitted(contract, call)) {
+        !bias_admitted(contract, call) || !activations_admitted(contract, call) ||
+        !routing_admitted(contract, call)) {
         return false;
     }
     if (!contract->complete && !defaults_admitted(contract, format, call)) {

@@ -5,6 +5,7 @@ libformats_la_SOURCES += formats/activations.c formats/activations.h
 libformats_la_SOURCES += formats/awq.c formats/awq.h
 libformats_la_SOURCES += formats/dashq.c formats/dashq.h
 libformats_la_SOURCES += formats/dense.c
+libformats_la_SOURCES += formats/experts.c formats/experts.h
 libformats_la_SOURCES += formats/fp8.c formats/fp8.h
 libformats_la_SOURCES += formats/gguf.c formats/gguf.h
 libformats_la_SOURCES += formats/gptq.c formats/gptq.h

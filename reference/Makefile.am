@@ -6,6 +6,7 @@ libcore_la_SOURCES += reference/beta.c reference/beta.h reference/bit_stream.h r
 	reference/orbit_surrogate.c reference/orbit_w4a4.c reference/product.c reference/product.h \
 	reference/sym4.c
 libcore_la_SOURCES += reference/awq.c reference/int.c
+libcore_la_SOURCES += reference/experts.c reference/experts.h
 libcore_la_SOURCES += reference/fp4_packing.c reference/fp4_packing.h reference/fp8.c \
 	reference/gguf.c reference/gguf.h reference/gguf_quantize.c reference/minifloat.c \
 	reference/minifloat.h reference/mx.c reference/nf4.c reference/nvfp4.c

@@ -19,6 +19,9 @@ typedef struct operation {
     qc_status (*plan)(qc_call *call, qc_error *error);
     /* Validates index and boundary tables; NULL if there are none. */
     qc_status (*check_tables)(const qc_call *call, qc_error *error);
+    /* Likewise for the tables of a product that are not weights, but come with each call. It
+     * passes those that have no data. */
+    qc_status (*check_call_tables)(const qc_call *call, qc_error *error);
     /* Where the format leaves the type of scales or bias open: whether the call has those that a
      * kernel gets by declaring `scale_dtype`. NULL if nothing is open. */
     bool (*has_usual_dtypes)(const qc_call *call, qc_dtype scale_dtype);
@@ -35,6 +38,7 @@ typedef struct derived_operation {
     void (*describe)(qc_op_info *info);
     qc_status (*plan)(const operation *gemm, qc_call *call, qc_error *error);
     qc_status (*check_tables)(const operation *gemm, const qc_call *call, qc_error *error);
+    qc_status (*check_call_tables)(const qc_call *call, qc_error *error);
     qc_status (*run)(const operation *gemm, const qc_call *call, qc_error *error);
 } derived_operation;
 

@@ -17,6 +17,7 @@ static const char help[] =
     "  --dtype T        f32, f16 or bf16; by default f32 on a CPU and 16 bits on a GPU\n"
     "  --act-order      shuffle g_idx\n"
     "  --threads T      CPU threads; by default all\n"
+    "  --spacing S      of calls on a GPU: apart as in a model (the default), chained or eager\n"
     "  --seconds S      of timing for each shape; by default 1 on a CPU and 0.15 on a GPU\n"
     "  --seed N         of the checker's cases; the timed data are new in each run\n"
     "  --require F=V    fail a kernel that declares more liberty, or takes less; see verify\n"
@@ -26,19 +27,38 @@ static const char help[] =
     "  quantcheck bench --backend x86 --format gptq --threads 1 --shape 16,4096,4096\n";
 
 static const struct option long_options[] = {
-    {"backend", required_argument, NULL, 'B'}, {"format", required_argument, NULL, 'f'},
-    {"op", required_argument, NULL, 'o'},      {"shape", required_argument, NULL, 's'},
-    {"bits", required_argument, NULL, 'b'},    {"group-size", required_argument, NULL, 'g'},
-    {"dtype", required_argument, NULL, 'd'},   {"act-order", no_argument, NULL, 'a'},
-    {"threads", required_argument, NULL, 't'}, {"seconds", required_argument, NULL, 'S'},
-    {"seed", required_argument, NULL, 'r'},    {"require", required_argument, NULL, 'R'},
-    {"timeout", required_argument, NULL, 'T'}, COMMON_OPTIONS,
+    {"backend", required_argument, NULL, 'B'},
+    {"format", required_argument, NULL, 'f'},
+    {"op", required_argument, NULL, 'o'},
+    {"shape", required_argument, NULL, 's'},
+    {"bits", required_argument, NULL, 'b'},
+    {"group-size", required_argument, NULL, 'g'},
+    {"dtype", required_argument, NULL, 'd'},
+    {"act-order", no_argument, NULL, 'a'},
+    {"threads", required_argument, NULL, 't'},
+    {"seconds", required_argument, NULL, 'S'},
+    {"seed", required_argument, NULL, 'r'},
+    {"require", required_argument, NULL, 'R'},
+    {"timeout", required_argument, NULL, 'T'},
+    {"spacing", required_argument, NULL, 'P'},
+    COMMON_OPTIONS,
 };
 
 enum {
     MAX_SHAPES = 1024,
     MAX_THREADS = 1024
 };
+
+static qc_spacing parse_spacing(const char *word) {
+    static const char *const words[] = {
+        [QC_APART] = "apart", [QC_CHAINED] = "chained", [QC_EAGER] = "eager"};
+    for (qc_spacing spacing = QC_APART; spacing <= QC_EAGER; spacing++) {
+        if (strcmp(word, words[spacing]) == 0) {
+            return spacing;
+        }
+    }
+    cli_usage("--spacing takes apart, chained or eager");
+}
 
 static void take_option(int option, qc_bench_options *options, qc_shape *shapes,
                         cli_requirements *requirements) {
@@ -79,6 +99,9 @@ static void take_option(int option, qc_bench_options *options, qc_shape *shapes,
         break;
     case 'R':
         options->requirements = cli_add_requirement(requirements, optarg);
+        break;
+    case 'P':
+        options->spacing = parse_spacing(optarg);
         break;
     case 'T':
         options->timeout_seconds = cli_seconds("--timeout", optarg);

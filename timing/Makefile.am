@@ -1,6 +1,7 @@
 libcore_la_SOURCES += timing/baselines.c timing/baselines.h timing/bench.c timing/choose.c \
 	timing/choose.h timing/finding.c timing/finding.h timing/remote.c timing/remote.h \
-	timing/report.c timing/report.h timing/runner.c timing/runner.h timing/slots.c timing/slots.h \
+	timing/report.c timing/report.h timing/runner.c timing/runner.h timing/separator.c timing/separator.h \
+	timing/slots.c timing/slots.h \
 	timing/timed_case.c timing/timed_case.h timing/timed_kernel.c timing/timed_kernel.h \
 	timing/weights.c timing/weights.h timing/workload.c timing/workload.h
 pkginclude_HEADERS += include/quantcheck/bench.h

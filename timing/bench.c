@@ -412,7 +412,15 @@ static qc_status verify_and_time(bench_run *run, qc_error *error) {
     if (device->is_host) { /* the baseline can use no more, so neither may the kernel */
         run->options.threads = host_threads(&(qc_call){.threads = run->options.threads});
     }
-    run->where = (run_context){.device = device, .threads = run->options.threads};
+    qc_spacing spacing = run->options.spacing;
+    if ((unsigned)spacing > QC_EAGER || (device->is_host && spacing != QC_APART)) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "the spacing is apart, chained or eager, and applies only to a GPU; on a "
+                       "CPU each call is timed alone");
+    }
+    run->report->spacing = spacing;
+    run->where =
+        (run_context){.device = device, .threads = run->options.threads, .spacing = spacing};
     TRY(choose_settings(run->subject, device, &run->options, &run->settings, &run->row, error));
     TRY(describe(run, error));
     TRY(open_baseline(run, error));

@@ -96,12 +96,13 @@ static void serve_timing(wire *w, const qc_kernel *kernel, const qc_device *devi
     workload work;
     wire_call call;
     wire_call probe;
+    run_context where = {.device = device, .threads = threads, .returned = send_returned};
+    wire_receive(w, &where.spacing, sizeof where.spacing);
     wire_receive(w, &work.slicing, sizeof work.slicing);
     wire_receive_call(w, &call, false);
     if (wire_receive_call(w, &probe, true)) {
         work.call = call.call;
         work.probe = probe.call;
-        run_context where = {.device = device, .threads = threads, .returned = send_returned};
         serve_workload(w, &where, kernel, &work);
     }
     wire_call_free(&probe);
@@ -135,13 +136,14 @@ static qc_status ask(worker *w, remote_request request, remote_reply *reply, qc_
     return receive_reply(w, reply, error);
 }
 
-qc_status remote_open(worker *w, size_t row, int32_t threads, const workload *work,
+qc_status remote_open(worker *w, size_t row, const run_context *where, const workload *work,
                       runner_facts *facts, qc_error *error) {
-    wire_request request = {.row = row, .threads = threads};
+    wire_request request = {.row = row, .threads = where->threads};
     worker_suspend(w, false);
     worker_allow(w, w->timeout_seconds);
     wire_send_tag(&w->wire, TAG_TIME);
     wire_send(&w->wire, &request, sizeof request);
+    wire_send(&w->wire, &where->spacing, sizeof where->spacing);
     wire_send(&w->wire, &work->slicing, sizeof work->slicing);
     wire_send_call(&w->wire, &work->call, false);
     wire_send_call(&w->wire, &work->probe, true);

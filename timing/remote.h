@@ -9,7 +9,7 @@
  * its wire has failed and the status is QC_ERROR_IO. Between requests the worker is suspended, so
  * that no thread of a kernel's can work then, or hinder the baseline. */
 
-qc_status remote_open(worker *w, size_t row, int32_t threads, const workload *work,
+qc_status remote_open(worker *w, size_t row, const run_context *where, const workload *work,
                       runner_facts *facts, qc_error *error);
 qc_status remote_round(worker *w, round_request request, round_result *result, qc_error *error);
 /* Fetches all that the rounds have collected. */

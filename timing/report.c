@@ -18,6 +18,9 @@ static const char *limit_name(const qc_bench_result *result) {
     return result->memory_bound ? "memory" : "arithmetic";
 }
 
+static const char *const SPACINGS[] = {
+    [QC_APART] = "apart", [QC_CHAINED] = "chained", [QC_EAGER] = "eager"};
+
 static void print_heading(FILE *out, const qc_bench_report *report) {
     fprintf(out, "%s: %s %s", report->backend, report->format, report->op);
     if (report->bits) {
@@ -34,6 +37,8 @@ static void print_heading(FILE *out, const qc_bench_report *report) {
     fprintf(out, "%s\ndevice:   %s", report->act_order ? ", act-order" : "", report->processor);
     if (report->threads) {
         fprintf(out, ", %d thread%s", report->threads, report->threads == 1 ? "" : "s");
+    } else {
+        fprintf(out, ", calls %s", SPACINGS[report->spacing]);
     }
     int64_t passed = qc_report_tally(report->verification).passed;
     int64_t timed = 0;
@@ -55,7 +60,7 @@ static void print_heading(FILE *out, const qc_bench_report *report) {
             "path");
 }
 
-static void print_result(FILE *out, const qc_bench_result *result, bool on_host) {
+static void print_result(FILE *out, const qc_bench_result *result, bool wants_graph) {
     fprintf(out, "%6" PRId64 " %6" PRId64 " %6" PRId64, result->shape.m, result->shape.n,
             result->shape.k);
     if (result->declined) {
@@ -66,7 +71,7 @@ static void print_result(FILE *out, const qc_bench_result *result, bool on_host)
             result->kernel.microseconds, 100 * result->kernel.spread, result->baseline.microseconds,
             100 * result->baseline.spread, speedup(result), 100 * share_of_limit(result),
             limit_name(result), result->kernel.path, result->cached ? " (fits the cache)" : "",
-            on_host || result->graph ? "" : " (refuses graph capture)");
+            wants_graph && !result->graph ? " (refuses graph capture)" : "");
 }
 
 static char *render_text(const qc_bench_report *report) {
@@ -86,7 +91,8 @@ static char *render_text(const qc_bench_report *report) {
         qc_free(findings);
     }
     for (size_t i = 0; i < report->cell_count; i++) {
-        print_result(out, &report->cells[i].result, report->threads > 0);
+        print_result(out, &report->cells[i].result,
+                     !report->threads && report->spacing != QC_EAGER);
     }
     if (report->cell_count > 0 && report->better_blas_core) {
         fprintf(out,
@@ -151,6 +157,8 @@ static bool add_settings(cJSON *root, const qc_bench_report *report) {
            cJSON_AddStringToObject(root, "device", report->device) &&
            cJSON_AddStringToObject(root, "processor", report->processor) &&
            json_add_integer(root, "threads", report->threads) &&
+           (report->threads ||
+            cJSON_AddStringToObject(root, "spacing", SPACINGS[report->spacing])) &&
            cJSON_AddStringToObject(root, "baseline", report->baseline) &&
            cJSON_AddBoolToObject(root, "baseline_is_untuned", report->better_blas_core != NULL) &&
            cJSON_AddNumberToObject(root, "bytes_per_second", report->bytes_per_second) &&

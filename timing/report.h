@@ -25,6 +25,7 @@ struct qc_bench_report {
     int64_t group_size; /* likewise */
     qc_dtype dtype;     /* likewise */
     bool act_order;
+    qc_spacing spacing;
     int32_t threads; /* 0 off the host */
     double bytes_per_second;
     double operations_per_second; /* 0 unless a product was timed */

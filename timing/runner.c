@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "timing/separator.h"
 #include "timing/slots.h"
 #include "timing/weights.h"
 #include "verify/unpacked.h"
@@ -24,6 +25,8 @@ enum {
 };
 
 static const int64_t MOST_SLOT_BYTES = INT64_C(2) << 30;
+/* Noise could otherwise leave a call that does almost nothing with a time of 0 or less. */
+static const double LEAST_OWN_SHARE = 0.01;
 static const double HOST_BATCH_SECONDS = 20e-3;
 static const double DEVICE_BATCH_SECONDS = 2e-3;
 
@@ -43,6 +46,7 @@ struct runner {
     size_t next_call;    /* on the host, where a batch goes on from the last one's copy and slot */
     void *graph;         /* of one batch, if the device has graphs */
     double call_seconds; /* on the host, with the rewriting of its inputs */
+    double separator_seconds; /* of the kernel before each call of a graph, or 0 */
     int64_t rounds;
 };
 
@@ -206,6 +210,20 @@ static qc_status queue_calls(void *argument, qc_error *error) {
     return QC_OK;
 }
 
+static bool is_separated(const runner *r) {
+    const qc_device *device = r->where.device;
+    return r->where.spacing == QC_APART && device->capture && device->delay;
+}
+
+static qc_status queue_separated_calls(void *argument, qc_error *error) {
+    const runner *r = argument;
+    for (size_t i = 0; i < r->batch_calls; i++) {
+        TRY(separator_queue(r->where.device, r->where.stream, error));
+        TRY(kernel_launch(r->kernel, &r->calls[i], error));
+    }
+    return QC_OK;
+}
+
 static qc_status queue_batch(void *argument, qc_error *error) {
     runner *r = argument;
     const qc_device *device = r->where.device;
@@ -213,9 +231,8 @@ static qc_status queue_batch(void *argument, qc_error *error) {
                     : queue_calls(r, error);
 }
 
-/* Nothing comes between the calls, so that they overlap as in a model. The new inputs arrive after
- * the lead-in, and the last call's outputs are collected first: work that was left running on
- * another stream is furthest behind there. */
+/* The new inputs arrive after the lead-in, and the last call's outputs are collected first: work
+ * that was left running on another stream is furthest behind there. */
 static qc_status run_device_batch(runner *r, const batch_plan *plan, bool lead_in, double *seconds,
                                   qc_error *error) {
     const qc_device *device = r->where.device;
@@ -267,10 +284,12 @@ static qc_status set_device_batch(runner *r, size_t calls, qc_error *error) {
     double seconds = 0;
     TRY(run_batch(r, &(batch_plan){0}, false, &seconds, error));
     note_return(r);
-    if (!device->capture) {
+    if (!device->capture || r->where.spacing == QC_EAGER) {
         return QC_OK;
     }
-    qc_status status = device->capture(device, r->where.stream, queue_calls, r, &r->graph, error);
+    qc_status status =
+        device->capture(device, r->where.stream,
+                        is_separated(r) ? queue_separated_calls : queue_calls, r, &r->graph, error);
     return status == QC_ERROR_UNSUPPORTED ? QC_OK : status; /* then each call is launched */
 }
 
@@ -375,7 +394,11 @@ static qc_status prepare_copies(runner *r, qc_error *error) {
     return QC_OK;
 }
 
+/* The separator is timed before the kernel first runs, which so cannot make it seem slower. */
 static qc_status set_up(runner *r, qc_error *error) {
+    if (is_separated(r)) {
+        TRY(separator_measure(r->where.device, r->where.stream, &r->separator_seconds, error));
+    }
     TRY(r->kernel->contract.unpacked_codes ? place_with_unpacked_codes(r, error)
                                            : place_tensors(r, error));
     TRY(prepare_copies(r, error));
@@ -466,7 +489,11 @@ qc_status runner_round(runner *r, round_request request, answers *collected, rou
     bool lead_in = needs_lead_in(r);
     double seconds = 0;
     TRY(run_batch(r, &plan, lead_in, &seconds, error));
-    *result = (round_result){.call_seconds = seconds / (double)r->batch_calls,
+    double call_seconds = seconds / (double)r->batch_calls;
+    if (r->graph) {
+        call_seconds = fmax(call_seconds - r->separator_seconds, call_seconds * LEAST_OWN_SHARE);
+    }
+    *result = (round_result){.call_seconds = call_seconds,
                              .round_seconds = round_seconds(r, lead_in),
                              .calls = (int64_t)r->batch_calls,
                              .planted = plan.count};

@@ -4,6 +4,8 @@
 
 #include "timing/workload.h"
 
+#include <quantcheck/bench.h>
+
 enum {
     LABEL_SIZE = 128
 };
@@ -13,6 +15,7 @@ typedef struct run_context {
     const qc_device *device;
     void *stream;
     int32_t threads;
+    qc_spacing spacing;
     /* NULL unless the kernel makes its own outputs; see qc_bench_options. */
     qc_status (*store_outputs)(const qc_call *call, qc_error *error);
     /* May be NULL. Told each time that the kernel returns while the runner is set up. */

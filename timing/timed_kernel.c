@@ -61,8 +61,7 @@ qc_status timed_kernel_open(timed_kernel *k, const timed_case *timed, const run_
     qc_status status = QC_OK;
     if (k->worker) {
         TRY(worker_open(k->worker, error));
-        status = remote_open(k->worker, t->row, where->threads, &k->work, &k->facts,
-                             &k->outcome.message);
+        status = remote_open(k->worker, t->row, where, &k->work, &k->facts, &k->outcome.message);
     } else {
         const qc_kernel *kernel = &subject_backend(t->subject)->kernels[t->row];
         status = runner_open(where, kernel, &k->work, &k->runner, &k->outcome.message);

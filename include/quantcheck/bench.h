@@ -6,6 +6,13 @@
 
 QC_BEGIN_DECLS
 
+/* How one timed call follows another on a GPU. */
+typedef enum qc_spacing {
+    QC_APART = 0, /* in a graph, each after a small ordinary kernel whose time is taken off */
+    QC_CHAINED,   /* in a graph with nothing between them, so that they may overlap */
+    QC_EAGER      /* launched one by one, so that the host's time counts where it is the longer */
+} qc_spacing;
+
 /* Zero is the default in every field. */
 typedef struct qc_bench_options {
     /* What to time: `backend`, or else the plug-in file, or else our backend of that name, or else
@@ -45,6 +52,7 @@ typedef struct qc_bench_options {
     /* These two as in qc_verify_options. */
     double timeout_seconds;
     const char *const *requirements;
+    qc_spacing spacing; /* on the host, only the default */
 } qc_bench_options;
 
 /* Of one call, over the rounds. */

@@ -168,6 +168,32 @@ START_TEST(an_honest_kernel_is_timed_without_the_rewriting_of_its_inputs) {
 }
 END_TEST
 
+static int64_t calls_right_after_a_delay;
+
+static void count_calls_after_a_delay(const qc_call *call) {
+    static int64_t seen;
+    calls_right_after_a_delay += queue_device_delays() != seen;
+    seen = queue_device_delays();
+    sym4_product(call);
+}
+
+START_TEST(calls_are_apart_by_default_and_what_parts_them_is_not_counted) {
+    state.work = count_calls_after_a_delay;
+    state.refuses_capture = false;
+    for (qc_spacing spacing = QC_APART; spacing <= QC_EAGER; spacing++) {
+        calls_right_after_a_delay = 0;
+        qc_bench_options options = {.device = queue_device(), .spacing = spacing};
+        qc_bench_result result = assert_timed(bench(options, (qc_shape){2, N, K}));
+        ck_assert_double_eq_tol(result.kernel.microseconds, 50, 1e-3);
+        ck_assert_int_eq(result.graph, spacing != QC_EAGER);
+        ck_assert_int_eq(calls_right_after_a_delay >= result.timed_calls, spacing == QC_APART);
+    }
+    qc_bench_report *report = NULL;
+    qc_bench_options on_host = {.backend = &product_backend, .spacing = QC_EAGER};
+    ASSERT_STATUS(qc_bench(&on_host, &report, &error), QC_ERROR_VALUE);
+}
+END_TEST
+
 static void expect_x_in_one_place_and_new(const qc_call *call) {
     static const void *place;
     static uint64_t last;
@@ -422,6 +448,7 @@ END_TEST
 
 int main(void) {
     return RUN_TESTS(
+        calls_are_apart_by_default_and_what_parts_them_is_not_counted,
         an_honest_kernel_is_timed_without_the_rewriting_of_its_inputs,
         on_the_host_x_changes_in_place_and_every_call_is_checked, a_cache_by_address_is_caught,
         work_that_is_left_out_is_caught, work_that_ends_after_the_clock_stops_is_caught,

@@ -29,6 +29,7 @@ static queue stream_queue;
 static queue *capturing; /* the graph that is being recorded, or NULL */
 static double clock_seconds;
 static int blocks;
+static int64_t delays;
 static struct {
     char *start;
     size_t bytes;
@@ -156,8 +157,18 @@ static qc_status time_work(const qc_device *self, void *stream,
     return status;
 }
 
+static void idle(const qc_call *call) {
+    (void)call;
+    delays++;
+}
+
+int64_t queue_device_delays(void) {
+    return delays;
+}
+
 static qc_status delay(const qc_device *self, void *stream, double seconds, qc_error *error) {
-    (void)self, (void)stream, (void)seconds, (void)error;
+    (void)self, (void)seconds, (void)error;
+    submit(stream, &(task){.work = idle});
     return QC_OK;
 }
 

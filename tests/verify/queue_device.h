@@ -13,6 +13,9 @@ void queue_launch(void *stream, void (*work)(const qc_call *), const qc_call *ca
 
 bool queue_device_is_capturing(void);
 
+/* The delays that have run. Each counts as a launch. */
+int64_t queue_device_delays(void);
+
 /* Blocks that have been allocated and not released. */
 int queue_device_blocks(void);
 

@@ -281,6 +281,21 @@ qc_status qc_prepared_run(const qc_prepared *prepared, const qc_call *call, qc_e
     return kernel_launch(kernel, call, error);
 }
 
+qc_status qc_prepared_multiply(const qc_prepared *prepared, const qc_call *planned, void *x,
+                               void *y, void *workspace, void *stream, qc_error *error) {
+    qc_tensor input = *qc_input(planned, "x");
+    if (!tensor_present(&input) || !tensor_present(qc_output(planned, "y"))) {
+        return QC_FAIL(error, QC_ERROR_STATE, "pass a product's call to qc_prepared_plan first");
+    }
+    qc_call call = *planned;
+    input.data = x;
+    qc_set_input(&call, "x", input);
+    qc_set_output_data(&call, "y", y);
+    call.workspace = workspace;
+    call.stream = stream;
+    return qc_prepared_run(prepared, &call, error);
+}
+
 void qc_prepared_free(qc_prepared *prepared) {
     USE_DEFAULT_FLOAT_MODE();
     if (!prepared) {

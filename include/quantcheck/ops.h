@@ -135,6 +135,10 @@ QC_API qc_status qc_prepared_plan(const qc_prepared *prepared, qc_call *call,
  * cannot check tables that are not weights, such as dequantize's g_idx: use qc_check_tables
  * beforehand. */
 QC_API qc_status qc_prepared_run(const qc_prepared *prepared, const qc_call *call, qc_error *error);
+/* The same for a planned product whose only input that is not a weight is x, on other memory of
+ * the same shapes. It leaves `planned` as it is, so one plan serves many calls and threads. */
+QC_API qc_status qc_prepared_multiply(const qc_prepared *prepared, const qc_call *planned, void *x,
+                                      void *y, void *workspace, void *stream, qc_error *error);
 /* `prepared` may be NULL. */
 QC_API void qc_prepared_free(qc_prepared *prepared);
 

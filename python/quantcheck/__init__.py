@@ -12,6 +12,7 @@ Each format is an attribute that holds its reference operations: `quantcheck.sym
 from typing import Any
 
 from . import _catalog, _library
+from ._checkpoints import StoredLayer, layers
 from ._library import ArgumentError, Error, UnsupportedError
 from ._operations import Format
 from ._prepared import Prepared
@@ -25,10 +26,12 @@ __all__ = [
     "Format",
     "Prepared",
     "Report",
+    "StoredLayer",
     "UnsupportedError",
     "VerifyReport",
     "bench",
     "include_dir",
+    "layers",
     "vectors",
     "verify",
 ]

@@ -29,6 +29,7 @@ QC_NONE, QC_F64, QC_F32, QC_F16, QC_BF16, QC_I8, QC_U8, QC_I32, QC_I64 = range(9
 QC_E4M3, QC_E8M0 = 9, 10
 QC_PARAM_INT, QC_PARAM_BOOL, QC_PARAM_REAL, QC_PARAM_TEXT = range(4)
 QC_EITHER, QC_NEVER, QC_ALWAYS = range(3)
+QC_APART, QC_CHAINED, QC_EAGER = range(3)
 QC_OP_SUM = 2
 QC_ARG_OPTIONAL, QC_ARG_WEIGHT, QC_ARG_SCRATCH = 1, 2, 4
 QC_REPORT_TEXT, QC_REPORT_COLOUR, QC_REPORT_JSON, QC_REPORT_JUNIT = range(4)
@@ -316,8 +317,43 @@ class qc_bench_options(Structure):
         ("store_outputs", CFUNCTYPE(c_int, Call, Error)),
         ("timeout_seconds", c_double),
         ("requirements", POINTER(c_char_p)),
+        ("spacing", c_int),
     ]
 
+
+class qc_stored_layer(Structure):
+    _fields_ = [
+        ("name", c_char_p),
+        ("format", c_char_p),
+        ("variant", c_char_p),
+        ("product", c_char_p),
+        ("bits", c_int32),
+        ("in_features", c_int64),
+        ("out_features", c_int64),
+        ("group_size", c_int64),
+        ("dtype", c_int),
+        ("has_bias", c_bool),
+        ("transposed", c_bool),
+        ("bytes", c_int64),
+        ("activation_bits", c_int32),
+        ("codebook_version", c_int32),
+        ("rotation_seed", c_int64),
+        ("block", c_int64),
+        ("eps", c_double),
+        ("runtime_mode", c_char_p),
+        ("block_rows", c_int64),
+        ("stack", c_char_p),
+        ("expert", c_int32),
+        ("experts", c_int32),
+        ("reserved", c_uint64 * 5),
+    ]
+
+
+class qc_loaded_layer(Structure):
+    _fields_ = [("info", qc_stored_layer), ("tensors", qc_argument * QC_MAX_INPUTS)]
+
+
+LoadedLayer = POINTER(qc_loaded_layer)
 
 # Each function's result, then its parameters.
 FUNCTIONS: dict[str, list[type | None]] = {
@@ -333,6 +369,13 @@ FUNCTIONS: dict[str, list[type | None]] = {
     "qc_backend_open": [c_int, c_char_p, POINTER(Backend), Error],
     "qc_plan": [c_int, Call, Error],
     "qc_check_tables": [c_int, Call, Error],
+    "qc_prepared_multiply": [c_int, *[c_void_p] * 6, Error],
+    "qc_checkpoint_open": [c_int, c_char_p, Handle, Error],
+    "qc_checkpoint_close": [None, c_void_p],
+    "qc_checkpoint_layer_at": [POINTER(qc_stored_layer), c_void_p, c_size_t],
+    "qc_checkpoint_load_layer": [c_int, c_void_p, c_size_t, LoadedLayer, Error],
+    "qc_loaded_layer_call": [c_int, LoadedLayer, c_char_p, Call, Error],
+    "qc_loaded_layer_free": [None, LoadedLayer],
     "qc_run": [c_int, Backend, Call, POINTER(qc_route), Error],
     "qc_free_outputs": [None, Call],
     "qc_prepare": [c_int, Backend, Device, Call, Handle, Error],

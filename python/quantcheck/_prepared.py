@@ -2,7 +2,9 @@
 
 import ctypes
 import dataclasses
+import itertools
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Mapping
@@ -10,11 +12,11 @@ from typing import Any
 
 from . import _abi as abi
 from ._arrays import Array, Arrays, arrays_of, dtype_name
-from ._catalog import Operation, default_product, find_operation
+from ._catalog import Operation, default_product, find_operation, format_info
+from ._eager import WORKSPACE_ALIGNMENT, EagerProduct
 from ._library import ArgumentError, Error, UnsupportedError, checked, fetch, library, text
 from ._operations import Request, gather, open_backend
 
-WORKSPACE_ALIGNMENT = 256
 TABLES = ("g_idx", "perm", "signs")
 
 # Threads that share a Prepared repack it once. A lock of its own would keep it from being pickled.
@@ -27,6 +29,11 @@ def _renew_lock() -> None:
 
 
 os.register_at_fork(after_in_child=_renew_lock)
+
+# An operator of torch takes only tensors and numbers, so it finds its Prepared here by a number.
+BY_NUMBER: "weakref.WeakValueDictionary[int, Prepared]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+MOST_EAGER_SHAPES = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +73,23 @@ def _check_tables(operation: Operation, arguments: dict[str, Any]) -> None:
     checked(library().qc_check_tables, request.call)
 
 
+def _count_outputs(layer: Mapping[str, Any], format: str) -> int | None:
+    """N, from the shapes of a groupwise layer; None if they do not give it."""
+    if not format_info(format).groupwise:
+        return None
+    request = Request(find_operation(format, "dequantize"))
+    try:
+        request.set_parameters(gather(request.operation, (layer,), {}))
+        for name in request.operation.inputs:
+            if layer.get(name) is not None:
+                request.add_input(name, layer[name], "cpu", with_data=False)
+        request.label_bytes()
+        checked(library().qc_plan, request.call)
+    except (Error, TypeError, ValueError):
+        return None  # the first call names the fault
+    return int(request.call.n)
+
+
 class Prepared:
     """An operation whose weights are repacked once for one of our backends.
 
@@ -73,8 +97,8 @@ class Prepared:
         y = product(x)
 
     The first call prepares the weights for the dtype and device of x. On a GPU later calls queue
-    work on torch's current stream, and can be captured in a graph. Threads may share it from the
-    start.
+    work on torch's current stream, and can be captured in a graph. torch.compile takes a product as
+    the operator `quantcheck::linear`. Threads may share it from the start.
     """
 
     route = ""
@@ -91,6 +115,22 @@ class Prepared:
         self._format, self._op, self._backend = format, op, backend
         operation = find_operation(format, op or default_product(format, False))
         self._state = _State(operation, dict(layer))
+        self._outputs = _count_outputs(layer, format)
+        self._enrol()
+
+    def _enrol(self) -> None:
+        self._eager: dict[tuple[Any, ...], EagerProduct] = {}
+        self._number = next(_numbers)
+        BY_NUMBER[self._number] = self
+        if "torch" in sys.modules:
+            from . import _torch_op  # noqa: F401
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_eager": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._enrol()
 
     def _prepare(
         self, operation: Operation, arguments: dict[str, Any], device: str
@@ -188,15 +228,52 @@ class Prepared:
             state, arrays, _arguments(state.operation, x, state.layer, inputs), stream
         )
 
-    def __call__(self, x: Array, **inputs: Array) -> Any:
-        """`x` is the operation's first input. A product's may have any leading dimensions."""
+    def _call_with_checks(self, x: Array, inputs: dict[str, Any]) -> Any:
         operation = self._state.operation
         arrays = arrays_of(operation.first_input or "x", x)
         is_product = operation.first_input == "x" and "y" in operation.outputs
-        if is_product and x.ndim not in (0, 2):
-            y = self(x.reshape(-1, x.shape[-1]), **inputs)
+        if is_product and x.ndim not in (0, 2) and "experts" not in operation.parameters:
+            y = self._call_with_checks(x.reshape(-1, x.shape[-1]), inputs)
             return y.reshape(*x.shape[:-1], y.shape[-1])
         if arrays.device_of(x) == "cpu":
             return self._run(arrays, x, inputs, None)
         with arrays.module.cuda.device(x.device):
             return self._run(arrays, x, inputs, arrays.module.cuda.current_stream().cuda_stream)
+
+    def _is_linear(self) -> bool:
+        """Whether it is a product that needs nothing but x for each call."""
+        operation, layer = self._state.operation, self._state.layer
+        others = [name for name in operation.inputs if not operation.is_weight(name)][1:]
+        needs_more = any(
+            layer.get(name) is not None or not operation.inputs[name] & abi.QC_ARG_OPTIONAL
+            for name in others
+        )
+        is_product = operation.first_input == "x" and list(operation.outputs) == ["y"]
+        return is_product and _is_product(operation) and not needs_more
+
+    def _multiply(self, x: Array) -> Any:
+        """For a torch tensor. The first call on a shape makes the checks, and keeps its plan."""
+        key = x.shape, x.dtype, x.device
+        if (product := self._eager.get(key)) and product.takes(x):
+            self.route = product.route
+            return product.run(x)
+        y = self._call_with_checks(x, {})
+        if not product and self._is_linear() and x.numel() > 0:
+            if len(self._eager) >= MOST_EAGER_SHAPES:
+                self._eager = {}
+            self._outputs = y.shape[-1]
+            self._eager[key] = EagerProduct(self._state.handle, self._state.operation, x, y)
+        return y
+
+    def __call__(self, x: Array, **inputs: Array) -> Any:
+        """`x` is the operation's first input. A product's may have any leading dimensions."""
+        torch = sys.modules.get("torch")
+        if inputs or torch is None or not isinstance(x, torch.Tensor):
+            return self._call_with_checks(x, inputs)
+        if not torch.compiler.is_compiling():
+            return self._multiply(x)
+        from . import _torch_op
+
+        if self._outputs is None:
+            raise RuntimeError("call this Prepared once before compiling, to learn its shapes")
+        return _torch_op.linear(x, self._number, self._outputs)

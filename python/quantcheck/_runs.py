@@ -221,6 +221,13 @@ def _torch_baseline(subject: Kernel) -> Kernel:
     return Kernel(subject.bridge, subject.device, declaration)
 
 
+def _spacing(name: str) -> int:
+    spacings = {"apart": abi.QC_APART, "chained": abi.QC_CHAINED, "eager": abi.QC_EAGER}
+    if name not in spacings:
+        raise ValueError(f'spacing must be "apart", "chained" or "eager", not {name!r}')
+    return spacings[name]
+
+
 def bench(
     kernel: Callable[..., Any],
     format: str,
@@ -229,6 +236,7 @@ def bench(
     group_size: int | None = None,
     threads: int | None = None,
     seconds: float | None = None,
+    spacing: str = "apart",
     seed: Seed = 0,
     require: Requirements | None = None,
     progress: Listener | None = None,
@@ -251,6 +259,7 @@ def bench(
         seed=_seed(seed),
         requirements=_requirements(require),
         own_outputs=not declared.out,
+        spacing=_spacing(spacing),
         replay_prefix=declared.replay_prefix(),
         replay_suffix=b"')",
         progress=subject.bridge.progress(progress),

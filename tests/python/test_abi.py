@@ -28,6 +28,7 @@ def layout_claims():
 
 def test_constants_and_layouts_match_the_headers():
     source = "#include <quantcheck/bench.h>\n#include <quantcheck/vectors.h>\n"
+    source += "#include <quantcheck/checkpoint.h>\n"
     source += "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in layout_claims())
     compiler = shlex.split(os.environ.get("CC", "cc"))
     command = [*compiler, "-fsyntax-only", f"-I{INCLUDE}", "-xc", "-"]

@@ -18,6 +18,7 @@ static const char help[] =
     "  --act-order      shuffle g_idx\n"
     "  --threads T      CPU threads; by default all\n"
     "  --spacing S      of calls on a GPU: apart as in a model (the default), chained or eager\n"
+    "  --activations A  how x is quantized, in gemm_quantized; by default as is usual\n"
     "  --seconds S      of timing for each shape; by default 1 on a CPU and 0.15 on a GPU\n"
     "  --seed N         of the checker's cases; the timed data are new in each run\n"
     "  --require F=V    fail a kernel that declares more liberty, or takes less; see verify\n"
@@ -41,6 +42,7 @@ static const struct option long_options[] = {
     {"require", required_argument, NULL, 'R'},
     {"timeout", required_argument, NULL, 'T'},
     {"spacing", required_argument, NULL, 'P'},
+    {"activations", required_argument, NULL, 'A'},
     COMMON_OPTIONS,
 };
 
@@ -71,6 +73,9 @@ static void take_option(int option, qc_bench_options *options, qc_shape *shapes,
         break;
     case 'o':
         options->op = optarg;
+        break;
+    case 'A':
+        options->activations = optarg;
         break;
     case 's':
         if (options->shape_count == MAX_SHAPES) {

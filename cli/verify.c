@@ -14,6 +14,7 @@ static const char help[] =
     "  --op OP            only one operation, such as gemm or quantize\n"
     "  --bits B, --dtype f16|bf16|f32, --group-size G\n"
     "                     only this width, type of x, or group size (-1 is a whole row)\n"
+    "  --activations A    only kernels for x quantized like this, such as int8/32 or e4m3/128\n"
     "On what:\n"
     "  --checkpoint PATH  the real weights and shapes of its layers\n"
     "  --checkpoint-format gptq|gptq_v2\n"
@@ -51,6 +52,7 @@ static const struct option flags[] = {
     {"bits", required_argument, NULL, 'w'},
     {"dtype", required_argument, NULL, 'd'},
     {"group-size", required_argument, NULL, 'g'},
+    {"activations", required_argument, NULL, 'A'},
     {"checkpoint", required_argument, NULL, 'k'},
     {"checkpoint-format", required_argument, NULL, 'K'},
     {"shape", required_argument, NULL, 's'},
@@ -109,6 +111,7 @@ static void apply(verify_request *r, int flag) {
     case 'w': options->bits = (int32_t)cli_integer("--bits", optarg, 1, 8); break;
     case 'd': options->dtype = cli_float_dtype("--dtype", optarg); break;
     case 'g': options->group_size = cli_integer("--group-size", optarg, -1, 1 << 30); break;
+    case 'A': options->activations = optarg; break;
     case 'k': options->checkpoint = optarg; break;
     case 'K': options->checkpoint_format = optarg; break;
     case 's': add_shape(r); break;

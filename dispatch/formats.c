@@ -110,7 +110,8 @@ static void list_rows(void) {
                                    .scale_dtype =
                                        fixes_scales ? format->usual_scale_dtype : QC_NONE,
                                    .groupwise = format_is_groupwise(format),
-                                   .has_zero_points = format->zeros != NEVER_STORED};
+                                   .has_zero_points = format->zeros != NEVER_STORED,
+                                   .usually_f32 = format->products[0].is_usually_f32};
             if (name) {
                 rows[row_count++] = (format_row){info, operations_of[i]};
             }

@@ -3,10 +3,9 @@
 
 #include "base/file.h"
 #include "base/float_mode.h"
+#include "base/status.h"
 #include "base/text.h"
-#include "dispatch/formats.h"
-#include "formats/format.h"
-#include "reference/formats.h"
+#include "dispatch/contract.h"
 
 #include <dlfcn.h>
 #include <libgen.h>
@@ -32,80 +31,6 @@ char *installed_path(const char *name) {
     return path_join(chosen && *chosen ? chosen : module_folder, name);
 }
 
-static qc_status validate_contract(const qc_contract *contract, const qc_format_info *format,
-                                   qc_error *error) {
-    if (contract->bits & ~format->bits) {
-        return QC_FAIL(error, QC_ERROR_VALUE,
-                       "contract.bits has a width that %s lacks; write QC_BIT(4) for 4 bits",
-                       format->name);
-    }
-    if (contract->dtypes & ~FLOAT_TYPES) {
-        return QC_FAIL(error, QC_ERROR_VALUE,
-                       "contract.dtypes is not a set of f32, f16 and bf16; write QC_BIT(QC_F16)");
-    }
-    if ((contract->accumulate && !is_float_dtype(contract->accumulate)) ||
-        (contract->scale_dtype && !is_float_dtype(contract->scale_dtype))) {
-        return QC_FAIL(error, QC_ERROR_VALUE,
-                       "contract.accumulate and scale_dtype must be QC_F32, QC_F16 or QC_BF16");
-    }
-    if (contract->alignment &&
-        (!is_power_of_two(contract->alignment) || contract->alignment > 256)) {
-        return QC_FAIL(error, QC_ERROR_VALUE,
-                       "contract.alignment is %u; expected a power of two up to 256",
-                       contract->alignment);
-    }
-    if (contract->batch_invariant && contract->nondeterministic) {
-        return QC_FAIL(error, QC_ERROR_VALUE,
-                       "a kernel that is not deterministic cannot be batch_invariant; declare only "
-                       "one of them");
-    }
-    qc_call rules = {0};
-    int index;
-    qc_set_text(&rules, "zero_rule",
-                contract->zero_rule ? contract->zero_rule : gptq_zero_rules[0]);
-    qc_set_text(&rules, "scale_rule",
-                contract->scale_rule ? contract->scale_rule : sym4_scale_rules[0]);
-    TRY(param_choice(&rules, "zero_rule", gptq_zero_rules, &index, error));
-    return param_choice(&rules, "scale_rule", sym4_scale_rules, &index, error);
-}
-
-/* Rows of one format may share a contract, so a fact need only apply to some operation of it. */
-static qc_status refuse_idle_facts(const qc_contract *contract, const qc_format_info *format,
-                                   qc_error *error) {
-    const char *idle = NULL;
-    if (contract->zero_rule && !format_has_parameter(format->name, NULL, "zero_rule")) {
-        idle = "zero_rule";
-    } else if (contract->scale_rule && !format_has_parameter(format->name, NULL, "scale_rule")) {
-        idle = "scale_rule";
-    } else if (contract->act_order == QC_ALWAYS &&
-               format_find(format->name)->group_index == NEVER_STORED) {
-        idle = "act_order";
-    }
-    return idle ? QC_FAIL(error, QC_ERROR_VALUE, "%s has no %s; leave it out of the contract",
-                          format->name, idle)
-                : QC_OK;
-}
-
-static qc_status validate_kernel(const qc_kernel *kernel, qc_error *error) {
-    const qc_format_info *format = NULL;
-    const qc_op_info *op = NULL;
-    TRY(qc_format_find(kernel->format, &format, error));
-    TRY(qc_op_find(kernel->format, kernel->op, &op, error));
-    if (!kernel->run) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "run is NULL; point it at the kernel");
-    }
-    TRY(refuse_idle_facts(&kernel->contract, format, error));
-    static const qc_kernel blank;
-    if (memcmp(kernel->reserved, blank.reserved, sizeof blank.reserved) != 0 ||
-        memcmp(kernel->contract.reserved, blank.contract.reserved,
-               sizeof blank.contract.reserved) != 0) {
-        return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
-                       "it sets a member that this quantcheck does not know; use the release that "
-                       "it was built for, or zero the whole qc_kernel and rebuild it");
-    }
-    return validate_contract(&kernel->contract, format, error);
-}
-
 qc_status backend_validate(const qc_backend *backend, qc_error *error) {
     if (!backend) {
         return QC_FAIL(error, QC_ERROR_VALUE,
@@ -124,7 +49,7 @@ qc_status backend_validate(const qc_backend *backend, qc_error *error) {
                        "kernel_count");
     }
     for (size_t i = 0; i < backend->kernel_count; i++) {
-        qc_status status = validate_kernel(&backend->kernels[i], error);
+        qc_status status = kernel_validate(&backend->kernels[i], error);
         if (status != QC_OK) {
             error_prefix(error, "kernels[%zu]", i);
             return status;

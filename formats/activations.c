@@ -70,10 +70,6 @@ static qc_status refuse_word(const char *fact, const char *word, const char *cho
                    is_plain_text(word) ? word : "?", choices);
 }
 
-#define CHOICES                                                                                    \
-    "int8/B, uint8/B or e4m3/B, where B is row, tensor or a block length from 2 to 65536; or "     \
-    "mxfp8, mxfp4, nvfp4, q8_0, q8_1 or q8_k"
-
 qc_status activation_scheme_parse(const char *word, activation_scheme *scheme, qc_error *error) {
     for (size_t i = 0; i < LENGTH(WORDS); i++) {
         if (strcmp(word, WORDS[i].name) == 0) {
@@ -90,7 +86,24 @@ qc_status activation_scheme_parse(const char *word, activation_scheme *scheme, q
         }
     }
     return refuse_word("activations", word,
-                       strstr(word, "e5m2") ? CHOICES ". E5M2 is not supported" : CHOICES, error);
+                       strstr(word, "e5m2") ? ACTIVATION_CHOICES ". E5M2 is not supported"
+                                            : ACTIVATION_CHOICES,
+                       error);
+}
+
+const char *activation_usual_word(const char *format) {
+    static const char *const pairs[][2] = {
+        {"fp8", "e4m3/128"},    {"mxfp8", "mxfp8"}, {"mxfp4", "mxfp4"}, {"nvfp4", "nvfp4"},
+        {"q4_0", "q8_0"},       {"q5_0", "q8_0"},   {"q8_0", "q8_0"},   {"iq4_nl", "q8_0"},
+        {"gguf_mxfp4", "q8_0"}, {"q4_1", "q8_1"},   {"q5_1", "q8_1"},   {"q2_k", "q8_k"},
+        {"q3_k", "q8_k"},       {"q4_k", "q8_k"},   {"q5_k", "q8_k"},   {"q6_k", "q8_k"},
+        {"iq4_xs", "q8_k"}};
+    for (size_t i = 0; i < LENGTH(pairs); i++) {
+        if (strcmp(pairs[i][0], format) == 0) {
+            return pairs[i][1];
+        }
+    }
+    return "int8/row";
 }
 
 static bool is_word(const char *declared, const char *word) {
@@ -109,9 +122,10 @@ static qc_status refuse_quantizer_facts(const qc_contract *contract, qc_error *e
                  {"approximate", contract->approximate}};
     for (size_t i = 0; i < LENGTH(facts); i++) {
         if (facts[i].is_set) {
-            return QC_FAIL(error, QC_ERROR_VALUE,
-                           "%s describes how x is quantized, so it needs activations: " CHOICES,
-                           facts[i].name);
+            return QC_FAIL(
+                error, QC_ERROR_VALUE,
+                "%s describes how x is quantized, so it needs activations: " ACTIVATION_CHOICES,
+                facts[i].name);
         }
     }
     return QC_OK;

@@ -50,8 +50,14 @@ typedef struct activation_scheme {
     tie_rule ties; /* the reference quantizer's */
 } activation_scheme;
 
+#define ACTIVATION_CHOICES                                                                         \
+    "int8/B, uint8/B or e4m3/B, where B is row, tensor or a block length from 2 to 65536; or "     \
+    "mxfp8, mxfp4, nvfp4, q8_0, q8_1 or q8_k"
+
 /* QC_ERROR_VALUE lists the words. */
 qc_status activation_scheme_parse(const char *word, activation_scheme *scheme, qc_error *error);
+/* The word that most kernels for a weight format use; "int8/row" where it has no custom. */
+const char *activation_usual_word(const char *format);
 
 /* What a contract says of x, with every default filled in. */
 typedef struct activation_facts {

@@ -1,5 +1,5 @@
 libcore_la_SOURCES += reference/beta.c reference/beta.h reference/bit_stream.h reference/dashq.c \
-	reference/dense.c reference/exact_sum.c reference/exact_sum.h reference/formats.h reference/gptq.c \
+	reference/dense.c reference/exact_sum.c reference/exact_sum.h reference/gptq.c \
 	reference/gptq.h reference/gptq_exllama.c reference/gptq_quantize.c reference/gptq_shard.c \
 	reference/op.c reference/op.h reference/orbit.c reference/orbit.h reference/orbit_adaln.c \
 	reference/orbit_codebook.c reference/orbit_quantize.c reference/orbit_rotation.c \

@@ -103,7 +103,7 @@ static qc_status plan(qc_call *call, qc_error *error) {
     TRY(x_check_row_length(call, format, error));
     TRY(expect_given_scales(call, format, error));
 
-    DECLARE(call, "codes", x_code_dtype(format), call->m, x_code_columns(call, format));
+    DECLARE(call, "x_codes", x_code_dtype(format), call->m, x_code_columns(call, format));
     if (is_given(call, "x_scales")) {
         return QC_OK;
     }
@@ -259,7 +259,7 @@ static qc_status quantize_block(const quantizer *q, int64_t index, int64_t start
         }
         store_scale(call, index, scale);
     }
-    uint8_t *codes = output_data(call, "codes");
+    uint8_t *codes = output_data(call, "x_codes");
     bool vanishes = scale.step == 0 || !isfinite(scale.factor);
     for (int64_t i = start; i < start + count; i++) {
         float steps = vanishes ? 0 : tensor_float(x, i) * scale.factor / scale.step;
@@ -284,7 +284,7 @@ static qc_status run(const qc_call *call, qc_error *error) {
     quantizer q;
     TRY(read_params(call, &q, error));
     TRY(require_finite(call, "x", error));
-    clear_output(call, "codes");
+    clear_output(call, "x_codes");
     if (q.format.family == X_NVFP4) {
         TRY(find_tensor_scale(&q, error));
     }
@@ -308,7 +308,7 @@ const operation quantize_activations_operation = {
          .params = {REQUIRED_TEXT("activations"), REAL_PARAM("divisor", 0), TEXT_PARAM("ties", ""),
                     TEXT_PARAM("x_scale_dtype", ""), TEXT_PARAM("scale_rule", "floor")},
          .inputs = {{"x"}, OPTIONAL("x_scales"), OPTIONAL("x_zeros"), OPTIONAL("x_tensor_scale")},
-         .outputs = {{"codes"}, {"x_scales"}, {"x_zeros"}, {"x_tensor_scale"}}},
+         .outputs = {{"x_codes"}, {"x_scales"}, {"x_zeros"}, {"x_tensor_scale"}}},
     .plan = plan,
     .run = run,
 };

@@ -4,7 +4,7 @@
 #include "reference/bit_stream.h"
 #include "reference/product.h"
 
-const char *const gptq_zero_rules[] = {"v1_wrap", "v1_add", "v1_word", "v2", NULL};
+static const char *const gptq_zero_rules[] = {"v1_wrap", "v1_add", "v1_word", "v2", NULL};
 
 static qc_status plan_zero_rule(const qc_call *call, qc_error *error) {
     int rule;

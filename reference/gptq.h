@@ -2,7 +2,7 @@
 #ifndef REFERENCE_GPTQ_H
 #define REFERENCE_GPTQ_H
 
-#include "reference/formats.h"
+#include "reference/op.h"
 
 enum {
     GPTQ_WIDTHS = QC_BIT(2) | QC_BIT(3) | QC_BIT(4) | QC_BIT(8)

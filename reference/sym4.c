@@ -1,13 +1,12 @@
 /* Symmetric group INT4: docs/formats/sym4.md. */
 #include "reference/bit_stream.h"
-#include "reference/formats.h"
 #include "reference/product.h"
 
 enum {
     SCALE_DIVIDE,
     SCALE_RECIPROCAL
 };
-const char *const sym4_scale_rules[] = {"divide", "reciprocal", NULL};
+static const char *const sym4_scale_rules[] = {"divide", "reciprocal", NULL};
 
 static qc_status plan_groups(qc_call *call, qc_error *error) {
     call->bits = 4;

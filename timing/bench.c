@@ -124,6 +124,8 @@ static qc_status describe(bench_run *run, qc_error *error) {
     qc_escape(device->model, report->processor, LABEL_SIZE);
     qc_escape(run->settings.format, report->format, LABEL_SIZE);
     qc_escape(run->settings.op, report->op, LABEL_SIZE);
+    const char *activations = timed.target.contract.activations;
+    qc_escape(activations ? activations : "", report->activations, LABEL_SIZE);
     report->bits = call.bits;
     report->group_size = call.group_size ? run->settings.group_size : 0;
     report->dtype = call.dtype;
@@ -149,6 +151,8 @@ static qc_status verify(const bench_run *run, const qc_shape *shapes, size_t sha
         .seed = options->seed,
         .brief = true,
         .requirements = options->requirements,
+        .activations = options->activations,
+        .python_keywords = options->python_keywords,
         .fail_fast = true,
         .bits = report->bits,
         .dtype = report->dtype,

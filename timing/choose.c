@@ -3,6 +3,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "dispatch/usual.h"
+#include "formats/activations.h"
 #include "verify/family.h"
 
 #include <inttypes.h>
@@ -115,6 +116,7 @@ static bench_settings settings_for(const qc_bench_options *options, const qc_ker
         .group_size = options->group_size ? options->group_size : usual_group_size(contract),
         .dtype = dtype,
         .act_order = options->act_order || contract->act_order == QC_ALWAYS,
+        .activations = options->activations,
     };
 }
 
@@ -206,6 +208,9 @@ static qc_status check_options(const qc_bench_options *options, qc_error *error)
     }
     if (options->op) {
         TRY(check_op(options, error));
+    }
+    if (options->activations) {
+        TRY(activation_scheme_parse(options->activations, &(activation_scheme){0}, error));
     }
     if (options->bits < 0 || options->bits > MAX_BITS || options->group_size < -1) {
         return QC_FAIL(error, QC_ERROR_VALUE,

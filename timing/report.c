@@ -34,6 +34,9 @@ static void print_heading(FILE *out, const qc_bench_report *report) {
     if (report->dtype != QC_NONE) {
         fprintf(out, ", %s", qc_dtype_name(report->dtype));
     }
+    if (*report->activations) {
+        fprintf(out, ", activations %s", report->activations);
+    }
     fprintf(out, "%s\ndevice:   %s", report->act_order ? ", act-order" : "", report->processor);
     if (report->threads) {
         fprintf(out, ", %d thread%s", report->threads, report->threads == 1 ? "" : "s");
@@ -154,6 +157,7 @@ static bool add_settings(cJSON *root, const qc_bench_report *report) {
            json_add_integer(root, "group_size", report->group_size) &&
            cJSON_AddStringToObject(root, "dtype", qc_dtype_name(report->dtype)) &&
            cJSON_AddBoolToObject(root, "act_order", report->act_order) &&
+           cJSON_AddStringToObject(root, "activations", report->activations) &&
            cJSON_AddStringToObject(root, "device", report->device) &&
            cJSON_AddStringToObject(root, "processor", report->processor) &&
            json_add_integer(root, "threads", report->threads) &&

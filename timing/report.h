@@ -26,7 +26,8 @@ struct qc_bench_report {
     qc_dtype dtype;     /* likewise */
     bool act_order;
     qc_spacing spacing;
-    int32_t threads; /* 0 off the host */
+    char activations[LABEL_SIZE]; /* "" unless x is quantized */
+    int32_t threads;              /* 0 off the host */
     double bytes_per_second;
     double operations_per_second; /* 0 unless a product was timed */
     size_t cell_count;

@@ -116,6 +116,7 @@ qc_status timed_case_find(subject *s, size_t row, const bench_settings *settings
         .shapes = &found->shape,
         .shape_count = 1,
         .brief = true,
+        .activations = settings->activations,
     };
     if (!target_for(s, row, &found->options, &found->target) || !found->target.suite ||
         found->target.format != format) {

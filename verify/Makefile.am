@@ -17,6 +17,7 @@ libcore_la_SOURCES += verify/probes/bits.c verify/probes/dense.c verify/probes/d
 	verify/probes/probes.c verify/probes/probes.h verify/probes/range.c verify/probes/realistic.c \
 	verify/probes/sparse.c verify/random_values.h
 libcore_la_SOURCES += verify/batches.c verify/obligations.c verify/obligations.h verify/problem.c \
+	verify/declared_facts.c verify/declared_facts.h \
 	verify/requirements.c verify/requirements.h verify/strides.c verify/strides.h
 libcore_la_SOURCES += verify/plan/checks.c verify/plan/covering.c verify/plan/large_layers.c \
 	verify/plan/named_shape.c verify/plan/plan.c verify/plan/plan.h verify/plan/planner.c \

@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "dispatch/facts.h"
 #include "verify/memory_limit.h"
 #include "verify/plan/plan.h"
 
@@ -32,12 +33,12 @@ qc_status case_plan(const target *t, const check_case *c, qc_call *call, qc_erro
 /* A target may try a kernel under other rules than it declares, and asks about its own. */
 static bool kernel_takes(const target *t, qc_call call) {
     const qc_contract *declared = &subject_backend(t->subject)->kernels[t->row].contract;
-    if (!declared->complete && qc_parameter(&call, "zero_rule")->name) {
-        qc_set_text(&call, "zero_rule",
-                    declared->zero_rule ? declared->zero_rule : t->format->zero_rule);
-    }
-    if (!declared->complete && qc_parameter(&call, "scale_rule")->name) {
-        qc_set_text(&call, "scale_rule", declared->scale_rule ? declared->scale_rule : "divide");
+    FOR_EACH_FACT(fact) {
+        const char *usual = fact_usual_choice(fact, t->format);
+        if (usual && !declared->complete && qc_parameter(&call, fact->name)->name) {
+            qc_set_text(&call, fact->name,
+                        fact_word(fact, declared) ? fact_word(fact, declared) : usual);
+        }
     }
     return subject_takes(t->subject, t->row, &call);
 }

@@ -1,7 +1,8 @@
 #include "verify/obligations.h"
 
 #include "base/status.h"
-#include "dispatch/formats.h"
+#include "dispatch/facts.h"
+#include "verify/declared_facts.h"
 #include "verify/plan/stand_in.h"
 
 #include <inttypes.h>
@@ -147,11 +148,8 @@ static uint32_t option_of(const target *t, fact which) {
     return 0;
 }
 
-static bool has_parameter(const target *t, const char *name) {
-    return format_has_parameter(t->format->name, t->suite->op, name);
-}
-
-static bool applies_to(const target *t, fact which) {
+static bool applies_to(const target *t, const requirement *r) {
+    fact which = r->fact;
     case_space space = target_whole_space(t);
     switch (which) {
     case FACT_BITS:
@@ -169,12 +167,9 @@ static bool applies_to(const target *t, fact which) {
         return space.has_strided_x;
     case FACT_BATCH_INVARIANT:
         return space.has_m;
-    case FACT_ZERO_RULE:
-        return has_parameter(t, "zero_rule");
-    case FACT_SCALE_RULE:
-        return has_parameter(t, "scale_rule");
     default:
-        return true;
+        return which < FACT_ZERO_RULE ||
+               fact_applies(fact_named(requirement_name(r)), t->format->name, t->suite->op);
     }
 }
 
@@ -244,10 +239,8 @@ static bool contract_meets(const target *t, const requirement *r) {
         return filled->alignment <= r->value;
     case FACT_SCALE_DTYPE:
         return has_scale_dtype(t, (qc_dtype)r->value);
-    case FACT_ZERO_RULE:
-        return declared->complete || strcmp(filled->zero_rule, r->word) == 0;
     default:
-        return declared->complete || strcmp(filled->scale_rule, r->word) == 0;
+        return declared_fact_meets(t, declared, r);
     }
 }
 
@@ -378,7 +371,7 @@ static qc_status check_takes(sibling_runs siblings, const requirement *r, qc_err
 }
 
 static qc_status check_requirement(sibling_runs siblings, requirement *r, qc_error *error) {
-    if (!applies_to(&siblings.runs->target, r->fact)) {
+    if (!applies_to(&siblings.runs->target, r)) {
         return QC_OK;
     }
     r->applied = true;

@@ -13,8 +13,9 @@ typedef struct target {
     subject *subject;
     size_t row;
     const qc_format_info *format; /* a variant, if the kernel or else the user named one */
-    /* With its defaults filled in: `bits` (if the format has widths), `accumulate`, `alignment`,
-     * `zero_rule` (if it has those) and `scale_rule` are never 0. `dtypes` may be. */
+    /* With its defaults filled in: `bits` (if the format has widths), `accumulate` and `alignment`
+     * are never 0, nor is a `zero_rule`, `scale_rule` or `quant_type` that the format has, nor
+     * `activations` in `gemm_quantized`. `dtypes` may be. A fact of another operation is 0. */
     qc_contract contract;
     const qc_verify_options *options; /* for `seed`, `shapes`, `thorough` and `try_strided` */
     const qc_loaded_layer *layer;     /* NULL, or the checkpoint layer in use */

@@ -4,6 +4,8 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "dispatch/formats.h"
+#include "formats/activations.h"
+#include "formats/format.h"
 #include "verify/family.h"
 #include "verify/obligations.h"
 #include "verify/output_file.h"
@@ -71,6 +73,14 @@ static qc_status validate_plan(const qc_verify_options *options, qc_error *error
     return QC_OK;
 }
 
+/* A format may call its group size a block, or fix it. */
+static bool has_group_size(const qc_verify_options *options) {
+    const weight_format *format = format_find(options->format);
+    const char *name = format_param_name(format, DIM_GROUP_SIZE);
+    return format->least_group_size ||
+           format_has_parameter(options->format, options->op, name ? name : "group_size");
+}
+
 static qc_status validate(const qc_verify_options *options, qc_error *error) {
     const qc_format_info *format = NULL;
     if (options->format) {
@@ -86,8 +96,10 @@ static qc_status validate(const qc_verify_options *options, qc_error *error) {
                        "bits must be from 1 to 8, the group size -1 or from 1 to 2^30, threads "
                        "positive, and the dtype f32, f16 or bf16");
     }
-    if (options->group_size && options->format &&
-        !format_has_parameter(options->format, options->op, "group_size")) {
+    if (options->activations) {
+        TRY(activation_scheme_parse(options->activations, &(activation_scheme){0}, error));
+    }
+    if (options->group_size && options->format && !has_group_size(options)) {
         return QC_FAIL(error, QC_ERROR_VALUE, "%s%s%s has no group size; leave that option out",
                        options->format, options->op ? " " : "", options->op ? options->op : "");
     }
@@ -185,6 +197,8 @@ static void skip_inherited(check *c, cJSON *entry, subject *s) {
         if ((!c->options.format || same_family(c->options.format, kernel->format)) &&
             (!c->options.op || strcmp(c->options.op, kernel->op) == 0) &&
             (!c->checkpoint || checkpoint_has_family(c->checkpoint, kernel->format)) &&
+            (!c->options.activations ||
+             format_has_parameter(kernel->format, kernel->op, "activations")) &&
             check_suite_find(kernel->format, kernel->op) &&
             !backend_has_operation(subject_backend(s), kernel->format, kernel->op)) {
             report_skip(c->report, entry, kernel->format, kernel->op, "left to another backend");
@@ -271,7 +285,8 @@ static qc_status refuse_no_match(const check *c, const qc_backend *backend, qc_e
                        "no kernel here has the case '%s'; copy the whole replay line from a report",
                        escaped(c->options.only_case).text);
     }
-    qc_describe(error, "no kernel has the format, operation, width and type that were asked for");
+    qc_describe(error, "no kernel has the format, operation, width%s that were asked for",
+                c->options.activations ? ", type and activations" : " and type");
     for (size_t i = 0; backend && i < backend->kernel_count; i++) {
         error_append(error, "%s %s.%s", i ? "," : "; there is", backend->kernels[i].format,
                      backend->kernels[i].op);

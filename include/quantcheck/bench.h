@@ -53,6 +53,9 @@ typedef struct qc_bench_options {
     double timeout_seconds;
     const char *const *requirements;
     qc_spacing spacing; /* on the host, only the default */
+    /* These two as in qc_verify_options. */
+    const char *activations;
+    bool python_keywords;
 } qc_bench_options;
 
 /* Of one call, over the rounds. */

@@ -54,6 +54,7 @@ typedef struct qc_format_info {
     qc_dtype scale_dtype;  /* the type of the scales, if the format fixes it; else QC_NONE */
     bool groupwise;        /* W is a code's value, scaled by blocks */
     bool has_zero_points;  /* a layer may store its own; otherwise it is always symmetric */
+    bool usually_f32;      /* a product gets another type of x only if its contract asks for it */
 } qc_format_info;
 
 /* Enumeration ends with NULL. */
@@ -90,6 +91,11 @@ QC_API const qc_backend *qc_reference(void);
 QC_API qc_status qc_backend_open(const char *name, const qc_backend **backend, qc_error *error);
 /* Loads a plug-in into this process for good, and validates its table. */
 QC_API qc_status qc_plugin_open(const char *path, const qc_backend **backend, qc_error *error);
+
+/* Refuses a kernel whose contract makes no sense, or has a fact that does not apply to its own
+ * operation. The checker asks less of a table, so that the rows of a format can share a contract.
+ */
+QC_API qc_status qc_kernel_check(const qc_kernel *kernel, qc_error *error);
 
 /* Whether a kernel is for the planned call's operation, and its contract and `supports` admit the
  * call. It reads no data, so `symmetric` and `act_order` are left to the caller. */

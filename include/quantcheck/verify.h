@@ -57,6 +57,10 @@ typedef struct qc_verify_options {
     /* The caller's contract: texts such as "accumulate=f32", ending in NULL. A kernel that declares
      * more liberty, or takes less, fails. docs/checker.md lists the facts. */
     const char *const *requirements;
+    /* Only kernels for these activations. One of ours, or another `complete` one, takes every word,
+     * and by default is checked on the one that is usual for its format. */
+    const char *activations;
+    bool python_keywords; /* a declaration that the report offers is spelled for Python, not C */
 } qc_verify_options;
 
 typedef struct qc_report qc_report;

@@ -13,6 +13,7 @@ from typing import Any
 
 from . import _catalog, _library
 from ._checkpoints import StoredLayer, layers
+from ._declaration import X_QUANTIZER
 from ._library import ArgumentError, Error, UnsupportedError
 from ._operations import Format
 from ._prepared import Prepared
@@ -45,10 +46,12 @@ def include_dir() -> str:
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return _library.text(_library.library().qc_version())
+    if name == X_QUANTIZER:
+        return getattr(Format("dense"), name)
     if not name.startswith("_") and name in _catalog.format_names():
         return Format(name)
     raise AttributeError(f"module 'quantcheck' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_catalog.format_names(), "__version__"]
+    return [*__all__, *_catalog.format_names(), X_QUANTIZER, "__version__"]

@@ -219,6 +219,7 @@ class qc_format_info(Structure):
         ("scale_dtype", c_int),
         ("groupwise", c_bool),
         ("has_zero_points", c_bool),
+        ("usually_f32", c_bool),
     ]
 
 
@@ -274,6 +275,8 @@ class qc_verify_options(Structure):
         ("part", c_uint32),
         ("part_count", c_uint32),
         ("requirements", POINTER(c_char_p)),
+        ("activations", c_char_p),
+        ("python_keywords", c_bool),
     ]
 
 
@@ -318,6 +321,8 @@ class qc_bench_options(Structure):
         ("timeout_seconds", c_double),
         ("requirements", POINTER(c_char_p)),
         ("spacing", c_int),
+        ("activations", c_char_p),
+        ("python_keywords", c_bool),
     ]
 
 
@@ -367,6 +372,7 @@ FUNCTIONS: dict[str, list[type | None]] = {
     "qc_format_find": [c_int, c_char_p, POINTER(POINTER(qc_format_info)), Error],
     "qc_op_find": [c_int, c_char_p, c_char_p, POINTER(POINTER(qc_op_info)), Error],
     "qc_backend_open": [c_int, c_char_p, POINTER(Backend), Error],
+    "qc_kernel_check": [c_int, POINTER(qc_kernel), Error],
     "qc_plan": [c_int, Call, Error],
     "qc_check_tables": [c_int, Call, Error],
     "qc_prepared_multiply": [c_int, *[c_void_p] * 6, Error],

@@ -52,7 +52,7 @@ def find_operation(format: str, op: str) -> Operation:
 
 def format_info(format: str) -> Any:
     info_pointer = ctypes.POINTER(abi.qc_format_info)
-    return fetch(library().qc_format_find, info_pointer, format.encode()).contents
+    return fetch(library().qc_format_find, info_pointer, word("format", format)).contents
 
 
 def format_widths(format: str) -> list[int]:

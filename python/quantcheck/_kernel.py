@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _abi as abi
-from ._arrays import LIBRARIES, Array, arrays_named, dtype_name, shape_of
+from ._arrays import DTYPE_CODES, LIBRARIES, Array, arrays_named, dtype_name, shape_of
 from ._callbacks import Bridge, StatusError, describe_exception, fill_slots
 from ._catalog import named
 from ._cuda import CudaDevice
-from ._declaration import Declaration
+from ._declaration import FLOATS, Declaration
 from ._device import HostDevice
-from ._library import library, text
+from ._library import checked, library, text
 from ._report import Record
 
 Device = HostDevice | CudaDevice
@@ -90,6 +90,7 @@ class Kernel:
         not_needed = abi.QC_ARG_WEIGHT | abi.QC_ARG_OPTIONAL
         further_inputs = [*operation.inputs.values()][1:]
         self._needs_changing_inputs = any(not flags & not_needed for flags in further_inputs)
+        self._has_quantized_x = operation.name == "gemm_quantized"
 
         row = abi.qc_kernel(operation.format.encode(), operation.name.encode())
         row.contract = declaration.contract()
@@ -100,6 +101,7 @@ class Kernel:
             run=bridge.status(self._run, abi.QC_ERROR_STATE),
             release=self._weights.pop,
         )
+        checked(library().qc_kernel_check, row)
         name = getattr(declaration.kernel, "__name__", type(declaration.kernel).__name__)
         self.backend = abi.qc_backend(
             abi.QC_ABI_VERSION, name.encode(), device.table.name, ctypes.pointer(row), 1
@@ -151,6 +153,8 @@ class Kernel:
             if self.operation.name == "gemm":
                 tensors.setdefault("bias", None)  # sym4's has none, unlike its linear
             weights = _Weights(tensors | _parameters(call))
+            if self._has_quantized_x:
+                weights.layer["out_dtype"] = self.arrays.dtype(call.dtype)
             if self.declaration.prepare and tensors:
                 weights.prepared = self._user_prepare(self.declaration.prepare, weights.layer)
         state[0] = serial = next(self._serials)
@@ -197,6 +201,8 @@ class Kernel:
             return result
         if isinstance(result, tuple) and len(result) == len(self.operation.outputs) > 1:
             return dict(zip(self.operation.outputs, result, strict=True))
+        if isinstance(result, tuple) and len(result) == len(outputs) > 1:
+            return dict(zip(outputs, result, strict=True))
         required = [n for n in outputs if not self.operation.outputs[n] & abi.QC_ARG_OPTIONAL]
         if len(required) == 1:
             return {required[0]: result}
@@ -227,6 +233,12 @@ class Kernel:
             )
             raise StatusError(abi.QC_ERROR_STATE, message + _advice_on_type(value))
         expected_dtype = dtype_name(self.arrays.dtype(tensor.dtype))
+        # No input tells this kernel a type, so one that it always returns is the one it takes.
+        returned = DTYPE_CODES.get(dtype_name(value.dtype))
+        is_open = self._has_quantized_x and self.declaration.dtype is None
+        if is_open and returned != tensor.dtype and returned in FLOATS.values():
+            message = f'it returns {dtype_name(value.dtype)}, whatever layer["out_dtype"] is'
+            raise StatusError(abi.QC_ERROR_UNSUPPORTED, message)
         facts = (
             ("shape", abi.QC_ERROR_SHAPE, list(value.shape), list(shape_of(tensor))),
             ("dtype", abi.QC_ERROR_DTYPE, dtype_name(value.dtype), expected_dtype),

@@ -16,6 +16,11 @@ def whole_number(keyword: str, value: Any, least: int, most: int) -> int:
     return number
 
 
+def optional_count(keyword: str, value: Any) -> int:
+    """None gives 0, which is the library's default."""
+    return 0 if value is None else whole_number(keyword, value, 1, 2**31 - 1)
+
+
 def flag(keyword: str, value: object) -> bool:
     if value not in (True, False):
         raise TypeError(f"{keyword} takes True or False, not {value!r}")

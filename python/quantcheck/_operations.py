@@ -9,11 +9,11 @@ from typing import Any
 from . import _abi as abi
 from ._arrays import DTYPE_NAMES, FLOAT8_CODES, Array, Arrays, arrays_named, arrays_of, dtype_name
 from ._catalog import Operation, find_operation, named, op_names
-from ._declaration import FLOATS
+from ._declaration import SCALE_TYPES
 from ._keywords import flag, whole_number, word
 from ._library import ArgumentError, checked, fetch, library
 
-SHORT_NAMES = {DTYPE_NAMES[code]: name for name, code in FLOATS.items()}
+SHORT_NAMES = {DTYPE_NAMES[code]: name for name, code in SCALE_TYPES.items()}
 
 
 def open_backend(name: str) -> Any:

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _abi as abi
-from ._arrays import Array, Arrays, arrays_of, dtype_name
-from ._catalog import Operation, default_product, find_operation, format_info
+from ._arrays import FLOAT8_CODES, Array, Arrays, arrays_of, dtype_name
+from ._catalog import Operation, default_product, find_operation, format_info, named
 from ._eager import WORKSPACE_ALIGNMENT, EagerProduct
 from ._library import ArgumentError, Error, UnsupportedError, checked, fetch, library, text
 from ._operations import Request, gather, open_backend
@@ -44,6 +44,8 @@ class _State:
     layer: dict[str, Any]  # once the weights are repacked, only the rest
     handle: ctypes.c_void_p | None = None
     device: str = ""
+    # The inputs that came as bytes, and the 8-bit floats that they stand for.
+    labels: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
 def _arguments(
@@ -132,14 +134,7 @@ class Prepared:
         self.__dict__.update(state)
         self._enrol()
 
-    def _prepare(
-        self, operation: Operation, arguments: dict[str, Any], device: str
-    ) -> ctypes.c_void_p:
-        request = Request(operation)
-        request.set_parameters(arguments)
-        for name in filter(arguments.__contains__, operation.inputs):
-            request.add_input(name, arguments[name], "cpu", with_data=operation.is_weight(name))
-        request.label_bytes()
+    def _prepare(self, request: Request, device: str) -> ctypes.c_void_p:
         usual = ["x86", "blas"] if device == "cpu" else ["cuda"]
         *first_choices, last_choice = [self._backend] if self._backend else usual
         for name in first_choices:
@@ -164,10 +159,17 @@ class Prepared:
         if not self._op:
             linear = dtype_name(x.dtype) != "float32" or layer.get("bias") is not None
             operation = find_operation(self._format, default_product(self._format, linear))
-        handle = self._prepare(operation, _arguments(operation, x, layer, inputs), device)
+        arguments = _arguments(operation, x, layer, inputs)
+        request = Request(operation)
+        request.set_parameters(arguments)
+        for name in filter(arguments.__contains__, operation.inputs):
+            request.add_input(name, arguments[name], "cpu", with_data=operation.is_weight(name))
+        request.label_bytes()
+        labels = {name: a.tensor.dtype for name, a in named(request.call.inputs).items()}
+        handle = self._prepare(request, device)
         changing = {n: layer.get(n) for n in operation.inputs if not operation.is_weight(n)}
         parameters = {n: inputs.get(n, layer.get(n)) for n in operation.parameters}
-        return _State(operation, changing | parameters, handle, device)
+        return _State(operation, changing | parameters, handle, device, labels)
 
     def _queue(
         self, state: _State, arrays: Arrays, arguments: dict[str, Any], stream: int | None
@@ -176,6 +178,9 @@ class Prepared:
         for name in state.operation.inputs:
             if name in arguments and not state.operation.is_weight(name):
                 request.add_input(name, arguments[name], state.device)
+        for name, argument in named(request.call.inputs).items():
+            if argument.tensor.dtype == abi.QC_U8 and state.labels.get(name) in FLOAT8_CODES:
+                argument.tensor.dtype = state.labels[name]
         size, route = ctypes.c_size_t(), abi.qc_route()
         checked(library().qc_prepared_plan, state.handle, request.call, size, route)
         self.route = f"{text(route.backend)} {text(route.path)}".strip()
@@ -232,7 +237,9 @@ class Prepared:
         operation = self._state.operation
         arrays = arrays_of(operation.first_input or "x", x)
         is_product = operation.first_input == "x" and "y" in operation.outputs
-        if is_product and x.ndim not in (0, 2) and "experts" not in operation.parameters:
+        # Scales of x, and routings, refer to its rows as they are.
+        has_row_tables = "activations" in operation.parameters or "experts" in operation.parameters
+        if is_product and not has_row_tables and x.ndim not in (0, 2):
             y = self._call_with_checks(x.reshape(-1, x.shape[-1]), inputs)
             return y.reshape(*x.shape[:-1], y.shape[-1])
         if arrays.device_of(x) == "cpu":

@@ -24,6 +24,8 @@ Seed: TypeAlias = int | Literal["random"]
 Requirements: TypeAlias = Mapping[str, object] | Iterable[str]
 R = TypeVar("R", bound=Report)
 
+UNDECLARED = {"activations": "none", "scale_range": "any", "scale_spread": "any"}
+
 
 def _open_kernel(declaration: Declaration) -> Kernel:
     bridge = Bridge()
@@ -63,18 +65,18 @@ def _part_fields(part: tuple[int, int] | None) -> dict[str, Any]:
     return {"part": whole_number("the i of part", part[0], 1, count), "part_count": count}
 
 
-def _required_value(value: object) -> str:
-    """As the command line spells it. None stands for either, as in a declaration."""
+def _required_value(fact: str, value: object) -> str:
+    """As the command line spells it. None stands for what it does in a declaration."""
     if isinstance(value, list | tuple | set):
-        return ",".join(map(_required_value, value))
+        return ",".join(_required_value(fact, item) for item in value)
     if dtype_name(value) in DTYPE_CODES:
         return text(library().qc_dtype_name(DTYPE_CODES[dtype_name(value)]))
-    return "either" if value is None else str(value)
+    return UNDECLARED.get(fact, "either") if value is None else str(value)
 
 
 def _requirements(require: Requirements | None) -> Any:
     if isinstance(require, Mapping):
-        texts = [f"{fact}={_required_value(value)}" for fact, value in require.items()]
+        texts = [f"{fact}={_required_value(fact, value)}" for fact, value in require.items()]
     else:
         texts = [require] if isinstance(require, str) else list(require or ())
     words = [optional_word("require", entry) for entry in texts]
@@ -107,7 +109,7 @@ def _report(kind: type[R], prose: int, json: int, passed: bool, tally: abi.qc_ta
 
 def verify(
     kernel: Callable[..., Any],
-    format: str,
+    format: str | None = None,
     *,
     isolate: bool = False,
     timeout: float | None = None,
@@ -135,8 +137,11 @@ def verify(
 
     How to call the kernel: op, arrays, device, prepare, out.
     What it takes: bits, dtype, scale_dtype, group_sizes, symmetric, act_order, bias, zero_rule,
-    scale_rule, supports.
-    Its contract: accumulate, deterministic, alignment, strided, batch_invariant.
+    scale_rule, quant_type, block_n, block_k, block_size, scale_range, scale_spread, supports.
+    Its contract: accumulate, deterministic, alignment, strided, batch_invariant, f32_scales.
+    If it quantizes x, or op is "gemm_quantized" or "quantize_activations": activations, such as
+    "int8/32"; and quantizes, divisor, ties, x_scale_dtype, may_skip, approximate, sum_bits, sum_span.
+    If op is "gemm_experts": experts, expert_alignment, unrouted_slots.
     """
     declared = declare(verify, kernel, {"format": format, **declaration})
     if timeout is not None and not isolate:
@@ -154,6 +159,7 @@ def verify(
         thorough=flag("thorough", thorough),
         fail_fast=flag("fail_fast", fail_fast),
         try_strided=True,
+        python_keywords=True,
         replay_prefix=declared.replay_prefix(
             isolate=isolate,
             timeout=timeout,
@@ -183,7 +189,7 @@ def verify(
 
 def vectors(
     function: Callable[..., Any],
-    format: str,
+    format: str | None = None,
     *,
     paths: PathLike | Iterable[PathLike] = (),
     **declaration: Any,
@@ -230,7 +236,7 @@ def _spacing(name: str) -> int:
 
 def bench(
     kernel: Callable[..., Any],
-    format: str,
+    format: str | None = None,
     *,
     shapes: Shapes | None = None,
     group_size: int | None = None,
@@ -258,6 +264,7 @@ def bench(
         seconds=duration("seconds", seconds),
         seed=_seed(seed),
         requirements=_requirements(require),
+        python_keywords=True,
         own_outputs=not declared.out,
         spacing=_spacing(spacing),
         replay_prefix=declared.replay_prefix(),

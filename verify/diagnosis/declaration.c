@@ -1,7 +1,7 @@
 /* Whether the kernel is right and its contract wrong. A declaration is named only after the kernel
  * has passed under it the small cases of a quick run, and the small ones that had failed. */
 #include "base/status.h"
-#include "formats/format.h"
+#include "dispatch/facts.h"
 #include "verify/diagnosis/steps.h"
 #include "verify/plan/plan.h"
 
@@ -85,19 +85,19 @@ static bool try_rules(diagnosis_run *run, const check_case *smallest) {
     if (declared->complete || case_plan(run->target, smallest, &call, NULL) != QC_OK) {
         return false;
     }
-    qc_contract other = *declared;
-    const format_variant *variants = format_find(call.format)->variants;
-    for (int i = 0; i < MAX_FORMAT_VARIANTS && qc_parameter(&call, "zero_rule")->name; i++) {
-        other.zero_rule = variants[i].name;
-        if (other.zero_rule && strcmp(other.zero_rule, declared->zero_rule) != 0 &&
-            declare(run, &other, smallest, "zero_rule", other.zero_rule)) {
-            return true;
+    FOR_EACH_FACT(fact) {
+        qc_contract other = *declared;
+        for (int i = 0; qc_parameter(&call, fact->name)->name && fact_choice(fact, call.format, i);
+             i++) {
+            const char *word = fact_choice(fact, call.format, i);
+            fact_set_word(fact, &other, word);
+            if (!fact_is_equal(fact, &other, declared) &&
+                declare(run, &other, smallest, fact->name, word)) {
+                return true;
+            }
         }
     }
-    other = *declared;
-    other.scale_rule = strcmp(declared->scale_rule, "divide") == 0 ? "reciprocal" : "divide";
-    return qc_parameter(&call, "scale_rule")->name &&
-           declare(run, &other, smallest, "scale_rule", other.scale_rule);
+    return false;
 }
 
 static bool try_alignments(diagnosis_run *run, const check_case *smallest) {

@@ -1,6 +1,7 @@
 /* A case as a safetensors file; docs/diagnosis.md describes it. */
 #include "base/status.h"
 #include "base/tensor.h"
+#include "dispatch/facts.h"
 #include "verify/diagnosis/diagnosis.h"
 #include "verify/output_file.h"
 
@@ -11,7 +12,7 @@
 
 enum {
     MAX_TENSORS = QC_MAX_INPUTS + 3 * QC_MAX_OUTPUTS,
-    MAX_METADATA = QC_MAX_PARAMS + 6,
+    MAX_METADATA = QC_MAX_PARAMS + CONTRACT_FACT_COUNT + 6,
     TEXT_SIZE = 48
 };
 
@@ -21,6 +22,8 @@ typedef struct contents {
     size_t tensor_count;
     qc_metadata metadata[MAX_METADATA];
     char keys[QC_MAX_PARAMS][TEXT_SIZE], values[QC_MAX_PARAMS][TEXT_SIZE];
+    char fact_keys[CONTRACT_FACT_COUNT][TEXT_SIZE];
+    fact_text fact_values[CONTRACT_FACT_COUNT];
     size_t metadata_count;
 } contents;
 
@@ -53,6 +56,19 @@ static void add_parameters(contents *file, const qc_call *call) {
     }
 }
 
+/* The answer and its bound follow from these. */
+static void add_facts(contents *file, const target *t) {
+    FOR_EACH_FACT(fact) {
+        if (fact_is_declared(fact, &t->contract) &&
+            fact_applies(fact, t->format->name, t->suite->op)) {
+            size_t i = (size_t)(fact - contract_facts);
+            snprintf(file->fact_keys[i], TEXT_SIZE, "contract/%s", fact->name);
+            file->fact_values[i] = fact_value_text(fact, &t->contract, SPELL_PLAIN);
+            add_text(file, file->fact_keys[i], file->fact_values[i].text);
+        }
+    }
+}
+
 static qc_status write_attempt(const target *t, const attempt *a, const char *path,
                                qc_error *error) {
     const qc_call *call = &a->problem.call;
@@ -65,6 +81,7 @@ static qc_status write_attempt(const target *t, const attempt *a, const char *pa
     add_text(&file, "op", t->suite->op);
     add_text(&file, "verdict", verdict_name(a->outcome.verdict));
     add_parameters(&file, call);
+    add_facts(&file, t);
     for (int i = 0; i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
         add_tensor(&file, "input", call->inputs[i].name, &call->inputs[i].tensor);
     }

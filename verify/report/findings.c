@@ -109,6 +109,10 @@ static void print_replay(FILE *out, const target *t, const char *name, verdict s
     if (t->layer && options->checkpoint_format) {
         print_shell_word(out, "--checkpoint-format ", options->checkpoint_format);
     }
+    if (t->contract.activations &&
+        !subject_backend(t->subject)->kernels[t->row].contract.activations) {
+        print_shell_word(out, "--activations ", t->contract.activations);
+    }
     if (options->threads) {
         fprintf(out, " --threads %d", options->threads);
     }

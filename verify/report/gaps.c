@@ -52,6 +52,9 @@ void gaps_add_run(cJSON *gaps, const qc_verify_options *options) {
         add_gap(gaps, "The layers of the other parts: this was part %u of %u.", options->part,
                 options->part_count);
     }
+    if (options->activations) {
+        add_gap(gaps, "Other activations than %s.", options->activations);
+    }
     if (options->bits || options->dtype || options->group_size || options->act_order) {
         add_gap(gaps, "The widths, types and group sizes that the options left out.");
     }
@@ -74,6 +77,12 @@ static void add_contract_gaps(cJSON *gaps, const char *name, const target *t) {
     append_item(&list, contract->dtypes && whole.dtypes & ~contract->dtypes & ~QC_BIT(QC_NONE),
                 "other types");
     append_item(&list, contract->group_sizes[0] && whole.has_groups, "other group sizes");
+    append_item(&list, t->contract.block_n[0], "other heights of blocks");
+    append_item(&list, t->contract.scale_range[0] < t->contract.scale_range[1],
+                "scales outside its scale_range");
+    append_item(&list, t->contract.scale_spread, "scales farther apart than its scale_spread");
+    append_item(&list, t->contract.may_skip, "that x is always quantized");
+    append_item(&list, t->contract.approximate, "a correctly rounded division");
     for (int option = 0; t->suite->options && t->suite->options[option]; option++) {
         append_item(&list, whole.tensor_options & ~own.tensor_options & QC_BIT(option),
                     t->suite->options[option]);
@@ -94,6 +103,11 @@ static void add_contract_gaps(cJSON *gaps, const char *name, const target *t) {
 void gaps_add_kernel(cJSON *gaps, const kernel_run *run) {
     const target *t = &run->target;
     const qc_verify_options *options = t->options;
+    if (t->contract.activations && !options->activations && !options->only_case &&
+        !subject_backend(t->subject)->kernels[t->row].contract.activations) {
+        add_gap(gaps, "Products with other activations than are usual for their format: "
+                      "--activations chooses others.");
+    }
     if (checks_our_own(options) || options->only_case) {
         return;
     }

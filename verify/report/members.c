@@ -72,6 +72,15 @@ bool json_add_message(cJSON *object, const char *name, const char *text) {
     return add_printed(object, name, print_message, text);
 }
 
+bool json_add_fact(cJSON *object, const contract_fact *fact, const qc_contract *contract) {
+    cJSON *value = cJSON_Parse(fact_value_text(fact, contract, SPELL_JSON).text);
+    if (!cJSON_AddItemToObject(object, fact->name, value)) {
+        cJSON_Delete(value);
+        return false;
+    }
+    return true;
+}
+
 void print_indented(FILE *out, int indent, const char *message) {
     for (; *message; message++) {
         fprintf(out, "%c%*s", *message, *message == '\n' ? indent : 0, "");

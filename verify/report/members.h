@@ -3,6 +3,7 @@
 #define VERIFY_REPORT_MEMBERS_H
 
 #include "base/json.h"
+#include "dispatch/facts.h"
 
 /* Appends a new object to an array that is a member of `parent`. */
 cJSON *json_append_object(cJSON *parent, const char *array);
@@ -24,6 +25,9 @@ static inline const char *json_text_or_empty(const cJSON *object, const char *na
 bool json_add_name(cJSON *object, const char *name, const char *text);
 /* A message keeps its lines, as a traceback must. Show it with print_indented. */
 bool json_add_message(cJSON *object, const char *name, const char *text);
+
+/* Adds the fact's value in a validated contract, under the fact's name. */
+bool json_add_fact(cJSON *object, const contract_fact *fact, const qc_contract *contract);
 
 /* Indents each line after the first, so that none can pass for a line of the report's own. */
 void print_indented(FILE *out, int indent, const char *message);

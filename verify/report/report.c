@@ -112,8 +112,15 @@ static void add_contract(cJSON *kernel, const target *t) {
     cJSON_AddBoolToObject(object, "strided", contract->strided);
     cJSON_AddBoolToObject(object, "views", contract->views);
     cJSON_AddBoolToObject(object, "batch_invariant", contract->batch_invariant);
-    if (t->format->zero_rule && !contract->complete) {
-        cJSON_AddStringToObject(object, "zero_rule", contract->zero_rule);
+    FOR_EACH_FACT(fact) {
+        bool takes_any = contract->complete && fact_choice(fact, t->format->name, 0);
+        /* The zero rule is told even of an operation that has none. */
+        bool applies =
+            fact == fact_named("zero_rule") || fact_applies(fact, t->format->name, t->suite->op);
+        if (applies && !takes_any && fact_is_declared(fact, contract) &&
+            !json_member(object, fact->name)) {
+            json_add_fact(object, fact, contract);
+        }
     }
 }
 

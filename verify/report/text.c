@@ -84,6 +84,18 @@ static const struct {
     {"state", "state", "state "},    {"paths", "code", "code "},
 };
 
+/* `value` may be NULL. */
+static void add_fact(page *p, const cJSON *value) {
+    char *json = value ? cJSON_PrintUnformatted(value) : NULL;
+    if (cJSON_IsTrue(value)) {
+        add_piece(p, ",", "%s", value->string);
+    } else if (json) {
+        add_piece(p, ",", "%s %s", value->string,
+                  cJSON_IsString(value) ? value->valuestring : json);
+    }
+    cJSON_free(json);
+}
+
 static void print_covered(page *p, const cJSON *kernel) {
     const cJSON *contract = json_member(kernel, "contract");
     begin_field(p, 4, "contract");
@@ -94,6 +106,10 @@ static void print_covered(page *p, const cJSON *kernel) {
                                                                    : "not deterministic");
     if (json_text(contract, "zero_rule")) {
         add_piece(p, ",", "zero rule %s", json_text(contract, "zero_rule"));
+    }
+    for (const contract_fact *fact = fact_named("zero_rule") + 1;
+         fact < contract_facts + CONTRACT_FACT_COUNT; fact++) {
+        add_fact(p, json_member(contract, fact->name));
     }
     fputc('\n', p->out);
     for (size_t i = 0; i < LENGTH(facets); i++) {

@@ -140,9 +140,7 @@ static qc_status receive_table(worker *w, const wire_greeting *greeting, qc_erro
         return OUT_OF_MEMORY(error);
     }
     for (size_t i = 0; i < count; i++) {
-        w->kernels[i] = (qc_kernel){rows[i].format, rows[i].op, rows[i].contract};
-        w->kernels[i].contract.zero_rule = *rows[i].zero_rule ? rows[i].zero_rule : NULL;
-        w->kernels[i].contract.scale_rule = *rows[i].scale_rule ? rows[i].scale_rule : NULL;
+        w->kernels[i] = wire_kernel_read(&rows[i]);
     }
     w->backend =
         (qc_backend){QC_ABI_VERSION, w->greeting.name, w->greeting.device, w->kernels, count};

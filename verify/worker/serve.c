@@ -57,12 +57,7 @@ static void greet(wire *w, qc_status status, const qc_error *problem, const qc_b
     wire_send_tag(w, TAG_GREETING);
     wire_send(w, &greeting, sizeof greeting);
     for (uint32_t i = 0; i < greeting.kernel_count; i++) {
-        const qc_kernel *kernel = &backend->kernels[i];
-        wire_kernel row = {.contract = kernel->contract, .has_supports = kernel->supports != NULL};
-        WIRE_COPY(row.format, kernel->format);
-        WIRE_COPY(row.op, kernel->op);
-        WIRE_COPY(row.zero_rule, kernel->contract.zero_rule);
-        WIRE_COPY(row.scale_rule, kernel->contract.scale_rule);
+        wire_kernel row = wire_kernel_of(&backend->kernels[i]);
         wire_send(w, &row, sizeof row);
     }
 }

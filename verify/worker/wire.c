@@ -81,6 +81,28 @@ static const char *unless_empty(const char *text) {
     return *text ? text : NULL;
 }
 
+wire_kernel wire_kernel_of(const qc_kernel *kernel) {
+    wire_kernel row = {.contract = kernel->contract, .has_supports = kernel->supports != NULL};
+    WIRE_COPY(row.format, kernel->format);
+    WIRE_COPY(row.op, kernel->op);
+    FOR_EACH_FACT(fact) {
+        if (fact->type == MEMBER_WORD) {
+            WIRE_COPY(row.words[fact - contract_facts], fact_word(fact, &kernel->contract));
+        }
+    }
+    return row;
+}
+
+qc_kernel wire_kernel_read(const wire_kernel *row) {
+    qc_kernel kernel = {row->format, row->op, row->contract};
+    FOR_EACH_FACT(fact) {
+        if (fact->type == MEMBER_WORD) {
+            fact_set_word(fact, &kernel.contract, unless_empty(row->words[fact - contract_facts]));
+        }
+    }
+    return kernel;
+}
+
 static void point_at_own_strings(wire_call *received) {
     qc_call *call = &received->call;
     call->format = received->format;

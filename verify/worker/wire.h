@@ -3,11 +3,12 @@
 #ifndef VERIFY_WORKER_WIRE_H
 #define VERIFY_WORKER_WIRE_H
 
+#include "dispatch/facts.h"
 #include "verify/region.h"
 
 enum {
     WORKER_DESCRIPTOR = 3,
-    WIRE_VERSION = 2,
+    WIRE_VERSION = 3,
     WIRE_TEXT = 64
 };
 
@@ -35,7 +36,8 @@ typedef struct wire_greeting {
 } wire_greeting;
 
 typedef struct wire_kernel {
-    char format[WIRE_TEXT], op[WIRE_TEXT], zero_rule[WIRE_TEXT], scale_rule[WIRE_TEXT];
+    char format[WIRE_TEXT], op[WIRE_TEXT];
+    char words[CONTRACT_FACT_COUNT][WIRE_TEXT]; /* of each fact that is a word */
     qc_contract contract;
     uint8_t has_supports;
 } wire_kernel;
@@ -83,6 +85,10 @@ bool wire_send_call(wire *w, const qc_call *call, bool with_data);
 /* `received->call` points into `received`, and is fit for wire_call_free even on failure. */
 bool wire_receive_call(wire *w, wire_call *received, bool with_data);
 void wire_call_free(wire_call *received);
+
+wire_kernel wire_kernel_of(const qc_kernel *kernel);
+/* It points into `row`, and has no functions. */
+qc_kernel wire_kernel_read(const wire_kernel *row);
 
 /* Copies text, which may be NULL, into an array. */
 #define WIRE_COPY(array, text) wire_copy(array, sizeof(array), text)

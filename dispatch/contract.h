@@ -1,0 +1,19 @@
+#ifndef DISPATCH_CONTRACT_H
+#define DISPATCH_CONTRACT_H
+
+#include <quantcheck/ops.h>
+
+enum {
+    /* The exponents of f32's least and greatest powers of two. */
+    LEAST_SCALE_EXPONENT = -149,
+    GREATEST_SCALE_EXPONENT = 127,
+    LEAST_SUM_BITS = 10,
+    GREATEST_SUM_BITS = 24,
+    GREATEST_EXPERT_ALIGNMENT = 1024
+};
+
+/* Refuses a row of a table that makes no sense. Rows of one format may share a contract, so a fact
+ * need only apply to some operation of the format. */
+qc_status kernel_validate(const qc_kernel *kernel, qc_error *error);
+
+#endif

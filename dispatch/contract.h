@@ -9,7 +9,7 @@ enum {
     GREATEST_SCALE_EXPONENT = 127,
     LEAST_SUM_BITS = 10,
     GREATEST_SUM_BITS = 24,
-    GREATEST_EXPERT_ALIGNMENT = 1024
+    GREATEST_EXPERT_ALIGNMENT = 1 << 16
 };
 
 /* Refuses a row of a table that makes no sense. Rows of one format may share a contract, so a fact

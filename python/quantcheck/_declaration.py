@@ -129,7 +129,7 @@ class Declaration:
         if self.op == X_QUANTIZER and (self.format is None or format_info(self.format).groupwise):
             self.format = "dense"  # no weight is involved, whatever it will later be multiplied by
         if self.format is None:
-            raise TypeError(f"format is required; the formats are {', '.join(format_names())}")
+            raise TypeError(f"format takes a string, one of {', '.join(format_names())}")
         for keyword in ("bits", "dtype", "block_n", "scale_range", *GROUP_KEYWORDS):
             value = getattr(self, keyword)
             if isinstance(value, Iterable) and not isinstance(value, str):

@@ -289,8 +289,8 @@ FOR_EACH_AFFINE_FORMAT(DECLARE_FORMAT)
         return;                                                                                    \
     }
 
-void read_value_rows(const packed_layer *layer, plane_role role, int64_t first, int64_t count,
-                     float *values) {
+__attribute__((flatten)) void read_value_rows(const packed_layer *layer, plane_role role,
+                                              int64_t first, int64_t count, float *values) {
     const layout_field *field = &layer->layout.fields[role];
     if (field->kind == FIELD_CONSTANT) {
         float constant = field->constant;

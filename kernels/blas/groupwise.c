@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "kernels/blas/panels.h"
+#include "kernels/host/products.h"
 #include "kernels/host/rows.h"
 
 typedef struct panel_source {
@@ -54,10 +55,10 @@ static qc_status run(const qc_call *call, qc_error *error) {
 }
 
 qc_status blas_add_groupwise_products(host_table *table, qc_error *error) {
-    host_op product = {
+    static const host_op product = {
         .supports = supports, .workspace_bytes = workspace_bytes, .run = run, .path = panels_path};
     for (size_t i = 0; format_at(i); i++) {
-        TRY(host_table_add_products(table, format_at(i), product, error));
+        TRY(host_add_products(table, format_at(i), &product, false, error));
     }
     return QC_OK;
 }

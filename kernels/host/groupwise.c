@@ -79,7 +79,7 @@ static bool is_in_batches(const host_layer *layer, int role) {
 row_batch row_batch_take(const host_layer *layer, host_arena *arena) {
     int64_t rows = min_i64(layer->packed.layout.dims.n, BATCH_ROWS);
     row_batch batch = {0};
-    batch.codes = host_take(arena, rows * layer->groups.k, 1);
+    batch.codes = host_take(arena, rows * layer->groups.k + OCTET_CODES, 1);
     batch.scratch = host_take(arena, code_reader_scratch_bytes(&layer->packed, rows), 1);
     for (int role = ROLE_ZERO; role < ROLE_COUNT; role++) {
         if (is_in_batches(layer, role)) {

@@ -45,7 +45,7 @@ static inline int64_t host_layer_phase(const host_layer *layer, int64_t row) {
 
 /* At most BATCH_ROWS rows, unpacked. */
 typedef struct row_batch {
-    uint8_t *codes; /* [row][k], unsigned */
+    uint8_t *codes; /* [row][k], unsigned; then an octet of spare bytes */
     /* Each role's plane, rounded to the layout's step_dtype, with a row for each row of W unless
      * groups cross rows. A constant is NULL, but for the zero point and the scale. */
     float *values[ROLE_COUNT];

@@ -25,6 +25,7 @@ typedef struct host_loop {
 typedef struct host_context {
     const host_primitives *primitives;
     host_loop (*loop)(const qc_call *call); /* NULL unless one loop is the whole operation */
+    const struct host_op *ordinary;         /* see derived.h */
 } host_context;
 
 static inline const host_primitives *host_primitives_of(const qc_call *call) {

@@ -36,6 +36,7 @@ static const char *primitives_name(const qc_call *call) {
 
 static qc_kernel kernel_of(host_table_row *row) {
     const host_op *op = &row->op;
+    void (*release)(void *) = op->release ? op->release : host_state_release;
     return (qc_kernel){
         .format = op->format,
         .op = op->op,
@@ -47,7 +48,7 @@ static qc_kernel kernel_of(host_table_row *row) {
         .prepare = op->prepare,
         .workspace_bytes = op->loop ? loop_workspace_bytes : op->workspace_bytes,
         .run = op->loop ? loop_run : op->run,
-        .release = op->prepare ? host_state_release : NULL,
+        .release = op->prepare ? release : NULL,
         .path = op->path ? op->path : primitives_name,
         .context = &row->context,
     };
@@ -82,18 +83,6 @@ qc_status host_table_add_list(host_table *table, const host_op *ops, qc_error *e
     return QC_OK;
 }
 
-qc_status host_table_add_products(host_table *table, const weight_format *format, host_op kernel,
-                                  qc_error *error) {
-    kernel.format = format->name;
-    for (int i = 0; i < MAX_PRODUCTS && format->products[i].op; i++) {
-        kernel.op = format->products[i].op;
-        if (format_is_groupwise(format) && !format->products[i].declare_scratch) {
-            TRY(host_table_add(table, kernel, error));
-        }
-    }
-    return QC_OK;
-}
-
 static qc_status fill_table(const host_backend *host, host_table *table, qc_error *error) {
     TRY(host->add_operations(table, error));
     table->kernels = calloc(table->count, sizeof *table->kernels);
@@ -102,7 +91,7 @@ static qc_status fill_table(const host_backend *host, host_table *table, qc_erro
     }
     for (size_t i = 0; i < table->count; i++) {
         host_table_row *row = &table->rows[i];
-        row->context = (host_context){host->primitives, row->op.loop};
+        row->context = (host_context){host->primitives, row->op.loop, row->op.ordinary};
         table->kernels[i] = kernel_of(row);
     }
     table->backend = (qc_backend){QC_ABI_VERSION, host->name, "cpu", table->kernels, table->count};

@@ -6,15 +6,17 @@
 #include "kernels/host/loop.h"
 
 /* Either `loop` is the whole operation, or `run` and its companions are those of a qc_kernel. A
- * state is one allocation from host_state_allocate. */
+ * state is one allocation from host_state_allocate, unless there is a `release`. */
 typedef struct host_op {
     const char *format, *op;
     host_loop (*loop)(const qc_call *call);
     bool (*supports)(const qc_call *call);
     qc_status (*prepare)(const qc_call *call, void **state, qc_error *error);
+    void (*release)(void *state);
     size_t (*workspace_bytes)(const qc_call *call);
     qc_status (*run)(const qc_call *call, qc_error *error);
     const char *(*path)(const qc_call *call); /* by default the name of the primitives */
+    const struct host_op *ordinary;           /* see derived.h */
     bool owns_weights;
     bool partial; /* what it declines goes to the kernel that it would otherwise replace */
 } host_op;
@@ -25,10 +27,6 @@ typedef struct host_table host_table;
 qc_status host_table_add(host_table *table, host_op op, qc_error *error);
 /* `ops` ends at a NULL format. */
 qc_status host_table_add_list(host_table *table, const host_op *ops, qc_error *error);
-/* Adds `kernel` under the name of each of the format's groupwise products. It leaves out a product
- * with scratch tensors, since only a kernel of its own would know what to put in them. */
-qc_status host_table_add_products(host_table *table, const weight_format *format, host_op kernel,
-                                  qc_error *error);
 
 /* One CPU backend at one level of instructions. */
 typedef struct host_backend {

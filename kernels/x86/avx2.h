@@ -59,8 +59,8 @@ INLINE vec_f32 vec_gather(const float *table, vec_i32 index) {
     return _mm256_i32gather_ps(table, (__m256i)index, sizeof *table);
 }
 
-INLINE vec_f32 vec_low_nibbles(vec_i32 words) {
-    return vec_to_float(words & 15);
+INLINE vec_i32 vec_load_i8(const void *bytes) {
+    return (vec_i32)_mm256_cvtepi8_epi32(_mm_loadu_si64(bytes));
 }
 
 INLINE vec_i32 vec_load_bytes(const uint8_t *bytes) {
@@ -100,6 +100,17 @@ INLINE vec_f64 vec_load_as_f64(const float *values) {
 /* Picks from each run of 16 bytes; an index with its top bit set gives 0. */
 INLINE vec_i32 vec_shuffle_bytes(vec_i32 bytes, vec_i32 indices) {
     return (vec_i32)_mm256_shuffle_epi8((__m256i)bytes, (__m256i)indices);
+}
+
+/* Both take the lower or the upper half of each run of 16 bytes, from `a` and `b` in turn. */
+INLINE vec_i32 vec_interleave_bytes(vec_i32 a, vec_i32 b, bool upper) {
+    return (vec_i32)(upper ? _mm256_unpackhi_epi8((__m256i)a, (__m256i)b)
+                           : _mm256_unpacklo_epi8((__m256i)a, (__m256i)b));
+}
+
+INLINE vec_i32 vec_interleave_halves(vec_i32 a, vec_i32 b, bool upper) {
+    return (vec_i32)(upper ? _mm256_unpackhi_epi16((__m256i)a, (__m256i)b)
+                           : _mm256_unpacklo_epi16((__m256i)a, (__m256i)b));
 }
 
 INLINE vec_i32 vec_repeat_16_bytes(const void *bytes) {

@@ -7,7 +7,7 @@
 enum {
     LANES = 16,
     REGISTERS = 32,
-    PAIRS_PER_LOAD = 1 /* so that every pair can use vec_low_nibbles */
+    PAIRS_PER_LOAD = 1 /* so that the low nibble of every pair needs no shift */
 };
 
 #include "kernels/x86/vector.h"
@@ -48,9 +48,8 @@ INLINE vec_f32 vec_gather(const float *table, vec_i32 index) {
     return _mm512_i32gather_ps((__m512i)index, table, sizeof *table);
 }
 
-/* A permutation reads only four bits of each index, so it masks and converts at once. */
-INLINE vec_f32 vec_low_nibbles(vec_i32 words) {
-    return vec_permute(vec_to_float(vec_lane_numbers()), words);
+INLINE vec_i32 vec_load_i8(const void *bytes) {
+    return (vec_i32)_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes));
 }
 
 INLINE vec_i32 vec_load_bytes(const uint8_t *bytes) {
@@ -83,6 +82,16 @@ INLINE vec_f64 vec_load_as_f64(const float *values) {
 
 INLINE vec_i32 vec_shuffle_bytes(vec_i32 bytes, vec_i32 indices) {
     return (vec_i32)_mm512_shuffle_epi8((__m512i)bytes, (__m512i)indices);
+}
+
+INLINE vec_i32 vec_interleave_bytes(vec_i32 a, vec_i32 b, bool upper) {
+    return (vec_i32)(upper ? _mm512_unpackhi_epi8((__m512i)a, (__m512i)b)
+                           : _mm512_unpacklo_epi8((__m512i)a, (__m512i)b));
+}
+
+INLINE vec_i32 vec_interleave_halves(vec_i32 a, vec_i32 b, bool upper) {
+    return (vec_i32)(upper ? _mm512_unpackhi_epi16((__m512i)a, (__m512i)b)
+                           : _mm512_unpacklo_epi16((__m512i)a, (__m512i)b));
 }
 
 INLINE vec_i32 vec_repeat_16_bytes(const void *bytes) {

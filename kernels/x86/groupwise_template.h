@@ -1,26 +1,22 @@
-/* The groupwise kernels for any vector width; level.h has the layout. Lanes are columns of y and x
- * is broadcast, so no sum ever crosses lanes. Work goes by pairs of vectors: the two nibbles of one
- * byte in each lane. All sums are f32 fused multiply-adds. */
+/* The groupwise kernels for any vector width and every form of codes. Lanes are columns of y and x
+ * is broadcast, so no sum ever crosses lanes. All sums are f32 fused multiply-adds. */
 #ifndef KERNELS_X86_GROUPWISE_TEMPLATE_H
 #define KERNELS_X86_GROUPWISE_TEMPLATE_H
 
-#include "kernels/x86/panel_template.h"
-
-#include <limits.h>
+#include "kernels/x86/decode_template.h"
 
 enum {
     TILE_ROWS = REGISTERS * 3 / 8, /* their sums for one pair fill most of the registers */
-    PAIRS = 4,                     /* in a tile */
-    TILE_COLUMNS = PAIRS * PAIR_COLUMNS,
-    SEGMENT_TERMS = 2 * TILE_COLUMNS, /* a scale and a zero point for each column */
-    PREFETCH_SEGMENTS = 2,
-    DECODING_REGISTERS = 4
+    DECODING_REGISTERS = 4,
+    MOST_FUSED_ROWS = 48,
+    MOST_SHUFFLED_ROWS = 4
 };
 
 /* One segment or slice of one tile, for a few rows. */
 typedef struct tile_step {
+    const repacked_weights *weights;
     const uint8_t *codes;
-    const float *terms;
+    const segment_terms *terms;
     int64_t length;
     const float *x;
     const float *x_sums; /* one to a row, note_count apart */
@@ -28,25 +24,16 @@ typedef struct tile_step {
     float *totals;
 } tile_step;
 
-INLINE int64_t step_bytes(bool wide) {
-    return wide ? TILE_COLUMNS : VECTOR_BYTES;
+INLINE int64_t step_bytes(code_form form) {
+    return TILE_COLUMNS * form_bits(form) / BYTE_BITS;
 }
 
-/* The pair is the `place`-th byte of each lane loaded; loading further on does the work of a shift.
- * Nibbles are converted where they stand, so they come out too large; see true_size. */
-INLINE void load_pair(const uint8_t *codes, bool wide, int pair, int place, vec_f32 two[2]) {
-    if (wide) {
-        two[0] = vec_to_float(vec_load_bytes(codes + pair * PAIR_COLUMNS));
-        two[1] = vec_to_float(vec_load_bytes(codes + pair * PAIR_COLUMNS + LANES));
-    } else {
-        vec_i32 words = vec_load_int(codes + pair - place);
-        two[0] = place ? vec_to_float(words & 0x0f << CHAR_BIT * place) : vec_low_nibbles(words);
-        two[1] = vec_to_float(words & 0xf0 << CHAR_BIT * place);
-    }
+INLINE bool is_shuffled(code_form form) {
+    return form == FORM_SHUFFLED || form == FORM_SHUFFLED_SHORT;
 }
 
-INLINE vec_f32 true_size(vec_f32 values, bool wide, int nibble) {
-    return wide || nibble == 0 ? values : values * (1.0f / (float)(1 << NIBBLE_BITS * nibble));
+static int most_fused_rows(code_form form) {
+    return is_shuffled(form) ? MOST_SHUFFLED_ROWS : MOST_FUSED_ROWS;
 }
 
 /* Each row needs a register for its x and two for the sums of each pair. The result is 1, 2 or 4,
@@ -61,11 +48,11 @@ INLINE int pairs_at_once(int rows) {
 
 typedef vec_f32 tile_sums[TILE_ROWS][2 * PAIRS];
 
-INLINE void fused_input(tile_sums sums, const uint8_t *codes, const float *x, bool wide,
-                        int first_pair, int rows) {
+INLINE void fused_input(tile_sums sums, const uint8_t *codes, const level_vectors *table,
+                        const float *x, code_form form, int first_pair, int rows) {
     UNROLLED for (int pair = 0; pair < pairs_at_once(rows); pair++) {
         vec_f32 two[2];
-        load_pair(codes, wide, first_pair + pair, pair % PAIRS_PER_LOAD, two);
+        load_pair(codes, table, form, first_pair + pair, pair % PAIRS_PER_LOAD, two);
         UNROLLED for (int row = 0; row < rows; row++) {
             vec_f32 value = vec_splat(x[row * SLICE_STRIDE]);
             sums[row][2 * pair] = vec_fma(two[0], value, sums[row][2 * pair]);
@@ -74,8 +61,41 @@ INLINE void fused_input(tile_sums sums, const uint8_t *codes, const float *x, bo
     }
 }
 
-INLINE void fused_pass(const tile_step *step, bool wide, int first_pair, int rows) {
+/* Takes each row's sum of x, times each column's term, from the sums. */
+INLINE void subtract_terms(tile_sums sums, const tile_step *step, const vec_f32 *terms, int rows) {
+    UNROLLED for (int row = 0; row < rows; row++) {
+        vec_f32 x_sum = vec_splat(step->x_sums[row * step->note_count]);
+        UNROLLED for (int v = 0; v < 2 * pairs_at_once(rows); v++) {
+            sums[row][v] = vec_fnma(terms[v], x_sum, sums[row][v]);
+        }
+    }
+}
+
+INLINE void add_to_totals(tile_sums sums, const tile_step *step, int first_pair, int rows) {
     const int vectors = 2 * pairs_at_once(rows);
+    float *totals = step->totals + first_pair * PAIR_COLUMNS;
+    if (step->weights->has_zeros) {
+        subtract_terms(sums, step, step->terms->zeros + 2 * first_pair, rows);
+    }
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            sums[row][v] = vec_fma(sums[row][v], step->terms->scales[2 * first_pair + v],
+                                   vec_load(totals + row * TOTALS_STRIDE + v * LANES));
+        }
+    }
+    if (step->weights->has_mins) {
+        subtract_terms(sums, step, step->terms->mins + 2 * first_pair, rows);
+    }
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            vec_store(totals + row * TOTALS_STRIDE + v * LANES, sums[row][v]);
+        }
+    }
+}
+
+INLINE void fused_pass(const tile_step *step, code_form form, int first_pair, int rows) {
+    const int vectors = 2 * pairs_at_once(rows);
+    const level_vectors table = load_levels(step->weights);
     tile_sums sums;
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
@@ -85,80 +105,103 @@ INLINE void fused_pass(const tile_step *step, bool wide, int first_pair, int row
     const uint8_t *codes = step->codes;
     const float *x = step->x;
     UNROLLED_PARTLY for (const float *end = x + step->length; x < end;
-                         x++, codes += step_bytes(wide)) {
-        UNROLLED for (int line = 0; line < step_bytes(wide); line += CACHE_LINE) {
+                         x++, codes += step_bytes(form)) {
+        UNROLLED for (int line = 0; line < step_bytes(form); line += CACHE_LINE) {
             __builtin_prefetch(codes + line + PREFETCH_BYTES);
         }
-        fused_input(sums, codes, x, wide, first_pair, rows);
+        fused_input(sums, codes, &table, x, form, first_pair, rows);
     }
-    const float *terms = step->terms + first_pair * PAIR_COLUMNS;
-    float *totals = step->totals + first_pair * PAIR_COLUMNS;
-    const float *x_sums = step->x_sums;
-    const int64_t note_count = step->note_count;
     UNROLLED for (int row = 0; row < rows; row++) {
-        vec_f32 x_sum = vec_splat(x_sums[row * note_count]);
         UNROLLED for (int v = 0; v < vectors; v++) {
-            vec_f32 zeros = vec_load(terms + TILE_COLUMNS + v * LANES);
-            vec_f32 sum =
-                vec_fnma(zeros, x_sum, true_size(sums[row][v], wide, v % (2 * PAIRS_PER_LOAD)));
-            float *total = totals + row * TOTALS_STRIDE + v * LANES;
-            vec_store(total, vec_fma(sum, vec_load(terms + v * LANES), vec_load(total)));
+            sums[row][v] =
+                true_size(sums[row][v], form, first_pair + v / 2, v / 2 % PAIRS_PER_LOAD, v % 2);
         }
     }
+    add_to_totals(sums, step, first_pair, rows);
 }
 
-/* The weights' side of a step, for the tile that holds `column`. */
-INLINE tile_step step_at(const repacked_weights *weights, int64_t column, int64_t segment) {
-    int64_t tile = column / TILE_COLUMNS;
-    int64_t start = weights->bounds[segment];
-    return (tile_step){
-        .codes = weights->codes + (tile * weights->k + start) * step_bytes(weights->wide),
-        .terms = weights->terms + (tile * weights->segments + segment) * SEGMENT_TERMS,
-        .length = weights->bounds[segment + 1] - start};
+/* In these forms each pair has instructions of its own, and so has to be a constant. */
+INLINE bool pairs_differ(code_form form) {
+    return form == FORM_SIX_BITS || is_shuffled(form);
 }
 
-/* The codes follow the terms in memory, so this stays within the state. */
-INLINE void prefetch_terms(const float *terms) {
-    UNROLLED for (int i = 0; i < SEGMENT_TERMS; i += CACHE_LINE / sizeof(float)) {
-        __builtin_prefetch(terms + PREFETCH_SEGMENTS * SEGMENT_TERMS + i);
+INLINE void fused_step(const tile_step *step, code_form form, int rows) {
+    if (pairs_differ(form)) {
+        UNROLLED for (int pair = 0; pair < PAIRS; pair += pairs_at_once(rows)) {
+            fused_pass(step, form, pair, rows);
+        }
+        return;
     }
+    for (int pair = 0; pair < PAIRS; pair += pairs_at_once(rows)) {
+        fused_pass(step, form, pair, rows);
+    }
+}
+
+/* The weights' side of a step. */
+INLINE tile_step step_at(const repacked_weights *weights, code_form form, int64_t tile,
+                         int64_t segment, const segment_terms *terms) {
+    int64_t start = weights->bounds[segment];
+    return (tile_step){.weights = weights,
+                       .codes = weights->codes + (tile * weights->k + start) * step_bytes(form),
+                       .terms = terms,
+                       .length = weights->bounds[segment + 1] - start};
+}
+
+static __attribute__((noinline)) void expand_tile_terms(const repacked_weights *weights,
+                                                        int64_t tile, int64_t segment,
+                                                        segment_terms *to) {
+    expand_terms(weights, tile, segment, 0, TILE_VECTORS, to);
 }
 
 /* A few rows of the block, from `row`, against the whole tile at its `column`. */
 INLINE void fused_rows(const repacked_weights *weights, const x86_block *block, int64_t row,
-                       int64_t column, bool wide, int rows) {
+                       int64_t column, code_form form, int rows) {
+    int64_t tile = (block->first_column + column) / TILE_COLUMNS;
     for (int64_t segment = 0; segment < weights->segments; segment++) {
-        tile_step step = step_at(weights, block->first_column + column, segment);
-        prefetch_terms(step.terms);
+        segment_terms terms;
+        expand_tile_terms(weights, tile, segment, &terms);
+        tile_step step = step_at(weights, form, tile, segment, &terms);
         uint32_t start = (uint32_t)weights->bounds[segment];
         step.x = (const float *)block->x + start / SLICE * block->slice_words + row * SLICE_STRIDE +
                  start % SLICE;
         step.x_sums = (const float *)block->notes + row * block->note_count + segment;
         step.note_count = block->note_count;
         step.totals = (float *)block->totals + row * TOTALS_STRIDE + column;
-        for (int pair = 0; pair < PAIRS; pair += pairs_at_once(rows)) {
-            fused_pass(&step, wide, pair, rows);
-        }
+        fused_step(&step, form, rows);
     }
 }
 
-static __attribute__((noinline)) void fused_nibbles(const repacked_weights *weights,
-                                                    const x86_block *block, int64_t row,
-                                                    int64_t column, int rows) {
-    WITH_CONSTANT_ROWS(rows, TILE_ROWS, fused_rows, weights, block, row, column, false)
-}
+/* Each form gets a function of its own, which keeps the compiler's work in bounds. */
+#define FUSED_FUNCTION(name, form, most)                                                           \
+    static __attribute__((noinline)) void name(const repacked_weights *weights,                    \
+                                               const x86_block *block, int64_t row,                \
+                                               int64_t column, int rows) {                         \
+        WITH_CONSTANT_ROWS(rows, most, fused_rows, weights, block, row, column, form)              \
+    }
 
-static __attribute__((noinline)) void fused_bytes(const repacked_weights *weights,
-                                                  const x86_block *block, int64_t row,
-                                                  int64_t column, int rows) {
-    WITH_CONSTANT_ROWS(rows, TILE_ROWS, fused_rows, weights, block, row, column, true)
-}
+enum {
+    SHUFFLED_TILE_ROWS = PERMUTES_LEVELS ? 0 : MOST_SHUFFLED_ROWS
+};
+
+FUSED_FUNCTION(fused_nibbles, FORM_NIBBLES, TILE_ROWS)
+FUSED_FUNCTION(fused_shuffled, FORM_SHUFFLED, SHUFFLED_TILE_ROWS)
+FUSED_FUNCTION(fused_shuffled_short, FORM_SHUFFLED_SHORT, SHUFFLED_TILE_ROWS)
+FUSED_FUNCTION(fused_six_bits, FORM_SIX_BITS, TILE_ROWS)
+FUSED_FUNCTION(fused_bytes, FORM_BYTES, TILE_ROWS)
+FUSED_FUNCTION(fused_e4m3, FORM_E4M3, TILE_ROWS)
 
 static void fused(const repacked_weights *weights, const x86_block *block) {
+    static __typeof__(fused_bytes) *const functions[FORM_COUNT] = {[FORM_NIBBLES] = fused_nibbles,
+                                                                   [FORM_SHUFFLED] = fused_shuffled,
+                                                                   [FORM_SHUFFLED_SHORT] =
+                                                                       fused_shuffled_short,
+                                                                   [FORM_SIX_BITS] = fused_six_bits,
+                                                                   [FORM_BYTES] = fused_bytes,
+                                                                   [FORM_E4M3] = fused_e4m3};
     for (int64_t column = 0; column < block->columns; column += TILE_COLUMNS) {
         for (int row = 0, rows; row < block->rows; row += rows) {
             rows = next_tile_rows((int)block->rows - row, TILE_ROWS);
-            (weights->wide ? fused_bytes : fused_nibbles)(weights, block, row, column, rows);
+            functions[weights->form](weights, block, row, column, rows);
         }
     }
 }
@@ -182,18 +225,40 @@ static void sum_segments(const repacked_weights *weights, const float *x, float 
     }
 }
 
-INLINE void decode_pair(const tile_step *step, bool wide, int pair, vec_i32 *words) {
-    const float *terms = step->terms + pair * PAIR_COLUMNS;
-    const vec_f32 scales[2] = {vec_load(terms), vec_load(terms + LANES)};
-    const vec_f32 zeros[2] = {vec_load(terms + TILE_COLUMNS),
-                              vec_load(terms + TILE_COLUMNS + LANES)};
+/* The step's terms are those of this pair alone. */
+INLINE void decode_pair(const tile_step *step, code_form form, int pair, vec_i32 *words) {
+    const level_vectors table = load_levels(step->weights);
+    const segment_terms *terms = step->terms;
+    const vec_f32 scales[2] = {terms->scales[0], terms->scales[1]};
+    const vec_f32 zeros[2] = {terms->zeros[0], terms->zeros[1]};
+    const vec_f32 addends[2] = {-terms->mins[0], -terms->mins[1]};
+    const bool may_have_zeros = !is_shuffled(form) && form != FORM_E4M3;
     const uint8_t *codes = step->codes;
-    for (int64_t k = 0, length = step->length; k < length; k++, codes += step_bytes(wide)) {
+    for (int64_t k = 0, length = step->length; k < length; k++, codes += step_bytes(form)) {
         __builtin_prefetch(codes + PREFETCH_BYTES, 0, 2);
         vec_f32 two[2];
-        load_pair(codes, wide, pair, 0, two);
+        load_pair(codes, &table, form, pair, 0, two);
         UNROLLED for (int v = 0; v < 2; v++) {
-            words[2 * k + v] = (vec_i32)((true_size(two[v], wide, v) - zeros[v]) * scales[v]);
+            vec_f32 levels = true_size(two[v], form, pair, 0, v);
+            vec_f32 steps = may_have_zeros ? levels - zeros[v] : levels;
+            words[2 * k + v] = (vec_i32)vec_fma(steps, scales[v], addends[v]);
+        }
+    }
+}
+
+INLINE void decode_step(const tile_step *step, int pair, vec_i32 *words) {
+    UNROLLED for (int form = 0; form < FORM_COUNT; form++) {
+        if (step->weights->form != (code_form)form) {
+            continue;
+        }
+        if (!pairs_differ((code_form)form)) {
+            decode_pair(step, (code_form)form, pair, words);
+            continue;
+        }
+        UNROLLED for (int constant = 0; constant < PAIRS; constant++) {
+            if (pair == constant) {
+                decode_pair(step, (code_form)form, constant, words);
+            }
         }
     }
 }
@@ -215,16 +280,15 @@ static int64_t find_segment(const repacked_weights *weights, int64_t first) {
 static void decode_panel(const void *source, int64_t column, int64_t first, vector_panel *to) {
     const repacked_weights *weights = source;
     int pair = (int)(column % TILE_COLUMNS / PAIR_COLUMNS);
+    int64_t tile = column / TILE_COLUMNS;
     int64_t end = min_i64(first + SLICE, weights->k);
+    segment_terms terms;
+    terms.zeros[0] = terms.zeros[1] = terms.mins[0] = terms.mins[1] = (vec_f32){0};
     for (int64_t segment = find_segment(weights, first); weights->bounds[segment] < end;
          segment++) {
-        tile_step step = step_at(weights, column, segment);
-        prefetch_terms(step.terms);
-        if (weights->wide) {
-            decode_pair(&step, true, pair, to->words + 2 * (weights->bounds[segment] - first));
-        } else {
-            decode_pair(&step, false, pair, to->words + 2 * (weights->bounds[segment] - first));
-        }
+        expand_terms(weights, tile, segment, 2 * pair, 2, &terms);
+        tile_step step = step_at(weights, weights->form, tile, segment, &terms);
+        decode_step(&step, pair, to->words + 2 * (weights->bounds[segment] - first));
     }
 }
 
@@ -263,6 +327,6 @@ static void panels(const repacked_weights *weights, const x86_block *block) {
 }
 
 #define GROUPWISE_KERNELS                                                                          \
-    { TILE_COLUMNS, sum_segments, fused, panels }
+    { TILE_COLUMNS, PERMUTES_LEVELS, most_fused_rows, sum_segments, fused, panels }
 
 #endif

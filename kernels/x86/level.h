@@ -33,26 +33,87 @@ typedef struct x86_block {
     void *panels; /* scratch: with FEW_ROWS for one panel, else for all the columns */
 } x86_block;
 
+enum {
+    TILE_VECTORS = 8, /* of columns */
+    SIX_BITS = 6,
+    SIXES_IN_WORD = 5,
+    SPLIT_LOW_BITS = WORD_BITS - SIXES_IN_WORD * SIX_BITS
+};
+
+/* How a tile holds its codes for one value of k. Column v * lanes + i is lane i of vector v. */
+typedef enum code_form {
+    /* One vector, in which nibble v of lane i is that column's code. */
+    FORM_NIBBLES,
+    /* For a table, where a vector has too few lanes to hold it. The nibbles are in the order that
+     * interleaving the bytes of their levels undoes: see shuffled_place. */
+    FORM_SHUFFLED,
+    FORM_SHUFFLED_SHORT, /* the same, where every level is a bf16 */
+    /* Each lane has a word in one vector, and 16 bits in the half vector after it. The last code is
+     * split between the lowest bits of the two, and the others are at six_bit_shift. */
+    FORM_SIX_BITS,
+    FORM_BYTES, /* a byte for each column, in order */
+    FORM_E4M3,  /* the same; a NaN code makes a scale of its column NaN */
+    FORM_COUNT
+} code_form;
+
+static inline int six_bit_shift(int vector) {
+    if (vector < SIXES_IN_WORD) {
+        return SPLIT_LOW_BITS + vector * SIX_BITS;
+    }
+    return SIX_BITS - SPLIT_LOW_BITS + (vector - SIXES_IN_WORD) * SIX_BITS;
+}
+
+static inline int form_bits(code_form form) {
+    if (form == FORM_BYTES || form == FORM_E4M3) {
+        return BYTE_BITS;
+    }
+    return form == FORM_SIX_BITS ? SIX_BITS : NIBBLE_BITS;
+}
+
+/* One role's values, in the narrowest type that holds them all. */
+typedef struct term_plane {
+    qc_dtype dtype; /* i8 or a float; QC_NONE for a constant */
+    float constant;
+    int segment_shift; /* 2^this segments share a value */
+    int64_t count;     /* of one column's values */
+    uint8_t *data;     /* [tile][count][column] */
+} term_plane;
+
+static inline int64_t term_bytes(qc_dtype dtype) {
+    if (dtype == QC_F16 || dtype == QC_BF16) {
+        return sizeof(uint16_t);
+    }
+    return dtype == QC_F32 ? sizeof(float) : sizeof(int8_t);
+}
+
+static inline bool term_is_constant(const term_plane *plane, float value) {
+    return plane->dtype == QC_NONE && plane->constant == value;
+}
+
 /* A groupwise layer, repacked. Inputs are sorted by group, then cut into segments that cross
- * neither a group nor a slice. A tile is 8 vectors of columns, and holds for each k:
- *  - up to 4 bits, one vector: nibble v of lane i is the code of column v * lanes + i;
- *  - above, a byte for each column, in order.
- * Since a load never spans two values of k, a group may have any length and needs no padding. */
+ * neither a group nor a slice. Since a load never spans two values of k, a group may have any
+ * length and needs no padding. */
 typedef struct repacked_weights {
     int64_t k, segments;
     const int32_t *bounds; /* segment s is [bounds[s], bounds[s + 1]) */
     const uint8_t *codes;  /* [tile][k] */
-    const float *terms;    /* [tile][segment]: the columns' scales, then their zero points */
-    bool wide;             /* above 4 bits */
+    code_form form;
+    bool has_zeros, has_mins;
+    term_plane terms[ROLE_COUNT];
+    float levels[TABLE_LEVELS];
+    uint8_t level_bytes[sizeof(float)][TABLE_LEVELS]; /* the same, transposed */
 } repacked_weights;
 
 typedef struct groupwise_kernels {
     int tile_columns;
+    bool permutes_levels; /* codes in FORM_NIBBLES index the levels, at no cost */
+    /* Beyond so many rows, decoding once into panels is cheaper than for each tile of rows. */
+    int (*most_fused_rows)(code_form form);
     void (*sum_segments)(const repacked_weights *weights, const float *x, float *sums);
-    /* Decodes in registers, and gives scale * (sum(x * code) - zero * sum(x)) for each segment.
-     * A row's first notes are its sums of x. */
+    /* Decodes in registers, and gives scale * (sum(x * level) - zero * sum(x)) - min * sum(x) for
+     * each segment. A row's first notes are its sums of x. */
     void (*fused)(const repacked_weights *weights, const x86_block *block);
-    /* Decodes (code - zero) * scale into panels, and multiplies those. */
+    /* Decodes (level - zero) * scale - min into panels, and multiplies those. */
     void (*panels)(const repacked_weights *weights, const x86_block *block);
 } groupwise_kernels;
 

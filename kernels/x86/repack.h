@@ -8,7 +8,7 @@
 typedef struct repacked_layer {
     repacked_weights weights;
     const int32_t *order; /* the inputs by group; NULL if they are in that order already */
-    bool finite;          /* every scale and zero point is */
+    bool finite;          /* every term is, and no weight can overflow */
     qc_dtype step_dtype;  /* to which the scales and zero points were rounded */
     qc_dtype x_dtype;     /* of the call that was prepared */
     kept_inputs kept;

@@ -3,6 +3,7 @@
 #ifndef KERNELS_X86_VECTOR_H
 #define KERNELS_X86_VECTOR_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 

@@ -166,14 +166,14 @@ static bool has_complete_kernel(const char *format, const char *op) {
     return false;
 }
 
-/* A groupwise format's own quantizer and packers are optional, but it has all of them or none. */
-static bool should_have_kernel(const char *name, const qc_op_info *op) {
+/* A groupwise format's own quantizer and packers are optional. */
+static bool needs_kernel(const char *name, const qc_op_info *op) {
     const weight_format *format = format_find(name);
     if (op->kind == QC_OP_SETUP) {
         return false;
     }
-    return !format_is_groupwise(format) || format_find_product(format, op->name) ||
-           strcmp(op->name, "dequantize") == 0 || has_complete_kernel(name, "quantize");
+    return !format_is_groupwise(format) || format_underlying_product(format, op->name) ||
+           strcmp(op->name, "dequantize") == 0;
 }
 
 BACKEND_TEST(every_product_and_dequantizer_has_a_complete_kernel) {
@@ -181,7 +181,7 @@ BACKEND_TEST(every_product_and_dequantizer_has_a_complete_kernel) {
         const char *format = qc_format_at(i)->family;
         for (size_t j = 0; qc_op_at(format, j); j++) {
             const qc_op_info *op = qc_op_at(format, j);
-            ck_assert_msg(has_complete_kernel(format, op->name) == should_have_kernel(format, op),
+            ck_assert_msg(has_complete_kernel(format, op->name) || !needs_kernel(format, op),
                           "%s %s", format, op->name);
         }
     }

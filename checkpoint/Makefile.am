@@ -33,7 +33,11 @@ libcore_la_SOURCES += checkpoint/formats/compressed_tensors.c \
 	checkpoint/formats/compressed_tensors.h checkpoint/formats/compressed_tensors_write.c \
 	checkpoint/formats/int.c
 libcore_la_SOURCES += checkpoint/formats/awq.c
-libcore_la_SOURCES += checkpoint/stacks.c checkpoint/stacks.h
+libcore_la_SOURCES += checkpoint/formats/floats.c checkpoint/formats/floats.h \
+	checkpoint/formats/fp8.c checkpoint/formats/modelopt.c checkpoint/formats/modelopt.h \
+	checkpoint/formats/mx.c checkpoint/formats/nf4.c checkpoint/formats/nf4.h \
+	checkpoint/formats/nf4_write.c checkpoint/formats/nvfp4.c
+libcore_la_SOURCES += checkpoint/output_layers.c checkpoint/stacks.c checkpoint/stacks.h
 libcore_la_SOURCES += checkpoint/gguf/dense.c checkpoint/gguf/files.c checkpoint/gguf/gguf.h \
 	checkpoint/gguf/header.c checkpoint/gguf/header.h checkpoint/gguf/layers.c \
 	checkpoint/gguf/types.c checkpoint/gguf/types.h checkpoint/gguf/values.c
@@ -58,6 +62,11 @@ checkpoint_tests += tests/checkpoint/patterns.test
 tests_checkpoint_patterns_test_SOURCES = tests/checkpoint/patterns.c
 checkpoint_tests += tests/checkpoint/int.test
 tests_checkpoint_int_test_SOURCES = tests/checkpoint/int.c $(checkpoint_samples)
+checkpoint_tests += tests/checkpoint/floats.test tests/checkpoint/nf4.test \
+	tests/checkpoint/stacks.test
+tests_checkpoint_floats_test_SOURCES = tests/checkpoint/floats.c $(checkpoint_samples)
+tests_checkpoint_nf4_test_SOURCES = tests/checkpoint/nf4.c $(checkpoint_samples)
+tests_checkpoint_stacks_test_SOURCES = tests/checkpoint/stacks.c $(checkpoint_samples)
 checkpoint_tests += tests/checkpoint/awq.test
 tests_checkpoint_awq_test_SOURCES = tests/checkpoint/awq.c $(checkpoint_samples)
 checkpoint_tests += tests/checkpoint/gguf.test

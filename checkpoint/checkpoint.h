@@ -83,6 +83,8 @@ settings quantization_config(qc_checkpoint *self);
 
 #define METHOD_KEYS "quant_method|method"
 bool names_method(const settings *config, const char *method);
+/* The config that names the method or that was recognized as its. Its object is NULL if none is. */
+settings config_of_method(qc_checkpoint *self, const char *method);
 /* Whether that is the checkpoint's `method`. No method is NULL. */
 bool method_is(const qc_checkpoint *self, const char *method);
 
@@ -97,6 +99,10 @@ static inline const char *suffix_separator(const char *suffix) {
 
 /* NAME.SUFFIX, or NULL. */
 stored_tensor *find_tensor(const qc_checkpoint *self, const char *name, const char *suffix);
+/* NAME of a tensor NAME.SUFFIX whose suffix has no dot. */
+const char *module_of(qc_checkpoint *self, const stored_tensor *tensor);
+/* Keeps those of NAME's tensors from being judged or copied. `suffixes` ends with NULL. */
+void claim_tensors(qc_checkpoint *self, const char *name, const char *const *suffixes);
 /* Whether a tensor's name begins with the first `size` bytes of `name` and then `suffix`. */
 bool has_tensor_under(const qc_checkpoint *self, const char *name, size_t size, const char *suffix);
 /* Whether NAME.SUFFIX, which is absent, may lie in a file that was not read. */
@@ -108,6 +114,8 @@ qc_status stored_load(const stored_tensor *from, qc_tensor *to, qc_error *error)
 /* Takes f32, f16, bf16 and the 8-bit floats E5M2 and E4M3, which it widens to f16. */
 qc_status stored_load_floats(const stored_tensor *from, qc_tensor *to, qc_error *error);
 bool is_float8(const stored_tensor *tensor);
+/* Any float of at most 8 bits. */
+bool is_small_float(const stored_tensor *tensor);
 bool has_one_element(const stored_tensor *tensor);
 
 /* Logs and returns false unless the tensor has this type and shape. QC_NONE stands for f32, f16 or

@@ -1,5 +1,7 @@
 #include "checkpoint/config.h"
 
+#include "base/tensor.h"
+
 #include <stdlib.h>
 #include <strings.h>
 
@@ -173,6 +175,26 @@ qc_choice setting_flag(const settings *from, const char *keys) {
         return QC_EITHER;
     }
     return cJSON_IsTrue(value) ? QC_ALWAYS : QC_NEVER;
+}
+
+static bool parse_block(const cJSON *value, block_shape *block) {
+    if (cJSON_IsString(value)) {
+        char *end = NULL;
+        block->rows = strtoll(value->valuestring, &end, 10);
+        block->columns = *end == 'x' ? strtoll(end + 1, &end, 10) : 0;
+        return !*end;
+    }
+    return cJSON_IsArray(value) && cJSON_GetArraySize(value) == 2 &&
+           json_integer(value->child, &block->rows) &&
+           json_integer(value->child->next, &block->columns);
+}
+
+block_shape setting_block(const settings *from, const char *keys, block_shape absent) {
+    const cJSON *value = setting(from, keys);
+    block_shape block = {0};
+    bool is_block = parse_block(value, &block) && block.rows > 0 && block.columns > 0 &&
+                    block.rows <= TENSOR_MAX_COUNT && block.columns <= TENSOR_MAX_COUNT;
+    return has_type(from, value, is_block, "two positive whole numbers") ? block : absent;
 }
 
 static int by_name_then_place(const void *left, const void *right) {

@@ -30,6 +30,18 @@ int64_t setting_integer(const settings *from, const char *keys, int64_t absent);
 const char *setting_text(const settings *from, const char *keys, const char *absent);
 qc_choice setting_flag(const settings *from, const char *keys);
 
+/* The rows and columns that share a scale. */
+typedef struct block_shape {
+    int64_t rows, columns;
+} block_shape;
+
+enum {
+    WHOLE = -1 /* all rows, or all columns */
+};
+
+/* Two positive numbers, as a list or as in "128x128". */
+block_shape setting_block(const settings *from, const char *keys, block_shape absent);
+
 /* The same search, with no complaint. `object` may be NULL. */
 const cJSON *setting_quietly(const cJSON *object, const char *keys);
 bool same_setting(const cJSON *a, const cJSON *b);

@@ -2,7 +2,8 @@
 
 #include "base/file.h"
 #include "base/status.h"
-#include "base/tensor.h"
+#include "checkpoint/formats/floats.h"
+#include "checkpoint/formats/modelopt.h"
 #include "checkpoint/gguf/gguf.h"
 #include "formats/list.h"
 
@@ -12,6 +13,9 @@
 FOR_EACH_SAFETENSORS_FORMAT(DECLARE_FORMAT)
 const checkpoint_format *const checkpoint_formats[] = {
     FOR_EACH_SAFETENSORS_FORMAT(ADDRESS_OF_FORMAT) NULL};
+
+const stored_method *const stored_methods[] = {&compressed_tensors_method, &fp8_method,
+                                               &modelopt_method, &gpt_oss_method, NULL};
 
 const checkpoint_format *checkpoint_format_named(const char *name) {
     const qc_format_info *info = NULL;
@@ -64,7 +68,7 @@ bool is_part_of_any_layout(const char *tensor_name, unsigned flags) {
     for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {
         for (const stored_layout *const *kind = (*format)->layouts; *kind; kind++) {
             const part *found = layout_part_of(*kind, tensor_name);
-            if (found && (found->flags & flags) == flags) {
+            if (found && (*kind)->stacking != ALWAYS_STACKED && (found->flags & flags) == flags) {
                 return true;
             }
         }
@@ -76,13 +80,4 @@ qc_dtype loaded_dtype(const layer_entry *layer, int index) {
     const stored_tensor *tensor = layer->parts[index];
     bool is_widened = (layer->layout->parts[index].flags & PART_WIDENED) && is_float8(tensor);
     return is_widened ? QC_F16 : tensor->info.dtype;
-}
-
-qc_tensor part_to_write(const qc_loaded_layer *layer, const part *stored, int64_t sizes[2]) {
-    if (!(stored->flags & PART_SIZES)) {
-        return *qc_loaded_tensor(layer, stored->argument);
-    }
-    sizes[0] = layer->info.out_features;
-    sizes[1] = layer->info.in_features;
-    return vector_view(sizes, QC_I64, 2);
 }

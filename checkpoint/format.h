@@ -12,11 +12,14 @@ typedef struct quantization quantization; /* see selection.h */
 
 enum {
     PART_OPTIONAL = 1,
-    PART_TELLTALE = 2, /* a tensor with this suffix shows that its layer has this layout */
-    PART_FINITE = 4,   /* floats that must be finite */
-    PART_SCALES = 8,   /* factors of every weight */
-    PART_WIDENED = 16, /* it may be stored as 8-bit floats, and is then loaded as f16 */
-    PART_SIZES = 32    /* the integers N and K, which a loaded layer has in its `info` instead */
+    PART_TELLTALE = 2,    /* a tensor with this suffix shows that its layer has this layout */
+    PART_FINITE = 4,      /* floats that must be finite */
+    PART_SCALES = 8,      /* factors of every weight */
+    PART_WIDENED = 16,    /* it may be stored as 8-bit floats, and is then loaded as f16 */
+    PART_SIZES = 32,      /* the integers N and K, which a loaded layer has in its `info` instead */
+    PART_NOT_LOADED = 64, /* the layout's own functions read it, and make it for writing */
+    PART_NOT_NEGATIVE = 128, /* no quantizer makes a negative one */
+    PART_POSITIVE_SCALES = PART_FINITE | PART_SCALES | PART_NOT_NEGATIVE
 };
 
 typedef struct part {
@@ -24,6 +27,31 @@ typedef struct part {
     const char *argument; /* in operations */
     unsigned flags;
 } part;
+
+/* A quant_method that several formats share, or one of several that store a format. Its config is
+ * read once. The last four functions may be NULL. */
+typedef struct stored_method {
+    const char *name;
+    /* NULL unless the checkpoint has this method; otherwise what its layouts are given. */
+    void *(*read_config)(qc_checkpoint *checkpoint);
+    void (*print_config)(FILE *stream, output *to);
+    /* Whether a checkpoint whose config names no method has this one. `config` may be NULL. */
+    bool (*recognizes)(qc_checkpoint *checkpoint, const cJSON *config);
+    /* False if no layer can have that format, which saves asking about each. */
+    bool (*may_have_format)(const void *config, const char *format);
+    void (*check_unclaimed)(qc_checkpoint *checkpoint, void *config);
+    qc_status (*note_layer)(output *to, const qc_loaded_layer *layer, qc_error *error);
+} stored_method;
+
+/* Ends with NULL. The first that can hold a checkpoint's layers is the one that is written. */
+extern const stored_method *const stored_methods[];
+
+/* Room for a small tensor that is made only to be written. */
+typedef union part_buffer {
+    int64_t sizes[2];
+    float floats[16];
+    char text[256];
+} part_buffer;
 
 typedef enum stacking {
     NEVER_STACKED,
@@ -35,8 +63,9 @@ typedef enum stacking {
 typedef struct stored_layout {
     const char *variant;
     const char *product;
-    const char *dequantize; /* the operation that gives W, unless `weight` does */
-    part parts[MAX_PARTS];  /* the codes come first */
+    const char *dequantize;      /* the operation that gives W, unless `weight` does */
+    part parts[MAX_PARTS];       /* the codes come first */
+    const stored_method *method; /* NULL if the format's own `read_config` serves it */
     /* Other formats use its suffixes too, so it applies only if `read_config` finds a config. */
     bool needs_config;
     stacking stacking;
@@ -51,20 +80,28 @@ typedef struct stored_layout {
     qc_status (*finish_load)(const layer_entry *layer, qc_loaded_layer *loaded, qc_error *error);
     qc_status (*weight)(const qc_loaded_layer *layer, const qc_backend *backend, qc_tensor *weight,
                         qc_error *error);
+
+    /* Whether the layer can be written in this way, in a checkpoint whose first is `first`. */
+    bool (*holds)(const qc_loaded_layer *layer, const qc_stored_layer *first);
+    /* A part as the file has it, if that is not as it was loaded. */
+    qc_tensor (*part_to_write)(const output *to, const qc_loaded_layer *layer, int index,
+                               part_buffer *buffer);
 } stored_layout;
 
 /* Options of `quantize` that only some formats take. */
 enum {
     OPTION_ASYMMETRIC = 1,
     OPTION_SCALE_RULE = 2,
-    OPTION_ACTIVATION_BITS = 4
+    OPTION_ACTIVATION_BITS = 4,
+    OPTION_BLOCK_ROWS = 8,
+    OPTION_QUANT_TYPE = 16
 };
 
 /* Functions other than `choose` and `quantize` may be NULL. */
 typedef struct checkpoint_format {
     const char *family;
     const char *method;              /* its quant_method in config.json, or NULL */
-    const stored_layout *layouts[4]; /* ends with NULL */
+    const stored_layout *layouts[7]; /* ends with NULL */
     const char *table_files[3];      /* safetensors files that are not weights; ends with NULL */
     const char *config_keys[3];      /* what it may add to config.json; ends with NULL */
     const char *config_file;         /* NULL, or a config beside the weights that only it has */
@@ -129,12 +166,10 @@ qc_status layout_find(const qc_stored_layer *layer, const stored_layout **found,
 
 /* The part whose suffix ends the tensor's name, after its separator; or NULL. */
 const part *layout_part_of(const stored_layout *kind, const char *tensor_name);
-/* Whether some layout of some format has such a part, with all of these flags. */
+/* Whether some layout has such a part after a dot, with all of these flags. */
 bool is_part_of_any_layout(const char *tensor_name, unsigned flags);
 /* The dtype that a part of the layer has once it is loaded. */
 qc_dtype loaded_dtype(const layer_entry *layer, int index);
-/* The layer's tensor for a part that is to be written. It may point into `sizes`. */
-qc_tensor part_to_write(const qc_loaded_layer *layer, const part *stored, int64_t sizes[2]);
 
 static inline bool is_dense(const qc_stored_layer *layer) {
     return strcmp(layer->format, "dense") == 0;
@@ -153,6 +188,8 @@ void expect_listed_layer(qc_checkpoint *checkpoint, const char *file, const char
 
 /* Formats that are known but not read. Each logs what it refuses. */
 void refuse_foreign_method(const settings *config, const char *method);
+/* Logs that a tensor of codes has a type of float that is not read, and returns false. */
+bool refuse_small_floats(qc_checkpoint *checkpoint, const stored_tensor *codes);
 /* Until the formats have claimed their layers, a suffix that one of them uses is no evidence. */
 void refuse_foreign_tensors(qc_checkpoint *checkpoint, bool layers_are_claimed);
 

@@ -44,7 +44,7 @@ qc_status tensor_transpose(const qc_tensor *from, qc_tensor *to, qc_error *error
 int64_t first_not_finite(const qc_tensor *tensor) {
     int64_t count = tensor->data ? qc_tensor_count(tensor) : 0;
     for (int64_t i = 0; i < count; i++) {
-        if (!isfinite(tensor_float(tensor, i))) {
+        if (!isfinite(tensor_value(tensor, i))) {
             return i;
         }
     }

@@ -10,6 +10,10 @@ qc_status tensor_transpose(const qc_tensor *from, qc_tensor *to, qc_error *error
 /* The index of the first NaN or infinity in a tensor of floats; -1 if it has none, or no data. */
 int64_t first_not_finite(const qc_tensor *tensor);
 
+static inline bool has_one_value(const qc_tensor *tensor) {
+    return qc_tensor_count(tensor) == 1;
+}
+
 /* Gives a tensor to a layer, which will free it, in place of any of that name. */
 void layer_adopt(qc_loaded_layer *layer, const char *name, qc_tensor tensor);
 /* Gives it all outputs of a call. */

@@ -96,7 +96,16 @@ typedef struct format_reader {
     void *config;
 } format_reader;
 
-typedef LIST(format_reader) reader_list;
+/* Likewise, a method that the checkpoint has. */
+typedef struct method_reader {
+    const stored_method *method;
+    void *config;
+} method_reader;
+
+typedef struct reader_list {
+    LIST(format_reader) formats;
+    LIST(method_reader) methods;
+} reader_list;
 
 /* Formats may share suffixes, so those that the config chose come first and claim first. */
 static reader_list read_configs(qc_checkpoint *self) {
@@ -105,17 +114,33 @@ static reader_list read_configs(qc_checkpoint *self) {
         for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {
             if (method_is(self, (*format)->method) == wants_chosen) {
                 void *config = (*format)->read_config ? (*format)->read_config(self) : NULL;
-                LIST_ADD(&self->log.memory, readers, ((format_reader){*format, config}));
+                LIST_ADD(&self->log.memory, readers.formats, ((format_reader){*format, config}));
             }
+        }
+    }
+    for (const stored_method *const *method = stored_methods; *method; method++) {
+        void *config = (*method)->read_config(self);
+        if (config) {
+            LIST_ADD(&self->log.memory, readers.methods, ((method_reader){*method, config}));
         }
     }
     return readers;
 }
 
+static void *config_for(const reader_list *readers, const format_reader *reader,
+                        const stored_layout *kind) {
+    for (size_t i = 0; i < readers->methods.count; i++) {
+        if (readers->methods.items[i].method == kind->method) {
+            return readers->methods.items[i].config;
+        }
+    }
+    return kind->method ? NULL : reader->config;
+}
+
 static void claim_tensor(qc_checkpoint *self, const format_reader *reader,
                          const stored_layout *kind, const stored_tensor *tensor,
                          name_list *claimed) {
-    if (tensor->info.in_layer || (kind->needs_config && !reader->config)) {
+    if (tensor->info.in_layer) {
         return;
     }
     const part *found = layout_part_of(kind, tensor->info.name);
@@ -129,10 +154,21 @@ static void claim_tensor(qc_checkpoint *self, const format_reader *reader,
     }
 }
 
-static void claim_layers(qc_checkpoint *self, const format_reader *reader, name_list *claimed) {
-    for (size_t i = 0; i < self->header.tensors.count && !self->log.foreign; i++) {
-        for (const stored_layout *const *kind = reader->format->layouts; *kind; kind++) {
-            claim_tensor(self, reader, *kind, &self->header.tensors.items[i], claimed);
+static bool layout_applies(const stored_layout *kind, const format_reader *reader) {
+    if (!reader->config) {
+        return !kind->needs_config;
+    }
+    return !kind->method || !kind->method->may_have_format ||
+           kind->method->may_have_format(reader->config, reader->format->family);
+}
+
+static void claim_layers(qc_checkpoint *self, const reader_list *readers,
+                         const format_reader *format, name_list *claimed) {
+    for (const stored_layout *const *kind = format->format->layouts; *kind; kind++) {
+        format_reader reader = {format->format, config_for(readers, format, *kind)};
+        size_t count = layout_applies(*kind, &reader) ? self->header.tensors.count : 0;
+        for (size_t i = 0; i < count && !self->log.foreign; i++) {
+            claim_tensor(self, &reader, *kind, &self->header.tensors.items[i], claimed);
         }
     }
 }
@@ -176,6 +212,13 @@ static bool looks_like_scales(const stored_tensor *tensor) {
     return tensor->info.rank == 2 && is_part_of_any_layout(tensor->info.name, PART_FINITE);
 }
 
+/* In a format that was refused, codes may be labelled as floats, with their scales beside them. */
+static bool may_hold_codes(const qc_checkpoint *self, const stored_tensor *weight) {
+    const char *name = weight->info.name;
+    return self->log.foreign && (has_tensor_under(self, name, strlen(name), ".") ||
+                                 has_tensor_under(self, name, strlen(name), "_scale"));
+}
+
 static void find_dense_layers(qc_checkpoint *self) {
     for (size_t i = 0; i < self->header.tensors.count; i++) {
         stored_tensor *tensor = &self->header.tensors.items[i];
@@ -184,7 +227,7 @@ static void find_dense_layers(qc_checkpoint *self) {
         }
         if (has_suffix(tensor->info.name, ".weight")) {
             const char *name = layer_name(self, tensor, "weight");
-            if (is_linear_weight(self, name, tensor)) {
+            if (is_linear_weight(self, name, tensor) && !may_hold_codes(self, tensor)) {
                 add_layer(self, name, tensor->info.file, "dense", &dense_layout, NULL);
             }
         } else if (!self->log.foreign && looks_like_scales(tensor)) {
@@ -228,14 +271,19 @@ int compare_layers(const void *left, const void *right) {
 
 static void find_quantized_layers(qc_checkpoint *self, reader_list readers) {
     name_list claimed = {0};
-    for (size_t i = 0; i < readers.count; i++) {
-        claim_layers(self, &readers.items[i], &claimed);
+    for (size_t i = 0; i < readers.formats.count; i++) {
+        claim_layers(self, &readers, &readers.formats.items[i], &claimed);
     }
     self->quantized_count = self->layers.count;
     refuse_mixed_layers(self, claimed);
-    for (size_t i = 0; i < readers.count && !self->log.foreign; i++) {
-        if (readers.items[i].format->check_unclaimed) {
-            readers.items[i].format->check_unclaimed(self, readers.items[i].config);
+    for (size_t i = 0; i < readers.formats.count && !self->log.foreign; i++) {
+        if (readers.formats.items[i].format->check_unclaimed) {
+            readers.formats.items[i].format->check_unclaimed(self, readers.formats.items[i].config);
+        }
+    }
+    for (size_t i = 0; i < readers.methods.count && !self->log.foreign; i++) {
+        if (readers.methods.items[i].method->check_unclaimed) {
+            readers.methods.items[i].method->check_unclaimed(self, readers.methods.items[i].config);
         }
     }
     refuse_foreign_tensors(self, true);
@@ -251,9 +299,9 @@ void find_layers(qc_checkpoint *self) {
     read_conv1d_facts(self);
     find_dense_layers(self);
     LIST_SORT(self->layers, compare_layers);
-    for (size_t i = 0; i < readers.count && !self->log.foreign; i++) {
-        if (readers.items[i].format->check_layers) {
-            readers.items[i].format->check_layers(self, readers.items[i].config);
+    for (size_t i = 0; i < readers.formats.count && !self->log.foreign; i++) {
+        if (readers.formats.items[i].format->check_layers) {
+            readers.formats.items[i].format->check_layers(self, readers.formats.items[i].config);
         }
     }
 }

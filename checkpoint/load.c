@@ -9,7 +9,7 @@ static qc_status load_parts(const layer_entry *entry, qc_loaded_layer *layer, qc
     qc_tensor tensor;
     for (int i = 0; i < MAX_PARTS; i++) {
         const part *stored = &entry->layout->parts[i];
-        if (!entry->parts[i] || (stored->flags & PART_SIZES)) {
+        if (!entry->parts[i] || (stored->flags & (PART_SIZES | PART_NOT_LOADED))) {
             continue;
         }
         TRY(stored->flags & PART_WIDENED ? stored_load_floats(entry->parts[i], &tensor, error)

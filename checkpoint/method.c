@@ -24,6 +24,23 @@ bool method_is(const qc_checkpoint *self, const char *method) {
     return self->method && method && strcasecmp(self->method, method) == 0;
 }
 
+settings config_of_method(qc_checkpoint *self, const char *method) {
+    settings config = embedded_config(self);
+    if (!names_method(&config, method)) {
+        config = quantization_config(self);
+        config.object = method_is(self, method) ? config.object : NULL;
+    }
+    return config;
+}
+
+static const char *recognized_method(qc_checkpoint *self, const cJSON *config) {
+    const stored_method *const *method = stored_methods;
+    while (*method && !((*method)->recognizes && (*method)->recognizes(self, config))) {
+        method++;
+    }
+    return *method ? (*method)->name : NULL;
+}
+
 static const checkpoint_format *recognized_format(qc_checkpoint *self, const cJSON *config) {
     const checkpoint_format *const *format = checkpoint_formats;
     while (*format && !((*format)->recognizes && (*format)->recognizes(self, config))) {
@@ -42,6 +59,8 @@ void choose_method(qc_checkpoint *self) {
     const char *named = self->method = setting_text(&config, METHOD_KEYS, NULL);
     if (named) {
         refuse_foreign_method(&config, named);
+    } else {
+        self->method = recognized_method(self, config.object);
     }
     /* Against a method that is named, only the tensors are evidence. */
     const checkpoint_format *found = recognized_format(self, named ? NULL : config.object);

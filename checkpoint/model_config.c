@@ -62,12 +62,20 @@ static bool print_edited_members(FILE *stream, const output *to, scanner *json) 
     return any;
 }
 
+/* What prints quantization_config; NULL if the output has none. */
+static printer *config_printer(const output *to) {
+    if (!to->format) {
+        return NULL;
+    }
+    return to->method ? to->method->print_config : to->format->print_config;
+}
+
 static void print_edited_config(FILE *stream, output *to) {
     scanner json = scan_leniently(to->model_config.text, to->model_config.size, NULL);
     bool any = print_edited_members(stream, to, &json);
-    if (to->format && to->format->print_config) {
+    if (config_printer(to)) {
         fprintf(stream, "%s\n  \"quantization_config\": ", any ? "," : "");
-        to->format->print_config(stream, to);
+        config_printer(to)(stream, to);
     }
     fputs("\n}\n", stream);
 }
@@ -90,8 +98,7 @@ static bool holds_storage_keys(scanner *json) {
 static bool needs_editing(const output *to) {
     scanner json = scan_leniently(to->model_config.text, to->model_config.size, NULL);
     bool has_bom = json.at != json.start; /* which Python's json refuses */
-    return has_bom || to->dtype != QC_NONE || (to->format && to->format->print_config) ||
-           holds_storage_keys(&json);
+    return has_bom || to->dtype != QC_NONE || config_printer(to) || holds_storage_keys(&json);
 }
 
 static void print_model_config(FILE *stream, output *to) {

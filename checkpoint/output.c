@@ -4,7 +4,6 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "checkpoint/conv1d.h"
-#include "checkpoint/layer_tensors.h"
 #include "checkpoint/roles.h"
 
 #include <inttypes.h>
@@ -226,54 +225,6 @@ qc_status output_copy(output *to, const stored_tensor *tensor, qc_error *error) 
     }
     free(piece);
     return status;
-}
-
-static qc_status output_part(output *to, const qc_loaded_layer *layer, const part *stored,
-                             qc_error *error) {
-    int64_t sizes[2];
-    qc_tensor tensor = part_to_write(layer, stored, sizes);
-    if (!tensor_present(&tensor)) {
-        return stored->flags & PART_OPTIONAL
-                   ? QC_OK
-                   : QC_FAIL(error, QC_ERROR_VALUE, "it lacks the tensor %s", stored->argument);
-    }
-    const char *name =
-        to->writing ? "" : pool_print(&to->memory, "%s.%s", layer->info.name, stored->suffix);
-    if (!layer->info.transposed || strcmp(stored->suffix, "weight") != 0) {
-        return output_tensor(to, name, &tensor, error);
-    }
-    qc_tensor transposed;
-    TRY(tensor_transpose(&tensor, &transposed, error));
-    qc_status status = output_tensor(to, name, &transposed, error);
-    qc_tensor_free(&transposed);
-    return status;
-}
-
-static qc_status plan_layer(output *to, const qc_stored_layer *layer, qc_error *error) {
-    const checkpoint_format *format = checkpoint_format_named(layer->format);
-    if (format && to->format && format != to->format) {
-        return QC_FAIL(error, QC_ERROR_VALUE,
-                       "it is %s, but earlier layers are %s, and a checkpoint has one format",
-                       layer->format, to->format->family);
-    }
-    to->format = format ? format : to->format;
-    LIST_ADD(&to->memory, to->layers, *layer);
-    return QC_OK;
-}
-
-qc_status output_layer(output *to, const qc_loaded_layer *layer, qc_error *error) {
-    static const part bias = {"bias", "bias", PART_OPTIONAL};
-    const stored_layout *kind = NULL;
-    TRY(layout_find(&layer->info, &kind, error));
-    if (!to->writing) {
-        TRY(plan_layer(to, &layer->info, error));
-    } else if (kind != &dense_layout && to->format->note_layer) {
-        TRY(to->format->note_layer(to, layer, error));
-    }
-    for (int i = 0; i < MAX_PARTS && kind->parts[i].suffix; i++) {
-        TRY(output_part(to, layer, &kind->parts[i], error));
-    }
-    return output_part(to, layer, &bias, error);
 }
 
 void *output_notes(output *to, size_t size) {

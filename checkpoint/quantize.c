@@ -85,12 +85,7 @@ static qc_status write_quantized(quantization *self, output *to, size_t index,
     const stored_layout *kind = NULL;
     TRY(layout_find(&layer->info, &kind, error));
     result->info.product = kind->product;
-    result->info.bytes = 0;
-    for (int i = 0; i < MAX_PARTS && kind->parts[i].suffix; i++) {
-        int64_t sizes[2];
-        qc_tensor tensor = part_to_write(layer, &kind->parts[i], sizes);
-        result->info.bytes += qc_tensor_bytes(&tensor);
-    }
+    result->info.bytes = output_layer_bytes(to, layer);
     return output_layer(to, layer, error);
 }
 
@@ -132,6 +127,9 @@ static qc_status produce_quantized(output *to, void *context, qc_error *error) {
     quantization *self = context;
     self->tool.planning = !to->writing;
     TRY(check_something_converts(self, error));
+    for (size_t i = 0; i < self->job->input->layers.count; i++) {
+        output_expect_layer(to, &self->job->layers[i].info);
+    }
     for (size_t i = 0; i < self->job->input->layers.count; i++) {
         TRY(write_layer(self, to, i, error));
     }

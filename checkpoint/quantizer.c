@@ -6,14 +6,29 @@
 
 #include <inttypes.h>
 
+qc_status quantizer_finish_call(const quantizer *self, qc_call *call, const qc_tensor *weight,
+                                qc_loaded_layer *layer, qc_error *error) {
+    qc_set_input(call, "weight", *weight);
+    TRY(quantizer_run(self, call, error));
+    layer_adopt_outputs(layer, call);
+    return QC_OK;
+}
+
 qc_status quantizer_apply(const quantizer *self, const char *op, const qc_tensor *weight,
                           qc_loaded_layer *layer, qc_error *error) {
     qc_call call;
     TRY(qc_loaded_layer_call(layer, op, &call, error));
-    qc_set_input(&call, "weight", *weight);
-    TRY(quantizer_run(self, &call, error));
-    layer_adopt_outputs(layer, &call);
-    return QC_OK;
+    return quantizer_finish_call(self, &call, weight, layer, error);
+}
+
+qc_status quantizer_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
+                             qc_error *error) {
+    qc_call call;
+    TRY(qc_loaded_layer_call(layer, "quantize", &call, error));
+    if (self->options->scale_rule) {
+        qc_set_text(&call, "scale_rule", self->options->scale_rule);
+    }
+    return quantizer_finish_call(self, &call, weight, layer, error);
 }
 
 qc_status quantizer_round(const quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
@@ -24,10 +39,7 @@ qc_status quantizer_round(const quantizer *self, const qc_tensor *weight, qc_loa
     if (symmetric) {
         qc_set_bool(&call, symmetric, !self->options->asymmetric);
     }
-    qc_set_input(&call, "weight", *weight);
-    TRY(quantizer_run(self, &call, error));
-    layer_adopt_outputs(layer, &call);
-    return QC_OK;
+    return quantizer_finish_call(self, &call, weight, layer, error);
 }
 
 qc_status quantizer_pack(const quantizer *self, qc_loaded_layer *layer, qc_error *error) {

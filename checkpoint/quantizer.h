@@ -26,6 +26,14 @@ static inline qc_status quantizer_run(const quantizer *self, qc_call *call, qc_e
 qc_status quantizer_apply(const quantizer *self, const char *op, const qc_tensor *weight,
                           qc_loaded_layer *layer, qc_error *error);
 
+/* The same for a call that the caller has started. */
+qc_status quantizer_finish_call(const quantizer *self, qc_call *call, const qc_tensor *weight,
+                                qc_loaded_layer *layer, qc_error *error);
+
+/* The `quantize` of a format whose operation of that name gives the layer's tensors. */
+qc_status quantizer_quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
+                             qc_error *error);
+
 /* The two steps of a format whose `quantize` gives plain codes `q` and `zeros`, for its `pack`. */
 qc_status quantizer_round(const quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
                           qc_error *error);

@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "checkpoint/roles.h"
+#include "formats/format.h"
 
 #include <fnmatch.h>
 
@@ -27,7 +28,9 @@ static qc_status check_options_apply(const quantization *self, qc_error *error) 
         const char *name;
     } optional[] = {{OPTION_ASYMMETRIC, options->asymmetric, "--asymmetric"},
                     {OPTION_SCALE_RULE, options->scale_rule != NULL, "--scale-rule"},
-                    {OPTION_ACTIVATION_BITS, options->activation_bits != 0, "--activation-bits"}};
+                    {OPTION_ACTIVATION_BITS, options->activation_bits != 0, "--activation-bits"},
+                    {OPTION_BLOCK_ROWS, options->block_rows != 0, "--block-rows"},
+                    {OPTION_QUANT_TYPE, options->quant_type != NULL, "--quant-type"}};
     for (size_t i = 0; i < LENGTH(optional); i++) {
         if (optional[i].is_given && !(self->format->options & optional[i].flag)) {
             return QC_FAIL(error, QC_ERROR_VALUE, "%s does not apply to %s; leave it out",
@@ -37,27 +40,59 @@ static qc_status check_options_apply(const quantization *self, qc_error *error) 
     return QC_OK;
 }
 
+static qc_status check_scale_rule(const qc_quantize_options *options, qc_error *error) {
+    const char *const *rules = format_find(options->format)->scale_rules;
+    size_t count = 0;
+    for (; rules[count]; count++) {
+        if (strcmp(rules[count], options->scale_rule) == 0) {
+            return QC_OK;
+        }
+    }
+    qc_describe(error, "--scale-rule takes");
+    for (size_t i = 0; i < count; i++) {
+        error_append(error, "%s %s", i > 0 ? " or" : "", rules[i]);
+    }
+    error_append(error, ", not '%s'", options->scale_rule);
+    return QC_ERROR_VALUE;
+}
+
+static qc_status refuse_format(const char *name, qc_error *error) {
+    /* These take in llama.cpp's recipes, such as Q4_K_M. */
+    static const char *const gguf_names[] = {"gguf*", "q[0-9]_*", "[it]q[0-9]_*", NULL};
+    if (matches_any(name, gguf_names)) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "'%s' is a format of GGUF, which quantcheck reads but does not write. Use "
+                       "llama.cpp: convert_hf_to_gguf.py, and then llama-quantize",
+                       name);
+    }
+    qc_describe(error, "cannot quantize to '%s'; the formats are", name);
+    const qc_format_info *info = NULL;
+    for (size_t i = 0; (info = qc_format_at(i)); i++) {
+        if (checkpoint_format_named(info->name)) {
+            error_append(error, "%s %s", i ? "," : "", info->name);
+        }
+    }
+    return QC_ERROR_VALUE;
+}
+
 qc_status check_quantize_options(quantization *self, qc_error *error) {
     qc_quantize_options *options = &self->options;
     const qc_format_info *info = NULL;
     self->format = options->format ? checkpoint_format_named(options->format) : NULL;
     if (!self->format || qc_format_find(options->format, &info, error) != QC_OK) {
-        qc_describe(error, "cannot quantize to '%s'; the formats are",
-                    options->format ? options->format : "");
-        for (size_t i = 0; (info = qc_format_at(i)); i++) {
-            if (checkpoint_format_named(info->name)) {
-                error_append(error, "%s %s", i ? "," : "", info->name);
-            }
-        }
-        return QC_ERROR_VALUE;
+        return refuse_format(options->format ? options->format : "", error);
     }
     options->format = info->name;
-    options->bits = options->bits ? options->bits : 4;
+    int32_t usual_bits = info->bits & QC_BIT(NIBBLE_BITS) ? NIBBLE_BITS : BYTE_BITS;
+    options->bits = options->bits ? options->bits : usual_bits;
     if (options->group_size < -1) {
         return QC_FAIL(error, QC_ERROR_VALUE, "the group size must be positive, or -1 for a row");
     }
     TRY(check_width(info, "--bits", options->bits, error));
     TRY(check_options_apply(self, error));
+    if (options->scale_rule) {
+        TRY(check_scale_rule(options, error));
+    }
     if (options->activation_bits) {
         TRY(check_width(info, "--activation-bits", options->activation_bits, error));
     }

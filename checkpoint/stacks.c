@@ -42,25 +42,37 @@ static bool expect_stack(qc_checkpoint *self, const layer_entry *whole, int64_t 
                         MAX_TENSORS));
 }
 
-/* NULL for a part that is absent, and if memory ran out. */
-static stored_tensor *part_of_expert(pool *memory, stored_tensor *tensor,
-                                     const qc_stored_layer *expert) {
-    if (!tensor || is_shared(tensor, expert->experts)) {
-        return tensor;
+static stored_tensor *keep(pool *memory, stored_tensor tensor) {
+    stored_tensor *kept = pool_allocate(memory, 1, sizeof *kept);
+    if (kept) {
+        *kept = tensor;
     }
-    tensor->checked = true; /* its slices will be */
-    stored_tensor *slice = pool_allocate(memory, 1, sizeof *slice);
-    if (slice) {
-        *slice = stored_slice(tensor, expert->expert);
+    return kept;
+}
+
+/* `earlier` is the previous expert's part, or NULL for the first expert. It is moved on, rather
+ * than cut anew, because `describe` may have relabelled it. */
+static stored_tensor *next_slice(pool *memory, stored_tensor *whole, stored_tensor *earlier,
+                                 int64_t experts) {
+    if (!whole || is_shared(whole, experts)) {
+        return earlier ? earlier : whole;
     }
-    return slice;
+    stored_tensor slice = earlier ? *earlier : stored_slice(whole, 0);
+    uint64_t step = earlier ? (uint64_t)(whole->info.bytes / experts) : 0;
+    slice.begin += step;
+    slice.end += step;
+    whole->checked = true; /* its slices will be */
+    return keep(memory, slice);
 }
 
 static bool take_slices(pool *memory, const layer_entry *whole, layer_entry *expert) {
+    bool is_first = expert->info.expert == 0;
+    int64_t experts = expert->info.experts;
     for (int i = 0; i < MAX_PARTS; i++) {
-        expert->parts[i] = part_of_expert(memory, whole->parts[i], &expert->info);
+        stored_tensor *earlier = is_first ? NULL : expert->parts[i];
+        expert->parts[i] = next_slice(memory, whole->parts[i], earlier, experts);
     }
-    expert->bias = part_of_expert(memory, whole->bias, &expert->info);
+    expert->bias = next_slice(memory, whole->bias, is_first ? NULL : expert->bias, experts);
     return !memory->exhausted;
 }
 

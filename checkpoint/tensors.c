@@ -57,6 +57,20 @@ stored_tensor *find_tensor(const qc_checkpoint *self, const char *name, const ch
     return find_joined(list->items, list->count, sizeof *list->items, name, suffix);
 }
 
+const char *module_of(qc_checkpoint *self, const stored_tensor *tensor) {
+    const char *name = tensor->info.name;
+    return pool_text(&self->log.memory, name, (size_t)(strrchr(name, '.') - name));
+}
+
+void claim_tensors(qc_checkpoint *self, const char *name, const char *const *suffixes) {
+    for (; *suffixes; suffixes++) {
+        stored_tensor *tensor = find_tensor(self, name, *suffixes);
+        if (tensor) {
+            tensor->info.in_layer = true;
+        }
+    }
+}
+
 bool has_tensor_under(const qc_checkpoint *self, const char *name, size_t size,
                       const char *suffix) {
     const tensor_list *list = &self->header.tensors;
@@ -105,6 +119,10 @@ qc_status stored_load(const stored_tensor *from, qc_tensor *to, qc_error *error)
 bool is_float8(const stored_tensor *tensor) {
     return strcmp(tensor->info.dtype_name, "F8_E5M2") == 0 ||
            strcmp(tensor->info.dtype_name, "F8_E4M3") == 0;
+}
+
+bool is_small_float(const stored_tensor *tensor) {
+    return tensor->type->bits <= 8 && tensor->type->name[0] == 'F';
 }
 
 bool has_one_element(const stored_tensor *tensor) {

@@ -90,12 +90,19 @@ void show_json_real(const char *key, double value) {
 }
 
 void show_json_layer(size_t place, const qc_stored_layer *layer) {
-    show_json_text(place ? ",\n{" : "\n{", "name", layer->name);
+    show_json_text(place ? ",\n{" : "\n{", "name", listed_name(layer));
     printf(", \"format\": \"%s\", \"bits\": %d, \"in_features\": %" PRId64
            ", \"out_features\": %" PRId64 ", \"group_size\": %" PRId64
            ", \"dtype\": \"%s\", \"bias\": %s, \"bytes\": %" PRId64,
            layer->format, layer->bits, layer->in_features, layer->out_features, layer->group_size,
-           qc_dtype_name(layer->dtype), layer->has_bias ? "true" : "false", layer->bytes);
+           qc_dtype_name(layer->dtype), layer->has_bias ? "true" : "false",
+           layer->stack ? layer->bytes * layer->experts : layer->bytes);
+    if (layer->stack) {
+        printf(", \"experts\": %d", layer->experts);
+    }
+    if (layer->block_rows) {
+        printf(", \"block_rows\": %" PRId64, layer->block_rows);
+    }
     if (*layer->variant) {
         show_json_text(", ", "variant", layer->variant);
     }
@@ -118,12 +125,20 @@ label size_label(int64_t bytes) {
 
 label format_label(const qc_stored_layer *layer) {
     label result;
-    char detail[40] = "";
+    char detail[56] = "";
     if (is_dense_layer(layer)) {
         snprintf(result.text, sizeof result.text, "dense, %s", qc_dtype_name(layer->dtype));
         return result;
     }
-    if (layer->group_size) {
+    bool has_whole_rows = layer->block_rows && layer->group_size == layer->in_features;
+    if (has_whole_rows && layer->block_rows == 1) {
+        snprintf(detail, sizeof detail, ", a scale for each row");
+    } else if (has_whole_rows && layer->block_rows == layer->out_features) {
+        snprintf(detail, sizeof detail, ", one scale");
+    } else if (layer->block_rows > 1) {
+        snprintf(detail, sizeof detail, ", blocks of %" PRId64 " x %" PRId64, layer->block_rows,
+                 layer->group_size);
+    } else if (layer->group_size) {
         snprintf(detail, sizeof detail, ", groups of %" PRId64, layer->group_size);
     } else if (layer->activation_bits) {
         snprintf(detail, sizeof detail, ", %d-bit activations", layer->activation_bits);

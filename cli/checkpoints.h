@@ -37,4 +37,13 @@ static inline bool is_dense_layer(const qc_stored_layer *layer) {
     return strcmp(layer->format, "dense") == 0;
 }
 
+/* A list has one entry for a stack of experts, which is its first under the stack's name. */
+static inline bool is_listed(const qc_stored_layer *layer) {
+    return layer->expert == 0;
+}
+
+static inline const char *listed_name(const qc_stored_layer *layer) {
+    return layer->stack ? layer->stack : layer->name;
+}
+
 #endif

@@ -46,7 +46,7 @@ static void show_json_conversion(const qc_conversion *report, const char *path, 
         printf(",\n\"%s\": [", dense ? "dense_layers" : "layers");
         for (size_t i = 0, place = 0; i < report->layer_count; i++) {
             const qc_converted_layer *layer = &report->layers[i];
-            if (is_dense_layer(&layer->info) != dense) {
+            if (is_dense_layer(&layer->info) != dense || !is_listed(&layer->info)) {
                 continue;
             }
             show_json_layer(place++, &layer->info);

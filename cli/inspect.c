@@ -74,9 +74,15 @@ static void show_layers(const qc_checkpoint *checkpoint) {
         if (i == 0) {
             printf("\n%7s %7s  %-36s %s\n", "N", "K", "format", "layer");
         }
+        if (!is_listed(layer)) {
+            continue;
+        }
         printf("%7" PRId64 " %7" PRId64 "  %-36s ", layer->out_features, layer->in_features,
                format_label(layer).text);
-        show_text(stdout, layer->name);
+        show_text(stdout, listed_name(layer));
+        if (layer->stack) {
+            printf(" (%d expert%s)", layer->experts, plural((size_t)layer->experts));
+        }
         putchar('\n');
     }
 }
@@ -165,8 +171,10 @@ static kind_total show_json_layers(const qc_checkpoint *checkpoint, const char *
     printf(",\n\"%s\": [", key);
     for (size_t i = 0; (layer = qc_checkpoint_layer_at(checkpoint, i)); i++) {
         if (is_dense_layer(layer) == dense) {
-            show_json_layer(all.count, layer);
-            putchar('}');
+            if (is_listed(layer)) {
+                show_json_layer(all.count, layer);
+                putchar('}');
+            }
             add_to_kind(&all, layer);
         }
     }

@@ -29,7 +29,7 @@
     FOR_EACH_AFFINE_FORMAT(X) FOR_EACH_FLOAT_FORMAT(X) FOR_EACH_GGUF_FORMAT(X)
 
 /* Each of these names also stands for NAME_checkpoint, its names in a safetensors checkpoint. */
-#define FOR_EACH_SAFETENSORS_FORMAT(X) FOR_EACH_AFFINE_FORMAT(X) X(orbit)
+#define FOR_EACH_SAFETENSORS_FORMAT(X) FOR_EACH_AFFINE_FORMAT(X) FOR_EACH_FLOAT_FORMAT(X) X(orbit)
 
 #define FOR_EACH_FORMAT(X) FOR_EACH_GROUPWISE_FORMAT(X) X(orbit) X(dense)
 

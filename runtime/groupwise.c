@@ -93,15 +93,27 @@ static qc_status layout_of(const layer *self, layer_layout *layout, qc_error *er
     return QC_OK;
 }
 
-/* A checkpoint states its variant only through the name of its format. */
-static qc_status check_variant_can_be_stated(const layer *self, qc_error *error) {
+static bool names_select_variants(const weight_format *format) {
+    bool found = false;
+    for (int i = 0; i < MAX_FORMAT_VARIANTS; i++) {
+        found |= format->variants[i].format_name != NULL;
+    }
+    return found;
+}
+
+/* A checkpoint states a variant through the name of its format, or else as the layer's own. */
+static qc_status state_variant(const layer *self, qc_stored_layer *info, qc_error *error) {
     const char *param = format_param_name(self->groupwise, DIM_VARIANT);
     if (!param) {
         return QC_OK;
     }
     const char *variant = qc_parameter(&self->description, param)->text;
     const char *stated = named_variant(self->groupwise, self->description.format);
-    if (strcmp(variant, stated) != 0) {
+    if (strcmp(variant, stated) == 0) {
+        return QC_OK;
+    }
+    info->variant = variant;
+    if (names_select_variants(self->groupwise)) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
                        "a %s checkpoint cannot say that its %s is %s; repack it with %s",
                        self->description.format, param, variant, stated);
@@ -111,7 +123,7 @@ static qc_status check_variant_can_be_stated(const layer *self, qc_error *error)
 
 qc_status groupwise_store(const layer *self, qc_stored_layer *info, qc_error *error) {
     layer_layout layout;
-    TRY(check_variant_can_be_stated(self, error));
+    TRY(state_variant(self, info, error));
     TRY(layout_of(self, &layout, error));
     const layer_dims *dims = &layout.dims;
     if (dims->row_groups != ceil_div(dims->k, dims->group_size)) {
@@ -124,6 +136,7 @@ qc_status groupwise_store(const layer *self, qc_stored_layer *info, qc_error *er
      * layers of every K. */
     const char *group_param = format_param_name(self->groupwise, DIM_GROUP_SIZE);
     info->group_size = max_i64(dims->group_size, group_param ? layer_int(self, group_param) : 0);
+    info->block_rows = format_param_name(self->groupwise, DIM_BLOCK_ROWS) ? dims->block_rows : 0;
     info->bits = dims->bits;
     info->dtype = layout.weight_dtype;
     return QC_OK;

@@ -104,6 +104,10 @@ static qc_status store_layer(const qc_module *module, qc_loaded_layer *stored, q
         stored->info.transposed = module->stored->transposed && self->kind == &dense_layer;
         stored->info.rotation_seed = module->stored->rotation_seed;
         stored->info.codebook_version = module->stored->codebook_version;
+        stored->info.dense_dtype = module->stored->dense_dtype;
+        stored->info.stack = module->stored->stack;
+        stored->info.expert = module->stored->expert;
+        stored->info.experts = module->stored->experts;
     }
     memcpy(stored->tensors, description->inputs, sizeof stored->tensors);
     return self->kind->store(self, &stored->info, error);

@@ -19,11 +19,6 @@ enum {
     CODE_BITS = 4
 };
 
-static const char *module_of(qc_checkpoint *checkpoint, const stored_tensor *tensor) {
-    const char *name = tensor->info.name;
-    return pool_text(&checkpoint->log.memory, name, (size_t)(strrchr(name, '.') - name));
-}
-
 /* GPTQ has as many columns of scales as of codes. The first whole layer decides. */
 static bool is_packed_along_n(qc_checkpoint *checkpoint) {
     for (size_t i = 0; i < checkpoint->header.tensors.count; i++) {
@@ -74,10 +69,7 @@ static void *read_config(qc_checkpoint *checkpoint) {
     if (!config) {
         return NULL;
     }
-    settings file = embedded_config(checkpoint);
-    if (!names_method(&file, METHOD)) {
-        file = quantization_config(checkpoint);
-    }
+    settings file = config_of_method(checkpoint, METHOD);
     check_packing(&file);
     *config = (awq_config){file.file, setting_integer(&file, "group_size|q_group_size", ABSENT)};
     if (config->group_size < 1 && config->group_size != -1 && config->group_size != ABSENT) {

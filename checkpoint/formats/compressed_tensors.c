@@ -3,8 +3,10 @@
 
 #include "base/file.h"
 #include "base/status.h"
+#include "checkpoint/formats/floats.h"
 #include "checkpoint/names.h"
 #include "checkpoint/roles.h"
+#include "formats/mx.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -35,6 +37,14 @@ static const struct {
 
 const char *strategy_name(scale_strategy strategy) {
     return strategy_names[strategy];
+}
+
+const char *compressed_storage(const char *format) {
+    size_t i = 0;
+    while (strcmp(storages[i].format, format) != 0) {
+        i++;
+    }
+    return storages[i].storage;
 }
 
 static bool is_word(const char *text, const char *word) {
@@ -92,11 +102,20 @@ static bool reorders_groups(const settings *weights) {
     return false;
 }
 
+/* Older configs of mixed precision do not give each group's format. FP8 takes MXFP8's scales too.
+ */
+static const char *implied_float_format(const weight_scheme *scheme) {
+    if (scheme->bits != NIBBLE_BITS) {
+        return "fp8";
+    }
+    return scheme->group_size == MX_GROUP_SIZE ? "mxfp4" : "nvfp4";
+}
+
 /* `storage` may be NULL. */
 static void find_format(const settings *group, const char *storage, bool holds_integers,
                         weight_scheme *scheme) {
     if (!storage || is_word(storage, "mixed-precision")) {
-        scheme->format = holds_integers ? "int" : "floats";
+        scheme->format = holds_integers ? "int" : implied_float_format(scheme);
         return;
     }
     /* Such a group is refused only if the file has scales for it. */
@@ -136,6 +155,41 @@ static void check_integers(const settings *weights, const weight_scheme *scheme)
     }
 }
 
+static block_shape read_block(const settings *weights, const weight_scheme *scheme) {
+    if (scheme->strategy == STRATEGY_TENSOR) {
+        return (block_shape){WHOLE, WHOLE};
+    }
+    if (scheme->strategy != STRATEGY_BLOCK) {
+        return (block_shape){1, scheme->strategy == STRATEGY_CHANNEL ? WHOLE : scheme->group_size};
+    }
+    if (!setting_quietly(weights->object, "block_structure")) {
+        log_problem(weights->log, &bad_setting, weights->file, weights->layer,
+                    "the strategy block needs a block_structure");
+    }
+    return setting_block(weights, "block_structure", (block_shape){0});
+}
+
+static void check_floats(const settings *weights, const weight_scheme *scheme) {
+    const weight_format *format = format_find(scheme->format);
+    bool has_blocks = format_param_name(format, DIM_BLOCK_ROWS) != NULL;
+    if (!format_has_width(format->name, scheme->bits)) {
+        log_problem(weights->log, &unsupported_format, weights->file, weights->layer,
+                    "num_bits is %" PRId64 ", which is not supported for floats stored as %s",
+                    scheme->bits, format->name);
+    } else if (!scheme->is_symmetric || scheme->has_group_index) {
+        log_problem(weights->log, &unsupported_format, weights->file, weights->layer,
+                    "%s is not supported for floats",
+                    scheme->is_symmetric ? "the actorder group" : "a symmetric of false");
+    } else if (has_blocks && scheme->strategy == STRATEGY_TENSOR_GROUP) {
+        log_problem(weights->log, &unsupported_format, weights->file, weights->layer,
+                    "the strategy tensor_group is not supported for fp8");
+    } else if (!has_blocks && scheme->group_size != format_usual_group_size(format)) {
+        log_problem(weights->log, &unsupported_format, weights->file, weights->layer,
+                    "%s is supported only with a group_size of %" PRId64, format->name,
+                    format_usual_group_size(format));
+    }
+}
+
 static void read_scheme(const settings *group, const char *outer_storage, weight_scheme *scheme) {
     settings weights = member_settings(group, "weights");
     scheme->name = group->layer;
@@ -155,6 +209,9 @@ static void read_scheme(const settings *group, const char *outer_storage, weight
     find_format(group, setting_text(group, "format", outer_storage), holds_integers, scheme);
     if (holds_integers) {
         check_integers(&weights, scheme);
+    } else if (format_is_groupwise(format_find(scheme->format))) {
+        scheme->block = read_block(&weights, scheme);
+        check_floats(&weights, scheme);
     }
 }
 
@@ -237,8 +294,10 @@ static void read_groups(compressed_config *config) {
         } else if (scheme) {
             read_scheme(&group, storage, scheme);
             add_targets(&group, "targets", scheme, &config->targets);
+            LIST_ADD(&file->log->memory, config->formats, scheme->format ? scheme->format : "");
         }
     }
+    sort_distinct(&config->formats);
 }
 
 static void check_other_compression(const settings *file) {
@@ -255,16 +314,10 @@ static void check_other_compression(const settings *file) {
     }
 }
 
-void *compressed_read_config(qc_checkpoint *checkpoint) {
+static void *read_config(qc_checkpoint *checkpoint) {
     problem_log *log = &checkpoint->log;
-    settings file = embedded_config(checkpoint);
-    if (!names_method(&file, COMPRESSED_TENSORS)) {
-        file = quantization_config(checkpoint);
-    }
-    if (!names_method(&file, COMPRESSED_TENSORS)) {
-        return NULL;
-    }
-    compressed_config *config = pool_allocate(&log->memory, 1, sizeof *config);
+    settings file = config_of_method(checkpoint, COMPRESSED_TENSORS);
+    compressed_config *config = file.object ? pool_allocate(&log->memory, 1, sizeof *config) : NULL;
     if (!config) {
         return NULL;
     }
@@ -346,6 +399,15 @@ weight_scheme *compressed_scheme_for(compressed_config *config, const char *modu
     return config->last_scheme;
 }
 
+bool compressed_gives_format(compressed_config *config, const char *module, const char *format) {
+    const weight_scheme *scheme = compressed_scheme_for(config, module);
+    return scheme && strcmp(scheme->format, format) == 0;
+}
+
+static bool may_have_format(const void *config, const char *format) {
+    return LIST_FIND(((const compressed_config *)config)->formats, format) != NULL;
+}
+
 static void refuse_layer(compressed_config *config, const char *module) {
     const settings *file = &config->file;
     weight_scheme *scheme = compressed_scheme_for(config, module);
@@ -365,37 +427,33 @@ static void refuse_layer(compressed_config *config, const char *module) {
     }
 }
 
-static const char *module_of(pool *memory, const stored_tensor *tensor) {
-    const char *name = tensor->info.name;
-    return pool_text(memory, name, (size_t)(last_component(name) - name) - strlen("."));
-}
-
-static void claim_tensors(qc_checkpoint *checkpoint, const char *module,
-                          const char *const *suffixes) {
-    for (; *suffixes; suffixes++) {
-        stored_tensor *tensor = find_tensor(checkpoint, module, *suffixes);
-        if (tensor) {
-            tensor->info.in_layer = true;
-        }
-    }
-}
-
-void compressed_check_unclaimed(qc_checkpoint *checkpoint, void *context) {
+/* Refuses each quantized layer that no format has claimed. */
+static void check_unclaimed(qc_checkpoint *checkpoint, void *context) {
     static const char *const of_weights[] = {"weight", "weight_packed", "weight_scale", NULL};
-    /* These would be unexpected in any checkpoint that we write, so they must not be copied. */
-    static const char *const of_activations[] = {"input_scale", "input_zero_point", "output_scale",
-                                                 "output_zero_point", NULL};
-    for (size_t i = 0; context && i < checkpoint->header.tensors.count; i++) {
+    /* Some versions save these for floats too, where they say nothing. */
+    static const char *const needless[] = {"weight_zero_point", "weight_shape", NULL};
+    compressed_config *config = context;
+    for (size_t i = 0; i < checkpoint->header.tensors.count; i++) {
         const stored_tensor *tensor = &checkpoint->header.tensors.items[i];
         if (!has_suffix(tensor->info.name, ".weight_packed") &&
             !has_suffix(tensor->info.name, ".weight_scale")) {
             continue;
         }
-        const char *module = module_of(&checkpoint->log.memory, tensor);
+        const char *module = module_of(checkpoint, tensor);
         if (!tensor->info.in_layer) {
-            refuse_layer(context, module);
+            refuse_layer(config, module);
             claim_tensors(checkpoint, module, of_weights);
         }
-        claim_tensors(checkpoint, module, of_activations);
+        claim_tensors(checkpoint, module, needless);
     }
+    claim_scales_of_activations(checkpoint, config->file.object);
 }
+
+const stored_method compressed_tensors_method = {
+    .name = COMPRESSED_TENSORS,
+    .read_config = read_config,
+    .print_config = compressed_print_config,
+    .may_have_format = may_have_format,
+    .check_unclaimed = check_unclaimed,
+    .note_layer = compressed_note_layer,
+};

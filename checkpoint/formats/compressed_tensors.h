@@ -28,6 +28,7 @@ typedef struct weight_scheme {
     int64_t bits;
     scale_strategy strategy;
     int64_t group_size; /* of the strategies that have groups */
+    block_shape block;  /* of floats, whatever the strategy */
     bool is_symmetric, has_group_index;
     bool was_refused;
 } weight_scheme;
@@ -51,21 +52,24 @@ typedef struct compressed_config {
     bool broken;         /* and already reported */
     pattern_matcher *matcher;
     module_targets ignored, targets;
+    name_list formats; /* of the groups; sorted */
     /* Each module is asked for several times in a row. */
     const char *last_module;
     weight_scheme *last_scheme;
 } compressed_config;
 
-/* NULL unless the checkpoint has such a config. */
-void *compressed_read_config(qc_checkpoint *checkpoint);
+extern const stored_method compressed_tensors_method;
+
+/* The library's name for the way in which we write one of our formats. */
+const char *compressed_storage(const char *format);
+
 /* NULL if the config leaves the module dense. `module` must outlive the config. */
 weight_scheme *compressed_scheme_for(compressed_config *config, const char *module);
-/* Refuses each quantized layer that no format has claimed. */
-void compressed_check_unclaimed(qc_checkpoint *checkpoint, void *context);
+bool compressed_gives_format(compressed_config *config, const char *module, const char *format);
 
-/* Notes the scheme of a layer that is being written. Its `name` is not read. */
-qc_status compressed_note_layer(output *to, const qc_stored_layer *layer, weight_scheme scheme,
-                                qc_error *error);
+/* The strategy under which a layer is written. */
+scale_strategy compressed_strategy(const output *to, const qc_stored_layer *layer);
+qc_status compressed_note_layer(output *to, const qc_loaded_layer *layer, qc_error *error);
 void compressed_print_config(FILE *stream, output *to);
 
 #endif

@@ -1,10 +1,13 @@
 /* Writes the config of compressed-tensors: a group for each scheme that the layers have. */
 #include "checkpoint/formats/compressed_tensors.h"
 
+#include "base/sizes.h"
 #include "base/status.h"
+#include "base/tensor.h"
 #include "checkpoint/formats/module_names.h"
 #include "checkpoint/output.h"
 #include "checkpoint/roles.h"
+#include "formats/format.h"
 
 #include <inttypes.h>
 
@@ -23,11 +26,54 @@ typedef LIST(scheme_group) group_list;
 static bool is_same_scheme(const weight_scheme *a, const weight_scheme *b) {
     return strcmp(a->storage, b->storage) == 0 && a->bits == b->bits &&
            a->strategy == b->strategy && a->group_size == b->group_size &&
+           a->block.rows == b->block.rows && a->block.columns == b->block.columns &&
            a->is_symmetric == b->is_symmetric && a->has_group_index == b->has_group_index;
 }
 
-qc_status compressed_note_layer(output *to, const qc_stored_layer *layer, weight_scheme scheme,
-                                qc_error *error) {
+/* A layer that is one block or one group keeps the strategy of the others, because transformers can
+ * apply only one scheme while it decompresses. */
+static scale_strategy strategy_of_blocks(const output *to, const qc_stored_layer *layer) {
+    int64_t rows = max_i64(layer->block_rows, 1);
+    bool is_like_others = rows == to->block.rows && layer->group_size == to->block.columns;
+    if (!is_like_others && has_whole_rows(layer)) {
+        return rows == 1 ? STRATEGY_CHANNEL : STRATEGY_TENSOR;
+    }
+    return rows == 1 && layer->in_features % layer->group_size == 0 ? STRATEGY_GROUP
+                                                                    : STRATEGY_BLOCK;
+}
+
+scale_strategy compressed_strategy(const output *to, const qc_stored_layer *layer) {
+    if (strcmp(layer->format, "fp8") == 0) {
+        return strategy_of_blocks(to, layer);
+    }
+    if (strcmp(layer->format, "int") == 0 && to->rows_are_groups) {
+        return STRATEGY_CHANNEL;
+    }
+    return strcmp(layer->format, "nvfp4") == 0 ? STRATEGY_TENSOR_GROUP : STRATEGY_GROUP;
+}
+
+static weight_scheme scheme_of(const output *to, const qc_loaded_layer *layer) {
+    const qc_stored_layer *info = &layer->info;
+    const weight_format *format = format_find(info->format);
+    bool has_one_width = (format->widths & (format->widths - 1)) == 0;
+    weight_scheme scheme = {.format = format->name,
+                            .storage = compressed_storage(format->name),
+                            .bits = has_one_width ? __builtin_ctz(format->widths) : info->bits,
+                            .is_symmetric =
+                                !tensor_present(qc_loaded_tensor(layer, "packed_zeros")),
+                            .has_group_index = tensor_present(qc_loaded_tensor(layer, "g_idx"))};
+    scheme.strategy = scheme.has_group_index ? STRATEGY_GROUP : compressed_strategy(to, info);
+    if (scheme.strategy == STRATEGY_BLOCK) {
+        scheme.block = (block_shape){max_i64(info->block_rows, 1), info->group_size};
+    } else if (scheme.strategy == STRATEGY_GROUP || scheme.strategy == STRATEGY_TENSOR_GROUP) {
+        scheme.group_size = format->least_group_size ? format->least_group_size : info->group_size;
+    }
+    return scheme;
+}
+
+qc_status compressed_note_layer(output *to, const qc_loaded_layer *loaded, qc_error *error) {
+    const qc_stored_layer *layer = &loaded->info;
+    weight_scheme scheme = scheme_of(to, loaded);
     if (strlen(layer->name) > MAX_MATCHED_NAME) {
         return QC_FAIL(error, QC_ERROR_SHAPE,
                        "its name has over %d bytes, so the config's patterns could not be matched",
@@ -103,17 +149,6 @@ static name_list quantized_layers(output *to, const scheme_group *except) {
     return names;
 }
 
-static name_list dense_layers(output *to) {
-    name_list names = {0};
-    for (size_t i = 0; i < to->layers.count; i++) {
-        if (is_dense(&to->layers.items[i])) {
-            LIST_ADD(&to->memory, names, to->layers.items[i].name);
-        }
-    }
-    sort_distinct(&names);
-    return names;
-}
-
 /* `ignore` wins over the targets, so they may match the dense layers, but not other modules. */
 static name_list modules_to_miss(output *to, const scheme_group *group) {
     name_list others = quantized_layers(to, group);
@@ -133,39 +168,42 @@ static void print_group(FILE *stream, output *to, const scheme_group *group) {
     fprintf(stream, "{\n        \"format\": \"%s\",\n        \"targets\": ", scheme->storage);
     print_json_strings(stream, targets_for(&to->memory, group->layers, others), 8);
     fprintf(stream,
-            ",\n        \"weights\": {\"type\": \"int\", \"num_bits\": %" PRId64
+            ",\n        \"weights\": {\"type\": \"%s\", \"num_bits\": %" PRId64
             ", \"symmetric\": %s, \"strategy\": \"%s\"",
-            scheme->bits, scheme->is_symmetric ? "true" : "false", strategy_name(scheme->strategy));
-    if (scheme->strategy == STRATEGY_GROUP) {
+            strcmp(scheme->format, "int") == 0 ? "int" : "float", scheme->bits,
+            scheme->is_symmetric ? "true" : "false", strategy_name(scheme->strategy));
+    if (scheme->group_size > 0) {
         fprintf(stream, ", \"group_size\": %" PRId64, scheme->group_size);
+    }
+    if (scheme->strategy == STRATEGY_BLOCK) {
+        fprintf(stream, ", \"block_structure\": [%" PRId64 ", %" PRId64 "]", scheme->block.rows,
+                scheme->block.columns);
+    }
+    qc_dtype scale_dtype = format_find(scheme->format)->usual_scale_dtype;
+    if (is_float8_dtype(scale_dtype)) {
+        fprintf(stream, ", \"scale_dtype\": \"torch.%s\"",
+                scale_dtype == QC_E8M0 ? "uint8" : "float8_e4m3fn");
     }
     fputs(scheme->has_group_index ? ", \"actorder\": \"group\"}\n      }" : "}\n      }", stream);
 }
 
-/* A tied head is in no file, but the library's own tools list it too. */
-static name_list ignored_modules(output *to) {
-    name_list dense = dense_layers(to);
-    bool has_head = false;
-    for (size_t i = 0; i < to->layers.count; i++) {
-        has_head |= strcmp(to->layers.items[i].name, HEAD_NAME) == 0;
-    }
-    if (!has_head) {
-        LIST_ADD(&to->memory, dense, HEAD_NAME);
-    }
-    return targets_for(&to->memory, dense, quantized_layers(to, NULL));
-}
-
 void compressed_print_config(FILE *stream, output *to) {
     const group_list *groups = to->notes;
+    const char *storage = groups->items[0].scheme.storage;
+    for (size_t i = 1; i < groups->count; i++) {
+        storage =
+            strcmp(storage, groups->items[i].scheme.storage) == 0 ? storage : "mixed-precision";
+    }
     fprintf(stream,
             "{\n    \"quant_method\": \"" COMPRESSED_TENSORS "\",\n    \"format\": \"%s\",\n"
             "    \"quantization_status\": \"compressed\",\n    \"config_groups\": {",
-            groups->items[0].scheme.storage);
+            storage);
     for (size_t i = 0; i < groups->count; i++) {
         fprintf(stream, "%s\n      \"group_%zu\": ", i ? "," : "", i);
         print_group(stream, to, &groups->items[i]);
     }
     fputs("\n    },\n    \"ignore\": ", stream);
-    print_json_strings(stream, ignored_modules(to), 4);
+    name_list dense = dense_layers_and_head(to);
+    print_json_strings(stream, targets_for(&to->memory, dense, quantized_layers(to, NULL)), 4);
     fputs("\n  }", stream);
 }

@@ -330,23 +330,6 @@ static qc_status quantize(quantizer *self, const qc_tensor *weight, qc_loaded_la
     return quantizer_pack(self, layer, error);
 }
 
-/* If only some layers are one group to a row, they keep the scheme of the others: transformers can
- * apply only one while it decompresses. */
-static qc_status note_layer(output *to, const qc_loaded_layer *layer, qc_error *error) {
-    weight_scheme scheme = {.storage = PACK_QUANTIZED,
-                            .bits = layer->info.bits,
-                            .strategy = STRATEGY_GROUP,
-                            .group_size = layer->info.group_size,
-                            .is_symmetric =
-                                !tensor_present(qc_loaded_tensor(layer, "packed_zeros")),
-                            .has_group_index = tensor_present(qc_loaded_tensor(layer, "g_idx"))};
-    if (to->rows_are_groups && !scheme.has_group_index) {
-        scheme.strategy = STRATEGY_CHANNEL;
-        scheme.group_size = ABSENT;
-    }
-    return compressed_note_layer(to, &layer->info, scheme, error);
-}
-
 #define SHARED_PARTS                                                                               \
     [INT_SCALES] = {"weight_scale", "scales", PART_TELLTALE | PART_FINITE | PART_SCALES},          \
     [INT_ZEROS] = {"weight_zero_point", "packed_zeros", PART_OPTIONAL},                            \
@@ -359,6 +342,7 @@ static const stored_layout pack_quantized = {
     .parts = {[INT_CODES] = {"weight_packed", "packed", PART_TELLTALE},
               SHARED_PARTS,
               [INT_SIZES] = {"weight_shape", "weight_shape", PART_TELLTALE | PART_SIZES}},
+    .method = &compressed_tensors_method,
     .claims = claims_packed,
     .describe = describe_packed,
     .check_values = check_values,
@@ -370,6 +354,7 @@ static const stored_layout int_quantized = {
     .product = "gemm",
     .dequantize = "dequantize",
     .parts = {[INT_CODES] = {"weight", "packed", PART_TELLTALE}, SHARED_PARTS},
+    .method = &compressed_tensors_method,
     .needs_config = true,
     .claims = claims_bytes,
     .describe = describe_bytes,
@@ -379,16 +364,11 @@ static const stored_layout int_quantized = {
 
 const checkpoint_format int_checkpoint = {
     .family = "int",
-    .method = COMPRESSED_TENSORS,
     .layouts = {&pack_quantized, &int_quantized},
     .options = OPTION_ASYMMETRIC,
     .ties_weights = true,
     .lives_in_model_config = true,
-    .read_config = compressed_read_config,
-    .check_unclaimed = compressed_check_unclaimed,
     .suit_loaders = suit_loaders,
     .choose = choose,
     .quantize = quantize,
-    .note_layer = note_layer,
-    .print_config = compressed_print_config,
 };

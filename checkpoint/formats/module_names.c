@@ -1,7 +1,8 @@
 #include "checkpoint/formats/module_names.h"
 
 #include "base/file.h"
-#include "checkpoint/names.h"
+#include "base/half.h"
+#include "checkpoint/roles.h"
 
 #include <stdlib.h>
 
@@ -27,13 +28,37 @@ name_list dense_modules(output *to, const char *scope) {
     name_list names = {0};
     for (size_t i = 0; i < to->tensors.count; i++) {
         const qc_stored_tensor *tensor = &to->tensors.items[i].info;
-        if (tensor->rank >= 2 && has_prefix(tensor->name, scope) &&
+        bool is_plain = is_float_dtype(to->tensors.items[i].type->dtype);
+        if (is_plain && tensor->rank >= 2 && has_prefix(tensor->name, scope) &&
             has_suffix(tensor->name, ".weight")) {
             size_t size = strlen(tensor->name) - strlen(".weight");
             LIST_ADD(&to->memory, names, pool_text(&to->memory, tensor->name, size));
         }
     }
     return names;
+}
+
+name_list dense_layers(output *to) {
+    name_list names = {0};
+    for (size_t i = 0; i < to->layers.count; i++) {
+        if (is_dense(&to->layers.items[i])) {
+            LIST_ADD(&to->memory, names, to->layers.items[i].name);
+        }
+    }
+    sort_distinct(&names);
+    return names;
+}
+
+name_list dense_layers_and_head(output *to) {
+    name_list dense = dense_layers(to);
+    bool has_head = false;
+    for (size_t i = 0; i < to->layers.count; i++) {
+        has_head |= strcmp(to->layers.items[i].name, HEAD_NAME) == 0;
+    }
+    if (!has_head) {
+        LIST_ADD(&to->memory, dense, HEAD_NAME);
+    }
+    return dense;
 }
 
 static const char *reversed(pool *memory, const char *text, size_t size) {

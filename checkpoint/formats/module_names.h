@@ -10,8 +10,13 @@
 /* `prefix`, and then a regular expression for the whole of a name or of a skeleton. */
 const char *pattern_for_name(pool *memory, const char *prefix, const char *name);
 
-/* The modules under `scope` that are written with a plain weight of two or more axes. */
+/* The modules under `scope` that are written with a weight of wide floats and two or more axes. */
 name_list dense_modules(output *to, const char *scope);
+
+/* The dense linear layers that are written; sorted. */
+name_list dense_layers(output *to);
+/* The same and the output head, which is in no file if it is tied. */
+name_list dense_layers_and_head(output *to);
 
 /* Names that can be searched by how they end. */
 typedef struct name_endings {

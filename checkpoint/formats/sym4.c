@@ -29,15 +29,6 @@ static qc_status widen_bias(const layer_entry *layer, qc_loaded_layer *loaded, q
     return layer_convert(loaded, "bias", QC_F32, error);
 }
 
-static qc_status check_options(const qc_quantize_options *options, qc_error *error) {
-    const char *rule = options->scale_rule;
-    if (rule && strcmp(rule, "divide") != 0 && strcmp(rule, "reciprocal") != 0) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "--scale-rule takes divide or reciprocal, not '%s'",
-                       rule);
-    }
-    return QC_OK;
-}
-
 static bool choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason) {
     int64_t k = layer->in_features;
     layer->dtype = QC_F32;
@@ -53,14 +44,7 @@ static bool choose(const qc_quantize_options *options, qc_stored_layer *layer, q
 
 static qc_status quantize(quantizer *self, const qc_tensor *weight, qc_loaded_layer *layer,
                           qc_error *error) {
-    qc_call call;
-    TRY(qc_loaded_layer_call(layer, "quantize", &call, error));
-    if (self->options->scale_rule) {
-        qc_set_text(&call, "scale_rule", self->options->scale_rule);
-    }
-    qc_set_input(&call, "weight", *weight);
-    TRY(quantizer_run(self, &call, error));
-    layer_adopt_outputs(layer, &call);
+    TRY(quantizer_quantize(self, weight, layer, error));
     return layer_convert(layer, "bias", QC_F32, error);
 }
 
@@ -78,7 +62,6 @@ const checkpoint_format sym4_checkpoint = {
     .family = "sym4",
     .layouts = {&sym4_layout},
     .options = OPTION_SCALE_RULE,
-    .check_options = check_options,
     .choose = choose,
     .quantize = quantize,
 };

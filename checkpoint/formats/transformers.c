@@ -152,3 +152,11 @@ void suit_linear_replacement(quantization *self) {
         self->options.group_size = common_group_size(self);
     }
 }
+
+void suit_compressed_floats(quantization *self, bool decodes_experts) {
+    if (!decodes_experts && transformers_could_load(self)) {
+        keep_experts(self);
+    }
+    keep_falcon_layers(self);
+    suit_linear_replacement(self);
+}

@@ -10,6 +10,10 @@
  * whatever else the format keeps dense must be kept first. */
 void suit_linear_replacement(quantization *self);
 
+/* The same for the floats of compressed-tensors. It stacks experts as it loads them, and can decode
+ * them then only in some schemes. */
+void suit_compressed_floats(quantization *self, bool decodes_experts);
+
 /* transformers cannot load a model without a model_type, and then only the head is worth keeping.
  */
 static inline bool transformers_could_load(const quantization *self) {

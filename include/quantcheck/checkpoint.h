@@ -46,7 +46,9 @@ typedef struct qc_stored_layer {
     const char *stack;
     int32_t expert, experts;
 
-    uint64_t reserved[5]; /* zeros; later members will take their place */
+    qc_dtype dense_dtype; /* in nf4, the type to which bitsandbytes rounds W; or QC_NONE */
+
+    uint64_t reserved[4]; /* zeros; later members will take their place */
 } qc_stored_layer;
 
 typedef struct qc_stored_tensor {
@@ -141,7 +143,8 @@ QC_API qc_status qc_checkpoint_load_tensor(const qc_checkpoint *checkpoint, cons
 /* A layer in host memory, with the tensor names of docs/operations.md. Any may have `bias`.
  *
  *   groupwise    the tensors that the format's `dequantize` takes; 8-bit floats among the scales
- *                and zero points are widened to f16, and sym4's bias to f32
+ *                and zero points of dashq are widened to f16, and sym4's bias and fp8's E8M0 scales
+ *                to f32. nvfp4's tensor_scale multiplies, and nf4's absmax is never nested
  *   gptq         likewise; g_idx is absent if the file has none or a placeholder, and
  *                qzeros follows the format's default zero rule, whichever the file follows
  *   orbit        packed, row_norms, perm, signs, centroids, boundaries, and the activations'
@@ -196,8 +199,9 @@ typedef struct qc_destination {
 } qc_destination;
 
 typedef struct qc_save_contents {
-    /* Dense layers, and those of one other format with its config. Of `info` it reads name, format,
-     * variant, bits, in_features, out_features, group_size, dtype, transposed and orbit's own. */
+    /* Dense layers, and those of one other format with its config; int, fp8, mxfp4, mxfp8 and nvfp4
+     * may be mixed. A stack's experts must all be there, together and in order. Of `info` it does
+     * not read product, has_bias and bytes. */
     const qc_loaded_layer *layers;
     size_t layer_count;
     const qc_argument *tensors; /* written as they are, under these names */
@@ -252,6 +256,10 @@ typedef struct qc_quantize_options {
     /* The same, for layers to convert though the format's usual loader wants them dense. */
     const char *const *include;
     size_t include_count;
+    /* fp8: the rows that share a scale, 1 by default and -1 for all. The default `group_size` is
+     * the same number if that is above 1, and otherwise a whole row. */
+    int64_t block_rows;
+    const char *quant_type; /* nf4: "nf4" or "fp4" */
 } qc_quantize_options;
 
 /* Both work a layer at a time on the fastest host backend. A fault of the input's is

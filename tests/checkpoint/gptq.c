@@ -265,19 +265,17 @@ START_TEST(real_configs_are_understood_or_refused_by_name) {
         {"gptq-dynamic", "quantize_config.json", "unsupported-format", "gptq_marlin_hybrid_fp8"},
         {"auto-round", "config.json", "unsupported-format", "auto-round"},
         {"onnx", "quantize_config.json", "unsupported-format", "ONNX"}};
-    if (access(source_path("../shared/checkpoints/configs"), R_OK) != 0) {
-        SKIP_TEST("the third-party configs are not beside the source tree");
-    }
     for (size_t i = 0; i < 3 * LENGTH(real); i++) {
         const char *file = real[i / 3].file;
         sample made = sample_make(
             NULL,
             (edit[MAX_EDITS]){TENSORS(
                 MODEL, "a.qweight I32 [32,8] 98; a.qzeros I32 [2,1] 77; a.scales F16 [2,8] 01")});
-        const char *text =
-            text_of(&made.memory,
-                    source_path(pool_print(&made.memory, "../shared/checkpoints/configs/%s/%s",
-                                           real[i / 3].folder, file)));
+        const char *text = real_config(&made.memory, real[i / 3].folder, file);
+        if (!text) {
+            pool_free(&made.memory);
+            SKIP_TEST("the third-party configs are not beside the source tree");
+        }
         sample_set(&made, file, text, strlen(text));
         if (i % 3 == 1) {
             edit_resave(&made, file, NULL, NULL);

@@ -21,23 +21,6 @@
 #define BYTES "m.a.weight I8 [2,4] f8f90007;"
 #define G_IDX(hex) "m.a.weight_g_idx I32 [4] " hex
 
-START_TEST(samples_with_bytes_and_with_other_formats_decode_to_their_hashes) {
-    qc_checkpoint *checkpoint = open_sound(fixture_path("int-w8a8"));
-    expect_fixture_weights(checkpoint, "int-w8a8");
-    qc_checkpoint_close(checkpoint);
-
-    qc_error error;
-    const char *mixed = fixture_path("compressed-mixed");
-    ASSERT_STATUS(qc_checkpoint_open(mixed, &checkpoint, &error), QC_ERROR_UNSUPPORTED);
-    ASSERT_OK(qc_checkpoint_inspect(mixed, NULL, &checkpoint, &error));
-    expect_problems(checkpoint, "unsupported-format", "group_0 are fp8", 0);
-    expect_problems(checkpoint, "unsupported-format", "group_1 are nvfp4", 1);
-    ck_assert_uint_eq(qc_checkpoint_summarize(checkpoint).errors, 2);
-    expect_fixture_layer(checkpoint, "compressed-mixed", "model.layers.0.mlp.down_proj");
-    qc_checkpoint_close(checkpoint);
-}
-END_TEST
-
 START_TEST(every_way_to_store_a_layer_gives_its_weights) {
     static const struct {
         edit edits[MAX_EDITS];
@@ -242,7 +225,6 @@ END_TEST
 
 int main(void) {
     return RUN_TESTS(
-        samples_with_bytes_and_with_other_formats_decode_to_their_hashes,
         every_way_to_store_a_layer_gives_its_weights,
         a_name_wins_over_sorted_patterns_and_those_over_a_class,
         what_is_not_read_is_refused_by_name, the_config_is_held_to_the_tensors,

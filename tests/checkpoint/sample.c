@@ -13,10 +13,32 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-const char *const fixtures[] = {"sym4",         "gptq-4bit-g32",     "gptq-4bit-actorder",
-                                "gptq-3bit",    "gptq-8bit-sharded", "gptq-v2-mixed",
-                                "dashq-mixed",  "orbit-w4a4",        "int-packed",
-                                "int-actorder", "awq-gemm",          "awq-old-config"};
+const char *const fixtures[] = {"sym4",
+                                "gptq-4bit-g32",
+                                "gptq-4bit-actorder",
+                                "gptq-3bit",
+                                "gptq-8bit-sharded",
+                                "gptq-v2-mixed",
+                                "dashq-mixed",
+                                "orbit-w4a4",
+                                "int-packed",
+                                "int-actorder",
+                                "awq-gemm",
+                                "awq-old-config",
+                                "compressed-mixed",
+                                "fp8-blocks",
+                                "fp8-blocks-e8m0",
+                                "fp8-compressed",
+                                "fp8-modelopt",
+                                "fp8-tensor",
+                                "mxfp4-compressed",
+                                "mxfp8-compressed",
+                                "nvfp4-compressed",
+                                "nvfp4-modelopt",
+                                "nf4-bf16-storage",
+                                "nf4-fp4",
+                                "nf4-nested",
+                                "int-w8a8"};
 
 static char *with_double_quotes(pool *memory, const char *text) {
     char *copy = (char *)pool_print(memory, "%s", text);
@@ -343,6 +365,12 @@ const char *text_of(pool *memory, const char *path) {
     return text;
 }
 
+const char *real_config(pool *memory, const char *model, const char *file) {
+    const char *path =
+        source_path(pool_print(memory, "../shared/checkpoints/configs/%s/%s", model, file));
+    return access(path, R_OK) == 0 ? text_of(memory, path) : NULL;
+}
+
 size_t layer_named(const qc_checkpoint *checkpoint, const char *name) {
     size_t index = 0;
     const qc_stored_layer *layer = NULL;
@@ -353,26 +381,40 @@ size_t layer_named(const qc_checkpoint *checkpoint, const char *name) {
     return index;
 }
 
-static void expect_weight(const qc_checkpoint *checkpoint, const cJSON *expected) {
+static void hash_weight(const qc_checkpoint *checkpoint, size_t index, SHA2_CTX *hash) {
     qc_loaded_layer layer;
     qc_tensor weight;
     qc_tensor wide;
     qc_error error;
-    size_t index = layer_named(checkpoint, json_text(expected, "name"));
     ASSERT_OK(qc_checkpoint_load_layer(checkpoint, index, &layer, &error));
     ASSERT_OK(qc_loaded_layer_weight(&layer, qc_reference(), &weight, &error));
     ASSERT_OK(qc_tensor_convert(&weight, QC_F32, &wide, &error));
-    char hex[SHA256_DIGEST_STRING_LENGTH];
-    ck_assert_str_eq(SHA256Data(wide.data, qc_tensor_bytes(&wide), hex),
-                     json_text(expected, "sha256"));
-    ck_assert_int_eq(layer.info.in_features, json_member(expected, "in_features")->valueint);
-    ck_assert_int_eq(layer.info.out_features, json_member(expected, "out_features")->valueint);
-    if (strcmp(layer.info.format, "dense") != 0) {
-        ck_assert_int_eq(layer.info.bits, json_member(expected, "bits")->valueint);
-    }
+    SHA256Update(hash, wide.data, qc_tensor_bytes(&wide));
     qc_tensor_free(&wide);
     qc_tensor_free(&weight);
     qc_loaded_layer_free(&layer);
+}
+
+/* One hash covers all of a stack's experts. */
+static void expect_weight(const qc_checkpoint *checkpoint, const cJSON *expected) {
+    const cJSON *experts = json_member(expected, "experts");
+    char name[256];
+    snprintf(name, sizeof name, experts ? "%s.0" : "%s", json_text(expected, "name"));
+    size_t index = layer_named(checkpoint, name);
+    SHA2_CTX hash;
+    SHA256Init(&hash);
+    for (int i = 0; i < (experts ? experts->valueint : 1); i++) {
+        hash_weight(checkpoint, index + i, &hash);
+    }
+    char hex[SHA256_DIGEST_STRING_LENGTH];
+    ck_assert_str_eq(SHA256End(&hash, hex), json_text(expected, "sha256"));
+    const qc_stored_layer *info = qc_checkpoint_layer_at(checkpoint, index);
+    ck_assert_int_eq(info->experts, experts ? experts->valueint : 0);
+    ck_assert_int_eq(info->in_features, json_member(expected, "in_features")->valueint);
+    ck_assert_int_eq(info->out_features, json_member(expected, "out_features")->valueint);
+    if (strcmp(info->format, "dense") != 0) {
+        ck_assert_int_eq(info->bits, json_member(expected, "bits")->valueint);
+    }
 }
 
 void expect_fixture_layer(const qc_checkpoint *checkpoint, const char *fixture, const char *name) {

@@ -69,8 +69,8 @@ void expect_verdicts(const verdict *cases, size_t count);
 void expect_problems(const qc_checkpoint *checkpoint, const char *codes, const char *text,
                      size_t case_number);
 
-/* The quantized checkpoints in data/. */
-extern const char *const fixtures[12];
+/* The quantized checkpoints in data/ that have no stacked experts. */
+extern const char *const fixtures[26];
 /* Valid until the next call. */
 const char *fixture_path(const char *name);
 /* Makes a new, empty folder the current one, until the next call or the process's end. */
@@ -89,6 +89,9 @@ double relative_distance(const char *from, const char *to, const char *name);
 const qc_converted_layer *reported(const qc_conversion *report, const char *name);
 /* A file's text, in `memory`. */
 const char *text_of(pool *memory, const char *path);
+
+/* The text of a published model's config, or NULL if those are not beside the source tree. */
+const char *real_config(pool *memory, const char *model, const char *file);
 
 /* Its index; it must exist. */
 size_t layer_named(const qc_checkpoint *checkpoint, const char *name);

@@ -1,0 +1,33 @@
+/* What the formats of small floats share, whichever tool stored them. */
+#ifndef CHECKPOINT_FORMATS_FLOATS_H
+#define CHECKPOINT_FORMATS_FLOATS_H
+
+#include "checkpoint/formats/compressed_tensors.h"
+#include "checkpoint/groupwise.h"
+
+extern const stored_method fp8_method, gpt_oss_method;
+
+/* Makes a part stand for its first bytes under another dtype and shape, which is how it loads. */
+bool relabel_part(qc_checkpoint *checkpoint, layer_entry *layer, int index, qc_tensor view);
+/* Most tools store E8M0 scales as U8. */
+bool relabel_bytes_as_e8m0(qc_checkpoint *checkpoint, layer_entry *layer, int index);
+/* A scale for the whole tensor may have any rank. It is relabelled to have `rank`. */
+bool expect_lone_scale(qc_checkpoint *checkpoint, layer_entry *layer, int index, int32_t rank);
+
+/* Each takes N, K and the width from a matrix of codes, and refuses other floats by name. */
+bool size_e4m3_codes(qc_checkpoint *checkpoint, const stored_tensor *codes, layer_dims *dims);
+bool size_e2m1_codes(qc_checkpoint *checkpoint, const stored_tensor *codes, layer_dims *dims);
+
+/* Whether a module whose codes would be NAME.weight is not simply dense. */
+bool has_codes_or_scale(const qc_checkpoint *checkpoint, const char *name);
+
+/* Claims the tensors that only serve to quantize activations or the KV cache. What we write does
+ * neither, so its loaders would not expect them. */
+void claim_scales_of_activations(qc_checkpoint *checkpoint, const cJSON *config);
+
+/* The `check_options` and `choose` of a format that fixes its group size. */
+qc_status check_fixed_group_size(const qc_quantize_options *options, qc_error *error);
+bool choose_fixed_groups(const qc_quantize_options *options, qc_stored_layer *layer,
+                         qc_error *reason);
+
+#endif

@@ -1,0 +1,196 @@
+#include "checkpoint/formats/modelopt.h"
+
+#include "base/file.h"
+#include "base/status.h"
+#include "checkpoint/formats/floats.h"
+#include "checkpoint/formats/module_names.h"
+#include "checkpoint/roles.h"
+#include "formats/nvfp4.h"
+
+#include <inttypes.h>
+#include <strings.h>
+
+#define METHOD "modelopt"
+#define MIXED_PRECISION "MIXED_PRECISION"
+
+/* The first for a format is the one that is written, since we keep no scales of activations. */
+static const struct {
+    const char *name, *format;
+} algorithms[] = {{"FP8", "fp8"}, {"W4A16_NVFP4", "nvfp4"}, {"NVFP4", "nvfp4"}};
+
+typedef struct listed_module {
+    const char *name, *format;
+} listed_module;
+
+typedef struct modelopt_config {
+    settings file;
+    const char *format;          /* NULL if only the listed modules are quantized */
+    LIST(listed_module) modules; /* sorted */
+    bool broken;                 /* and already reported */
+} modelopt_config;
+
+/* Older configs have no quant_method, and may be in ModelOpt's own file alone. */
+static bool recognizes(qc_checkpoint *checkpoint, const cJSON *config) {
+    const cJSON *producer = setting_quietly(config, "producer");
+    const char *name = cJSON_GetStringValue(setting_quietly(producer, "name"));
+    return (name && strcasecmp(name, METHOD) == 0) || setting_quietly(config, "quant_algo") ||
+           folder_has(&checkpoint->files, MODELOPT_CONFIG);
+}
+
+/* NULL if the settings name no algorithm, or one that is refused. */
+static const char *read_format(const settings *from) {
+    const char *algorithm = setting_text(from, "quant_algo", NULL);
+    size_t i = 0;
+    while (algorithm && i < LENGTH(algorithms) && strcasecmp(algorithm, algorithms[i].name) != 0) {
+        i++;
+    }
+    if (!algorithm) {
+        return NULL;
+    }
+    if (i == LENGTH(algorithms)) {
+        log_problem(from->log, &unsupported_format, from->file, from->layer,
+                    "ModelOpt's quant_algo \"%.200s\" is not supported", algorithm);
+        return NULL;
+    }
+    int64_t group_size = setting_integer(from, "group_size", NVFP4_GROUP_SIZE);
+    if (strcmp(algorithms[i].format, "nvfp4") == 0 && group_size != NVFP4_GROUP_SIZE) {
+        log_problem(from->log, &unsupported_format, from->file, from->layer,
+                    "group_size is %" PRId64 ", but NVFP4 is supported only with groups of %d",
+                    group_size, NVFP4_GROUP_SIZE);
+    }
+    return algorithms[i].format;
+}
+
+static void read_listed_modules(modelopt_config *config) {
+    const settings *file = &config->file;
+    config_map listed = config_map_of(file, setting_object(file, "quantized_layers"));
+    for (size_t i = 0; i < listed.count && !file->log->foreign; i++) {
+        settings module = {file->log, file->file, listed.items[i].name, listed.items[i].value};
+        LIST_ADD(&file->log->memory, config->modules,
+                 ((listed_module){module.layer, read_format(&module)}));
+    }
+}
+
+/* ModelOpt's own file, or else the copy in config.json. */
+static settings find_settings(qc_checkpoint *checkpoint) {
+    if (!folder_has(&checkpoint->files, MODELOPT_CONFIG)) {
+        return quantization_config(checkpoint);
+    }
+    settings file = checkpoint_config(checkpoint, MODELOPT_CONFIG);
+    const cJSON *nested = setting_object(&file, "quantization");
+    file.object = nested ? nested : file.object;
+    return file;
+}
+
+static void *read_config(qc_checkpoint *checkpoint) {
+    problem_log *log = &checkpoint->log;
+    modelopt_config *config =
+        method_is(checkpoint, METHOD) ? pool_allocate(&log->memory, 1, sizeof *config) : NULL;
+    if (!config) {
+        return NULL;
+    }
+    size_t errors = log->errors;
+    config->file = find_settings(checkpoint);
+    const cJSON *algorithm = setting_quietly(config->file.object, "quant_algo");
+    const cJSON *copy = setting_quietly(embedded_config(checkpoint).object, "quant_algo");
+    if (algorithm && copy && algorithm != copy && !same_setting(algorithm, copy)) {
+        log_problem(log, &config_mismatch, config->file.file, "",
+                    "quant_algo is %s, but in config.json it is %s",
+                    config_value_text(algorithm).text, config_value_text(copy).text);
+    } else if (cJSON_IsString(algorithm) &&
+               strcasecmp(algorithm->valuestring, MIXED_PRECISION) == 0) {
+        read_listed_modules(config);
+    } else {
+        config->format = read_format(&config->file);
+    }
+    config->broken = log->errors > errors;
+    return config;
+}
+
+/* A list of experts may be named as a whole. */
+static const char *format_of(qc_checkpoint *checkpoint, const modelopt_config *config,
+                             const char *module) {
+    if (config->modules.count == 0) {
+        return config->format;
+    }
+    const listed_module *listed = LIST_FIND(config->modules, module);
+    const char *experts = strstr(module, "experts.");
+    if (!listed && experts) {
+        size_t size = (size_t)(experts - module) + strlen("experts");
+        listed = LIST_FIND(config->modules, pool_text(&checkpoint->log.memory, module, size));
+    }
+    return listed ? listed->format : NULL;
+}
+
+bool modelopt_gives_format(qc_checkpoint *checkpoint, const void *config, const char *module,
+                           const char *format) {
+    const char *given = format_of(checkpoint, config, module);
+    return given && strcmp(given, format) == 0;
+}
+
+static void check_unclaimed(qc_checkpoint *checkpoint, void *context) {
+    const modelopt_config *config = context;
+    for (size_t i = 0; i < checkpoint->header.tensors.count; i++) {
+        stored_tensor *tensor = &checkpoint->header.tensors.items[i];
+        if (tensor->info.in_layer || !has_suffix(tensor->info.name, ".weight_scale")) {
+            continue;
+        }
+        const char *module = module_of(checkpoint, tensor);
+        if (!config->broken) {
+            log_problem(&checkpoint->log, &config_mismatch, config->file.file, module,
+                        "it is quantized, but the config gives it no quant_algo");
+        }
+        claim_tensors(checkpoint, module, (const char *const[]){"weight", "weight_scale", NULL});
+    }
+    claim_scales_of_activations(checkpoint, config->file.object);
+}
+
+static const char *algorithm_of(const qc_stored_layer *layer) {
+    size_t i = 0;
+    while (strcmp(algorithms[i].format, layer->format) != 0) {
+        i++;
+    }
+    return algorithms[i].name;
+}
+
+static void print_listed_modules(FILE *stream, const output *to) {
+    const char *separator = "";
+    fputs("\"quantized_layers\": {", stream);
+    for (size_t i = 0; i < to->layers.count; i++) {
+        const qc_stored_layer *layer = &to->layers.items[i];
+        if (!is_dense(layer)) {
+            fprintf(stream, "%s\n      ", separator);
+            print_json_string(stream, layer->name);
+            fprintf(stream, ": {\"quant_algo\": \"%s\"}", algorithm_of(layer));
+            separator = ",";
+        }
+    }
+    fputs("\n    },\n    ", stream);
+}
+
+static void print_config(FILE *stream, output *to) {
+    const char *algorithm = algorithm_of(first_quantized_layer(to));
+    bool is_mixed = false;
+    for (size_t i = 0; i < to->layers.count; i++) {
+        const qc_stored_layer *layer = &to->layers.items[i];
+        is_mixed |= !is_dense(layer) && algorithm_of(layer) != algorithm;
+    }
+    fprintf(stream,
+            "{\n    \"quant_method\": \"" METHOD "\",\n    \"quant_algo\": \"%s\",\n"
+            "    \"group_size\": %d,\n    ",
+            is_mixed ? MIXED_PRECISION : algorithm, NVFP4_GROUP_SIZE);
+    if (is_mixed) {
+        print_listed_modules(stream, to);
+    }
+    fputs("\"ignore\": ", stream);
+    print_json_strings(stream, dense_layers_and_head(to), 4);
+    fputs("\n  }", stream);
+}
+
+const stored_method modelopt_method = {
+    .name = METHOD,
+    .recognizes = recognizes,
+    .read_config = read_config,
+    .check_unclaimed = check_unclaimed,
+    .print_config = print_config,
+};

@@ -8,11 +8,14 @@
 #include <limits.h>
 
 static const char usage[] =
-    "usage: studies/power [-f SEEDS] [-s SEEDS] [-b SEED] [-k NAMES] [-o SET] [-t] SPECIMENS.so\n"
+    "usage: studies/power [-f SEEDS] [-s SEEDS] [-b SEED] [-k NAMES] [-o SET] [-p I/N] [-q] [-t]\n"
+    "                     SPECIMENS.so\n"
     "  -f, -s  how many seeds for each faulty (20) and each sound (200) kernel\n"
     "  -b      the first seed (0)\n"
     "  -k      only the kernels whose name has one of these texts, between commas\n"
     "  -o      only the kernels of one set: built-with, tuned-to or unseen\n"
+    "  -p      only every Nth of the chosen kernels, from the Ith on, for parallel jobs\n"
+    "  -q      quick runs, and without the usual pass rules\n"
     "  -t      only the faults that need --thorough, which are otherwise left out\n"
     "example: studies/power -f 20 -s 0 -k rare-race tests/specimens/.libs/cpu.so\n";
 
@@ -23,7 +26,8 @@ typedef struct settings {
     int first_seed;
     const char *name_parts;
     const char *origin; /* NULL for all */
-    bool thorough;
+    int part, part_count;
+    bool quick, thorough;
 } settings;
 
 /* Of one set of faulty kernels, or of the sound ones. */
@@ -45,7 +49,7 @@ static qc_status measure(const specimen_set *set, const specimen *s, bool sound,
     grade shown = {0};
     for (int i = 0; i < seeds; i++) {
         grade result;
-        TRY(grade_specimen(set, s, chosen->first_seed + i, false, &result, error));
+        TRY(grade_specimen(set, s, chosen->first_seed + i, chosen->quick, &result, error));
         failed += result.failed;
         named += result.named;
         with_cause += result.has_cause;
@@ -56,15 +60,15 @@ static qc_status measure(const specimen_set *set, const specimen *s, bool sound,
         }
         shown = result;
     }
-    fprintf(stderr, "%-34s failed on %d of %d, named on %d, misnamed on %d, %.0f s: %s\n", s->name,
-            failed, seeds, named, misnamed, monotonic_seconds() - start, shown.said);
+    fprintf(stderr, "%-34s failed on %d of %d, named on %d, by a cause on %d, misnamed on %d, %.1f s: %s\n", s->name,
+            failed, seeds, named, with_cause, misnamed, monotonic_seconds() - start, shown.said);
     bool rejected = sound ? failed > 0 : failed == seeds;
     sum->kernels++;
     sum->rejected += rejected;
     sum->named += named == seeds;
     sum->with_cause += with_cause == seeds;
     sum->misnamed += misnamed > 0;
-    if (usual_rules_apply(s)) {
+    if (!chosen->quick && usual_rules_apply(s)) {
         bool verdicts[USUAL_RULE_COUNT] = {false};
         TRY(apply_usual_rules(s, set->device, chosen->first_seed, verdicts, error));
         sum->products++;
@@ -99,11 +103,12 @@ static qc_status measure_all(const char *plugin, const settings *chosen, results
     specimen_set set;
     TRY(specimen_set_open(plugin, &set, error));
     int measured = 0;
+    int seen = 0;
     for (int sound = 0; sound < 2; sound++) {
         for (const specimen *const *list = sound ? set.sound : set.faulty;
              chosen->seeds[sound] && *list; list++) {
             for (const specimen *s = *list; s->name; s++) {
-                if (is_chosen(s, chosen)) {
+                if (is_chosen(s, chosen) && seen++ % chosen->part_count == chosen->part - 1) {
                     totals *sum = sound ? &all->sound : &all->faulty[s->origin];
                     TRY(measure(&set, s, sound, chosen, sum, error));
                     measured++;
@@ -168,6 +173,16 @@ static bool read_count(const char *text, int *count) {
     return true;
 }
 
+static bool read_part(char *text, settings *chosen) {
+    char *slash = strchr(text, '/');
+    if (!slash) {
+        return false;
+    }
+    *slash = '\0';
+    return read_count(text, &chosen->part) && read_count(slash + 1, &chosen->part_count) &&
+           chosen->part >= 1 && chosen->part <= chosen->part_count;
+}
+
 static bool read_option(int option, settings *chosen) {
     switch (option) {
     case 'f':
@@ -181,6 +196,11 @@ static bool read_option(int option, settings *chosen) {
     case 'o':
         chosen->origin = optarg;
         return true;
+    case 'p':
+        return read_part(optarg, chosen);
+    case 'q':
+        chosen->quick = true;
+        return true;
     case 't':
         chosen->thorough = true;
         return true;
@@ -191,10 +211,10 @@ static bool read_option(int option, settings *chosen) {
 
 int main(int argc, char **argv) {
     static const struct option long_options[] = {{"help", .val = 'h'}, {0}};
-    settings chosen = {.seeds = {20, 200}, .name_parts = ""};
+    settings chosen = {.seeds = {20, 200}, .name_parts = "", .part = 1, .part_count = 1};
     int option;
     do {
-        option = getopt_long(argc, argv, "f:s:b:k:o:th", long_options, NULL);
+        option = getopt_long(argc, argv, "f:s:b:k:o:p:qth", long_options, NULL);
     } while (read_option(option, &chosen));
     if (option != -1 || optind + 1 != argc) {
         fputs(usage, option == 'h' ? stdout : stderr);

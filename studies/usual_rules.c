@@ -10,7 +10,7 @@
 enum {
     N = 256,
     K = 4096,
-    GROUP_SIZE = 128
+    BLOCK_ROWS = 128
 };
 static const int64_t row_counts[] = {1, 16, 64};
 
@@ -19,7 +19,9 @@ const char *const usual_rule_names[] = {"ggml: normalised squared error 5e-4",
                                         "PyTorch's `assert_close`"};
 
 bool usual_rules_apply(const specimen *s) {
-    return strcmp(s->kernel.format, "orbit") != 0 &&
+    const qc_op_info *quantize = NULL;
+    return format_is_groupwise(format_find(s->kernel.format)) && !s->kernel.contract.activations &&
+           qc_op_find(s->kernel.format, "quantize", &quantize, NULL) == QC_OK &&
            (strcmp(s->kernel.op, "gemm") == 0 || strcmp(s->kernel.op, "linear") == 0);
 }
 
@@ -74,10 +76,12 @@ static qc_status start_call(const packed_layer *layer, const char *format, const
 
 static qc_status lay_out(const qc_kernel *kernel, packed_layer *layer, qc_error *error) {
     const weight_format *format = format_find(kernel->format);
+    uint32_t widths = kernel->contract.bits ? kernel->contract.bits : format->widths;
     layer_dims dims = {.n = N,
                        .k = K,
-                       .group_size = GROUP_SIZE,
-                       .bits = __builtin_ctz(kernel->contract.bits),
+                       .group_size = format_usual_group_size(format),
+                       .block_rows = BLOCK_ROWS,
+                       .bits = __builtin_ctz(widths),
                        .dtype = (qc_dtype)__builtin_ctz(kernel->contract.dtypes),
                        .has_zeros = true};
     for (int32_t i = 0; i < MAX_FORMAT_VARIANTS; i++) {

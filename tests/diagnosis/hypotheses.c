@@ -167,6 +167,9 @@ START_TEST(each_description_gives_a_model_that_passes_the_checker) {
             }
             candidate sound = sound_candidate;
             bool quantizes = strcmp(ops[j], "quantize") == 0;
+            if (quantizes && !format_at(i)->grid) {
+                continue;
+            }
             sound.table = quantizes ? &quantizer_hypotheses : &code_hypotheses;
             bench *b = bench_open(
                 (qc_kernel){format_at(i)->name, ops[j], .run = run_candidate, .context = &sound});

@@ -284,7 +284,7 @@ START_TEST(spare_bits_are_told_from_codes) {
     tampering how = {.after = set_spare_bits};
     diagnosis d = diagnose_kernel((qc_kernel){"dashq", "pack", {QC_BIT(3)}, .context = &how});
     ASSERT_PATTERN(d, "spare-bits");
-    ck_assert(!d.packed);
+    ck_assert_str_eq(d.unit, "elements");
 }
 END_TEST
 

@@ -13,6 +13,15 @@ tests_specimens_cpu_la_LDFLAGS = -module -avoid-version -rpath /unused
 # Never instrumented: some of them read and write out of bounds, for the checker to find.
 tests_specimens_cpu_la_CFLAGS = -std=c11 -ffp-contract=off -fopenmp-simd -fvisibility=hidden $(WARNING_FLAGS)
 
+decoder_sources = tests/specimens/block_quantizers.c tests/specimens/block_quantizers.h \
+	tests/specimens/decoders.h tests/specimens/float_decoders.c tests/specimens/gguf_decoders.c \
+	tests/specimens/product.c
+check_LTLIBRARIES += tests/specimens/formats.la
+tests_specimens_formats_la_SOURCES = tests/specimens/formats.c $(decoder_sources)
+tests_specimens_formats_la_LIBADD = $(OPENBLAS_LIBS)
+tests_specimens_formats_la_LDFLAGS = $(tests_specimens_cpu_la_LDFLAGS)
+tests_specimens_formats_la_CFLAGS = $(tests_specimens_cpu_la_CFLAGS)
+
 if HAVE_CUDA
 check_PROGRAMS += tests/specimens/gpu.so
 endif
@@ -37,5 +46,7 @@ TESTS += $(specimen_tests)
 EXTRA_DIST += $(specimen_tests)
 
 .PHONY: power
-power: all studies/power tests/specimens/cpu.la
-	QUANTCHECK_MODULE_DIR=.libs/quantcheck studies/power $(POWER_FLAGS) tests/specimens/.libs/cpu.so
+POWER_SET = cpu
+power: all studies/power tests/specimens/$(POWER_SET).la
+	QUANTCHECK_MODULE_DIR=.libs/quantcheck studies/power $(POWER_FLAGS) \
+		tests/specimens/.libs/$(POWER_SET).so

@@ -26,6 +26,14 @@ libcore_la_SOURCES += \
 	verify/diagnosis/view.c verify/diagnosis/view.h \
 	verify/diagnosis/weight_patterns.c verify/diagnosis/wrong_part.c \
 	verify/diagnosis/wrong_part.h
+libcore_la_SOURCES += \
+	verify/diagnosis/block_mistakes.c verify/diagnosis/block_quantizer.c \
+	verify/diagnosis/block_quantizer.h verify/diagnosis/block_recipes.c \
+	verify/diagnosis/grid_mistakes.c verify/diagnosis/known_tables.c \
+	verify/diagnosis/level_mistakes.c verify/diagnosis/minifloat_misreadings.c \
+	verify/diagnosis/minifloat_misreadings.h verify/diagnosis/part_values.c \
+	verify/diagnosis/scale_mistakes.c verify/diagnosis/stored_values.c \
+	verify/diagnosis/stored_values.h
 
 check_LTLIBRARIES += tests/diagnosis/libharness.la
 tests_diagnosis_libharness_la_SOURCES = tests/diagnosis/harness.c tests/diagnosis/harness.h

@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "formats/packing.h"
 #include "verify/diagnosis/operands.h"
 
 #include <stdlib.h>
@@ -38,7 +39,9 @@ static bool allocate(call_model *s) {
         s->rank = s->order + k;
         sort_by_group(s, s->rank + k);
     }
-    return true;
+    s->values = calloc(1, sizeof *s->values);
+    s->blocks = s->recipe.block_columns ? calloc(1, sizeof *s->blocks) : NULL;
+    return s->values && (s->blocks || !s->recipe.block_columns);
 }
 
 static void read_operands(const qc_call *call, call_model *s) {
@@ -60,6 +63,7 @@ bool model_open(const qc_call *call, call_model *s) {
                       .k = call->k,
                       .bits = call->bits,
                       .top = (1 << call->bits) - 1,
+                      .low_bits = call->bits,
                       .x = input_view(call, "x"),
                       .bias = input_view(call, "bias"),
                       .a_scale = 1,
@@ -79,6 +83,8 @@ bool model_open(const qc_call *call, call_model *s) {
 void model_free(call_model *s) {
     free(s->row.values);
     free(s->order);
+    free(s->values);
+    free(s->blocks);
 }
 
 int32_t model_code(const call_model *s, int64_t n, int64_t k) {
@@ -110,7 +116,30 @@ static int64_t scale_index(const call_model *s, int64_t n, int64_t group) {
     return s->scales_by_group ? group * s->n + n : n * s->groups + group;
 }
 
+plane_position model_position(const call_model *s, plane_role role, int64_t n, int64_t group) {
+    const layout_field *field = &s->layer.layout.fields[role];
+    if (model_has(s, HAS_FLAT_GROUPS)) {
+        return (plane_position){group / field->columns, group % field->columns};
+    }
+    return (plane_position){n / field->block_rows, group * s->group_size / field->block_columns};
+}
+
+const double *model_values(const call_model *s, int64_t n, int64_t group) {
+    value_memo *memo = s->values;
+    if (!memo->filled || memo->n != n || memo->group != group) {
+        *memo = (value_memo){true, n, group};
+        for (plane_role role = ROLE_SCALE; role < ROLE_COUNT; role++) {
+            plane_position at = model_position(s, role, n, group);
+            memo->of[role] = read_plane_value(&s->layer, role, at.row, at.column);
+        }
+    }
+    return memo->of;
+}
+
 double model_scale(const call_model *s, int64_t n, int64_t group) {
+    if (model_has(s, HAS_PLANES)) {
+        return model_values(s, n, group)[ROLE_SCALE];
+    }
     const qc_tensor *scales = &s->scales.tensor;
     return tensor_present(scales) ? tensor_float(scales, scale_index(s, n, group)) : 1;
 }

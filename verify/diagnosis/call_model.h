@@ -1,10 +1,11 @@
-/* A call's inputs, by the part that each plays. The weights are (level[code] - zero) * scale, with
+/* A call's inputs, by the part that each plays. The weights are as in formats/layout.h, with
  * whatever the format lacks left neutral. A code is its stored field, read as two's complement if
  * the model has HAS_SIGNED_CODES, and a zero point is counted as the codes are. */
 #ifndef VERIFY_DIAGNOSIS_CALL_MODEL_H
 #define VERIFY_DIAGNOSIS_CALL_MODEL_H
 
 #include "formats/format.h"
+#include "verify/diagnosis/block_quantizer.h"
 #include "verify/diagnosis/hypothesis.h"
 
 /* The last row that the model of rotations worked out. */
@@ -22,6 +23,13 @@ typedef struct group_memo {
     int64_t start;
     float divisor, zero; /* from which the codes come */
 } group_memo;
+
+/* The scales and minima of the last group that a term was made for. */
+typedef struct value_memo {
+    bool filled;
+    int64_t n, group;
+    double of[ROLE_COUNT];
+} value_memo;
 
 /* The last sum that had no mistake in its terms. */
 typedef struct sum_memo {
@@ -56,6 +64,11 @@ struct call_model {
     bool scales_by_group;  /* they are [G, N], not [N, G] */
     bool zeros_by_output;  /* unpacked zero points are [N, G], not [G, N] */
     quantizer_grid grid;   /* with FITS_GROUPS */
+    block_recipe recipe;   /* with FITS_BLOCKS */
+
+    packed_layer layer;    /* with HAS_PLANES */
+    bool has_tensor_scale; /* one super-scale serves the whole layer */
+    int32_t low_bits;      /* of a code: all but its sign, or those that are stored apart */
 
     int64_t group_size, groups; /* the second counts a row's, or with flat groups the layer's */
     const int32_t *g_idx;       /* may be NULL */
@@ -69,6 +82,8 @@ struct call_model {
 
     row_memo row;
     group_memo group;
+    value_memo *values; /* with HAS_PLANES */
+    block_memo *blocks; /* with a recipe */
     sum_memo sum[2]; /* with rounded weights, and without */
 };
 
@@ -78,6 +93,14 @@ void model_free(call_model *s);
 
 static inline bool model_has(const call_model *s, uint32_t traits) {
     return (s->traits & traits) == traits;
+}
+
+static inline bool hypothesis_applies(const hypothesis *row, const call_model *s) {
+    return model_has(s, row->needs) && !(row->unless && model_has(s, row->unless));
+}
+
+static inline bool model_stores(const call_model *s, plane_role role) {
+    return model_has(s, HAS_PLANES) && s->layer.layout.fields[role].kind != FIELD_CONSTANT;
 }
 
 static inline int32_t model_middle(const call_model *s) {
@@ -97,6 +120,10 @@ static inline int32_t code_of_field(const call_model *s, int32_t field) {
 int32_t model_code(const call_model *s, int64_t n, int64_t k);
 int64_t model_group(const call_model *s, int64_t n, int64_t k);
 double model_scale(const call_model *s, int64_t n, int64_t group);
+/* These two are for a model with HAS_PLANES. The second gives a value for each role from the scale
+ * on, and is valid until its next call. */
+plane_position model_position(const call_model *s, plane_role role, int64_t n, int64_t group);
+const double *model_values(const call_model *s, int64_t n, int64_t group);
 /* What unpacking gives or, when the operation packs, the field that it stores. */
 double model_zero(const call_model *s, int64_t n, int64_t group);
 /* The same for whole zero points, under any of the format's variants. */

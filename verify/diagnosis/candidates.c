@@ -1,7 +1,7 @@
 #include "verify/diagnosis/candidates.h"
 
 #include "base/sizes.h"
-#include "verify/diagnosis/product.h"
+#include "verify/diagnosis/stored_values.h"
 
 #include <stdlib.h>
 
@@ -47,6 +47,13 @@ static choices resolved(const call_model *s, choices values) {
         values.to = slip_count() - 1;
     } else if (values.progression == EACH_VARIANT) {
         values.to = count_variants(s->format) - 1;
+    } else if (values.progression == EACH_TABLE) {
+        values.to = known_table_count() - 1;
+    } else if (values.progression == EACH_ROLE_SET) {
+        values.to = role_set_count() - 1;
+    } else if (values.progression == EACH_LEVEL && model_has(s, HAS_PLANES) &&
+               s->bits == BYTE_BITS) {
+        values.to = -1; /* a readout finds the level of each code at less cost */
     } else if (values.progression == EACH_CODE || values.progression == EACH_LEVEL) {
         values.from = low - beyond;
         values.to = low + s->top + beyond;
@@ -72,6 +79,9 @@ void each_candidate(diagnosis_run *run, const call_model *s, const hypothesis_ta
     choices seconds = resolved(s, row->second);
     for (int32_t first = firsts.from; first <= firsts.to && diagnosis_run_goes_on(run);
          first = next_value(firsts, first)) {
+        if (firsts.progression == EACH_ROLE_SET && !role_set_is_stored(s, first)) {
+            continue;
+        }
         for (int32_t second = seconds.from; second <= seconds.to;
              second = next_value(seconds, second)) {
             for (uint32_t style = 0; style < count_styles(s); style++) {
@@ -81,14 +91,28 @@ void each_candidate(diagnosis_run *run, const call_model *s, const hypothesis_ta
     }
 }
 
+static void append_phrase(const call_model *s, const char *phrase, message *text) {
+    const char *offset = strstr(phrase, "$O");
+    if (offset) {
+        append_message(text, "%.*s%s", (int)(offset - phrase), phrase,
+                       model_stores(s, ROLE_MIN) ? "minimum" : "zero point");
+    } else {
+        append_message(text, "%s", phrase);
+    }
+}
+
 static void describe_value(const call_model *s, const choices *values, int32_t value,
                            message *text) {
     if (values->progression == EACH_SLIP) {
         append_message(text, "%s", slip_name(value));
     } else if (values->progression == EACH_VARIANT) {
         append_message(text, "%s", s->format->variants[value].name);
+    } else if (values->progression == EACH_TABLE) {
+        append_message(text, "%s", known_table_at(value)->name);
+    } else if (values->progression == EACH_ROLE_SET) {
+        append_message(text, "%s", role_set_name(s, value));
     } else if (values->names) {
-        append_message(text, "%s", values->names[value]);
+        append_phrase(s, values->names[value], text);
     } else {
         append_message(text, "%d", value);
     }

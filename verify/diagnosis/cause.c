@@ -26,7 +26,7 @@ typedef struct cause_search {
     observed_run *observed[MAX_OBSERVED_RUNS]; /* all of one shape; the first fails */
     bool must_match[MAX_OBSERVED_RUNS];        /* the others can only choose between candidates */
     size_t observed_count;
-    size_t wrong_count;
+    size_t wrong_count, nan_count;
     bool sums;
     wrong_area wrong_area; /* no rows, unless a mistake need only hold where the output is wrong */
 
@@ -42,7 +42,7 @@ static bool is_realistic(const cause_search *search, int32_t probe) {
  * the others a true hypothesis may miss the output by a rounding. */
 static bool keeps_faulty_sums_exact(const cause_search *search, int32_t probe) {
     return !search->sums || probe == probe_named(search->run, "sparse-x") ||
-           probe == probe_named(search->run, "dense");
+           probe == probe_named(search->run, "dense") || probe == probe_named(search->run, "codes");
 }
 
 static void add_run(cause_search *search, const check_case *c, bool must_match) {
@@ -51,6 +51,7 @@ static void add_run(cause_search *search, const check_case *c, bool must_match) 
     if (e) {
         must_match = must_match || !e->fails || keeps_faulty_sums_exact(search, c->probe);
         search->wrong_count += must_match ? e->wrong_count : 0;
+        search->nan_count += must_match ? e->nan_count : 0;
         search->must_match[search->observed_count] = must_match;
         search->observed[search->observed_count++] = e;
     }
@@ -119,7 +120,7 @@ static void try_every_candidate(cause_search *search) {
     search->candidates.count = 0;
     for (const hypothesis_table *const *t = hypothesis_tables; *t; t++) {
         for (const hypothesis *row = (*t)->rows; row->id && (s->traits & (*t)->covers); row++) {
-            if (model_has(s, row->needs) && !(row->needs_whole_output && area_of(search))) {
+            if (hypothesis_applies(row, s) && !(row->needs_whole_output && area_of(search))) {
                 each_candidate(search->run, s, *t, row, consider, search);
             }
         }
@@ -201,6 +202,7 @@ static bool test_on_case(cause_search *search, const check_case *c, bool must_ma
     }
     if (fails || (e && known_to_fail && !area_of(search))) {
         search->wrong_count += must_match ? e->wrong_count : 0;
+        search->nan_count += must_match ? e->nan_count : 0;
         drop_mismatches(search, e, own.rows ? &own : NULL, must_match ? MUST_MATCH : BREAKS_TIES);
     }
     free(own.rows);
@@ -308,8 +310,22 @@ static void test_on_other_cases(cause_search *search, const check_case *large) {
     test_on_failed_cases(search);
 }
 
-static bool report_cause(const cause_search *search, bool finished, message *cause) {
-    if (!finished || search->wrong_count < MIN_WRONG ||
+/* Many mistakes end in NaN. Only one that is about NaN may rest on those alone. */
+static void drop_unfounded(cause_search *search) {
+    candidate *items = search->candidates.items;
+    size_t kept = 0;
+    for (size_t i = 0; i < search->candidates.count; i++) {
+        size_t nan_count = items[i].hypothesis->explains_nan ? search->nan_count : 0;
+        if (search->wrong_count + nan_count >= MIN_WRONG) {
+            items[kept++] = items[i];
+        }
+    }
+    search->candidates.count = kept;
+}
+
+static bool report_cause(cause_search *search, bool finished, message *cause) {
+    drop_unfounded(search);
+    if (!finished || search->candidates.count == 0 ||
         !name_cause(&search->observed[0]->model, &search->candidates, cause)) {
         set_message(cause, "none", "%s",
                     finished ? "No known mistake reproduces the output exactly."

@@ -39,19 +39,22 @@ static void extend_last_of_word(const call_model *s, const candidate *tried, ter
 
 static void lose_bit(const call_model *s, const candidate *tried, term *t) {
     int32_t lost_bit = tried->first;
-    t->code = code_of_field(s, t->code & ~(1 << lost_bit));
+    t->code = lost_bit < s->low_bits ? code_of_field(s, t->code & ~(1 << lost_bit)) : t->code;
 }
 
 static void mask_narrowly(const call_model *s, const candidate *tried, term *t) {
     int32_t kept_bits = tried->first;
-    t->code = code_of_field(s, t->code & ((1 << kept_bits) - 1));
+    if (kept_bits < s->low_bits) {
+        t->code = code_of_field(s, t->code & ((1 << kept_bits) - 1));
+    }
 }
 
 static void replace_code(const call_model *s, const candidate *tried, term *t) {
-    (void)s;
     int32_t misread = tried->first;
     int32_t taken_for = tried->second;
-    t->code = t->code == misread ? taken_for : t->code;
+    bool only_zero_sign =
+        model_has(s, HAS_PLANES | HAS_TABLE) && s->w_levels[misread] == s->w_levels[taken_for];
+    t->code = t->code == misread && !only_zero_sign ? taken_for : t->code;
 }
 
 /* Where a zero point is subtracted, this is the same as moving that, which is likelier. */
@@ -116,7 +119,7 @@ typedef enum stale_part {
 static const char *const stale_parts[] = {[STALE_LAYER] = "weights",
                                           [STALE_ALL_BUT_BIAS] = "weights, but not the bias,",
                                           [STALE_CODES] = "codes",
-                                          [STALE_PARAMETERS] = "scales and zero points"};
+                                          [STALE_PARAMETERS] = "scales and offsets"};
 
 static void keep_earlier_codes(const call_model *s, const candidate *tried, term *t) {
     stale_part stale = tried->first;
@@ -127,6 +130,9 @@ static void keep_earlier_codes(const call_model *s, const candidate *tried, term
     if (stale != STALE_CODES) {
         t->scale = before.scale;
         t->zero = before.zero;
+        t->super_scale = before.super_scale;
+        t->min = before.min;
+        t->super_min = before.super_min;
     }
 }
 

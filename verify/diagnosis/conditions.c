@@ -2,6 +2,7 @@
  * passes on every seed without, and no case of the run failed without it. */
 #include "base/sizes.h"
 #include "base/status.h"
+#include "formats/format.h"
 #include "verify/diagnosis/steps.h"
 
 enum {
@@ -159,9 +160,9 @@ static void find_types(diagnosis_run *run, const check_case *steady, const check
     for (int value = 0; value <= 8; value++) {
         check_case other = *large;
         other.dtype = (qc_dtype)value;
-        other.scale_dtype = large->scale_dtype == large->dtype && !run->target->contract.scale_dtype
-                                ? other.dtype
-                                : large->scale_dtype;
+        bool follows_x = large->scale_dtype == large->dtype && !run->target->contract.scale_dtype &&
+                         !format_find(run->target->suite->format)->usual_scale_dtype;
+        other.scale_dtype = follows_x ? other.dtype : large->scale_dtype;
         one_dtype =
             one_dtype && (!(dtypes & QC_BIT(value)) || passes_on_any_data_as(run, large, &other));
         other = *large;

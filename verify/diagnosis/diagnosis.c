@@ -67,6 +67,9 @@ static answer reproduce(diagnosis_run *run, attempt *a) {
 }
 
 static uint64_t bits_of(const view *v, double value) {
+    if (view_is_decoded(v)) {
+        return encode_field(&v->packed.field, value);
+    }
     if (v->packed.bits || !is_float_dtype(v->tensor.dtype)) {
         return (uint32_t)(int64_t)value &
                (qc_dtype_bytes(v->tensor.dtype) == 1 ? 0xff : UINT32_MAX);
@@ -82,12 +85,21 @@ static value_sample sample_at(const comparison *c, int64_t row, int64_t column) 
     const view *v = &c->actual;
     value_sample s = {row, column, view_value(&c->expected, row, column),
                       view_value(v, row, column), comparison_bound(c, row, column)};
-    s.expected_bits = bits_of(v, s.expected);
-    s.actual_bits = v->packed.bits ? bits_of(v, s.actual)
+    s.expected_bits = !v->packed.bits && is_float8_dtype(v->tensor.dtype)
+                          ? tensor_element_bits(&c->expected.tensor, view_element(v, row, column))
+                          : bits_of(v, s.expected);
+    s.actual_bits = v->packed.bits ? (uint64_t)packed_read(&v->packed, view_place(v, row, column))
                                    : tensor_element_bits(&v->tensor, view_element(v, row, column));
     s.hex_digits =
         v->packed.bits ? (v->packed.bits + 3) / 4 : 2 * (int32_t)qc_dtype_bytes(v->tensor.dtype);
     return s;
+}
+
+static const char *unit_of(const view *v) {
+    if (view_is_decoded(v)) {
+        return v->packed.role == ROLE_MIN ? "minima" : "scales";
+    }
+    return v->packed.bits ? "codes" : "elements";
 }
 
 static void record_smallest(const attempt *a, diagnosis *d) {
@@ -100,7 +112,7 @@ static void record_smallest(const attempt *a, diagnosis *d) {
         return;
     }
     d->output = c.name;
-    d->packed = c.actual.packed.bits != 0;
+    d->unit = unit_of(&c.actual);
     d->total = c.actual.rows * c.actual.columns;
     for (int64_t i = 0; comparison_next_wrong(&c, &i); i++) {
         if (d->wrong++ < DIAGNOSIS_SAMPLES) {

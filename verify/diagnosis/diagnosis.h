@@ -11,7 +11,7 @@ enum {
     DIAGNOSIS_PATTERNS = 10,
     MAP_ROWS = 8,
     MAP_COLUMNS = 64,
-    SENTENCE_SIZE = 400
+    SENTENCE_SIZE = 512
 };
 
 /* docs/diagnosis.md lists the ids. `id` is static, or NULL if there is nothing to say. */
@@ -48,7 +48,7 @@ typedef struct diagnosis {
 
     /* Of the smallest case's first wrong output. Packed codes count one by one. */
     const char *output; /* static; NULL if no element is wrong */
-    bool packed;
+    const char *unit;   /* what `wrong` counts: "elements", "codes", "scales" or "minima" */
     int64_t wrong, total;
     value_sample samples[DIAGNOSIS_SAMPLES];
     int32_t sample_count;

@@ -8,6 +8,7 @@ typedef struct groupwise_call {
     const weight_format *format;
     uint32_t traits; /* those that the operation has in every format */
     layer_dims dims;
+    packed_layer layer; /* of an operation that decodes it */
     /* A large layer of the call's width, types and variant, with zero points if any layer has. */
     packed_layer sample;
 } groupwise_call;
@@ -53,8 +54,10 @@ static layer_dims dims_of_codec(const qc_call *call, const weight_format *format
                        .variant = variant->name ? format_find_variant(format, variant->text) : 0,
                        .dtype = is_float_dtype(call->dtype) ? call->dtype : QC_F32,
                        .has_zeros = format->zeros != NEVER_STORED && !symmetric->integer};
+    int64_t block_rows = param_for(call, format, DIM_BLOCK_ROWS)->integer;
+    dims.block_rows = block_rows == -1 ? dims.n : block_rows;
     const qc_tensor *run_of_codes = input_or_output(call, "codes");
-    if (tensor_present(run_of_codes)) {
+    if (run_of_codes->rank == 1) {
         dims.n = 1;
         dims.k = run_of_codes->shape[0];
     }
@@ -66,7 +69,8 @@ static layer_dims dims_of_codec(const qc_call *call, const weight_format *format
 
 static bool lay_out_sample(const weight_format *format, layer_dims dims, packed_layer *sample) {
     dims.n = dims.k = SAMPLE_SIDE;
-    dims.group_size = SAMPLE_GROUP_SIZE;
+    dims.group_size = format_fit_group_size(format, SAMPLE_GROUP_SIZE);
+    dims.block_rows = 1;
     dims.row_groups = 0;
     dims.has_zeros = true;
     return format_lay_out(format, &dims, sample, NULL) == QC_OK;
@@ -94,8 +98,8 @@ static bool is_twos_complement(const layout_field *field) {
     return field->wraps && field->addend == 1 << (field->bits - 1);
 }
 
-/* The model knows (code - zero) * scale, with one scale and zero point for each group of a row. */
-static bool can_be_modelled(const packed_layer *sample) {
+/* Whether W is (code - zero) * scale, with one scale and zero point for each group of a row. */
+static bool is_affine(const packed_layer *sample) {
     const layer_layout *layout = &sample->layout;
     const layout_field *codes = &layout->fields[ROLE_CODE];
     const layout_field *zeros = &layout->fields[ROLE_ZERO];
@@ -116,19 +120,28 @@ static bool can_be_modelled(const packed_layer *sample) {
            is_plain_matrix(sample, ROLE_SCALE, by_group) && zeros_fit && fields_are_alike;
 }
 
+/* Any other layer is modelled plane by plane, which leaves out stored zero points. */
+static bool has_plain_planes(const packed_layer *sample) {
+    const layer_layout *layout = &sample->layout;
+    const layout_field *codes = &layout->fields[ROLE_CODE];
+    return layout->fields[ROLE_ZERO].kind == FIELD_CONSTANT && layout->step_dtype == QC_F32 &&
+           sample->format->group_index == NEVER_STORED &&
+           (codes->addend == 0 || is_twos_complement(codes));
+}
+
 static bool read_call(const qc_call *call, groupwise_call *g) {
     g->format = format_find(call->format);
     g->traits = traits_of_operation(g->format, call->op);
     if (g->traits & DECODES) {
-        if (packed_layer_of(call, &g->sample, NULL) != QC_OK) {
+        if (packed_layer_of(call, &g->layer, NULL) != QC_OK) {
             return false;
         }
-        g->dims = g->sample.layout.dims;
+        g->dims = g->layer.layout.dims;
     } else {
         g->dims = dims_of_codec(call, g->format);
     }
     return g->traits && lay_out_sample(g->format, g->dims, &g->sample) &&
-           can_be_modelled(&g->sample);
+           (is_affine(&g->sample) || has_plain_planes(&g->sample));
 }
 
 /* "" if the format does not store the role. */
@@ -137,17 +150,23 @@ static const char *tensor_name(const groupwise_call *g, plane_role role) {
     return tensor == NO_TENSOR ? "" : g->format->tensors[tensor];
 }
 
-void find_groupwise_packing(const qc_call *call, const char *name, view *v) {
+void find_groupwise_packing(const qc_call *call, const char *name, plane_role first, view *v) {
     groupwise_call g;
     if (!read_call(call, &g)) {
         return;
     }
-    for (plane_role role = ROLE_CODE; role <= ROLE_ZERO; role++) {
-        if (g.sample.layout.fields[role].kind == FIELD_INTEGER &&
-            strcmp(name, tensor_name(&g, role)) == 0) {
+    for (plane_role role = first; role < ROLE_COUNT; role++) {
+        const layout_field *field = &g.sample.layout.fields[role];
+        if (strcmp(name, tensor_name(&g, role)) != 0) {
+            continue;
+        }
+        if (role <= ROLE_ZERO) {
             v->packed = packed_matrix_of(name, &v->tensor, g.format->locate, &g.dims, role);
             v->transposed = role == ROLE_ZERO && !g.format->plain.zeros_by_output;
+        } else if (role == ROLE_SCALE || role == ROLE_MIN) {
+            v->packed = packed_values_of(name, &v->tensor, g.format->locate, &g.dims, role, field);
         }
+        return;
     }
 }
 
@@ -180,17 +199,69 @@ static void read_weights(const qc_call *call, const groupwise_call *g, call_mode
     int32_t middle = 1 << (s->bits - 1);
     bool stored_signed = is_twos_complement(&g->sample.layout.fields[ROLE_CODE]);
     s->traits |= stored_signed ? HAS_SIGNED_CODES : 0;
-    s->constant_zero = stored_signed ? 0 : middle;
+    const layout_field *zeros = &g->sample.layout.fields[ROLE_ZERO];
+    s->constant_zero = zeros->kind == FIELD_CONSTANT ? (int32_t)zeros->constant : middle;
+    s->constant_zero -= stored_signed ? middle : 0;
     s->plain_offset = ((int32_t)g->format->plain.is_signed - stored_signed) * middle;
     s->traits |= s->plain_offset > 0 ? HAS_OFFSET_CODES : 0;
 }
 
+static bool has_sign_bit(const call_model *s) {
+    for (int32_t code = 1; code < model_middle(s) - 1; code++) {
+        if (s->w_levels[code + model_middle(s)] != -s->w_levels[code]) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool has_tensor_scale(const packed_layer *sample) {
+    const layout_field *field = &sample->layout.fields[ROLE_SUPER_SCALE];
+    return field->kind != FIELD_CONSTANT && field->rows == 1 && field->columns == 1;
+}
+
+static void read_planes(const groupwise_call *g, call_model *s) {
+    const layer_layout *layout = &g->layer.layout;
+    s->traits |= HAS_PLANES;
+    s->layer = g->layer;
+    s->has_tensor_scale = has_tensor_scale(&g->sample);
+    if (layout->levels != LEVELS_WHOLE) {
+        s->traits |= HAS_TABLE;
+        for (int32_t code = 0; code <= s->top; code++) {
+            s->w_levels[code] = level_of_code(layout, (uint32_t)code);
+        }
+        s->low_bits -= has_sign_bit(s);
+    }
+    bit_place first_code = g->format->locate(&layout->dims, ROLE_CODE, 0, 0);
+    if (first_code.high.width) {
+        s->traits |= HAS_SPLIT_CODES;
+        s->low_bits = first_code.low.width;
+    }
+}
+
 static void read_scales(const qc_call *call, const groupwise_call *g, call_model *s) {
-    s->scales = input_view(call, tensor_name(g, ROLE_SCALE));
+    if (is_float_dtype(qc_input(call, tensor_name(g, ROLE_SCALE))->dtype)) {
+        s->scales = input_view(call, tensor_name(g, ROLE_SCALE));
+    }
     s->weight_dtype = g->sample.layout.weight_dtype;
+    if (!is_affine(&g->sample)) {
+        read_planes(g, s);
+    }
     if (g->sample.layout.fields[ROLE_ZERO].kind == FIELD_FLOAT) {
         s->traits |= HAS_ZEROS | HAS_FLOAT_ZEROS;
         s->zeros = input_view(call, tensor_name(g, ROLE_ZERO));
+    }
+}
+
+static void read_quantizer(const qc_call *call, groupwise_call *g, call_model *s) {
+    if (g->format->grid) {
+        s->grid = g->format->grid(&g->dims);
+        return;
+    }
+    s->traits = 0;
+    if (format_lay_out(g->format, &g->dims, &g->layer, NULL) == QC_OK) {
+        s->traits = FITS_BLOCKS;
+        s->recipe = recipe_of_layer(&g->layer, call);
     }
 }
 
@@ -206,9 +277,9 @@ void read_groupwise_operands(const qc_call *call, call_model *s) {
     s->scales_by_group = lies_by_group(&g.sample, ROLE_SCALE);
     s->zeros_by_output = g.format->plain.zeros_by_output;
     read_weights(call, &g, s);
-    if (g.format->grouping == FLAT_GROUPS && (s->traits & (DECODES | FITS_GROUPS))) {
+    if (format_has_flat_groups(g.format) && (s->traits & (DECODES | FITS_GROUPS))) {
         s->traits |= HAS_FLAT_GROUPS;
-        s->groups = s->n * s->k / s->group_size;
+        s->groups = ceil_div(s->n * s->k, s->group_size);
     }
     if (g.format->group_index != NEVER_STORED) {
         s->g_idx = qc_input(call, g.format->tensors[format_tensor_count(g.format) - 1])->data;
@@ -221,6 +292,6 @@ void read_groupwise_operands(const qc_call *call, call_model *s) {
         read_zero_fields(call, &g, s);
     }
     if (model_has(s, FITS_GROUPS)) {
-        s->grid = g.format->grid(&g.dims);
+        read_quantizer(call, &g, s);
     }
 }

@@ -8,6 +8,7 @@
 typedef struct call_model call_model;
 typedef struct candidate candidate;
 typedef struct stored_field stored_field;
+typedef struct stored_value stored_value;
 typedef struct term term;
 typedef struct summing summing;
 typedef struct epilogue epilogue;
@@ -38,7 +39,11 @@ enum {
     HAS_BOUNDARIES = 1 << 21,
     SORTS = 1 << 22,
     HAS_FLOAT_ZEROS = 1 << 23, /* each step towards a weight is then rounded */
-    HAS_OFFSET_CODES = 1 << 24 /* signed values are stored plus 2^(bits-1) */
+    HAS_OFFSET_CODES = 1 << 24, /* signed values are stored plus 2^(bits-1) */
+    /* It decodes a layer with no zero points, whose scales and minima may be of any kind. */
+    HAS_PLANES = 1 << 25,
+    HAS_SPLIT_CODES = 1 << 26, /* the high bits of every code lie apart from the low ones */
+    FITS_BLOCKS = 1 << 27      /* a quantizer that a block_recipe describes */
 };
 
 typedef enum progression {
@@ -48,7 +53,9 @@ typedef enum progression {
     EACH_SLIP,    /* the ways that an index goes wrong */
     EACH_VARIANT, /* of the format */
     EACH_CODE,    /* of the call's width */
-    EACH_LEVEL    /* those, and a few beyond */
+    EACH_LEVEL,   /* those, and a few beyond */
+    EACH_TABLE,   /* that any format has */
+    EACH_ROLE_SET /* of those that the layer stores */
 } progression;
 
 /* The values of a hypothesis's parameter. Left zeroed, it has the one value 0. */
@@ -68,10 +75,12 @@ typedef struct choices {
 typedef struct hypothesis {
     const char *id;
     /* $1 and $2 stand for the parameters, and $C and $Z for the tensors of packed codes and zero
-     * points. */
+     * points. A parameter's name may end in $O, for "zero point" or "minimum". */
     const char *sentence;
     uint32_t needs;
     choices first, second;
+    /* It is not tried on an operation with all of these, for which others say it better. */
+    uint32_t unless;
     /* It says the same as a plainer hypothesis wherever both match, and then gives way. */
     bool general;
     /* Its parameters name places, so it speaks of one shape only. */
@@ -80,6 +89,8 @@ typedef struct hypothesis {
     bool needs_whole_output;
     /* It gives a term the x of another place, so a term whose own x is 0 may count. */
     bool moves_x;
+    /* It says which outputs are NaN, so those count as evidence for it. */
+    bool explains_nan;
 
     /* The mistake. The model of products calls the functions, and the others read the number. */
     void (*summing)(const call_model *s, const candidate *tried, summing *how);
@@ -88,6 +99,8 @@ typedef struct hypothesis {
     int mistake;
     /* The field that a kernel reads or writes in place of this one. `term` calls it. */
     int32_t (*field)(const call_model *s, const candidate *tried, const stored_field *right);
+    /* Likewise the scale or the minimum that it takes. */
+    double (*value)(const call_model *s, const candidate *tried, const stored_value *right);
     /* NULL, or a function that adds to the sentence. */
     void (*explain)(const call_model *s, const candidate *tried, message *text);
 } hypothesis;

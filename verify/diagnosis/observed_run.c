@@ -43,7 +43,13 @@ static bool choose_elements(diagnosis_run *run, observed_run *e) {
         comparison *c = &e->outputs[e->output_count];
         /* The judge stops at the first wrong output, and only it knows what a bound allows. */
         bool judged = !e->fails || i <= j->output;
-        e->output_count += compare_output(&e->attempt, i, c) && (judged || !c->bound);
+        if (!compare_output(&e->attempt, i, c) || (!judged && c->bound)) {
+            continue;
+        }
+        e->output_count++;
+        for (plane_role role = ROLE_SCALE; role < ROLE_COUNT; role++) {
+            e->output_count += compare_role(&e->attempt, i, role, &e->outputs[e->output_count]);
+        }
     }
     int64_t terms = model_has(&e->model, SUMS) ? e->model.k : 1;
     int64_t room = min_i64(max_i64(MAX_TERMS / terms, MIN_ELEMENTS), MAX_ELEMENTS) / 2;
@@ -58,7 +64,9 @@ static bool choose_elements(diagnosis_run *run, observed_run *e) {
     size_t wrong = e->element_count;
     for (const checked_element *at = e->elements; at < e->elements + wrong; at++) {
         const view *v = &e->outputs[at->output].actual;
-        e->wrong_count += !may_be_poison(&v->tensor, view_element(v, at->row, at->column));
+        bool is_poison = may_be_poison(&v->tensor, view_element(v, at->row, at->column));
+        e->wrong_count += !is_poison;
+        e->nan_count += is_poison && e->model.output_fill != POISON_BYTE;
     }
     for (int32_t i = 0; i < e->output_count; i++) {
         add_elements(e, i, false, room);
@@ -166,7 +174,7 @@ static bool agrees(const observed_run *e, const checked_element *at, double pred
 }
 
 bool observed_run_matches(observed_run *e, const candidate *tried, const wrong_area *where) {
-    if (!model_has(&e->model, tried->hypothesis->needs)) {
+    if (!hypothesis_applies(tried->hypothesis, &e->model)) {
         return !e->fails;
     }
     for (size_t i = 0; i < e->element_count; i++) {

@@ -15,7 +15,7 @@ typedef struct observed_run {
     problem earlier;
     call_model model, earlier_model;
     bool fails;
-    comparison outputs[QC_MAX_OUTPUTS];
+    comparison outputs[QC_MAX_OUTPUTS + ROLE_COUNT]; /* one tensor may hold several roles */
     int32_t output_count;
     /* The elements that a candidate is held to, a wrong one first: all of them, unless the case is
      * large, and then an even sample of the wrong ones and of the others. */
@@ -23,6 +23,7 @@ typedef struct observed_run {
     size_t element_count;
     /* Leaving out NaN and poison, which too many mistakes give to be evidence of one. */
     size_t wrong_count;
+    size_t nan_count; /* the wrong ones that are NaN even with no NaN around the tensors */
     /* Its sums are not exact, so a candidate need only come close to its wrong elements. */
     bool inexact;
 } observed_run;

@@ -6,8 +6,9 @@
 #include "verify/diagnosis/call_model.h"
 
 /* Each leaves the view of a plain tensor as it is, and gives a packed one its matrix. */
-void find_groupwise_packing(const qc_call *call, const char *name, view *v);
 void find_orbit_packing(const qc_call *call, const char *name, view *v);
+/* Of the roles that share the tensor, it takes the first from `first` on. */
+void find_groupwise_packing(const qc_call *call, const char *name, plane_role first, view *v);
 
 /* Each sets the model's traits and its weights' tensors. A call that the model cannot express gets
  * no traits, so that no hypothesis about its arithmetic is tried. */

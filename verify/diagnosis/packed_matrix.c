@@ -1,6 +1,6 @@
 #include "verify/diagnosis/packed_matrix.h"
 
-#include <quantcheck/base.h>
+#include "base/tensor.h"
 
 static int64_t first_bit(const packed_matrix *p, const layer_dims *dims, int64_t row,
                          int64_t column) {
@@ -46,6 +46,35 @@ packed_matrix packed_matrix_of(const char *name, const qc_tensor *tensor, locate
     p.bit_count = BYTE_BITS * (int64_t)qc_tensor_bytes(tensor);
     learn_packing(&p);
     return p;
+}
+
+packed_matrix packed_values_of(const char *name, const qc_tensor *tensor, locate_function locate,
+                               const layer_dims *dims, plane_role role, const layout_field *field) {
+    packed_matrix p = packed_matrix_of(name, tensor, locate, dims, role);
+    p.field = *field;
+    p.bits = field->bits;
+    p.slot_count = 0;
+    return p;
+}
+
+double decode_field(const layout_field *field, uint32_t bits) {
+    if (field->kind == FIELD_FLOAT || field->dtype == QC_E8M0) {
+        qc_tensor one = vector_view(&bits, field->dtype, 1);
+        return tensor_value(&one, 0);
+    }
+    void *data = &bits;
+    bit_place place = place_at(0, 0, field->bits);
+    if (field->kind == FIELD_POWER_OF_TWO) {
+        return read_power_of_two(field, &data, place);
+    }
+    return read_integer_field(field, &data, place);
+}
+
+uint32_t encode_field(const layout_field *field, double value) {
+    if (field->kind == FIELD_POWER_OF_TWO) {
+        return isfinite(value) && value > 0 ? (uint8_t)(ilogb(value) - field->addend) : E8M0_NAN;
+    }
+    return field->dtype == QC_E4M3 ? f32_to_e4m3((float)value) : f32_to_f16((float)value);
 }
 
 bit_place packed_place_at(const packed_matrix *p, int64_t bit) {

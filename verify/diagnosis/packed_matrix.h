@@ -23,6 +23,7 @@ typedef struct packed_matrix {
     locate_function locate;
     layer_dims dims;
     plane_role role;
+    layout_field field; /* of a scale or a minimum, whose bits need decoding */
 
     int32_t word_bits;   /* of the tensor's elements */
     bool is_row_major;   /* a row ends in memory before the next begins */
@@ -41,6 +42,14 @@ enum {
 
 packed_matrix packed_matrix_of(const char *name, const qc_tensor *tensor, locate_function locate,
                                const layer_dims *dims, plane_role role);
+
+/* The same for the scales or the minima, if each has at most 16 bits. */
+packed_matrix packed_values_of(const char *name, const qc_tensor *tensor, locate_function locate,
+                               const layer_dims *dims, plane_role role, const layout_field *field);
+
+/* The value of a scale or a minimum that has these bits, and the bits nearest to a value. */
+double decode_field(const layout_field *field, uint32_t bits);
+uint32_t encode_field(const layout_field *field, double value);
 
 /* A field that spans two words is always given as two runs. */
 bit_place packed_place(const packed_matrix *p, int64_t row, int64_t column);

@@ -140,7 +140,9 @@ static void explain_order(const call_model *s, const candidate *tried, message *
 static int32_t flip_top_bit(const call_model *s, const candidate *tried,
                             const stored_field *right) {
     (void)tried;
-    return right->value ^ model_middle(s);
+    /* In a table's index, or in a bit that lies apart, that is another mistake. */
+    bool is_offset = !model_has(s, HAS_PLANES | HAS_TABLE) && s->low_bits != s->bits - 1;
+    return is_offset ? right->value ^ model_middle(s) : right->value;
 }
 
 static int32_t extend_sign(const call_model *s, const candidate *tried, const stored_field *right) {
@@ -301,7 +303,7 @@ static const hypothesis table[] = {
     {"zero-point-sign", "The unsigned fields of $Z are read as two's complement.", HAS_ZERO_FIELDS,
      .needs_whole_output = true, IN_ZEROS(extend_sign)},
     {"straddle", "$2 in one word that ends in the next $1.", MOVES_CODES, NAMED(tears),
-     NAMED(torn_fields), IN_CODES(tear_field)},
+     NAMED(torn_fields), .unless = HAS_SPLIT_CODES, IN_CODES(tear_field)},
     {"straddle", "$2 of $Z in one word that ends in the next $1.", HAS_ZERO_FIELDS, NAMED(tears),
      NAMED(torn_fields), IN_ZEROS(tear_field)},
     {"straddle", "$2 of $C or $Z in one word that ends in the next $1.", HAS_ZERO_FIELDS,

@@ -140,13 +140,16 @@ typedef enum group_part {
 } group_part;
 
 static const char *const parts[] = {
-    [PART_SCALE] = "scale", [PART_ZERO] = "zero point", [PART_BOTH] = "scale and zero point"};
+    [PART_SCALE] = "scale", [PART_ZERO] = "$O", [PART_BOTH] = "scale and $O"};
 
 static void take_parameters(const call_model *s, group_part part, int64_t n, int64_t group,
                             term *t) {
     group = max_i64(0, min_i64(group, s->groups - 1));
     t->scale = part == PART_ZERO ? t->scale : model_scale(s, n, group);
     t->zero = part == PART_SCALE ? t->zero : model_zero(s, n, group);
+    if (part != PART_SCALE && model_stores(s, ROLE_MIN)) {
+        t->min = model_values(s, n, group)[ROLE_MIN];
+    }
 }
 
 /* With flat groups, the index of the row's first. */
@@ -181,6 +184,16 @@ static void group_by_tile(const call_model *s, const candidate *tried, term *t) 
     group_part part = tried->first;
     int64_t tile = tried->second;
     take_parameters(s, part, t->n, model_group(s, t->n, t->k - t->k % tile), t);
+}
+
+static void restart_in_each_slice(const call_model *s, const candidate *tried, term *t) {
+    int32_t slices = tried->first;
+    bool rounds_up = tried->second;
+    int64_t first = first_group(s, t->n);
+    int64_t groups = ceil_div(s->k, s->group_size);
+    int64_t length = rounds_up ? ceil_div(groups, slices) : max_i64(groups / slices, 1);
+    int64_t start = min_i64((t->group - first) / length, slices - 1) * length;
+    take_parameters(s, PART_BOTH, t->n, t->group - start, t);
 }
 
 static void fix_group_size(const call_model *s, const candidate *tried, term *t) {
@@ -273,19 +286,12 @@ static void gather_wrongly(const call_model *s, const candidate *tried, term *t)
     take_parameters(s, PART_BOTH, t->n, group, t);
 }
 
-typedef enum scale_use {
-    SCALE_LEFT_OUT,
-    SCALE_SQUARED,
-    SCALE_INVERTED,
-    SCALE_UNSIGNED
-} scale_use;
-
-static const char *const scale_uses[] = {[SCALE_LEFT_OUT] = "is not applied",
+const char *const scale_uses[SCALE_USE_COUNT] = {[SCALE_LEFT_OUT] = "is not applied",
                                          [SCALE_SQUARED] = "is applied twice",
                                          [SCALE_INVERTED] = "is divided by",
                                          [SCALE_UNSIGNED] = "loses its sign"};
 
-static double misused(scale_use use, double scale) {
+double misused(scale_use use, double scale) {
     const double values[] = {[SCALE_LEFT_OUT] = 1,
                              [SCALE_SQUARED] = scale * scale,
                              [SCALE_INVERTED] = 1 / scale,
@@ -392,7 +398,8 @@ static void scale_bias(const call_model *s, const candidate *tried, epilogue *e)
                          e->row_scale * e->table_scale,
                          e->row_scale,
                          e->token_norm,
-                         model_scale(s, e->n, 0)};
+                         model_scale(s, e->n, 0),
+                         term_at(s, e->m, e->n, 0).super_scale};
     e->bias *= by[tried->first];
 }
 
@@ -464,6 +471,13 @@ static const hypothesis table[] = {
      {DOUBLING, 8, 256},
      .general = true,
      .term = fix_group_size},
+    {"group-index",
+     "K is split $1 ways, and each slice takes the scales of the first.",
+     HAS_GROUPS,
+     {EACH, 2, 8},
+     EITHER,
+     .general = true,
+     .term = restart_in_each_slice},
     {"group-index", "A short last group gets the $1 of the one before.", HAS_GROUPS, NAMED(parts),
      .general = true, .term = drop_short_group},
     {"group-index", "The group size is taken to be K / G, though the last group is short.",
@@ -487,7 +501,7 @@ static const hypothesis table[] = {
      {EACH_SLIP},
      .epilogue = slip_row_scale},
     {"scales-transposed", "The $1 is indexed with outputs and groups changing places.", HAS_GROUPS,
-     NAMED(parts), .general = true, .term = transpose_scales},
+     NAMED(parts), .unless = HAS_PLANES, .general = true, .term = transpose_scales},
     {"scale-misapplied", "The scale $1.", DECODES | MOVES_CODES, NAMED(scale_uses),
      .term = misuse_scale},
     {"scale-misapplied", "$1 $2.", HAS_TWO_TABLES, NAMED(factors), NAMED(scale_uses),
@@ -530,7 +544,7 @@ static const hypothesis table[] = {
     {"bias-misapplied",
      "The bias is added before a scale is applied.",
      HAS_BIAS,
-     {EACH, 0, 5},
+     {EACH, 0, 6},
      .epilogue = scale_bias},
     {0},
 };

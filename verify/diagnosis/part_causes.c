@@ -24,7 +24,7 @@ static bool reproduces(const candidate *tried, const evidence_list *list) {
         if (tried->hypothesis->term) {
             tried->hypothesis->term(&e->from->model, tried, &t);
         }
-        if (reading_value(e->from, tried, e->at, &t) != e->at->actual) {
+        if (!reading_is(e->at, reading_value(e->from, tried, e->at, &t))) {
             return false;
         }
     }
@@ -55,7 +55,7 @@ static bool shows_in_one_term(const hypothesis_table *t, const hypothesis *row) 
 
 /* A kernel that moves x reads out other weights than those asked for, which is not modelled. */
 static bool can_fit_part(const wrong_part *part, const hypothesis_table *t, const hypothesis *row) {
-    return shows_in_one_term(t, row) && model_has(&part->readouts[0]->model, row->needs) &&
+    return shows_in_one_term(t, row) && hypothesis_applies(row, &part->readouts[0]->model) &&
            !row->needs_whole_output && !(row->moves_x && part->side == SIDE_WEIGHTS);
 }
 
@@ -173,7 +173,8 @@ static error_sizes measure_errors(const wrong_part *part) {
         const evidence *e = &part->wrong.items[i];
         double error = fabs((double)e->at->actual - (double)e->at->expected);
         double largest = largest_beside(e);
-        double scale = fabs(reading_term(e->from, e->at).scale);
+        term t = reading_term(e->from, e->at);
+        double scale = fabs(t.scale * t.super_scale);
         double share = error / largest;
         sizes.largest_share = isnan(share) ? INFINITY : fmax(sizes.largest_share, share);
         sizes.has_small_value |= 2 * fabs((double)e->at->expected) < largest;
@@ -239,6 +240,9 @@ static const wrong_part *explain_either(const wrong_part *weights, const wrong_p
     if (!x_is_replaced && fit_lost_or_doubled_terms(weights, cause)) {
         return weights;
     }
+    if (fit_decoded_values(weights, cause)) {
+        return weights;
+    }
     for (size_t i = 0; i < LENGTH(sides); i++) {
         const wrong_part *other = sides[1 - i];
         if (other->readout_count > 0 && other->wrong.count == 0 &&
@@ -246,7 +250,7 @@ static const wrong_part *explain_either(const wrong_part *weights, const wrong_p
             return sides[i];
         }
     }
-    return NULL;
+    return fit_group_values(weights, cause) ? weights : NULL;
 }
 
 /* Turns an option on or off, if the case still fails then. */
@@ -265,8 +269,7 @@ static void prefer_option(diagnosis_run *run, check_case *c, const char *name, b
 
 bool find_cause_in_part(diagnosis_run *run, const check_case *large) {
     bool has_history = large->scenario >= SCENARIO_NEW_WEIGHTS && !run->warm_up_calls;
-    if (has_history || large->strided || large->view != VIEW_NONE || large->m == 0 ||
-        large->n == 0) {
+    if (has_history || large->strided || large->view != VIEW_NONE || large->n == 0) {
         return false;
     }
     check_case c = *large;

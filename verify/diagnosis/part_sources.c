@@ -19,7 +19,12 @@ enum {
     TAKES_CODE = 1 << 1,
     TAKES_SCALE = 1 << 2,
     TAKES_ZERO = 1 << 3,
-    TAKES_WEIGHT = TAKES_CODE | TAKES_SCALE | TAKES_ZERO
+    TAKES_MIN = 1 << 4,
+    TAKES_SUPER_VALUES = 1 << 5,
+    TAKES_LOW_BITS = 1 << 6,
+    TAKES_HIGH_BITS = 1 << 7,
+    TAKES_SCALES = TAKES_SCALE | TAKES_MIN | TAKES_SUPER_VALUES,
+    TAKES_WEIGHT = TAKES_CODE | TAKES_ZERO | TAKES_SCALES
 };
 
 typedef struct source_kind {
@@ -47,7 +52,29 @@ static bool explains(const source_kind *kind, const evidence *e, int32_t source)
     t.level = kind->takes & TAKES_CODE ? other.level : t.level;
     t.scale = kind->takes & TAKES_SCALE ? other.scale : t.scale;
     t.zero = kind->takes & TAKES_ZERO ? other.zero : t.zero;
-    return reading_value(e->from, &sound_candidate, at, &t) == at->actual;
+    t.min = kind->takes & TAKES_MIN ? other.min : t.min;
+    if (kind->takes & TAKES_SUPER_VALUES) {
+        t.super_scale = other.super_scale;
+        t.super_min = other.super_min;
+    }
+    if (kind->takes & (TAKES_LOW_BITS | TAKES_HIGH_BITS)) {
+        int32_t low = (1 << e->from->model.low_bits) - 1;
+        int32_t mask = kind->takes & TAKES_LOW_BITS ? low : ~low;
+        t.code = (t.code & ~mask) | (other.code & mask);
+    }
+    return reading_is(at, reading_value(e->from, &sound_candidate, at, &t));
+}
+
+/* Whether the layer has all that the kind's sentence names. */
+static bool suits(const source_kind *kind, const call_model *s) {
+    if (kind->takes == TAKES_WEIGHT) {
+        return true;
+    }
+    uint32_t lacks = model_has(s, HAS_SPLIT_CODES) ? 0 : TAKES_LOW_BITS | TAKES_HIGH_BITS;
+    lacks |= model_stores(s, ROLE_SUPER_SCALE) ? 0 : TAKES_SUPER_VALUES;
+    lacks |= model_stores(s, ROLE_MIN) || kind->takes == TAKES_SCALES ? 0 : TAKES_MIN;
+    lacks |= model_has(s, HAS_PLANES) ? TAKES_ZERO : 0;
+    return !(kind->takes & lacks);
 }
 
 static bool explains_list(const source_kind *kind, const evidence_list *list, int32_t index,
@@ -102,7 +129,8 @@ static bool find_sources(source_fit *fit) {
 static bool only_reorders_codes(const source_fit *fit) {
     bool along_n = fit->part->readouts[0]->model.packed_codes.stream == STREAM_OF_COLUMN;
     case_axis packed_axis = along_n ? DIMENSION_N : DIMENSION_K;
-    if (fit->kind->takes != TAKES_CODE || fit->kind->axis != packed_axis) {
+    if (!(fit->kind->takes == TAKES_CODE || fit->kind->takes == TAKES_LOW_BITS) ||
+        fit->kind->axis != packed_axis) {
         return false;
     }
     for (int32_t start = 0; start < fit->part->lengths[packed_axis]; start++) {
@@ -131,7 +159,8 @@ static bool fit_first_of(const wrong_part *part, const source_kind *kinds, size_
                          message *cause) {
     bool fits = false;
     for (size_t i = 0; i < count && !fits && part->telling_count >= MIN_READINGS; i++) {
-        if ((kinds[i].takes == TAKES_X) != (part->side == SIDE_X)) {
+        if ((kinds[i].takes == TAKES_X) != (part->side == SIDE_X) ||
+            !suits(&kinds[i], &part->readouts[0]->model)) {
             continue;
         }
         source_fit fit = {part, &kinds[i]};
@@ -151,9 +180,19 @@ bool fit_row_or_parameter_source(const wrong_part *part, message *cause) {
         {"group-index", "The scale is", DIMENSION_K, TAKES_SCALE},
         {"group-index", "The zero point is", DIMENSION_K, TAKES_ZERO},
         {"group-index", "The scale and zero point are", DIMENSION_K, TAKES_SCALE | TAKES_ZERO},
+        {"group-index", "The minimum is", DIMENSION_K, TAKES_MIN},
+        {"group-index", "The scale and minimum are", DIMENSION_K, TAKES_SCALE | TAKES_MIN},
+        {"group-index", "The super-block's scale is", DIMENSION_K, TAKES_SUPER_VALUES},
+        {"group-index", "The scales of both levels are", DIMENSION_K, TAKES_SCALES},
         {"column-index", "The scale is", DIMENSION_N, TAKES_SCALE},
         {"column-index", "The zero point is", DIMENSION_N, TAKES_ZERO},
         {"column-index", "The scale and zero point are", DIMENSION_N, TAKES_SCALE | TAKES_ZERO},
+        {"column-index", "The minimum is", DIMENSION_N, TAKES_MIN},
+        {"column-index", "The scale and minimum are", DIMENSION_N, TAKES_SCALE | TAKES_MIN},
+        {"column-index", "The super-block's scale is", DIMENSION_N, TAKES_SUPER_VALUES},
+        {"column-index", "The scales of both levels are", DIMENSION_N, TAKES_SCALES},
+        {"high-bits", "The code's high bits are", DIMENSION_K, TAKES_HIGH_BITS},
+        {"code-index", "The code's low bits are", DIMENSION_K, TAKES_LOW_BITS},
         {"code-index", "The code is", DIMENSION_K, TAKES_CODE},
         {"code-index", "The code is", DIMENSION_N, TAKES_CODE},
     };

@@ -4,7 +4,8 @@
 #include "base/tensor.h"
 
 const hypothesis_table *const hypothesis_tables[] = {
-    &packing_hypotheses,  &code_hypotheses,      &parameter_hypotheses,
+    &level_hypotheses, &scale_hypotheses, &block_hypotheses,
+    &packing_hypotheses,  &code_hypotheses,      &parameter_hypotheses, &grid_hypotheses,
     &sum_hypotheses,      &precision_hypotheses, &quantizer_hypotheses,
     &rotation_hypotheses, &output_hypotheses,    NULL};
 
@@ -35,8 +36,25 @@ term term_at(const call_model *s, int64_t m, int64_t n, int64_t k) {
         t.code = model_code(s, n, k);
     }
     t.zero = model_zero(s, n, t.group);
-    t.scale = model_scale(s, n, t.group);
+    if (!model_has(s, HAS_PLANES)) {
+        t.scale = model_scale(s, n, t.group);
+        t.super_scale = 1;
+        return t;
+    }
+    const double *values = model_values(s, n, t.group);
+    for (plane_role role = ROLE_SCALE; role < ROLE_COUNT; role++) {
+        *term_value(&t, role) = values[role];
+    }
     return t;
+}
+
+double *term_value(term *t, plane_role role) {
+    double *const values[ROLE_COUNT] = {[ROLE_ZERO] = &t->zero,
+                                        [ROLE_SCALE] = &t->scale,
+                                        [ROLE_SUPER_SCALE] = &t->super_scale,
+                                        [ROLE_MIN] = &t->min,
+                                        [ROLE_SUPER_MIN] = &t->super_min};
+    return values[role];
 }
 
 double term_level(const call_model *s, const term *t) {
@@ -44,6 +62,10 @@ double term_level(const call_model *s, const term *t) {
         return t->level;
     }
     return model_has(s, HAS_TABLE) ? s->w_levels[t->code & s->top] : t->code;
+}
+
+static double weight_with_scale(const call_model *s, const term *t, double scale) {
+    return (term_level(s, t) - t->zero) * scale - t->min * t->super_min;
 }
 
 /* All but the last rounding. */
@@ -56,7 +78,8 @@ static double open_weight(const call_model *s, const term *t) {
         float difference = (float)term_level(s, t) - round_double(dtype, t->zero);
         return round_float(dtype, difference) * round_double(dtype, t->scale);
     }
-    double weight = (term_level(s, t) - t->zero) * t->scale;
+    double weight = weight_with_scale(
+        s, t, model_stores(s, ROLE_SUPER_SCALE) ? (float)(t->scale * t->super_scale) : t->scale);
     return dtype == QC_F64 ? weight : (float)weight;
 }
 
@@ -64,7 +87,7 @@ double term_weight(const call_model *s, const candidate *tried, const term *t) {
     if (t->has_weight || s->weight_dtype == QC_F64) {
         return open_weight(s, t);
     }
-    return tried->style & STYLE_UNROUNDED ? (term_level(s, t) - t->zero) * t->scale
+    return tried->style & STYLE_UNROUNDED ? weight_with_scale(s, t, t->scale * t->super_scale)
                                           : round_double(s->weight_dtype, open_weight(s, t));
 }
 
@@ -155,7 +178,8 @@ static double sum_unscaled(const call_model *s, const summing *how, const epilog
         if ((last || how->block) && (how->way == SUM_UNSCALED || isinf(narrow))) {
             part = narrow;
         }
-        sum += last ? part * t.scale : 0;
+        sum -= t.min == 0 ? 0 : t.x * t.min * t.super_min;
+        sum += last ? part * t.scale * t.super_scale : 0;
         part = last ? 0 : part;
     }
     return sum;

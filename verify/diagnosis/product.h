@@ -9,6 +9,7 @@ struct term {
     int64_t m, n, k, group;
     int32_t a_code, code;
     double x, zero, scale;
+    double super_scale, min, super_min;
     /* From the code, unless a hypothesis sets the flag. */
     double level, weight;
     bool has_level, has_weight;
@@ -52,6 +53,8 @@ static inline int64_t tile_or_group(const call_model *s, int64_t tile) {
 }
 
 term term_at(const call_model *s, int64_t m, int64_t n, int64_t k);
+/* For any role but the code. */
+double *term_value(term *t, plane_role role);
 double term_level(const call_model *s, const term *t);
 double term_weight(const call_model *s, const candidate *tried, const term *t);
 
@@ -92,6 +95,26 @@ static inline int32_t step_in(direction way) {
     return way == ONE_MORE ? 1 : -1;
 }
 
+typedef enum scale_use {
+    SCALE_LEFT_OUT,
+    SCALE_SQUARED,
+    SCALE_INVERTED,
+    SCALE_UNSIGNED,
+    SCALE_USE_COUNT
+} scale_use;
+
+extern const char *const scale_uses[SCALE_USE_COUNT];
+double misused(scale_use use, double scale);
+
+typedef struct known_table {
+    char name[64];
+    float levels[TABLE_LEVELS];
+} known_table;
+
+/* The formats' tables of levels, each once. */
+int32_t known_table_count(void);
+const known_table *known_table_at(int32_t index);
+
 typedef enum narrow_type {
     NARROW_F16,
     NARROW_BF16,
@@ -128,6 +151,8 @@ double detoured(int detour, double value);
 
 extern const hypothesis_table packing_hypotheses, code_hypotheses, parameter_hypotheses,
     sum_hypotheses, precision_hypotheses;
+extern const hypothesis_table level_hypotheses, scale_hypotheses, grid_hypotheses;
+extern const hypothesis_table block_hypotheses;
 extern const hypothesis_table quantizer_hypotheses, rotation_hypotheses, output_hypotheses;
 
 #endif

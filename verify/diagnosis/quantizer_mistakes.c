@@ -55,36 +55,18 @@ static float after_step(const quantizer *q, float value) {
     return rounds ? round_float(q->grid->scale_dtype, value) : value;
 }
 
-typedef enum rounding_rule {
-    TIES_AWAY,
-    TIES_UP,
-    TIES_TOWARD_ZERO,
-    TOWARD_ZERO,
-    DOWN,
-    UP,
-    HALF_ADDED
-} rounding_rule;
-
-static const char *const rounding_rules[] = {[TIES_AWAY] = "away from zero",
-                                             [TIES_UP] = "up",
-                                             [TIES_TOWARD_ZERO] = "toward zero",
-                                             [TOWARD_ZERO] = "toward zero",
-                                             [DOWN] = "down",
-                                             [UP] = "up",
-                                             [HALF_ADDED] = "by adding 0.5 and truncating"};
-
 static float rounded(const quantizer *q, bool is_mistaken, float value) {
     if (!is_mistaken) {
         return rintf(value);
     }
-    rounding_rule rule = q->tried->first;
-    const float values[] = {[TIES_AWAY] = roundf(value),
-                            [TIES_UP] = floorf(value + 0.5f),
-                            [TIES_TOWARD_ZERO] = copysignf(ceilf(fabsf(value) - 0.5f), value),
-                            [TOWARD_ZERO] = truncf(value),
-                            [DOWN] = floorf(value),
-                            [UP] = ceilf(value),
-                            [HALF_ADDED] = truncf(value + 0.5f)};
+    level_rounding rule = q->tried->first;
+    const float values[] = {[ROUND_TIES_AWAY] = roundf(value),
+                            [ROUND_TIES_UP] = floorf(value + 0.5f),
+                            [ROUND_TIES_TOWARD_ZERO] = copysignf(ceilf(fabsf(value) - 0.5f), value),
+                            [ROUND_TOWARD_ZERO] = truncf(value),
+                            [ROUND_DOWN] = floorf(value),
+                            [ROUND_UP] = ceilf(value),
+                            [ROUND_HALF_ADDED] = truncf(value + 0.5f)};
     return values[rule];
 }
 
@@ -373,25 +355,25 @@ static const hypothesis table[] = {
     {"tie-rule",
      "Ties are rounded $1, not to even.",
      0,
-     {EACH, TIES_AWAY, TIES_TOWARD_ZERO, rounding_rules},
+     {EACH, ROUND_TIES_AWAY, ROUND_TIES_UP, level_roundings},
      EITHER,
      .mistake = ROUNDS_OTHERWISE},
     {"tie-rule",
      "The zero point's ties are rounded $1, not to even.",
      0,
-     {EACH, TIES_AWAY, TIES_TOWARD_ZERO, rounding_rules},
+     {EACH, ROUND_TIES_AWAY, ROUND_TIES_UP, level_roundings},
      .mistake = ROUNDS_ZERO_OTHERWISE},
     {"truncation",
      "Codes are rounded $1, not to nearest.",
      0,
-     {EACH, TOWARD_ZERO, HALF_ADDED, rounding_rules},
+     {EACH, ROUND_TOWARD_ZERO, ROUND_HALF_ADDED, level_roundings},
      EITHER,
      .general = true,
      .mistake = ROUNDS_OTHERWISE},
     {"truncation",
      "The zero point is rounded $1, not to nearest.",
      0,
-     {EACH, TOWARD_ZERO, UP, rounding_rules},
+     {EACH, ROUND_TOWARD_ZERO, ROUND_UP, level_roundings},
      .mistake = ROUNDS_ZERO_OTHERWISE},
     {"reciprocal", "Weights are multiplied by the scale's reciprocal, not divided by the scale.", 0,
      EITHER, .mistake = MULTIPLIES},

@@ -36,13 +36,13 @@ static void make_codes_their_values(const qc_call *call) {
 
 static bool build_exact(diagnosis_run *run, const check_case *c, problem *p) {
     *p = (problem){0};
-    return c->probe >= 0 && c->m > 0 && !c->layer && diagnosis_run_can_afford(run, c) &&
+    return c->probe >= 0 && !c->layer && diagnosis_run_can_afford(run, c) &&
            case_is_taken(run->target, c) && problem_build(run->target, c, p, run->error) == QC_OK &&
            !p->bound[0].data && !p->bound[1].data;
 }
 
 static int32_t index_of_y(const qc_call *call) {
-    return strcmp(call->outputs[0].name, "y") != 0;
+    return strcmp(call->outputs[0].name, "y") != 0 && tensor_present(qc_output(call, "y"));
 }
 
 static readout *readout_open(diagnosis_run *run, const check_case *c, operand_side side,
@@ -55,8 +55,9 @@ static readout *readout_open(diagnosis_run *run, const check_case *c, operand_si
     r->side = side;
     if (build_exact(run, c, &r->problem)) {
         make_codes_their_values(call);
-        if (model_open(call, &r->model) && model_has(&r->model, SUMS) &&
-            !model_has(&r->model, ROTATES)) {
+        uint32_t needs = c->m > 0 ? SUMS : OUTPUTS_WEIGHTS | HAS_PLANES;
+        if (model_open(call, &r->model) && model_has(&r->model, needs) &&
+            !model_has(&r->model, ROTATES) && !r->problem.refusal) {
             r->dtype = call->outputs[index_of_y(call)].tensor.dtype;
             r->readings = calloc((size_t)room, sizeof *r->readings);
             diagnosis_run_allocated(run, r->readings);
@@ -98,8 +99,10 @@ float reading_value(const readout *r, const candidate *tried, const reading *at,
 }
 
 static void add_reading(readout *r, const qc_tensor *y, int64_t m, int64_t n, int64_t k) {
+    const call_model *s = &r->model;
+    int64_t index = model_has(s, SUMS) ? m * s->n + n : n * s->k + k;
     reading *at = &r->readings[r->count++];
-    *at = (reading){(int32_t)m, (int32_t)n, (int32_t)k, tensor_float(y, m * r->model.n + n)};
+    *at = (reading){(int32_t)m, (int32_t)n, (int32_t)k, tensor_float(y, index)};
     term t = reading_term(r, at);
     at->expected = reading_value(r, &sound_candidate, at, &t);
     r->wrong_count += reading_is_wrong(at);
@@ -195,6 +198,21 @@ readout *readout_of_weights(diagnosis_run *run, const check_case *c, bool keeps_
     return kept_if(ran, r);
 }
 
+readout *readout_of_decoder(diagnosis_run *run, const check_case *c) {
+    int64_t count = c->n * c->k;
+    readout *r = count <= MAX_READINGS ? readout_open(run, c, SIDE_WEIGHTS, count) : NULL;
+    if (!r) {
+        return NULL;
+    }
+    outcome result = {0};
+    bool ran = call_kernel(run, c, r, &result);
+    for (int64_t i = 0; ran && i < count; i++) {
+        add_reading(r, &result.outputs[0], 0, i / c->k, i % c->k);
+    }
+    outcome_free(&result);
+    return kept_if(ran, r);
+}
+
 static bool copy_x(diagnosis_run *run, const check_case *from, const readout *r) {
     problem source;
     bool built = build_exact(run, from, &source);
@@ -206,14 +224,19 @@ static bool copy_x(diagnosis_run *run, const check_case *from, const readout *r)
     return built;
 }
 
-/* Every zero point of the layer is the middle code. */
+/* -1 unless the output has exactly one weight. */
 static int64_t input_of_only_weight(const call_model *s, int64_t n) {
-    double zero = model_zero(s, n, model_group(s, n, 0));
-    int64_t k = 0;
-    while (k + 1 < s->k && model_code(s, n, k) == zero) {
-        k++;
+    int64_t only = -1;
+    for (int64_t k = 0; k < s->k; k++) {
+        term t = term_at(s, 0, n, k);
+        if (term_weight(s, &sound_candidate, &t) != 0) {
+            if (only >= 0) {
+                return -1;
+            }
+            only = k;
+        }
     }
-    return k;
+    return only;
 }
 
 readout *readout_of_x(diagnosis_run *run, const check_case *c) {
@@ -233,7 +256,7 @@ readout *readout_of_x(diagnosis_run *run, const check_case *c) {
     bool ran = copy_x(run, c, r) && call_kernel(run, c, r, &result);
     for (int64_t n = 0; ran && n < columns; n++) {
         int64_t k = input_of_only_weight(&r->model, n);
-        for (int64_t m = 0; m < c->m; m++) {
+        for (int64_t m = 0; k >= 0 && m < c->m; m++) {
             add_reading(r, &result.outputs[index_of_y(r->model.call)], m, n, k);
         }
     }

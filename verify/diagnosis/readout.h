@@ -34,13 +34,19 @@ int64_t readout_input_count(const check_case *c);
 /* Each returns NULL unless the case is a product with an exact answer that the kernel runs. The
  * bias and the tokens' norms are made neutral unless `keeps_epilogue`. */
 readout *readout_of_weights(diagnosis_run *run, const check_case *c, bool keeps_epilogue);
+/* An operation that outputs the weights is its own readout, of one row. */
+readout *readout_of_decoder(diagnosis_run *run, const check_case *c);
 /* Reads back the x of the case's probe. */
 readout *readout_of_x(diagnosis_run *run, const check_case *c);
 /* `r` may be NULL. */
 void readout_free(readout *r);
 
+static inline bool reading_is(const reading *at, float value) {
+    return at->actual == value || (isnan(at->actual) && isnan(value));
+}
+
 static inline bool reading_is_wrong(const reading *at) {
-    return at->actual != at->expected;
+    return !reading_is(at, at->expected);
 }
 
 term reading_term(const readout *r, const reading *at);

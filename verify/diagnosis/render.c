@@ -24,7 +24,7 @@ static void print_labelled(FILE *out, int indent, const char *label, const char 
 
 static void print_samples(FILE *out, const diagnosis *d, int indent) {
     fprintf(out, "%*s%-*s%" PRId64 " of %" PRId64 " %s of %s\n", indent, "", LABEL_WIDTH,
-            "wrong:", d->wrong, d->total, d->packed ? "codes" : "elements", d->output);
+            "wrong:", d->wrong, d->total, d->unit, d->output);
     for (int i = 0; i < d->sample_count; i++) {
         const value_sample *s = &d->samples[i];
         fprintf(out, "%*s[%" PRId64 ", %" PRId64 "] is %.9g (0x%0*" PRIx64 "), expected %.9g",

@@ -138,7 +138,7 @@ check_case enlarge(diagnosis_run *run, const check_case *c) {
     static const struct {
         case_axis d;
         int64_t enough, steps[4];
-    } growth[] = {{DIMENSION_K, 256, {256, 64}},
+    } growth[] = {{DIMENSION_K, 257, {256, 64}},
                   {DIMENSION_N, 256, {256, 64, 32, 4}},
                   {DIMENSION_M, 64, {64, 4}}};
     check_case large = *c;

@@ -23,7 +23,7 @@ view view_of(const qc_call *call, const char *name, const qc_tensor *tensor) {
         return v;
     }
     if (format_is_groupwise(format_find(call->format))) {
-        find_groupwise_packing(call, name, &v);
+        find_groupwise_packing(call, name, ROLE_CODE, &v);
     } else if (strcmp(call->format, "orbit") == 0) {
         find_orbit_packing(call, name, &v);
     }
@@ -48,13 +48,19 @@ int64_t view_element(const view *v, int64_t row, int64_t column) {
 }
 
 double view_value(const view *v, int64_t row, int64_t column) {
-    return v->packed.bits ? packed_read(&v->packed, view_place(v, row, column))
-                          : tensor_value(&v->tensor, row * v->columns + column);
+    if (!v->packed.bits) {
+        return tensor_value(&v->tensor, row * v->columns + column);
+    }
+    int32_t bits = packed_read(&v->packed, view_place(v, row, column));
+    return view_is_decoded(v) ? decode_field(&v->packed.field, (uint32_t)bits) : bits;
 }
 
 void view_set(const view *v, int64_t row, int64_t column, double value) {
     int64_t index = row * v->columns + column;
-    if (v->packed.bits) {
+    if (view_is_decoded(v)) {
+        packed_write(&v->packed, view_place(v, row, column),
+                     (int32_t)encode_field(&v->packed.field, value));
+    } else if (v->packed.bits) {
         packed_write(&v->packed, view_place(v, row, column), (int32_t)value);
     } else if (is_float_dtype(v->tensor.dtype)) {
         tensor_set_float(&v->tensor, index, (float)value);
@@ -83,6 +89,22 @@ bool compare_output(const attempt *a, int32_t output, comparison *c) {
     return true;
 }
 
+static bool turn_to_role(const attempt *a, plane_role role, comparison *c) {
+    const qc_call *call = &a->problem.call;
+    if (!c->actual.packed.bits || c->actual.packed.role != ROLE_CODE ||
+        !format_is_groupwise(format_find(call->format))) {
+        return false;
+    }
+    find_groupwise_packing(call, c->name, role, &c->expected);
+    find_groupwise_packing(call, c->name, role, &c->actual);
+    c->expected.columns = c->actual.columns = c->actual.packed.columns;
+    return c->actual.packed.role == role;
+}
+
+bool compare_role(const attempt *a, int32_t output, plane_role role, comparison *c) {
+    return compare_output(a, output, c) && turn_to_role(a, role, c);
+}
+
 static bool compare_calls(const attempt *a, int32_t output, comparison *c) {
     const qc_tensor *first = &a->outcome.first_outputs[output];
     if (!first->data || !compare_output(a, output, c)) {
@@ -94,6 +116,14 @@ static bool compare_calls(const attempt *a, int32_t output, comparison *c) {
 
 bool compare_first_wrong(const attempt *a, comparison *c) {
     if (a->judgement.mask && compare_output(a, a->judgement.output, c)) {
+        /* Wrong scales make the codes wrong too, so they are shown first. */
+        for (plane_role role = ROLE_SCALE; role < ROLE_COUNT; role++) {
+            comparison values = *c;
+            if (turn_to_role(a, role, &values) && comparison_next_wrong(&values, &(int64_t){0})) {
+                *c = values;
+                return true;
+            }
+        }
         /* If every code is right, the bits between them are not. */
         if (!comparison_next_wrong(c, &(int64_t){0})) {
             c->expected = plain_view(&a->problem.call, &c->expected.tensor);
@@ -110,7 +140,9 @@ bool compare_first_wrong(const attempt *a, comparison *c) {
 }
 
 bool comparison_equal(const comparison *c, double a, double b) {
-    bool signed_zeros = !c->by_value && is_float_dtype(c->actual.tensor.dtype);
+    qc_dtype dtype = c->actual.tensor.dtype;
+    bool holds_floats = is_float_dtype(dtype) || dtype == QC_E4M3 || view_is_decoded(&c->actual);
+    bool signed_zeros = !c->by_value && holds_floats;
     return (isnan(a) && isnan(b)) || (a == b && (!signed_zeros || !signbit(a) == !signbit(b)));
 }
 

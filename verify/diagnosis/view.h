@@ -16,6 +16,11 @@ typedef struct view {
 view view_of(const qc_call *call, const char *name, const qc_tensor *tensor);
 view input_view(const qc_call *call, const char *name);
 
+/* Whether it holds packed scales or minima. */
+static inline bool view_is_decoded(const view *v) {
+    return v->packed.field.kind != FIELD_CONSTANT;
+}
+
 /* A packed code's is its unsigned field. */
 double view_value(const view *v, int64_t row, int64_t column);
 /* Where a packed value lies. */
@@ -38,6 +43,8 @@ typedef struct comparison {
 
 /* False if the attempt has no such output. */
 bool compare_output(const attempt *a, int32_t output, comparison *c);
+/* The scales or the minima that share an output with its codes. False if it has none. */
+bool compare_role(const attempt *a, int32_t output, plane_role role, comparison *c);
 /* The first output with a wrong element or, failing that, one that differed between calls. */
 bool compare_first_wrong(const attempt *a, comparison *c);
 

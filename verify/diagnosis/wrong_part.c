@@ -33,12 +33,18 @@ static void mark(wrong_part *part, const reading *at) {
     }
 }
 
-static void add_readout(wrong_part *part, const check_case *c) {
+static readout *read_out(const wrong_part *part, const check_case *c) {
+    if (part->side == SIDE_X) {
+        return readout_of_x(part->run, c);
+    }
     /* Only sparse-x leaves room for a bias beside any one term. */
-    readout *r =
-        part->side == SIDE_X
-            ? readout_of_x(part->run, c)
-            : readout_of_weights(part->run, c, c->probe == probe_named(part->run, "sparse-x"));
+    return c->m == 0
+               ? readout_of_decoder(part->run, c)
+               : readout_of_weights(part->run, c, c->probe == probe_named(part->run, "sparse-x"));
+}
+
+static void add_readout(wrong_part *part, const check_case *c) {
+    readout *r = read_out(part, c);
     if (!r) {
         return;
     }
@@ -55,9 +61,9 @@ static void add_readout(wrong_part *part, const check_case *c) {
 /* Probes with plain values, with varied ones and with full significands tell most mistakes apart.
  * The case's own probe may be the only one that shows the fault. */
 static void add_readouts(wrong_part *part, const check_case *c) {
-    static const char *const probes[SIDE_COUNT][3] = {
-        [SIDE_WEIGHTS] = {"sparse-x", "gaussian", "bits-scale"},
-        [SIDE_X] = {"gaussian-x", "dense-wide", "bits-x"}};
+    static const char *const probes[SIDE_COUNT][4] = {
+        [SIDE_WEIGHTS] = {"sparse-x", "gaussian", "bits-scale", "codes"},
+        [SIDE_X] = {"gaussian-x", "dense-wide", "bits-x", ""}};
     check_case other = *c;
     bool has_own = c->probe == probe_named(part->run, "isolation");
     for (size_t i = 0; i < LENGTH(probes[0]); i++) {
@@ -74,7 +80,7 @@ static void add_readouts(wrong_part *part, const check_case *c) {
          seed_step + LENGTH(probes[0]) < MAX_READOUTS;
          seed_step++) {
         other = reseeded(*c, seed_step);
-        other.probe = in_turn[seed_step % 2];
+        other.probe = in_turn[0] < 0 ? c->probe : in_turn[seed_step % 2];
         add_readout(part, &other);
     }
 }
@@ -132,7 +138,7 @@ void wrong_part_read(diagnosis_run *run, const check_case *c, operand_side side,
         calloc((size_t)((side == SIDE_X ? c->m : c->n) * c->k / CHAR_BIT + 1), 1);
     bool allocated = diagnosis_run_allocated(run, part->wrong_elements);
     for (case_axis d = 0; allocated && d <= DIMENSION_K; d++) {
-        part->lengths[d] = case_size(c, d);
+        part->lengths[d] = max_i64(case_size(c, d), 1);
         part->marked[d] = calloc((size_t)part->lengths[d] + 1, 1);
         allocated = diagnosis_run_allocated(run, part->marked[d]);
     }
@@ -195,6 +201,10 @@ void wrong_part_describe(const wrong_part *part, message *s) {
     } else {
         describe_axis(part, DIMENSION_M, "rows", s);
     }
-    append_message(s, ", at %" PRId64 " x %" PRId64 " x %" PRId64, part->lengths[DIMENSION_M],
-                   part->lengths[DIMENSION_N], part->lengths[DIMENSION_K]);
+    append_message(s, ", at ");
+    if (model_has(&part->readouts[0]->model, SUMS)) {
+        append_message(s, "%" PRId64 " x ", part->lengths[DIMENSION_M]);
+    }
+    append_message(s, "%" PRId64 " x %" PRId64, part->lengths[DIMENSION_N],
+                   part->lengths[DIMENSION_K]);
 }

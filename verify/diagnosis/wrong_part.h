@@ -56,6 +56,10 @@ bool fit_row_or_parameter_source(const wrong_part *part, message *cause);
 bool fit_whole_operand_source(const wrong_part *part, message *cause);
 bool fit_lost_or_doubled_terms(const wrong_part *part, message *cause);
 bool fit_lost_precision(const wrong_part *part, message *cause);
+/* Each code, or each pattern of a stored scale or minimum, stands for some other number. */
+bool fit_decoded_values(const wrong_part *part, message *cause);
+/* Each group has a scale or a minimum of its own, which may be any. */
+bool fit_group_values(const wrong_part *part, message *cause);
 
 /* States what the wrong readings have in common. */
 void report_common_traits(const wrong_part *part);

@@ -1,0 +1,284 @@
+/* Mistakes that follow no known rule, but leave one number wrong for many weights: the level of a
+ * code, the value of a stored scale, or the scale of a group. Each reading confines that number to
+ * an interval, and the fit holds if the intervals of all its readings meet. */
+#include "base/half.h"
+#include "base/sizes.h"
+#include "base/status.h"
+#include "verify/diagnosis/stored_values.h"
+#include "verify/diagnosis/wrong_part.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+    BYTE_VALUES = 1 << BYTE_BITS,
+    /* A number is chosen freely, so it takes several wrong readings to confirm it. */
+    MIN_READINGS_FOR_EACH_NUMBER = 4,
+    MIN_READINGS = 8,
+    MAX_EXAMPLES = 4
+};
+
+/* A kernel's steps in f32 may round where the model's do not. */
+static const double F32_SLACK = 0x1p-22;
+
+/* What has a number of its own. */
+typedef enum number_owner {
+    OWNER_LAYER,
+    OWNER_CODE,
+    OWNER_STORED_BITS,
+    OWNER_GROUP
+} number_owner;
+
+/* The number is the role's value, or with ROLE_CODE the level, or with ROLE_COUNT a factor on the
+ * whole weight. */
+typedef struct value_search {
+    const wrong_part *part;
+    number_owner owner;
+    plane_role role;
+} value_search;
+
+typedef struct number {
+    size_t readings, wrong_readings;
+    bool is_nan;
+    double low, high;
+    double right;
+    reading example; /* a wrong one */
+} number;
+
+static double weight_with(const value_search *search, const call_model *s, term t, double value) {
+    if (search->role == ROLE_CODE) {
+        t.level = value;
+        t.has_level = true;
+    } else if (search->role != ROLE_COUNT) {
+        *term_value(&t, search->role) = value;
+    }
+    double weight = (term_level(s, &t) - t.zero) * t.scale * t.super_scale - t.min * t.super_min;
+    return search->role == ROLE_COUNT ? weight * value : weight;
+}
+
+static double right_number(const value_search *search, const call_model *s, term *t) {
+    if (search->role == ROLE_COUNT) {
+        return 1;
+    }
+    return search->role == ROLE_CODE ? term_level(s, t) : *term_value(t, search->role);
+}
+
+typedef struct interval {
+    double low, high;
+} interval;
+
+/* The weights that give this reading. */
+static interval weights_behind(const readout *r, const reading *at, const term *t) {
+    double bias = epilogue_at(&r->model, r->dtype, at->m, at->n).bias;
+    double value = at->actual;
+    double largest = largest_float(r->dtype);
+    if (isinf(value)) {
+        return value > 0 ? (interval){largest / t->x, value} : (interval){value, -largest / t->x};
+    }
+    int exponent = ilogb(fmax(fabs(value), ldexp(1, min_exponent(r->dtype))));
+    double error = ldexp(1, exponent - significand_bits(r->dtype));
+    if (bias != 0) {
+        error += ldexp(fabs(value - bias), -significand_bits(r->dtype));
+    }
+    error += F32_SLACK * (fabs(value) + fabs(t->x * t->min * t->super_min));
+    return (interval){(value - bias - error) / t->x, (value - bias + error) / t->x};
+}
+
+/* False if the reading contradicts the earlier ones. */
+static bool confine(const value_search *search, const readout *r, const reading *at, term *t,
+                    number *x) {
+    double base = weight_with(search, &r->model, *t, 0);
+    double slope = weight_with(search, &r->model, *t, 1) - base;
+    bool is_wrong = reading_is_wrong(at);
+    if (!isfinite(slope) || (slope == 0 && !isnan(at->actual))) {
+        return !is_wrong;
+    }
+    if (x->readings++ == 0) {
+        *x = (number){1, 0, isnan(at->actual), -INFINITY, INFINITY,
+                      right_number(search, &r->model, t)};
+    }
+    x->example = is_wrong && x->wrong_readings++ == 0 ? *at : x->example;
+    if (x->is_nan || isnan(at->actual)) {
+        return x->is_nan && isnan(at->actual);
+    }
+    interval weights = weights_behind(r, at, t);
+    double from = (weights.low - base) / slope;
+    double to = (weights.high - base) / slope;
+    x->low = fmax(x->low, fmin(from, to));
+    x->high = fmin(x->high, fmax(from, to));
+    return x->low <= x->high;
+}
+
+static int64_t owner_of(const value_search *search, const call_model *s, const term *t) {
+    switch (search->owner) {
+    case OWNER_CODE:
+        return t->code & s->top;
+    case OWNER_STORED_BITS:
+        return stored_value_of(s, search->role, t).bits;
+    case OWNER_GROUP:
+        return model_has(s, HAS_FLAT_GROUPS) ? t->group : t->n * s->groups + t->group;
+    default:
+        return 0;
+    }
+}
+
+static bool confine_all(const value_search *search, const readout *r, number *numbers) {
+    for (const reading *at = r->readings; at < r->readings + r->count; at++) {
+        term t = reading_term(r, at);
+        if (!confine(search, r, at, &t, &numbers[owner_of(search, &r->model, &t)])) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The number of the interval that has the fewest significant bits. */
+static double plainest(const number *x) {
+    if (x->is_nan || (x->low <= 0 && x->high >= 0)) {
+        return x->is_nan ? NAN : 0;
+    }
+    if (isinf(x->low) || isinf(x->high)) {
+        return isinf(x->low) ? x->low : x->high;
+    }
+    double step = ldexp(1, ilogb(fmax(fabs(x->low), fabs(x->high))));
+    while (ceil(x->low / step) * step > x->high) {
+        step /= 2;
+    }
+    return ceil(x->low / step) * step;
+}
+
+typedef struct number_tally {
+    size_t read, wrong, wrong_readings;
+    /* A wrong reading that the right number gives too is one of rounding, which is not fitted. */
+    bool only_rounds;
+    bool all_lost;
+} number_tally;
+
+static void add_to_tally(const number *numbers, int64_t count, number_tally *tally) {
+    for (const number *x = numbers; x < numbers + count; x++) {
+        tally->read += x->readings > 0;
+        if (x->wrong_readings) {
+            tally->all_lost = (tally->wrong == 0 || tally->all_lost) && plainest(x) == 0;
+            tally->wrong++;
+            tally->wrong_readings += x->wrong_readings;
+            tally->only_rounds |= !x->is_nan && x->low <= x->right && x->right <= x->high;
+        }
+    }
+}
+
+/* If everything reads as 0, nothing shows whose fault that is. */
+static bool is_founded(const number_tally *tally) {
+    return !tally->only_rounds && tally->wrong_readings >= MIN_READINGS &&
+           tally->wrong_readings >= MIN_READINGS_FOR_EACH_NUMBER * tally->wrong &&
+           !(tally->all_lost && tally->wrong == tally->read);
+}
+
+/* For an owner that means the same in every readout. */
+static bool fit_across_readouts(const value_search *search, number numbers[BYTE_VALUES],
+                                number_tally *tally) {
+    memset(numbers, 0, BYTE_VALUES * sizeof *numbers);
+    for (size_t i = 0; i < search->part->readout_count; i++) {
+        if (!confine_all(search, search->part->readouts[i], numbers)) {
+            return false;
+        }
+    }
+    *tally = (number_tally){0};
+    add_to_tally(numbers, BYTE_VALUES, tally);
+    return is_founded(tally);
+}
+
+static void list_examples(const number numbers[BYTE_VALUES], bool in_hex, message *text) {
+    int listed = 0;
+    for (int i = 0; i < BYTE_VALUES && listed < MAX_EXAMPLES; i++) {
+        if (numbers[i].wrong_readings) {
+            append_message(text, "%s", listed++ ? "; " : ": ");
+            append_message(text, in_hex ? "0x%02x" : "%d", i);
+            append_message(text, " is read as %.7g, not %.7g", plainest(&numbers[i]),
+                           numbers[i].right);
+        }
+    }
+    append_message(text, ".");
+}
+
+static bool fit_stored_bits(const wrong_part *part, plane_role role, message *cause) {
+    const call_model *s = &part->readouts[0]->model;
+    const layout_field *field = &s->layer.layout.fields[role];
+    number numbers[BYTE_VALUES];
+    number_tally tally;
+    if (!model_stores(s, role) || field->bits > BYTE_BITS ||
+        !fit_across_readouts(&(value_search){part, OWNER_STORED_BITS, role}, numbers, &tally)) {
+        return false;
+    }
+    set_message(cause, role == ROLE_SCALE ? "scale-value" : "min-value",
+                "A stored %s is misread for %zu of the %zu patterns of bits that were tried",
+                role_name(s, role), tally.wrong, tally.read);
+    list_examples(numbers, true, cause);
+    return true;
+}
+
+static bool has_groupwise_weights(const wrong_part *part) {
+    return part->side == SIDE_WEIGHTS && part->wrong.count > 0 &&
+           format_is_groupwise(part->readouts[0]->model.format);
+}
+
+bool fit_decoded_values(const wrong_part *part, message *cause) {
+    number numbers[BYTE_VALUES];
+    number_tally tally;
+    if (!has_groupwise_weights(part)) {
+        return false;
+    }
+    const call_model *s = &part->readouts[0]->model;
+    if (fit_across_readouts(&(value_search){part, OWNER_LAYER, ROLE_COUNT}, numbers, &tally) &&
+        isfinite(plainest(numbers))) {
+        set_message(cause, "constant-factor", "Every term is the right one times %.7g.",
+                    plainest(numbers));
+        return true;
+    }
+    if (fit_across_readouts(&(value_search){part, OWNER_CODE, ROLE_CODE}, numbers, &tally)) {
+        set_message(cause, 2 * tally.wrong > tally.read ? "code-table" : "code-value",
+                    "The level is wrong for %zu of the %zu codes that were tried", tally.wrong,
+                    tally.read);
+        list_examples(numbers, s->bits == BYTE_BITS, cause);
+        return true;
+    }
+    return fit_stored_bits(part, ROLE_SCALE, cause) || fit_stored_bits(part, ROLE_MIN, cause);
+}
+
+static bool fit_each_group(const wrong_part *part, plane_role role, const char *id,
+                           const char *name, message *cause) {
+    const call_model *s = &part->readouts[0]->model;
+    const value_search search = {part, OWNER_GROUP, role};
+    int64_t count = model_has(s, HAS_FLAT_GROUPS) ? s->groups : s->n * s->groups;
+    number *numbers = malloc((size_t)count * sizeof *numbers);
+    bool fits = diagnosis_run_allocated(part->run, numbers);
+    number_tally tally = {0};
+    number first = {0};
+    for (size_t i = 0; fits && i < part->readout_count; i++) {
+        memset(numbers, 0, (size_t)count * sizeof *numbers);
+        fits = confine_all(&search, part->readouts[i], numbers);
+        add_to_tally(numbers, count, &tally);
+        for (int64_t group = 0; group < count && !first.wrong_readings; group++) {
+            first = numbers[group];
+        }
+    }
+    free(numbers);
+    if (!fits || !is_founded(&tally)) {
+        return false;
+    }
+    set_message(cause, id,
+                "The codes are decoded rightly, but %zu of %zu groups get a wrong %s, by no known "
+                "rule: that of W[%d, %d] is %.7g, not %.7g.",
+                tally.wrong, tally.read, name, first.example.n, first.example.k, plainest(&first),
+                first.right);
+    return true;
+}
+
+bool fit_group_values(const wrong_part *part, message *cause) {
+    if (!has_groupwise_weights(part)) {
+        return false;
+    }
+    const call_model *s = &part->readouts[0]->model;
+    return fit_each_group(part, ROLE_SCALE, "group-scale", "scale", cause) ||
+           (model_stores(s, ROLE_MIN) &&
+            fit_each_group(part, ROLE_MIN, "group-min", "minimum", cause));
+}

@@ -37,6 +37,9 @@ libcore_la_SOURCES += checkpoint/formats/floats.c checkpoint/formats/floats.h \
 	checkpoint/formats/fp8.c checkpoint/formats/modelopt.c checkpoint/formats/modelopt.h \
 	checkpoint/formats/mx.c checkpoint/formats/nf4.c checkpoint/formats/nf4.h \
 	checkpoint/formats/nf4_write.c checkpoint/formats/nvfp4.c
+libcore_la_SOURCES += checkpoint/formats/floats_write.h checkpoint/formats/fp8_write.c \
+	checkpoint/formats/modelopt_write.c checkpoint/formats/mx_write.c \
+	checkpoint/formats/nvfp4_write.c
 libcore_la_SOURCES += checkpoint/output_layers.c checkpoint/stacks.c checkpoint/stacks.h
 libcore_la_SOURCES += checkpoint/gguf/dense.c checkpoint/gguf/files.c checkpoint/gguf/gguf.h \
 	checkpoint/gguf/header.c checkpoint/gguf/header.h checkpoint/gguf/layers.c \

@@ -53,6 +53,12 @@ typedef union part_buffer {
     char text[256];
 } part_buffer;
 
+/* Whether a layout can hold the layer, in a checkpoint whose first quantized layer is `first`. */
+typedef bool layer_fit(const qc_loaded_layer *layer, const qc_stored_layer *first);
+/* One of the layer's parts as the file has it. */
+typedef qc_tensor part_maker(const output *to, const qc_loaded_layer *layer, int index,
+                             part_buffer *buffer);
+
 typedef enum stacking {
     NEVER_STACKED,
     STACKED_IF_RANK_3, /* NAME.weight and the rest may each have a first axis of experts */
@@ -81,11 +87,8 @@ typedef struct stored_layout {
     qc_status (*weight)(const qc_loaded_layer *layer, const qc_backend *backend, qc_tensor *weight,
                         qc_error *error);
 
-    /* Whether the layer can be written in this way, in a checkpoint whose first is `first`. */
-    bool (*holds)(const qc_loaded_layer *layer, const qc_stored_layer *first);
-    /* A part as the file has it, if that is not as it was loaded. */
-    qc_tensor (*part_to_write)(const output *to, const qc_loaded_layer *layer, int index,
-                               part_buffer *buffer);
+    layer_fit *holds;
+    part_maker *part_to_write; /* for parts that are not written as they were loaded */
 } stored_layout;
 
 /* Options of `quantize` that only some formats take. */

@@ -1,7 +1,7 @@
 fuzz_sources = fuzz/bytes.c fuzz/checkpoints.c fuzz/configs.c fuzz/file_set.c fuzz/files.h \
 	fuzz/fuzz.c fuzz/fuzz.h fuzz/groupwise_layouts.c fuzz/inspect.c fuzz/layout_input.c \
 	fuzz/layout_input.h fuzz/mutate_json.c fuzz/mutate_safetensors.c fuzz/rotated_layouts.c \
-	fuzz/gguf.c fuzz/samples.c fuzz/vectors.c
+	fuzz/gguf.c fuzz/quant_state.c fuzz/samples.c fuzz/vectors.c
 fuzz_source_tree = -DSOURCE_TREE='"$(abs_srcdir)"'
 noinst_PROGRAMS += fuzz/corpus
 fuzz_corpus_SOURCES = fuzz/corpus.c $(fuzz_sources)

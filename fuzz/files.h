@@ -45,7 +45,8 @@ typedef struct sample_file {
 
 /* The files of every sample, a folder at a time, and then NULL. The samples are the folders of
  * safetensors files under tests/fuzz/samples and tests/checkpoint/data, and what `quantize` writes
- * in each groupwise format. On disk, an alternative to the file NAME is called NAME~ANYTHING. */
+ * in each groupwise format that it has. On disk, an alternative to the file NAME is called
+ * NAME~ANYTHING. */
 const sample_file *sample_file_at(size_t index);
 size_t sample_file_count(void);
 

@@ -9,8 +9,8 @@
 
 const fuzz_target *fuzz_target_at(size_t index) {
     static const fuzz_target *const fixed[] = {
-        &safetensors_target,    &checkpoint_target,   &gguf_target,       &groupwise_layout_target,
-        &rotated_layout_target, &adaln_layout_target, &vector_file_target};
+        &safetensors_target,    &checkpoint_target,   &gguf_target,        &groupwise_layout_target,
+        &rotated_layout_target, &adaln_layout_target, &vector_file_target, &quant_state_target};
     return index < LENGTH(fixed) ? fixed[index] : config_target_at(index - LENGTH(fixed));
 }
 

@@ -72,7 +72,8 @@ struct fuzz_target {
 };
 
 extern const fuzz_target safetensors_target, checkpoint_target, gguf_target,
-    groupwise_layout_target, rotated_layout_target, adaln_layout_target, vector_file_target;
+    groupwise_layout_target, rotated_layout_target, adaln_layout_target, vector_file_target,
+    quant_state_target;
 
 /* Enumeration ends with NULL. There is a config target for each config that the samples have. */
 const fuzz_target *config_target_at(size_t index);

@@ -2,6 +2,8 @@
 #include "fuzz/files.h"
 
 #include "base/file.h"
+#include "formats/format.h"
+#include "formats/list.h"
 
 #include <ftw.h>
 
@@ -104,7 +106,8 @@ static qc_status add_quantized(const char *input, const qc_quantize_options *opt
 /* The defaults, and then the widest codes with zero points, which not every format offers. */
 static void add_quantized_samples(const char *input, const qc_format_info *format) {
     qc_error error;
-    qc_quantize_options options = {.format = format->name, .group_size = SAMPLE_GROUP_SIZE};
+    int64_t group_size = format_fit_group_size(format_find(format->name), SAMPLE_GROUP_SIZE);
+    qc_quantize_options options = {.format = format->name, .group_size = group_size};
     REQUIRE(add_quantized(input, &options, &error) == QC_OK, "no %s sample: %s", format->name,
             error.message);
     while (format->bits >> (options.bits + 1)) {
@@ -114,11 +117,17 @@ static void add_quantized_samples(const char *input, const qc_format_info *forma
     (void)add_quantized(input, &options, &error);
 }
 
+#define IS_FAMILY(family) strcmp(format_find(name)->name, #family) == 0 ||
+
+static bool is_written(const char *name) {
+    return FOR_EACH_SAFETENSORS_FORMAT(IS_FAMILY) false;
+}
+
 static void load_samples(void) {
     add_folders("tests/fuzz/samples/*/");
     glob_t input = find_in_source_tree("tests/fuzz/samples/to-quantize");
     for (size_t i = 0; qc_format_at(i); i++) {
-        if (qc_format_at(i)->groupwise) {
+        if (qc_format_at(i)->groupwise && is_written(qc_format_at(i)->name)) {
             add_quantized_samples(input.gl_pathv[0], qc_format_at(i));
         }
     }

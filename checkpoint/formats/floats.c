@@ -5,8 +5,6 @@
 #include "base/tensor.h"
 #include "checkpoint/names.h"
 
-#include <inttypes.h>
-
 bool relabel_part(qc_checkpoint *checkpoint, layer_entry *layer, int index, qc_tensor view) {
     struct {
         stored_tensor tensor;
@@ -111,27 +109,4 @@ void claim_scales_of_activations(qc_checkpoint *checkpoint, const cJSON *config)
                                 scales_a_layers_activations(checkpoint, tensor->info.name) ||
                                 scales_the_cache(tensor, cache_is_quantized);
     }
-}
-
-qc_status check_fixed_group_size(const qc_quantize_options *options, qc_error *error) {
-    int64_t size = format_usual_group_size(format_find(options->format));
-    if (options->group_size == 0 || options->group_size == size) {
-        return QC_OK;
-    }
-    return QC_FAIL(error, QC_ERROR_VALUE,
-                   "%s always has groups of %" PRId64 "; leave out --group-size", options->format,
-                   size);
-}
-
-bool choose_fixed_groups(const qc_quantize_options *options, qc_stored_layer *layer,
-                         qc_error *reason) {
-    layer->dtype = QC_F32;
-    layer->group_size = format_usual_group_size(format_find(options->format));
-    if (layer->in_features % layer->group_size == 0) {
-        return true;
-    }
-    qc_describe(reason,
-                "K = %" PRId64 " is not a multiple of %" PRId64 "; --format fp8 or nf4 would fit",
-                layer->in_features, layer->group_size);
-    return false;
 }

@@ -5,6 +5,13 @@
 #include "checkpoint/formats/compressed_tensors.h"
 #include "checkpoint/groupwise.h"
 
+#define FP8_METHOD "fp8"
+#define GPT_OSS_METHOD "mxfp4"
+
+enum {
+    MXFP4_BLOCK_BYTES = 16
+};
+
 extern const stored_method fp8_method, gpt_oss_method;
 
 /* Makes a part stand for its first bytes under another dtype and shape, which is how it loads. */
@@ -24,10 +31,5 @@ bool has_codes_or_scale(const qc_checkpoint *checkpoint, const char *name);
 /* Claims the tensors that only serve to quantize activations or the KV cache. What we write does
  * neither, so its loaders would not expect them. */
 void claim_scales_of_activations(qc_checkpoint *checkpoint, const cJSON *config);
-
-/* The `check_options` and `choose` of a format that fixes its group size. */
-qc_status check_fixed_group_size(const qc_quantize_options *options, qc_error *error);
-bool choose_fixed_groups(const qc_quantize_options *options, qc_stored_layer *layer,
-                         qc_error *reason);
 
 #endif

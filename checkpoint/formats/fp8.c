@@ -6,15 +6,12 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "checkpoint/formats/floats.h"
+#include "checkpoint/formats/floats_write.h"
 #include "checkpoint/formats/modelopt.h"
-#include "checkpoint/formats/module_names.h"
-#include "checkpoint/formats/transformers.h"
 #include "checkpoint/roles.h"
 
 #include <inttypes.h>
 #include <strings.h>
-
-#define METHOD "fp8"
 
 static const block_shape whole_tensor = {WHOLE, WHOLE};
 
@@ -26,7 +23,7 @@ typedef struct fp8_config {
 
 static void *read_config(qc_checkpoint *checkpoint) {
     problem_log *log = &checkpoint->log;
-    settings file = config_of_method(checkpoint, METHOD);
+    settings file = config_of_method(checkpoint, FP8_METHOD);
     fp8_config *config = file.object ? pool_allocate(&log->memory, 1, sizeof *config) : NULL;
     if (!config) {
         return NULL;
@@ -139,98 +136,6 @@ static bool describe_plain(qc_checkpoint *checkpoint, void *context, layer_entry
     return !config->broken && describe(checkpoint, layer, config->block);
 }
 
-static bool has_lone_scale(const qc_stored_layer *layer) {
-    return layer->block_rows == layer->out_features && layer->group_size == layer->in_features;
-}
-
-static bool holds_lone_scale(const qc_loaded_layer *layer, const qc_stored_layer *first) {
-    (void)first;
-    return has_one_value(qc_loaded_tensor(layer, "scales"));
-}
-
-/* The method's config has one block size. */
-static bool holds_like_first(const qc_loaded_layer *layer, const qc_stored_layer *first) {
-    const qc_stored_layer *info = &layer->info;
-    if (has_lone_scale(first)) {
-        return holds_lone_scale(layer, first);
-    }
-    return info->block_rows == first->block_rows && info->group_size == first->group_size;
-}
-
-static void print_config(FILE *stream, output *to) {
-    const qc_stored_layer *first = first_quantized_layer(to);
-    fputs("{\n    \"quant_method\": \"" METHOD "\",\n    \"activation_scheme\": \"dynamic\",\n"
-          "    \"weight_block_size\": ",
-          stream);
-    if (has_lone_scale(first)) {
-        fputs("null", stream);
-    } else {
-        fprintf(stream, "[%" PRId64 ", %" PRId64 "]", max_i64(first->block_rows, 1),
-                first->group_size);
-    }
-    fputs(",\n    \"modules_to_not_convert\": ", stream);
-    print_json_strings(stream, dense_layers_and_head(to), 4);
-    fputs("\n  }", stream);
-}
-
-static qc_status check_options(const qc_quantize_options *options, qc_error *error) {
-    if (options->block_rows < WHOLE) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "--block-rows must be positive, or -1 for all rows");
-    }
-    return QC_OK;
-}
-
-/* By default each row has a scale, which fits every shape. Blocks of several rows are square. */
-static block_shape chosen_block(const qc_quantize_options *options) {
-    int64_t rows = options->block_rows ? options->block_rows : 1;
-    int64_t usual_columns = rows > 1 ? rows : WHOLE;
-    return (block_shape){rows, options->group_size ? options->group_size : usual_columns};
-}
-
-/* A loader that takes the block size from the shapes computes other weights, and does not fail. */
-static void keep_short_blocks(const quantization *self, block_shape block) {
-    for (size_t i = 0; i < self->job->input->layers.count; i++) {
-        qc_converted_layer *layer = &self->job->layers[i];
-        int64_t n = layer->info.out_features;
-        int64_t k = layer->info.in_features;
-        bool is_short = (n > block.rows && n % block.rows != 0) ||
-                        (k > block.columns && k % block.columns != 0);
-        layer->does_not_fit |=
-            is_short && keep_by_default(self, i,
-                                        "its last block would be short, which several loaders "
-                                        "misread; choose a block that divides it, or --include it");
-    }
-}
-
-static void suit_loaders(quantization *self) {
-    block_shape block = chosen_block(&self->options);
-    self->options.group_size = block.columns;
-    suit_compressed_floats(self, block.columns == WHOLE && block.rows <= 1);
-    if (transformers_could_load(self)) {
-        keep_short_blocks(self, block);
-    }
-}
-
-static bool choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason) {
-    (void)reason;
-    block_shape block = chosen_block(options);
-    layer->dtype = QC_F32;
-    layer->block_rows = block.rows == WHOLE ? layer->out_features : block.rows;
-    layer->group_size = block.columns == WHOLE ? layer->in_features : block.columns;
-    return true;
-}
-
-/* compressed-tensors wants the scale of the strategy tensor as [1]. */
-static qc_tensor compressed_part(const output *to, const qc_loaded_layer *layer, int index,
-                                 part_buffer *buffer) {
-    (void)buffer;
-    qc_tensor tensor = *qc_loaded_tensor(layer, index == FP8_CODES ? "codes" : "scales");
-    if (index == FP8_SCALES && compressed_strategy(to, &layer->info) == STRATEGY_TENSOR) {
-        tensor.rank = 1;
-    }
-    return tensor;
-}
-
 #define FP8_LAYOUT(codes_suffix, scales_suffix)                                                    \
     .variant = "", .product = "gemm", .dequantize = "dequantize",                                  \
     .parts = {[FP8_CODES] = {codes_suffix, "codes", PART_TELLTALE | PART_FINITE},                  \
@@ -240,13 +145,13 @@ static qc_tensor compressed_part(const output *to, const qc_loaded_layer *layer,
 static const stored_layout compressed_layout = {
     FP8_LAYOUT("weight", "weight_scale"), .method = &compressed_tensors_method,
     .stacking = STACKED_IF_RANK_3,        .claims = claims_compressed,
-    .describe = describe_compressed,      .part_to_write = compressed_part,
+    .describe = describe_compressed,      .part_to_write = fp8_compressed_part,
 };
 
 static const stored_layout modelopt_layout = {
     FP8_LAYOUT("weight", "weight_scale"), .method = &modelopt_method,
     .stacking = STACKED_IF_RANK_3,        .claims = claims_modelopt,
-    .describe = describe_modelopt,        .holds = holds_lone_scale,
+    .describe = describe_modelopt,        .holds = fp8_holds_lone_scale,
 };
 
 static const stored_layout scale_inv_layout = {
@@ -255,30 +160,30 @@ static const stored_layout scale_inv_layout = {
     .stacking = STACKED_IF_RANK_3,
     .claims = claims_scale_inv,
     .describe = describe_plain,
-    .holds = holds_like_first,
+    .holds = fp8_holds_like_first,
 };
 
 static const stored_layout vllm_layout = {
     FP8_LAYOUT("weight", "weight_scale"), .method = &fp8_method,
     .stacking = STACKED_IF_RANK_3,        .claims = claims_scale,
-    .describe = describe_plain,           .holds = holds_like_first,
+    .describe = describe_plain,           .holds = fp8_holds_like_first,
 };
 
 static const stored_layout stack_layout = {
     FP8_LAYOUT("", "_scale_inv"), .method = &fp8_method,      .stacking = ALWAYS_STACKED,
-    .claims = claims_stack,       .describe = describe_plain, .holds = holds_like_first,
+    .claims = claims_stack,       .describe = describe_plain, .holds = fp8_holds_like_first,
 };
 
 static const stored_layout modelopt_stack_layout = {
     FP8_LAYOUT("", "_weight_scale"), .method = &modelopt_method,    .stacking = ALWAYS_STACKED,
-    .claims = claims_modelopt_stack, .describe = describe_modelopt, .holds = holds_lone_scale,
+    .claims = claims_modelopt_stack, .describe = describe_modelopt, .holds = fp8_holds_lone_scale,
 };
 
 const stored_method fp8_method = {
-    .name = METHOD,
+    .name = FP8_METHOD,
     .read_config = read_config,
     .check_unclaimed = check_unclaimed,
-    .print_config = print_config,
+    .print_config = fp8_print_config,
 };
 
 const checkpoint_format fp8_checkpoint = {
@@ -289,8 +194,8 @@ const checkpoint_format fp8_checkpoint = {
     .options = OPTION_BLOCK_ROWS,
     .ties_weights = true,
     .lives_in_model_config = true,
-    .check_options = check_options,
-    .suit_loaders = suit_loaders,
-    .choose = choose,
+    .check_options = fp8_check_options,
+    .suit_loaders = fp8_suit_loaders,
+    .choose = fp8_choose,
     .quantize = quantizer_quantize,
 };

@@ -3,17 +3,11 @@
 #include "base/file.h"
 #include "base/status.h"
 #include "checkpoint/formats/floats.h"
-#include "checkpoint/formats/module_names.h"
-#include "checkpoint/roles.h"
 #include "formats/nvfp4.h"
 
 #include <inttypes.h>
 #include <strings.h>
 
-#define METHOD "modelopt"
-#define MIXED_PRECISION "MIXED_PRECISION"
-
-/* The first for a format is the one that is written, since we keep no scales of activations. */
 static const struct {
     const char *name, *format;
 } algorithms[] = {{"FP8", "fp8"}, {"W4A16_NVFP4", "nvfp4"}, {"NVFP4", "nvfp4"}};
@@ -33,7 +27,7 @@ typedef struct modelopt_config {
 static bool recognizes(qc_checkpoint *checkpoint, const cJSON *config) {
     const cJSON *producer = setting_quietly(config, "producer");
     const char *name = cJSON_GetStringValue(setting_quietly(producer, "name"));
-    return (name && strcasecmp(name, METHOD) == 0) || setting_quietly(config, "quant_algo") ||
+    return (name && strcasecmp(name, MODELOPT) == 0) || setting_quietly(config, "quant_algo") ||
            folder_has(&checkpoint->files, MODELOPT_CONFIG);
 }
 
@@ -85,7 +79,7 @@ static settings find_settings(qc_checkpoint *checkpoint) {
 static void *read_config(qc_checkpoint *checkpoint) {
     problem_log *log = &checkpoint->log;
     modelopt_config *config =
-        method_is(checkpoint, METHOD) ? pool_allocate(&log->memory, 1, sizeof *config) : NULL;
+        method_is(checkpoint, MODELOPT) ? pool_allocate(&log->memory, 1, sizeof *config) : NULL;
     if (!config) {
         return NULL;
     }
@@ -145,52 +139,10 @@ static void check_unclaimed(qc_checkpoint *checkpoint, void *context) {
     claim_scales_of_activations(checkpoint, config->file.object);
 }
 
-static const char *algorithm_of(const qc_stored_layer *layer) {
-    size_t i = 0;
-    while (strcmp(algorithms[i].format, layer->format) != 0) {
-        i++;
-    }
-    return algorithms[i].name;
-}
-
-static void print_listed_modules(FILE *stream, const output *to) {
-    const char *separator = "";
-    fputs("\"quantized_layers\": {", stream);
-    for (size_t i = 0; i < to->layers.count; i++) {
-        const qc_stored_layer *layer = &to->layers.items[i];
-        if (!is_dense(layer)) {
-            fprintf(stream, "%s\n      ", separator);
-            print_json_string(stream, layer->name);
-            fprintf(stream, ": {\"quant_algo\": \"%s\"}", algorithm_of(layer));
-            separator = ",";
-        }
-    }
-    fputs("\n    },\n    ", stream);
-}
-
-static void print_config(FILE *stream, output *to) {
-    const char *algorithm = algorithm_of(first_quantized_layer(to));
-    bool is_mixed = false;
-    for (size_t i = 0; i < to->layers.count; i++) {
-        const qc_stored_layer *layer = &to->layers.items[i];
-        is_mixed |= !is_dense(layer) && algorithm_of(layer) != algorithm;
-    }
-    fprintf(stream,
-            "{\n    \"quant_method\": \"" METHOD "\",\n    \"quant_algo\": \"%s\",\n"
-            "    \"group_size\": %d,\n    ",
-            is_mixed ? MIXED_PRECISION : algorithm, NVFP4_GROUP_SIZE);
-    if (is_mixed) {
-        print_listed_modules(stream, to);
-    }
-    fputs("\"ignore\": ", stream);
-    print_json_strings(stream, dense_layers_and_head(to), 4);
-    fputs("\n  }", stream);
-}
-
 const stored_method modelopt_method = {
-    .name = METHOD,
+    .name = MODELOPT,
     .recognizes = recognizes,
     .read_config = read_config,
     .check_unclaimed = check_unclaimed,
-    .print_config = print_config,
+    .print_config = modelopt_print_config,
 };

@@ -4,6 +4,8 @@
 
 #include "checkpoint/format.h"
 
+#define MODELOPT "modelopt"
+#define MIXED_PRECISION "MIXED_PRECISION"
 #define MODELOPT_CONFIG "hf_quant_config.json"
 
 extern const stored_method modelopt_method;
@@ -11,5 +13,7 @@ extern const stored_method modelopt_method;
 /* Whether the config gives the module that format. */
 bool modelopt_gives_format(qc_checkpoint *checkpoint, const void *config, const char *module,
                            const char *format);
+
+void modelopt_print_config(FILE *stream, output *to);
 
 #endif

@@ -5,14 +5,7 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "checkpoint/formats/floats.h"
-#include "checkpoint/formats/module_names.h"
-#include "checkpoint/formats/transformers.h"
-
-#define GPT_OSS_METHOD "mxfp4"
-
-enum {
-    BYTES_PER_BLOCK = MX_GROUP_SIZE / 2
-};
+#include "checkpoint/formats/floats_write.h"
 
 static bool describe(qc_checkpoint *checkpoint, void *config, layer_entry *layer) {
     (void)config;
@@ -51,44 +44,14 @@ static bool claims_gpt_oss(qc_checkpoint *checkpoint, void *config, const char *
 static bool describe_gpt_oss(qc_checkpoint *checkpoint, void *config, layer_entry *layer) {
     const stored_tensor *blocks = layer->parts[MX_CODES];
     qc_tensor view = stored_view(blocks);
-    if (view.rank != 3 || view.shape[2] != BYTES_PER_BLOCK) {
+    if (view.rank != 3 || view.shape[2] != MXFP4_BLOCK_BYTES) {
         return log_problem(&checkpoint->log, &bad_tensor, blocks->info.file, blocks->info.name,
                            "an expert's shape is %s, but must be [N, K / %d, %d]",
-                           tensor_shape_text(&view).text, MX_GROUP_SIZE, BYTES_PER_BLOCK);
+                           tensor_shape_text(&view).text, MX_GROUP_SIZE, MXFP4_BLOCK_BYTES);
     }
-    qc_tensor packed = matrix_view(NULL, QC_U8, view.shape[0], view.shape[1] * BYTES_PER_BLOCK);
+    qc_tensor packed = matrix_view(NULL, QC_U8, view.shape[0], view.shape[1] * MXFP4_BLOCK_BYTES);
     return expect_stored_dtype(checkpoint, blocks, QC_U8) &&
            relabel_part(checkpoint, layer, MX_CODES, packed) && describe(checkpoint, config, layer);
-}
-
-static void print_gpt_oss_config(FILE *stream, output *to) {
-    fputs("{\n    \"quant_method\": \"" GPT_OSS_METHOD "\",\n    \"modules_to_not_convert\": ",
-          stream);
-    print_json_strings(stream, dense_layers_and_head(to), 4);
-    fputs("\n  }", stream);
-}
-
-/* The loaders of both layouts want the scales as U8. */
-static qc_tensor part_as_bytes(const output *to, const qc_loaded_layer *layer, int index,
-                               part_buffer *buffer) {
-    (void)to, (void)buffer;
-    qc_tensor tensor = *qc_loaded_tensor(layer, format_find(layer->info.format)->tensors[index]);
-    tensor.dtype = index == MX_SCALES ? QC_U8 : tensor.dtype;
-    return tensor;
-}
-
-static qc_tensor gpt_oss_part(const output *to, const qc_loaded_layer *layer, int index,
-                              part_buffer *buffer) {
-    qc_tensor tensor = part_as_bytes(to, layer, index, buffer);
-    if (index == MX_CODES) {
-        tensor.shape[1] /= BYTES_PER_BLOCK;
-        tensor.shape[tensor.rank++] = BYTES_PER_BLOCK;
-    }
-    return tensor;
-}
-
-static void suit_loaders(quantization *self) {
-    suit_compressed_floats(self, self->options.bits == NIBBLE_BITS);
 }
 
 #define MX_LAYOUT(codes_suffix, codes, codes_flags, scales_suffix)                                 \
@@ -103,7 +66,7 @@ static const stored_layout mxfp4_layout = {
     .stacking = STACKED_IF_RANK_3,
     .claims = claims_mxfp4,
     .describe = describe,
-    .part_to_write = part_as_bytes,
+    .part_to_write = mx_part_as_bytes,
 };
 
 static const stored_layout mxfp8_layout = {
@@ -112,7 +75,7 @@ static const stored_layout mxfp8_layout = {
     .stacking = STACKED_IF_RANK_3,
     .claims = claims_mxfp8,
     .describe = describe,
-    .part_to_write = part_as_bytes,
+    .part_to_write = mx_part_as_bytes,
 };
 
 static const stored_layout gpt_oss_layout = {
@@ -128,12 +91,12 @@ static const stored_layout gpt_oss_layout = {
 const stored_method gpt_oss_method = {
     .name = GPT_OSS_METHOD,
     .read_config = read_gpt_oss_config,
-    .print_config = print_gpt_oss_config,
+    .print_config = gpt_oss_print_config,
 };
 
 #define MX_MEMBERS                                                                                 \
     .options = OPTION_SCALE_RULE, .ties_weights = true, .lives_in_model_config = true,             \
-    .check_options = check_fixed_group_size, .suit_loaders = suit_loaders,                         \
+    .check_options = check_fixed_group_size, .suit_loaders = mx_suit_loaders,                      \
     .choose = choose_fixed_groups, .quantize = quantizer_quantize
 
 const checkpoint_format mxfp4_checkpoint = {

@@ -26,8 +26,7 @@ void nf4_levels(const qc_stored_layer *layer, float levels[TABLE_LEVELS]);
 qc_status nf4_check_options(const qc_quantize_options *options, qc_error *error);
 void nf4_suit_loaders(quantization *self);
 bool nf4_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason);
-qc_tensor nf4_part_to_write(const output *to, const qc_loaded_layer *layer, int index,
-                            part_buffer *buffer);
-void nf4_print_config(FILE *stream, output *to);
+part_maker nf4_part_to_write;
+printer nf4_print_config;
 
 #endif

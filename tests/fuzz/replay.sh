@@ -38,7 +38,7 @@ every_config_has_a_target() {
     local name
     "$corpus" list >targets
     for name in model_config shard_index quantize_config quant_config dashq_config \
-        quantization_config orbitquant_manifest; do
+        quantization_config orbitquant_manifest hf_quant_config; do
         grep -qxF $name targets || fail "there is no target $name"
     done
 }

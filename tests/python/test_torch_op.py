@@ -29,7 +29,7 @@ def whole(*shape, device="cpu"):
 
 
 def expect(y, x, weight):
-    assert y.dtype == x.dtype and y.device == x.device
+    assert (y.dtype, y.device) == (x.dtype, x.device)
     assert torch.equal(y.cpu().float(), x.cpu().float() @ weight.T)
 
 

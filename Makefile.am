@@ -57,6 +57,7 @@ include runtime/vectors/Makefile.am
 include verify/Makefile.am
 include verify/operations/Makefile.am
 include verify/diagnosis/Makefile.am
+include verify/experts/Makefile.am
 include verify/vectors/Makefile.am
 include timing/Makefile.am
 include cli/Makefile.am

@@ -16,6 +16,8 @@ static const char help[] =
     "  --group-size G   by default 128; -1 is one group\n"
     "  --dtype T        f32, f16 or bf16; by default f32 on a CPU and 16 bits on a GPU\n"
     "  --act-order      shuffle g_idx\n"
+    "  --expert-count E in gemm_experts; by default 8\n"
+    "  --top-k K        the experts of each row, under top-k routing; by default 2\n"
     "  --threads T      CPU threads; by default all\n"
     "  --spacing S      of calls on a GPU: apart as in a model (the default), chained or eager\n"
     "  --activations A  how x is quantized, in gemm_quantized; by default as is usual\n"
@@ -28,22 +30,15 @@ static const char help[] =
     "  quantcheck bench --backend x86 --format gptq --threads 1 --shape 16,4096,4096\n";
 
 static const struct option long_options[] = {
-    {"backend", required_argument, NULL, 'B'},
-    {"format", required_argument, NULL, 'f'},
-    {"op", required_argument, NULL, 'o'},
-    {"shape", required_argument, NULL, 's'},
-    {"bits", required_argument, NULL, 'b'},
-    {"group-size", required_argument, NULL, 'g'},
-    {"dtype", required_argument, NULL, 'd'},
-    {"act-order", no_argument, NULL, 'a'},
-    {"threads", required_argument, NULL, 't'},
-    {"seconds", required_argument, NULL, 'S'},
-    {"seed", required_argument, NULL, 'r'},
-    {"require", required_argument, NULL, 'R'},
-    {"timeout", required_argument, NULL, 'T'},
-    {"spacing", required_argument, NULL, 'P'},
-    {"activations", required_argument, NULL, 'A'},
-    COMMON_OPTIONS,
+    {"backend", required_argument, NULL, 'B'},      {"format", required_argument, NULL, 'f'},
+    {"op", required_argument, NULL, 'o'},           {"shape", required_argument, NULL, 's'},
+    {"bits", required_argument, NULL, 'b'},         {"group-size", required_argument, NULL, 'g'},
+    {"dtype", required_argument, NULL, 'd'},        {"act-order", no_argument, NULL, 'a'},
+    {"expert-count", required_argument, NULL, 'E'}, {"top-k", required_argument, NULL, 'Y'},
+    {"threads", required_argument, NULL, 't'},      {"seconds", required_argument, NULL, 'S'},
+    {"seed", required_argument, NULL, 'r'},         {"require", required_argument, NULL, 'R'},
+    {"timeout", required_argument, NULL, 'T'},      {"spacing", required_argument, NULL, 'P'},
+    {"activations", required_argument, NULL, 'A'},  COMMON_OPTIONS,
 };
 
 enum {
@@ -95,6 +90,12 @@ static void take_option(int option, qc_bench_options *options, qc_shape *shapes,
         break;
     case 'a':
         options->act_order = true;
+        break;
+    case 'E':
+        options->expert_count = cli_count("--expert-count", optarg);
+        break;
+    case 'Y':
+        options->top_k = cli_count("--top-k", optarg);
         break;
     case 't':
         options->threads = (int32_t)cli_integer("--threads", optarg, 1, MAX_THREADS);

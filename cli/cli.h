@@ -39,6 +39,9 @@ __attribute__((format(printf, 1, 2))) _Noreturn void cli_usage(const char *forma
 
 /* Each parses an option's value, or calls cli_usage. */
 int64_t cli_integer(const char *option, const char *text, int64_t least, int64_t most);
+static inline int32_t cli_count(const char *option, const char *text) {
+    return (int32_t)cli_integer(option, text, 1, INT32_MAX);
+}
 enum {
     CLI_MOST_REQUIREMENTS = 32
 };

@@ -15,6 +15,8 @@ static const char help[] =
     "  --bits B, --dtype f16|bf16|f32, --group-size G\n"
     "                     only this width, type of x, or group size (-1 is a whole row)\n"
     "  --activations A    only kernels for x quantized like this, such as int8/32 or e4m3/128\n"
+    "  --expert-count E, --top-k K\n"
+    "                     in gemm_experts, only so many experts, or so many for each row\n"
     "On what:\n"
     "  --checkpoint PATH  the real weights and shapes of its layers\n"
     "  --checkpoint-format gptq|gptq_v2\n"
@@ -53,6 +55,8 @@ static const struct option flags[] = {
     {"dtype", required_argument, NULL, 'd'},
     {"group-size", required_argument, NULL, 'g'},
     {"activations", required_argument, NULL, 'A'},
+    {"expert-count", required_argument, NULL, 'E'},
+    {"top-k", required_argument, NULL, 'Y'},
     {"checkpoint", required_argument, NULL, 'k'},
     {"checkpoint-format", required_argument, NULL, 'K'},
     {"shape", required_argument, NULL, 's'},
@@ -112,6 +116,8 @@ static void apply(verify_request *r, int flag) {
     case 'd': options->dtype = cli_float_dtype("--dtype", optarg); break;
     case 'g': options->group_size = cli_integer("--group-size", optarg, -1, 1 << 30); break;
     case 'A': options->activations = optarg; break;
+    case 'E': options->expert_count = cli_count("--expert-count", optarg); break;
+    case 'Y': options->top_k = cli_count("--top-k", optarg); break;
     case 'k': options->checkpoint = optarg; break;
     case 'K': options->checkpoint_format = optarg; break;
     case 's': add_shape(r); break;

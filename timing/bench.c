@@ -97,6 +97,8 @@ static qc_status refuse_idle_options(const bench_run *run, const timed_case *tim
         lacking = "g_idx, so it has no act-order";
     } else if (options->group_size && !call->group_size) {
         lacking = "group size";
+    } else if ((options->expert_count || options->top_k) && !call->experts) {
+        lacking = "experts";
     } else if (options->bits && !call->bits) {
         lacking = "width in bits";
     } else if (options->dtype && !has_dtype(call, options->dtype)) {
@@ -130,6 +132,8 @@ static qc_status describe(bench_run *run, qc_error *error) {
     report->group_size = call.group_size ? run->settings.group_size : 0;
     report->dtype = call.dtype;
     report->act_order = run->settings.act_order;
+    report->expert_count = run->settings.expert_count;
+    report->top_k = run->settings.top_k;
     report->threads = device->is_host ? run->options.threads : 0;
     return QC_OK;
 }
@@ -158,6 +162,8 @@ static qc_status verify(const bench_run *run, const qc_shape *shapes, size_t sha
         .dtype = report->dtype,
         .group_size = report->group_size,
         .act_order = report->act_order ? QC_ALWAYS : QC_NEVER,
+        .expert_count = report->expert_count,
+        .top_k = report->top_k,
         .threads = options->threads,
         .replay_prefix = options->replay_prefix,
         .replay_suffix = options->replay_suffix,
@@ -320,11 +326,12 @@ static qc_status alternate(const bench_run *run, timed_kernel *kernel, runner *b
 static qc_status time_beside_baseline(const bench_run *run, timed_kernel *kernel, bench_cell *cell,
                                       qc_error *error) {
     qc_bench_result *result = &cell->result;
-    result->bytes = call_bytes(&kernel->work.call);
-    result->operations = run->product ? product_operations(result->shape) : 0;
+    qc_shape dense = kernel->work.call.experts ? dense_twin(&kernel->work) : result->shape;
+    result->bytes = call_bytes(&kernel->work.call) - unread_bytes(&kernel->work);
+    result->operations = run->product ? product_operations(dense) : 0;
     baseline_runner baseline;
     qc_status status = run->product ? dense_open(&run->where, run->baseline, run->baseline_dtype,
-                                                 result->shape, &baseline, error)
+                                                 dense, &baseline, error)
                                     : copy_open(&run->where, result->bytes, &baseline, error);
     if (status == QC_OK) {
         status = alternate(run, kernel, baseline.runner, cell, error);

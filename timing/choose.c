@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "dispatch/usual.h"
 #include "formats/activations.h"
+#include "verify/experts/experts.h"
 #include "verify/family.h"
 
 #include <inttypes.h>
@@ -11,6 +12,8 @@
 enum {
     USUAL_BITS = 4,
     USUAL_GROUP_SIZE = 128,
+    USUAL_EXPERTS = 8,
+    USUAL_TOP_K = 2,
     MAX_BITS = 8,
     DTYPE_COUNT = 3
 };
@@ -25,8 +28,8 @@ static const qc_shape HOST_MATRIX = {4096, 4096, 4096};
 static const qc_shape DEVICE_MATRIX = {8192, 8192, 8192};
 
 /* The most usual first. */
-static const char *const PRODUCTS[] = {"linear_int8", "gemm",    "linear",     "gemm_int8",
-                                       "gemm_lut",    "exllama", "gemm_packed"};
+static const char *const PRODUCTS[] = {"linear_int8", "gemm",    "linear",      "gemm_int8",
+                                       "gemm_lut",    "exllama", "gemm_packed", EXPERTS_OP};
 
 typedef struct kernel_search {
     subject *subject;
@@ -106,6 +109,21 @@ static bool takes_a_shape(kernel_search *s, size_t row, const bench_settings *se
     return false;
 }
 
+static int32_t expert_count_for(const qc_bench_options *options, const qc_kernel *kernel) {
+    if (strcmp(kernel->op, EXPERTS_OP) != 0) {
+        return 0;
+    }
+    return options->expert_count ? options->expert_count
+                                 : (int32_t)max_i64(USUAL_EXPERTS, options->top_k);
+}
+
+static int32_t top_k_for(const qc_bench_options *options, const qc_kernel *kernel) {
+    if (options->top_k || routing_named(kernel->contract.experts) != ROUTING_TOP_K) {
+        return options->top_k;
+    }
+    return (int32_t)min_i64(USUAL_TOP_K, expert_count_for(options, kernel));
+}
+
 static bench_settings settings_for(const qc_bench_options *options, const qc_kernel *kernel,
                                    qc_dtype dtype) {
     const qc_contract *contract = &kernel->contract;
@@ -116,6 +134,8 @@ static bench_settings settings_for(const qc_bench_options *options, const qc_ker
         .group_size = options->group_size ? options->group_size : usual_group_size(contract),
         .dtype = dtype,
         .act_order = options->act_order || contract->act_order == QC_ALWAYS,
+        .expert_count = expert_count_for(options, kernel),
+        .top_k = top_k_for(options, kernel),
         .activations = options->activations,
     };
 }
@@ -212,6 +232,7 @@ static qc_status check_options(const qc_bench_options *options, qc_error *error)
     if (options->activations) {
         TRY(activation_scheme_parse(options->activations, &(activation_scheme){0}, error));
     }
+    TRY(validate_expert_options(options->op, options->expert_count, options->top_k, error));
     if (options->bits < 0 || options->bits > MAX_BITS || options->group_size < -1) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "bits must be 1 to 8, and the group size positive or -1");

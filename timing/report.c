@@ -31,6 +31,12 @@ static void print_heading(FILE *out, const qc_bench_report *report) {
     } else if (report->group_size < 0) {
         fputs(", one group", out);
     }
+    if (report->expert_count) {
+        fprintf(out, ", %d expert%s", report->expert_count, report->expert_count == 1 ? "" : "s");
+    }
+    if (report->top_k) {
+        fprintf(out, ", top-%d", report->top_k);
+    }
     if (report->dtype != QC_NONE) {
         fprintf(out, ", %s", qc_dtype_name(report->dtype));
     }
@@ -158,6 +164,8 @@ static bool add_settings(cJSON *root, const qc_bench_report *report) {
            cJSON_AddStringToObject(root, "dtype", qc_dtype_name(report->dtype)) &&
            cJSON_AddBoolToObject(root, "act_order", report->act_order) &&
            cJSON_AddStringToObject(root, "activations", report->activations) &&
+           json_add_integer(root, "expert_count", report->expert_count) &&
+           json_add_integer(root, "top_k", report->top_k) &&
            cJSON_AddStringToObject(root, "device", report->device) &&
            cJSON_AddStringToObject(root, "processor", report->processor) &&
            json_add_integer(root, "threads", report->threads) &&

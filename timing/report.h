@@ -25,6 +25,7 @@ struct qc_bench_report {
     int64_t group_size; /* likewise */
     qc_dtype dtype;     /* likewise */
     bool act_order;
+    int32_t expert_count, top_k; /* each 0 if the operation or the routing has none */
     qc_spacing spacing;
     char activations[LABEL_SIZE]; /* "" unless x is quantized */
     int32_t threads;              /* 0 off the host */

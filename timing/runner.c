@@ -145,6 +145,15 @@ static void draw_plantings(runner *r, batch_plan *plan) {
     qsort(plan->plantings, (size_t)plan->count, sizeof *plan->plantings, compare_calls);
 }
 
+/* Each row keeps its place in the routing, and the calls take the rows in turn. */
+static void draw_routed_plantings(runner *r, const batch_plan *plan) {
+    int64_t calls = (int64_t)r->batch_calls;
+    for (int64_t i = 0; i < plan->count; i++) {
+        int64_t call = (i * calls + rng_below(&r->slots.random, calls)) / plan->count;
+        plan->plantings[i] = (planting){r->rounds, call, plan->first + i};
+    }
+}
+
 static qc_status store_own_outputs(runner *r, qc_call *call, qc_error *error) {
     for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
         call->outputs[i].tensor.data = r->slots.outputs[i];
@@ -460,7 +469,7 @@ static double round_seconds(const runner *r, bool lead_in) {
 }
 
 runner_facts runner_describe(const runner *r) {
-    size_t copy_bytes = r->rotating_bytes;
+    size_t copy_bytes = r->rotating_bytes - (size_t)unread_bytes(&r->work);
     if (!is_on_host(r) && is_product(&r->work.call)) {
         copy_bytes += slot_bytes(&r->slots);
     }
@@ -484,7 +493,11 @@ qc_status runner_round(runner *r, round_request request, answers *collected, rou
     r->rounds++;
     if (request.count > 0) {
         plan.plantings = collected->plantings + request.first;
-        draw_plantings(r, &plan);
+        if (r->work.call.experts) {
+            draw_routed_plantings(r, &plan);
+        } else {
+            draw_plantings(r, &plan);
+        }
     }
     bool lead_in = needs_lead_in(r);
     double seconds = 0;

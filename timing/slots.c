@@ -44,9 +44,10 @@ static int main_input(const slots *s) {
 
 /* In a model a product finds x in the cache. Nothing can be rewritten between the calls of a graph,
  * and an x of each call's own would be read from memory. So successive calls read the same memory
- * from different offsets, all less than a row, which makes every row different in each. */
+ * from different offsets, all less than a row, which makes every row different in each. Routed rows
+ * are planted side by side, and would overwrite each other there. */
 size_t slots_sharing(const slots *s) {
-    if (is_on_host(s) || !is_product(&s->work->call)) {
+    if (is_on_host(s) || !is_product(&s->work->call) || s->work->call.experts) {
         return 1;
     }
     int64_t offsets = (int64_t)s->work->slicing.inputs[main_input(s)].run_bytes / TENSOR_ALIGNMENT;

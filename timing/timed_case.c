@@ -113,6 +113,8 @@ qc_status timed_case_find(subject *s, size_t row, const bench_settings *settings
         .dtype = settings->dtype,
         .group_size = settings->group_size,
         .act_order = settings->act_order ? QC_ALWAYS : QC_NEVER,
+        .expert_count = settings->expert_count,
+        .top_k = settings->top_k,
         .shapes = &found->shape,
         .shape_count = 1,
         .brief = true,

@@ -12,7 +12,8 @@ typedef struct bench_settings {
     int64_t group_size;
     qc_dtype dtype;
     bool act_order;
-    const char *activations; /* NULL for the kernel's own, or the usual ones */
+    int32_t expert_count, top_k; /* each 0 if the operation or the routing has none */
+    const char *activations;     /* NULL for the kernel's own, or the usual ones */
 } bench_settings;
 
 /* It points into itself, so it must not be copied. */

@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "dispatch/formats.h"
+#include "formats/experts.h"
 
 enum {
     /* Whole words of every width, and whole groups of every usual size, divide this many codes. */
@@ -40,6 +41,47 @@ double call_bytes(const qc_call *call) {
         bytes += (double)qc_tensor_bytes(&call->outputs[i].tensor);
     }
     return bytes;
+}
+
+static int64_t slots_of(const qc_call *call) {
+    return max_i64(qc_input(call, "expert_ids")->shape[1], 1);
+}
+
+static bool has_rows(const qc_call *probe, int64_t expert) {
+    const int32_t *counts = qc_input(probe, "expert_counts")->data;
+    const int32_t *ids = qc_input(probe, "expert_ids")->data;
+    for (int64_t i = 0; ids && i < probe->m * slots_of(probe); i++) {
+        if (ids[i] == expert) {
+            return true;
+        }
+    }
+    return counts && counts[expert] > 0;
+}
+
+static int64_t experts_with_rows(const qc_call *probe) {
+    int64_t count = 0;
+    for (int64_t expert = 0; expert < probe->experts; expert++) {
+        count += has_rows(probe, expert);
+    }
+    return count;
+}
+
+double unread_bytes(const workload *w) {
+    const qc_call *call = &w->call;
+    double bytes = 0;
+    for (int i = 0; call->experts && i < QC_MAX_INPUTS && call->inputs[i].name; i++) {
+        if (input_is_stacked(call->inputs[i].name)) {
+            bytes += (double)qc_tensor_bytes(&call->inputs[i].tensor) / (double)call->experts;
+        }
+    }
+    return bytes * (double)(call->experts - experts_with_rows(&w->probe));
+}
+
+qc_shape dense_twin(const workload *w) {
+    const qc_call *call = &w->call;
+    int64_t used = max_i64(experts_with_rows(&w->probe), 1);
+    int64_t rows = (call->m * slots_of(call) + used / 2) / used;
+    return (qc_shape){rows, used * call->n, call->k};
 }
 
 int64_t slice_at(const tensor_slicing *layout, const qc_tensor *tensor, size_t byte) {
@@ -186,11 +228,23 @@ static qc_status find_slicing(const timed_case *timed, slicing *all, int64_t *pr
     return QC_OK;
 }
 
+/* x is the first input, and y the only output. Timed shares are even, so no row is padding. */
+static void slice_routed_rows(const qc_call *call, slicing *all) {
+    size_t width = qc_dtype_bytes(call->dtype);
+    all->inputs[0] = (tensor_slicing){1, (size_t)call->k * width};
+    all->outputs[0] = (tensor_slicing){1, (size_t)call->n * width};
+    all->call_slices = all->probe_slices = call->m;
+}
+
 qc_status workload_build(const timed_case *timed, workload *w, problem *probe, qc_error *error) {
     *w = (workload){.call = timed->call};
     *probe = (problem){0};
-    int64_t extent = 0;
-    TRY(find_slicing(timed, &w->slicing, &extent, error));
+    int64_t extent = timed->c.m;
+    if (timed->call.experts) {
+        slice_routed_rows(&timed->call, &w->slicing);
+    } else {
+        TRY(find_slicing(timed, &w->slicing, &extent, error));
+    }
     check_case c = with_extent(timed->c, extent);
     TRY(problem_build_whole(&timed->target, &c, probe, error));
     w->probe = probe->call;

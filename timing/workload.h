@@ -3,7 +3,8 @@
  * Every operation works on slices that do not depend on each other: the rows of x, the rows of a
  * weight matrix, or runs of codes. The probe is a problem of the checker's with the call's weights
  * and tables, and slices of its own. A timed call's inputs are filler, scrambled from the probe, in
- * which some of the probe's slices are planted. The kernel must answer those as the probe says. */
+ * which some of the probe's slices are planted. The kernel must answer those as the probe says.
+ * A call of experts keeps the probe's routing, so each of its rows is planted in its own place. */
 #ifndef TIMING_WORKLOAD_H
 #define TIMING_WORKLOAD_H
 
@@ -42,6 +43,11 @@ uint32_t input_flags(const qc_call *call, const char *name);
 
 /* What a planned call must read and write. */
 double call_bytes(const qc_call *call);
+
+/* Those of the call's bytes that belong to experts with no rows. */
+double unread_bytes(const workload *w);
+/* The dense product that has as many weights as the experts with rows, and as many terms. */
+qc_shape dense_twin(const workload *w);
 
 static inline bool is_product(const qc_call *call) {
     return call->n > 0 && qc_output(call, "y")->dtype != QC_NONE;

@@ -97,7 +97,8 @@ static double bytes_needed(const target *t, const qc_call *call) {
         outputs += (double)qc_tensor_bytes(&call->outputs[i].tensor);
     }
     double copies = subject_is_isolated(t->subject) ? 3 : 2;
-    double codes = (double)call->n * (double)call->k * (t->contract.unpacked_codes ? 3 : 1);
+    double codes = fmax((double)call->experts, 1) * (double)call->n * (double)call->k *
+                   (t->contract.unpacked_codes ? 3 : 1);
     return copies * (tensors + outputs) + 1.5 * outputs + codes;
 }
 
@@ -128,7 +129,7 @@ static void judge_refusal(outcome *result) {
 
 /* A layout that the kernel did not promise to take may be refused in any way. */
 static bool may_refuse(const target *t, const attempt *a) {
-    bool has_batch_axes = a->problem.call.inputs[0].tensor.rank > 2;
+    bool has_batch_axes = a->problem.call.inputs[0].tensor.rank > 2 && !a->c.experts;
     return (a->c.strided && !t->contract.strided) || a->c.view != VIEW_NONE ||
            (has_batch_axes && !t->contract.complete);
 }

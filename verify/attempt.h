@@ -34,6 +34,8 @@ qc_status problem_build(const target *t, const check_case *c, problem *p, qc_err
 /* The same with no row or column repeated, which a timed kernel could use to skip work. */
 qc_status problem_build_whole(const target *t, const check_case *c, problem *p, qc_error *error);
 void problem_free(problem *p);
+/* So many columns hold whole words and whole groups, whether those run along N or along K. */
+int64_t case_column_block(const check_case *c);
 
 typedef struct attempt {
     check_case c;

@@ -20,11 +20,12 @@ enum {
     COMPARED_ROWS = 32
 };
 
-/* x is an operation's first input. A vector of M values, such as the rows' norms, goes with it. */
+/* x is an operation's first input. A vector of M values, such as the rows' norms, goes with it,
+ * and so do the slots of top-k routing. */
 static bool has_rows(const site *s, int input) {
     const qc_tensor *tensor = &s->call.inputs[input].tensor;
     bool changes = !(s->flags[input] & (QC_ARG_WEIGHT | QC_ARG_SCRATCH));
-    return s->inputs[input] && changes && (input == 0 || tensor->rank == 1);
+    return s->inputs[input] && changes && (input == 0 || tensor->rank == 1 || s->call.experts);
 }
 
 /* The first rows of the main site's memory, as a call of their own. */

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "verify/experts/routing.h"
 #include "verify/family.h"
 #include "verify/plan/stand_in.h"
 
@@ -48,6 +49,10 @@ static void describe_wrong(const attempt *a, qc_error *text) {
     if (tensor_present(expected) && qc_tensor_count(expected) == j->total) {
         error_append(text, ": expected %.9g, got %.9g", tensor_value(expected, j->first),
                      tensor_value(actual, j->first));
+    }
+    if (a->c.experts) {
+        error_append(text, "; ");
+        append_place_in_routing(text, &a->problem.call, j->first / a->c.n);
     }
 }
 

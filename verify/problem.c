@@ -180,8 +180,7 @@ static int64_t code_block(const check_case *c) {
     return lcm_i64(WORD_BITS / width_of(c), codes_in_whole_words(width_of(c)));
 }
 
-/* So many columns hold whole words and whole groups, whether those run along N or along K. */
-static int64_t column_block(const check_case *c) {
+int64_t case_column_block(const check_case *c) {
     int64_t run = lcm_i64(code_block(c), max_i64(c->group_size, 1));
     return lcm_i64(run / gcd_i64(run, c->k), codes_in_whole_words(width_of(c)));
 }
@@ -189,7 +188,7 @@ static int64_t column_block(const check_case *c) {
 static repetition shorten_columns(check_case *c) {
     if (c->n > 0) {
         int64_t distinct = (c->m > 0 ? DISTINCT_WEIGHTS : DISTINCT_ELEMENTS) / c->k;
-        return shorten(&c->n, column_block(c), min_i64(distinct, MOST_DISTINCT_COLUMNS));
+        return shorten(&c->n, case_column_block(c), min_i64(distinct, MOST_DISTINCT_COLUMNS));
     }
     return c->m > 0 ? (repetition){0} : shorten(&c->k, code_block(c), DISTINCT_ELEMENTS);
 }

@@ -1,6 +1,7 @@
 #include "verify/site.h"
 
 #include "dispatch/formats.h"
+#include "verify/experts/routing.h"
 #include "verify/strides.h"
 #include "verify/subject.h"
 
@@ -178,6 +179,26 @@ static qc_status fetch_view(site *s, int output, qc_tensor *fetched, qc_error *e
     return status;
 }
 
+/* Padding rows may hold anything, so no comparison may see them. Scenarios change the counts, and
+ * only the site knows which it has now. */
+static qc_status hide_padding(const site *s, const qc_tensor *y, qc_error *error) {
+    const qc_tensor *placed = qc_input(&s->call, "expert_counts");
+    if (!tensor_present(placed)) {
+        return QC_OK;
+    }
+    size_t count = (size_t)placed->shape[0];
+    size_t span_bytes = strides_span_bytes(placed);
+    int32_t *counts = malloc(count * sizeof *counts + span_bytes);
+    qc_status status =
+        counts ? copy(s, counts + count, placed->data, span_bytes, error) : OUT_OF_MEMORY(error);
+    if (status == QC_OK) {
+        strides_gather(placed, counts + count, counts);
+        blank_padding_rows(&s->call, counts, y);
+    }
+    free(counts);
+    return status;
+}
+
 qc_status site_fetch(site *s, qc_tensor *outputs, qc_error *error) {
     for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
         const qc_tensor *placed = &s->call.outputs[i].tensor;
@@ -193,7 +214,7 @@ qc_status site_fetch(site *s, qc_tensor *outputs, qc_error *error) {
                 ? fetch_view(s, i, &outputs[i], error)
                 : copy(s, outputs[i].data, placed->data, qc_tensor_bytes(placed), error));
     }
-    return QC_OK;
+    return hide_padding(s, &outputs[0], error);
 }
 
 qc_call site_weights_only(const site *s) {

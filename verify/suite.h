@@ -67,7 +67,7 @@ typedef struct judgement {
 
 enum {
     MAX_PROBES = 32,
-    MAX_VARIANTS = 16
+    MAX_VARIANTS = 32
 };
 
 /* What the planner has to know of a suite's cases, under one contract. Probes and options stand in
@@ -97,6 +97,7 @@ typedef struct case_space {
     uint32_t bias_option, batched_option; /* each 0 if there is none */
     uint32_t tensor_options;              /* together they give a call the most tensors */
     uint32_t unusual_options;             /* few real calls have these */
+    uint32_t routing_options;             /* these only share rows out among experts */
     uint32_t variants[MAX_VARIANTS];      /* sets of options that get cases of their own */
     int32_t variant_count;
 

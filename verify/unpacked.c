@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "formats/planes.h"
+#include "verify/experts/stacking.h"
 #include "verify/operations/codebook_products.h"
 
 /* What a format with signed codes takes off each code and zero point. */
@@ -72,6 +73,9 @@ qc_status unpacked_call_make(const qc_call *call, unpacked_call *unpacked, qc_er
     if (!tensor_present(qc_output(call, "y")) || tensor_present(qc_input(call, "q"))) {
         return QC_OK;
     }
+    if (call->experts) {
+        return stack_plain_arrays(call, unpacked, error);
+    }
     if (format_find_product(format_find(call->format), call->op)) {
         TRY(unpack_groupwise(call, unpacked, error));
     } else {
@@ -87,6 +91,9 @@ qc_status unpacked_call_make(const qc_call *call, unpacked_call *unpacked, qc_er
 }
 
 void unpacked_call_free(unpacked_call *unpacked) {
+    for (int i = 0; i < QC_MAX_INPUTS; i++) {
+        qc_tensor_free(&unpacked->stacks[i]);
+    }
     qc_tensor_free(&unpacked->codes);
     qc_tensor_free(&unpacked->zeros);
 }

@@ -10,6 +10,7 @@
 typedef struct unpacked_call {
     qc_call call;
     qc_tensor codes, zeros;
+    qc_tensor stacks[QC_MAX_INPUTS]; /* in `gemm_experts`, each array of all the experts */
 } unpacked_call;
 
 /* `unpacked` is fit for unpacked_call_free even on failure. */

@@ -6,6 +6,7 @@
 #include "dispatch/formats.h"
 #include "formats/activations.h"
 #include "formats/format.h"
+#include "verify/experts/experts.h"
 #include "verify/family.h"
 #include "verify/obligations.h"
 #include "verify/output_file.h"
@@ -108,6 +109,7 @@ static qc_status validate(const qc_verify_options *options, qc_error *error) {
                        "a checkpoint brings its own shapes; give either it or shapes");
     }
     TRY(validate_plan(options, error));
+    TRY(validate_expert_options(options->op, options->expert_count, options->top_k, error));
     if (options->checkpoint_format && !options->checkpoint) {
         return QC_FAIL(error, QC_ERROR_VALUE, "a checkpoint format needs a checkpoint");
     }
@@ -132,6 +134,7 @@ static void follow_case_name(check *c) {
     options->bits = 0;
     options->dtype = QC_NONE;
     options->group_size = 0;
+    options->expert_count = options->top_k = 0;
     options->act_order = QC_EITHER;
     options->part = options->part_count = 0;
 }

@@ -56,6 +56,7 @@ typedef struct qc_bench_options {
     /* These two as in qc_verify_options. */
     const char *activations;
     bool python_keywords;
+    int32_t expert_count, top_k; /* for `gemm_experts`; by default 8 and, with top-k routing, 2 */
 } qc_bench_options;
 
 /* Of one call, over the rounds. */

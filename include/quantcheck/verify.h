@@ -61,6 +61,9 @@ typedef struct qc_verify_options {
      * and by default is checked on the one that is usual for its format. */
     const char *activations;
     bool python_keywords; /* a declaration that the report offers is spelled for Python, not C */
+    /* For `gemm_experts`: only cases with so many experts, and with so many for each row under
+     * top-k routing. By default both vary. */
+    int32_t expert_count, top_k;
 } qc_verify_options;
 
 typedef struct qc_report qc_report;

@@ -277,6 +277,8 @@ class qc_verify_options(Structure):
         ("requirements", POINTER(c_char_p)),
         ("activations", c_char_p),
         ("python_keywords", c_bool),
+        ("expert_count", c_int32),
+        ("top_k", c_int32),
     ]
 
 
@@ -323,6 +325,8 @@ class qc_bench_options(Structure):
         ("spacing", c_int),
         ("activations", c_char_p),
         ("python_keywords", c_bool),
+        ("expert_count", c_int32),
+        ("top_k", c_int32),
     ]
 
 

@@ -41,6 +41,9 @@ def _present(arguments: Any) -> dict[str, abi.qc_tensor]:
 def _case(call: abi.qc_call) -> Record:
     """What `supports` is told. The derived fields win, so group_size is never -1."""
     derived = {name: getattr(call, name) for name in ("m", "n", "k", "group_size", "bits")}
+    if call.experts:
+        ids = _present(call.inputs).get("expert_ids")
+        derived |= {"expert_count": call.experts, "top_k": ids.shape[1] if ids else 0}
     return Record(
         _parameters(call) | derived,
         dtype=text(library().qc_dtype_name(call.dtype)),

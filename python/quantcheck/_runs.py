@@ -99,6 +99,17 @@ def _outcome(kernel: Kernel, run: Any, options: Any, free: Any) -> Iterator[ctyp
         free(handle)
 
 
+def _expert_fields(
+    declared: Declaration, expert_count: int | None, top_k: int | None
+) -> dict[str, int]:
+    if expert_count is not None and declared.op != "gemm_experts":
+        raise ValueError('expert_count goes only with op="gemm_experts"')
+    if top_k is not None and declared.experts != "top-k":
+        raise ValueError('top_k goes only with experts="top-k"')
+    given = {"expert_count": expert_count, "top_k": top_k}
+    return {k: whole_number(k, v, 1, 2**31 - 1) for k, v in given.items() if v is not None}
+
+
 def _report(kind: type[R], prose: int, json: int, passed: bool, tally: abi.qc_tally) -> R:
     report = kind(take_text(prose).rstrip("\n"))
     report.json = take_text(json)
@@ -116,6 +127,8 @@ def verify(
     checkpoint: PathLike | None = None,
     checkpoint_format: str | None = None,
     shapes: Shapes | None = None,
+    expert_count: int | None = None,
+    top_k: int | None = None,
     seed: Seed = 0,
     case: str | None = None,
     quick: bool = False,
@@ -170,6 +183,7 @@ def verify(
         save_case=optional_path("save_case", save_case),
         progress=subject.bridge.progress(progress),
         **_shape_fields(shapes),
+        **_expert_fields(declared, expert_count, top_k),
     )
     c = library()
     with contextlib.ExitStack() as stack:
@@ -239,6 +253,8 @@ def bench(
     format: str | None = None,
     *,
     shapes: Shapes | None = None,
+    expert_count: int | None = None,
+    top_k: int | None = None,
     group_size: int | None = None,
     threads: int | None = None,
     seconds: float | None = None,
@@ -271,6 +287,7 @@ def bench(
         replay_suffix=b"')",
         progress=subject.bridge.progress(progress),
         **_shape_fields(shapes),
+        **_expert_fields(declared, expert_count, top_k),
     )
     fill_slots(options, store_outputs=bridge.status(subject.store_outputs, abi.QC_ERROR_STATE))
     c = library()

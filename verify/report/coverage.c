@@ -57,7 +57,11 @@ static bool layer_of(const target *t, const case_result *r, int index, char *tex
     (void)t, (void)index;
     int length = snprintf(text, VALUE_SIZE, "%" PRId64 "x%" PRId64, r->c.n, r->c.k);
     if (r->c.group_size) {
-        snprintf(text + length, VALUE_SIZE - (size_t)length, "/g%" PRId64, r->c.group_size);
+        length +=
+            snprintf(text + length, VALUE_SIZE - (size_t)length, "/g%" PRId64, r->c.group_size);
+    }
+    if (r->c.experts) {
+        snprintf(text + length, VALUE_SIZE - (size_t)length, "/e%d", r->c.experts);
     }
     return false;
 }

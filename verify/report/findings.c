@@ -133,6 +133,10 @@ static void add_case_fields(cJSON *finding, const target *t, const check_case *c
     json_add_integer(finding, "group_size", c->group_size);
     cJSON_AddStringToObject(finding, "dtype", qc_dtype_name(c->dtype));
     cJSON_AddStringToObject(finding, "state", scenario_names[c->scenario]);
+    if (c->experts) {
+        json_add_integer(finding, "expert_count", c->experts);
+        json_add_integer(finding, "top_k", c->slots);
+    }
     if (t->layer) {
         json_add_name(finding, "layer", t->layer->info.name);
     }

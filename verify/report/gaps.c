@@ -58,6 +58,9 @@ void gaps_add_run(cJSON *gaps, const qc_verify_options *options) {
     if (options->bits || options->dtype || options->group_size || options->act_order) {
         add_gap(gaps, "The widths, types and group sizes that the options left out.");
     }
+    if (options->expert_count || options->top_k) {
+        add_gap(gaps, "Other numbers of experts, or of slots, than those that were named.");
+    }
 }
 
 static void append_item(qc_error *list, bool present, const char *item) {

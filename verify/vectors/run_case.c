@@ -2,11 +2,13 @@
 
 #include "base/status.h"
 #include "base/tensor.h"
+#include "formats/experts.h"
 #include "formats/packing.h"
 #include "runtime/vectors/policy_vectors.h"
 #include "verify/family.h"
 #include "verify/operations/operations.h"
 #include "verify/vectors/compare.h"
+#include "verify/vectors/expert_bounds.h"
 
 #include <stdlib.h>
 
@@ -115,14 +117,18 @@ static qc_status run_on_kernel(const vector_target *tested, size_t row, const ve
     if (format_find_product(format_find(test->call.format), test->call.op)) {
         TRY(weights_admitted(contract, &test->call, &admitted, error));
     }
+    for (int64_t expert = 0; admitted && expert < test->call.experts; expert++) {
+        qc_call one = expert_call(&test->call, expert, 0, 0);
+        TRY(weights_admitted(contract, &one, &admitted, error));
+    }
     if (!admitted) {
         return CONCLUDE(result, VECTOR_SKIPPED, OUTSIDE_CONTRACT);
     }
     sum_bound *bounds = NULL;
     if (op->kind == QC_OP_SUM && !test->refusal && tested->backend != qc_reference()) {
-        qc_status status =
-            sum_bounds(&test->call, contract->accumulate ? contract->accumulate : QC_F32, &bounds,
-                       &result->why);
+        qc_status status = (test->call.experts ? expert_sum_bounds : sum_bounds)(
+            &test->call, contract->accumulate ? contract->accumulate : QC_F32, &bounds,
+            &result->why);
         if (status == QC_ERROR_UNSUPPORTED) {
             result->verdict = VECTOR_SKIPPED;
             return QC_OK;

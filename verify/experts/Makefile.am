@@ -1,0 +1,4 @@
+libcore_la_SOURCES += verify/experts/answer.c verify/experts/answer.h verify/experts/draw_routing.c \
+	verify/experts/experts.h verify/experts/fill.c verify/experts/routing.c verify/experts/routing.h \
+	verify/experts/stacking.c verify/experts/stacking.h verify/experts/suite.c
+libcore_la_SOURCES += verify/vectors/expert_bounds.c verify/vectors/expert_bounds.h

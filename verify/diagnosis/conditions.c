@@ -74,7 +74,13 @@ static bool other_data_fails(diagnosis_run *run, const check_case *large, check_
 }
 
 static void find_options(diagnosis_run *run, const check_case *steady, const check_case *large) {
+    case_space space;
+    run->target->suite->describe_space(run->target, &space);
     for (int option = 0; option < 32; option++) {
+        /* Other routings than the case's have empty experts or uneven counts too. */
+        if (space.routing_options & QC_BIT(option)) {
+            continue;
+        }
         check_case without = *steady;
         check_case large_without = *large;
         if (!case_drop_option(run, &without, option) || !is_needed(run, steady, &without) ||

@@ -1,4 +1,5 @@
 #include "base/tensor.h"
+#include "verify/diagnosis/experts.h"
 #include "verify/diagnosis/steps.h"
 #include "verify/diagnosis/view.h"
 
@@ -138,7 +139,12 @@ static void explain(diagnosis_run *run) {
     diagnosis_run_allow(run, 0.7);
     find_conditions(run, smallest, &large);
     diagnosis_run_allow(run, 0.9);
-    if (d->output) {
+    if (smallest->experts && d->verdict == VERDICT_WRONG) {
+        find_places(run, &large);
+        find_cause_among_experts(run, smallest, &large);
+    } else if (smallest->experts) {
+        find_cause_of_nan(run, smallest);
+    } else if (d->output) {
         find_places(run, &large);
         find_cause(run, smallest, &large);
         find_weight_patterns(run, &large);
@@ -176,6 +182,7 @@ qc_status diagnose(const failure *f, diagnosis *d, qc_error *error) {
             shrink(&run, &smallest);
         }
         record_smallest(&smallest, d);
+        describe_routing(&run, &smallest);
     }
     attempt_free(&smallest);
     if (result == ANSWER_FAILS) {

@@ -102,6 +102,20 @@ static void shrink_dimension(diagnosis_run *run, attempt *best, case_axis d) {
     }
 }
 
+/* The numbers of slots and of experts, where a case has them. */
+static void shrink_routing(diagnosis_run *run, attempt *best) {
+    for (int32_t slots = 1; slots < best->c.slots; slots++) {
+        check_case c = best->c;
+        c.slots = slots;
+        adopt_either_seed(run, best, &c);
+    }
+    for (int64_t experts = 1; experts < best->c.experts; experts = next_landmark(experts)) {
+        check_case c = best->c;
+        c.experts = (int32_t)experts;
+        adopt_either_seed(run, best, &c);
+    }
+}
+
 /* These shapes cost no compilation. */
 static void start_from_results(diagnosis_run *run, attempt *best) {
     const failure *f = run->failure;
@@ -128,6 +142,7 @@ void shrink(diagnosis_run *run, attempt *smallest) {
         shrink_dimension(run, smallest, DIMENSION_K);
     }
     simplify(run, smallest);
+    shrink_routing(run, smallest);
     for (size_t i = 0; i < LENGTH(order); i++) {
         shrink_dimension(run, smallest, order[i]);
     }

@@ -7,6 +7,11 @@
 #include "verify/probes/probes.h"
 #include "verify/suite.h"
 
+enum {
+    /* More would leave each too few of the 8 bits of bf16. */
+    MOST_SLOTS = 32
+};
+
 /* These options follow the product's own. */
 typedef enum routing_option {
     /* How the rows are shared out. A case has at most one of these, and with none they are even. */

@@ -15,8 +15,6 @@
 enum {
     MOST_OPTIONS = 32,
     MOST_EXPERTS = 1 << 16,
-    /* With more, half a unit for each would not fit the 8 bits of bf16. */
-    MOST_SLOTS = 32,
     COMPLETE_ALIGNMENT = 16,
     /* One top-k case in so many has one slot, and as many have unrouted ones. */
     SLOT_OPTION_RARITY = 4,

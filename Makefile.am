@@ -56,6 +56,7 @@ include runtime/Makefile.am
 include runtime/vectors/Makefile.am
 include verify/Makefile.am
 include verify/operations/Makefile.am
+include verify/x_quantizer/Makefile.am
 include verify/diagnosis/Makefile.am
 include verify/experts/Makefile.am
 include verify/vectors/Makefile.am

@@ -144,25 +144,32 @@ static qc_status validate_sums(const qc_contract *contract, qc_error *error) {
     return QC_OK;
 }
 
-static qc_status validate_activations(const qc_kernel *kernel, qc_error *error) {
-    const qc_contract *contract = &kernel->contract;
-    bool has_word = format_has_parameter(kernel->format, kernel->op, "activations");
+static qc_status validate_activations(const qc_contract *contract, const char *format,
+                                      const char *op, qc_error *error) {
+    bool has_word = format_has_parameter(format, op, "activations");
     if (has_word && !contract->activations && !contract->complete) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "%s needs activations: " ACTIVATION_CHOICES,
-                       kernel->op);
+        return QC_FAIL(error, QC_ERROR_VALUE, "%s needs activations: " ACTIVATION_CHOICES, op);
     }
     activation_facts facts;
     TRY(activation_facts_of(contract, &facts, error));
-    if (!contract->activations || format_is_groupwise(format_find(kernel->format))) {
+    bool shares_a_scale = facts.scheme.extent == EXTENT_TENSOR || facts.scheme.has_tensor_scale;
+    if (contract->batch_invariant && shares_a_scale && !facts.is_static &&
+        fact_applies(fact_named("quantizes"), format, op)) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "with %s every row helps to set the scale, so only a static quantizer can "
+                       "be batch_invariant",
+                       contract->activations);
+    }
+    if (!contract->activations || format_is_groupwise(format_find(format))) {
         return QC_OK;
     }
     if (!has_word) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "%s %s cannot have activations; choose a quantized format for its weights",
-                       kernel->format, kernel->op);
+                       format, op);
     }
     /* The quantizer of x knows which words have which scale rules. */
-    qc_call call = {.format = kernel->format, .op = kernel->op};
+    qc_call call = {.format = format, .op = op};
     qc_set_text(&call, "activations", contract->activations);
     qc_set_input(&call, "x", matrix_view(NULL, QC_F32, 1, activation_k_multiple(&facts.scheme)));
     qc_set_text(&call, "scale_rule", contract->scale_rule);
@@ -187,6 +194,17 @@ static qc_status validate_experts(const qc_contract *contract, qc_error *error) 
     return QC_OK;
 }
 
+qc_status contract_validate(const qc_contract *contract, const qc_format_info *format,
+                            const char *op, qc_error *error) {
+    TRY(validate_types(contract, format, error));
+    TRY(validate_rules(contract, format->name, error));
+    TRY(validate_blocks(contract, format_find(format->name), error));
+    TRY(validate_scales(contract, error));
+    TRY(validate_activations(contract, format->name, op, error));
+    TRY(validate_sums(contract, error));
+    return validate_experts(contract, error);
+}
+
 qc_status kernel_validate(const qc_kernel *kernel, qc_error *error) {
     const qc_contract *contract = &kernel->contract;
     const qc_format_info *format = NULL;
@@ -204,13 +222,7 @@ qc_status kernel_validate(const qc_kernel *kernel, qc_error *error) {
                        "it sets a member that this quantcheck does not know; use the release that "
                        "it was built for, or zero the whole qc_kernel and rebuild it");
     }
-    TRY(validate_types(contract, format, error));
-    TRY(validate_rules(contract, format->name, error));
-    TRY(validate_blocks(contract, format_find(format->name), error));
-    TRY(validate_scales(contract, error));
-    TRY(validate_activations(kernel, error));
-    TRY(validate_sums(contract, error));
-    return validate_experts(contract, error);
+    return contract_validate(contract, format, op->name, error);
 }
 
 qc_status qc_kernel_check(const qc_kernel *kernel, qc_error *error) {

@@ -12,6 +12,10 @@ enum {
     GREATEST_EXPERT_ALIGNMENT = 1 << 16
 };
 
+/* Refuses values that a fact cannot have, and facts that contradict each other. */
+qc_status contract_validate(const qc_contract *contract, const qc_format_info *format,
+                            const char *op, qc_error *error);
+
 /* Refuses a row of a table that makes no sense. Rows of one format may share a contract, so a fact
  * need only apply to some operation of the format. */
 qc_status kernel_validate(const qc_kernel *kernel, qc_error *error);

@@ -91,6 +91,10 @@ qc_status activation_scheme_parse(const char *word, activation_scheme *scheme, q
                        error);
 }
 
+const char *activation_fixed_word_at(size_t index) {
+    return index < LENGTH(WORDS) ? WORDS[index].name : NULL;
+}
+
 const char *activation_usual_word(const char *format) {
     static const char *const pairs[][2] = {
         {"fp8", "e4m3/128"},    {"mxfp8", "mxfp8"}, {"mxfp4", "mxfp4"}, {"nvfp4", "nvfp4"},
@@ -141,6 +145,10 @@ static qc_status read_quantizes(const qc_contract *contract, activation_facts *f
                        "have; activations must be int8/tensor, uint8/tensor, e4m3/tensor or nvfp4",
                        contract->activations);
     }
+    if (facts->is_static && contract->divisor != 0 && contract->divisor != scheme->divisor) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "a static quantizer is given its scale, so it has no divisor; leave it out");
+    }
     if (is_word(contract->quantizes, "asymmetric")) {
         if (scheme->is_fixed || activation_is_float(scheme)) {
             return QC_FAIL(error, QC_ERROR_VALUE,
@@ -172,29 +180,28 @@ static qc_status read_ties(const char *word, tie_rule *ties, qc_error *error) {
 
 /* The checker fixes a scale by giving a block this maximum, so it takes only the divisors that
  * every type of x holds, and whose product with their rounded reciprocal is 1. */
+float activation_divisor_at(const activation_scheme *scheme, int index) {
+    static const float divisors[][6] = {[ELEMENT_INT8] = {INT8_MAX, 127.5f, 128, 15, 7},
+                                        [ELEMENT_UINT8] = {UINT8_MAX, 127, 15},
+                                        [ELEMENT_E4M3] = {E4M3_LARGEST, 240, 224},
+                                        [ELEMENT_E2M1] = {E2M1_LARGEST}};
+    return scheme->is_fixed && index > 0 ? 0 : divisors[scheme->element][index];
+}
+
 static qc_status read_divisor(const qc_contract *contract, activation_scheme *scheme,
                               qc_error *error) {
-    static const struct {
-        float values[5];
-        const char *text;
-    } choices[] = {[ELEMENT_INT8] = {{127, 127.5f, 128, 15, 7}, "127, 127.5, 128, 15 or 7"},
-                   [ELEMENT_UINT8] = {{255, 127, 15}, "255, 127 or 15"},
-                   [ELEMENT_E4M3] = {{448, 240, 224}, "448, 240 or 224"}};
-    if (contract->divisor == 0 || contract->divisor == scheme->divisor) {
-        return QC_OK;
-    }
-    if (scheme->is_fixed) {
-        return QC_FAIL(error, QC_ERROR_VALUE, "divisor is %g, but that of %s is always %g",
-                       (double)contract->divisor, contract->activations, (double)scheme->divisor);
-    }
-    for (size_t i = 0; i < LENGTH(choices[0].values); i++) {
-        if (choices[scheme->element].values[i] == contract->divisor) {
-            scheme->divisor = contract->divisor;
+    char choices[64] = "";
+    for (int i = 0; activation_divisor_at(scheme, i) > 0; i++) {
+        float divisor = activation_divisor_at(scheme, i);
+        if (contract->divisor == 0 || contract->divisor == divisor) {
+            scheme->divisor = divisor;
             return QC_OK;
         }
+        size_t used = strlen(choices);
+        snprintf(choices + used, sizeof choices - used, "%s%g", i ? " or " : "", (double)divisor);
     }
     return QC_FAIL(error, QC_ERROR_VALUE, "divisor is %g; with %s, expected %s",
-                   (double)contract->divisor, contract->activations, choices[scheme->element].text);
+                   (double)contract->divisor, contract->activations, choices);
 }
 
 static qc_status read_scale_dtype(const qc_contract *contract, activation_scheme *scheme,

@@ -56,8 +56,13 @@ typedef struct activation_scheme {
 
 /* QC_ERROR_VALUE lists the words. */
 qc_status activation_scheme_parse(const char *word, activation_scheme *scheme, qc_error *error);
+/* The words whose schemes are fixed. Enumeration ends with NULL. */
+const char *activation_fixed_word_at(size_t index);
 /* The word that most kernels for a weight format use; "int8/row" where it has no custom. */
 const char *activation_usual_word(const char *format);
+
+/* The divisors that a contract may declare, the usual one first. Enumeration ends with 0. */
+float activation_divisor_at(const activation_scheme *scheme, int index);
 
 /* What a contract says of x, with every default filled in. */
 typedef struct activation_facts {

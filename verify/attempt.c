@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "dispatch/facts.h"
+#include "formats/activations.h"
 #include "verify/memory_limit.h"
 #include "verify/plan/plan.h"
 
@@ -39,6 +40,12 @@ static bool kernel_takes(const target *t, qc_call call) {
             qc_set_text(&call, fact->name,
                         fact_word(fact, declared) ? fact_word(fact, declared) : usual);
         }
+    }
+    if (declared->activations && qc_parameter(&call, "divisor")->name) {
+        activation_facts facts;
+        activation_facts_of(declared, &facts, NULL);
+        qc_set_real(&call, "divisor", facts.scheme.divisor);
+        qc_set_text(&call, "ties", facts.ties == TIES_AWAY ? "away" : "even");
     }
     return subject_takes(t->subject, t->row, &call);
 }

@@ -107,7 +107,7 @@ static void read_as_v1_add(qc_call *call, const qc_call *given) {
 START_TEST(another_zero_rule_is_named_with_its_declaration) {
     diagnosis d = expect("gptq_v2", "dequantize", (qc_contract){QC_BIT(4), F16},
                          (tampering){read_as_v1_add}, "zero-off-by-one");
-    ASSERT_CONTAINS(d.declaration.text, "zero_rule = v1_add");
+    ASSERT_CONTAINS(d.declaration.text, ".zero_rule = \"v1_add\"");
     d = expect("gptq", "gemm", (qc_contract){QC_BIT(4), F16}, (tampering){read_as_v1_add},
                "zero-wraps");
     ASSERT_CONTAINS(d.cause.text, "0 becomes 2^bits");
@@ -252,7 +252,7 @@ START_TEST(mistakes_of_a_quantizer_are_named) {
     qc_kernel kernel = {"sym4", "quantize", .supports = is_small, .run = quantize_sym4};
     diagnosis d = diagnose_kernel(kernel);
     ASSERT_CAUSE(d, "scale-rule");
-    ASSERT_CONTAINS(d.declaration.text, "scale_rule = reciprocal");
+    ASSERT_CONTAINS(d.declaration.text, ".scale_rule = \"reciprocal\"");
     multiplies = true;
     d = diagnose_kernel(kernel);
     ASSERT_CAUSE(d, "reciprocal");
@@ -285,7 +285,7 @@ START_TEST(a_narrow_accumulator_is_named_with_its_declaration) {
         "dense", "gemm", {.dtypes = F16, .bias = QC_NEVER}, is_small, .run = sum_in_f16});
     ASSERT_CAUSE(d, "narrow-accumulator");
     ASSERT_CONTAINS(d.cause.text, "running sum is held in f16");
-    ASSERT_CONTAINS(d.declaration.text, "accumulate = f16");
+    ASSERT_CONTAINS(d.declaration.text, ".accumulate = QC_F16");
 }
 END_TEST
 

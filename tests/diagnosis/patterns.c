@@ -223,7 +223,7 @@ static size_t one_float(const qc_call *call) {
 START_TEST(needs_of_memory_are_found_with_their_declarations) {
     diagnosis d = diagnose_kernel(spoiled(break_misaligned));
     ASSERT_PATTERN(d, "only-misaligned");
-    ASSERT_CONTAINS(d.declaration.text, "alignment = 64");
+    ASSERT_CONTAINS(d.declaration.text, ".alignment = 64");
     qc_kernel dirty = spoiled(add_workspace);
     dirty.workspace_bytes = one_float;
     d = diagnose_kernel(dirty);

@@ -4,6 +4,7 @@ libcore_la_SOURCES += \
 	verify/diagnosis/candidates.c verify/diagnosis/candidates.h \
 	verify/diagnosis/cause.c verify/diagnosis/code_mistakes.c \
 	verify/diagnosis/conditions.c verify/diagnosis/declaration.c \
+	verify/diagnosis/fact_search.c verify/diagnosis/offer.c verify/diagnosis/offer.h \
 	verify/diagnosis/diagnosis.c verify/diagnosis/diagnosis.h \
 	verify/diagnosis/diagnosis_run.c verify/diagnosis/diagnosis_run.h \
 	verify/diagnosis/experiments.c verify/diagnosis/hypothesis.h \

@@ -49,7 +49,7 @@ static void read_operands(const qc_call *call, call_model *s) {
         read_groupwise_operands(call, s);
     } else if (strcmp(call->format, "orbit") == 0) {
         read_orbit_operands(call, s);
-    } else if (strcmp(call->format, "dense") == 0) {
+    } else if (strcmp(call->format, "dense") == 0 && strcmp(call->op, "gemm") == 0) {
         read_dense_operands(call, s);
     }
 }

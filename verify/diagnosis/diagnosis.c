@@ -132,6 +132,9 @@ static void explain(diagnosis_run *run) {
         return;
     }
     diagnosis_run_allow(run, 0.5);
+    if (find_undeclared_quantizer(run, smallest)) {
+        return;
+    }
     check_case large = enlarge(run, smallest);
     if (d->output) {
         find_symptoms(run, &large);

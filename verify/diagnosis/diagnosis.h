@@ -56,8 +56,9 @@ typedef struct diagnosis {
     error_map map; /* of a larger case that fails too */
     message patterns[DIAGNOSIS_PATTERNS];
     int32_t pattern_count;
-    message cause;       /* "none" if none matched, and "several" if several did */
-    message declaration; /* its id is the contract's field */
+    message cause;                      /* "none" if none matched, and "several" if several did */
+    message declaration;                /* its id is the first fact that it changes */
+    char declared_facts[SENTENCE_SIZE]; /* the same, as a JSON object */
 } diagnosis;
 
 /* Runs more cases on the kernel, within the failure's budget. */

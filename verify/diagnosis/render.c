@@ -13,11 +13,13 @@ enum {
 static void print_labelled(FILE *out, int indent, const char *label, const char *text) {
     int room = WIDTH - indent - LABEL_WIDTH;
     while (*text) {
-        int length = (int)strlen(text);
-        const char *space = length > room ? memrchr(text, ' ', (size_t)room + 1) : NULL;
+        int length = (int)strcspn(text, "\n");
+        /* A line that ends in a break is one to copy, and stays whole. */
+        const char *space =
+            length > room && !text[length] ? memrchr(text, ' ', (size_t)room + 1) : NULL;
         length = space ? (int)(space - text) : length;
         fprintf(out, "%*s%-*s%.*s\n", indent, "", LABEL_WIDTH, label, length, text);
-        text += length + (space != NULL);
+        text += length + (text[length] != '\0');
         label = "";
     }
 }
@@ -131,5 +133,7 @@ bool diagnosis_json(const diagnosis *d, cJSON *object) {
         added = added && fill_message(append_object(patterns), &d->patterns[i]);
     }
     return added && patterns && add_message(object, "cause", &d->cause) &&
-           add_message(object, "declaration", &d->declaration);
+           add_message(object, "declaration", &d->declaration) &&
+           (!d->declaration.id || cJSON_AddRawToObject(cJSON_GetObjectItem(object, "declaration"),
+                                                       "facts", d->declared_facts));
 }

@@ -30,5 +30,9 @@ bool find_ignored_strides(diagnosis_run *run, const check_case *large);
 bool find_stale_x(diagnosis_run *run, const check_case *large);
 
 void find_declaration(diagnosis_run *run, const check_case *smallest);
+/* Each returns whether it wrote the declaration. The first is for a kernel that declares no
+ * `activations`, and writes the cause too. The second is a part of find_declaration. */
+bool find_undeclared_quantizer(diagnosis_run *run, const check_case *smallest);
+bool find_other_facts(diagnosis_run *run, const check_case *smallest);
 
 #endif

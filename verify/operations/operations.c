@@ -7,6 +7,7 @@
 #include "verify/attempt.h"
 #include "verify/operations/codecs.h"
 #include "verify/operations/layer.h"
+#include "verify/x_quantizer/x_quantizer.h"
 
 #include <stdlib.h>
 
@@ -165,7 +166,7 @@ static qc_status judge_with_allowance(const check_suite *suite, const qc_tensor 
     target t = {.suite = suite, .contract.accumulate = QC_F32};
     check_case c = {DATA_REALISTIC,     WITH_ACC | WITH_DEQUANTIZED, call->m, call->n, call->k,
                     .bits = call->bits, .dtype = call->dtype};
-    TRY(op->answer(&t, &c, p, error));
+    TRY(op ? op->answer(&t, &c, p, error) : x_quantizer_answer(&t.contract, p, error));
     for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
         if (tensor_present(&p->expected[i]) && !outputs[i].data) {
             omit_output(p, i);
@@ -182,7 +183,9 @@ qc_status operation_within_allowance(const qc_call *call, const qc_tensor *actua
                                      bool *within, qc_error *error) {
     const check_suite *suite = check_suite_find(call->format, call->op);
     *within = false;
-    if (!suite || suite->fill != operation_fill || !((const checked_op *)suite->context)->answer) {
+    bool has_answer =
+        suite && suite->fill == operation_fill && ((const checked_op *)suite->context)->answer;
+    if (!has_answer && suite != x_quantizer_suite_at(0)) {
         return QC_OK;
     }
     problem p = {.call = *call};

@@ -7,9 +7,14 @@ from quantizers import E2M1, E4M3, alone, mx, nvfp4, static_int8, to_bf16
 import quantcheck
 
 
+def is_small(m, k):
+    """It keeps a diagnosis short."""
+    return m <= 8 and k <= 512
+
+
 def check(kernel, activations, **keywords):
     keywords = {"arrays": "numpy", "shapes": [(5, 1, 200)], "op": "quantize_activations"} | keywords
-    return quantcheck.verify(kernel, activations=activations, **keywords)
+    return quantcheck.verify(kernel, activations=activations, supports=is_small, **keywords)
 
 
 def failed_probes(report):

@@ -5,7 +5,8 @@ libcore_la_SOURCES += \
 	kernels/x86/int16_operands.h kernels/x86/int8_template.h kernels/x86/level.h \
 	kernels/x86/panel_template.h kernels/x86/primitives_template.h kernels/x86/repack.c \
 	kernels/x86/repack.h kernels/x86/vector.h kernels/x86/w4a4.c kernels/x86/x86.c \
-	kernels/x86/x86.h kernels/x86/decode_template.h kernels/x86/forms.c kernels/x86/forms.h
+	kernels/x86/x86.h kernels/x86/decode_template.h kernels/x86/forms.c kernels/x86/forms.h \
+	kernels/x86/fused_template.h
 
 # Only these files get an instruction set's flags, so the library loads on any x86-64.
 x86_libraries = kernels/x86/libavx2.la kernels/x86/libavx512.la kernels/x86/libavx512_vnni.la

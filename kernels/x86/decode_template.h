@@ -13,6 +13,29 @@ enum {
     PREFETCH_TERMS = 4 /* so many of a plane's rows ahead */
 };
 
+INLINE int64_t step_bytes(code_form form) {
+    return TILE_COLUMNS * form_bits(form) / BYTE_BITS;
+}
+
+INLINE bool is_shuffled(code_form form) {
+    return form == FORM_SHUFFLED || form == FORM_SHUFFLED_SHORT;
+}
+
+/* Whether choose_form ever gives it at this vector width. */
+INLINE bool has_form(code_form form) {
+    return !(PERMUTES_LEVELS && is_shuffled(form));
+}
+
+/* In these forms each pair has instructions of its own, and so has to be a constant. */
+INLINE bool pairs_differ(code_form form) {
+    return form == FORM_SIX_BITS || is_shuffled(form);
+}
+
+INLINE const uint8_t *codes_at(const repacked_weights *weights, code_form form, int64_t tile,
+                               int64_t k) {
+    return weights->codes + (tile * weights->k + k) * step_bytes(form);
+}
+
 /* The layer's table, in the registers that its form needs. */
 typedef struct level_vectors {
     vec_f32 levels;
@@ -102,6 +125,10 @@ INLINE void load_pair(const uint8_t *codes, const level_vectors *table, code_for
                          : vec_to_float(vec_load_bytes(codes + (2 * pair + v) * LANES));
         }
     }
+}
+
+INLINE bool is_scaled(code_form form) {
+    return form == FORM_E4M3 || form == FORM_SIX_BITS || (form == FORM_NIBBLES && !PERMUTES_LEVELS);
 }
 
 /* Undoes load_pair's scaling, in vector `v` of the pair. */

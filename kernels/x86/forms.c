@@ -20,7 +20,7 @@ static bool has_short_levels(const layer_layout *layout) {
     return is_short;
 }
 
-code_form choose_form(const groupwise_kernels *kernels, const layer_layout *layout) {
+static code_form choose_form(const groupwise_kernels *kernels, const layer_layout *layout) {
     if (layout->levels == LEVELS_E4M3) {
         return FORM_E4M3;
     }

@@ -4,8 +4,6 @@
 
 #include "kernels/x86/level.h"
 
-code_form choose_form(const groupwise_kernels *kernels, const layer_layout *layout);
-
 /* All but the bounds, the codes and the planes' data. */
 repacked_weights choose_storage(const groupwise_kernels *kernels, const layer_layout *layout,
                                 int64_t segments);

@@ -4,7 +4,6 @@
 #include "kernels/blas/exllama.h"
 #include "kernels/blas/panels.h"
 #include "kernels/host/products.h"
-#include "kernels/x86/forms.h"
 #include "kernels/x86/repack.h"
 
 /* The fused kernel's sums reach 2^33 times the largest x before they are scaled, and it would
@@ -12,6 +11,8 @@
 #define FUSED_LIMIT 0x1p90f
 
 enum {
+    /* Beyond this, scaling the weights once, into panels, is cheaper than scaling each sum. */
+    MOST_FUSED_ROWS = 48,
     /* Where groups cross rows, each common run needs its own copy of the scales. Shorter runs would
      * take more memory than the dense layer, so those layers are decoded for OpenBLAS instead. */
     SHORTEST_RUN = 4
@@ -28,12 +29,8 @@ static const product_operands *operands_of(const host_task *task) {
     return ((const x86_product *)task->job)->source;
 }
 
-static bool has_few_rows(const qc_call *call, code_form form) {
-    return call->m <= x86_level_of(call)->groupwise->most_fused_rows(form);
-}
-
-static code_form form_of(const qc_call *call, const host_layer *layer) {
-    return choose_form(x86_level_of(call)->groupwise, &layer->packed.layout);
+static bool has_few_rows(const qc_call *call) {
+    return call->m <= MOST_FUSED_ROWS;
 }
 
 /* If fused, a row's notes are its segments' sums, then whether it is within FUSED_LIMIT. */
@@ -73,18 +70,18 @@ static void compute(const host_task *task, const x86_block *block) {
     }
 }
 
-static x86_product product_of(const qc_call *call, code_form form, int64_t segments,
+static x86_product product_of(const qc_call *call, int64_t segments,
                               const product_operands *given) {
     return (x86_product){.tile_columns = x86_level_of(call)->groupwise->tile_columns,
                          .row_words = call->k,
-                         .note_count = has_few_rows(call, form) ? segments + 1 : 0,
+                         .note_count = has_few_rows(call) ? segments + 1 : 0,
                          .stage = stage,
                          .compute = compute,
                          .source = given};
 }
 
 static size_t multiply_bytes(const qc_call *call, const host_layer *layer) {
-    x86_product product = product_of(call, form_of(call, layer), most_segments(layer), NULL);
+    x86_product product = product_of(call, most_segments(layer), NULL);
     return x86_product_bytes(call, &product);
 }
 
@@ -111,8 +108,8 @@ static qc_status multiply(const qc_call *call, const host_layer *layer, const qc
     product_operands given = {.state = state,
                               .x = x,
                               .order = x_map ? NULL : state->order,
-                              .fused = has_few_rows(call, state->weights.form) && state->finite};
-    x86_product product = product_of(call, state->weights.form, state->weights.segments, &given);
+                              .fused = has_few_rows(call) && state->finite};
+    x86_product product = product_of(call, state->weights.segments, &given);
     qc_call owned = with_kept_inputs(call, &state->kept);
     return x86_product_run(&owned, &product, error);
 }
@@ -127,10 +124,7 @@ static qc_status run(const qc_call *call, qc_error *error) {
 }
 
 static const char *path(const qc_call *call) {
-    host_layer layer;
-    bool is_fused =
-        host_layer_of(call, &layer, NULL) == QC_OK && has_few_rows(call, form_of(call, &layer));
-    return is_fused ? x86_level_of(call)->fused_path : x86_level_of(call)->panel_path;
+    return has_few_rows(call) ? x86_level_of(call)->fused_path : x86_level_of(call)->panel_path;
 }
 
 static const fused_product x86_fused_product = {multiply_bytes, multiply};

@@ -107,8 +107,6 @@ typedef struct repacked_weights {
 typedef struct groupwise_kernels {
     int tile_columns;
     bool permutes_levels; /* codes in FORM_NIBBLES index the levels, at no cost */
-    /* Beyond so many rows, decoding once into panels is cheaper than for each tile of rows. */
-    int (*most_fused_rows)(code_form form);
     void (*sum_segments)(const repacked_weights *weights, const float *x, float *sums);
     /* Decodes in registers, and gives scale * (sum(x * level) - zero * sum(x)) - min * sum(x) for
      * each segment. A row's first notes are its sums of x. */

@@ -56,6 +56,49 @@ BACKEND_TEST(products_match_the_reference) {
     }
 }
 
+static packed_layer whole_layer(const char *name, int64_t n, int64_t k) {
+    const weight_format *format = format_find(name);
+    layer_dims dims = {
+        .n = n, .k = k, .group_size = 32, .bits = __builtin_ctz(format->widths), .dtype = QC_F32};
+    format_fit(format, &dims);
+    packed_layer layer = random_layer(format, dims);
+    make_weights_whole(&layer);
+    return layer;
+}
+
+static void expect_same_gemm(const packed_layer *layer, qc_tensor x) {
+    qc_call call = call_on(layer, "gemm");
+    qc_set_input(&call, "x", x);
+    expect_same(call);
+}
+
+/* The x86 kernels have code of their own for each of these, at each height of a tile. */
+BACKEND_TEST(every_form_of_codes_is_right_in_every_tile) {
+    static const char *const names[] = {"q4_1", "q5_0", "q8_0", "mxfp4", "nf4", "fp8"};
+    for (size_t i = 0; i < LENGTH(names); i++, free_tensors()) {
+        packed_layer layer = whole_layer(names[i], 131, 64);
+        for (int64_t m = 1; m <= 14; m++) {
+            expect_same_gemm(&layer, integers(QC_F32, m < 14 ? m : MANY_ROWS, 64, -3, 3));
+        }
+    }
+}
+
+/* Scaling a sum instead of its weights would give finite results here. */
+BACKEND_TEST(weights_that_overflow_or_are_nan_reach_the_output) {
+    for (int64_t m = 1; m <= MANY_ROWS; m += MANY_ROWS - 1) {
+        packed_layer layer = whole_layer("mxfp4", 3, 64);
+        write_plane_value(&layer, ROLE_SCALE, 1, 1, 0x1p127f);
+        expect_same_gemm(&layer, integers(QC_F32, m, 64, 0, 0));
+        write_plane_value(&layer, ROLE_SCALE, 1, 1, NAN);
+        expect_same_gemm(&layer, integers(QC_F32, m, 64, -3, 3));
+        layer = whole_layer("fp8", 3, 64);
+        uint8_t *codes = layer.tensors[packed_layer_tensor_of(&layer, ROLE_CODE)].data;
+        codes[40] = E4M3_NAN;
+        codes[2 * 64 + 63] = E4M3_SIGN | E4M3_NAN;
+        expect_same_gemm(&layer, integers(QC_F32, m, 64, -3, 3));
+    }
+}
+
 static layer_dims usual_dims(const weight_format *format, int32_t bits) {
     return (layer_dims){.n = 64,
                         .k = 512,
@@ -235,6 +278,8 @@ END_TEST
 int main(void) {
     return RUN_TESTS(
         ON_EACH(random_bytes_dequantize_as_on_the_reference), ON_EACH(products_match_the_reference),
+        ON_EACH(every_form_of_codes_is_right_in_every_tile),
+        ON_EACH(weights_that_overflow_or_are_nan_reach_the_output),
         ON_EACH(every_format_takes_the_tuned_path),
         ON_EACH(a_prepared_layer_refuses_x_that_would_round_its_scales_otherwise),
         a_plane_that_claims_a_whole_tensor_is_located_so,

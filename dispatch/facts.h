@@ -41,8 +41,8 @@ enum {
 extern const contract_fact contract_facts[CONTRACT_FACT_COUNT];
 
 #define FOR_EACH_FACT(fact)                                                                        \
-    for (const contract_fact *fact = contract_facts; fact < contract_facts + CONTRACT_FACT_COUNT;  \
-         fact++)
+    for (const contract_fact *(fact) = contract_facts;                                             \
+         (fact) < contract_facts + CONTRACT_FACT_COUNT; (fact)++)
 
 /* NULL if there is no such fact. */
 const contract_fact *fact_named(const char *name);

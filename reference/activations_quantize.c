@@ -9,14 +9,14 @@
 
 static const char *const TIE_RULES[] = {"even", "away", NULL};
 
-typedef struct quantizer {
+typedef struct x_quantizer {
     const qc_call *call;
     x_format format; /* its `scale_dtype` is the call's */
     float divisor;
     bool ties_away;
     int scale_rule;     /* of MX */
     float tensor_scale; /* of NVFP4 */
-} quantizer;
+} x_quantizer;
 
 static float usual_divisor(const x_format *format) {
     static const float largest[] = {[X_INT8] = INT8_MAX,
@@ -43,8 +43,8 @@ static void fill_defaults(qc_call *call, const x_format *format) {
     }
 }
 
-static qc_status read_params(const qc_call *call, quantizer *q, qc_error *error) {
-    *q = (quantizer){.call = call, .divisor = (float)qc_parameter(call, "divisor")->real};
+static qc_status read_params(const qc_call *call, x_quantizer *q, qc_error *error) {
+    *q = (x_quantizer){.call = call, .divisor = (float)qc_parameter(call, "divisor")->real};
     TRY(x_format_of(call, &q->format, error));
     const char *word = qc_parameter(call, "activations")->text;
     bool is_plain = q->format.family == X_PLAIN;
@@ -91,7 +91,7 @@ static qc_status expect_given_scales(const qc_call *call, const x_format *format
 }
 
 static qc_status plan(qc_call *call, qc_error *error) {
-    quantizer q;
+    x_quantizer q;
     TRY(x_format_of(call, &q.format, error));
     fill_defaults(call, &q.format);
     TRY(read_params(call, &q, error));
@@ -118,11 +118,11 @@ static qc_status plan(qc_call *call, qc_error *error) {
     return QC_OK;
 }
 
-static float round_whole(const quantizer *q, float value) {
+static float round_whole(const x_quantizer *q, float value) {
     return q->ties_away ? roundf(value) : rintf(value);
 }
 
-static uint8_t encode_float(const quantizer *q, float value) {
+static uint8_t encode_float(const x_quantizer *q, float value) {
     uint8_t (*encode)(float) = q->format.codes == X_E4M3 ? encode_e4m3 : encode_e2m1;
     float (*decode)(uint8_t) = q->format.codes == X_E4M3 ? decode_e4m3 : decode_e2m1;
     uint8_t nearest = encode(value);
@@ -132,7 +132,7 @@ static uint8_t encode_float(const quantizer *q, float value) {
 }
 
 /* `steps` is x over its scale. */
-static void put_code(const quantizer *q, uint8_t *codes, int64_t index, float steps, float zero) {
+static void put_code(const x_quantizer *q, uint8_t *codes, int64_t index, float steps, float zero) {
     switch (q->format.codes) {
     case X_INT8:
         codes[index] = (uint8_t)(int)clamp(round_whole(q, steps), INT8_MIN, INT8_MAX);
@@ -167,9 +167,9 @@ static block_range range_of(const qc_tensor *x, int64_t start, int64_t count) {
 
 /* A value is multiplied by `factor`, and then divided by `step`. Where that cannot be done, because
  * the block is too small for its scale, it counts as +0. */
-typedef struct block_scale {
+typedef struct x_scaling {
     float stored, factor, step, zero;
-} block_scale;
+} x_scaling;
 
 static float power_of_two_above(float value) {
     if (value <= LEAST_E8M0) {
@@ -179,34 +179,34 @@ static float power_of_two_above(float value) {
     return below == value ? value : 2 * below;
 }
 
-static block_scale plain_scale(const quantizer *q, block_range range) {
+static x_scaling plain_scale(const x_quantizer *q, block_range range) {
     bool has_zero = q->format.codes == X_UINT8;
     float scale = (has_zero ? range.high - range.low : fabsf(range.peak)) / q->divisor;
     qc_dtype dtype = q->format.scale_dtype;
     scale = dtype == QC_E8M0 ? power_of_two_above(scale) : round_float(dtype, scale);
     float zero = has_zero && scale != 0 ? round_whole(q, -range.low / scale) : 0;
-    return (block_scale){scale, 1, scale, fminf(zero, UINT8_MAX)};
+    return (x_scaling){scale, 1, scale, fminf(zero, UINT8_MAX)};
 }
 
-static block_scale find_scale(const quantizer *q, block_range range) {
+static x_scaling find_scale(const x_quantizer *q, block_range range) {
     float largest = fabsf(range.peak);
     switch (q->format.family) {
     case X_MX: {
         float scale = ldexpf(1, mx_scale_exponent(largest, q->divisor, q->scale_rule));
-        return (block_scale){scale, 1, scale};
+        return (x_scaling){scale, 1, scale};
     }
     case X_NVFP4: {
         float ratio = largest / (q->divisor * q->tensor_scale);
         float scale = largest == 0 ? 1 : decode_e4m3(encode_e4m3(fmaxf(ratio, LEAST_E4M3)));
-        return (block_scale){scale, 1, scale * q->tensor_scale};
+        return (x_scaling){scale, 1, scale * q->tensor_scale};
     }
     case X_GGML_BLOCK: {
         float scale = largest / q->divisor;
-        return (block_scale){round_float(QC_F16, scale), 1 / scale, 1};
+        return (x_scaling){round_float(QC_F16, scale), 1 / scale, 1};
     }
     case X_GGML_SUPER_BLOCK: {
         float factor = -q->divisor / range.peak;
-        return (block_scale){largest == 0 ? 0 : 1 / factor, factor, 1};
+        return (x_scaling){largest == 0 ? 0 : 1 / factor, factor, 1};
     }
     case X_PLAIN:
         break;
@@ -214,7 +214,7 @@ static block_scale find_scale(const quantizer *q, block_range range) {
     return plain_scale(q, range);
 }
 
-static void store_scale(const qc_call *call, int64_t index, block_scale scale) {
+static void store_scale(const qc_call *call, int64_t index, x_scaling scale) {
     const qc_tensor *scales = qc_output(call, "x_scales");
     uint8_t *bytes = scales->data;
     if (scales->dtype == QC_E8M0) {
@@ -240,11 +240,11 @@ static qc_status read_given_scale(const qc_call *call, const char *name, float *
     return QC_OK;
 }
 
-static qc_status quantize_block(const quantizer *q, int64_t index, int64_t start, int64_t count,
+static qc_status quantize_block(const x_quantizer *q, int64_t index, int64_t start, int64_t count,
                                 qc_error *error) {
     const qc_call *call = q->call;
     const qc_tensor *x = qc_input(call, "x");
-    block_scale scale = {.factor = 1};
+    x_scaling scale = {.factor = 1};
     if (is_given(call, "x_scales")) {
         const uint8_t *zero = input_data(call, "x_zeros");
         TRY(read_given_scale(call, "x_scales", &scale.step, error));
@@ -268,7 +268,7 @@ static qc_status quantize_block(const quantizer *q, int64_t index, int64_t start
     return QC_OK;
 }
 
-static qc_status find_tensor_scale(quantizer *q, qc_error *error) {
+static qc_status find_tensor_scale(x_quantizer *q, qc_error *error) {
     const qc_call *call = q->call;
     if (is_given(call, "x_tensor_scale")) {
         return read_given_scale(call, "x_tensor_scale", &q->tensor_scale, error);
@@ -281,7 +281,7 @@ static qc_status find_tensor_scale(quantizer *q, qc_error *error) {
 }
 
 static qc_status run(const qc_call *call, qc_error *error) {
-    quantizer q;
+    x_quantizer q;
     TRY(read_params(call, &q, error));
     TRY(require_finite(call, "x", error));
     clear_output(call, "x_codes");

@@ -40,7 +40,7 @@ static const char *const expected_values[] = {
     [VALUE_RANGE] = "two ascending exponents, such as -24,15, or any",
     [VALUE_DIVISOR] = "a number such as 127 or 127.5",
     [VALUE_X_SCALE_DTYPE] = "f32, f16, bf16, e8m0 or e4m3",
-    [VALUE_ACTIVATIONS] = "none; or " ACTIVATION_CHOICES,
+    [VALUE_ACTIVATIONS] = ("none; or " ACTIVATION_CHOICES),
     [VALUE_WORD] = "one of",
 };
 

@@ -153,7 +153,8 @@ def verify(
     scale_rule, quant_type, block_n, block_k, block_size, scale_range, scale_spread, supports.
     Its contract: accumulate, deterministic, alignment, strided, batch_invariant, f32_scales.
     If it quantizes x, or op is "gemm_quantized" or "quantize_activations": activations, such as
-    "int8/32"; and quantizes, divisor, ties, x_scale_dtype, may_skip, approximate, sum_bits, sum_span.
+    "int8/32"; and quantizes, divisor, ties, x_scale_dtype, may_skip, approximate, sum_bits,
+    sum_span.
     If op is "gemm_experts": experts, expert_alignment, unrouted_slots.
     """
     declared = declare(verify, kernel, {"format": format, **declaration})

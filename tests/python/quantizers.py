@@ -100,3 +100,24 @@ def nvfp4(x, layer):
 def static_int8(x, layer, clamp=True):
     codes = np.rint(x.astype(np.float32) / layer["x_scales"])
     return (np.clip(codes, -127, 127) if clamp else codes.astype(np.int32)).astype(np.int8)
+
+
+def plain_weight(layer):
+    """As [N, K], from the plain arrays of a layer whose blocks are one row high."""
+    codes, scales = layer["q"], layer["scales"].astype(np.float64)
+    length = layer.get("group_size") or codes.shape[1] // scales.shape[1]
+    levels = layer["levels"][codes] if "levels" in layer else codes
+    return levels * spread(scales, codes, length)
+
+
+def multiply(x, layer, dtype):
+    y = x.astype(np.float64) @ plain_weight(layer).T
+    return (y if layer["bias"] is None else y + layer["bias"]).astype(dtype)
+
+
+def inside(**how):
+    return lambda x, layer: multiply(quantize(x, **how)[3], layer, x.dtype)
+
+
+def int8_rows(x, layer):
+    return inside(block="row", divisor=127.5, rounding="away")(x, layer)

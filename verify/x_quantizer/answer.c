@@ -11,9 +11,9 @@ static const double LARGEST_EPSILON = 0x1p-16;
 /* Half a unit in the last place of an f32 sum of a quotient and a zero point. */
 static const double ZERO_POINT_SLACK = 0x1p-16;
 
-typedef struct interval {
+typedef struct value_range {
     float low, high;
-} interval;
+} value_range;
 
 /* An output whose elements each have an interval, as a middle and a bound. */
 typedef struct allowance {
@@ -44,7 +44,7 @@ static qc_status allowance_open(const qc_tensor *expected, allowance *a, qc_erro
     return QC_OK;
 }
 
-static void allow(allowance *a, int64_t index, interval range) {
+static void allow(allowance *a, int64_t index, value_range range) {
     if (range.low != range.high) {
         ((double *)a->middle.data)[index] = ((double)range.low + range.high) / 2;
         ((double *)a->bound.data)[index] = fabs((double)range.high - range.low) / 2;
@@ -52,9 +52,9 @@ static void allow(allowance *a, int64_t index, interval range) {
     }
 }
 
-static interval around(qc_dtype dtype, double value, double slack) {
-    return (interval){round_double(dtype, value * (1 - slack)),
-                      round_double(dtype, value * (1 + slack))};
+static value_range around(qc_dtype dtype, double value, double slack) {
+    return (value_range){round_double(dtype, value * (1 - slack)),
+                         round_double(dtype, value * (1 + slack))};
 }
 
 /* The block's scale before any rounding, and how far from it a kernel's may be. */
@@ -103,21 +103,23 @@ static float level_at(const quantized_x *x, int64_t index) {
 }
 
 /* The levels that x[index] may get. */
-static interval levels_allowed(const answer_maker *maker, const block_step *block, int64_t index) {
+static value_range levels_allowed(const answer_maker *maker, const block_step *block,
+                                  int64_t index) {
     const activation_scheme *scheme = &maker->facts.scheme;
     float own = level_at(&maker->reference, index);
     if (block->step == 0) {
-        return (interval){own, own};
+        return (value_range){own, own};
     }
     double steps = tensor_float(qc_input(maker->call, "x"), index) / block->step;
     /* The scale's own error, its reciprocal's and the product's. */
     double reach = fabs(steps) * (F32_SLACK + 3 * block->slack);
     reach += activation_has_zeros(scheme) ? ZERO_POINT_SLACK : 0;
     steps += block->zero;
-    interval range = {nearest_level(scheme, steps - reach), nearest_level(scheme, steps + reach)};
+    value_range range = {nearest_level(scheme, steps - reach),
+                         nearest_level(scheme, steps + reach)};
     bool is_tie = range.low + range.high == 2 * steps;
     if (is_tie && block->slack == 0 && maker->facts.ties != TIES_EITHER) {
-        range = (interval){own, own};
+        range = (value_range){own, own};
     }
     /* Many kernels leave out the code that has no opposite. */
     if (scheme->element == ELEMENT_INT8 && range.high == INT8_MIN) {
@@ -127,12 +129,12 @@ static interval levels_allowed(const answer_maker *maker, const block_step *bloc
 }
 
 /* The least and the greatest code of an interval of E2M1 levels, where both zeros are code 0. */
-static interval codes_of(const activation_scheme *scheme, interval levels) {
+static value_range codes_of(const activation_scheme *scheme, value_range levels) {
     float first =
         levels.low == 0 ? 0 : (float)activation_nearest_code(scheme, levels.low, TIES_EVEN);
     float last =
         levels.high == 0 ? 0 : (float)activation_nearest_code(scheme, levels.high, TIES_EVEN);
-    return (interval){fminf(first, last), fmaxf(first, last)};
+    return (value_range){fminf(first, last), fmaxf(first, last)};
 }
 
 static void allow_block(answer_maker *maker, const x_block *block) {
@@ -144,17 +146,17 @@ static void allow_block(answer_maker *maker, const x_block *block) {
               around(scheme->scale_dtype, step.step, step.slack));
     }
     for (int64_t i = block->start; i < block->start + block->count; i++) {
-        interval range = levels_allowed(maker, &step, i);
+        value_range range = levels_allowed(maker, &step, i);
         if (scheme->element != ELEMENT_E2M1) {
             allow(codes, i, range);
             continue;
         }
         /* A byte that holds a free code may have any value between its two extremes. */
-        interval lower = codes_of(scheme, range);
-        interval upper = codes_of(scheme, levels_allowed(maker, &step, ++i));
+        value_range lower = codes_of(scheme, range);
+        value_range upper = codes_of(scheme, levels_allowed(maker, &step, ++i));
         allow(codes, i / 2,
-              (interval){lower.low + TABLE_LEVELS * upper.low,
-                         lower.high + TABLE_LEVELS * upper.high});
+              (value_range){lower.low + TABLE_LEVELS * upper.low,
+                            lower.high + TABLE_LEVELS * upper.high});
     }
 }
 

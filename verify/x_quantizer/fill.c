@@ -15,7 +15,7 @@ enum {
     E4M3_BINADES = 14 /* of normal values, below the largest */
 };
 
-typedef struct filler {
+typedef struct x_filler {
     x_probe probe;
     activation_facts facts;
     const qc_call *call;
@@ -24,7 +24,7 @@ typedef struct filler {
     int64_t first_place;   /* of a maximum in its block */
     float tensor_peak;     /* with a tensor scale: the value that its largest codes stand for */
     int64_t loudest_block; /* the one that has it */
-} filler;
+} x_filler;
 
 /* The values of a block lie from `low` to `high`, and its codes are about `step` apart. */
 typedef struct block_plan {
@@ -38,14 +38,14 @@ static float any_significand(rng *random, int digits) {
 }
 
 /* A power of two whose product with the divisor is a maximum that no epsilon changes. */
-static float draw_pinned_step(const filler *f) {
+static float draw_pinned_step(const x_filler *f) {
     int least = ilogbf(LEAST_EXACT_MAXIMUM) - ilogbf(f->facts.scheme.divisor);
     return power_of_two_between(f->random, least, least + PIN_BINADES);
 }
 
 /* An 8-bit scale has few values, so its maxima are short: none is then near a point where the scale
  * steps up, unless it lies on it. */
-static float draw_peak(const filler *f) {
+static float draw_peak(const x_filler *f) {
     const activation_scheme *scheme = &f->facts.scheme;
     if (scheme->has_tensor_scale) {
         int below = (int)rng_between(f->random, 1, E4M3_BINADES - 1);
@@ -60,11 +60,11 @@ static float draw_peak(const filler *f) {
            power_of_two_between(f->random, LEAST_PEAK_EXPONENT, GREATEST_PEAK_EXPONENT);
 }
 
-static bool is_pinned(const filler *f) {
+static bool is_pinned(const x_filler *f) {
     return f->probe != X_PROBE_SCALE && (f->probe != X_PROBE_CLAMP || f->facts.is_static);
 }
 
-static block_plan plan_block(const filler *f, const x_block *block) {
+static block_plan plan_block(const x_filler *f, const x_block *block) {
     const activation_scheme *scheme = &f->facts.scheme;
     float peak = is_pinned(f) ? scheme->divisor * draw_pinned_step(f) : draw_peak(f);
     if (scheme->has_tensor_scale &&
@@ -91,7 +91,7 @@ static float next_level(const activation_scheme *scheme, float level) {
 }
 
 /* Half of the values are spread evenly over the range, and half over its binades. */
-static float draw_value(const filler *f, const block_plan *plan) {
+static float draw_value(const x_filler *f, const block_plan *plan) {
     const activation_scheme *scheme = &f->facts.scheme;
     float value = plan->low + (plan->high - plan->low) * (float)rng_uniform(f->random);
     if (f->probe == X_PROBE_CLAMP && f->facts.is_static) {
@@ -117,7 +117,7 @@ static float draw_value(const filler *f, const block_plan *plan) {
            plan->step;
 }
 
-static void give_scale(const filler *f, const block_plan *plan) {
+static void give_scale(const x_filler *f, const block_plan *plan) {
     tensor_set_float(qc_input(f->call, "x_scales"), 0, plan->step);
     uint8_t *zero = qc_input(f->call, "x_zeros")->data;
     if (zero) {
@@ -126,7 +126,7 @@ static void give_scale(const filler *f, const block_plan *plan) {
 }
 
 /* The maximum takes each place of a block in turn, with either sign. */
-static void put_ends(const filler *f, const x_block *block, const block_plan *plan) {
+static void put_ends(const x_filler *f, const x_block *block, const block_plan *plan) {
     int64_t place = (f->first_place + block->index) % block->count;
     bool is_low = rng_bool(f->random);
     tensor_set_float(f->x, block->start + place, is_low ? plan->low : plan->high);
@@ -136,7 +136,7 @@ static void put_ends(const filler *f, const x_block *block, const block_plan *pl
     }
 }
 
-static void fill_block(const filler *f, const x_block *block) {
+static void fill_block(const x_filler *f, const x_block *block) {
     block_plan plan = plan_block(f, block);
     bool is_given = tensor_present(qc_input(f->call, "x_scales"));
     if (is_given) {
@@ -155,7 +155,7 @@ static void fill_block(const filler *f, const x_block *block) {
 }
 
 /* Over a prime, no short maximum gives a block a scale halfway between two E4M3 values. */
-static void choose_tensor_scale(filler *f) {
+static void choose_tensor_scale(x_filler *f) {
     static const float primes[] = {131, 163, 199, 251};
     const activation_scheme *scheme = &f->facts.scheme;
     float steps = scheme->divisor * E4M3_LARGEST;
@@ -170,7 +170,7 @@ static void choose_tensor_scale(filler *f) {
 }
 
 void x_quantizer_fill(x_probe probe, const qc_call *call, rng *random) {
-    filler f = {probe, x_quantizer_facts(call), call, qc_input(call, "x"), random};
+    x_filler f = {probe, x_quantizer_facts(call), call, qc_input(call, "x"), random};
     /* The last place is where a maximum most often stops short. */
     int64_t length = f.facts.scheme.extent == EXTENT_TENSOR
                          ? call->m * call->k

@@ -1,7 +1,7 @@
 """Loads what `quantcheck quantize` and `dequantize` write with each format's own loader, on a CPU.
 
     pip install torch transformers optimum gptqmodel orbitquant git+https://github.com/JaeminK/dashq
-    pip install compressed-tensors
+    pip install compressed-tensors bitsandbytes accelerate
     pip install --no-deps autoawq
     python studies/loaders.py
 
@@ -12,6 +12,7 @@ is a skip.
 import argparse
 import importlib.util
 import math
+import re
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,10 @@ import transformers as hf
 MODELS = ["HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2"]
 MODEL_FILES = ["config.json", "model.safetensors", "tokenizer*", "vocab.json", "merges.txt"]
 PERPLEXITY_TOLERANCE = 0.02
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FLOAT_FORMATS = ["fp8", "mxfp8", "mxfp4", "nvfp4", "nf4"]
+# These readers round the scales to bf16 before they multiply, and the product too.
+ROUNDED_TWICE = 2**-7
 
 # A loader's 16-bit arithmetic moves a small model's outputs by about 1%, and one layer that it
 # leaves random by over 10%.
@@ -92,6 +97,22 @@ def check_perplexity(name: str, work: Path) -> tuple[bool, str]:
     return passed, f"perplexity {before:.3f}, " + ", ".join(changes)
 
 
+def check_real_model(options: str, work: Path) -> tuple[bool, str]:
+    """The loader's weights are compared as it loads, and its logits here."""
+    dense = Path(huggingface_hub.snapshot_download(REAL_MODEL, allow_patterns=MODEL_FILES))
+    quantcheck("quantize", dense, work / "quantized", *options.split())
+    quantcheck("dequantize", work / "quantized", work / "back", "--dtype", "bf16")
+    tokens = hf.AutoTokenizer.from_pretrained(dense)(TEXT, return_tensors="pt").input_ids
+    back = load_whole(hf.AutoModelForCausalLM, work / "back")
+    loaded = LOADERS[options.split()[1]][1](work / "quantized", back)
+    theirs, ours = (model(tokens, labels=tokens) for model in (loaded, back))
+    outputs = distance(theirs.logits, ours.logits)
+    values = [math.exp(result.loss.item()) for result in (theirs, ours)]
+    passed = outputs <= OUTPUT_TOLERANCE and abs(values[0] / values[1] - 1) <= PERPLEXITY_TOLERANCE
+    text = f"perplexity {values[0]:.3f}, dequantized {values[1]:.3f}; logits {outputs:.1%} apart"
+    return passed, text
+
+
 def load_gptq(folder: Path, back: Any) -> Any:
     return load_whole(type(back), folder)
 
@@ -130,6 +151,35 @@ def load_int(folder: Path, back: Any) -> Any:
     return model
 
 
+def load_floats(folder: Path, back: Any) -> Any:
+    model = load_whole(type(back), folder)
+    layers = [name for name, module in model.named_modules() if hasattr(module, "weight_scale")]
+    if not layers:
+        raise ValueError("the reader found no quantized layer")
+    model(torch.ones((1, 1), dtype=torch.long))
+    is_exact = "mxfp" in hf.AutoConfig.from_pretrained(folder).quantization_config["format"]
+    for name in layers:
+        weight = model.get_submodule(name).weight
+        ours = back.get_submodule(name).weight.to(weight.dtype)
+        if not torch.allclose(weight, ours, rtol=0 if is_exact else ROUNDED_TWICE, atol=0):
+            raise ValueError(f"the reader's W of {name} differs from ours")
+    return model
+
+
+def load_nf4(folder: Path, back: Any) -> Any:
+    import bitsandbytes as bnb
+
+    model = load_whole(type(back), folder)
+    layers = {name: m for name, m in model.named_modules() if isinstance(m, bnb.nn.Linear4bit)}
+    if not layers:
+        raise ValueError("bitsandbytes found no quantized layer")
+    for name, layer in layers.items():
+        weight = bnb.functional.dequantize_4bit(layer.weight.data, layer.weight.quant_state)
+        is_conv1d = isinstance(back.get_submodule(name), hf.Conv1D)
+        expect_same_weight(name, weight.T if is_conv1d else weight, back)
+    return model
+
+
 def check_autoawq(folder: Path, back: Any) -> None:
     from awq import AutoAWQForCausalLM
     from awq.modules.linear import WQLinear_GEMM
@@ -163,8 +213,13 @@ LOADERS: dict[str, tuple[str, Callable[[Path, Any], Any]]] = {
     "int": ("compressed_tensors", load_int),
     "awq": ("awq", load_awq),
     "orbit": ("orbitquant", load_orbit),
+    "fp8": ("compressed_tensors", load_floats),
+    "mxfp8": ("compressed_tensors", load_floats),
+    "mxfp4": ("compressed_tensors", load_floats),
+    "nvfp4": ("compressed_tensors", load_floats),
+    "nf4": ("bitsandbytes", load_nf4),
 }
-FORMATS_OF_TRANSFORMERS = ["gptq", "int", "awq"]
+FORMATS_OF_TRANSFORMERS = ["gptq", "int", "awq", *FLOAT_FORMATS]
 
 
 @dataclass
@@ -193,6 +248,9 @@ def cases() -> Iterator[Case]:
     yield Case("llama", *llama, "--format int --asymmetric")
     yield Case("llama", *llama, "--format int --asymmetric --bits 8 --group-size -1")
     yield Case("llama", *llama, "--format int --include lm_head")
+    for blocks in ["-1", "64", "256", "1 --group-size 64", "128"]:
+        yield Case("llama", *llama, f"--format fp8 --block-rows {blocks}")
+    yield Case("llama", *llama, "--format nf4 --quant-type fp4 --group-size 128")
     odd = hf.LlamaConfig(**grouped | {"intermediate_size": 200})
     experts = {"num_experts": 4, "moe_intermediate_size": 64, "shared_expert_intermediate_size": 64}
     qwen = hf.Qwen2MoeConfig(**grouped, **experts)
@@ -219,6 +277,7 @@ def cases() -> Iterator[Case]:
     gpt2 = hf.GPT2Config(**size)
     yield Case("gpt2", hf.GPT2LMHeadModel, gpt2)
     yield Case("gpt2", hf.GPT2LMHeadModel, gpt2, "--format dashq")
+    yield Case("gpt2", hf.GPT2LMHeadModel, gpt2, "--format nf4")
     yield Case("openai-gpt", hf.OpenAIGPTLMHeadModel, hf.OpenAIGPTConfig(**size))
     yield Case("imagegpt", hf.ImageGPTModel, hf.ImageGPTConfig(**size), runs=False)
     decisions = hf.DecisionTransformerConfig(hidden_size=128, n_layer=1)
@@ -271,15 +330,19 @@ def report(
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("only", nargs="?", default="", help="run the checks whose name has this")
+    parser.add_argument("only", nargs="?", default="", help="run the checks that match this pattern")
     only = parser.parse_args().only
     hf.logging.set_verbosity_error()
     hf.logging.disable_progress_bar()
-    results = [report(name, "gptqmodel", check_perplexity, name) for name in MODELS if only in name]
+    results = [report(name, "gptqmodel", check_perplexity, name) for name in MODELS if re.search(only, name)]
+    for options in (f"--format {name}" for name in FLOAT_FORMATS):
+        name, package = f"{REAL_MODEL} {options}", LOADERS[options.split()[1]][0]
+        if re.search(only, name):
+            results.append(report(name, package, check_real_model, options))
     for case in cases():
         name = f"{case.name} {case.options}"
         package = LOADERS[case.options.split()[1]][0] if case.runs else "transformers"
-        if only in name:
+        if re.search(only, name):
             results.append(report(name, package, check_case, case))
     return 0 if results and all(results) else 1
 

@@ -187,6 +187,27 @@ static void print_group(FILE *stream, output *to, const scheme_group *group) {
     fputs(scheme->has_group_index ? ", \"actorder\": \"group\"}\n      }" : "}\n      }", stream);
 }
 
+/* transformers decodes all numbered experts by the first group that mentions them, and lets dense
+ * ones through only if that group is FP8. So they get such a group, which `ignore` then overrides.
+ */
+static void print_group_of_dense_experts(FILE *stream, const output *to) {
+    bool has_dense = false;
+    bool has_quantized = false;
+    for (size_t i = 0; i < to->layers.count; i++) {
+        const qc_stored_layer *layer = &to->layers.items[i];
+        has_dense |= is_expert(layer->name) && is_dense(layer);
+        has_quantized |= is_expert(layer->name) && !is_dense(layer);
+    }
+    if (has_dense && !has_quantized) {
+        fputs("\n      \"dense_experts\": {\n        \"format\": \"float-quantized\",\n"
+              "        \"targets\": [\"re:.*\\\\.experts\\\\.\\\\d+\\\\.\"],\n"
+              "        \"weights\": {\"type\": \"float\", \"num_bits\": 8, \"strategy\": "
+              "\"channel\"}\n"
+              "      },",
+              stream);
+    }
+}
+
 void compressed_print_config(FILE *stream, output *to) {
     const group_list *groups = to->notes;
     const char *storage = groups->items[0].scheme.storage;
@@ -198,6 +219,7 @@ void compressed_print_config(FILE *stream, output *to) {
             "{\n    \"quant_method\": \"" COMPRESSED_TENSORS "\",\n    \"format\": \"%s\",\n"
             "    \"quantization_status\": \"compressed\",\n    \"config_groups\": {",
             storage);
+    print_group_of_dense_experts(stream, to);
     for (size_t i = 0; i < groups->count; i++) {
         fprintf(stream, "%s\n      \"group_%zu\": ", i ? "," : "", i);
         print_group(stream, to, &groups->items[i]);

@@ -57,18 +57,23 @@ static block_shape chosen_block(const qc_quantize_options *options) {
     return (block_shape){rows, options->group_size ? options->group_size : usual_columns};
 }
 
-/* A loader that takes the block size from the shapes computes other weights, and does not fail. */
-static void keep_short_blocks(const quantization *self, block_shape block) {
-    for (size_t i = 0; i < self->job->input->layers.count; i++) {
-        qc_converted_layer *layer = &self->job->layers[i];
-        int64_t n = layer->info.out_features;
-        int64_t k = layer->info.in_features;
+/* A reader that takes the block size from the shapes computes other weights, and does not fail. */
+static void warn_of_short_blocks(conversion *job, block_shape block) {
+    for (size_t i = 0; i < job->input->layers.count; i++) {
+        const qc_stored_layer *layer = &job->layers[i].info;
+        int64_t n = layer->out_features;
+        int64_t k = layer->in_features;
         bool is_short = (n > block.rows && n % block.rows != 0) ||
                         (k > block.columns && k % block.columns != 0);
-        layer->does_not_fit |=
-            is_short && keep_by_default(self, i,
-                                        "its last block would be short, which several loaders "
-                                        "misread; choose a block that divides it, or --include it");
+        if (is_short && !job->layers[i].kept) {
+            LIST_ADD(&job->memory, job->warnings,
+                     pool_print(&job->memory,
+                                "the last block of layers such as %s is short. compressed-tensors "
+                                "0.21 reads that rightly, but 0.13 and transformers' own FP8 "
+                                "reader do not; blocks that divide N and K suit them all",
+                                layer->name));
+            return;
+        }
     }
 }
 
@@ -76,9 +81,7 @@ void fp8_suit_loaders(quantization *self) {
     block_shape block = chosen_block(&self->options);
     self->options.group_size = block.columns;
     suit_compressed_floats(self, block.columns == WHOLE && block.rows <= 1);
-    if (transformers_could_load(self)) {
-        keep_short_blocks(self, block);
-    }
+    warn_of_short_blocks(self->job, block);
 }
 
 bool fp8_choose(const qc_quantize_options *options, qc_stored_layer *layer, qc_error *reason) {

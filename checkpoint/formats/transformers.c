@@ -153,9 +153,23 @@ void suit_linear_replacement(quantization *self) {
     }
 }
 
+static void warn_of_included_experts(const quantization *self) {
+    conversion *job = self->job;
+    bool found = false;
+    for (size_t i = 0; i < job->input->layers.count; i++) {
+        found |= is_expert(job->layers[i].info.name) && !job->layers[i].kept;
+    }
+    if (found) {
+        LIST_ADD(&job->memory, job->warnings,
+                 "do not load this with transformers, which misreads or refuses experts that have "
+                 "these scales");
+    }
+}
+
 void suit_compressed_floats(quantization *self, bool decodes_experts) {
     if (!decodes_experts && transformers_could_load(self)) {
         keep_experts(self);
+        warn_of_included_experts(self);
     }
     keep_falcon_layers(self);
     suit_linear_replacement(self);

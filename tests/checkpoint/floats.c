@@ -308,19 +308,42 @@ START_TEST(each_written_scheme_is_the_one_that_compressed_tensors_defines) {
 }
 END_TEST
 
-START_TEST(a_short_block_of_fp8_is_written_only_on_request) {
-    write_llama("layers.0.a.weight F32 [48,64] ~; layers.0.b.weight F32 [16,64] ~");
-    qc_quantize_options options = {.format = "fp8", .block_rows = 32};
-    qc_conversion *report = quantize_input(options);
-    ASSERT_CONTAINS(reported(report, "layers.0.a")->kept, "short");
-    ck_assert_ptr_null(reported(report, "layers.0.b")->kept);
+START_TEST(a_short_block_of_fp8_gets_a_warning) {
+    write_llama("layers.0.a.weight F32 [16,64] ~; layers.0.b.weight F32 [48,64] ~");
+    qc_conversion *report =
+        quantize_input((qc_quantize_options){.format = "fp8", .block_rows = 32});
+    ck_assert_uint_eq(report->warning_count, 1);
+    ASSERT_CONTAINS(report->warnings[0], "layers.0.b is short");
     qc_conversion_free(report);
-    options.include = &(const char *){"*.a"};
-    options.include_count = 1;
-    qc_conversion_free(quantize_input(options));
     dequantize_to_back((qc_dequantize_options){0}, NULL);
-    double distance = relative_distance("in", "back", "layers.0.a.weight");
+    double distance = relative_distance("in", "back", "layers.0.b.weight");
     ck_assert(distance > 0 && distance < 0.04);
+}
+END_TEST
+
+START_TEST(experts_stay_dense_where_transformers_would_misread_them) {
+    static const struct {
+        qc_quantize_options options;
+        bool is_kept;
+    } cases[] = {{{.format = "fp8"}, false},
+                 {{.format = "fp8", .block_rows = 32}, true},
+                 {{.format = "mxfp4"}, false},
+                 {{.format = "mxfp8"}, true},
+                 {{.format = "nvfp4"}, true}};
+    write_llama("layers.0.a.weight F32 [32,32] ~; layers.0.experts.0.w1.weight F32 [32,32] ~");
+    pool memory = {0};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        qc_conversion *report = quantize_input(cases[i].options);
+        ck_assert((reported(report, "layers.0.experts.0.w1")->kept != NULL) == cases[i].is_kept);
+        ck_assert((strstr(text_of(&memory, "out/config.json"), "dense_experts") != NULL) ==
+                  cases[i].is_kept);
+        qc_conversion_free(report);
+    }
+    qc_conversion *report = quantize_input((qc_quantize_options){
+        .format = "nvfp4", .include = &(const char *){"*"}, .include_count = 1});
+    ASSERT_CONTAINS(report->warnings[0], "do not load this with transformers");
+    qc_conversion_free(report);
+    pool_free(&memory);
 }
 END_TEST
 
@@ -403,14 +426,16 @@ START_TEST(options_that_cannot_apply_are_refused) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(
-        only_the_config_gives_the_blocks_of_fp8,
-        one_tool_multiplies_by_the_tensor_scale_and_the_other_divides,
-        modelopt_is_read_from_either_config, what_is_not_read_is_refused_by_name,
-        the_config_is_held_to_the_tensors, bad_values_are_named_with_their_place,
-        a_layer_may_lie_in_two_shards, a_dense_copy_has_only_what_the_dense_model_has,
-        real_configs_are_understood_or_refused_by_name,
-        each_written_scheme_is_the_one_that_compressed_tensors_defines,
-        a_short_block_of_fp8_is_written_only_on_request, layers_that_are_fused_share_a_tensor_scale,
-        saving_keeps_a_tensor_scale_that_has_no_reciprocal, options_that_cannot_apply_are_refused);
+    return RUN_TESTS(only_the_config_gives_the_blocks_of_fp8,
+                     one_tool_multiplies_by_the_tensor_scale_and_the_other_divides,
+                     modelopt_is_read_from_either_config, what_is_not_read_is_refused_by_name,
+                     the_config_is_held_to_the_tensors, bad_values_are_named_with_their_place,
+                     a_layer_may_lie_in_two_shards, a_dense_copy_has_only_what_the_dense_model_has,
+                     real_configs_are_understood_or_refused_by_name,
+                     each_written_scheme_is_the_one_that_compressed_tensors_defines,
+                     a_short_block_of_fp8_gets_a_warning,
+                     experts_stay_dense_where_transformers_would_misread_them,
+                     layers_that_are_fused_share_a_tensor_scale,
+                     saving_keeps_a_tensor_scale_that_has_no_reciprocal,
+                     options_that_cannot_apply_are_refused);
 }

@@ -2,9 +2,7 @@
 
 #include "base/file.h"
 #include "base/status.h"
-#include "checkpoint/formats/floats.h"
-#include "checkpoint/formats/modelopt.h"
-#include "checkpoint/gguf/gguf.h"
+#include "checkpoint/gguf/types.h"
 #include "formats/list.h"
 
 #define DECLARE_FORMAT(name) extern const checkpoint_format name##_checkpoint;
@@ -14,6 +12,7 @@ FOR_EACH_SAFETENSORS_FORMAT(DECLARE_FORMAT)
 const checkpoint_format *const checkpoint_formats[] = {
     FOR_EACH_SAFETENSORS_FORMAT(ADDRESS_OF_FORMAT) NULL};
 
+extern const stored_method compressed_tensors_method, fp8_method, modelopt_method, gpt_oss_method;
 const stored_method *const stored_methods[] = {&compressed_tensors_method, &fp8_method,
                                                &modelopt_method, &gpt_oss_method, NULL};
 

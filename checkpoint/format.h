@@ -158,6 +158,8 @@ typedef struct checkpoint_format {
 } checkpoint_format;
 
 extern const stored_layout dense_layout;
+/* That of a layer in any of GGUF's formats. */
+extern const stored_layout gguf_layout;
 
 /* Ends with NULL. */
 extern const checkpoint_format *const checkpoint_formats[];

@@ -2,7 +2,6 @@
 #ifndef CHECKPOINT_FORMATS_FLOATS_H
 #define CHECKPOINT_FORMATS_FLOATS_H
 
-#include "checkpoint/formats/compressed_tensors.h"
 #include "checkpoint/groupwise.h"
 
 #define FP8_METHOD "fp8"

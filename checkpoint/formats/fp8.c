@@ -5,6 +5,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/formats/compressed_tensors.h"
 #include "checkpoint/formats/floats.h"
 #include "checkpoint/formats/floats_write.h"
 #include "checkpoint/formats/modelopt.h"

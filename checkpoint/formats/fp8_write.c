@@ -1,6 +1,7 @@
 /* Writes FP8 for compressed-tensors, or under the quant_method "fp8" if only that holds it. */
 #include "base/sizes.h"
 #include "base/status.h"
+#include "checkpoint/formats/compressed_tensors.h"
 #include "checkpoint/formats/floats.h"
 #include "checkpoint/formats/floats_write.h"
 #include "checkpoint/formats/module_names.h"

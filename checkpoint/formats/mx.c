@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/formats/compressed_tensors.h"
 #include "checkpoint/formats/floats.h"
 #include "checkpoint/formats/floats_write.h"
 

@@ -3,6 +3,7 @@
 
 #include "base/status.h"
 #include "base/tensor.h"
+#include "checkpoint/formats/compressed_tensors.h"
 #include "checkpoint/formats/floats.h"
 #include "checkpoint/formats/floats_write.h"
 #include "checkpoint/formats/modelopt.h"

@@ -12,9 +12,6 @@ void read_gguf_files(qc_checkpoint *self);
 void find_gguf_layers(qc_checkpoint *self);
 void check_gguf_values(qc_checkpoint *self);
 
-/* That of a layer in any of GGUF's formats. */
-extern const stored_layout gguf_layout;
-
 /* Writes every tensor of the output's source under its own name, with blocks decoded. A type that
  * we do not decode is QC_ERROR_UNSUPPORTED. */
 qc_status gguf_output_dense(output *to, const qc_backend *backend, qc_error *error);

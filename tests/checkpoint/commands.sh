@@ -18,6 +18,29 @@ inspect_summarizes_and_lists() {
         .problems == [] and .layers[0].format == \"gptq_v2\" and (.dense_layers | length) == 2"
 }
 
+a_stack_of_experts_is_listed_once() {
+    run 0 "$QUANTCHECK" inspect "$data/mxfp4-gpt-oss"
+    contains out "12 layers  mxfp4, 4 bits, groups of 32"
+    contains out "model.layers.1.mlp.experts.down_proj (3 experts)"
+    run 0 "$QUANTCHECK" inspect "$data/mxfp4-gpt-oss" --json
+    json "[.layers[] | {name, format, bits, experts, in_features, out_features}] ==
+        $(jq '[.layers[] | del(.sha256)]' "$data/mxfp4-gpt-oss.expected.json")"
+}
+
+options_of_the_floats_reach_the_files() {
+    local rows label
+    for label in "1:a scale for each row" "-1:one scale" "16:blocks of 16 x 16"; do
+        rows=${label%%:*}
+        run 0 "$QUANTCHECK" quantize "$data/dense-bf16" "fp8$rows" --format fp8 --block-rows "$rows"
+        run 0 "$QUANTCHECK" inspect "fp8$rows"
+        contains out "fp8, 8 bits, ${label#*:}"
+    done
+    run 0 "$QUANTCHECK" quantize "$data/dense-bf16" fp4 --format nf4 --quant-type fp4 --json
+    json '.layers[0] | .variant == "fp4" and .group_size == 64'
+    run 2 "$QUANTCHECK" quantize "$data/dense-bf16" gguf --format q4_k
+    contains err llama.cpp
+}
+
 exit_status_says_who_is_at_fault() {
     copy sym4 model
     cp model/model.safetensors model/old.safetensors
@@ -201,4 +224,5 @@ run_tests inspect_summarizes_and_lists exit_status_says_who_is_at_fault names_st
     other_kinds_of_file_are_not_called_corrupt pipes_and_folders_are_not_files \
     more_shards_than_open_files_are_read sym4_is_reproduced_byte_for_byte options_reach_the_files \
     nothing_is_overwritten_unasked a_failed_write_leaves_nothing every_problem_is_documented \
-    no_modules_include_each_other
+    no_modules_include_each_other a_stack_of_experts_is_listed_once \
+    options_of_the_floats_reach_the_files

@@ -44,6 +44,11 @@ libcore_la_SOURCES += checkpoint/output_layers.c checkpoint/stacks.c checkpoint/
 libcore_la_SOURCES += checkpoint/gguf/dense.c checkpoint/gguf/files.c checkpoint/gguf/gguf.h \
 	checkpoint/gguf/header.c checkpoint/gguf/header.h checkpoint/gguf/layers.c \
 	checkpoint/gguf/types.c checkpoint/gguf/types.h checkpoint/gguf/values.c
+libcore_la_SOURCES += checkpoint/compare/compare.c checkpoint/compare/comparison.h \
+	checkpoint/compare/factors.c checkpoint/compare/matching.c checkpoint/compare/mistakes.c \
+	checkpoint/compare/places.c checkpoint/compare/places.h checkpoint/compare/prepare.c \
+	checkpoint/compare/rows.c checkpoint/compare/rows.h checkpoint/compare/tally.c \
+	checkpoint/compare/tally.h checkpoint/compare/weights.c checkpoint/compare/weights.h
 
 checkpoint_tests = tests/checkpoint/container.test tests/checkpoint/convert.test \
 	tests/checkpoint/gptq.test tests/checkpoint/layers.test \
@@ -74,8 +79,10 @@ checkpoint_tests += tests/checkpoint/awq.test
 tests_checkpoint_awq_test_SOURCES = tests/checkpoint/awq.c $(checkpoint_samples)
 checkpoint_tests += tests/checkpoint/gguf.test
 tests_checkpoint_gguf_test_SOURCES = tests/checkpoint/gguf.c $(checkpoint_samples)
-TESTS += tests/checkpoint/gguf.sh
-EXTRA_DIST += tests/checkpoint/gguf.sh
+checkpoint_tests += tests/checkpoint/compare.test
+tests_checkpoint_compare_test_SOURCES = tests/checkpoint/compare.c $(checkpoint_samples)
+TESTS += tests/checkpoint/gguf.sh tests/checkpoint/compare.sh
+EXTRA_DIST += tests/checkpoint/gguf.sh tests/checkpoint/compare.sh
 check_PROGRAMS += $(checkpoint_tests)
 TESTS += $(checkpoint_tests) tests/checkpoint/commands.sh tests/checkpoint/folders.sh
 EXTRA_DIST += tests/checkpoint/commands.sh tests/checkpoint/folders.sh tests/checkpoint/data

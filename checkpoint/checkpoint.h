@@ -48,6 +48,7 @@ struct qc_checkpoint {
     } conv1d;
 
     bool is_gguf;
+    bool trusts_labels; /* a layer loads as its config says, even if its values show otherwise */
     const char *weights_name; /* the index or the one file, or NULL */
     shard_index index;
     bool one_file;  /* named by the caller, so the configs beside it may describe more */
@@ -72,6 +73,11 @@ int compare_layers(const void *left, const void *right);
 /* Inspects a checkpoint, and refuses one with errors or that is only a part. */
 qc_status checkpoint_open_whole(const char *path, const qc_inspect_options *options,
                                 qc_checkpoint **checkpoint, qc_error *error);
+
+/* Reads no values, trusts labels, and refuses only a checkpoint that cannot be read at all, so that
+ * its faults can be measured. `format` is as in qc_checkpoint_open_as, but may apply to nothing. */
+qc_status checkpoint_open_to_compare(const char *path, const char *format,
+                                     qc_checkpoint **checkpoint, qc_error *error);
 
 /* A config in the folder, parsed once. Its object is NULL if it is absent or broken. */
 settings checkpoint_config(qc_checkpoint *self, const char *name);

@@ -5,8 +5,7 @@
 
 #include <stdlib.h>
 
-/* They agree bit for bit on all that is done here. */
-static const qc_backend *fastest_host_backend(void) {
+const qc_backend *fastest_host_backend(void) {
     const qc_backend *backend = NULL;
     bool opened = qc_backend_open("x86", &backend, NULL) == QC_OK ||
                   qc_backend_open("blas", &backend, NULL) == QC_OK;

@@ -13,6 +13,9 @@ typedef struct conversion {
     name_list warnings;
 } conversion;
 
+/* They agree bit for bit on all that is done to a checkpoint. */
+const qc_backend *fastest_host_backend(void);
+
 /* Opens and checks the input. conversion_end must follow, whatever the result. */
 qc_status conversion_begin(const char *input, const qc_inspect_options *reading, conversion **job,
                            qc_error *error);

@@ -1,3 +1,4 @@
+#include "base/file.h"
 #include "base/float_mode.h"
 #include "base/status.h"
 #include "checkpoint/gguf/gguf.h"
@@ -66,7 +67,7 @@ typedef struct open_request {
     const qc_memory_file *files;
     size_t file_count;
     qc_inspect_options options;
-    bool checks_values, refuses_errors;
+    bool checks_values, refuses_errors, trusts_labels;
 } open_request;
 
 static void read_safetensors(qc_checkpoint *self) {
@@ -80,6 +81,7 @@ static void read_safetensors(qc_checkpoint *self) {
 
 static qc_status read_checkpoint(qc_checkpoint *self, const open_request *asked, qc_error *error) {
     self->options = asked->options;
+    self->trusts_labels = asked->trusts_labels;
     self->files =
         (folder){.log = &self->log, .memory = asked->files, .memory_count = asked->file_count};
     if (asked->path) {
@@ -153,6 +155,32 @@ qc_status checkpoint_open_whole(const char *path, const qc_inspect_options *opti
         return QC_FAIL(error, QC_ERROR_VALUE, "%s is one shard of a model; give its folder", path);
     }
     return QC_OK;
+}
+
+static bool has_gptq_layer(const qc_checkpoint *self) {
+    bool found = false;
+    for (size_t i = 0; i < self->layers.count && !found; i++) {
+        found = has_prefix(self->layers.items[i].info.format, "gptq");
+    }
+    return found;
+}
+
+qc_status checkpoint_open_to_compare(const char *path, const char *format,
+                                     qc_checkpoint **checkpoint, qc_error *error) {
+    open_request asked = {.path = path, .trusts_labels = true};
+    TRY(open_checkpoint(asked, checkpoint, error));
+    if (format && has_gptq_layer(*checkpoint)) {
+        qc_checkpoint_close(*checkpoint);
+        asked.options.checkpoint_format = format;
+        TRY(open_checkpoint(asked, checkpoint, error));
+    }
+    const qc_checkpoint *opened = *checkpoint;
+    qc_status status = log_verdict(&opened->log, opened->damaged || opened->log.foreign, error);
+    if (status != QC_OK) {
+        qc_checkpoint_close(*checkpoint);
+        *checkpoint = NULL;
+    }
+    return status;
 }
 
 qc_status qc_checkpoint_check_unchanged(const qc_checkpoint *checkpoint, qc_error *error) {

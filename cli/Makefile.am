@@ -1,6 +1,6 @@
 cli_quantcheck_SOURCES += cli/checkpoints.c cli/checkpoints.h cli/cli.c cli/cli.h \
 	cli/conversion.c cli/conversion.h cli/dequantize.c cli/inspect.c cli/main.c cli/progress.c \
-	cli/quantize.c
+	cli/compare.c cli/quantize.c
 
 # The page is made by running the command.
 if !CROSS_COMPILING

@@ -1,6 +1,7 @@
 #include "cli/checkpoints.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <math.h>
 
 enum {
@@ -81,6 +82,15 @@ void show_json_text(const char *separator, const char *key, const char *text) {
     show_json_string(text);
 }
 
+void show_json_strings(const char *key, const char *const *strings, size_t count) {
+    printf(",\n\"%s\": [", key);
+    for (size_t i = 0; i < count; i++) {
+        fputs(i ? ",\n" : "\n", stdout);
+        show_json_string(strings[i]);
+    }
+    putchar(']');
+}
+
 void show_json_real(const char *key, double value) {
     if (isfinite(value)) {
         printf(", \"%s\": %.6g", key, value);
@@ -150,4 +160,14 @@ label format_label(const qc_stored_layer *layer) {
 
 const char *plural(size_t count) {
     return count == 1 ? "" : "s";
+}
+
+void return_freed_layers(void) {
+    /* Left to adapt, glibc keeps freed layers in its heap, and the peak grows severalfold. */
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+}
+
+int checkpoint_error(qc_status status, const qc_error *error) {
+    bool input_is_at_fault = status == QC_ERROR_CORRUPT || status == QC_ERROR_UNSUPPORTED;
+    return cli_error(input_is_at_fault ? EXIT_FAULT : EXIT_USAGE, status, error);
 }

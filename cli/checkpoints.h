@@ -20,6 +20,8 @@ void show_json_string(const char *text);
 void show_json_text(const char *separator, const char *key, const char *text);
 /* The same for a number; one that is not finite becomes null. */
 void show_json_real(const char *key, double value);
+/* A comma, and then `"key": ["a", "b"]`. */
+void show_json_strings(const char *key, const char *const *strings, size_t count);
 /* A layer's members, after an opening brace and without a closing one. */
 void show_json_layer(size_t place, const qc_stored_layer *layer);
 
@@ -32,6 +34,11 @@ label size_label(int64_t bytes);
 /* "gptq, 4 bits, groups of 128". */
 label format_label(const qc_stored_layer *layer);
 const char *plural(size_t count);
+
+/* For a command that holds one layer at a time: has their memory go back to the system. */
+void return_freed_layers(void);
+/* cli_error, with the exit status that says whether a checkpoint or the call is at fault. */
+int checkpoint_error(qc_status status, const qc_error *error);
 
 static inline bool is_dense_layer(const qc_stored_layer *layer) {
     return strcmp(layer->format, "dense") == 0;

@@ -16,6 +16,7 @@ int command_vectors(int argc, char **argv);
 int command_inspect(int argc, char **argv);
 int command_quantize(int argc, char **argv);
 int command_dequantize(int argc, char **argv);
+int command_compare(int argc, char **argv);
 int command_bench(int argc, char **argv);
 
 /* Notes the command's name and whether --json is among its arguments. */

@@ -1,7 +1,6 @@
 #include "cli/conversion.h"
 
 #include <inttypes.h>
-#include <malloc.h>
 #include <signal.h>
 
 enum {
@@ -20,21 +19,11 @@ const char *begin_conversion(int argc, char **argv, qc_destination *destination)
     if (argc - optind != 2) {
         cli_usage("give two paths, the input and then the folder to write, not %d", argc - optind);
     }
-    /* Left to adapt, glibc keeps freed layers in its heap, and the peak grows severalfold. */
-    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    return_freed_layers();
     signal(SIGXFSZ, SIG_IGN); /* a file size limit is then an error like a full disk */
     destination->path = argv[optind + 1];
     destination->progress = cli_progress();
     return argv[optind];
-}
-
-static void show_json_strings(const char *key, const char *const *strings, size_t count) {
-    printf(",\n\"%s\": [", key);
-    for (size_t i = 0; i < count; i++) {
-        fputs(i ? ",\n" : "\n", stdout);
-        show_json_string(strings[i]);
-    }
-    putchar(']');
 }
 
 static void show_json_conversion(const qc_conversion *report, const char *path, bool quantized) {
@@ -152,8 +141,7 @@ static void show_conversion(const qc_conversion *report, const char *path, bool 
 int finish_conversion(qc_status status, const qc_error *error, qc_conversion *report,
                       const char *path, bool quantized) {
     if (status != QC_OK) {
-        bool input_is_at_fault = status == QC_ERROR_CORRUPT || status == QC_ERROR_UNSUPPORTED;
-        return cli_error(input_is_at_fault ? EXIT_FAULT : EXIT_USAGE, status, error);
+        return checkpoint_error(status, error);
     }
     cli_progress_clear();
     (cli_json() ? show_json_conversion : show_conversion)(report, path, quantized);

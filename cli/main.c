@@ -17,6 +17,7 @@ static const struct {
     {"inspect", command_inspect, "list a checkpoint's layers and problems"},
     {"quantize", command_quantize, "write a quantized checkpoint"},
     {"dequantize", command_dequantize, "write a dense checkpoint"},
+    {"compare", command_compare, "find the layers in which two checkpoints differ"},
     {"bench", command_bench, "verify, then time beside the dense product"},
 };
 enum {

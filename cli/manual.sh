@@ -15,7 +15,7 @@ printf '.TH QUANTCHECK 1 "" "%s"\n' "$("$quantcheck" --version)"
 printf '.SH NAME\nquantcheck \\- check low-bit GEMM kernels and quantized checkpoints\n'
 echo .SH DESCRIPTION
 verbatim --help
-for command in verify vectors inspect quantize dequantize bench; do
+for command in verify vectors inspect quantize dequantize compare bench; do
     echo ".SH $command" | tr '[:lower:]' '[:upper:]'
     verbatim "$command" --help
 done

@@ -145,6 +145,7 @@ static void check_layers(qc_checkpoint *checkpoint, void *context) {
                                 "--checkpoint-format does not apply, because the checkpoint has no "
                                 "GPTQ layer; leave it out"));
     }
+    config->trusts_label = checkpoint->trusts_labels;
     if (config->version == GPTQ_VERSION_UNKNOWN && !config->broken) {
         gptq_infer_version(checkpoint, config);
     }

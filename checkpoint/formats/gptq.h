@@ -22,7 +22,7 @@ typedef enum gptq_version {
 typedef struct gptq_config {
     settings file;
     gptq_version version;
-    bool static_groups, from_gptqmodel;
+    bool static_groups, from_gptqmodel, trusts_label;
     bool broken; /* and already reported */
     gptq_claims defaults, unknown;
     pattern_matcher *matcher;

@@ -170,7 +170,7 @@ qc_status gptq_settle_zeros(const layer_entry *layer, const qc_tensor *qzeros, q
                                               : UNSETTLED);
     }
     field_census fields = count_fields(qzeros, &layer->info);
-    if (check_label(layer, &fields, error) != QC_OK) {
+    if (!claims->config->trusts_label && check_label(layer, &fields, error) != QC_OK) {
         error_append(error, ". %s", zero_convention.remedy);
         return QC_ERROR_CORRUPT;
     }

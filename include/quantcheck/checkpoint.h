@@ -280,5 +280,59 @@ QC_API qc_status qc_checkpoint_dequantize(const char *input, const qc_dequantize
 /* `report` may be NULL. */
 QC_API void qc_conversion_free(qc_conversion *report);
 
+/* A linear layer, an embedding, a norm or a bias that two checkpoints both have. The arrays hold
+ * A's entry and then B's. */
+typedef struct qc_compared_layer {
+    const char *name; /* A's, without ".weight"; but a head's, if the other is a tied embedding */
+    const char *names[2];
+    const char *formats[2]; /* for a dense one, its dtype */
+    bool is_vector;         /* a norm or a bias */
+    bool is_rescaled;       /* factors that its neighbours undo were first taken out */
+    bool is_reordered;      /* rows were first taken out of llama.cpp's order */
+    bool is_marked;         /* rounding does not explain the distance */
+    /* |B - A| / |A| in the Frobenius norm; NaN if a weight is not finite or the shapes differ. */
+    double relative_error;
+    double expected_error; /* of rounding to both formats */
+    /* NULL unless one simple mistake accounts for the mark. docs/compare.md lists the codes. */
+    const char *mistake, *explanation;
+    double error_without_mistake; /* NaN if it cannot be undone */
+} qc_compared_layer;
+
+typedef struct qc_unmatched_layer {
+    const char *name;
+    int32_t side;    /* the one that has it: 0 for A, 1 for B */
+    bool is_missing; /* false if the other may have it under a name that is not known */
+} qc_unmatched_layer;
+
+typedef struct qc_uncompared_layer {
+    const char *name, *reason;
+} qc_uncompared_layer;
+
+typedef struct qc_comparison {
+    const qc_compared_layer *layers; /* by relative_error, NaN first and then the greatest */
+    size_t layer_count, marked;
+    const qc_unmatched_layer *unmatched;
+    size_t unmatched_count;
+    const qc_uncompared_layer *uncompared; /* both have it, but one in a type that is not decoded */
+    size_t uncompared_count;
+    const char *const *notes;
+    size_t note_count;
+    size_t errors; /* in the headers and configs; the first few are among the notes */
+} qc_comparison;
+
+typedef struct qc_compare_options {
+    const char *checkpoint_format; /* see qc_checkpoint_open_as; for whichever has GPTQ layers */
+    qc_progress progress;
+} qc_compare_options;
+
+/* Measures two checkpoints of one model against each other, a layer at a time; see docs/compare.md.
+ * It succeeds whatever the distances. A checkpoint or layer that cannot be read is QC_ERROR_CORRUPT
+ * or QC_ERROR_UNSUPPORTED. `options` may be NULL, and `*report` is for qc_comparison_free. */
+QC_API qc_status qc_checkpoint_compare(const char *a, const char *b,
+                                       const qc_compare_options *options, qc_comparison **report,
+                                       qc_error *error);
+/* `report` may be NULL. */
+QC_API void qc_comparison_free(qc_comparison *report);
+
 QC_END_DECLS
 #endif

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 . "$srcdir/tests/support/tap.sh"
 
-commands=(verify vectors inspect quantize dequantize bench)
+commands=(verify vectors inspect quantize dequantize compare bench)
 
 every_help_has_an_example() {
     run 0 "$QUANTCHECK" --help

@@ -16,6 +16,16 @@ libcore_la_SOURCES += verify/probes/bits.c verify/probes/dense.c verify/probes/d
 	verify/probes/drawing.h verify/probes/gaussian.c verify/probes/levels.c verify/probes/levels.h \
 	verify/probes/probes.c verify/probes/probes.h verify/probes/range.c verify/probes/realistic.c \
 	verify/probes/sparse.c verify/random_values.h
+libcore_la_SOURCES += verify/answer_kinds.h verify/block_rows.c verify/block_rows.h verify/leeway.c \
+	verify/leeway.h verify/merged_scales.c verify/merged_scales.h verify/groupwise/facts.c \
+	verify/groupwise/scaled_answer.c verify/groupwise/x_inputs.c
+libcore_la_SOURCES += verify/probes/scaled/accumulator.c verify/probes/scaled/audit.c \
+	verify/probes/scaled/audit.h verify/probes/scaled/codes.c verify/probes/scaled/draw_weights.c \
+	verify/probes/scaled/draw_x.c verify/probes/scaled/lifelike.c verify/probes/scaled/operands.c \
+	verify/probes/scaled/range.c verify/probes/scaled/range.h verify/probes/scaled/read_back.c \
+	verify/probes/scaled/recipe.h verify/probes/scaled/scaled.h verify/probes/scaled/single_terms.c \
+	verify/probes/scaled/steps.c verify/probes/scaled/sums.c verify/probes/scaled/survey.c \
+	verify/probes/scaled/survey.h
 libcore_la_SOURCES += verify/batches.c verify/obligations.c verify/obligations.h verify/problem.c \
 	verify/declared_facts.c verify/declared_facts.h \
 	verify/requirements.c verify/requirements.h verify/strides.c verify/strides.h

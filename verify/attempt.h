@@ -64,6 +64,7 @@ typedef struct case_result {
     int32_t batches;   /* these two as in outcome */
     int64_t differing_batch;
     bool declined_when_called;
+    observation seen;
 } case_result;
 
 /* What diagnosis is given: a failed case, and all the kernel's results, for contrast. */

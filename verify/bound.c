@@ -25,7 +25,9 @@ enum {
     AVERAGING_COLUMNS = 64,
     /* Beside the additions, a term is rounded as a product, and where sums are scaled and joined.
      */
-    FINAL_STEPS = 6
+    FINAL_STEPS = 6,
+    /* A tensor core adds at least so many products in one step. */
+    STEP_TERMS = 16
 };
 
 /* What one rounding may lose of a tiny value. Only f16 has to keep its subnormals. */
@@ -40,6 +42,8 @@ typedef struct row_factors {
     double output_rounding, output_step; /* certain */
     /* The same for the standard deviation of the error. */
     double weight_deviation, part_deviation, sum_deviation, narrow_deviation, narrow_bias_deviation;
+    /* Of a running sum that is cut to fewer bits than f32 has: each a multiple of V. */
+    double cut_sums, cut_terms;
 } row_factors;
 
 /* The errors that the contract's own roundings cause on average, where the limit on one element
@@ -66,6 +70,18 @@ static void add_deviations(const arithmetic *a, const product *whole, double ter
         f->narrow_deviation = step * sqrt(share * terms + FINAL_STEPS);
         f->narrow_bias_deviation = step * sqrt(terms + FINAL_STEPS);
     }
+}
+
+/* Each step cuts the running sum twice, always toward zero. It cuts each product too, by an amount
+ * that follows the running sum, with the product's own sign. Spans are independent. */
+static void add_running_sum(const running_sum *sum, double terms, row_factors *f) {
+    if (sum->bits == 0 || sum->bits >= significand_bits(QC_F32)) {
+        return;
+    }
+    double last_bit = ldexp(1, 1 - sum->bits);
+    double steps = ceil((double)sum->span / STEP_TERMS);
+    f->cut_sums = 2 * last_bit * fmin(steps, terms);
+    f->cut_terms = last_bit * sqrt(fmin((double)sum->span, terms));
 }
 
 static row_factors factors_of(const arithmetic *a, const product *whole, const float *x) {
@@ -95,6 +111,7 @@ static row_factors factors_of(const arithmetic *a, const product *whole, const f
         f.narrow_sums = unit_roundoff(a->accumulate) * (sqrt(terms) + 2);
         f.narrow_floor = least_step(a->accumulate) * (sqrt(terms) + 2);
     }
+    add_running_sum(&a->running_sum, terms, &f);
     add_deviations(a, whole, terms, u, &f);
     return f;
 }
@@ -109,7 +126,8 @@ static double two_norm(const double *values, size_t count) {
 
 static void bound_row(const product *terms, const arithmetic *a, const product_sums *sums,
                       int64_t m, const problem *p) {
-    row_factors f = factors_of(a, terms, terms->x + m * terms->k);
+    row_factors f =
+        factors_of(a, terms, (terms->x_parts ? terms->x_parts : terms->x) + m * terms->k);
     double output_u = unit_roundoff(a->output);
     for (int64_t n = 0; n < terms->n; n++) {
         int64_t i = m * terms->n + n;
@@ -117,16 +135,21 @@ static void bound_row(const product *terms, const arithmetic *a, const product_s
         double y = sums->sum[i] + bias;
         double weights = sqrt(sums->weight_square[i]);
         double parts = sqrt(sums->part_square[i]);
-        double gaussian = f.weights * weights + f.parts * parts + f.bias * fabs(bias) + f.floor;
-        double narrow = f.narrow_sums * (weights + fabs(bias)) + f.narrow_floor;
+        double gaussian =
+            (f.weights + f.cut_sums) * weights + f.parts * parts + f.bias * fabs(bias) + f.floor;
+        double narrow =
+            f.narrow_sums * (weights + fabs(bias)) + f.cut_terms * weights + f.narrow_floor;
         double certain =
             f.output_rounding * (fabs(sums->sum[i]) + fabs(bias) + fabs(y)) + 2 * f.output_step;
         ((double *)p->expected[0].data)[i] = y;
         tensor_set_float(&p->bound[0], i,
                          (float)(GAUSSIAN_TAIL * gaussian + PRODUCT_TAIL * narrow + certain));
-        const double sources[] = {f.weight_deviation * weights, f.part_deviation * parts,
+        const double sources[] = {f.weight_deviation * weights,
+                                  f.part_deviation * parts,
                                   f.sum_deviation * parts + f.bias * fabs(bias),
-                                  f.narrow_deviation * weights, f.narrow_bias_deviation * bias};
+                                  f.narrow_deviation * weights,
+                                  f.narrow_bias_deviation * bias,
+                                  (f.cut_sums + f.cut_terms) * weights};
         double deviation = two_norm(sources, LENGTH(sources)) + f.floor + f.narrow_floor;
         tensor_set_float(&p->deviation, i, (float)fmin(deviation, gaussian + narrow));
         /* Without a bias, the sum is rounded only once. */

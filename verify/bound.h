@@ -4,6 +4,7 @@
 #define VERIFY_BOUND_H
 
 #include "base/half.h"
+#include "formats/activations.h"
 #include "verify/oracle.h"
 
 static inline double unit_roundoff(qc_dtype dtype) {
@@ -30,7 +31,8 @@ typedef struct arithmetic {
     int64_t group_size;
     /* Each column's scales were drawn on their own, and so the errors of rounding its weights. */
     bool has_independent_scales;
-    bool has_uniform_rows; /* no channel of x is larger than the others */
+    bool has_uniform_rows;   /* no channel of x is larger than the others */
+    running_sum running_sum; /* it counts only with 1 to 23 bits */
 } arithmetic;
 
 /* Sets expected[0], bound[0], deviation, rounding, rms_limit and unit. */

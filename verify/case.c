@@ -48,7 +48,7 @@ bool case_equal(const check_case *a, const check_case *b) {
            a->dtype == b->dtype && a->scale_dtype == b->scale_dtype && a->scenario == b->scenario &&
            a->placement == b->placement && a->strided == b->strided && a->layer == b->layer &&
            a->seed == b->seed && a->view == b->view && strcmp(a->viewed, b->viewed) == 0 &&
-           a->experts == b->experts && a->slots == b->slots;
+           a->experts == b->experts && a->slots == b->slots && a->block_rows == b->block_rows;
 }
 
 static uint64_t hash_name(const char *name) {
@@ -72,7 +72,7 @@ uint64_t case_seed(const check_suite *suite, const check_case *c, uint64_t strea
     for (size_t i = 0; i < LENGTH(fields); i++) {
         seed = rng_seeded(seed, (uint64_t)fields[i]).state;
     }
-    return seed;
+    return c->block_rows ? rng_seeded(seed, (uint64_t)c->block_rows).state : seed;
 }
 
 bool case_list_has(const case_list *list, const check_case *c) {

@@ -67,6 +67,7 @@ typedef struct check_case {
     /* With top-k routing, the experts of each row. In a case that has no experts, so many outputs
      * will be added up, and share the budget of one. */
     int32_t slots;
+    int32_t block_rows; /* the rows of W that share a scale; -1 is all. See verify/block_rows.h */
 } check_case;
 
 /* A note that starts with this says why there is no case at all. */

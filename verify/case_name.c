@@ -32,6 +32,9 @@ const char *case_name(const target *t, const check_case *c, char name[CASE_NAME_
     if (c->group_size) {
         error_append(&text, "/g%" PRId64, c->group_size);
     }
+    if (c->block_rows) {
+        error_append(&text, "/rows%d", c->block_rows);
+    }
     if (c->dtype != QC_NONE) {
         error_append(&text, "/%s", qc_dtype_name(c->dtype));
     }
@@ -98,6 +101,10 @@ static bool parse_number(const char *part, check_case *c) {
         c->bits = (int32_t)value;
     } else if (is_number(part, "g", LARGEST_SIZE, &value)) {
         c->group_size = (int64_t)value;
+    } else if (is_number(part, "rows", LARGEST_SIZE, &value)) {
+        c->block_rows = (int32_t)value;
+    } else if (strcmp(part, "rows-1") == 0) {
+        c->block_rows = -1;
     } else if (strcmp(part, "g-1") == 0) {
         c->group_size = -1;
     } else {

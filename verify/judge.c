@@ -2,7 +2,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
-#include "verify/suite.h"
+#include "verify/leeway.h"
 
 #include <stdlib.h>
 
@@ -45,6 +45,17 @@ static qc_status judge_equal(const qc_tensor *expected, const qc_tensor *actual,
             if (!right && !mark_wrong(j, i)) {
                 return OUT_OF_MEMORY(error);
             }
+        }
+    }
+    return QC_OK;
+}
+
+static qc_status judge_with_leeway(const problem *p, const qc_tensor *actual, judgement *j,
+                                   qc_error *error) {
+    j->seen = observe_choices(p, actual);
+    for (int64_t i = 0; i < j->total; i++) {
+        if (!is_within_leeway(p, actual, i) && !mark_wrong(j, i)) {
+            return OUT_OF_MEMORY(error);
         }
     }
     return QC_OK;
@@ -215,6 +226,10 @@ qc_status judge_outputs(const problem *p, const qc_tensor *outputs, judgement *j
         }
         j->output = i;
         j->total = qc_tensor_count(&outputs[i]);
+        if (i == 0 && problem_has_leeway(p)) {
+            TRY(judge_with_leeway(p, &outputs[i], j, error));
+            continue;
+        }
         if (!tensor_present(&p->bound[i])) {
             TRY(judge_equal(&p->expected[i], &outputs[i], p->by_value, j, error));
             continue;

@@ -73,7 +73,8 @@ static qc_status record(kernel_run *run, const attempt *a, qc_error *error) {
                             seen->seconds,
                             .batches = seen->batches,
                             .differing_batch = seen->differing_batch,
-                            .declined_when_called = a->declined_when_called};
+                            .declined_when_called = a->declined_when_called,
+                            .seen = a->judgement.seen};
     memcpy(result->path, seen->path, sizeof result->path);
     if (tensor_present(&a->problem.unit) && seen->verdict == VERDICT_PASSED) {
         result->accuracy = a->judgement.accuracy;

@@ -26,7 +26,7 @@ typedef struct panel_job {
     const product *p;
     bool wide; /* wants the parts, and a panel of doubles as scratch; else m floats for a row */
     void (*work)(const struct panel_job *job, const row_panel *rows);
-    const double *x, *x_squared;
+    const double *x, *x_squared, *x_parts_squared;
     void *result;
 } panel_job;
 
@@ -96,9 +96,9 @@ qc_status oracle_exact(const product *p, qc_dtype dtype, qc_tensor *y, qc_error 
     return for_each_panel(&(panel_job){.p = p, .work = exact_panel, .result = y}, error);
 }
 
-/* Multiplies x by `values`, or the square of each by the square of the other. */
-static void wide_product(const panel_job *job, const row_panel *rows, const float *values,
-                         bool squares, double *result) {
+/* Multiplies `x` by `values`, or by their squares. */
+static void wide_product(const panel_job *job, const row_panel *rows, const double *x,
+                         const float *values, bool squares, double *result) {
     const product *p = job->p;
     double *wide = rows->scratch;
 #pragma omp simd
@@ -106,22 +106,22 @@ static void wide_product(const panel_job *job, const row_panel *rows, const floa
         wide[i] = (double)values[i] * (squares ? (double)values[i] : 1.0);
     }
     cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)p->m, (int)rows->rows, (int)p->k, 1,
-                squares ? job->x_squared : job->x, (int)p->k, wide, (int)p->k, 0,
-                result + rows->first, (int)p->n);
+                x, (int)p->k, wide, (int)p->k, 0, result + rows->first, (int)p->n);
 }
 
 static void sums_panel(const panel_job *job, const row_panel *rows) {
     const product_sums *sums = job->result;
-    wide_product(job, rows, rows->weights, false, sums->sum);
-    wide_product(job, rows, rows->weights, true, sums->weight_square);
-    wide_product(job, rows, rows->parts, true, sums->part_square);
+    wide_product(job, rows, job->x, rows->weights, false, sums->sum);
+    wide_product(job, rows, job->x_squared, rows->weights, true, sums->weight_square);
+    wide_product(job, rows, job->x_parts_squared, rows->parts, true, sums->part_square);
 }
 
 qc_status oracle_sums(const product *p, product_sums *sums, qc_error *error) {
     size_t bytes = (size_t)(p->m * p->n) * sizeof(double);
     int64_t count = p->m * p->k;
     *sums = (product_sums){malloc(bytes), malloc(bytes), malloc(bytes)};
-    double *x = malloc(2 * (size_t)count * sizeof *x);
+    int64_t last = p->x_parts ? 2 : 1;
+    double *x = malloc((size_t)((last + 1) * count) * sizeof *x);
     if (!x || !sums->sum || !sums->weight_square || !sums->part_square) {
         free(x);
         product_sums_free(sums);
@@ -131,7 +131,11 @@ qc_status oracle_sums(const product *p, product_sums *sums, qc_error *error) {
         x[i] = (double)p->x[i];
         x[count + i] = x[i] * x[i];
     }
-    qc_status status = for_each_panel(&(panel_job){p, true, sums_panel, x, x + count, sums}, error);
+    for (int64_t i = 0; p->x_parts && i < count; i++) {
+        x[last * count + i] = (double)p->x_parts[i] * (double)p->x_parts[i];
+    }
+    panel_job job = {p, true, sums_panel, x, x + count, x + last * count, sums};
+    qc_status status = for_each_panel(&job, error);
     free(x);
     if (status != QC_OK) {
         product_sums_free(sums);

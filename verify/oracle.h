@@ -15,6 +15,7 @@ typedef struct product {
      * each weight. Threads call it at once. */
     void (*row)(const void *context, int64_t n, float *weights, float *parts);
     const void *context;
+    const float *x_parts; /* NULL, or what `parts` are to the weights; for oracle_sums */
 } product;
 
 /* For a product whose every partial sum is exact in f32. Allocates y, rounded to `dtype`. */

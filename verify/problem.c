@@ -116,6 +116,10 @@ static qc_status repeat_answer(problem *small, repetition along, problem *large,
     for (size_t i = 0; i < LENGTH(from); i++) {
         TRY(repeat_like_output(small, from[i], bounded, along, large, to[i], error));
     }
+    for (int i = 0; i < LEEWAY_COUNT; i++) {
+        TRY(repeat_like_output(small, &small->leeway[i], 0, along, large, &large->leeway[i],
+                               error));
+    }
     if (!tensor_present(&small->detail)) {
         return QC_OK;
     }
@@ -182,7 +186,8 @@ static int64_t code_block(const check_case *c) {
 
 int64_t case_column_block(const check_case *c) {
     int64_t run = lcm_i64(code_block(c), max_i64(c->group_size, 1));
-    return lcm_i64(run / gcd_i64(run, c->k), codes_in_whole_words(width_of(c)));
+    int64_t columns = lcm_i64(run / gcd_i64(run, c->k), codes_in_whole_words(width_of(c)));
+    return lcm_i64(columns, max_i64(c->block_rows, 1));
 }
 
 static repetition shorten_columns(check_case *c) {
@@ -227,6 +232,9 @@ void problem_free(problem *p) {
     for (int i = 0; i < QC_MAX_OUTPUTS; i++) {
         qc_tensor_free(&p->expected[i]);
         qc_tensor_free(&p->bound[i]);
+    }
+    for (int i = 0; i < LEEWAY_COUNT; i++) {
+        qc_tensor_free(&p->leeway[i]);
     }
     qc_tensor_free(&p->deviation);
     qc_tensor_free(&p->rounding);

@@ -3,6 +3,7 @@
 #define VERIFY_SUITE_H
 
 #include "base/random.h"
+#include "verify/answer_kinds.h"
 #include "verify/subject.h"
 
 #include <quantcheck/checkpoint.h>
@@ -25,6 +26,18 @@ typedef struct target {
     struct kernel_run *run; /* the runner's own, for case_scout; may be NULL */
 } target;
 
+/* The tensors of `problem.leeway`. The first ones are indexed by answer_kind, and are sums that
+ * have not been rounded to the output's type. */
+enum {
+    /* An element is right between the roundings of any answer less this, and plus this. Where it is
+     * infinite, anything is. */
+    LEEWAY_SLACK = ANSWER_COUNT,
+    /* In the accumulator probe: the binades between side-by-side terms; or minus the distance
+     * between terms that lie apart; or 0. */
+    LEEWAY_SUM_TEST,
+    LEEWAY_COUNT
+};
+
 /* A case's data and its answer. It owns every tensor in it. */
 typedef struct problem {
     qc_call call; /* planned; its outputs have no data */
@@ -43,7 +56,19 @@ typedef struct problem {
     bool by_value;     /* -0 equals +0; otherwise, without a bound, bits are compared */
     qc_status refusal; /* if not QC_OK, the kernel must return an error or set `refused` */
     qc_tensor detail;  /* the suite's own, with the same number of elements for each n */
+    /* Each that is present is f32, with an element for each of the first output's, which has no
+     * bound. They give the other results that the contract allows beside `expected`. */
+    qc_tensor leeway[LEEWAY_COUNT];
 } problem;
+
+/* What outputs show of the choices that a contract leaves to the kernel. 0 stands for nothing. */
+typedef struct observation {
+    uint32_t refuted_tie_rules; /* QC_BIT of each answer_kind that some tie did not follow */
+    /* Of a 1 beside a term that is so many binades larger. */
+    int32_t widest_kept_gap, least_lost_gap;
+    /* Of a 1 that is so far along K from such a term. */
+    int32_t nearest_kept, farthest_lost;
+} observation;
 
 /* Of an output that has a bound. */
 typedef struct accuracy {
@@ -63,6 +88,7 @@ typedef struct judgement {
     /* Over 1 if the rms is past its limit; that fails even with no wrong element. */
     double share_of_rms_limit;
     accuracy accuracy;
+    observation seen;
 } judgement;
 
 enum {
@@ -90,6 +116,7 @@ typedef struct case_space {
     int32_t wide_x_probe;     /* the nearest to it in which some of x has a full significand */
     /* Those that give a full significand to each factor that `wide_x_probe` does not. */
     uint32_t significand_probes;
+    uint32_t enumerating_probes; /* those that need many rows to go through their values */
     int32_t largest_sum_probe;
     int32_t realistic_probe;
 

@@ -89,7 +89,7 @@ START_TEST(picky_kernels_still_meet_every_probe_on_a_dozen_layers) {
     for (size_t i = 0; i < LENGTH(predicates); i++) {
         qc_kernel kernel = {"gptq_v2", "gemm", {QC_BIT(4), QC_BIT(QC_F16)}, predicates[i]};
         reach r = reach_of(list_cases(kernel, (qc_verify_options){.quick = true}));
-        ck_assert_uint_eq(r.probes, (QC_BIT(PROBE_COUNT) - 1) &
+        ck_assert_uint_eq(r.probes, (QC_BIT(PLAIN_PROBE_COUNT) - 1) &
                                         ~(QC_BIT(PROBE_BITS_ZERO) | QC_BIT(PROBE_BITS_TABLE)));
         uint32_t impossible = predicates[i] == one_row ? QC_BIT(SCENARIO_BATCH) : 0;
         ck_assert_uint_eq(r.scenarios, (QC_BIT(SCENARIO_COUNT) - 1) & ~impossible);

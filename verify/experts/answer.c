@@ -24,6 +24,9 @@ qc_status answer_start(problem *p, const problem *drawn, qc_error *error) {
     TRY(allocate_like(p, &drawn->bound[0], 0, &p->bound[0], error));
     TRY(allocate_like(p, &drawn->deviation, 0, &p->deviation, error));
     TRY(allocate_like(p, &drawn->rounding, 0, &p->rounding, error));
+    for (int kind = 0; kind < LEEWAY_COUNT; kind++) {
+        TRY(allocate_like(p, &drawn->leeway[kind], 0, &p->leeway[kind], error));
+    }
     return allocate_like(p, &drawn->unit, 0, &p->unit, error);
 }
 
@@ -60,6 +63,17 @@ static void add_limits(problem *p, int64_t to, const slot_answer *slot, int64_t 
     add_to(&p->unit, to, hypot(unit, weight * value_or_zero(&drawn->unit, from)) - unit);
 }
 
+/* Each other answer is weighted as the expected one is. A label has no weight. */
+static void add_leeway(problem *p, int64_t to, const slot_answer *slot, int64_t from) {
+    for (int kind = 0; kind < LEEWAY_COUNT; kind++) {
+        const qc_tensor *drawn = &slot->drawn->leeway[kind];
+        double weight = kind == LEEWAY_SUM_TEST ? 1 : slot->weight;
+        for (int64_t n = 0; tensor_present(drawn) && n < p->call.n; n++) {
+            add_to(&p->leeway[kind], to + n, weight * tensor_value(drawn, from + n));
+        }
+    }
+}
+
 qc_status answer_add(problem *p, int64_t row, const slot_answer *slot, qc_error *error) {
     const qc_tensor *drawn = &slot->drawn->expected[0];
     const qc_tensor *own = &p->expected[0];
@@ -67,6 +81,7 @@ qc_status answer_add(problem *p, int64_t row, const slot_answer *slot, qc_error 
     size_t width = qc_dtype_bytes(own->dtype);
     int64_t from = slot->drawn_row * slot->drawn->call.n + slot->first_column;
     int64_t to = row * p->call.n;
+    add_leeway(p, to, slot, from);
     if (routing_of(&p->call) != ROUTING_TOP_K) {
         void *start = (char *)own->data + (size_t)to * width;
         size_t bytes = (size_t)p->call.n * width;

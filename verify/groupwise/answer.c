@@ -56,7 +56,8 @@ static void rounded_row(const void *context, int64_t n, float *weights, float *p
 static qc_status compare_row(const product *terms, const qc_call *call, int64_t n, float *described,
                              float *decoded, qc_error *error) {
     const operation *op = NULL;
-    TRY(operation_find(call->format, call->op, &op, error));
+    const format_product *own = format_underlying_product(format_find(call->format), call->op);
+    TRY(operation_find(call->format, own->op, &op, error));
     terms->row(terms->context, n, described, NULL);
     op->weight_row(call, n, decoded);
     for (int64_t k = 0; k < terms->k; k++) {
@@ -73,8 +74,8 @@ static qc_status compare_row(const product *terms, const qc_call *call, int64_t 
 
 /* The inputs are packed by the format's description, which our own kernels read too, so a mistake
  * in it could cancel itself. The reference shares nothing with it. */
-static qc_status compare_with_reference(const product *terms, const qc_call *call, rng random,
-                                        qc_error *error) {
+qc_status compare_with_reference(const product *terms, const qc_call *call, rng random,
+                                 qc_error *error) {
     const int64_t rows[] = {rng_below(&random, terms->n), terms->n - 1};
     float *buffer = malloc(2 * (size_t)terms->k * sizeof *buffer);
     qc_status status = buffer ? QC_OK : OUT_OF_MEMORY(error);
@@ -126,11 +127,5 @@ qc_status groupwise_answer(const check_case *c, const probe_operands *o, problem
         return oracle_exact(&terms, c->dtype, &p->expected[0], error);
     }
     arithmetic allowed = arithmetic_of(c, o);
-    TRY(bound_product(&terms, &allowed, p, error));
-    if (c->probe != PROBE_REALISTIC) {
-        /* The other probes say nothing of a kernel's accuracy in use. */
-        qc_tensor_free(&p->unit);
-        p->unit = (qc_tensor){0};
-    }
-    return QC_OK;
+    return bound_product(&terms, &allowed, p, error);
 }

@@ -4,25 +4,11 @@
 #include "base/tensor.h"
 #include "formats/call.h"
 #include "formats/packing.h"
+#include "verify/block_rows.h"
 #include "verify/groupwise/groupwise.h"
+#include "verify/probes/scaled/scaled.h"
 
 #include <inttypes.h>
-
-bool probe_applies(const target *t, const check_case *c) {
-    if (c->layer) {
-        return c->probe == PROBE_REALISTIC || c->probe == PROBE_REALISTIC_FEW;
-    }
-    switch (c->probe) {
-    case PROBE_BITS_BIAS:
-        return has_option(c, OPTION_BIAS);
-    case PROBE_BITS_ZERO:
-        return product_of(t)->has_float_zeros && has_option(c, OPTION_ASYMMETRIC);
-    case PROBE_BITS_TABLE:
-        return false; /* no groupwise product takes its levels as an input */
-    default:
-        return !probe_needs_f32_sums(c->probe) || t->contract.accumulate == QC_F32;
-    }
-}
 
 bool groups_suit_product(const format_product *product, const check_case *c) {
     return !product->group_multiple ||
@@ -36,7 +22,8 @@ static int32_t variant_of(const target *t, const check_case *c) {
             return variant;
         }
     }
-    return (int32_t)max_i64(format_find_variant(product->format, t->contract.zero_rule), 0);
+    const char *declared = format_declared_variant(product->format, &t->contract);
+    return (int32_t)max_i64(format_find_variant(product->format, declared), 0);
 }
 
 /* A kernel that has not asked for a group size of -1 is told the size of its one group. */
@@ -70,6 +57,7 @@ qc_status case_lay_out(const target *t, const check_case *c, packed_layer *layer
                            !has_option(c, OPTION_NO_GROUP_INDEX),
         .whole_rows = !is_shard && knows_whole_rows(&t->contract),
     };
+    set_block_rows(t, c, &dims);
     return format_lay_out(format, &dims, layer, error);
 }
 
@@ -79,25 +67,44 @@ static qc_status check_loaded_layer(const target *t, const check_case *c, qc_err
         c->group_size == info->group_size) {
         packed_layer layer;
         TRY(loaded_layer_lay_out(t->layer, &layer, error));
-        if (has_option(c, OPTION_ACT_ORDER) || !packed_layer_has_act_order(&layer)) {
+        layer_dims dims = {0};
+        set_block_rows(t, c, &dims);
+        if (max_i64(dims.block_rows, 1) == layer.layout.dims.block_rows &&
+            (has_option(c, OPTION_ACT_ORDER) || !packed_layer_has_act_order(&layer))) {
             return QC_OK;
         }
     }
     return QC_FAIL(error, QC_ERROR_SHAPE, "the case does not fit its checkpoint layer");
 }
 
+static qc_status check_x_blocks(const target *t, const check_case *c, qc_error *error) {
+    scaled_facts facts = facts_of_x(t);
+    int64_t multiple = activation_k_multiple(&facts.x.scheme);
+    if (c->k % multiple != 0) {
+        return QC_FAIL(error, QC_ERROR_SHAPE, "with %s, K must be a multiple of %" PRId64,
+                       t->contract.activations, multiple);
+    }
+    if (facts.x_form == X_QUANTIZED_INSIDE && c->k < LEAST_QUANTIZED_K) {
+        return QC_FAIL(error, QC_ERROR_SHAPE, "a kernel that quantizes x is checked from K = %d on",
+                       LEAST_QUANTIZED_K);
+    }
+    return QC_OK;
+}
+
 /* A case may come from a name that the user typed. */
 static qc_status check_case_exists(const target *t, const check_case *c, qc_error *error) {
     const groupwise_product *product = product_of(t);
-    if (c->m < 1 || c->group_size < 1 || !is_float_dtype(c->dtype) ||
-        !is_float_dtype(c->scale_dtype)) {
+    bool has_scale_dtype = product->format->scale_dtype_rule == SCALES_FIXED
+                               ? c->scale_dtype == product->format->usual_scale_dtype
+                               : is_float_dtype(c->scale_dtype);
+    if (c->m < 1 || c->group_size < 1 || !is_float_dtype(c->dtype) || !has_scale_dtype) {
         return QC_FAIL(error, QC_ERROR_SHAPE,
                        "a product needs sizes, a group size and float types");
     }
     if (c->options & ~(product->options | product->complete_options) || !probe_applies(t, c)) {
         return QC_FAIL(error, QC_ERROR_VALUE, "the probe or an option does not suit this kernel");
     }
-    if (c->options & options_excluded(&t->contract) || ~c->options & options_required(t)) {
+    if (c->options & options_excluded(t) || ~c->options & options_required(t)) {
         return QC_FAIL(error, QC_ERROR_VALUE, "the kernel's contract excludes these options");
     }
     if (has_option(c, has_option(c, OPTION_ACT_ORDER) ? OPTION_NO_GROUP_INDEX : OPTION_SHARD)) {
@@ -107,15 +114,12 @@ static qc_status check_case_exists(const target *t, const check_case *c, qc_erro
         return QC_FAIL(error, QC_ERROR_SHAPE, "%s needs equal groups, of a multiple of %" PRId64,
                        product->product->op, product->product->group_multiple);
     }
-    return c->layer ? check_loaded_layer(t, c, error) : QC_OK;
-}
-
-static qc_tensor declare_x(const check_case *c) {
-    if (!has_option(c, OPTION_BATCHED)) {
-        return matrix_view(NULL, c->dtype, c->m, c->k);
+    if (!c->block_rows != !format_param_name(product->format, DIM_BLOCK_ROWS)) {
+        return QC_FAIL(error, QC_ERROR_SHAPE,
+                       "a case names the rows that share a scale only where the format lets them");
     }
-    int64_t batches = c->m % 2 == 0 ? 2 : 1;
-    return (qc_tensor){.dtype = c->dtype, .rank = 3, .shape = {batches, c->m / batches, c->k}};
+    TRY(check_x_blocks(t, c, error));
+    return c->layer ? check_loaded_layer(t, c, error) : QC_OK;
 }
 
 static void set_switches(const groupwise_product *product, const check_case *c, qc_call *call) {
@@ -135,7 +139,7 @@ qc_status groupwise_describe(const target *t, const check_case *c, qc_call *call
     TRY(case_lay_out(t, c, &layer, error));
     const qc_op_info *op = NULL;
     TRY(qc_op_find(call->format, call->op, &op, error));
-    qc_set_input(call, "x", declare_x(c));
+    declare_x_inputs(t, c, call);
     packed_layer_set_call(&layer, op, call);
     if (has_option(c, OPTION_BIAS)) {
         qc_set_input(call, "bias", vector_view(NULL, packed_layer_bias_dtype(&layer), c->n));

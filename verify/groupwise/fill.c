@@ -3,41 +3,8 @@
 #include "base/tensor.h"
 #include "formats/packing.h"
 #include "verify/groupwise/groupwise.h"
+#include "verify/probes/scaled/scaled.h"
 #include "verify/random_values.h"
-
-/* Names a part of the layer that the probes would leave unchecked; NULL if there is none. */
-static const char *unsupported_part(const packed_layer *layer) {
-    const layout_field *fields = layer->layout.fields;
-    if (layer->layout.levels != LEVELS_WHOLE) {
-        return "a table of levels";
-    }
-    if (fields[ROLE_MIN].kind != FIELD_CONSTANT || fields[ROLE_MIN].constant != 0) {
-        return "minima";
-    }
-    if (fields[ROLE_SUPER_SCALE].kind != FIELD_CONSTANT || fields[ROLE_SUPER_SCALE].constant != 1 ||
-        fields[ROLE_SUPER_MIN].kind != FIELD_CONSTANT) {
-        return "a second level of scales";
-    }
-    if (fields[ROLE_SCALE].kind != FIELD_FLOAT) {
-        return "scales that are not floats";
-    }
-    for (int role = ROLE_ZERO; role <= ROLE_SCALE; role++) {
-        if (fields[role].block_rows != 1 ||
-            fields[role].block_columns != layer->layout.dims.group_size) {
-            return "blocks that are not groups along K";
-        }
-    }
-    return NULL;
-}
-
-qc_status require_plain_groups(const packed_layer *layer, qc_error *error) {
-    const char *part = unsupported_part(layer);
-    if (part) {
-        return QC_FAIL(error, QC_ERROR_STATE, "%s has %s, which the checker does not handle",
-                       layer->format->name, part);
-    }
-    return QC_OK;
-}
 
 static operand_model model_of(const target *t, const check_case *c, const packed_layer *layer,
                               const qc_call *call) {
@@ -74,22 +41,50 @@ static void draw_act_order(const check_case *c, probe_operands *o) {
     memset(groups, 0, (size_t)inputs * sizeof *groups);
 }
 
+/* Whether the layer's block scales are among those that the kernel declares. */
+static bool keeps_to_scale_range(const probe_operands *o) {
+    const exponent_range *range = &o->facts.scale_range;
+    const float *scales = o->layer->values[o->traits.block_scale];
+    int64_t count = plane_length(&o->layer->layout, o->traits.block_scale);
+    for (int64_t i = 0; i < count; i++) {
+        if (scales[i] != 0 && (ilogbf(scales[i]) < range->low || ilogbf(scales[i]) > range->high)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void adopt_plane(const planes *real, const probe_operands *o, plane_role role) {
+    const layer_layout *layout = &o->layer->layout;
+    qc_dtype dtype = role == ROLE_ZERO ? layout->dims.zero_dtype : layout->fields[role].dtype;
+    for (int64_t i = 0; o->layer->values[role] && i < plane_length(layout, role); i++) {
+        float value = real->values[role][i];
+        o->layer->values[role][i] = is_float_dtype(dtype) ? round_float(dtype, value) : value;
+    }
+}
+
 /* Takes a checkpoint layer's codes and groups, and gives the rest the types of this case. */
 static qc_status adopt_weights(const target *t, const planes *real, const probe_operands *o,
                                qc_error *error) {
-    const layer_dims *dims = &o->layer->layout.dims;
-    if (real->layout.dims.row_groups != dims->row_groups) {
+    const layer_layout *layout = &o->layer->layout;
+    if (real->layout.dims.row_groups != layout->dims.row_groups) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the layer is a shard of a larger one");
+    }
+    if (layout->levels == LEVELS_TABLE && real->layout.dims.variant != layout->dims.variant) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the layer has another table of levels");
     }
     memcpy(o->codes, real->codes, (size_t)(o->n * o->k));
     memcpy(o->layer->group_of, real->group_of, (size_t)o->k * sizeof *real->group_of);
-    for (int64_t i = 0; i < o->group_count; i++) {
-        float zero = real->values[ROLE_ZERO][i];
-        if (t->contract.symmetric == QC_ALWAYS && zero != (float)o->model.middle_zero) {
+    for (int64_t i = 0; t->contract.symmetric == QC_ALWAYS && i < o->group_count; i++) {
+        if (real->values[ROLE_ZERO][i] != (float)o->model.middle_zero) {
             return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the layer is not symmetric");
         }
-        o->zeros[i] = round_float(dims->zero_dtype, zero);
-        o->scales[i] = round_float(dims->scale_dtype, real->values[ROLE_SCALE][i]);
+    }
+    for (plane_role role = ROLE_ZERO; role < ROLE_COUNT; role++) {
+        adopt_plane(real, o, role);
+    }
+    if (o->facts.has_scale_range && !keeps_to_scale_range(o)) {
+        return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the layer has scales beyond scale_range");
     }
     const qc_tensor *bias = qc_loaded_tensor(t->layer, "bias");
     for (int64_t n = 0; o->bias && tensor_present(bias) && n < o->n; n++) {
@@ -111,7 +106,7 @@ static qc_status load_weights(const target *t, const probe_operands *o, qc_error
 }
 
 /* Also multiplies the rows' factors into the operands' own x, for the answer. */
-static void write_x_and_bias(const probe_operands *o, const qc_call *call) {
+static void write_plain_x(const probe_operands *o, const qc_call *call) {
     const qc_tensor x = *qc_input(call, "x");
     for (int64_t m = 0; m < o->m; m++) {
         for (int64_t i = m * o->k; i < (m + 1) * o->k; i++) {
@@ -119,29 +114,58 @@ static void write_x_and_bias(const probe_operands *o, const qc_call *call) {
             tensor_set_float(&x, i, o->x[i]);
         }
     }
-    const qc_tensor *bias = qc_input(call, "bias");
-    for (int64_t n = 0; o->bias && n < o->n; n++) {
-        tensor_set_float(bias, n, o->bias[n]);
+}
+
+static qc_status draw(const target *t, const check_case *c, probe_operands *o, qc_error *error) {
+    bool is_scaled = uses_scaled_probes(t, c);
+    o->probe = (product_probe)c->probe;
+    if (c->layer) {
+        TRY(load_weights(t, o, error));
+        (is_scaled ? scaled_operands_draw_x : operands_draw_x)(o, o->probe);
+        return QC_OK;
     }
+    if (has_option(c, OPTION_ACT_ORDER)) {
+        draw_act_order(c, o);
+    }
+    if (is_scaled) {
+        return scaled_operands_draw(o, o->probe, error);
+    }
+    operands_draw(o, o->probe);
+    return QC_OK;
+}
+
+static qc_status write_inputs(const target *t, const check_case *c, const packed_layer *layer,
+                              probe_operands *o, const qc_call *call, qc_error *error) {
+    if (uses_scaled_probes(t, c)) {
+        TRY(write_x_inputs(o, call, error));
+    } else {
+        write_plain_x(o, call);
+    }
+    for (int64_t n = 0; o->bias && n < o->n; n++) {
+        tensor_set_float(qc_input(call, "bias"), n, o->bias[n]);
+    }
+    /* Readers have to ignore spare bits, so half of the cases have them set. */
+    qc_status status = planes_write(o->layer, layer, rng_bool(&o->random), error);
+    /* A real layer may hold a zero point that the kernel's zero rule cannot. */
+    return c->layer && status == QC_ERROR_VALUE ? QC_ERROR_UNSUPPORTED : status;
 }
 
 static qc_status draw_and_write(const target *t, const check_case *c, const packed_layer *layer,
                                 probe_operands *o, problem *p, qc_error *error) {
-    if (c->layer) {
-        TRY(load_weights(t, o, error));
-        operands_draw_x(o, (product_probe)c->probe);
-    } else {
-        if (has_option(c, OPTION_ACT_ORDER)) {
-            draw_act_order(c, o);
-        }
-        operands_draw(o, (product_probe)c->probe);
+    bool is_scaled = uses_scaled_probes(t, c);
+    if (is_scaled) {
+        scaled_facts facts = facts_of_case(t, c, &layer->layout);
+        TRY(scaled_operands_create(&facts, o, error));
     }
-    write_x_and_bias(o, &p->call);
-    /* Readers have to ignore spare bits, so half of the cases have them set. */
-    qc_status status = planes_write(o->layer, layer, rng_bool(&o->random), error);
-    /* A real layer may hold a zero point that the kernel's zero rule cannot. */
-    TRY(c->layer && status == QC_ERROR_VALUE ? QC_ERROR_UNSUPPORTED : status);
-    return groupwise_answer(c, o, p, error);
+    TRY(draw(t, c, o, error));
+    TRY(write_inputs(t, c, layer, o, &p->call, error));
+    TRY(is_scaled ? scaled_answer(o, p, error) : groupwise_answer(c, o, p, error));
+    if (c->probe != PROBE_REALISTIC) {
+        /* The other probes say nothing of a kernel's accuracy in use. */
+        qc_tensor_free(&p->unit);
+        p->unit = (qc_tensor){0};
+    }
+    return QC_OK;
 }
 
 static qc_status fill_planes(const target *t, const check_case *c, const packed_layer *layer,
@@ -160,7 +184,6 @@ static qc_status fill_planes(const target *t, const check_case *c, const packed_
 qc_status groupwise_fill(const target *t, const check_case *c, problem *p, qc_error *error) {
     packed_layer layer;
     TRY(case_lay_out(t, c, &layer, error));
-    TRY(require_plain_groups(&layer, error));
     for (int32_t i = 0; i < format_tensor_count(layer.format); i++) {
         layer.tensors[i].data = qc_input(&p->call, layer.format->tensors[i])->data;
     }

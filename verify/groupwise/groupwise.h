@@ -35,17 +35,17 @@ typedef struct groupwise_product {
     uint32_t options;          /* those that any kernel may be given */
     uint32_t complete_options; /* those that only a complete kernel is given */
     uint32_t variant_options;
-    bool has_float_zeros;
+    bool takes_codes;    /* it is the product's twin that takes x as codes and scales */
+    layer_layout sample; /* of a small layer, which shows how each role is stored */
+    /* W is (code - zero) * scale, by groups along K, and the kernel chooses the type of the scales.
+     */
+    bool has_plain_groups;
     /* Notes for the report, on why a kernel or a layer has no case. */
     char other_types_note[NOTE_SIZE], no_bias_note[NOTE_SIZE], uneven_groups_note[NOTE_SIZE];
 } groupwise_product;
 
 /* Enumeration ends with NULL. */
 const check_suite *groupwise_suite_at(size_t index);
-
-/* The checker knows only layers of the form (code - zero) * scale, by groups along K. For any
- * other, this gives QC_ERROR_STATE, which ends a run, so that no part of a layer goes unchecked. */
-qc_status require_plain_groups(const packed_layer *layer, qc_error *error);
 
 static inline const groupwise_product *product_of(const target *t) {
     return t->suite->context;
@@ -63,10 +63,19 @@ static inline int32_t variant_option(const groupwise_product *p, int32_t variant
 /* The rest is shared by the files of this folder. */
 
 /* The options that a contract rules out, and those that it demands. */
-uint32_t options_excluded(const qc_contract *contract);
+uint32_t options_excluded(const target *t);
 uint32_t options_required(const target *t);
 
-/* Whether the case's probe suits its options and the kernel's accumulator. */
+/* Whether the case gets the scaled probes, and not the plain ones. */
+bool uses_scaled_probes(const target *t, const check_case *c);
+/* The first has only `x_form`, `x` and `f32_scales`. */
+scaled_facts facts_of_x(const target *t);
+scaled_facts facts_of_case(const target *t, const check_case *c, const layer_layout *layout);
+
+/* The options without which the probe has nothing to show. */
+uint32_t options_needed_by(const groupwise_product *product, int32_t probe);
+/* Whether the case's probe suits the format, the contract and the case's options. A case with no
+ * sizes and no type stands for any. */
 bool probe_applies(const target *t, const check_case *c);
 /* Whether the product takes the case's groups. */
 bool groups_suit_product(const format_product *product, const check_case *c);
@@ -82,9 +91,20 @@ qc_status groupwise_plan_layer(const target *t, case_list *list, qc_error *error
 qc_status groupwise_describe(const target *t, const check_case *c, qc_call *call, qc_error *error);
 qc_status groupwise_fill(const target *t, const check_case *c, problem *p, qc_error *error);
 
+/* Sets the call's inputs and parameters that concern x, and writes the scaled probes' x there. */
+void declare_x_inputs(const target *t, const check_case *c, qc_call *call);
+qc_status write_x_inputs(const probe_operands *o, const qc_call *call, qc_error *error);
+
+struct product;
+/* QC_ERROR_STATE if the reference reads other weights from the call than `terms` has. */
+qc_status compare_with_reference(const struct product *terms, const qc_call *call, rng random,
+                                 qc_error *error);
+
 /* Gives the problem, whose inputs are written, the product of the operands as its answer.
  * QC_ERROR_STATE if the reference reads other weights from those inputs. */
 qc_status groupwise_answer(const check_case *c, const probe_operands *o, problem *p,
                            qc_error *error);
+/* The same for the scaled probes. */
+qc_status scaled_answer(const probe_operands *o, problem *p, qc_error *error);
 
 #endif

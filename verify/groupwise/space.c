@@ -2,7 +2,9 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "formats/packing.h"
+#include "verify/block_rows.h"
 #include "verify/groupwise/groupwise.h"
+#include "verify/probes/scaled/scaled.h"
 
 enum {
     FLOAT_DTYPES = QC_BIT(QC_F16) | QC_BIT(QC_BF16) | QC_BIT(QC_F32),
@@ -24,7 +26,11 @@ static uint32_t within(uint32_t set, uint32_t limit) {
 }
 
 static uint32_t dtypes_of(const target *t) {
-    return within(within(FLOAT_DTYPES, t->contract.dtypes), product_of(t)->product->dtypes);
+    const format_product *product = product_of(t)->product;
+    if (product->is_usually_f32 && !t->contract.dtypes && !t->contract.complete) {
+        return QC_BIT(QC_F32);
+    }
+    return within(within(FLOAT_DTYPES, t->contract.dtypes), product->dtypes);
 }
 
 static uint32_t possible_options(const target *t) {
@@ -36,7 +42,11 @@ static uint32_t possible_options(const target *t) {
     if (t->contract.act_order == QC_ALWAYS) {
         options &= ~QC_BIT(OPTION_NO_GROUP_INDEX);
     }
-    return options & ~options_excluded(&t->contract);
+    return options & ~options_excluded(t);
+}
+
+static int32_t probe_or(const case_space *space, product_probe wanted, int32_t otherwise) {
+    return space->probes & QC_BIT(wanted) ? (int32_t)wanted : otherwise;
 }
 
 static void describe_probes(const target *t, uint32_t options, case_space *space) {
@@ -45,18 +55,26 @@ static void describe_probes(const target *t, uint32_t options, case_space *space
         space->probes |= probe_applies(t, &richest) ? QC_BIT(probe) : 0;
         space->bounded_probes |= probe_is_realistic(probe) ? QC_BIT(probe) : 0;
     }
+    uint32_t of_quantizer = QC_BIT(PROBE_PINS) | QC_BIT(PROBE_NEIGHBOURS) | QC_BIT(PROBE_ROUNDING);
     space->sized_probes = space->probes & (QC_BIT(PROBE_SPARSE_W) | QC_BIT(PROBE_DENSE_TOP) |
                                            QC_BIT(PROBE_DENSE_WIDE) | QC_BIT(PROBE_REALISTIC) |
-                                           QC_BIT(PROBE_ISOLATION) | QC_BIT(PROBE_GAUSSIAN_X));
-    bool has_dense = space->probes & QC_BIT(PROBE_DENSE);
+                                           QC_BIT(PROBE_ISOLATION) | QC_BIT(PROBE_GAUSSIAN_X) |
+                                           QC_BIT(PROBE_CODES) | of_quantizer);
+    space->enumerating_probes =
+        space->probes & (QC_BIT(PROBE_CODES) | QC_BIT(PROBE_PINS) | QC_BIT(PROBE_ROUNDING) |
+                         QC_BIT(PROBE_CLAMP) | QC_BIT(PROBE_SCALE) | QC_BIT(PROBE_ACCUMULATOR));
     space->plain_probe = PROBE_SPARSE_X;
     space->bias_probe = PROBE_SPARSE_W;
-    space->every_term_probe = has_dense ? PROBE_DENSE : PROBE_SPARSE_W;
-    space->precise_probe = has_dense ? PROBE_GAUSSIAN : PROBE_SPARSE_W;
-    space->wide_x_probe = has_dense ? PROBE_DENSE_WIDE : PROBE_SPARSE_W;
-    space->significand_probes = QC_BIT(PROBE_BITS_SCALE) | (has_dense ? 0 : QC_BIT(PROBE_BITS_X));
-    space->largest_sum_probe = has_dense ? PROBE_DENSE_TOP : PROBE_SPARSE_W;
+    space->every_term_probe = probe_or(space, PROBE_DENSE, PROBE_SPARSE_W);
+    space->precise_probe = probe_or(space, PROBE_GAUSSIAN, PROBE_SPARSE_W);
+    space->wide_x_probe = probe_or(space, PROBE_DENSE_WIDE, space->every_term_probe);
+    space->largest_sum_probe = probe_or(space, PROBE_DENSE_TOP, PROBE_SPARSE_W);
     space->realistic_probe = PROBE_REALISTIC;
+    /* Sums draw on a part of the codes, and pinned values do not round, so the probes that show the
+     * rest meet every path too. */
+    uint32_t of_x = space->wide_x_probe == PROBE_DENSE_WIDE ? 0 : QC_BIT(PROBE_BITS_X);
+    space->significand_probes = space->probes & (QC_BIT(PROBE_BITS_SCALE) | of_x |
+                                                 QC_BIT(PROBE_CODES) | QC_BIT(PROBE_ROUNDING));
 }
 
 static void add_notes(const target *t, case_space *space) {
@@ -158,7 +176,17 @@ uint32_t groupwise_draw_options(const target *t, uint32_t given, rng *random) {
     return options;
 }
 
-static void fit_sizes(const groupwise_product *product, check_case *c) {
+static void fit_sizes(const target *t, check_case *c) {
+    const groupwise_product *product = product_of(t);
+    scaled_facts facts = facts_of_x(t);
+    int64_t x_multiple = activation_k_multiple(&facts.x.scheme);
+    if (x_is_pinned(&facts)) {
+        /* The pin of a tensor's scale takes a block of its own. */
+        c->k = max_i64(c->k, facts.x.scheme.has_tensor_scale ? 2 * x_multiple : LEAST_QUANTIZED_K);
+    }
+    if (c->group_size < 0 && product->format->least_group_size) {
+        c->group_size = c->k; /* the format takes the nearest that it has */
+    }
     bool whole_rows = c->group_size < 0;
     layer_dims dims = {.n = c->n,
                        .k = c->k,
@@ -170,15 +198,18 @@ static void fit_sizes(const groupwise_product *product, check_case *c) {
         dims.group_size = round_up(dims.group_size, product->product->group_multiple);
         dims.k = round_up(dims.k, dims.group_size);
     }
-    format_fit(product->format, &dims);
+    /* K has to hold whole blocks of both operands. */
+    do {
+        dims.k = round_up(dims.k, x_multiple);
+        format_fit(product->format, &dims);
+    } while (dims.k % x_multiple != 0);
     c->n = dims.n;
     c->k = dims.k;
     c->group_size = whole_rows ? dims.k : dims.group_size;
 }
 
 void groupwise_fit(const target *t, check_case *c) {
-    c->options |= c->probe == PROBE_BITS_BIAS ? QC_BIT(OPTION_BIAS) : 0;
-    c->options |= c->probe == PROBE_BITS_ZERO ? QC_BIT(OPTION_ASYMMETRIC) : 0;
+    c->options |= options_needed_by(product_of(t), c->probe);
     c->options |= has_option(c, OPTION_SHARD) ? QC_BIT(OPTION_ACT_ORDER) : 0;
     /* A kernel may refuse batch axes, which must not cost it a check of its state or strides. */
     if (c->scenario != SCENARIO_PLAIN || c->strided) {
@@ -187,7 +218,8 @@ void groupwise_fit(const target *t, check_case *c) {
     if (c->scale_dtype == QC_NONE) {
         c->scale_dtype = scale_dtype_for(t, c->dtype);
     }
-    fit_sizes(product_of(t), c);
+    fit_sizes(t, c);
+    fit_block_rows(t, c);
 }
 
 /* The first of the kernel's types that is 16 bits wide, or else f32; QC_NONE if it has none. */
@@ -210,7 +242,7 @@ static uint32_t options_of_layer(const target *t, const packed_layer *layer) {
     if (dims->has_zeros && product->format->zeros == STORED_IF_NEEDED) {
         options |= QC_BIT(OPTION_ASYMMETRIC);
     }
-    options &= ~options_excluded(&t->contract);
+    options &= ~options_excluded(t);
     if (packed_layer_has_act_order(layer)) {
         options |= QC_BIT(OPTION_ACT_ORDER);
     }
@@ -233,6 +265,10 @@ qc_status groupwise_plan_layer(const target *t, case_list *list, qc_error *error
                     .bits = info->bits,
                     .layer = t->layer_number,
                     .seed = t->options->seed};
+    if (block_heights_of(t)[0]) {
+        bool has_one_block = layer.layout.dims.block_rows == c.n && c.n > 1;
+        c.block_rows = has_one_block ? ALL_ROWS : (int32_t)layer.layout.dims.block_rows;
+    }
     if (!groups_suit_product(product_of(t)->product, &c)) {
         case_list_note(list, product_of(t)->uneven_groups_note);
         return QC_OK;

@@ -2,6 +2,7 @@
 #include "base/status.h"
 #include "formats/list.h"
 #include "verify/groupwise/groupwise.h"
+#include "verify/merged_scales.h"
 
 #include <pthread.h>
 
@@ -9,7 +10,7 @@
 
 enum {
     FOR_EACH_GROUPWISE_FORMAT(ENUMERATE_FORMAT) GROUPWISE_FORMAT_COUNT,
-    MAX_SUITES = GROUPWISE_FORMAT_COUNT * MAX_PRODUCTS
+    MAX_SUITES = GROUPWISE_FORMAT_COUNT * (MAX_PRODUCTS + 1)
 };
 
 /* The planner gives each option cases of its own, beside those with none. */
@@ -68,8 +69,10 @@ static void write_notes(groupwise_product *p) {
 }
 
 static groupwise_product describe_product(const weight_format *format,
-                                          const format_product *product) {
+                                          const format_product *product, bool takes_codes) {
     groupwise_product p = {
+        .takes_codes = takes_codes,
+        .sample = format_sample_layer(format).layout,
         .format = format,
         .product = product,
         .option_names = {[OPTION_BIAS] = "bias",
@@ -83,7 +86,7 @@ static groupwise_product describe_product(const weight_format *format,
                    option_if(format->zeros != NEVER_STORED, OPTION_ASYMMETRIC) |
                    option_if(format->group_index != NEVER_STORED, OPTION_ACT_ORDER) |
                    option_if(format->has_shards && !product->group_multiple, OPTION_SHARD) |
-                   option_if(product->takes_batch_axes, OPTION_BATCHED),
+                   option_if(product->takes_batch_axes && !takes_codes, OPTION_BATCHED),
         .complete_options = option_if(format->group_index == USUALLY_STORED, OPTION_NO_GROUP_INDEX),
     };
     while (p.switch_count < MAX_PRODUCT_SWITCHES && product->switches[p.switch_count].name) {
@@ -93,17 +96,21 @@ static groupwise_product describe_product(const weight_format *format,
         p.variant_options |= add_option(&p, format->variants[i].name);
     }
     p.complete_options |= p.variant_options;
-    p.has_float_zeros = format_sample_layer(format).layout.fields[ROLE_ZERO].kind == FIELD_FLOAT;
+    p.has_plain_groups =
+        p.sample.levels == LEVELS_WHOLE && format->scale_dtype_rule != SCALES_FIXED &&
+        !layout_stores(&p.sample, ROLE_SUPER_SCALE) && !layout_stores(&p.sample, ROLE_MIN) &&
+        !format_param_name(format, DIM_BLOCK_ROWS);
     write_notes(&p);
     return p;
 }
 
-static void add_suite(const weight_format *format, const format_product *product) {
+static void add_suite(const weight_format *format, const format_product *product,
+                      bool takes_codes) {
     groupwise_product *context = &products[suite_count];
-    *context = describe_product(format, product);
+    *context = describe_product(format, product, takes_codes);
     suites[suite_count++] = (check_suite){
         .format = format->name,
-        .op = product->op,
+        .op = takes_codes ? "gemm_quantized" : product->op,
         .probes = product_probe_names,
         .options = context->option_names,
         .describe_space = groupwise_describe_space,
@@ -120,7 +127,10 @@ static void make_suites(void) {
     for (size_t i = 0; format_at(i); i++) {
         const weight_format *format = format_at(i);
         for (int j = 0; j < MAX_PRODUCTS && format->products[j].op; j++) {
-            add_suite(format, &format->products[j]);
+            add_suite(format, &format->products[j], false);
+        }
+        if (format_is_groupwise(format)) {
+            add_suite(format, format_fullest_product(format), true);
         }
     }
 }
@@ -131,8 +141,12 @@ const check_suite *groupwise_suite_at(size_t index) {
     return index < suite_count ? &suites[index] : NULL;
 }
 
-uint32_t options_excluded(const qc_contract *contract) {
-    return option_if(contract->bias == QC_NEVER, OPTION_BIAS) |
+uint32_t options_excluded(const target *t) {
+    const qc_contract *contract = &t->contract;
+    bool has_no_usual_bias = product_of(t)->product->is_usually_f32 && !contract->complete;
+    bool asks_for_bias = contract->bias == QC_ALWAYS;
+    return option_if(contract->bias == QC_NEVER || (has_no_usual_bias && !asks_for_bias),
+                     OPTION_BIAS) |
            option_if(contract->symmetric == QC_ALWAYS, OPTION_ASYMMETRIC) |
            option_if(contract->act_order == QC_NEVER, OPTION_ACT_ORDER) |
            option_if(contract->act_order == QC_NEVER, OPTION_SHARD);

@@ -6,6 +6,7 @@
  * class of M on the cheapest layers that give it new pairs. */
 #include "base/sizes.h"
 #include "base/status.h"
+#include "formats/format.h"
 #include "verify/plan/planner.h"
 #include "verify/plan/size_classes.h"
 
@@ -518,9 +519,22 @@ static void list_group_sizes(covering *a) {
         a->group_sizes[a->group_count] = declared[a->group_count];
         a->group_count++;
     }
-    if (a->group_count == 0) {
-        memcpy(a->group_sizes, free_group_sizes, sizeof free_group_sizes);
-        a->group_count = LENGTH(free_group_sizes);
+    if (a->group_count > 0) {
+        return;
+    }
+    /* Where a format has only some sizes, several of the free ones become the same. */
+    const weight_format *format = format_find(a->p->t->format->family);
+    for (size_t i = 0; i < LENGTH(free_group_sizes); i++) {
+        int64_t size = free_group_sizes[i];
+        if (format && format->least_group_size) {
+            size = format_fit_group_size(format, size == WHOLE_ROW ? INT64_MAX : size);
+        }
+        int32_t earlier = 0;
+        while (earlier < a->group_count && a->group_sizes[earlier] != size) {
+            earlier++;
+        }
+        a->group_sizes[earlier] = size;
+        a->group_count += earlier == a->group_count;
     }
 }
 

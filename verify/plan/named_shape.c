@@ -1,6 +1,7 @@
 /* The cases on a shape that the caller named. Its sizes stay as they are. */
 #include "base/status.h"
 #include "verify/attempt.h"
+#include "verify/block_rows.h"
 #include "verify/plan/planner.h"
 
 static const int64_t usual_group_sizes[] = {128, 64, 32, WHOLE_ROW, 256, 16, 8, 0};
@@ -21,9 +22,8 @@ static bool holds_exactly(const planner *p, const check_case *draft, const check
 
 /* Some kernels decline only when called, so the case is run; it would be anyway. */
 static bool is_taken(const planner *p, check_case c) {
-    c.placement = case_placement(p->t, &c);
-    return p->t->options->brief || p->t->contract.complete ? case_is_taken(p->t, &c)
-                                                           : case_scout(p->t, &c);
+    bool only_asks = p->t->options->brief || p->t->contract.complete;
+    return takes_at_some_height(p->t, &c, only_asks ? case_is_taken : case_scout);
 }
 
 /* Gives the draft the first group size that the kernel takes. In a product, those that

@@ -20,7 +20,10 @@ enum {
     SOAK_ROWS = 256,
     /* The limit on the rms error tightens with the number of rows. */
     RMS_ROWS = 1025,
-    MANY_ROWS = 2100
+    MANY_ROWS = 2100,
+    /* These rows of the base layer have room for every 16-bit value that a quantizer can meet. */
+    ENUMERATING_ROWS = 513,
+    ENUMERATING_TURNS = 3
 };
 
 /* Groups that end inside a word: the last may be short, or they may run across rows. */
@@ -190,6 +193,21 @@ static void plan_long_layer(planner *p) {
     }
 }
 
+/* A probe may take turns by its M. The longer layers, one with a single group in each row, show how
+ * far along K a sum runs. */
+static void plan_enumerations(planner *p) {
+    for (int32_t probe = 0; probe < MAX_PROBES; probe++) {
+        if (!(p->space.enumerating_probes & QC_BIT(probe))) {
+            continue;
+        }
+        for (int64_t turn = 0; turn < ENUMERATING_TURNS; turn++) {
+            offer(p, BASE_LAYER, ENUMERATING_ROWS + turn, probe, IN_SOME_PRECISIONS);
+        }
+        offer(p, edge_layers[LENGTH(edge_layers) - 1], SEVERAL_TILES, probe, IN_ONE_PRECISION);
+        offer(p, long_layer, ONE_TILE_AND_A_ROW, probe, IN_ONE_PRECISION);
+    }
+}
+
 static void plan_soak(planner *p) {
     bool on_device = subject_has_streams(p->t->subject);
     layer_shape layer = on_device ? device_soak_layer : host_soak_layer;
@@ -237,6 +255,7 @@ void plan_small_layers(planner *p) {
         plan_edge_layer(p, thorough_layers[i]);
     }
     plan_long_layer(p);
+    plan_enumerations(p);
     plan_soak(p);
     if (p->space.takes_any_scale_dtype) {
         plan_scale_dtypes(p);

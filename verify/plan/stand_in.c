@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "verify/attempt.h"
+#include "verify/block_rows.h"
 
 #include <stdlib.h>
 
@@ -25,8 +26,7 @@ stand_in_search *stand_in_search_create(const target *t,
 static bool takes(const stand_in_search *search, check_case *c) {
     const target *t = search->planner.t;
     t->suite->fit(t, c);
-    c->placement = case_placement(t, c);
-    return search->takes(t, c);
+    return takes_at_some_height(t, c, search->takes);
 }
 
 /* An odd multiple has a tail under every larger tile. */
@@ -197,6 +197,10 @@ static bool drop_options(const stand_in_search *search, const check_case *declin
 }
 
 bool stand_in_find(stand_in_search *search, const check_case *declined, check_case *stand_in) {
+    *stand_in = *declined;
+    if (declined->block_rows && takes(search, stand_in)) {
+        return true;
+    }
     if (search->planner.t->options->shape_count > 0) {
         return drop_options(search, declined, stand_in);
     }

@@ -71,11 +71,15 @@ void probe_bits_table(probe_operands *o) {
     table->unit *= full_significand(&o->random, o->sum_digits);
 }
 
-/* All of x is 0, so the bias is the only term. */
-void probe_bits_bias(probe_operands *o) {
-    draw_layer(o, SPARSE_UNITS);
+void draw_full_bias(probe_operands *o) {
     for (int64_t n = 0; n < o->n; n++) {
         float sign = random_sign(&o->random);
         o->bias[n] = sign * draw_value(o, digits_kept(o, o->model.bias_dtype), BIAS_EXPONENTS);
     }
+}
+
+/* All of x is 0, so the bias is the only term. */
+void probe_bits_bias(probe_operands *o) {
+    draw_layer(o, SPARSE_UNITS);
+    draw_full_bias(o);
 }

@@ -27,11 +27,6 @@ enum {
     THREADED_WEIGHTS = 1 << 19
 };
 
-/* Exponents of two, with both ends included. */
-typedef struct exponent_range {
-    int low, high;
-} exponent_range;
-
 /* With these units, weights are normal and the sparse probes' sums are finite, even in f16. */
 #define SPARSE_UNITS ((exponent_range){-9, -2})
 
@@ -87,6 +82,10 @@ void draw_codes(probe_operands *o);
 void draw_layer(probe_operands *o, exponent_range units);
 /* Draws quantized Gaussian weights, whose scales have so many significant bits, and a bias. */
 void draw_gaussian_layer(probe_operands *o, int scale_digits);
+/* Only its scales, zero points and bias, for levels of that deviation. */
+void draw_gaussian_groups(probe_operands *o, float code_deviation, int scale_digits);
+/* Draws a bias with all the bits that fit. */
+void draw_full_bias(probe_operands *o);
 /* The most bits of a scale that leave q * scale, z * scale and the weight exact in each of the
  * case's types. */
 int exact_scale_digits(const probe_operands *o);
@@ -109,6 +108,13 @@ int64_t f32_sum_cost(const probe_operands *o, int64_t count, int64_t together);
 int64_t draw_dense_row(probe_operands *o, int64_t m, int64_t largest, int64_t budget);
 /* Fills row m with any of the levels of x's table. */
 void draw_row_of_levels(probe_operands *o, int64_t m);
+
+/* Draws a realistic x, in x's type. Rows shrink if terms of x times `largest_term` could overflow
+ * f16.
+ */
+void draw_untidy_x(probe_operands *o, product_probe probe, float largest_term);
+/* Puts a NaN into every third row of `x`, which is [m, k]. */
+void plant_nans(probe_operands *o, float *x);
 
 /* The probes, by file. */
 

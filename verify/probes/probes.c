@@ -27,6 +27,14 @@ const char *const product_probe_names[PROBE_COUNT + 1] = {
     [PROBE_GAUSSIAN_X] = "gaussian-x",
     [PROBE_DENSE_SCALE] = "dense-scale",
     [PROBE_REALISTIC_X] = "realistic-x",
+    [PROBE_CODES] = "codes",
+    [PROBE_BITS_WIDE] = "bits-wide",
+    [PROBE_PINS] = "pins",
+    [PROBE_NEIGHBOURS] = "neighbours",
+    [PROBE_ROUNDING] = "rounding",
+    [PROBE_CLAMP] = "clamp",
+    [PROBE_SCALE] = "scale",
+    [PROBE_ACCUMULATOR] = "accumulator",
 };
 
 product_probe product_probe_find(const char *name) {
@@ -38,7 +46,7 @@ product_probe product_probe_find(const char *name) {
 }
 
 void operands_draw(probe_operands *o, product_probe probe) {
-    static void (*const draw[PROBE_COUNT])(probe_operands *) = {
+    static void (*const draw[PLAIN_PROBE_COUNT])(probe_operands *) = {
         [PROBE_SPARSE_X] = probe_sparse_x,
         [PROBE_SPARSE_W] = probe_sparse_w,
         [PROBE_DENSE] = probe_dense,
@@ -101,6 +109,7 @@ qc_status operands_create(const operand_model *model, const planes *layer, int64
         .sum_digits = min_int(significand_bits(model->dtype), significand_bits(model->accumulate)),
         .order = malloc((size_t)dims->k * sizeof *o->order),
         .scratch = calloc(2 * (size_t)dims->k, sizeof *o->scratch),
+        .block_rows = scales->block_rows,
     };
     if (!o->x || !o->row_factors || (has_bias && !o->bias) || !o->order || !o->scratch) {
         return OUT_OF_MEMORY(error);
@@ -118,4 +127,14 @@ void operands_free(probe_operands *o) {
     free(o->bias);
     free(o->order);
     free(o->scratch);
+    free(o->coded.levels);
+    free(o->coded.scales);
+    free(o->coded.zeros);
+    free(o->merged.scales);
+    free(o->merged.mins);
+    free(o->merged.zero_levels);
+    free(o->channels.is_dead);
+    free(o->channels.live);
+    free(o->channels.factors);
+    free(o->audit_room);
 }

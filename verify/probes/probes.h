@@ -13,7 +13,9 @@
 
 #include "base/random.h"
 #include "base/sizes.h"
+#include "formats/activations.h"
 #include "formats/planes.h"
+#include "verify/answer_kinds.h"
 #include "verify/probes/levels.h"
 
 typedef enum product_probe {
@@ -40,6 +42,16 @@ typedef enum product_probe {
     PROBE_GAUSSIAN_X,
     PROBE_DENSE_SCALE,
     PROBE_REALISTIC_X,
+    /* The rest are only among the scaled probes: see scaled/scaled.h. */
+    PLAIN_PROBE_COUNT,
+    PROBE_CODES = PLAIN_PROBE_COUNT,
+    PROBE_BITS_WIDE,
+    PROBE_PINS,
+    PROBE_NEIGHBOURS,
+    PROBE_ROUNDING,
+    PROBE_CLAMP,
+    PROBE_SCALE,
+    PROBE_ACCUMULATOR,
     PROBE_COUNT
 } product_probe;
 
@@ -83,6 +95,64 @@ typedef struct operand_model {
     int32_t range_margin;
 } operand_model;
 
+/* Exponents of two, with both ends included. */
+typedef struct exponent_range {
+    int low, high;
+} exponent_range;
+
+typedef enum x_form {
+    X_AS_FLOATS,
+    X_AS_CODES,
+    X_QUANTIZED_INSIDE
+} x_form;
+
+/* What the contract tells the scaled probes, besides the model. */
+typedef struct scaled_facts {
+    x_form x_form;
+    activation_facts x; /* an x that stays in floats has a scale for each row, and no element */
+    running_sum running_sum;
+    bool has_scale_range;
+    exponent_range scale_range;
+    int32_t scale_spread; /* 0 for any */
+    bool f32_scales, is_complete;
+    qc_dtype third_dtype; /* W may pass through it too; x's type if there is no other */
+    int32_t slots;        /* if above 1, so many outputs will be added up, and share one budget */
+} scaled_facts;
+
+/* What they learn from the layer's description. */
+typedef struct weight_traits {
+    bool has_offsets; /* a weight is a difference, whose two parts a kernel may sum apart */
+    bool has_minima;
+    bool has_zero_weight;
+    bool has_long_levels; /* with more bits than bf16 */
+    /* The last level of the scales and of the minima; and the first level of the scales that is no
+     * integer, of which `scale_range` speaks. */
+    plane_role outer_scale, outer_min, block_scale;
+} weight_traits;
+
+typedef struct coded_x {
+    float *
+        levels; /* [m, k], less their zero points. A kernel that quantizes may have to round them */
+    float *scales, *zeros; /* [scale_count], by activation_scale_index */
+    int64_t scale_count;
+    float tensor_scale;
+} coded_x;
+
+/* Each is [group_count]. */
+typedef struct merged_groups {
+    float *scales, *mins; /* the products of their levels */
+    float *zero_levels;   /* in a format with minima, the level whose weight is 0 */
+} merged_groups;
+
+/* A channel is one k of all rows and columns. */
+typedef struct channel_roles {
+    bool *is_dead; /* every weight in it is 0, or as near to 0 as the table comes */
+    int32_t *live; /* every k: first `live_count` that are not dead, as in `order` */
+    int64_t live_count;
+    bool is_spread;
+    float *factors; /* the power of two by which `spread` has moved x up and W down */
+} channel_roles;
+
 /* The operands of one case. It owns its arrays, but not the planes. */
 typedef struct probe_operands {
     operand_model model;
@@ -103,10 +173,24 @@ typedef struct probe_operands {
     int32_t sum_digits; /* the significand bits of the narrower of y and the accumulator */
     int32_t *order;     /* every k, shuffled, but with the two ends first */
     int32_t *scratch;   /* 2k zeros */
+    int64_t block_rows; /* the outputs that share their groups */
+
+    /* The scaled probes' own. With them, `x` is what a correct kernel multiplies W by. */
+    scaled_facts facts;
+    weight_traits traits;
+    float level_of[MAX_LEVELS]; /* by code */
+    coded_x coded;
+    merged_groups merged;
+    channel_roles channels;
+    struct {
+        int x, w;
+    } accumulator_gaps; /* the most binades that each operand adds to a large term */
+    float *audit_room;
 } probe_operands;
 
-/* Gives x and the bias zeros, and the rows factors of 1. The layer has one zero point and one scale
- * for each group, and no other role. `o` is fit for operands_free even after a failure. */
+/* Gives x and the bias zeros, and the rows factors of 1. For the plain probes, the layer has one
+ * zero point and one scale for each group, and no other role. `o` is fit for operands_free even
+ * after a failure. */
 qc_status operands_create(const operand_model *model, const planes *layer, int64_t m, uint64_t seed,
                           probe_operands *o, qc_error *error);
 void operands_free(probe_operands *o);
@@ -120,7 +204,8 @@ void operands_draw_x(probe_operands *o, product_probe probe);
 /* The index of W[n, k]'s zero point and scale. */
 static inline int64_t group_at(const probe_operands *o, int64_t n, int64_t k) {
     if (o->row_groups) {
-        return n * o->row_groups + o->layer->group_of[k];
+        int64_t row = o->block_rows > 1 ? n / o->block_rows : n;
+        return row * o->row_groups + o->layer->group_of[k];
     }
     return (n * o->k + k) / o->group_size;
 }

@@ -31,7 +31,7 @@ int exact_scale_digits(const probe_operands *o) {
     return (int)max_i64(digits - o->layer->layout.dims.bits, 1);
 }
 
-static void draw_groups(probe_operands *o, float code_deviation, int scale_digits) {
+void draw_gaussian_groups(probe_operands *o, float code_deviation, int scale_digits) {
     const operand_model *model = &o->model;
     const layout_field *zero_field = &o->layer->layout.fields[ROLE_ZERO];
     /* The other probes that come here keep the weights exact, which takes whole zero points. */
@@ -54,7 +54,7 @@ static void draw_groups(probe_operands *o, float code_deviation, int scale_digit
 void draw_gaussian_layer(probe_operands *o, int scale_digits) {
     int top = top_code(o);
     float code_deviation = fmaxf((float)top / DEVIATIONS_IN_RANGE, LEAST_CODE_DEVIATION);
-    draw_groups(o, code_deviation, scale_digits);
+    draw_gaussian_groups(o, code_deviation, scale_digits);
     int steps[1 << STEP_BITS];
     for (int i = 0; i < 1 << STEP_BITS; i++) {
         steps[i] = (int)rintf(code_deviation * rng_gaussian(&o->random));
@@ -100,13 +100,12 @@ static float draw_heavy_tailed(rng *random, bool is_outlier) {
 }
 
 /* Every other row has heavy tails, and a few channels that stand out. */
-void operands_draw_x(probe_operands *o, product_probe probe) {
+void draw_untidy_x(probe_operands *o, product_probe probe, float largest_term) {
     int32_t *is_outlier = o->scratch;
     for (int64_t k = 0; k < o->k; k++) {
         is_outlier[k] = rng_below(&o->random, OUTLIER_RARITY) == 0;
     }
     bool few = probe == PROBE_REALISTIC_FEW;
-    float term = largest_f16_term(o);
     for (int64_t m = 0, parity = rng_bool(&o->random); m < o->m; m++) {
         float *x = o->x + m * o->k;
         bool heavy = m % 2 == parity && probe != PROBE_REALISTIC_X;
@@ -117,12 +116,16 @@ void operands_draw_x(probe_operands *o, product_probe probe) {
             x[k] = heavy ? draw_heavy_tailed(&o->random, is_outlier[k]) : rng_gaussian(&o->random);
             squares += x[k] * x[k];
         }
-        float excess = SAFE_DEVIATIONS * sqrtf(squares) * term / largest_float(QC_F16);
+        float excess = SAFE_DEVIATIONS * sqrtf(squares) * largest_term / largest_float(QC_F16);
         float shrink = excess > 1 && isfinite(excess) ? ldexpf(1, -ilogbf(excess) - 1) : 1;
         for (int64_t k = 0; k < o->k; k++) {
             x[k] = round_float(o->model.dtype, x[k] * shrink);
         }
     }
+}
+
+void operands_draw_x(probe_operands *o, product_probe probe) {
+    draw_untidy_x(o, probe, largest_f16_term(o));
 }
 
 /* realistic-few differs only in x, whose few values keep the bound tight at any K. */

@@ -52,17 +52,22 @@ void probe_sparse_x(probe_operands *o) {
     }
 }
 
-/* This is sparse-x with one NaN in every third row. All outputs of those rows are NaN, even where
- * the NaN meets a zero weight, and the other rows are as exact as before. The NaN is in turn last,
- * first and anywhere in its row, which shows a neighbouring row that reads too far. */
-void probe_isolation(probe_operands *o) {
-    probe_sparse_x(o);
+/* The NaN is in turn last, first and anywhere in its row, which shows a neighbouring row that reads
+ * too far. */
+void plant_nans(probe_operands *o, float *x) {
     int64_t first = o->m > NAN_ROW_PERIOD ? rng_between(&o->random, 1, 2) : o->m / 2;
     size_t choice = rng_bool(&o->random);
     for (int64_t m = first; m < o->m; m += NAN_ROW_PERIOD, choice++) {
         const int64_t places[] = {o->k - 1, 0, rng_below(&o->random, o->k)};
-        o->x[m * o->k + places[choice % LENGTH(places)]] = NAN;
+        x[m * o->k + places[choice % LENGTH(places)]] = NAN;
     }
+}
+
+/* This is sparse-x with one NaN in every third row. All outputs of those rows are NaN, even where
+ * the NaN meets a zero weight, and the other rows are as exact as before. */
+void probe_isolation(probe_operands *o) {
+    probe_sparse_x(o);
+    plant_nans(o, o->x);
 }
 
 /* Makes the column 0 but at `count` places. Successive columns take successive places. */

@@ -2,9 +2,9 @@
 
 #include "base/status.h"
 #include "base/tensor.h"
-#include "formats/planes.h"
+#include "formats/activations.h"
 #include "verify/bound.h"
-#include "verify/groupwise/groupwise.h"
+#include "verify/merged_scales.h"
 #include "verify/operations/codebook_products.h"
 
 #include <float.h>
@@ -27,7 +27,16 @@ typedef struct terms {
     double unscaled; /* of the terms before any scale */
     double operands; /* of x and W: what a subnormal step in the other is multiplied by */
     double least;    /* the smallest operand or term that is not 0 */
+    bool has_nan;    /* in an operand, so every kernel's result is NaN */
 } terms;
+
+/* The operands of a groupwise product. Its arrays follow each other in one allocation. */
+typedef struct groupwise_operands {
+    const planes *layer;
+    float *x;             /* [m, k] */
+    float *x_zeros;       /* [m, k]: the zero point of each value, times its scale */
+    float *scales, *mins; /* for each group */
+} groupwise_operands;
 
 static void note_magnitude(terms *t, double value) {
     if (value != 0) {
@@ -47,13 +56,23 @@ static void add_term(terms *t, double x, double code, double zero, double scale)
     note_magnitude(t, x * (code - zero) * scale);
 }
 
-static void add_groupwise_terms(const qc_call *call, const planes *layer, int64_t m, int64_t n,
-                                terms *t) {
-    const qc_tensor *x = qc_input(call, "x");
+static void add_groupwise_terms(const qc_call *call, const groupwise_operands *o, int64_t m,
+                                int64_t n, terms *t) {
+    const planes *layer = o->layer;
     for (int64_t k = 0; k < call->k; k++) {
-        add_term(t, tensor_float(x, m * call->k + k), layer->codes[n * call->k + k],
-                 layer->values[ROLE_ZERO][planes_index(layer, ROLE_ZERO, n, k)],
-                 layer->values[ROLE_SCALE][planes_index(layer, ROLE_SCALE, n, k)]);
+        int64_t group = planes_index(layer, ROLE_SCALE, n, k);
+        double x = o->x[m * call->k + k];
+        double level = level_of_code(&layer->layout, layer->codes[n * call->k + k]);
+        double zero = layer->values[ROLE_ZERO][planes_index(layer, ROLE_ZERO, n, k)];
+        double scale = o->scales[group];
+        add_term(t, x, level, zero, scale);
+        /* A minimum, and a zero point of x, may be summed apart. */
+        if (o->mins[group] != 0) {
+            add_term(t, x, 0, 1, o->mins[group]);
+        }
+        t->size +=
+            2 * fabs(o->x_zeros[m * call->k + k] * ((level - zero) * scale - o->mins[group]));
+        t->has_nan |= isnan(x) || isnan(level) || isnan(scale) || isnan(o->mins[group]);
     }
 }
 
@@ -72,6 +91,9 @@ static double subnormal_step(qc_dtype dtype) {
 static qc_status bound_element(const qc_call *call, const terms *t, double bias,
                                qc_dtype weight_dtype, qc_dtype accumulate, sum_bound *bound,
                                qc_error *error) {
+    if (t->has_nan) {
+        return QC_OK;
+    }
     double size = t->size + fabs(bias);
     if (!(size + t->offsets <= largest_float(accumulate) &&
           t->unscaled <= largest_float(accumulate))) {
@@ -97,17 +119,17 @@ static qc_status bound_element(const qc_call *call, const terms *t, double bias,
     return QC_OK;
 }
 
-/* `layer` is NULL for the product of two codebooks. */
-static qc_status bound_all(const qc_call *call, const planes *layer, qc_dtype accumulate,
-                           sum_bound *bounds, qc_error *error) {
+/* `operands` is NULL for the product of two codebooks. */
+static qc_status bound_all(const qc_call *call, const groupwise_operands *operands,
+                           qc_dtype accumulate, sum_bound *bounds, qc_error *error) {
     const qc_tensor *bias = qc_input(call, "bias");
-    qc_dtype weight_dtype = layer ? layer->layout.weight_dtype : call->dtype;
+    qc_dtype weight_dtype = operands ? operands->layer->layout.weight_dtype : call->dtype;
     for (int64_t i = 0; i < call->m * call->n; i++) {
         int64_t m = i / call->n;
         int64_t n = i % call->n;
         terms t = {.least = INFINITY};
-        if (layer) {
-            add_groupwise_terms(call, layer, m, n, &t);
+        if (operands) {
+            add_groupwise_terms(call, operands, m, n, &t);
         } else {
             add_codebook_terms(call, m, n, &t);
         }
@@ -117,15 +139,53 @@ static qc_status bound_all(const qc_call *call, const planes *layer, qc_dtype ac
     return QC_OK;
 }
 
+static qc_status read_x(const qc_call *call, const groupwise_operands *o, qc_error *error) {
+    if (!qc_parameter(call, "activations")->name) {
+        for (int64_t i = 0; i < call->m * call->k; i++) {
+            o->x[i] = tensor_float(qc_input(call, "x"), i);
+        }
+        return QC_OK;
+    }
+    quantized_x x;
+    TRY(quantized_x_of(call, &x, error));
+    for (int64_t m = 0; m < call->m; m++) {
+        quantized_x_read_row(&x, m, o->x + m * call->k);
+        for (int64_t k = 0; tensor_present(&x.zeros) && k < call->k; k++) {
+            double zero = tensor_value(&x.zeros, activation_scale_index(&x.scheme, x.k, m, k));
+            o->x_zeros[m * call->k + k] = (float)zero * quantized_x_scale(&x, m, k);
+        }
+    }
+    return QC_OK;
+}
+
+static qc_status bound_layer(const qc_call *call, const planes *layer, qc_dtype accumulate,
+                             sum_bound *bounds, qc_error *error) {
+    int64_t values = call->m * call->k;
+    int64_t groups = plane_length(&layer->layout, ROLE_SCALE);
+    float *room = calloc(2 * (size_t)(values + groups), sizeof *room);
+    if (!room) {
+        return OUT_OF_MEMORY(error);
+    }
+    groupwise_operands o = {layer, room, room + values, room + 2 * values,
+                            room + 2 * values + groups};
+    merge_levels(layer, ROLE_SCALE, o.scales);
+    merge_levels(layer, ROLE_MIN, o.mins);
+    qc_status status = read_x(call, &o, error);
+    if (status == QC_OK) {
+        status = bound_all(call, &o, accumulate, bounds, error);
+    }
+    free(room);
+    return status;
+}
+
 static qc_status bound_groupwise(const qc_call *call, qc_dtype accumulate, sum_bound *bounds,
                                  qc_error *error) {
     packed_layer packed;
     TRY(packed_layer_of(call, &packed, error));
-    TRY(require_plain_groups(&packed, error));
     planes layer;
     qc_status status = planes_read(&packed, &layer, error);
     if (status == QC_OK) {
-        status = bound_all(call, &layer, accumulate, bounds, error);
+        status = bound_layer(call, &layer, accumulate, bounds, error);
     }
     planes_free(&layer);
     return status;
@@ -133,7 +193,7 @@ static qc_status bound_groupwise(const qc_call *call, qc_dtype accumulate, sum_b
 
 qc_status sum_bounds(const qc_call *call, qc_dtype accumulate, sum_bound **bounds,
                      qc_error *error) {
-    bool is_groupwise = format_find_product(format_find(call->format), call->op);
+    bool is_groupwise = format_underlying_product(format_find(call->format), call->op);
     if (!is_groupwise && !multiplies_two_codebooks(call)) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "only the reference runs vectors of this sum");
     }

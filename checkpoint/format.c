@@ -12,9 +12,14 @@ FOR_EACH_SAFETENSORS_FORMAT(DECLARE_FORMAT)
 const checkpoint_format *const checkpoint_formats[] = {
     FOR_EACH_SAFETENSORS_FORMAT(ADDRESS_OF_FORMAT) NULL};
 
-extern const stored_method compressed_tensors_method, fp8_method, modelopt_method, gpt_oss_method;
-const stored_method *const stored_methods[] = {&compressed_tensors_method, &fp8_method,
-                                               &modelopt_method, &gpt_oss_method, NULL};
+extern const stored_method compressed_tensors_method, fp8_method, modelopt_method, gpt_oss_method,
+    mxfp8_method;
+const stored_method *const stored_methods[] = {&compressed_tensors_method,
+                                               &fp8_method,
+                                               &modelopt_method,
+                                               &gpt_oss_method,
+                                               &mxfp8_method,
+                                               NULL};
 
 const checkpoint_format *checkpoint_format_named(const char *name) {
     const qc_format_info *info = NULL;

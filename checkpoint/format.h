@@ -34,6 +34,7 @@ typedef struct stored_method {
     const char *name;
     /* NULL unless the checkpoint has this method; otherwise what its layouts are given. */
     void *(*read_config)(qc_checkpoint *checkpoint);
+    /* NULL only if an earlier method holds every layer that this one does. */
     void (*print_config)(FILE *stream, output *to);
     /* Whether a checkpoint whose config names no method has this one. `config` may be NULL. */
     bool (*recognizes)(qc_checkpoint *checkpoint, const cJSON *config);
@@ -104,7 +105,7 @@ enum {
 typedef struct checkpoint_format {
     const char *family;
     const char *method;              /* its quant_method in config.json, or NULL */
-    const stored_layout *layouts[7]; /* ends with NULL */
+    const stored_layout *layouts[9]; /* ends with NULL */
     const char *table_files[3];      /* safetensors files that are not weights; ends with NULL */
     const char *config_keys[3];      /* what it may add to config.json; ends with NULL */
     const char *config_file;         /* NULL, or a config beside the weights that only it has */

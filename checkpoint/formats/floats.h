@@ -5,13 +5,14 @@
 #include "checkpoint/groupwise.h"
 
 #define FP8_METHOD "fp8"
+#define MXFP8_METHOD "mxfp8"
 #define GPT_OSS_METHOD "mxfp4"
 
 enum {
     MXFP4_BLOCK_BYTES = 16
 };
 
-extern const stored_method fp8_method, gpt_oss_method;
+extern const stored_method fp8_method, gpt_oss_method, mxfp8_method;
 
 /* Makes a part stand for its first bytes under another dtype and shape, which is how it loads. */
 bool relabel_part(qc_checkpoint *checkpoint, layer_entry *layer, int index, qc_tensor view);

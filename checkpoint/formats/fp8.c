@@ -105,14 +105,29 @@ static bool describe_modelopt(qc_checkpoint *checkpoint, void *config, layer_ent
     return describe(checkpoint, layer, whole_tensor);
 }
 
-/* vLLM calls the scale weight_scale. */
-static bool claims_scale(qc_checkpoint *checkpoint, void *config, const char *name) {
-    (void)config;
-    return find_tensor(checkpoint, name, "weight_scale") ||
-           may_lie_elsewhere(checkpoint, name, "weight_scale");
+static bool has_somewhere(const qc_checkpoint *checkpoint, const char *name, const char *suffix) {
+    return find_tensor(checkpoint, name, suffix) || may_lie_elsewhere(checkpoint, name, suffix);
 }
 
-/* If a layer has no scale under either name, this is the one that is reported missing. */
+/* vLLM calls the scale weight_scale. */
+static bool claims_weight_scale(qc_checkpoint *checkpoint, void *config, const char *name) {
+    (void)config;
+    return has_somewhere(checkpoint, name, "weight_scale");
+}
+
+/* DeepSeek-V4 calls it scale, as dense models call other things. */
+static bool claims_scale(qc_checkpoint *checkpoint, void *config, const char *name) {
+    (void)config;
+    return has_codes_or_scale(checkpoint, name) && has_somewhere(checkpoint, name, "scale");
+}
+
+/* Mistral calls it qscale_weight. */
+static bool claims_qscale(qc_checkpoint *checkpoint, void *config, const char *name) {
+    (void)config;
+    return has_somewhere(checkpoint, name, "qscale_weight");
+}
+
+/* If a layer has no scale under any name, this is the one that is reported missing. */
 static bool claims_scale_inv(qc_checkpoint *checkpoint, void *config, const char *name) {
     const stored_tensor *weight = find_tensor(checkpoint, name, "weight");
     if (weight && (weight->info.dtype == QC_I8 || weight->info.dtype == QC_U8)) {
@@ -122,7 +137,9 @@ static bool claims_scale_inv(qc_checkpoint *checkpoint, void *config, const char
                            weight->info.dtype_name);
     }
     return find_tensor(checkpoint, name, "weight_scale_inv") ||
-           (has_codes_or_scale(checkpoint, name) && !claims_scale(checkpoint, config, name));
+           (has_codes_or_scale(checkpoint, name) &&
+            !claims_weight_scale(checkpoint, config, name) &&
+            !claims_scale(checkpoint, config, name) && !claims_qscale(checkpoint, config, name));
 }
 
 static bool claims_stack(qc_checkpoint *checkpoint, void *config, const char *name) {
@@ -155,20 +172,17 @@ static const stored_layout modelopt_layout = {
     .describe = describe_modelopt,        .holds = fp8_holds_lone_scale,
 };
 
-static const stored_layout scale_inv_layout = {
-    FP8_LAYOUT("weight", "weight_scale_inv"),
-    .method = &fp8_method,
-    .stacking = STACKED_IF_RANK_3,
-    .claims = claims_scale_inv,
-    .describe = describe_plain,
-    .holds = fp8_holds_like_first,
-};
+#define PLAIN_LAYOUT(scales_suffix)                                                                \
+    FP8_LAYOUT("weight", scales_suffix), .method = &fp8_method, .stacking = STACKED_IF_RANK_3,     \
+                                         .describe = describe_plain, .holds = fp8_holds_like_first
 
-static const stored_layout vllm_layout = {
-    FP8_LAYOUT("weight", "weight_scale"), .method = &fp8_method,
-    .stacking = STACKED_IF_RANK_3,        .claims = claims_scale,
-    .describe = describe_plain,           .holds = fp8_holds_like_first,
-};
+static const stored_layout scale_inv_layout = {PLAIN_LAYOUT("weight_scale_inv"),
+                                               .claims = claims_scale_inv};
+static const stored_layout vllm_layout = {PLAIN_LAYOUT("weight_scale"),
+                                          .claims = claims_weight_scale};
+static const stored_layout deepseek_layout = {PLAIN_LAYOUT("scale"), .claims = claims_scale};
+static const stored_layout mistral_layout = {PLAIN_LAYOUT("qscale_weight"),
+                                             .claims = claims_qscale};
 
 static const stored_layout stack_layout = {
     FP8_LAYOUT("", "_scale_inv"), .method = &fp8_method,      .stacking = ALWAYS_STACKED,
@@ -190,7 +204,7 @@ const stored_method fp8_method = {
 const checkpoint_format fp8_checkpoint = {
     .family = "fp8",
     .layouts = {&compressed_layout, &modelopt_layout, &scale_inv_layout, &vllm_layout,
-                &stack_layout, &modelopt_stack_layout},
+                &deepseek_layout, &mistral_layout, &stack_layout, &modelopt_stack_layout},
     .config_file = MODELOPT_CONFIG,
     .options = OPTION_BLOCK_ROWS,
     .ties_weights = true,

@@ -34,7 +34,8 @@ static bool is_packed(const qc_checkpoint *checkpoint, const weight_scheme *sche
 /* Without a config, the layer is claimed so that `describe_packed` can ask for one. */
 static bool claims_packed(qc_checkpoint *checkpoint, void *config, const char *name) {
     if (!config) {
-        return find_tensor(checkpoint, name, "weight_packed") != NULL;
+        const stored_tensor *packed = find_tensor(checkpoint, name, "weight_packed");
+        return packed && packed->info.dtype != QC_U8; /* bytes hold FP4 */
     }
     const weight_scheme *scheme = compressed_scheme_for(config, name);
     return is_int_scheme(scheme) && is_packed(checkpoint, scheme, name);

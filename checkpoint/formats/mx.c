@@ -1,4 +1,4 @@
-/* MXFP4 and MXFP8 as compressed-tensors stores them, and gpt-oss's stacks of MXFP4 experts. */
+/* MXFP4 and MXFP8 as compressed-tensors and transformers store them, and gpt-oss's stacks. */
 #include "formats/mx.h"
 
 #include "base/file.h"
@@ -30,9 +30,23 @@ static bool claims_mxfp8(qc_checkpoint *checkpoint, void *config, const char *na
     return has_codes_or_scale(checkpoint, name) && compressed_gives_format(config, name, "mxfp8");
 }
 
-/* The config says nothing but its method. */
+static bool claims_scale_inv(qc_checkpoint *checkpoint, void *config, const char *name) {
+    (void)config;
+    return has_codes_or_scale(checkpoint, name) ||
+           find_tensor(checkpoint, name, "weight_scale_inv");
+}
+
+/* These two configs say nothing that is needed but their method. */
+static void *read_mxfp8_config(qc_checkpoint *checkpoint) {
+    return (void *)config_of_method(checkpoint, MXFP8_METHOD).object;
+}
+
 static void *read_gpt_oss_config(qc_checkpoint *checkpoint) {
     return (void *)config_of_method(checkpoint, GPT_OSS_METHOD).object;
+}
+
+static void check_unclaimed(qc_checkpoint *checkpoint, void *config) {
+    claim_scales_of_activations(checkpoint, config);
 }
 
 /* Other tensors' names may end in _blocks or _scales too. */
@@ -79,6 +93,14 @@ static const stored_layout mxfp8_layout = {
     .part_to_write = mx_part_as_bytes,
 };
 
+static const stored_layout scale_inv_layout = {
+    MX_LAYOUT("weight", "codes", PART_FINITE, "weight_scale_inv"),
+    .method = &mxfp8_method,
+    .stacking = STACKED_IF_RANK_3,
+    .claims = claims_scale_inv,
+    .describe = describe,
+};
+
 static const stored_layout gpt_oss_layout = {
     MX_LAYOUT("_blocks", "packed", 0, "_scales"),
     .method = &gpt_oss_method,
@@ -87,6 +109,12 @@ static const stored_layout gpt_oss_layout = {
     .claims = claims_gpt_oss,
     .describe = describe_gpt_oss,
     .part_to_write = gpt_oss_part,
+};
+
+const stored_method mxfp8_method = {
+    .name = MXFP8_METHOD,
+    .read_config = read_mxfp8_config,
+    .check_unclaimed = check_unclaimed,
 };
 
 const stored_method gpt_oss_method = {
@@ -103,4 +131,4 @@ const stored_method gpt_oss_method = {
 const checkpoint_format mxfp4_checkpoint = {
     .family = "mxfp4", .layouts = {&mxfp4_layout, &gpt_oss_layout}, MX_MEMBERS};
 const checkpoint_format mxfp8_checkpoint = {
-    .family = "mxfp8", .layouts = {&mxfp8_layout}, MX_MEMBERS};
+    .family = "mxfp8", .layouts = {&mxfp8_layout, &scale_inv_layout}, MX_MEMBERS};

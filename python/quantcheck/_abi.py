@@ -354,7 +354,8 @@ class qc_stored_layer(Structure):
         ("stack", c_char_p),
         ("expert", c_int32),
         ("experts", c_int32),
-        ("reserved", c_uint64 * 5),
+        ("dense_dtype", c_int),
+        ("reserved", c_uint64 * 4),
     ]
 
 

@@ -9,8 +9,17 @@ quantized_formats() {
 each_format_quantizes_a_model_that_the_other_commands_read() {
     local format count=0
     for format in $(quantized_formats); do
-        run 0 "$QUANTCHECK" quantize "$srcdir/tests/checkpoint/data/dense-bf16" "$format" \
-            --format "$format" --group-size 32
+        local quantize=("$QUANTCHECK" quantize "$srcdir/tests/checkpoint/data/dense-bf16" "$format"
+            --format "$format")
+        case $format in
+        q[0-9]_* | iq[0-9]_* | gguf_*)
+            run 2 "${quantize[@]}"
+            contains err llama.cpp
+            continue
+            ;;
+        nvfp4) run 0 "${quantize[@]}" ;;
+        *) run 0 "${quantize[@]}" --group-size 32 ;;
+        esac
         run 0 "$QUANTCHECK" inspect "$format" --json
         contains out "\"$format\""
         run 0 "$QUANTCHECK" dequantize "$format" "$format-dense"
@@ -18,7 +27,7 @@ each_format_quantizes_a_model_that_the_other_commands_read() {
         contains out "ok   ${format%_v2}."
         count=$((count + 1))
     done
-    [ $count -ge 5 ]
+    [ $count -ge 12 ]
 }
 
 each_format_has_vectors_and_can_be_timed() {
@@ -27,7 +36,7 @@ each_format_has_vectors_and_can_be_timed() {
     for format in $(quantized_formats); do
         run 0 "$QUANTCHECK" vectors --backend reference --format "$format"
         contains out " 0 failed, 0 skipped"
-        run 0 "$QUANTCHECK" bench --backend blas --format "$format" --shape 2,64,256 --seconds 0.01 --json
+        run 0 "$QUANTCHECK" bench --backend blas --format "$format" --shape 2,64,256 --seconds 0.001 --json
         contains out '"microseconds"'
     done
 }

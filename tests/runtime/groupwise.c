@@ -1,5 +1,6 @@
 /* Layers of every groupwise format, built from its description and held to its reference. */
 #include "base/sizes.h"
+#include "checkpoint/format.h"
 #include "formats/call.h"
 #include "formats/packing.h"
 #include "formats/planes.h"
@@ -158,6 +159,10 @@ END_TEST
 
 static void check_saved(const world *w, const example_layer *example) {
     add_layer(w, "h.0.fc", example->product);
+    if (!checkpoint_format_named(example->product.format)) {
+        ASSERT_REFUSED(qc_model_save(w->model, "unwritten", &error), QC_ERROR_UNSUPPORTED, "GGUF");
+        return;
+    }
     qc_model *saved = save_and_load(w);
     qc_module *module = qc_model_find(saved, "h.0.fc");
     ck_assert_str_eq(qc_module_describe(module).format, example->product.format);

@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "formats/list.h"
+#include "verify/block_rows.h"
 #include "verify/operations/layer.h"
 
 #include <pthread.h>
@@ -107,13 +108,15 @@ static int32_t variant_of(const target *t, const check_case *c) {
 }
 
 layer_dims codec_dims(const target *t, const check_case *c) {
-    return (layer_dims){.n = c->n,
-                        .k = c->k,
-                        .group_size = c->group_size,
-                        .bits = codec_bits(codec_format(t), c),
-                        .variant = variant_of(t, c),
-                        .dtype = c->dtype ? c->dtype : QC_F32,
-                        .has_zeros = case_has(c, WITH_ASYMMETRY)};
+    layer_dims dims = {.n = c->n,
+                       .k = c->k,
+                       .group_size = c->group_size,
+                       .bits = codec_bits(codec_format(t), c),
+                       .variant = variant_of(t, c),
+                       .dtype = c->dtype ? c->dtype : QC_F32,
+                       .has_zeros = case_has(c, WITH_ASYMMETRY)};
+    set_block_rows(t, c, &dims);
+    return dims;
 }
 
 uint32_t matrix_uses(const weight_format *format) {

@@ -1,6 +1,7 @@
 #include "verify/operations/layer.h"
 
 #include "base/tensor.h"
+#include "verify/block_rows.h"
 
 bool fit_case_to_layer(const target *t, check_case *c) {
     const checked_op *op = t->suite->context;
@@ -13,6 +14,8 @@ bool fit_case_to_layer(const target *t, check_case *c) {
     if (op->grouping != NO_GROUPS) {
         c->group_size = op->grouping == BLOCKS ? info->block : info->group_size;
     }
+    bool has_one_block = info->block_rows == info->out_features && info->block_rows > 1;
+    c->block_rows = has_one_block ? ALL_ROWS : (int32_t)info->block_rows;
     return op->serves && op->serves(t->layer);
 }
 

@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "verify/attempt.h"
+#include "verify/block_rows.h"
 #include "verify/operations/codecs.h"
 #include "verify/operations/layer.h"
 
@@ -137,6 +138,7 @@ void operation_fit(const target *t, check_case *c) {
         c->scale_dtype = scale_dtype_for(t, c->dtype);
     }
     fit_sizes(op, c);
+    fit_block_rows(t, c);
 }
 
 /* The layer's own type if the kernel takes it. With many rows a 16-bit type comes first, since that

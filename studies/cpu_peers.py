@@ -133,7 +133,9 @@ def time_level(level: str, folder: Path, threads: int, arguments: argparse.Names
         x = np.random.default_rng(1).standard_normal((m, arguments.k), np.float32)
         entries = {name: contenders(ggml, name, layer, x) for name, layer in layers.items()}
         products = [product for entry in entries.values() for product in entry]
-        times = dict(zip(products, time_in_turns(products, threads, arguments.seconds), strict=True))
+        times = dict(
+            zip(products, time_in_turns(products, threads, arguments.seconds), strict=True)
+        )
         first = times[products[0]]
         for name, (ours, *theirs) in entries.items():
             best = min((times[product] for product in theirs), default=None)

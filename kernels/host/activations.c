@@ -12,18 +12,18 @@
 #include <inttypes.h>
 
 /* A value becomes value * factor / step before it is rounded. */
-typedef struct block_scale {
+typedef struct block_scaling {
     float stored, factor, step, zero;
-} block_scale;
+} block_scaling;
 
 typedef struct quantizer_job {
     quantized_x out; /* its scheme has the call's divisor, ties and type of scales */
     float mx_carry;
     float tensor_scale;
-    block_scale whole; /* where one scale serves all of x */
+    block_scaling whole; /* where one scale serves all of x */
 } quantizer_job;
 
-static minifloat element_type(const activation_scheme *scheme) {
+static minifloat_type element_type(const activation_scheme *scheme) {
     return scheme->element == ELEMENT_E4M3 ? MINIFLOAT_E4M3 : MINIFLOAT_E2M1;
 }
 
@@ -33,7 +33,7 @@ static float power_of_two_above(float value) {
     return isfinite(value) ? ldexpf(fraction == 0.5f ? fraction : 1, exponent) : value;
 }
 
-static block_scale plain_scale(const activation_scheme *scheme, value_range range) {
+static block_scaling plain_scale(const activation_scheme *scheme, value_range range) {
     bool has_zero = activation_has_zeros(scheme);
     float scale = (has_zero ? range.high - range.low : range_magnitude(range, 0)) / scheme->divisor;
     scale = scheme->scale_dtype == QC_E8M0 ? power_of_two_above(scale)
@@ -42,38 +42,38 @@ static block_scale plain_scale(const activation_scheme *scheme, value_range rang
     if (has_zero && scale != 0) {
         zero = activation_nearest_code(scheme, -range.low / scale, scheme->ties);
     }
-    return (block_scale){scale, 1, scale, zero};
+    return (block_scaling){scale, 1, scale, zero};
 }
 
 /* `values` are the block's. Only a scheme with signed scales reads them. */
-static block_scale find_scale(const quantizer_job *job, value_range range, const float *values) {
+static block_scaling find_scale(const quantizer_job *job, value_range range, const float *values) {
     const activation_scheme *scheme = &job->out.scheme;
     float largest = range_magnitude(range, 0);
     if (scheme->has_tensor_scale) {
         float ratio = largest / (scheme->divisor * job->tensor_scale);
         float scale = e4m3_to_f32(nvfp4_scale_code(largest == 0 ? 1 : ratio));
-        return (block_scale){scale, 1, scale * job->tensor_scale};
+        return (block_scaling){scale, 1, scale * job->tensor_scale};
     }
     if (scheme->has_signed_scales) {
         while (fabsf(*values) != largest) {
             values++;
         }
         float factor = -scheme->divisor / *values;
-        return (block_scale){largest == 0 ? 0 : 1 / factor, factor, 1};
+        return (block_scaling){largest == 0 ? 0 : 1 / factor, factor, 1};
     }
     if (scheme->rounds_scale_last) {
         float scale = largest / scheme->divisor;
-        return (block_scale){round_float(scheme->scale_dtype, scale), 1 / scale, 1};
+        return (block_scaling){round_float(scheme->scale_dtype, scale), 1 / scale, 1};
     }
     if (scheme->is_fixed) {
         float scale = e8m0_to_f32(mx_scale_code(element_type(scheme), job->mx_carry, largest));
-        return (block_scale){scale, 1, scale};
+        return (block_scaling){scale, 1, scale};
     }
     return plain_scale(scheme, range);
 }
 
-static qc_status store_scale(const quantized_x *out, int64_t row, int64_t column, block_scale scale,
-                             qc_error *error) {
+static qc_status store_scale(const quantized_x *out, int64_t row, int64_t column,
+                             block_scaling scale, qc_error *error) {
     if (!isfinite(scale.stored)) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "the block at x[%" PRId64 ", %" PRId64 "] needs a scale beyond %s's range",
@@ -88,7 +88,7 @@ static qc_status store_scale(const quantized_x *out, int64_t row, int64_t column
 }
 
 /* A block that is too small for its scale counts as +0. */
-static void scale_values(block_scale scale, float *values, int64_t count) {
+static void scale_values(block_scaling scale, float *values, int64_t count) {
     if (scale.step == 0 || !isfinite(scale.factor)) {
         memset(values, 0, (size_t)count * sizeof *values);
         return;
@@ -107,7 +107,7 @@ static void break_ties_away(float *values, int64_t count) {
     }
 }
 
-static void encode_block(const host_task *task, block_scale scale, float *values, uint8_t *codes,
+static void encode_block(const host_task *task, block_scaling scale, float *values, uint8_t *codes,
                          int64_t count) {
     const activation_scheme *scheme = &((const quantizer_job *)task->job)->out.scheme;
     scale_values(scale, values, count);
@@ -142,7 +142,7 @@ static qc_status quantize_row(const host_task *task, int64_t row) {
         int64_t count = min_i64(block, out->k - first);
         value_range range = task->use->range(QC_F32, task->values + first, count);
         TRY(require_finite(range, task->error));
-        block_scale scale = job->whole;
+        block_scaling scale = job->whole;
         if (out->scheme.extent != EXTENT_TENSOR) {
             scale = find_scale(job, range, task->values + first);
             TRY(store_scale(out, row, first, scale, task->error));
@@ -180,7 +180,7 @@ static qc_status set_shared_scale(const qc_call *call, quantizer_job *job, qc_er
     }
     if (tensor_present(qc_input(call, "x_scales"))) {
         const uint8_t *zero = qc_input(call, "x_zeros")->data;
-        job->whole = (block_scale){.factor = 1, .zero = zero ? (float)*zero : 0};
+        job->whole = (block_scaling){.factor = 1, .zero = zero ? (float)*zero : 0};
         return read_given_scale(call, "x_scales", &job->whole.step, error);
     }
     if (!scheme->has_tensor_scale && scheme->extent != EXTENT_TENSOR) {

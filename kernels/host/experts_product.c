@@ -150,6 +150,7 @@ static qc_status add_part(const qc_call *call, const top_k_job *job, int64_t exp
 
 static qc_status multiply_top_k(const qc_call *call, qc_error *error) {
     top_k_job job = lay_out_workspace(call, &(host_arena){call->workspace, 0});
+    assert(job.totals);
     memset(job.totals, 0, (size_t)(call->m * call->n) * sizeof *job.totals);
     list_slots(call, &job);
     for (int64_t expert = 0; expert < call->experts; expert++) {

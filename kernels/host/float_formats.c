@@ -10,7 +10,7 @@
 #define NVFP4_LEAST_TENSOR_SCALE 0x1p-117f
 
 /* The task's values are the scaled weights from the flat index `first` on. */
-static void store_codes(const host_task *task, minifloat type, int64_t first, int64_t count) {
+static void store_codes(const host_task *task, minifloat_type type, int64_t first, int64_t count) {
     if (type.bits == BYTE_BITS) {
         uint8_t *codes = qc_output(task->call, "codes")->data;
         encode_minifloats(type, task->values, codes + first, count);
@@ -23,7 +23,7 @@ static void store_codes(const host_task *task, minifloat type, int64_t first, in
 
 static int64_t fp8_block_rows(const qc_call *call) {
     int64_t rows = qc_parameter(call, "block_n")->integer;
-    return rows == -1 ? call->n : min_i64(rows, call->n);
+    return max_i64(rows == -1 ? call->n : rows, 1);
 }
 
 static qc_status find_fp8_scales(const host_task *task) {
@@ -81,7 +81,7 @@ static qc_status quantize_mx_groups(const host_task *task) {
     const qc_call *call = task->call;
     const qc_tensor *weight = qc_input(call, "weight");
     uint8_t *scales = qc_output(call, "scales")->data;
-    minifloat type = call->bits == BYTE_BITS ? MINIFLOAT_E4M3 : MINIFLOAT_E2M1;
+    minifloat_type type = call->bits == BYTE_BITS ? MINIFLOAT_E4M3 : MINIFLOAT_E2M1;
     float carry = mx_carry(call, type);
     int64_t size = call->group_size;
     widen_weights(task, task->first * size, task->count * size);

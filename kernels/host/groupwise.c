@@ -113,7 +113,7 @@ void row_batch_read(const host_layer *layer, int64_t first, int64_t count, row_b
     code_reader_read(&layer->reader, &layer->packed, layer->use, first, count, batch->codes,
                      batch->scratch);
     for (int role = ROLE_ZERO; role < ROLE_COUNT; role++) {
-        if (batch->values[role]) {
+        if (is_in_batches(layer, role)) {
             read_group_values(layer, (plane_role)role, first, count, batch->values[role]);
         }
     }
@@ -208,7 +208,7 @@ static void decode_by_levels(const host_layer *layer, unpacked_row row, float *w
 static void apply_super(const host_layer *layer, const row_batch *batch, int64_t row,
                         plane_role super, float *values) {
     const layout_field *field = &layer->packed.layout.fields[super];
-    if (!values || is_constant(field, 1)) {
+    if (is_constant(field, 1)) {
         return;
     }
     int64_t count = layer->groups.count;
@@ -234,7 +234,9 @@ static void decode_row(const host_layer *layer, const row_batch *batch, int64_t 
                         .phase = phase};
     if (!layout_is_affine(layout)) {
         apply_super(layer, batch, index, ROLE_SUPER_SCALE, scales);
-        apply_super(layer, batch, index, ROLE_SUPER_MIN, mins);
+        if (mins) {
+            apply_super(layer, batch, index, ROLE_SUPER_MIN, mins);
+        }
         decode_by_levels(layer, row, weights);
     } else if (layer->is_sequential && suits_decode_primitive(layout)) {
         decode_by_group(layer, row, weights);

@@ -6,8 +6,8 @@
 
 #include <float.h>
 
-const minifloat MINIFLOAT_E4M3 = {BYTE_BITS, E4M3_FRACTION_BITS, 0x1p-6f, E4M3_LARGEST};
-const minifloat MINIFLOAT_E2M1 = {NIBBLE_BITS, 1, 1, 6};
+const minifloat_type MINIFLOAT_E4M3 = {BYTE_BITS, E4M3_FRACTION_BITS, 0x1p-6f, E4M3_LARGEST};
+const minifloat_type MINIFLOAT_E2M1 = {NIBBLE_BITS, 1, 1, 6};
 
 enum {
     F32_FRACTION_BITS = FLT_MANT_DIG - 1
@@ -19,7 +19,7 @@ enum {
 
 /* An anchor whose last place is the code's does the rounding when it is added, and leaves the steps
  * in the sum's low bits. */
-void encode_minifloats(minifloat type, const float *values, uint8_t *codes, int64_t count) {
+void encode_minifloats(minifloat_type type, const float *values, uint8_t *codes, int64_t count) {
     const int32_t least = (int32_t)f32_bits(type.least_normal);
     const int32_t largest = (int32_t)f32_bits(type.largest);
     const int32_t spare_bits = F32_FRACTION_BITS - type.fraction_bits;
@@ -43,7 +43,7 @@ static float significand_of(float value) {
     return 2 * frexpf(value, &exponent);
 }
 
-float mx_carry(const qc_call *call, minifloat type) {
+float mx_carry(const qc_call *call, minifloat_type type) {
     const char *rule = qc_parameter(call, "scale_rule")->text;
     if (strcmp(rule, "up") == 0) {
         return nextafterf(significand_of(type.largest), INFINITY);
@@ -51,7 +51,7 @@ float mx_carry(const qc_call *call, minifloat type) {
     return strcmp(rule, "even") == 0 ? E2M1_CARRY : INFINITY;
 }
 
-uint8_t mx_scale_code(minifloat type, float carry, float largest) {
+uint8_t mx_scale_code(minifloat_type type, float carry, float largest) {
     if (largest == 0) {
         return 0;
     }

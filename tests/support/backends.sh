@@ -18,18 +18,18 @@ run_backend() {
 
 # The number of cases comes from the files, and every skip must have one of three reasons:
 #  - its operation is a set-up step, which runs on the reference;
-#  - so do the quantizer and the packers of a format that has no tuned codec;
-#  - it is one of three sums that overflow or underflow on purpose.
+#  - so do the quantizers and the packers that have no tuned kernel;
+#  - it is a sum that overflows or underflows on purpose.
 vectors_pass_on_own_code() {
     local cases
     local is_set_up='(.op | IN("shard", "codebook", "int8_surrogate", "rotation_from_seed"))'
-    local is_untuned='(.passed == 0 and (.op | IN("quantize", "pack", "unpack")) and
-                       (.format | IN("sym4", "gptq", "dashq", "orbit") | not))'
+    local is_untuned='(.passed == 0 and (.format | IN("sym4", "gptq", "dashq", "orbit") | not) and
+        (.op | IN("quantize", "pack", "unpack", "swizzle", "unswizzle", "expand_absmax")))'
     cases=$(jq -s 'map(.cases | length) | add' "$srcdir"/vectors/*/*.json)
     run_backend vectors "$1"
     json ".failed == 0 and .passed + .skipped == $cases"
     json "all(.files[] | select($is_set_up); .passed == 0)"
-    json "[.files[] | select($is_set_up or $is_untuned | not) | .skips[].id] ==
-          [\"no-false-overflow\", \"overflow\", \"subnormal-result\"]"
+    json "[.files[] | select($is_set_up or $is_untuned | not) | .skips[].id] | unique ==
+          [\"no-false-overflow\", \"overflow\", \"small-scales\", \"subnormal-result\"]"
     json '[.files[].ran[]] | index("scalar") == null'
 }

@@ -1,6 +1,7 @@
 /* Prints the checker's power beside that of the usual pass rules: the table of docs/power.md. */
 #include "base/clock.h"
 #include "base/status.h"
+#include "formats/format.h"
 #include "studies/usual_rules.h"
 #include "tests/specimens/grade.h"
 
@@ -9,13 +10,14 @@
 
 static const char usage[] =
     "usage: studies/power [-f SEEDS] [-s SEEDS] [-b SEED] [-k NAMES] [-o SET] [-p I/N] [-q] [-t]\n"
-    "                     SPECIMENS.so\n"
+    "                     [-a WORD] SPECIMENS.so\n"
     "  -f, -s  how many seeds for each faulty (20) and each sound (200) kernel\n"
     "  -b      the first seed (0)\n"
     "  -k      only the kernels whose name has one of these texts, between commas\n"
     "  -o      only the kernels of one set: built-with, tuned-to or unseen\n"
     "  -p      only every Nth of the chosen kernels, from the Ith on, for parallel jobs\n"
     "  -q      quick runs, and without the usual pass rules\n"
+    "  -a      only the groupwise products, which then declare these activations and may_skip\n"
     "  -t      only the faults that need --thorough, which are otherwise left out\n"
     "example: studies/power -f 20 -s 0 -k rare-race tests/specimens/.libs/cpu.so\n";
 
@@ -25,7 +27,8 @@ typedef struct settings {
     int seeds[2]; /* faulty, sound */
     int first_seed;
     const char *name_parts;
-    const char *origin; /* NULL for all */
+    const char *origin;      /* NULL for all */
+    const char *activations; /* may be NULL */
     int part, part_count;
     bool quick, thorough;
 } settings;
@@ -94,6 +97,9 @@ static bool has_any_part(const char *name, const char *parts) {
 }
 
 static bool is_chosen(const specimen *s, const settings *chosen) {
+    if (chosen->activations && !format_find_product(format_find(s->kernel.format), s->kernel.op)) {
+        return false;
+    }
     return has_any_part(s->name, chosen->name_parts) && s->needs_thorough == chosen->thorough &&
            (!chosen->origin || strcmp(chosen->origin, origin_names[s->origin]) == 0);
 }
@@ -198,6 +204,9 @@ static bool read_option(int option, settings *chosen) {
         return true;
     case 'p':
         return read_part(optarg, chosen);
+    case 'a':
+        chosen->activations = optarg;
+        return setenv("QUANTCHECK_SPECIMEN_ACTIVATIONS", optarg, true) == 0;
     case 'q':
         chosen->quick = true;
         return true;
@@ -214,7 +223,7 @@ int main(int argc, char **argv) {
     settings chosen = {.seeds = {20, 200}, .name_parts = "", .part = 1, .part_count = 1};
     int option;
     do {
-        option = getopt_long(argc, argv, "f:s:b:k:o:p:qth", long_options, NULL);
+        option = getopt_long(argc, argv, "f:s:b:k:o:p:a:qth", long_options, NULL);
     } while (read_option(option, &chosen));
     if (option != -1 || optind + 1 != argc) {
         fputs(usage, option == 'h' ? stdout : stderr);

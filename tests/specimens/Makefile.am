@@ -22,6 +22,13 @@ tests_specimens_formats_la_LIBADD = $(OPENBLAS_LIBS)
 tests_specimens_formats_la_LDFLAGS = $(tests_specimens_cpu_la_LDFLAGS)
 tests_specimens_formats_la_CFLAGS = $(tests_specimens_cpu_la_CFLAGS)
 
+check_LTLIBRARIES += tests/specimens/activations.la
+tests_specimens_activations_la_SOURCES = tests/specimens/activations.c \
+	tests/specimens/x_kernels.c tests/specimens/x_kernels.h $(decoder_sources)
+tests_specimens_activations_la_LIBADD = $(OPENBLAS_LIBS)
+tests_specimens_activations_la_LDFLAGS = $(tests_specimens_cpu_la_LDFLAGS)
+tests_specimens_activations_la_CFLAGS = $(tests_specimens_cpu_la_CFLAGS)
+
 if HAVE_CUDA
 check_PROGRAMS += tests/specimens/gpu.so
 endif

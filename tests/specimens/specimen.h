@@ -32,6 +32,19 @@ QC_API extern const char specimen_device[];
 QC_API extern const specimen *const faulty_specimens[];
 QC_API extern const specimen *const sound_specimens[];
 
+/* $QUANTCHECK_SPECIMEN_ACTIVATIONS is a word that the kernel declares without quantizing x, as
+ * `may_skip` allows. Its fault must not hide behind that. */
+static inline const qc_kernel *declared_kernel(const specimen *s) {
+    static qc_kernel kernel;
+    const char *word = getenv("QUANTCHECK_SPECIMEN_ACTIVATIONS");
+    kernel = s->kernel;
+    if (word) {
+        kernel.contract.activations = word;
+        kernel.contract.may_skip = true;
+    }
+    return &kernel;
+}
+
 /* Its table: the one specimen that $QUANTCHECK_SPECIMEN names, or NULL. */
 static inline const qc_backend *chosen_specimen(void) {
     static qc_backend backend;
@@ -41,7 +54,7 @@ static inline const qc_backend *chosen_specimen(void) {
              list++) {
             for (const specimen *s = *list; s->name; s++) {
                 if (strcmp(s->name, name) == 0) {
-                    const qc_backend table = {QC_ABI_VERSION, s->name, specimen_device, &s->kernel,
+                    const qc_backend table = {QC_ABI_VERSION, s->name, specimen_device, declared_kernel(s),
                                               1};
                     backend = table;
                     return &backend;

@@ -28,6 +28,8 @@ libcore_la_SOURCES += \
 	verify/diagnosis/weight_patterns.c verify/diagnosis/wrong_part.c \
 	verify/diagnosis/wrong_part.h
 libcore_la_SOURCES += \
+	verify/diagnosis/activation_operands.c verify/diagnosis/inner_quantizer.c \
+	verify/diagnosis/quantized_x.c verify/diagnosis/quantized_x.h verify/diagnosis/x_mistakes.c \
 	verify/diagnosis/block_mistakes.c verify/diagnosis/block_quantizer.c \
 	verify/diagnosis/block_quantizer.h verify/diagnosis/block_recipes.c \
 	verify/diagnosis/grid_mistakes.c verify/diagnosis/known_tables.c \

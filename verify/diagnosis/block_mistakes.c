@@ -6,11 +6,9 @@
 /* Kernels give a block of zeros a scale of 1, or one no larger than this. */
 #define LARGEST_FLOOR 1e-4
 
-static const block_mistake NO_MISTAKE = {BLOCK_SOUND, .serial = UINT64_MAX};
-
 static block_mistake mistake_of(const candidate *tried) {
     return (block_mistake){(block_mistake_kind)tried->hypothesis->mistake, tried->first,
-                           tried->second, .serial = tried->serial};
+                           tried->second, tried->style & STYLE_UNCLAMPED, tried->serial};
 }
 
 static plane_role role_of(const block_recipe *r, const comparison *output) {
@@ -64,7 +62,8 @@ static element code_at(call_model *s, const block_mistake *mistake, const view *
     }
     bool is_stated = fit.is_empty && mistake->kind == BLOCK_MISHANDLES_ZEROS &&
                      mistake->second != ZEROS_GET_LEVEL_0;
-    return (element){mistake->kind == BLOCK_FLIPS_TOP_BIT ? code ^ top_bit : code, fit, is_stated};
+    code ^= mistake->kind == BLOCK_FLIPS_TOP_BIT ? top_bit : 0;
+    return (element){v->tensor.dtype == QC_I8 ? (int8_t)code : code, fit, is_stated};
 }
 
 static element element_at(call_model *s, const block_mistake *mistake, const comparison *output,
@@ -107,8 +106,11 @@ static bool is_open(call_model *s, block_mistake mistake, const comparison *outp
 static double predict(call_model *s, const candidate *tried, const comparison *output, int64_t row,
                       int64_t column) {
     block_mistake mistake = mistake_of(tried);
+    if (model_has(s, SUMS)) {
+        return predict_with_quantizer(s, tried, &mistake, output, row, column);
+    }
     plane_position at = {row, column};
-    element sound = element_at(s, &NO_MISTAKE, output, at);
+    element sound = element_at(s, &no_block_mistake, output, at);
     element mistaken = element_at(s, &mistake, output, at);
     double actual = view_value(&output->actual, row, column);
     if (is_open(s, mistake, output, at, &sound, &mistaken)) {
@@ -285,6 +287,13 @@ static const hypothesis table[] = {
      {DOUBLING, 2, LONGEST_SHARE},
      EITHER,
      MAKES(BLOCK_SHARES_ACROSS_ROWS)},
+    {"block-shape",
+     "Each $1 values of x get a scale of their own, which is fewer than declared.",
+     QUANTIZES_X,
+     {DOUBLING, 4, 4096},
+     MAKES(BLOCK_HAS_OTHER_LENGTH)},
+    {"block-shape", "Each row of x gets a scale of its own, where one for the tensor is declared.",
+     QUANTIZES_X, MAKES(BLOCK_IS_A_ROW)},
     {"scale-steps",
      "To find its scale, a block's range is divided by ",
      0,
@@ -317,9 +326,9 @@ static const hypothesis table[] = {
      MAKES(BLOCK_FLOORS_MAXIMUM), .explain = explain_small_number},
     {"scale-floor", "The least scale is ", 0, SMALL_NUMBERS, MAKES(BLOCK_FLOORS_SCALE),
      .explain = explain_small_number},
-    {"scale-misapplied", "The scale is stored, or applied, as its reciprocal.", 0, EITHER,
+    {"scale-misapplied", "The scale is stored as its reciprocal.", FITS_BLOCKS, EITHER,
      MAKES(BLOCK_INVERTS_SCALE)},
-    {"scale-misapplied", "The tensor scale $1.", 0, NAMED(tensor_scale_uses), EITHER,
+    {"scale-misapplied", "The tensor scale $1.", FITS_BLOCKS, NAMED(tensor_scale_uses), EITHER,
      MAKES(BLOCK_MISUSES_TENSOR_SCALE)},
     {"scale-misapplied", "The given scale is ignored, and another is found from the values.",
      MAKES(BLOCK_IGNORES_GIVEN_SCALE)},
@@ -335,4 +344,4 @@ static const hypothesis table[] = {
     {0},
 };
 
-const hypothesis_table block_hypotheses = {FITS_BLOCKS, table, predict};
+const hypothesis_table block_hypotheses = {FITS_BLOCKS | QUANTIZES_X, table, predict};

@@ -17,6 +17,8 @@ const float small_numbers[SMALL_NUMBER_COUNT] = {0,     1,     1e-4f,    1e-5f, 
                                                  1e-7f, 1e-8f, 1e-10f,   1e-12f,  0x1p-6f,
                                                  0.125f, 0x1p-23f, 0x1p-9f};
 
+const block_mistake no_block_mistake = {BLOCK_SOUND, .serial = UINT64_MAX};
+
 typedef struct quantizer {
     const block_recipe *recipe;
     block_mistake mistake;

@@ -84,6 +84,8 @@ typedef enum block_mistake_kind {
     BLOCK_MISPLACES_ZERO,
     BLOCK_SHARES_ALONG_ROW,
     BLOCK_SHARES_ACROSS_ROWS,
+    BLOCK_HAS_OTHER_LENGTH,
+    BLOCK_IS_A_ROW,
     BLOCK_HAS_OTHER_DIVISOR,
     BLOCK_INVERTS_DIVISOR,
     BLOCK_HAS_OTHER_EXPONENT_RULE,
@@ -155,6 +157,8 @@ typedef struct block_mistake {
     bool wraps;
     uint64_t serial; /* different for each mistake, and never 0 */
 } block_mistake;
+
+extern const block_mistake no_block_mistake;
 
 enum {
     OTHER_DIVISOR_COUNT = 19,

@@ -120,6 +120,9 @@ block_recipe recipe_of_x(const activation_facts *facts, const qc_call *call) {
                     [ROLE_SCALE] = "x_scales",
                     [ROLE_SUPER_SCALE] = "x_tensor_scale"},
     };
+    if (!is_float_dtype(r.values.dtype)) {
+        r.given_scale = 0; /* x is quantized already, and those inputs are its own scales */
+    }
     if (activation_is_float(scheme)) {
         set_float_levels(&r, scheme->element == ELEMENT_E4M3 ? LEVELS_E4M3 : LEVELS_TABLE,
                          E2M1_LEVELS);

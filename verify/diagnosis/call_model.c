@@ -5,6 +5,7 @@
 #include "base/tensor.h"
 #include "formats/packing.h"
 #include "verify/diagnosis/operands.h"
+#include "verify/diagnosis/quantized_x.h"
 
 #include <stdlib.h>
 
@@ -45,7 +46,9 @@ static bool allocate(call_model *s) {
 }
 
 static void read_operands(const qc_call *call, call_model *s) {
-    if (format_is_groupwise(s->format)) {
+    if (is_quantizer_of_x(call)) {
+        read_activation_operands(call, s);
+    } else if (format_is_groupwise(s->format)) {
         read_groupwise_operands(call, s);
     } else if (strcmp(call->format, "orbit") == 0) {
         read_orbit_operands(call, s);
@@ -55,6 +58,10 @@ static void read_operands(const qc_call *call, call_model *s) {
 }
 
 bool model_open(const qc_call *call, call_model *s) {
+    return model_open_under(NULL, call, s);
+}
+
+bool model_open_under(const qc_contract *contract, const qc_call *call, call_model *s) {
     const qc_argument *output = &call->outputs[0];
     *s = (call_model){.call = call,
                       .format = format_find(call->format),
@@ -77,7 +84,7 @@ bool model_open(const qc_call *call, call_model *s) {
     read_operands(call, s);
     s->traits |= model_has(s, SUMS) && tensor_present(&s->bias.tensor) ? HAS_BIAS : 0;
     s->packed_codes = s->weights.packed.bits ? s->weights.packed : s->written_codes;
-    return allocate(s);
+    return open_quantized_x(contract, s) && allocate(s);
 }
 
 void model_free(call_model *s) {
@@ -85,6 +92,7 @@ void model_free(call_model *s) {
     free(s->order);
     free(s->values);
     free(s->blocks);
+    free_quantized_x(s);
 }
 
 int32_t model_code(const call_model *s, int64_t n, int64_t k) {

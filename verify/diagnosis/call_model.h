@@ -38,6 +38,8 @@ typedef struct sum_memo {
     double sum;
 } sum_memo;
 
+typedef struct x_memo x_memo;
+
 struct call_model {
     const qc_call *call;
     const weight_format *format;
@@ -64,7 +66,10 @@ struct call_model {
     bool scales_by_group;  /* they are [G, N], not [N, G] */
     bool zeros_by_output;  /* unpacked zero points are [N, G], not [G, N] */
     quantizer_grid grid;   /* with FITS_GROUPS */
-    block_recipe recipe;   /* with FITS_BLOCKS */
+    block_recipe recipe;   /* with FITS_BLOCKS or HAS_X_SCALES */
+
+    activation_facts x_facts; /* with HAS_X_SCALES */
+    quantized_x given_x;      /* likewise, unless it QUANTIZES_X */
 
     packed_layer layer;    /* with HAS_PLANES */
     bool has_tensor_scale; /* one super-scale serves the whole layer */
@@ -84,11 +89,14 @@ struct call_model {
     group_memo group;
     value_memo *values; /* with HAS_PLANES */
     block_memo *blocks; /* with a recipe */
+    x_memo *x_memo;     /* with HAS_X_SCALES */
     sum_memo sum[2]; /* with rounded weights, and without */
 };
 
 /* `s` is fit for model_free even if memory ran out, which is false. */
 bool model_open(const qc_call *call, call_model *s);
+/* The same for a kernel with this contract, which may say that it quantizes x. */
+bool model_open_under(const qc_contract *contract, const qc_call *call, call_model *s);
 void model_free(call_model *s);
 
 static inline bool model_has(const call_model *s, uint32_t traits) {

@@ -29,7 +29,8 @@ static uint32_t traits_of_operation(const weight_format *format, const char *op)
             return operations[i].traits;
         }
     }
-    return format_find_product(format, op) ? MOVES_CODES | DECODES | HAS_GROUPS | SUMS | HAS_DENSE_X
+    bool is_product = format_find_product(format, op) || strcmp(op, "gemm_quantized") == 0;
+    return is_product ? MOVES_CODES | DECODES | HAS_GROUPS | SUMS | HAS_DENSE_X
                                            : 0;
 }
 

@@ -43,7 +43,9 @@ enum {
     /* It decodes a layer with no zero points, whose scales and minima may be of any kind. */
     HAS_PLANES = 1 << 25,
     HAS_SPLIT_CODES = 1 << 26, /* the high bits of every code lie apart from the low ones */
-    FITS_BLOCKS = 1 << 27      /* a quantizer that a block_recipe describes */
+    FITS_BLOCKS = 1 << 27,     /* a quantizer that a block_recipe describes */
+    HAS_X_SCALES = 1 << 28,    /* it multiplies the codes of a quantized x */
+    QUANTIZES_X = 1 << 29      /* and finds those itself */
 };
 
 typedef enum progression {
@@ -117,7 +119,9 @@ typedef struct hypothesis_table {
 enum {
     STYLE_UNROUNDED = 1 << 0, /* weights and the epilogue's steps */
     STYLE_LATE_BIAS = 1 << 1, /* added after the rounding to the output's type */
-    STYLE_COUNT = 1 << 2
+    STYLE_COUNT = 1 << 2,
+    /* A quantizer of x whose scale is right need not clamp. Its weights are exact either way. */
+    STYLE_UNCLAMPED = STYLE_UNROUNDED
 };
 
 struct candidate {

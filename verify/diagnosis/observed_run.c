@@ -81,7 +81,7 @@ static bool open_earlier(diagnosis_run *run, observed_run *e) {
     }
     check_case before = case_earlier(run->target, c);
     if (problem_build(run->target, &before, &e->earlier, run->error) != QC_OK ||
-        !model_open(&e->earlier.call, &e->earlier_model)) {
+        !model_open_under(&run->target->contract, &e->earlier.call, &e->earlier_model)) {
         return false;
     }
     e->model.earlier = &e->earlier_model;
@@ -129,7 +129,7 @@ static bool model_gives_answer(observed_run *e) {
 static bool prepare(diagnosis_run *run, const check_case *c, observed_run *e) {
     answer result = diagnosis_run_attempt(run, c, &e->attempt);
     if (result == ANSWER_NONE || e->attempt.problem.refusal ||
-        !model_open(&e->attempt.problem.call, &e->model) || !open_earlier(run, e)) {
+        !model_open_under(&run->target->contract, &e->attempt.problem.call, &e->model) || !open_earlier(run, e)) {
         return false;
     }
     result =

@@ -2,9 +2,10 @@
 
 #include "base/sizes.h"
 #include "base/tensor.h"
+#include "verify/diagnosis/quantized_x.h"
 
 const hypothesis_table *const hypothesis_tables[] = {
-    &level_hypotheses, &scale_hypotheses, &block_hypotheses,
+    &level_hypotheses, &scale_hypotheses, &block_hypotheses, &x_hypotheses,
     &packing_hypotheses,  &code_hypotheses,      &parameter_hypotheses, &grid_hypotheses,
     &sum_hypotheses,      &precision_hypotheses, &quantizer_hypotheses,
     &rotation_hypotheses, &output_hypotheses,    NULL};
@@ -27,7 +28,7 @@ term term_at(const call_model *s, int64_t m, int64_t n, int64_t k) {
         t.a_code = model_has(s, ROTATES) ? s->row.codes[k] : (int32_t)view_value(&s->x, m, k);
         t.x = s->a_levels[t.a_code];
     } else if (model_has(s, HAS_DENSE_X)) {
-        t.x = tensor_float(&s->x.tensor, m * s->k + k);
+        t.x = model_x(s, m, k);
     }
     t.has_level = !s->packed_codes.bits;
     if (t.has_level) {
@@ -104,7 +105,7 @@ double partial_sum(const call_model *s, const candidate *tried, const epilogue *
         s->weights_are_finite && model_has(s, HAS_DENSE_X) && !tried->hypothesis->moves_x;
     double sum = 0;
     for (int64_t k = max_i64(from, 0); k < min_i64(to, s->k); k++) {
-        if (skips_zeros && tensor_float(&s->x.tensor, e->m * s->k + k) == 0) {
+        if (skips_zeros && model_x(s, e->m, k) == 0) {
             continue;
         }
         term t = candidate_term(s, tried, term_at(s, e->m, e->n, k));
@@ -113,7 +114,7 @@ double partial_sum(const call_model *s, const candidate *tried, const epilogue *
     return sum;
 }
 
-static double saturate_i16(double value) {
+double saturate_i16(double value) {
     return fmin(fmax(value, INT16_MIN), INT16_MAX);
 }
 
@@ -220,7 +221,7 @@ static double candidate_sum(call_model *s, const candidate *tried, const epilogu
     default:
         return sum_in_blocks(s, tried, &how, e);
     }
-    if (tried->hypothesis->term || tried->hypothesis->mistake) {
+    if (tried->hypothesis->term || (tried->hypothesis->mistake && !tried->hypothesis->epilogue)) {
         return partial_sum(s, tried, e, 0, s->k);
     }
     uint32_t style = tried->style & STYLE_UNROUNDED;

@@ -74,6 +74,12 @@ double predict_product(call_model *s, const candidate *tried, const comparison *
 double predict_from_codes(call_model *s, const candidate *tried, const comparison *output,
                           int64_t row, int64_t column);
 
+/* The prediction for a product that QUANTIZES_X with this mistake. */
+double predict_with_quantizer(call_model *s, const candidate *tried, const block_mistake *mistake,
+                              const comparison *output, int64_t m, int64_t n);
+
+double saturate_i16(double value);
+
 /* Puts row `row`, as the candidate transforms it, in s->row. */
 void transform_row(call_model *s, const candidate *tried, int64_t row);
 
@@ -152,7 +158,7 @@ double detoured(int detour, double value);
 extern const hypothesis_table packing_hypotheses, code_hypotheses, parameter_hypotheses,
     sum_hypotheses, precision_hypotheses;
 extern const hypothesis_table level_hypotheses, scale_hypotheses, grid_hypotheses;
-extern const hypothesis_table block_hypotheses;
+extern const hypothesis_table block_hypotheses, x_hypotheses;
 extern const hypothesis_table quantizer_hypotheses, rotation_hypotheses, output_hypotheses;
 
 #endif

@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "verify/diagnosis/quantized_x.h"
 
 #include <stdlib.h>
 
@@ -53,10 +54,11 @@ static readout *readout_open(diagnosis_run *run, const check_case *c, operand_si
     }
     const qc_call *call = &r->problem.call;
     r->side = side;
+    r->lone_x = 1;
     if (build_exact(run, c, &r->problem)) {
         make_codes_their_values(call);
         uint32_t needs = c->m > 0 ? SUMS : OUTPUTS_WEIGHTS | HAS_PLANES;
-        if (model_open(call, &r->model) && model_has(&r->model, needs) &&
+        if (model_open_under(&run->target->contract, call, &r->model) && model_has(&r->model, needs) &&
             !model_has(&r->model, ROTATES) && !r->problem.refusal) {
             r->dtype = call->outputs[index_of_y(call)].tensor.dtype;
             r->readings = calloc((size_t)room, sizeof *r->readings);
@@ -81,7 +83,7 @@ void readout_free(readout *r) {
 
 term reading_term(const readout *r, const reading *at) {
     term t = term_at(&r->model, at->m, at->n, at->k);
-    t.x = r->side == SIDE_WEIGHTS ? 1 : t.x;
+    t.x = r->side == SIDE_WEIGHTS ? r->lone_x : t.x;
     return t;
 }
 
@@ -90,7 +92,7 @@ float reading_value(const readout *r, const candidate *tried, const reading *at,
     const call_model *s = &r->model;
     epilogue e = epilogue_at(s, r->dtype, at->m, at->n);
     if (r->side == SIDE_WEIGHTS) {
-        e.sum = term_weight(s, tried, changed);
+        e.sum = r->lone_x * term_weight(s, tried, changed);
     } else {
         term sound = reading_term(r, at);
         e.sum = changed->x * term_weight(s, tried, &sound);
@@ -155,9 +157,12 @@ static void list_inputs(const target *t, const check_case *c, int32_t *inputs, i
 static bool read_inputs(diagnosis_run *run, const check_case *c, readout *r, const int32_t *inputs,
                         int64_t count) {
     const call_model *s = &r->model;
-    memset(s->x.tensor.data, 0, qc_tensor_bytes(&s->x.tensor));
+    r->lone_x = clear_x(s);
+    if (r->lone_x == 0) {
+        return false;
+    }
     for (int64_t i = 0; i < count; i++) {
-        view_set(&s->x, s->m - 1 - i, inputs[i], 1);
+        put_lone_x(s, s->m - 1 - i, inputs[i]);
     }
     outcome result;
     bool ran = call_kernel(run, c, r, &result);
@@ -182,7 +187,7 @@ readout *readout_of_weights(diagnosis_run *run, const check_case *c, bool keeps_
     if (!r) {
         return NULL;
     }
-    if (!keeps_epilogue) {
+    if (!keeps_epilogue || model_has(&r->model, QUANTIZES_X)) {
         set_all(qc_input(&r->problem.call, "bias"), 0);
         set_all(qc_input(&r->problem.call, "token_norms"), 1);
     }
@@ -214,12 +219,16 @@ readout *readout_of_decoder(diagnosis_run *run, const check_case *c) {
 }
 
 static bool copy_x(diagnosis_run *run, const check_case *from, const readout *r) {
+    static const char *const names[] = {"x", "x_scales", "x_zeros", "x_tensor_scale"};
     problem source;
     bool built = build_exact(run, from, &source);
-    if (built) {
-        const qc_tensor *x = &r->model.x.tensor;
-        memcpy(x->data, qc_input(&source.call, "x")->data, qc_tensor_bytes(x));
+    for (size_t i = 0; built && i < LENGTH(names); i++) {
+        const qc_tensor *part = qc_input(&r->problem.call, names[i]);
+        if (tensor_present(part)) {
+            memcpy(part->data, qc_input(&source.call, names[i])->data, qc_tensor_bytes(part));
+        }
     }
+    forget_quantized_x(&r->model);
     problem_free(&source);
     return built;
 }

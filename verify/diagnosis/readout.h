@@ -23,6 +23,7 @@ typedef struct readout {
     problem problem;
     call_model model;
     qc_dtype dtype; /* of the output */
+    double lone_x;  /* by which each weight is read: 1, unless the kernel quantizes x */
     reading *readings;
     size_t count, wrong_count;
     bool has_nan; /* which may come from anywhere in its row */

@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "base/tensor.h"
 #include "verify/diagnosis/product.h"
+#include "verify/diagnosis/quantized_x.h"
 
 static void sum_nothing(const call_model *s, const candidate *tried, epilogue *e) {
     bool drops_bias = tried->first;
@@ -102,7 +103,7 @@ static void repeat_last_term(const call_model *s, const candidate *tried, epilog
 static double stored_x(const call_model *s, int64_t index, int64_t gap) {
     int64_t m = index / (s->k + gap);
     int64_t k = index % (s->k + gap);
-    return m < s->m && k < s->k ? tensor_float(&s->x.tensor, m * s->k + k)
+    return m < s->m && k < s->k ? model_x(s, m, k)
                                 : filled_value(s->x.tensor.dtype, s->margin_fill);
 }
 

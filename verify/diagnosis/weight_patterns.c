@@ -42,7 +42,7 @@ static void add_readout(const readout *r, int turn, weight_tally *tally) {
         }
         if (tally->wrong++ == 0) {
             append_message(&tally->example, "W[%d, %d] is %.9g, not %.9g", at->n, at->k,
-                           (double)at->actual, (double)at->expected);
+                           at->actual / r->lone_x, at->expected / r->lone_x);
             tally->code = code;
             tally->field = code & s->top;
         }

@@ -148,7 +148,7 @@ static float overflow_before_scaling(const column *c, int64_t m) {
 #define FP8(op_name, declared, ...) \
     KERNEL("fp8", op_name, AND(IN(BF16), declared), OTHER_WEIGHTS, __VA_ARGS__)
 #define ON(format_name, type, op_name, declared, ...) \
-    KERNEL(format_name, op_name, AND(IN(type), declared), OTHER_WEIGHTS, __VA_ARGS__)
+    KERNEL(format_name, op_name, AND(.dtypes = QC_BIT(QC_##type), declared), OTHER_WEIGHTS, __VA_ARGS__)
 #define ALONE(declared, ...) \
     {.format = "dense", .op = "quantize_activations", .contract = {declared}, \
      .run = run_x_quantizer, .context = &(x_steps){__VA_ARGS__}}

@@ -215,11 +215,18 @@ static bool is_about_precision(const message *cause) {
     return strcmp(cause->id, "detour") == 0 || strcmp(cause->id, "clipping") == 0;
 }
 
+static bool quantizes_x(const wrong_part *part) {
+    return part->readout_count > 0 && model_has(&part->readouts[0]->model, QUANTIZES_X);
+}
+
 /* A fault on one side often spoils the other's readings too. The order tries first what only one
  * side can explain. Returns the part that was explained, or NULL. */
 static const wrong_part *explain_either(const wrong_part *weights, const wrong_part *x,
                                         message *cause) {
     const wrong_part *const sides[] = {x, weights};
+    if (fit_missed_peaks(x, cause)) {
+        return x;
+    }
     for (size_t i = 0; i < LENGTH(sides); i++) {
         const wrong_part *other = sides[1 - i];
         message found;
@@ -236,17 +243,24 @@ static const wrong_part *explain_either(const wrong_part *weights, const wrong_p
             return sides[i];
         }
     }
-    /* One-hot rows of x also seem lost when they are replaced by other rows. */
-    bool x_is_replaced = wrong_part_is_lost(weights) && x->telling_count > 0;
+    /* One-hot rows of x also seem lost when they are replaced by other rows, or when a
+     * quantizer misses their one value. */
+    bool x_is_replaced =
+        wrong_part_is_lost(weights) &&
+        (x->telling_count > 0 || (quantizes_x(weights) && !wrong_part_is_lost(x)));
     if (!x_is_replaced && fit_lost_or_doubled_terms(weights, cause)) {
         return weights;
     }
     if (fit_decoded_values(weights, cause)) {
         return weights;
     }
+    if (weights->wrong.count == 0 && fit_x_scales(x, cause)) {
+        return x;
+    }
     for (size_t i = 0; i < LENGTH(sides); i++) {
         const wrong_part *other = sides[1 - i];
-        if (other->readout_count > 0 && other->wrong.count == 0 &&
+        bool is_meant_to_be_coarse = sides[i] == x && quantizes_x(x);
+        if (other->readout_count > 0 && other->wrong.count == 0 && !is_meant_to_be_coarse &&
             fit_lost_precision(sides[i], cause)) {
             return sides[i];
         }

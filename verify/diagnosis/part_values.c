@@ -26,11 +26,12 @@ typedef enum number_owner {
     OWNER_LAYER,
     OWNER_CODE,
     OWNER_STORED_BITS,
-    OWNER_GROUP
+    OWNER_GROUP,
+    OWNER_BLOCK_OF_X
 } number_owner;
 
 /* The number is the role's value, or with ROLE_CODE the level, or with ROLE_COUNT a factor on the
- * whole weight. */
+ * whole term. */
 typedef struct value_search {
     const wrong_part *part;
     number_owner owner;
@@ -45,7 +46,7 @@ typedef struct number {
     reading example; /* a wrong one */
 } number;
 
-static double weight_with(const value_search *search, const call_model *s, term t, double value) {
+static double term_with(const value_search *search, const call_model *s, term t, double value) {
     if (search->role == ROLE_CODE) {
         t.level = value;
         t.has_level = true;
@@ -53,7 +54,7 @@ static double weight_with(const value_search *search, const call_model *s, term 
         *term_value(&t, search->role) = value;
     }
     double weight = (term_level(s, &t) - t.zero) * t.scale * t.super_scale - t.min * t.super_min;
-    return search->role == ROLE_COUNT ? weight * value : weight;
+    return t.x * (search->role == ROLE_COUNT ? weight * value : weight);
 }
 
 static double right_number(const value_search *search, const call_model *s, term *t) {
@@ -67,13 +68,13 @@ typedef struct interval {
     double low, high;
 } interval;
 
-/* The weights that give this reading. */
-static interval weights_behind(const readout *r, const reading *at, const term *t) {
+/* The terms that give this reading. */
+static interval terms_behind(const readout *r, const reading *at, const term *t) {
     double bias = epilogue_at(&r->model, r->dtype, at->m, at->n).bias;
     double value = at->actual;
     double largest = largest_float(r->dtype);
     if (isinf(value)) {
-        return value > 0 ? (interval){largest / t->x, value} : (interval){value, -largest / t->x};
+        return value > 0 ? (interval){largest, value} : (interval){value, -largest};
     }
     int exponent = ilogb(fmax(fabs(value), ldexp(1, min_exponent(r->dtype))));
     double error = ldexp(1, exponent - significand_bits(r->dtype));
@@ -81,14 +82,14 @@ static interval weights_behind(const readout *r, const reading *at, const term *
         error += ldexp(fabs(value - bias), -significand_bits(r->dtype));
     }
     error += F32_SLACK * (fabs(value) + fabs(t->x * t->min * t->super_min));
-    return (interval){(value - bias - error) / t->x, (value - bias + error) / t->x};
+    return (interval){value - bias - error, value - bias + error};
 }
 
 /* False if the reading contradicts the earlier ones. */
 static bool confine(const value_search *search, const readout *r, const reading *at, term *t,
                     number *x) {
-    double base = weight_with(search, &r->model, *t, 0);
-    double slope = weight_with(search, &r->model, *t, 1) - base;
+    double base = term_with(search, &r->model, *t, 0);
+    double slope = term_with(search, &r->model, *t, 1) - base;
     bool is_wrong = reading_is_wrong(at);
     if (!isfinite(slope) || (slope == 0 && !isnan(at->actual))) {
         return !is_wrong;
@@ -101,9 +102,9 @@ static bool confine(const value_search *search, const readout *r, const reading 
     if (x->is_nan || isnan(at->actual)) {
         return x->is_nan && isnan(at->actual);
     }
-    interval weights = weights_behind(r, at, t);
-    double from = (weights.low - base) / slope;
-    double to = (weights.high - base) / slope;
+    interval terms = terms_behind(r, at, t);
+    double from = (terms.low - base) / slope;
+    double to = (terms.high - base) / slope;
     x->low = fmax(x->low, fmin(from, to));
     x->high = fmin(x->high, fmax(from, to));
     return x->low <= x->high;
@@ -117,6 +118,8 @@ static int64_t owner_of(const value_search *search, const call_model *s, const t
         return stored_value_of(s, search->role, t).bits;
     case OWNER_GROUP:
         return model_has(s, HAS_FLAT_GROUPS) ? t->group : t->n * s->groups + t->group;
+    case OWNER_BLOCK_OF_X:
+        return block_index(&s->recipe, t->m, t->k);
     default:
         return 0;
     }
@@ -244,41 +247,63 @@ bool fit_decoded_values(const wrong_part *part, message *cause) {
     return fit_stored_bits(part, ROLE_SCALE, cause) || fit_stored_bits(part, ROLE_MIN, cause);
 }
 
-static bool fit_each_group(const wrong_part *part, plane_role role, const char *id,
-                           const char *name, message *cause) {
-    const call_model *s = &part->readouts[0]->model;
-    const value_search search = {part, OWNER_GROUP, role};
-    int64_t count = model_has(s, HAS_FLAT_GROUPS) ? s->groups : s->n * s->groups;
+/* For an owner whose numbers differ from one readout to the next. `first` gets a wrong one. */
+static bool fit_each_readout(const value_search *search, int64_t count, number_tally *tally,
+                             number *first) {
+    const wrong_part *part = search->part;
     number *numbers = malloc((size_t)count * sizeof *numbers);
     bool fits = diagnosis_run_allocated(part->run, numbers);
-    number_tally tally = {0};
-    number first = {0};
+    *tally = (number_tally){0};
+    *first = (number){0};
     for (size_t i = 0; fits && i < part->readout_count; i++) {
         memset(numbers, 0, (size_t)count * sizeof *numbers);
-        fits = confine_all(&search, part->readouts[i], numbers);
-        add_to_tally(numbers, count, &tally);
-        for (int64_t group = 0; group < count && !first.wrong_readings; group++) {
-            first = numbers[group];
+        fits = confine_all(search, part->readouts[i], numbers);
+        add_to_tally(numbers, count, tally);
+        for (int64_t owner = 0; owner < count && !first->wrong_readings; owner++) {
+            *first = numbers[owner];
         }
     }
     free(numbers);
-    if (!fits || !is_founded(&tally)) {
+    return fits && is_founded(tally);
+}
+
+static bool fit_each_group(const wrong_part *part, plane_role role, message *cause) {
+    const call_model *s = &part->readouts[0]->model;
+    int64_t count = model_has(s, HAS_FLAT_GROUPS) ? s->groups : s->n * s->groups;
+    number_tally tally;
+    number first;
+    if (!fit_each_readout(&(value_search){part, OWNER_GROUP, role}, count, &tally, &first)) {
         return false;
     }
-    set_message(cause, id,
+    set_message(cause, role == ROLE_SCALE ? "group-scale" : "group-min",
                 "The codes are decoded rightly, but %zu of %zu groups get a wrong %s, by no known "
                 "rule: that of W[%d, %d] is %.7g, not %.7g.",
-                tally.wrong, tally.read, name, first.example.n, first.example.k, plainest(&first),
-                first.right);
+                tally.wrong, tally.read, role_name(s, role), first.example.n, first.example.k,
+                plainest(&first), first.right);
     return true;
 }
 
 bool fit_group_values(const wrong_part *part, message *cause) {
-    if (!has_groupwise_weights(part)) {
+    return has_groupwise_weights(part) && (fit_each_group(part, ROLE_SCALE, cause) ||
+                                           (model_stores(&part->readouts[0]->model, ROLE_MIN) &&
+                                            fit_each_group(part, ROLE_MIN, cause)));
+}
+
+bool fit_x_scales(const wrong_part *part, message *cause) {
+    if (part->wrong.count == 0 || !model_has(&part->readouts[0]->model, HAS_X_SCALES)) {
         return false;
     }
     const call_model *s = &part->readouts[0]->model;
-    return fit_each_group(part, ROLE_SCALE, "group-scale", "scale", cause) ||
-           (model_stores(s, ROLE_MIN) &&
-            fit_each_group(part, ROLE_MIN, "group-min", "minimum", cause));
+    int64_t count = block_index(&s->recipe, s->m - 1, s->k - 1) + 1;
+    number_tally tally;
+    number first;
+    if (!fit_each_readout(&(value_search){part, OWNER_BLOCK_OF_X, ROLE_COUNT}, count, &tally,
+                          &first)) {
+        return false;
+    }
+    set_message(cause, "x-scale",
+                "The codes of x are right, but %zu of %zu blocks get a wrong scale, by no known "
+                "rule: that of x[%d, %d] is %.7g times the right one.",
+                tally.wrong, tally.read, first.example.m, first.example.k, plainest(&first));
+    return true;
 }

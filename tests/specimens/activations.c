@@ -133,6 +133,10 @@ static float overflow_before_scaling(const column *c, int64_t m) {
     return (isinf(round_float(QC_F16, sum)) ? sum * INFINITY : sum) * x_scale(c, m, 0) * c->scale[0];
 }
 
+static bool takes_small_x(const qc_call *call) {
+    return call->m * call->k <= 1 << 16;
+}
+
 /* clang-format off */
 #define KERNEL(format_name, op_name, declared, ...) \
     {.format = (format_name), .op = (op_name), .contract = {declared}, \
@@ -151,7 +155,7 @@ static float overflow_before_scaling(const column *c, int64_t m) {
     KERNEL(format_name, op_name, AND(.dtypes = QC_BIT(QC_##type), declared), OTHER_WEIGHTS, __VA_ARGS__)
 #define ALONE(declared, ...) \
     {.format = "dense", .op = "quantize_activations", .contract = {declared}, \
-     .run = run_x_quantizer, .context = &(x_steps){__VA_ARGS__}}
+     .supports = takes_small_x, .run = run_x_quantizer, .context = &(x_steps){__VA_ARGS__}}
 
 #define INSIDE "gemm"
 #define GIVEN "gemm_quantized"

@@ -39,18 +39,17 @@ typedef struct element {
     bool is_stated; /* the mistake itself decides it */
 } element;
 
-static element code_at(call_model *s, const block_mistake *mistake, const view *v,
-                       plane_position at) {
+/* `index` counts through the whole tensor. */
+static element code_at(call_model *s, const block_mistake *mistake, int64_t index) {
     const block_recipe *r = &s->recipe;
     int32_t top_bit = 1 << (r->bits - 1);
-    if (mistake->kind == BLOCK_REORDERS && v->packed.bits) {
-        at = packed_reordered(&v->packed, mistake->second, mistake->first, at);
+    if (mistake->kind == BLOCK_REORDERS) {
+        index = reordered(mistake->second, mistake->first, index);
     }
-    int64_t index = at.row * v->columns + at.column;
-    if (at.column >= v->columns || index >= r->rows * r->columns) {
+    if (index >= r->rows * r->columns) {
         return (element){block_code(r, 0)};
     }
-    at = (plane_position){index / r->columns, index % r->columns};
+    plane_position at = {index / r->columns, index % r->columns};
     block_fit fit = fit_block(r, s->blocks, mistake, block_index(r, at.row, at.column));
     float level = block_level(r, mistake, &fit, at.row, at.column);
     int32_t code = block_code(r, fit.zero == 0 ? level : level + fit.zero);
@@ -63,16 +62,29 @@ static element code_at(call_model *s, const block_mistake *mistake, const view *
     bool is_stated = fit.is_empty && mistake->kind == BLOCK_MISHANDLES_ZEROS &&
                      mistake->second != ZEROS_GET_LEVEL_0;
     code ^= mistake->kind == BLOCK_FLIPS_TOP_BIT ? top_bit : 0;
-    return (element){v->tensor.dtype == QC_I8 ? (int8_t)code : code, fit, is_stated};
+    return (element){code, fit, is_stated};
+}
+
+/* A view that is not packed shows whole elements of its type. */
+static element codes_in_view(call_model *s, const block_mistake *mistake, const view *v,
+                             int64_t index) {
+    if (!v->packed.bits && s->recipe.bits == NIBBLE_BITS) {
+        element byte = code_at(s, mistake, 2 * index);
+        byte.value += TABLE_LEVELS * code_at(s, mistake, 2 * index + 1).value;
+        return byte;
+    }
+    element code = code_at(s, mistake, index);
+    code.value = v->packed.bits ? code.value : filled_value(v->tensor.dtype, (uint8_t)code.value);
+    return code;
 }
 
 static element element_at(call_model *s, const block_mistake *mistake, const comparison *output,
                           plane_position at) {
     plane_role role = role_of(&s->recipe, output);
-    if (role == ROLE_CODE) {
-        return code_at(s, mistake, &output->actual, at);
-    }
     int64_t index = at.row * output->actual.columns + at.column;
+    if (role == ROLE_CODE) {
+        return codes_in_view(s, mistake, &output->actual, index);
+    }
     block_fit fit = fit_block(&s->recipe, s->blocks, mistake, index);
     const float values[ROLE_COUNT] = {[ROLE_ZERO] = fit.zero,
                                       [ROLE_SCALE] = fit.scale,
@@ -96,9 +108,31 @@ static bool is_open(call_model *s, block_mistake mistake, const comparison *outp
     if (mistaken->fit.is_empty && !sound->fit.is_empty) {
         return role != ROLE_SCALE || actual == 1 || fabs(actual) <= LARGEST_FLOOR;
     }
+    if (role != ROLE_CODE || mistaken->fit.step == sound->fit.step) {
+        return false;
+    }
     mistake.wraps = true;
-    return role == ROLE_CODE && mistaken->fit.step != sound->fit.step &&
-           element_at(s, &mistake, output, at).value != mistaken->value;
+    return element_at(s, &mistake, output, at).value != mistaken->value;
+}
+
+/* A quantizer of x may divide in any way, and may give a block of zeros any scale. */
+static bool is_liberty_of_x(call_model *s, block_mistake mistake, const comparison *output,
+                            plane_position at, const element *sound, const element *mistaken) {
+    double actual = view_value(&output->actual, at.row, at.column);
+    bool has_other_step = mistaken->fit.step != sound->fit.step;
+    if (s->x_facts.scheme.element == ELEMENT_NONE || !output->by_value) {
+        return false;
+    }
+    if (role_of(&s->recipe, output) != ROLE_CODE) {
+        bool is_near = fabs(actual - mistaken->value) <= F32_ROUNDINGS * fabs(actual);
+        return (sound->fit.is_empty && !mistaken->is_stated) || (has_other_step && is_near);
+    }
+    for (mistake.nudge = -1; has_other_step && mistake.nudge <= 1; mistake.nudge += 2) {
+        if (element_at(s, &mistake, output, at).value == actual) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* A recipe leaves out the corners of its format, such as the scale of a block of zeros. So where a
@@ -113,7 +147,8 @@ static double predict(call_model *s, const candidate *tried, const comparison *o
     element sound = element_at(s, &no_block_mistake, output, at);
     element mistaken = element_at(s, &mistake, output, at);
     double actual = view_value(&output->actual, row, column);
-    if (is_open(s, mistake, output, at, &sound, &mistaken)) {
+    if (is_open(s, mistake, output, at, &sound, &mistaken) ||
+        is_liberty_of_x(s, mistake, output, at, &sound, &mistaken)) {
         return actual;
     }
     bool is_corner = sound.fit.is_empty && !is_same_number(mistaken.value, actual);
@@ -219,6 +254,11 @@ static const hypothesis table[] = {
      {EACH, ROUND_TOWARD_ZERO, ROUND_HALF_ADDED, level_roundings},
      EITHER,
      MAKES(BLOCK_ROUNDS_OTHERWISE)},
+    {"truncation",
+     "The zero point is rounded $1, not to nearest.",
+     0,
+     {EACH, ROUND_TOWARD_ZERO, ROUND_UP, level_roundings},
+     MAKES(BLOCK_MISROUNDS_ZERO_POINT)},
     {"reciprocal",
      "Values are multiplied by the scale's reciprocal where the format divides, or the reverse.",
      FITS_BLOCKS, MAKES(BLOCK_SWAPS_RECIPROCAL)},

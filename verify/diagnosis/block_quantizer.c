@@ -252,7 +252,8 @@ static float round_whole(float value, level_rounding rule, int32_t offset);
 
 static void choose_zero_point(const quantizer *q, float low, block_fit *fit) {
     const block_recipe *r = q->recipe;
-    bool rounds_otherwise = makes(q, BLOCK_ROUNDS_OTHERWISE) && q->mistake.second;
+    bool rounds_otherwise = makes(q, BLOCK_MISROUNDS_ZERO_POINT) ||
+                            (makes(q, BLOCK_ROUNDS_OTHERWISE) && q->mistake.second);
     level_rounding rule = rounds_otherwise ? (level_rounding)q->mistake.first : r->rounding;
     float zero = fit->step == 0 ? 0 : round_whole(-low / fit->step, rule, 0);
     bool is_given = r->given_scale != 0 && !makes(q, BLOCK_IGNORES_GIVEN_SCALE);
@@ -370,6 +371,7 @@ static float quotient_of(const quantizer *q, const block_fit *fit, float value) 
     }
     bool multiplies = r->multiplies != makes(q, BLOCK_SWAPS_RECIPROCAL);
     float quotient = multiplies ? moved * (1 / fit->step) : moved / fit->step;
+    quotient *= 1 + (float)q->mistake.nudge * F32_ROUNDINGS;
     return makes(q, BLOCK_NARROWS_QUOTIENT) ? (float)detoured(q->mistake.first, quotient)
                                             : quotient;
 }

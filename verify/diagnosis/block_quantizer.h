@@ -101,6 +101,7 @@ typedef enum block_mistake_kind {
     BLOCK_MISUSES_TENSOR_SCALE,
     BLOCK_IGNORES_GIVEN_SCALE,
     BLOCK_MISCOUNTS_ZERO_POINT,
+    BLOCK_MISROUNDS_ZERO_POINT,
     BLOCK_ROUNDS_OTHERWISE,
     BLOCK_SWAPS_RECIPROCAL,
     BLOCK_FUSES,
@@ -156,7 +157,12 @@ typedef struct block_mistake {
     /* Codes are not clamped, which only shows once the mistake has made a scale too small. */
     bool wraps;
     uint64_t serial; /* different for each mistake, and never 0 */
+    /* 1 or -1 moves each quotient by F32_ROUNDINGS, as another way to divide may. */
+    int32_t nudge;
 } block_mistake;
+
+/* A few roundings in f32, as a share of the value. */
+#define F32_ROUNDINGS 0x1p-21f
 
 extern const block_mistake no_block_mistake;
 

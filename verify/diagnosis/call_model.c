@@ -46,7 +46,7 @@ static bool allocate(call_model *s) {
 }
 
 static void read_operands(const qc_call *call, call_model *s) {
-    if (is_quantizer_of_x(call)) {
+    if (strcmp(call->op, "quantize_activations") == 0) {
         read_activation_operands(call, s);
     } else if (format_is_groupwise(s->format)) {
         read_groupwise_operands(call, s);

@@ -4,9 +4,6 @@
 #include "verify/diagnosis/product.h"
 #include "verify/diagnosis/quantized_x.h"
 
-/* A few roundings in f32. It covers a division through a reciprocal, too. */
-#define F32_ROUNDINGS 0x1p-21f
-
 typedef struct quantized_value {
     double value;
     double slack; /* how far off it may be, being next to a tie */
@@ -22,12 +19,11 @@ static quantized_value quantize_value(const call_model *s, const block_recipe *r
     if (!ties_are_open && frexpf(fabsf(fit.step), &exponent) == 0.5f) {
         return (quantized_value){value};
     }
-    block_fit lower = fit;
-    block_fit upper = fit;
-    lower.step *= 1 - F32_ROUNDINGS;
-    upper.step *= 1 + F32_ROUNDINGS;
-    float spread = block_level(recipe, mistake, &lower, m, k) -
-                   block_level(recipe, mistake, &upper, m, k);
+    block_mistake lower = *mistake;
+    block_mistake upper = *mistake;
+    lower.nudge = -1;
+    upper.nudge = 1;
+    float spread = block_level(recipe, &upper, &fit, m, k) - block_level(recipe, &lower, &fit, m, k);
     return (quantized_value){value, isnan(spread) ? 0 : fabs((double)spread * unit)};
 }
 

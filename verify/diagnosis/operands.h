@@ -5,11 +5,8 @@
 
 #include "verify/diagnosis/call_model.h"
 
-bool is_quantizer_of_x(const qc_call *call);
-
 /* Each leaves the view of a plain tensor as it is, and gives a packed one its matrix. */
 void find_orbit_packing(const qc_call *call, const char *name, view *v);
-void find_activation_packing(const qc_call *call, const char *name, view *v);
 /* Of the roles that share the tensor, it takes the first from `first` on. */
 void find_groupwise_packing(const qc_call *call, const char *name, plane_role first, view *v);
 

@@ -13,6 +13,12 @@ enum {
 static const quantizer_grid adaln_grid = {
     .steps = 14, .symmetric = true, .scale_dtype = QC_F32, .least_range = 2e-12f};
 
+static bit_place locate_in_stream(const layer_dims *dims, plane_role role, int64_t row,
+                                  int64_t column) {
+    (void)role;
+    return place_of_element(0, row * dims->k + column, dims->bits);
+}
+
 /* Each row's bytes lie down one column. */
 static bit_place locate_in_gemm_layout(const layer_dims *dims, plane_role role, int64_t row,
                                        int64_t column) {

@@ -2,12 +2,6 @@
 
 #include "base/tensor.h"
 
-bit_place locate_in_stream(const layer_dims *dims, plane_role role, int64_t row,
-                                  int64_t column) {
-    (void)role;
-    return place_of_element(0, row * dims->k + column, dims->bits);
-}
-
 static int64_t first_bit(const packed_matrix *p, const layer_dims *dims, int64_t row,
                          int64_t column) {
     return p->locate(dims, p->role, row, column).low.bit;

@@ -40,9 +40,6 @@ enum {
     SAMPLE_GROUP_SIZE = 32
 };
 
-/* The `locate` of codes that follow one another, from the lowest bits up. */
-bit_place locate_in_stream(const layer_dims *dims, plane_role role, int64_t row, int64_t column);
-
 packed_matrix packed_matrix_of(const char *name, const qc_tensor *tensor, locate_function locate,
                                const layer_dims *dims, plane_role role);
 

@@ -22,9 +22,7 @@ view view_of(const qc_call *call, const char *name, const qc_tensor *tensor) {
     if (!tensor_present(tensor) || is_float_dtype(tensor->dtype)) {
         return v;
     }
-    if (is_quantizer_of_x(call)) {
-        find_activation_packing(call, name, &v);
-    } else if (format_is_groupwise(format_find(call->format))) {
+    if (format_is_groupwise(format_find(call->format))) {
         find_groupwise_packing(call, name, ROLE_CODE, &v);
     } else if (strcmp(call->format, "orbit") == 0) {
         find_orbit_packing(call, name, &v);

@@ -74,8 +74,10 @@ static bool is_skipped(const quantizer *q, int64_t place, int64_t length) {
     int64_t count = q->mistake.second;
     switch (q->mistake.kind) {
     case BLOCK_SKIPS_ENDS: {
-        const bool skipped[] = {[SKIPS_THE_LAST] = place >= length - count,
-                                [SKIPS_THE_FIRST] = place < count,
+        /* A kernel that read nothing of any block would be making another mistake. */
+        bool leaves_some = count == 1 || count < q->recipe->block_columns;
+        const bool skipped[] = {[SKIPS_THE_LAST] = leaves_some && place >= length - count,
+                                [SKIPS_THE_FIRST] = leaves_some && place < count,
                                 [SKIPS_ALL_AFTER] = place >= count,
                                 [SKIPS_THE_REMAINDER] = place >= length - length % count};
         return skipped[q->mistake.first];
@@ -224,12 +226,15 @@ static bool narrows(int detour, qc_dtype dtype) {
     return dtype != QC_F16 || detour == ROUNDED_TO_BF16 || detour == TRUNCATED_TO_BF16;
 }
 
+static bool takes_given_scale(const quantizer *q) {
+    return q->recipe->given_scale != 0 && !q->recipe->has_tensor_scale &&
+           !makes(q, BLOCK_IGNORES_GIVEN_SCALE);
+}
+
 static void choose_scale(const quantizer *q, float width, block_fit *fit) {
     const block_recipe *r = q->recipe;
-    bool is_given = r->given_scale != 0 && !r->has_tensor_scale;
-    float wide = is_given && !makes(q, BLOCK_IGNORES_GIVEN_SCALE)
-                     ? r->given_scale
-                     : wide_scale(q, width, fit->tensor_scale);
+    bool is_given = takes_given_scale(q);
+    float wide = is_given ? r->given_scale : wide_scale(q, width, fit->tensor_scale);
     fit->scale = is_given ? wide : stored_scale(q, wide);
     bool stays_wide = r->rounds_scale_last != makes(q, BLOCK_SWAPS_SCALE_ROUNDING);
     fit->step = stays_wide ? wide : fit->scale;
@@ -256,16 +261,15 @@ static void choose_zero_point(const quantizer *q, float low, block_fit *fit) {
                             (makes(q, BLOCK_ROUNDS_OTHERWISE) && q->mistake.second);
     level_rounding rule = rounds_otherwise ? (level_rounding)q->mistake.first : r->rounding;
     float zero = fit->step == 0 ? 0 : round_whole(-low / fit->step, rule, 0);
-    bool is_given = r->given_scale != 0 && !makes(q, BLOCK_IGNORES_GIVEN_SCALE);
-    fit->zero = is_given ? r->given_zero : fminf(fmaxf(zero, r->lowest), r->highest);
+    fit->zero = takes_given_scale(q) ? r->given_zero : fminf(fmaxf(zero, r->lowest), r->highest);
     fit->zero += makes(q, BLOCK_MISCOUNTS_ZERO_POINT) ? (float)step_in(q->mistake.first) : 0;
 }
 
 static block_fit fit_anew(const quantizer *q, block_memo *memo, int64_t index) {
     const block_recipe *r = q->recipe;
-    extremes e = extremes_of(q, area_of(q, index));
     float low = 0;
-    float width = width_of(q, e, &low);
+    float width = takes_given_scale(q) ? r->given_scale * r->divisor
+                                       : width_of(q, extremes_of(q, area_of(q, index)), &low);
     block_fit fit = {.tensor_scale = tensor_scale_of(q, memo), .is_empty = width == 0};
     choose_scale(q, width, &fit);
     if (fit.is_empty && makes(q, BLOCK_MISHANDLES_ZEROS)) {

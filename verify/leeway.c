@@ -23,8 +23,7 @@ static bool is_near(qc_dtype dtype, float actual, float answer, float slack) {
            actual <= round_double(dtype, (double)answer + slack);
 }
 
-bool is_within_leeway(const problem *p, const qc_tensor *output, int64_t i) {
-    float actual = tensor_float(output, i);
+bool leeway_admits(const problem *p, qc_dtype dtype, float actual, int64_t i) {
     float expected = tensor_float(&p->expected[0], i);
     float slack = leeway_at(p, LEEWAY_SLACK, i);
     if (actual == expected || isinf(slack) || (isnan(actual) && isnan(expected))) {
@@ -34,12 +33,16 @@ bool is_within_leeway(const problem *p, const qc_tensor *output, int64_t i) {
     for (answer_kind kind = 0; kind < ANSWER_COUNT; kind++) {
         if (tensor_present(&p->leeway[kind])) {
             has_answers = true;
-            if (is_near(output->dtype, actual, leeway_at(p, kind, i), slack)) {
+            if (is_near(dtype, actual, leeway_at(p, kind, i), slack)) {
                 return true;
             }
         }
     }
-    return !has_answers && is_near(output->dtype, actual, expected, slack);
+    return !has_answers && is_near(dtype, actual, expected, slack);
+}
+
+bool is_within_leeway(const problem *p, const qc_tensor *output, int64_t i) {
+    return leeway_admits(p, output->dtype, tensor_float(output, i), i);
 }
 
 /* A tie shows where the rules' answers differ, unless the kernel left x as it is. */

@@ -393,16 +393,13 @@ static bool find_cause_after_warm_up(diagnosis_run *run, const check_case *large
     return find_cause_in_part(run, large);
 }
 
-static void find_cause_by_hypotheses(diagnosis_run *run, const check_case *smallest,
+static bool find_cause_by_hypotheses(diagnosis_run *run, const check_case *smallest,
                                      const check_case *large) {
     /* Each candidate costs K terms for the whole output, and one for a part. */
     if (smallest->k > LONG_K) {
-        if (!find_cause_in_part(run, large)) {
-            find_cause_in_whole(run, smallest, large);
-        }
-    } else if (!find_cause_in_whole(run, smallest, large)) {
-        find_cause_in_part(run, large);
+        return find_cause_in_part(run, large) || find_cause_in_whole(run, smallest, large);
     }
+    return find_cause_in_whole(run, smallest, large) || find_cause_in_part(run, large);
 }
 
 void find_cause(diagnosis_run *run, const check_case *smallest, const check_case *large) {
@@ -420,7 +417,8 @@ void find_cause(diagnosis_run *run, const check_case *smallest, const check_case
     if (large->view != VIEW_NONE) {
         set_message(&run->diagnosis->cause, "none",
                     "No known way to misread the view reproduces the output.");
-    } else {
-        find_cause_by_hypotheses(run, smallest, large);
+    } else if (!find_narrow_running_sum(run, large, false) &&
+               !find_cause_by_hypotheses(run, smallest, large)) {
+        find_narrow_running_sum(run, large, true);
     }
 }

@@ -311,7 +311,7 @@ static const hypothesis table[] = {
     {"code-layout", "Codes run on across words, where the format leaves spare bits.", MOVES_CODES,
      IN_CODES(ignore_spare_bits)},
     {"code-layout", "Rows of $C are taken to follow one another without their padding.",
-     MOVES_CODES, IN_CODES(ignore_padding)},
+     MOVES_CODES, .unless = HAS_PLANES, IN_CODES(ignore_padding)},
     {"code-layout",
      "Each row is taken to start at a word or byte, where the format packs rows end to end.",
      MOVES_CODES, IN_CODES(start_rows_on_words)},

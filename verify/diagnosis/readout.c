@@ -248,9 +248,17 @@ static int64_t input_of_only_weight(const call_model *s, int64_t n) {
     return only;
 }
 
+/* A value that a quantizer has to round may have several right answers. */
+static bool is_kept_exactly(const call_model *s, int64_t m, int64_t k) {
+    return !model_has(s, QUANTIZES_X) || model_x(s, m, k) == view_value(&s->x, m, k);
+}
+
 readout *readout_of_x(diagnosis_run *run, const check_case *c) {
     check_case single_weights = *c;
     single_weights.probe = probe_named(run, "gaussian-x");
+    if (single_weights.probe >= 0 && !case_is_taken(run->target, &single_weights)) {
+        single_weights.probe = probe_named(run, "rounding");
+    }
     if (single_weights.probe < 0 || c->m == 0) {
         return NULL;
     }
@@ -266,7 +274,9 @@ readout *readout_of_x(diagnosis_run *run, const check_case *c) {
     for (int64_t n = 0; ran && n < columns; n++) {
         int64_t k = input_of_only_weight(&r->model, n);
         for (int64_t m = 0; k >= 0 && m < c->m; m++) {
-            add_reading(r, &result.outputs[index_of_y(r->model.call)], m, n, k);
+            if (is_kept_exactly(&r->model, m, k)) {
+                add_reading(r, &result.outputs[index_of_y(r->model.call)], m, n, k);
+            }
         }
     }
     outcome_free(&result);

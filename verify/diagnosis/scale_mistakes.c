@@ -155,7 +155,8 @@ static const char *const integer_misreadings[] = {
 
 static double misread_sign(const call_model *s, const candidate *tried, const stored_value *v) {
     (void)s;
-    if (!holds_integers(v)) {
+    bool only_moves_bias = v->field->kind == FIELD_POWER_OF_TWO && tried->second == AS_OFFSET_BINARY;
+    if (!holds_integers(v) || only_moves_bias) {
         return v->value;
     }
     const int32_t integers[] = {[AS_UNSIGNED] = (int32_t)v->bits,
@@ -373,7 +374,7 @@ static const hypothesis table[] = {
     {"min-misapplied", "Each group's minimum is applied once, and not times the sum of its x.",
      HAS_PLANES | SUMS, .epilogue = apply_min_once},
     {"detour", "Each $1 is $2 on the way.", HAS_PLANES, ROLES, NAMED(detours), .general = true,
-     IN_VALUES(narrow)},
+     .explains_nan = true, IN_VALUES(narrow)},
     {"detour", "The product of the two levels of scales is $1 on the way.", HAS_PLANES,
      NAMED(detours), EITHER, .general = true, .term = narrow_products},
     {"rounding-steps",

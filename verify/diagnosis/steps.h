@@ -27,6 +27,7 @@ void find_cause(diagnosis_run *run, const check_case *smallest, const check_case
 bool find_cause_in_part(diagnosis_run *run, const check_case *large);
 bool find_cause_of_nan(diagnosis_run *run, const check_case *failing);
 bool find_ignored_strides(diagnosis_run *run, const check_case *large);
+bool find_narrow_running_sum(diagnosis_run *run, const check_case *large, bool even_in_16_bits);
 bool find_stale_x(diagnosis_run *run, const check_case *large);
 
 void find_declaration(diagnosis_run *run, const check_case *smallest);

@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "verify/diagnosis/operands.h"
+#include "verify/leeway.h"
 
 static view plain_view(const qc_call *call, const qc_tensor *tensor) {
     view v = {.tensor = *tensor};
@@ -85,7 +86,8 @@ bool compare_output(const attempt *a, int32_t output, comparison *c) {
                       .bound = tensor_present(&p->bound[output]) ? &p->bound[output] : NULL,
                       .mask = output == j->output ? j->mask : NULL,
                       .accepted = !j->mask || output < j->output,
-                      .by_value = p->by_value || tensor_present(&p->bound[output])};
+                      .by_value = p->by_value || tensor_present(&p->bound[output]),
+                      .with_leeway = output == 0 && problem_has_leeway(p) ? p : NULL};
     return true;
 }
 
@@ -151,6 +153,10 @@ double comparison_bound(const comparison *c, int64_t row, int64_t column) {
 }
 
 bool comparison_admits(const comparison *c, int64_t row, int64_t column, double value) {
+    if (c->with_leeway) {
+        return leeway_admits(c->with_leeway, c->actual.tensor.dtype, (float)value,
+                             view_element(&c->actual, row, column));
+    }
     double expected = view_value(&c->expected, row, column);
     return comparison_equal(c, value, expected) ||
            (c->bound && fabs(value - expected) <= comparison_bound(c, row, column));

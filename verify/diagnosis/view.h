@@ -39,6 +39,7 @@ typedef struct comparison {
     const uint8_t *mask;    /* NULL, or the elements that the judge found wrong */
     bool accepted;          /* the judge found nothing wrong with it */
     bool by_value;
+    const problem *with_leeway; /* NULL unless that allows other answers than `expected` */
 } comparison;
 
 /* False if the attempt has no such output. */

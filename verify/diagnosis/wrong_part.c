@@ -63,7 +63,7 @@ static void add_readout(wrong_part *part, const check_case *c) {
 static void add_readouts(wrong_part *part, const check_case *c) {
     static const char *const probes[SIDE_COUNT][4] = {
         [SIDE_WEIGHTS] = {"sparse-x", "gaussian", "bits-scale", "codes"},
-        [SIDE_X] = {"gaussian-x", "dense-wide", "bits-x", ""}};
+        [SIDE_X] = {"gaussian-x", "dense-wide", "bits-x", "pins"}};
     check_case other = *c;
     bool has_own = c->probe == probe_named(part->run, "isolation");
     for (size_t i = 0; i < LENGTH(probes[0]); i++) {

@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "verify/experts/routing.h"
 #include "verify/scenarios.h"
 #include "verify/strides.h"
 
@@ -25,7 +26,7 @@ enum {
 static bool has_rows(const site *s, int input) {
     const qc_tensor *tensor = &s->call.inputs[input].tensor;
     bool changes = !(s->flags[input] & (QC_ARG_WEIGHT | QC_ARG_SCRATCH));
-    return s->inputs[input] && changes && (input == 0 || tensor->rank == 1 || s->call.experts);
+    return s->inputs[input] && changes && (input == 0 || tensor->rank == (s->call.experts ? 2 : 1));
 }
 
 /* The first rows of the main site's memory, as a call of their own. */
@@ -47,6 +48,28 @@ static size_t row_bytes(const qc_tensor *tensor) {
     return qc_tensor_bytes(tensor) / (size_t)tensor->shape[0];
 }
 
+/* A run of rows may start only where an expert's may. */
+static int64_t row_alignment(const qc_call *call) {
+    return call->experts ? row_layout_of(call).alignment : 1;
+}
+
+static qc_status load_counts(execution *s, const site *part, int64_t first) {
+    const qc_device *device = s->how->device;
+    const qc_tensor *to = qc_input(&part->call, "expert_counts");
+    if (!tensor_present(to)) {
+        return QC_OK;
+    }
+    int32_t *counts = malloc(qc_tensor_bytes(to));
+    if (!counts) {
+        return OUT_OF_MEMORY(s->error);
+    }
+    count_rows_within(s->t->call, first, part->call.m, counts);
+    qc_status status =
+        device->copy(device, to->data, counts, qc_tensor_bytes(to), s->memory.stream, s->error);
+    free(counts);
+    return status;
+}
+
 static qc_status load_rows(execution *s, const site *part, int64_t first) {
     const qc_device *device = s->how->device;
     for (int i = 0; i < QC_MAX_INPUTS; i++) {
@@ -57,7 +80,7 @@ static qc_status load_rows(execution *s, const site *part, int64_t first) {
                              qc_tensor_bytes(to), s->memory.stream, s->error));
         }
     }
-    return QC_OK;
+    return load_counts(s, part, first);
 }
 
 static bool rows_differ(const qc_tensor *part, const qc_tensor *whole, int64_t first) {
@@ -76,6 +99,7 @@ static qc_status compare_batches(execution *s, site *part, qc_tensor *outputs, r
     int64_t rows = part->call.m;
     for (int64_t done = 0; done < min_i64(COMPARED_ROWS, s->main.call.m); done += rows) {
         int64_t first = rng_between(random, 0, s->main.call.m - rows);
+        first -= first % row_alignment(&part->call);
         TRY(load_rows(s, part, first));
         qc_status status = execution_call_once(s, part);
         if (status == QC_ERROR_UNSUPPORTED) {
@@ -97,6 +121,9 @@ static qc_status compare_batches(execution *s, site *part, qc_tensor *outputs, r
 static size_t list_parts(const execution *s, site *parts) {
     size_t count = 0;
     for (size_t i = 0; i < LENGTH(batch_sizes) && batch_sizes[i] < s->main.call.m; i++) {
+        if (batch_sizes[i] % row_alignment(&s->main.call) != 0) {
+            continue;
+        }
         parts[count] = shortened(&s->main, batch_sizes[i]);
         qc_call call = execution_call(s, &parts[count]);
         count += !s->kernel->supports || s->kernel->supports(&call);

@@ -102,7 +102,7 @@ def _outcome(kernel: Kernel, run: Any, options: Any, free: Any) -> Iterator[ctyp
 def _expert_fields(
     declared: Declaration, expert_count: int | None, top_k: int | None
 ) -> dict[str, int]:
-    if expert_count is not None and declared.op != "gemm_experts":
+    if expert_count is not None and declared.operation().name != "gemm_experts":
         raise ValueError('expert_count goes only with op="gemm_experts"')
     if top_k is not None and declared.experts != "top-k":
         raise ValueError('top_k goes only with experts="top-k"')

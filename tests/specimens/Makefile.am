@@ -8,6 +8,7 @@ tests_specimens_cpu_la_SOURCES = tests/specimens/codecs.c tests/specimens/faulty
 	tests/specimens/awq.c tests/specimens/int.c \
 	tests/specimens/plugin.c tests/specimens/product.c tests/specimens/product.h \
 	tests/specimens/sound_products.c tests/specimens/specimen.h tests/specimens/w4a4.c
+tests_specimens_cpu_la_SOURCES += tests/specimens/experts.c
 tests_specimens_cpu_la_LIBADD = $(OPENBLAS_LIBS)
 tests_specimens_cpu_la_LDFLAGS = -module -avoid-version -rpath /unused
 # Never instrumented: some of them read and write out of bounds, for the checker to find.

@@ -14,7 +14,7 @@ void describe_routing(diagnosis_run *run, const attempt *a) {
     if (a->c.experts && a->judgement.wrong > 0) {
         qc_error place = {""};
         append_place_in_routing(&place, &a->problem.call, a->judgement.first / a->c.n);
-        add_pattern(run, "routing", "In the first wrong place, %s.", place.message);
+        add_pattern(run, "routing", "Where it is first wrong, %s.", place.message);
     }
 }
 

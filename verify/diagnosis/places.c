@@ -96,7 +96,9 @@ static void survey_places(diagnosis_run *run, const attempt *first, const compar
     }
     /* A real layer's weights are the same on every seed, and so may be the rows that get a NaN. */
     if (s.runs >= MIN_RUNS && !first->c.layer && first->c.probe != probe_named(run, "isolation")) {
+        /* Where an expert's rows lie depends on the routing, and says nothing of the kernel. */
         run->placed = run->by_row =
+            !first->c.experts &&
             axis_report(run, &s.rows, dimension_of(&first->c, s.rows.length, true), &row_words);
         run->placed |= axis_report(run, &s.columns,
                                    dimension_of(&first->c, s.columns.length, false), &column_words);

@@ -20,7 +20,9 @@ enum {
     FAR_IN_TOLERANCES = 4,
     /* With fewer, the first expert is also the one before, and the next slot the last. */
     TELLING_EXPERTS = 5,
-    TELLING_SLOTS = 3
+    TELLING_SLOTS = 3,
+    TELLING_ROWS = 70,
+    ROWS_OF_AN_EXPERT = 2
 };
 
 /* One run of the kernel, ready to be held against guesses. */
@@ -166,9 +168,10 @@ static bool element_matches(const routed_run *e, const row_use *use, int64_t n, 
     bool is_wrong = a->judgement.mask && a->judgement.mask[index];
     prediction p = predict(e, use, n);
     if (isnan(actual)) {
-        *evidence += is_wrong;
-        return isnan(p.value) || (!p.has_slots && expected != 0) ||
-               (!p.has_slots && e->routes.kind != ROUTING_TOP_K);
+        /* Many mistakes meet a NaN, so that one does too is no evidence for it. */
+        *evidence += !p.has_slots;
+        return isnan(p.value) ||
+               (!p.has_slots && (expected != 0 || e->routes.kind != ROUTING_TOP_K));
     }
     double miss = fabs(p.value - actual);
     double error = fabs(expected - actual);
@@ -242,14 +245,17 @@ static void test_on_case(diagnosis_run *run, const check_case *c, bool pass_refu
     routed_run_free(&e);
 }
 
-/* The failing case with enough experts and slots to tell the mistakes apart, on a probe whose
+/* The failing case with enough rows, experts and slots to tell the mistakes apart, on a probe whose
  * faulty sums stay near those of the model. False if no such case fails. */
 static bool find_telling_case(diagnosis_run *run, const check_case *large, check_case *found) {
     static const int32_t probes[] = {PROBE_SPARSE_W, PROBE_DENSE};
     check_case wider = *large;
     wider.experts = (int32_t)max_i64(large->experts, TELLING_EXPERTS);
     wider.slots = large->slots ? (int32_t)max_i64(large->slots, TELLING_SLOTS) : 0;
-    const check_case shapes[] = {wider, *large, run->failure->c};
+    check_case taller = wider;
+    case_resize_up(run, &taller, DIMENSION_M,
+                   max_i64(large->m, max_i64(TELLING_ROWS, ROWS_OF_AN_EXPERT * wider.experts)));
+    const check_case shapes[] = {taller, wider, *large, run->failure->c};
     for (size_t i = 0; i < LENGTH(shapes) * LENGTH(probes); i++) {
         for (routing_option sharing = 0; sharing <= ROWS_EVEN; sharing++) {
             *found = with_row_sharing(run->target, shapes[i / LENGTH(probes)], sharing);

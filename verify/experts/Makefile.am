@@ -5,3 +5,8 @@ libcore_la_SOURCES += verify/vectors/expert_bounds.c verify/vectors/expert_bound
 libcore_la_SOURCES += verify/diagnosis/experts.c verify/diagnosis/experts.h \
 	verify/diagnosis/one_expert.c verify/diagnosis/routing_cause.c \
 	verify/diagnosis/routing_mistakes.c verify/diagnosis/routing_mistakes.h
+
+check_PROGRAMS += tests/verify/experts.test
+TESTS += tests/verify/experts.test
+tests_verify_experts_test_SOURCES = tests/verify/experts.c tests/verify/queue_device.c \
+	tests/verify/queue_device.h

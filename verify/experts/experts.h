@@ -64,7 +64,7 @@ static inline bool probe_can_be_halved(int32_t probe) {
 /* Whether several slots of a row have a weight. Other exact probes need the whole budget. */
 static inline bool slots_are_summed(const target *t, const check_case *c) {
     return c->slots > 1 && !has_routing_option(t, c, OPTION_ONE_SLOT) &&
-           probe_is_realistic(c->probe);
+           (c->probe == PROBE_SPARSE_W || probe_is_realistic(c->probe));
 }
 
 /* Whether a row of x meets several experts, or all the rows share a scale. The experts' layers

@@ -86,14 +86,28 @@ static void copy_row_of_x(const filler *f, int64_t row, const qc_call *drawn, in
 
 /* Each expert apart */
 
+/* Of the slots of one row, at most one counts here. */
+static bool counts_toward(const routing *r, int64_t slot, int32_t expert) {
+    return r->ids[slot] == expert && r->weights[slot] != 0;
+}
+
+static int64_t rows_to_draw(const routing *r, int32_t expert) {
+    int64_t rows = 0;
+    for (int64_t i = 0; i < r->rows * r->slots; i++) {
+        rows += counts_toward(r, i, expert);
+    }
+    return max_i64(rows, 1);
+}
+
 static qc_status adopt_expert(filler *f, int32_t expert, const problem *drawn, qc_error *error) {
     const routing *r = &f->routes;
     copy_layer(f, expert, &drawn->call, 0, 1);
     count_rms_limit(f, drawn);
     slot_answer slot = {.drawn = drawn};
-    for (int64_t row = 0; row < r->rows; row++) {
-        if (r->ids[row] == expert) {
-            slot.weight = r->weights[row];
+    for (int64_t i = 0; i < r->rows * r->slots; i++) {
+        if (counts_toward(r, i, expert)) {
+            int64_t row = i / r->slots;
+            slot.weight = r->weights[i];
             copy_row_of_x(f, row, &drawn->call, slot.drawn_row);
             TRY(answer_add(f->p, row, &slot, error));
             slot.drawn_row++;
@@ -110,7 +124,7 @@ static qc_status fill_apart(filler *f, qc_error *error) {
         if (f->routes.counts[expert] == 0) {
             continue;
         }
-        check_case one = one_expert_case(f->t, f->c, f->routes.counts[expert]);
+        check_case one = one_expert_case(f->t, f->c, rows_to_draw(&f->routes, expert));
         one.layer = layer;
         layer = 0;
         problem drawn;

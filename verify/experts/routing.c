@@ -74,6 +74,16 @@ void blank_padding_rows(const qc_call *call, const int32_t *counts, const qc_ten
     }
 }
 
+void count_rows_within(const qc_call *call, int64_t first, int64_t rows, int32_t *counts) {
+    const int32_t *whole = qc_input(call, "expert_counts")->data;
+    int64_t start = 0;
+    for (int64_t expert = 0; expert < call->experts; expert++) {
+        int64_t end = min_i64(start + whole[expert], first + rows);
+        counts[expert] = (int32_t)max_i64(end - max_i64(start, first), 0);
+        start = next_first_row(row_layout_of(call), start, whole[expert]);
+    }
+}
+
 static void append_list(qc_error *text, const int32_t *values, int64_t count) {
     for (int64_t i = 0; i < min_i64(count, MOST_LISTED); i++) {
         error_append(text, "%s%d", i ? ", " : "[", values[i]);
@@ -106,10 +116,9 @@ void append_place_in_routing(qc_error *text, const qc_call *call, int64_t row) {
         first = next_first_row(layout, first, counts[expert]);
     }
     error_append(text,
-                 "row %" PRId64 " is row %" PRId64 " of the %d of expert %" PRId64
+                 "row %" PRId64 " of y is row %" PRId64 " of expert %" PRId64
                  ", under %s routing with the counts ",
-                 row, row - first, counts[expert], expert,
-                 layout.capacity ? "masked" : "contiguous");
+                 row, row - first, expert, layout.capacity ? "masked" : "contiguous");
     append_list(text, counts, call->experts);
     if (layout.alignment > 1) {
         error_append(text, ", aligned to %" PRId64, layout.alignment);

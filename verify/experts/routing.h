@@ -27,6 +27,9 @@ static inline bool is_padding_row(const routing *r, int64_t row) {
  * host memory, and need not be valid. */
 void blank_padding_rows(const qc_call *call, const int32_t *counts, const qc_tensor *y);
 
+/* Writes how many of `rows` rows, from `first` on, each expert of a call with counts has. */
+void count_rows_within(const qc_call *call, int64_t first, int64_t rows, int32_t *counts);
+
 /* Appends which experts a row of y belongs to, and how the call is routed. */
 void append_place_in_routing(qc_error *text, const qc_call *call, int64_t row);
 

@@ -96,11 +96,15 @@ check_case one_expert_case(const target *t, const check_case *c, int64_t rows) {
 
 bool experts_share_x(const target *t, const check_case *c) {
     activation_facts facts;
-    if (activation_facts_of(&t->contract, &facts, NULL) != QC_OK ||
-        facts.scheme.element == ELEMENT_NONE) {
-        return c->slots > 1;
+    if (t->contract.activations && activation_facts_of(&t->contract, &facts, NULL) == QC_OK) {
+        return c->slots > 1 || facts.scheme.extent == EXTENT_TENSOR ||
+               facts.scheme.has_tensor_scale;
     }
-    return c->slots > 1 || facts.scheme.extent == EXTENT_TENSOR || facts.scheme.has_tensor_scale;
+    /* Only experts that are drawn apart have group indices of their own. On these probes a row
+     * stays finite with any of them, which is all that a slot with no weight needs. */
+    bool may_be_apart =
+        has_option(c, OPTION_ACT_ORDER) && probe_can_be_halved(c->probe) && !slots_are_summed(t, c);
+    return c->slots > 1 && !may_be_apart;
 }
 
 static bool takes_every_routing(const target *t) {
@@ -185,8 +189,8 @@ static void describe_space(const target *t, case_space *space) {
         add_note(space,
                  NOTE_ON_ALL "the run names a number of slots, but the routing is not top-k");
     }
-    if (kind != ROUTING_TOP_K && t->contract.batch_invariant) {
-        add_note(space, "batch invariance: rows are called apart only under top-k routing");
+    if (kind == ROUTING_MASKED && t->contract.batch_invariant) {
+        add_note(space, "batch invariance: the rows of a masked x are not called apart");
     }
 }
 
@@ -335,8 +339,8 @@ static qc_status check_case_exists(const target *t, const check_case *c, qc_erro
     }
     if ((has_routing_option(t, c, ROWS_ONE_IN_ALL) && kind == ROUTING_COUNTS &&
          c->m != alignment) ||
-        (c->scenario == SCENARIO_BATCH && kind != ROUTING_TOP_K) ||
-        (c->strided && kind == ROUTING_MASKED) || (c->layer && experts_share_x(t, c))) {
+        ((c->strided || c->scenario == SCENARIO_BATCH) && kind == ROUTING_MASKED) ||
+        (c->layer && experts_share_x(t, c))) {
         return QC_FAIL(error, QC_ERROR_SHAPE, "this routing has no such case");
     }
     return QC_OK;

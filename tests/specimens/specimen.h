@@ -24,6 +24,7 @@ typedef struct specimen {
     qc_kernel kernel;
     bool needs_thorough;
     specimen_origin origin;
+    bool only_in_study; /* `make check` has time for another of its kind, and leaves it out */
 } specimen;
 
 /* A plug-in of specimens defines these. The arrays end with NULL, and each list with a NULL
@@ -54,8 +55,8 @@ static inline const qc_backend *chosen_specimen(void) {
              list++) {
             for (const specimen *s = *list; s->name; s++) {
                 if (strcmp(s->name, name) == 0) {
-                    const qc_backend table = {QC_ABI_VERSION, s->name, specimen_device, declared_kernel(s),
-                                              1};
+                    const qc_backend table = {QC_ABI_VERSION, s->name, specimen_device,
+                                              declared_kernel(s), 1};
                     backend = table;
                     return &backend;
                 }

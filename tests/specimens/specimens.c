@@ -45,7 +45,7 @@ int main(int argc, char **argv) {
     int index = 0;
     for (const specimen *const *list = sound ? set.sound : set.faulty; *list; list++) {
         for (const specimen *s = *list; s->name; s++, index++) {
-            if (!half || strcmp(half, index % 2 ? "odd" : "even") == 0) {
+            if (!s->only_in_study && (!half || strcmp(half, index % 2 ? "odd" : "even") == 0)) {
                 check(&set, s, sound, &seen);
             }
         }

@@ -185,7 +185,9 @@ static void halve(const qc_tensor *tensor) {
  * wrong expert's would pass. Returns whether there is one, and the expert's outputs are halved. */
 static bool halve_shared_scale(const filler *f, int64_t expert, const qc_call *drawn) {
     const qc_call *call = &f->p->call;
-    for (int i = 0; i < QC_MAX_INPUTS && drawn->inputs[i].name; i++) {
+    const int32_t *range = f->t->contract.scale_range;
+    bool may_leave_range = f->c->block_rows && range[0] < range[1];
+    for (int i = 0; !may_leave_range && i < QC_MAX_INPUTS && drawn->inputs[i].name; i++) {
         const qc_argument *input = &drawn->inputs[i];
         if (input_is_stacked(input->name) && is_float_dtype(input->tensor.dtype) &&
             qc_tensor_count(&input->tensor) == 1) {

@@ -12,6 +12,9 @@
 /* A neighbour's factors are measured with its own noise, so they fit less well than a layer's own.
  */
 #define NEIGHBOUR_SLACK 1.5
+#define LESS_MISALIGNED 0.97
+/* Neighbours were quantized alike, so one that is left this much further off has another fault. */
+#define FURTHER_OFF 2.0
 
 enum {
     WITNESSES = 4 /* of a norm's factors; a block of experts has hundreds of candidates */
@@ -56,6 +59,10 @@ static bool takes_norm(const block *within, const pair_entry *pair, const pair_e
     weight_use feeder = USE_UNKNOWN;
     if (use == USE_HEAD) {
         feeder = USE_FINAL_NORM;
+    } else if (use == USE_FROM_QUERY_LATENT) {
+        feeder = USE_QUERY_LATENT_NORM;
+    } else if (use == USE_FROM_KEY_LATENT) {
+        feeder = USE_KEY_LATENT_NORM;
     } else if (use >= USE_QKV && use <= USE_VALUE) {
         feeder = USE_ATTENTION_NORM;
     } else if (use >= USE_ROUTER && use <= USE_EXPERT_GATE_UP) {
@@ -64,6 +71,28 @@ static bool takes_norm(const block *within, const pair_entry *pair, const pair_e
     }
     return feeder == norm->place->use && !pair->place->is_bias &&
            weight_of(pair)->columns == weight_of(norm)->rows;
+}
+
+/* The squared sine of the angle between the matrices, once A's columns have these factors, or none.
+ */
+static double misalignment(const tally *of, const float *factors) {
+    line_sums total = {0};
+    for (int64_t k = 0; k < of->lengths[COLUMNS]; k++) {
+        const line_sums *column = &of->lines[COLUMNS][k];
+        double factor = factors ? factors[k] : 1;
+        double basis = of->finer_side == SIDE_A ? 1 : 1 / (factor * factor);
+        total.energy[SIDE_A] += basis * factor * factor * column->energy[SIDE_A];
+        total.energy[SIDE_B] += basis * column->energy[SIDE_B];
+        total.product += basis * factor * column->product;
+    }
+    return 1 - total.product * total.product / (total.energy[SIDE_A] * total.energy[SIDE_B]);
+}
+
+/* The layer's rows may have factors that are not known yet. Those can hide a gain in distance, but
+ * not one in direction. */
+static bool comes_closer(const tally *of, const float *factors) {
+    return tally_error_with(of, COLUMNS, factors) < tally_error(of) ||
+           misalignment(of, factors) < LESS_MISALIGNED * misalignment(of, NULL);
 }
 
 /* Whether at least half of the layers that the norm feeds come closer with these factors. */
@@ -77,8 +106,7 @@ static qc_status poll_layers(comparison *self, const block *within, const pair_e
         if (takes_norm(within, &within->pairs[i], norm)) {
             status = measure(&self->meter, &within->pairs[i].pairing,
                              FIRST_BAND_ONLY | WITH_COLUMNS, &sample, error);
-            closer += status == QC_OK &&
-                      tally_error_with(&sample, COLUMNS, factors) < tally_error(&sample);
+            closer += status == QC_OK && comes_closer(&sample, factors);
             asked++;
         }
     }
@@ -117,7 +145,8 @@ static qc_status follow_norm(comparison *self, block *within, pair_entry *norm, 
 }
 
 qc_status follow_norms(comparison *self, block *within, qc_error *error) {
-    static const weight_use norms[] = {USE_FINAL_NORM, USE_ATTENTION_NORM, USE_FFN_NORM};
+    static const weight_use norms[] = {USE_FINAL_NORM, USE_ATTENTION_NORM, USE_QUERY_LATENT_NORM,
+                                       USE_KEY_LATENT_NORM, USE_FFN_NORM};
     tally measured = {0};
     qc_status status = QC_OK;
     for (size_t i = 0; i < LENGTH(norms) && status == QC_OK; i++) {
@@ -217,10 +246,12 @@ static bool is_confirmed(const channel_link *self, const proposal proposals[ENDS
  * believed if its factors mend it, and the other end is past mending or asks for larger ones. */
 static bool is_believed(const channel_link *self, const proposal proposals[ENDS], int end) {
     const tally *own = &self->tallies[end];
-    if (!tally_is_faulty(own) || tally_exceeds(own, proposals[end].errors[end])) {
+    if (!tally_is_faulty(own) || !tally_is_faulty(&self->tallies[!end]) ||
+        tally_exceeds(own, proposals[end].errors[end])) {
         return false;
     }
-    return tally_exceeds(&self->tallies[!end], proposals[!end].errors[!end]) ||
+    double theirs = proposals[!end].errors[!end] / tally_expected(&self->tallies[!end]);
+    return !(theirs <= FURTHER_OFF * fmax(1, proposals[end].errors[end] / tally_expected(own))) ||
            (shows_factors(self, proposals, !end) && proposals[end].size < proposals[!end].size);
 }
 

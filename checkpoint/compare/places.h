@@ -4,6 +4,7 @@
 
 #include "checkpoint/pool.h"
 
+/* The layers that one norm feeds are listed together. */
 typedef enum weight_use {
     USE_UNKNOWN,
     USE_EMBEDDING,
@@ -13,9 +14,15 @@ typedef enum weight_use {
     USE_ATTENTION_NORM,
     USE_QKV,
     USE_QKV_BY_HEAD, /* each head's q, k and v together, in an order that depends on the model */
+    USE_TO_QUERY_LATENT, /* DeepSeek's attention goes through a narrow, normalized latent */
+    USE_TO_KEY_LATENT,
     USE_QUERY,
     USE_KEY,
     USE_VALUE,
+    USE_QUERY_LATENT_NORM,
+    USE_KEY_LATENT_NORM,
+    USE_FROM_QUERY_LATENT,
+    USE_FROM_KEY_LATENT,
     USE_QUERY_NORM,
     USE_KEY_NORM,
     USE_ATTENTION_OUTPUT,

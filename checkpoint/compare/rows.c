@@ -263,6 +263,15 @@ static uint8_t code_at(const row_reader *self, repair change, int64_t n, int64_t
     return change == FLIP_TOP_BITS ? code ^ 1 << (dims->bits - 1) : code;
 }
 
+/* A packed zero point that went past its range came back at the other end. */
+static float shift_zero(const layer_layout *layout, repair change, float zero) {
+    int shift = (change == RAISE_ZEROS) - (change == LOWER_ZEROS);
+    if (shift != 0 && layout->fields[ROLE_ZERO].kind == FIELD_INTEGER) {
+        return (float)(((int)zero + shift) & ((1 << layout->dims.bits) - 1));
+    }
+    return zero + (float)shift;
+}
+
 /* A weight that its type cannot hold stays as it is, so that a wrong scale still has a distance. */
 static void round_row(qc_dtype dtype, const band *row) {
     for (int64_t k = 0; dtype != QC_F32 && k < row->columns; k++) {
@@ -274,9 +283,8 @@ static void round_row(qc_dtype dtype, const band *row) {
 static void decode_codes(const row_reader *self, repair change, int64_t n, const band *row) {
     const layer_layout *layout = &self->planes.layout;
     const uint8_t *codes = self->planes.codes + n * row->columns;
-    float shift = (float)((change == RAISE_ZEROS) - (change == LOWER_ZEROS));
     for (int64_t k = 0; k < row->columns;) {
-        float zero = group_value(self, change, ROLE_ZERO, n, k) + shift;
+        float zero = shift_zero(layout, change, group_value(self, change, ROLE_ZERO, n, k));
         float scale = group_value(self, change, ROLE_SCALE, n, k) *
                       group_value(self, change, ROLE_SUPER_SCALE, n, k);
         float least = group_value(self, change, ROLE_MIN, n, k) *

@@ -16,6 +16,8 @@
 #define LOST_ROW_SHARE 0.25
 /* Searches for the best clipping shrink a group's range by at most this. */
 #define CLIP_LIMIT 2.0f
+/* They clip only to save rounding error, so they do not lose many times as much by it. */
+#define MOST_CLIPPED 4.0
 /* Even one bit keeps more of the direction than this. */
 #define LEAST_COSINE 0.3
 /* Clipping shrinks a matrix a little, and coarse rounding by up to about its squared error. */
@@ -73,9 +75,10 @@ static void add_noise(const band *own, const band *other, int64_t start, int sid
         double excess = others[at - ends] - values[at - ends];
         clipped += ratio > 1 && ratio <= CLIP_LIMIT ? excess * excess : 0;
     }
+    double rounded = step_energy * STEP_VARIANCE;
     row->step_energy[side] = step_energy;
     row->drift_in_steps[side] = side == SIDE_B ? drift : -drift;
-    row->noise[side] = step_energy * STEP_VARIANCE + clipped;
+    row->noise[side] = rounded + fmin(clipped, MOST_CLIPPED * rounded);
 }
 
 static sums sum_row(const band *a, const band *b, int64_t start) {

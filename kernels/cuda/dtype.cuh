@@ -9,6 +9,8 @@
 using f16 = __half;
 using bf16 = __nv_bfloat16;
 
+constexpr float LARGEST_F16 = 65504.0f;
+
 __device__ inline float widen(float value) {
     return value;
 }

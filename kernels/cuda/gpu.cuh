@@ -55,6 +55,13 @@ template <typename T, typename U> __host__ __device__ constexpr auto round_up(T 
     return ceil_div(value, step) * step;
 }
 
+// Raises the call's flag, if it has one.
+__device__ inline void refuse(int32_t *refused) {
+    if (refused) {
+        *refused = 1;
+    }
+}
+
 struct Launch {
     dim3 grid;
     dim3 block;

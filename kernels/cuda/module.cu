@@ -34,6 +34,8 @@ static KernelTable all_kernels() {
     add_adaln_codecs(table);
     add_groupwise_dequantizers(table);
     add_groupwise_products(table);
+    add_quantized_products(table);
+    add_expert_products(table);
     add_exllama_product(table);
     add_dense_product(table);
     return table;

@@ -31,6 +31,8 @@ void add_orbit_int8_products(KernelTable &table);
 void add_orbit_float_products(KernelTable &table);
 void add_adaln_codecs(KernelTable &table);
 void add_groupwise_products(KernelTable &table);
+void add_quantized_products(KernelTable &table);
+void add_expert_products(KernelTable &table);
 void add_exllama_product(KernelTable &table);
 void add_dense_product(KernelTable &table);
 // For each groupwise format that has no `dequantize` in the table yet.

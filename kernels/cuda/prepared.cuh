@@ -7,9 +7,25 @@
 
 #include <new>
 
-class DeviceArrays {
+// Hands out one piece of memory as arrays, each aligned to 256 bytes. On NULL it only measures.
+struct Workspace {
+    void *memory;
+    size_t used = 0;
+
+    explicit Workspace(void *memory) : memory(memory) {}
+
+    template <typename T> T *take(int64_t count) {
+        T *array = reinterpret_cast<T *>(reinterpret_cast<uintptr_t>(memory) + used);
+        used += round_up(count * sizeof(T), 256);
+        return array;
+    }
+};
+
+class DeviceArrays : private Workspace {
   public:
-    DeviceArrays() = default;
+    using Workspace::take;
+
+    DeviceArrays() : Workspace(nullptr) {}
     DeviceArrays(const DeviceArrays &) = delete;
     ~DeviceArrays() {
         if (memory) {
@@ -39,17 +55,9 @@ class DeviceArrays {
         return QC_OK;
     }
 
-    template <typename T> T *take(int64_t count) {
-        T *array = reinterpret_cast<T *>(reinterpret_cast<uintptr_t>(memory) + used);
-        used += round_up(count * sizeof(T), 256);
-        return array;
-    }
-
   private:
     const int ordinal = current_ordinal();
     const qc_device *device = nullptr;
-    void *memory = nullptr;
-    size_t used = 0;
 };
 
 // To host or device memory.

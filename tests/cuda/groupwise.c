@@ -1,94 +1,17 @@
-/* Each path of the CUDA products against the reference, on inputs where nothing rounds. */
+/* Each path of the CUDA products of affine formats against the reference, on inputs where nothing
+ * rounds. */
 #include "base/status.h"
 #include "base/tensor.h"
-#include "formats/planes.h"
-#include "tests/cuda/gpu.h"
-#include "tests/cuda/layers.h"
+#include "tests/cuda/exact.h"
 
-static qc_error error;
-static rng generator;
-static const qc_backend *cuda;
-
-static void open_cuda(void) {
-    generator = rng_seeded(test_seed(), 0);
-    require_gpu();
-    ASSERT_OK(qc_backend_open("cuda", &cuda, &error));
-}
-
-static qc_tensor add_input(qc_call *call, const char *name, qc_tensor tensor) {
-    ASSERT_OK(qc_tensor_allocate(&tensor, &error));
-    memset(tensor.data, 0, qc_tensor_bytes(&tensor));
-    qc_set_input(call, name, tensor);
-    return tensor;
-}
-
-/* Scales of 1 or 2, and zero points that are whole even where they are stored as floats. */
-static packed_layer exact_layer(const weight_format *format, layer_dims dims) {
-    packed_layer layer = random_layer(format, dims, &generator);
-    const layout_field *scales = &layer.layout.fields[ROLE_SCALE];
-    planes p;
-    ASSERT_OK(planes_read(&layer, &p, &error));
-    for (int64_t i = 0; i < scales->rows * scales->columns; i++) {
-        p.values[ROLE_SCALE][i] = (float)rng_between(&generator, 1, 2);
-        if (layer.layout.fields[ROLE_ZERO].kind == FIELD_FLOAT) {
-            p.values[ROLE_ZERO][i] = (float)rng_between(&generator, 1, 1 << dims.bits);
-        }
-    }
-    ASSERT_OK(planes_write(&p, &layer, true, &error));
-    planes_free(&p);
-    return layer;
-}
-
-/* x is whole numbers from 1 to 3. */
-static qc_call exact_call(const weight_format *format, const char *op, int64_t m, layer_dims dims) {
-    packed_layer layer = exact_layer(format, dims);
-    qc_call call = call_with_layer(&layer, op);
-    qc_tensor x = add_input(&call, "x", matrix_view(NULL, dims.dtype, m, layer.layout.dims.k));
-    for (int64_t i = 0; i < qc_tensor_count(&x); i++) {
-        tensor_set_float(&x, i, (float)rng_between(&generator, 1, 3));
-    }
-    return call;
-}
+/* Defines `format` for the statement that follows. */
+#define FOR_EACH_AFFINE(format)                                                                    \
+    FOR_EACH_GROUPWISE(format)                                                                     \
+    if (is_plainly_affine(format))
 
 /* The product that takes every type of x, and a bias. */
 static const char *usual_product(const weight_format *format) {
-    for (int i = 0; i < MAX_PRODUCTS; i++) {
-        if (format->products[i].op && !format->products[i].dtypes) {
-            return format->products[i].op;
-        }
-    }
-    ck_abort_msg("%s has no product for every type", format->name);
-    return NULL;
-}
-
-static void assert_matches_reference(qc_call call, const char *paths) {
-    qc_call expected = call;
-    qc_route route;
-    ASSERT_OK(qc_run(qc_reference(), &expected, NULL, &error));
-    ASSERT_OK(qc_run(cuda, &call, &route, &error));
-    ck_assert_str_eq(route.backend, "cuda");
-    ASSERT_CONTAINS(paths, route.path);
-    const qc_tensor *y = qc_output(&call, "y"), *wanted = qc_output(&expected, "y");
-    int64_t wrong = 0;
-    for (int64_t i = 0; i < qc_tensor_count(y); i++) {
-        wrong += tensor_float(y, i) != tensor_float(wanted, i);
-    }
-    ck_assert_msg(wrong == 0, "%s, %s, %d bits, m = %d, k = %d: %d outputs differ", call.format,
-                  route.path, call.bits, (int)call.m, (int)call.k, (int)wrong);
-    qc_free_outputs(&expected);
-    qc_free_outputs(&call);
-    free_inputs(&call);
-}
-
-typedef struct layer_case {
-    qc_dtype dtype;
-    int64_t m, n, k, group_size;
-    const char *paths; /* that may take it, at one width or another and on one GPU or another */
-} layer_case;
-
-static layer_dims dims_of(const layer_case *c, int32_t bits) {
-    return (layer_dims){
-        .n = c->n, .k = c->k, .group_size = c->group_size, .bits = bits, .dtype = c->dtype};
+    return format_fullest_product(format)->op;
 }
 
 static bool can_choose(presence rule) {
@@ -126,7 +49,7 @@ START_TEST(each_kind_of_layer_takes_its_path) {
         {QC_BF16, 11, 37, 35, 5, "general"},
         {QC_F32, 70, 40, 200, 8, "expand-cublas"}};
     open_cuda();
-    FOR_EACH_GROUPWISE(format) {
+    FOR_EACH_AFFINE(format) {
         for (size_t i = 0; i < LENGTH(cases); i++) {
             check_case(format, &cases[i]);
         }
@@ -137,7 +60,7 @@ END_TEST
 START_TEST(a_wide_layer_takes_the_tallest_tile) {
     const layer_case c = {QC_BF16, 310, 8448, 128, 128, "wgmma expand-cublas"};
     open_cuda();
-    FOR_EACH_GROUPWISE(format) {
+    FOR_EACH_AFFINE(format) {
         if (format->widths & QC_BIT(4)) {
             assert_matches_reference(exact_call(format, usual_product(format), c.m, dims_of(&c, 4)),
                                      c.paths);
@@ -153,7 +76,7 @@ START_TEST(groups_may_be_short_or_cross_rows) {
                                           {QC_F32, 2, 66, 576, 128, "gemv-f32"},
                                           {QC_F16, 2, 64, 37, 64, "general"}};
     open_cuda();
-    FOR_EACH_GROUPWISE(format) {
+    FOR_EACH_AFFINE(format) {
         for (size_t i = 0; format->grouping == RAGGED_GROUPS && i < LENGTH(short_groups); i++) {
             check_case(format, &short_groups[i]);
         }
@@ -183,7 +106,7 @@ START_TEST(narrow_scales_and_whole_zeros_stay_narrow) {
     qc_device device = *require_gpu();
     device.context = (void *)require_gpu();
     device.allocate = allocate_and_record;
-    FOR_EACH_GROUPWISE(format) {
+    FOR_EACH_AFFINE(format) {
         layer_dims dims = dims_of(&c, 4);
         dims.has_zeros = true;
         packed_layer layer;
@@ -227,7 +150,7 @@ static bool uniform_call(const weight_format *format, const uniform_case *c, int
                              .dtype = QC_F16,
                              .scale_dtype = c->scale_dtype};
     packed_layer layer;
-    if ((format->products_fix_scale_dtype && c->scale_dtype != format->usual_scale_dtype) ||
+    if ((format_products_fix_scale_dtype(format) && c->scale_dtype != format->usual_scale_dtype) ||
         format_lay_out(format, &dims, &layer, NULL) != QC_OK ||
         layer.layout.weight_dtype != QC_F32) {
         return false;
@@ -256,7 +179,7 @@ START_TEST(weights_beyond_the_range_of_f16_survive_on_every_path) {
                                   {QC_F32, 1, 0x1p-30f, 0x1p15f}};
     open_cuda();
     int checked = 0;
-    FOR_EACH_GROUPWISE(format) {
+    FOR_EACH_AFFINE(format) {
         for (size_t i = 0; i < LENGTH(cases); i++) {
             for (int64_t m = 1; m <= 1000; m *= 10) {
                 for (int64_t group_size = 8; group_size <= 128; group_size *= 16) {
@@ -277,7 +200,7 @@ START_TEST(a_bias_brings_an_overflowing_sum_back) {
     const uniform_case c = {QC_F32, 7, 1000, 10};
     open_cuda();
     int checked = 0;
-    FOR_EACH_GROUPWISE(format) {
+    FOR_EACH_AFFINE(format) {
         for (int64_t group_size = 8; group_size <= 128; group_size *= 16) {
             qc_call call;
             if (!uniform_call(format, &c, 300, group_size, &call)) {

@@ -83,12 +83,6 @@ __device__ inline bool codes_fit(uint4 codes, int bits) {
     return ((codes.x | codes.y | codes.z | codes.w) & (0xffu << bits & 0xff) * 0x01010101u) == 0;
 }
 
-__device__ inline void refuse(int32_t *refused) {
-    if (refused) {
-        *refused = 1;
-    }
-}
-
 // The words that hold a run of codes. Loading them is a step of its own, so that a thread can
 // have several runs in flight.
 struct RunWords {

@@ -14,8 +14,20 @@ cuda_so_SOURCES += \
 	kernels/cuda/groupwise/wgmma.cu kernels/cuda/groupwise/wgmma_feed.cuh \
 	kernels/cuda/groupwise/wgmma_job.cuh kernels/cuda/groupwise/wgmma_kernel.cuh \
 	kernels/cuda/groupwise/wgmma_math.cuh
+cuda_so_SOURCES += \
+	kernels/cuda/groupwise/any_reader.cuh kernels/cuda/groupwise/coded.cuh \
+	kernels/cuda/groupwise/coding.cuh kernels/cuda/groupwise/gemv_coded.cu \
+	kernels/cuda/groupwise/levels.cuh kernels/cuda/groupwise/pack_coded.cuh \
+	kernels/cuda/groupwise/plan.cuh kernels/cuda/groupwise/survey.cuh
+cuda_so_SOURCES += \
+	kernels/cuda/groupwise/experts.cu kernels/cuda/groupwise/quantized.cu \
+	kernels/cuda/groupwise/routing.cuh
 
-check_PROGRAMS += tests/cuda/groupwise.test
-TESTS += tests/cuda/groupwise.test
-tests_cuda_groupwise_test_SOURCES = tests/cuda/groupwise.c tests/cuda/gpu.h tests/cuda/layers.c \
+cuda_product_tests = tests/cuda/coded.test tests/cuda/derived.test tests/cuda/groupwise.test
+check_PROGRAMS += $(cuda_product_tests)
+TESTS += $(cuda_product_tests)
+cuda_product_support = tests/cuda/exact.c tests/cuda/exact.h tests/cuda/gpu.h tests/cuda/layers.c \
 	tests/cuda/layers.h
+tests_cuda_coded_test_SOURCES = tests/cuda/coded.c $(cuda_product_support)
+tests_cuda_derived_test_SOURCES = tests/cuda/derived.c $(cuda_product_support)
+tests_cuda_groupwise_test_SOURCES = tests/cuda/groupwise.c $(cuda_product_support)

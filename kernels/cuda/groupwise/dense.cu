@@ -74,7 +74,8 @@ qc_status describe_product(const DenseProduct &product, Description *to, qc_erro
     }
     CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->weights, type, inner, outer, product.weight_pitch));
     CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->x, type, x.width, x.count, x.pitch));
-    CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->y, type, product.n, x.count, product.y_pitch));
+    CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->y, cuda_type_of(product.y_dtype()), product.n, x.count,
+                                        product.y_pitch));
     return QC_OK;
 }
 
@@ -119,17 +120,17 @@ __global__ void multiply_by_warps(DenseProduct product) {
         }
         if (lane == 0) {
             const float bias = product.bias ? load_float(product.bias, product.dtype, column) : 0;
-            store_float(product.y, product.dtype, row * product.y_pitch + column,
+            store_float(product.y, product.y_dtype(), row * product.y_pitch + column,
                         fmaf(sum, product.unit, bias));
         }
     }
 }
 
-__global__ void add_bias_to_rows(const void *bias, qc_dtype bias_dtype, bool y_is_zero, void *y,
-                                 qc_dtype dtype, int64_t m, int64_t n) {
-    FOR_EACH(index, m * n) {
-        const float sum = y_is_zero ? 0.0f : load_float(y, dtype, index);
-        store_float(y, dtype, index, bias ? sum + load_float(bias, bias_dtype, index % n) : sum);
+__global__ void add_bias_to_rows(const void *bias, qc_dtype bias_dtype, bool y_is_zero, Outputs y) {
+    FOR_EACH(index, y.m * y.n) {
+        const float sum = y_is_zero ? 0.0f : load_float(y.data, y.dtype, index);
+        store_float(y.data, y.dtype, index,
+                    bias ? sum + load_float(bias, bias_dtype, index % y.n) : sum);
     }
 }
 
@@ -144,7 +145,8 @@ qc_status run_dense(const qc_call *call, qc_error *error) {
                            call->workspace, call->stream, error));
     }
     const bool finished = !empty && (fuses_bias || !bias->data);
-    return finished ? QC_OK : add_bias(bias->data, bias->dtype, empty, call, error);
+    const Outputs y = {output_data(call, "y"), call->dtype, call->m, call->n};
+    return finished ? QC_OK : add_bias(bias->data, bias->dtype, empty, y, call->stream, error);
 }
 
 } // namespace
@@ -186,10 +188,10 @@ qc_status multiply_dense(const DenseProduct &product, void *workspace, void *str
     return QC_OK;
 }
 
-qc_status add_bias(const void *bias, qc_dtype bias_dtype, bool y_is_zero, const qc_call *call,
-                   qc_error *error) {
-    return launch(add_bias_to_rows, each_of(call->m * call->n), call->stream, error, bias,
-                  bias_dtype, y_is_zero, output_data(call, "y"), call->dtype, call->m, call->n);
+qc_status add_bias(const void *bias, qc_dtype bias_dtype, bool y_is_zero, const Outputs &y,
+                   void *stream, qc_error *error) {
+    return launch(add_bias_to_rows, each_of(y.m * y.n), stream, error, bias, bias_dtype, y_is_zero,
+                  y);
 }
 
 Rows rows_of_x(const qc_call *call) {

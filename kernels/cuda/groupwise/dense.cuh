@@ -15,6 +15,11 @@ struct DenseProduct {
     const void *bias; // may be NULL; in `dtype`
     void *y;
     int64_t y_pitch;
+    bool has_f32_y; // there is then no bias
+
+    __host__ __device__ qc_dtype y_dtype() const {
+        return has_f32_y ? QC_F32 : dtype;
+    }
 };
 
 // Loads cuBLASLt for the current GPU, which a capture would not allow.
@@ -26,9 +31,15 @@ size_t dense_workspace_bytes(int64_t m, int64_t n);
 qc_status multiply_dense(const DenseProduct &product, void *workspace, void *stream,
                          qc_error *error);
 
+struct Outputs {
+    void *data;
+    qc_dtype dtype;
+    int64_t m, n;
+};
+
 // Adds a bias of any float type to each row of y, or writes it there if `y_is_zero`.
-qc_status add_bias(const void *bias, qc_dtype bias_dtype, bool y_is_zero, const qc_call *call,
-                   qc_error *error);
+qc_status add_bias(const void *bias, qc_dtype bias_dtype, bool y_is_zero, const Outputs &y,
+                   void *stream, qc_error *error);
 
 // The call's x as a matrix.
 Rows rows_of_x(const qc_call *call);

@@ -40,34 +40,77 @@ __global__ void dequantize_elements(const __grid_constant__ Reader reader, Index
     }
 }
 
-bool has_whole_runs(const packed_layer &layer) {
-    const layer_layout &layout = layer.layout;
-    return !layout.dims.has_group_index && layout.dims.k % RUN == 0 &&
-           layout.fields[ROLE_SCALE].block_columns % RUN == 0;
+// An AnyReader takes longer to read a group, so a thread decodes two runs. The formats that need
+// one keep their codes along K, and so do the threads.
+constexpr int LONG_RUN = 2 * AnyReader::RUN;
+
+__global__ void dequantize_long_runs(const __grid_constant__ AnyReader reader, IndexDivisor by_k,
+                                     void *to, qc_dtype dtype) {
+    __shared__ float levels[1 << BYTE_BITS];
+    const layer_dims &dims = reader.layout.dims;
+    for (int code = threadIdx.x; code < 1 << dims.bits; code += blockDim.x) {
+        levels[code] = level_of_code(&reader.layout, code);
+    }
+    __syncthreads();
+    FOR_EACH(run, dims.n * dims.k / LONG_RUN) {
+        const int64_t row = by_k.quotient(run * LONG_RUN), start = run * LONG_RUN - row * dims.k;
+        const Group group = reader.factors(reader.group_position(row, start)).group();
+#pragma unroll 1
+        for (int64_t first = start; first < start + LONG_RUN; first += AnyReader::RUN) {
+            uint32_t codes[AnyReader::RUN];
+            float weights[AnyReader::RUN];
+            reader.read_run(row, first, codes);
+#pragma unroll
+            for (int i = 0; i < AnyReader::RUN; i++) {
+                weights[i] = reader.weight_of_level(levels[codes[i]], group);
+            }
+            store_floats(to, dtype, row * dims.k + first, weights);
+        }
+    }
+}
+
+template <typename Reader> bool has_whole_runs(const Reader &reader) {
+    const int run = IS_ANY_READER<Reader> ? LONG_RUN : RUN;
+    return !reader.layout.dims.has_group_index && reader.layout.dims.k % run == 0 &&
+           reader.group_size() % run == 0;
+}
+
+template <typename Reader>
+qc_status launch_runs(const Reader &reader, const qc_tensor &weight, void *stream,
+                      qc_error *error) {
+    const unsigned across = ceil_div(reader.layout.dims.k, TILE_RUNS * RUN);
+    const unsigned down = ceil_div(reader.layout.dims.n, TILE_ROWS);
+    return launch(dequantize_runs<Reader>, {across * down, dim3(TILE_RUNS, TILE_ROWS)}, stream,
+                  error, reader, across, weight.data, weight.dtype);
+}
+
+qc_status launch_runs(const AnyReader &reader, const qc_tensor &weight, void *stream,
+                      qc_error *error) {
+    const layer_dims &dims = reader.layout.dims;
+    return launch(dequantize_long_runs, each_of(dims.n * dims.k / LONG_RUN), stream, error, reader,
+                  IndexDivisor(dims.k), weight.data, weight.dtype);
 }
 
 qc_status dequantize(const qc_call *call, qc_error *error) {
     packed_layer layer;
     TRY(find_layer(call, &layer, error));
     const qc_tensor *weight = qc_output(call, "weight");
-    return with_reader(source_of(layer), error, [&](auto reader) {
-        if (!has_whole_runs(layer)) {
-            return launch(dequantize_elements<decltype(reader)>, each_of(call->n * call->k),
-                          call->stream, error, reader, IndexDivisor(call->k), weight->data,
-                          weight->dtype);
+    return with_reader(source_of(layer), [&](auto reader) {
+        if (has_whole_runs(reader)) {
+            return launch_runs(reader, *weight, call->stream, error);
         }
-        const unsigned across = ceil_div(call->k, TILE_RUNS * RUN);
-        const unsigned down = ceil_div(call->n, TILE_ROWS);
-        return launch(dequantize_runs<decltype(reader)>,
-                      {across * down, dim3(TILE_RUNS, TILE_ROWS)}, call->stream, error, reader,
-                      across, weight->data, weight->dtype);
+        return launch(dequantize_elements<decltype(reader)>, each_of(call->n * call->k),
+                      call->stream, error, reader, IndexDivisor(call->k), weight->data,
+                      weight->dtype);
     });
 }
 
 const char *path_name(const qc_call *call) {
     packed_layer layer;
-    return find_layer(call, &layer, nullptr) == QC_OK && has_whole_runs(layer) ? "runs"
-                                                                               : "elements";
+    const bool has_runs =
+        find_layer(call, &layer, nullptr) == QC_OK &&
+        with_reader(source_of(layer), [](auto reader) { return has_whole_runs(reader); });
+    return has_runs ? "runs" : "elements";
 }
 
 } // namespace

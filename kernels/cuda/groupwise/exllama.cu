@@ -11,7 +11,11 @@ Route route_of(const qc_call *call) {
         return {Path::EXPAND, layer.input_at != nullptr, true};
     }
     const bool fuses_remap = qc_parameter(call, "matmul_fused_remap")->integer;
-    return {fused_path(layer, call->m), layer.input_at && !fuses_remap, false};
+    return {fused_path(layer, batch_of(call)), layer.input_at && !fuses_remap, false};
+}
+
+Product product_of(const qc_call *call) {
+    return {prepared_of(call), batch_of(call), route_of(call), call->workspace};
 }
 
 qc_status find_scratch(const qc_call *call, const char *name, int64_t needed, void **memory,
@@ -28,20 +32,21 @@ qc_status find_scratch(const qc_call *call, const char *name, int64_t needed, vo
 }
 
 qc_status run_exllama(const qc_call *call, qc_error *error) {
-    const Route route = route_of(call);
+    TRY(check_prepared_dtype(call, error));
+    const Product product = product_of(call);
     Scratch scratch = {};
-    if (route.given_x) {
+    if (product.route.given_x) {
         TRY(find_scratch(call, "temp_state", call->m * call->k, &scratch.x, error));
     }
-    if (route.given_weights) {
+    if (product.route.given_weights) {
         TRY(find_scratch(call, "temp_dq", call->k * call->n, &scratch.weights, error));
     }
-    return multiply(call, route, scratch, error);
+    return multiply(product, scratch, call->stream, error);
 }
 
 } // namespace
 
 void add_exllama_product(KernelTable &table) {
     // Its scratch tensors have no room for gaps.
-    add_product<Gaps::FORBIDDEN, route_of, run_exllama>(table, "gptq", "exllama");
+    add_product<Gaps::FORBIDDEN, product_of, run_exllama>(table, "gptq", "exllama");
 }

@@ -1,7 +1,7 @@
 // Writes a tiled layer's weights out in x's type, one row for each position, for cuBLAS to
 // multiply.
+#include "kernels/cuda/groupwise/coded.cuh"
 #include "kernels/cuda/groupwise/layer.cuh"
-#include "kernels/cuda/groupwise/segment.cuh"
 
 namespace {
 
@@ -44,6 +44,26 @@ __global__ void __launch_bounds__(STRIPS_PER_PANEL *WARP)
     }
 }
 
+template <typename T>
+__global__ void __launch_bounds__(STRIPS_PER_PANEL *WARP)
+    expand_coded_records(const __grid_constant__ Tiles tiles, float boost, int length,
+                         int64_t first, int64_t pitch, T *to) {
+    const int lane = threadIdx.x % WARP, block = blockIdx.x % tiles.blocks;
+    const int64_t strip = blockIdx.x / tiles.blocks * STRIPS_PER_PANEL + threadIdx.x / WARP;
+    const int64_t column = strip * STRIP + lane / 4 * LANE_COLUMNS;
+    const auto store_half = [&](int start, const HalfWeights &weights) {
+#pragma unroll
+        for (int i = 0; i < weights.POSITIONS; i++) {
+            const int position = block * BLOCK + start + weights.position(i) + lane % 4 * 2;
+            const float(&four)[LANE_COLUMNS] = weights.values[i];
+            store_four<true>(to + position * pitch + column, position < length && column < pitch,
+                             {four[0] * boost, four[1] * boost, four[2] * boost, four[3] * boost});
+        }
+    };
+    WeightDecoder(tiles, lane)
+        .for_each_half(tiles, tiles.coding, tiles.record(first / STRIP + strip, block), store_half);
+}
+
 } // namespace
 
 qc_status expand_tiles(const Layer &layer, int64_t first, int64_t pitch, void *to, void *stream,
@@ -54,7 +74,8 @@ qc_status expand_tiles(const Layer &layer, int64_t first, int64_t pitch, void *t
         using T = decltype(type);
         const auto kernel =
             with_bits(layer.tiles.bits, [](auto bits) { return expand_records<T, bits.value>; });
-        return launch(kernel, shape, stream, error, layer.tiles, layer.boost,
-                      static_cast<int>(layer.length), first, pitch, static_cast<T *>(to));
+        return launch(layer.tiles.coded ? expand_coded_records<T> : kernel, shape, stream, error,
+                      layer.tiles, layer.boost, static_cast<int>(layer.length), first, pitch,
+                      static_cast<T *>(to));
     });
 }

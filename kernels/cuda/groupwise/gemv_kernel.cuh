@@ -74,29 +74,27 @@ template <typename T, int BITS, int TAIL_SWEEPS> struct Fetcher {
 
 struct GemvJob {
     Tiles tiles;
-    Rows x;
+    Batch batch;
     const float *bias;
-    void *y;
     int64_t n;
     uint32_t strips;
-    int last_rows;           // of the last block along x
     int turns, longer_warps; // blocks of K for each warp; that many warps have one more
     int stage_bytes, stages; // 2 or 3
 };
 
 // Adds up the warps' sums, which lie as [row][column] at the start of each ring, in warp order.
 template <typename T>
-__device__ void write_outputs(const uint8_t *rings, int ring_bytes, float bias, int rows, T *y,
-                              int64_t pitch) {
+__device__ void write_outputs(const uint8_t *rings, int ring_bytes, float bias, const GemvJob &job,
+                              const RowTile &tile, int64_t column) {
     const int lane = threadIdx.x % WARP, warps = blockDim.x / WARP;
 #pragma unroll 1
-    for (int row = threadIdx.x / WARP; row < rows; row += warps) {
+    for (int row = threadIdx.x / WARP; row < tile.count; row += warps) {
         float sum = 0.0f;
 #pragma unroll 4
         for (int warp = 0; warp < warps; warp++) {
             sum += reinterpret_cast<const float *>(rings + warp * ring_bytes)[row * STRIP + lane];
         }
-        y[row * pitch] = narrow<T>(sum + bias);
+        job.batch.store<T>((tile.first + row) * job.n + column, sum, bias);
     }
 }
 
@@ -109,25 +107,26 @@ __global__ void __launch_bounds__(MOST_GEMV_WARPS *WARP, Sums::LEAN ? 2 : 1)
     const int lane = kept(threadIdx.x % WARP), warp = kept_for_warp(threadIdx.x / WARP);
     const int warps = blockDim.x / WARP, ring_bytes = job.stages * job.stage_bytes;
     const uint32_t strip = blockIdx.z * gridDim.y + blockIdx.y;
-    if (strip >= job.strips) {
+    const RowTile tile = job.batch.tile(blockIdx.x, Sums::ROWS);
+    if (strip >= job.strips || tile.count == 0) {
         return;
     }
-    const int64_t first_row = int64_t{blockIdx.x} * Sums::ROWS,
-                  column = int64_t{strip} * STRIP + lane;
-    const int rows = blockIdx.x + 1 < gridDim.x ? Sums::ROWS : job.last_rows;
-    const T *x = static_cast<const T *>(job.x.data) + first_row * job.x.pitch;
+    const Rows &all = job.batch.x;
+    const Rows x = {static_cast<const T *>(all.data) + tile.first * all.pitch, tile.count,
+                    all.width, all.pitch};
+    const uint32_t stacked_strip =
+        tile.expert * static_cast<uint32_t>(tiles.panels) * STRIPS_PER_PANEL + strip;
     const uint32_t ring = kept_for_warp(shared_address(rings) + warp * ring_bytes);
     const int turns = job.turns + (warp < job.longer_warps);
-    Fetcher<T, Sums::WIDTH, Sums::TAIL_SWEEPS> fetcher(
-        tiles, strip, {x, rows, job.x.width, job.x.pitch}, warp, warps, lane);
-    Sums sums(tiles, rows, lane);
+    Fetcher<T, Sums::WIDTH, Sums::TAIL_SWEEPS> fetcher(tiles, stacked_strip, x, warp, warps, lane);
+    Sums sums(tiles, tile.count, lane);
 
     // The ring's first weights are on their way while the kernel that makes x still runs.
 #pragma unroll 1
     for (int i = 0; i < min(job.stages, turns); i++) {
         fetcher.next_record(ring + i * job.stage_bytes);
     }
-    const float bias = job.bias[column];
+    const float bias = job.bias[uint64_t{stacked_strip} * STRIP + lane];
     wait_for_previous_kernel();
     let_next_kernel_start();
 #pragma unroll 1
@@ -158,9 +157,9 @@ __global__ void __launch_bounds__(MOST_GEMV_WARPS *WARP, Sums::LEAN ? 2 : 1)
 
     sums.store(shared_pointer<float>(ring));
     __syncthreads();
+    const int64_t column = int64_t{strip} * STRIP + lane;
     if (column < job.n) {
-        write_outputs(rings, ring_bytes, bias, rows,
-                      static_cast<T *>(job.y) + first_row * job.n + column, job.n);
+        write_outputs<T>(rings, ring_bytes, bias, job, tile, column);
     }
 }
 
@@ -173,5 +172,7 @@ struct GemvKernel {
 template <typename Sums> GemvKernel gemv_with() {
     return {gemv<Sums>, Sums::ROWS, Sums::LEAN};
 }
+
+GemvKernel coded_gemv(const Layer &layer, int64_t m);
 
 #endif

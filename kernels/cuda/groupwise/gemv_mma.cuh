@@ -6,63 +6,40 @@
 #include "kernels/cuda/groupwise/gemv_kernel.cuh"
 #include "kernels/cuda/mma.cuh"
 
-// OCTETS sets of eight rows. SPAN quarters are summed before each scaling.
-template <typename T, int BITS, int OCTETS, int SPAN, bool FRACTIONAL> struct MmaSums {
+constexpr int OCTET = 8;
+
+// A lane's totals for OCTETS sets of eight rows.
+template <typename T, int OCTETS> struct MmaTotals {
     using Element = T;
-    static constexpr int WIDTH = BITS, ROWS = 8 * OCTETS, TAIL_SWEEPS = SPAN == QUARTERS ? 1 : 2;
+    static constexpr int ROWS = OCTET * OCTETS;
     static constexpr bool LEAN = OCTETS == 1;
     // [octet][tile][2 * column + row]: two of the lane's columns by two rows of x.
     using Fragments = float[OCTETS][2][4];
 
     Fragments totals = {};
-    SegmentReader<T, BITS> reader;
     int rows, lane, x_offsets[OCTETS];
 
-    __device__ MmaSums(const Tiles &tiles, int rows, int lane)
-        : reader(tiles, lane), rows(rows), lane(lane) {
+    __device__ MmaTotals(const Tiles &tiles, int rows, int lane) : rows(rows), lane(lane) {
 #pragma unroll
         for (int octet = 0; octet < OCTETS; octet++) {
             // Rows that x lacks repeat its last one, and their sums are dropped.
-            const int row = min(8 * octet + lane % 8, rows - 1);
+            const int row = min(OCTET * octet + lane % OCTET, rows - 1);
             x_offsets[octet] = kept(tiles.record_bytes + row * staged_row_bytes(sizeof(T)) +
-                                    lane / 8 * COPY_BYTES);
+                                    lane / OCTET * COPY_BYTES);
         }
     }
 
-    __device__ void add_record(const Tiles &tiles, const uint8_t *record) {
-#pragma unroll 1
-        for (int first = 0; first < QUARTERS; first += SPAN) {
-            const uint8_t *segment = record + tiles.segment_offset(first);
-            uint32_t zeros[LANE_COLUMNS];
-            float scales[LANE_COLUMNS];
-            reader.template zeros<FRACTIONAL>(segment, zeros);
-            reader.scales(segment, scales);
-            Fragments sums = {};
-#pragma unroll
-            for (int i = 0; i < SPAN; i++) {
-                add_quarter(record, first + i, zeros, sums);
-            }
-#pragma unroll
-            for (int i = 0; i < 8 * OCTETS; i++) {
-                float &total = totals[i / 8][i / 4 % 2][i % 4];
-                total = fmaf(sums[i / 8][i / 4 % 2][i % 4], scales[i / 2 % 4], total);
-            }
-        }
+    // The B operands of both halves of a quarter.
+    __device__ void load_inputs(const uint8_t *record, int quarter, int octet,
+                                uint32_t (&inputs)[4]) const {
+        load_matrices(inputs, shared_address(record) + x_offsets[octet] + quarter * QUARTER * 2);
     }
 
-    __device__ void add_quarter(const uint8_t *record, int quarter,
-                                const uint32_t (&zeros)[LANE_COLUMNS], Fragments &sums) const {
-        uint32_t weights[PAIRS];
-        Codes<BITS>(record, quarter, lane).template subtract<T, FRACTIONAL>(zeros, weights);
+    __device__ void add_scaled(const Fragments &sums, const float (&scales)[LANE_COLUMNS]) {
 #pragma unroll
-        for (int octet = 0; octet < OCTETS; octet++) {
-            uint32_t inputs[4];
-            load_matrices(inputs,
-                          shared_address(record) + x_offsets[octet] + quarter * QUARTER * 2);
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                mma(T{}, sums[octet][i % 2], weights + 4 * i, inputs + i / 2 * 2);
-            }
+        for (int i = 0; i < 8 * OCTETS; i++) {
+            float &total = totals[i / 8][i / 4 % 2][i % 4];
+            total = fmaf(sums[i / 8][i / 4 % 2][i % 4], scales[i / 2 % 4], total);
         }
     }
 
@@ -80,27 +57,49 @@ template <typename T, int BITS, int OCTETS, int SPAN, bool FRACTIONAL> struct Mm
     }
 };
 
-// One kernel for each width takes anything. Common layers get one that does less work.
-template <typename T> GemvKernel mma_gemv_of(const Tiles &tiles, int64_t m) {
-    return with_bits(tiles.bits, [&](auto width) {
-        constexpr int BITS = width.value;
-        if constexpr (is_common_width(BITS)) {
-            if (m <= 8 && !tiles.one_segment()) {
-                return tiles.fractional ? gemv_with<MmaSums<T, BITS, 1, 1, true>>()
-                                        : gemv_with<MmaSums<T, BITS, 1, 1, BITS != NIBBLE>>();
+// For affine layers. SPAN quarters are summed before each scaling.
+template <typename T, int BITS, int OCTETS, int SPAN, bool FRACTIONAL>
+struct MmaSums : MmaTotals<T, OCTETS> {
+    using Totals = MmaTotals<T, OCTETS>;
+    using Fragments = typename Totals::Fragments;
+    static constexpr int WIDTH = BITS, TAIL_SWEEPS = SPAN == QUARTERS ? 1 : 2;
+
+    SegmentReader<T, BITS> reader;
+
+    __device__ MmaSums(const Tiles &tiles, int rows, int lane)
+        : Totals(tiles, rows, lane), reader(tiles, lane) {}
+
+    __device__ void add_record(const Tiles &tiles, const uint8_t *record) {
+#pragma unroll 1
+        for (int first = 0; first < QUARTERS; first += SPAN) {
+            const uint8_t *segment = record + tiles.segment_offset(first);
+            uint32_t zeros[LANE_COLUMNS];
+            float scales[LANE_COLUMNS];
+            reader.template zeros<FRACTIONAL>(segment, zeros);
+            reader.scales(segment, scales);
+            Fragments sums = {};
+#pragma unroll
+            for (int i = 0; i < SPAN; i++) {
+                add_quarter(record, first + i, zeros, sums);
             }
-            if (m <= 8) {
-                return tiles.fractional ? gemv_with<MmaSums<T, BITS, 1, QUARTERS, true>>()
-                                        : gemv_with<MmaSums<T, BITS, 1, QUARTERS, false>>();
+            this->add_scaled(sums, scales);
+        }
+    }
+
+    __device__ void add_quarter(const uint8_t *record, int quarter,
+                                const uint32_t (&zeros)[LANE_COLUMNS], Fragments &sums) const {
+        uint32_t weights[PAIRS];
+        Codes<BITS>(record, quarter, this->lane).template subtract<T, FRACTIONAL>(zeros, weights);
+#pragma unroll
+        for (int octet = 0; octet < OCTETS; octet++) {
+            uint32_t inputs[4];
+            this->load_inputs(record, quarter, octet, inputs);
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                mma(T{}, sums[octet][i % 2], weights + 4 * i, inputs + i / 2 * 2);
             }
         }
-        return gemv_with<MmaSums<T, BITS, 2, 1, true>>();
-    });
-}
-
-inline GemvKernel mma_gemv(const Layer &layer, int64_t m) {
-    return with_half_type(layer.dtype,
-                          [&](auto type) { return mma_gemv_of<decltype(type)>(layer.tiles, m); });
-}
+    }
+};
 
 #endif

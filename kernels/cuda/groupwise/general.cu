@@ -4,7 +4,7 @@
 
 namespace {
 
-constexpr int ROWS = 8;
+constexpr int ROWS = GENERAL_ROWS;
 constexpr int LONGEST_RUN = 16; // larger groups are usually tiled
 
 // Reading a group costs more than reading a code, so a thread takes a run of neighbouring
@@ -34,16 +34,30 @@ template <typename Reader> struct ColumnReader {
     }
 };
 
+template <typename Reader>
+__device__ const Reader &reader_of(const Layer &layer, const Reader &only, int expert) {
+    if constexpr (IS_ANY_READER<Reader>) {
+        return layer.readers ? layer.readers[expert] : only;
+    } else {
+        return only;
+    }
+}
+
 // A warp sums one column for up to ROWS rows of x.
 template <typename T, typename Reader>
-__global__ void general_product(Layer layer, const __grid_constant__ Reader reader, int run, Rows x,
-                                T *y) {
+__global__ void general_product(Layer layer, const __grid_constant__ Reader reader, int run,
+                                Batch batch) {
+    const Rows &x = batch.x;
     const int lane = threadIdx.x % WARP;
-    FOR_EACH(index, ceil_div(x.count, ROWS) * layer.n * WARP) {
-        const int64_t column = index / WARP % layer.n, first_row = index / WARP / layer.n * ROWS;
-        const int rows = min(x.count - first_row, int64_t{ROWS});
-        const T *inputs = static_cast<const T *>(x.data) + first_row * x.pitch;
-        ColumnReader<Reader> weights = {reader, column};
+    FOR_EACH(index, batch.count_tiles(ROWS) * layer.n * WARP) {
+        const int64_t column = index / WARP % layer.n;
+        const RowTile tile = batch.tile(index / WARP / layer.n, ROWS);
+        const int rows = tile.count;
+        if (rows == 0) {
+            continue;
+        }
+        const T *inputs = static_cast<const T *>(x.data) + tile.first * x.pitch;
+        ColumnReader<Reader> weights = {reader_of(layer, reader, tile.expert), column};
         float sums[ROWS] = {};
         for (int64_t start = lane * run; start < layer.length; start += WARP * run) {
             const int64_t end = min(start + run, layer.length);
@@ -62,7 +76,8 @@ __global__ void general_product(Layer layer, const __grid_constant__ Reader read
                 sums[row] += __shfl_xor_sync(ALL_LANES, sums[row], distance);
             }
             if (lane == 0) {
-                y[(first_row + row) * layer.n + column] = narrow<T>(sums[row] + layer.bias[column]);
+                batch.store<T>((tile.first + row) * layer.n + column, sums[row],
+                               layer.bias[tile.expert * layer.padded_columns() + column]);
             }
         }
     }
@@ -88,23 +103,23 @@ __global__ void expand_runs(Layer layer, const __grid_constant__ Reader reader, 
 
 } // namespace
 
-qc_status multiply_general(const Layer &layer, const Source &source, const Rows &x, void *y,
+qc_status multiply_general(const Layer &layer, const Source &source, const Batch &batch,
                            void *stream, qc_error *error) {
-    const Launch shape = each_of(ceil_div(x.count, ROWS) * layer.n * WARP);
-    return with_reader(source, error, [&](auto reader) {
+    const Launch shape = each_of(batch.count_tiles(ROWS) * layer.n * WARP);
+    const auto launch_with = [&](auto reader) {
         return with_float_type(layer.dtype, [&](auto type) {
-            using T = decltype(type);
-            return launch(general_product<T, decltype(reader)>, shape, stream, error, layer, reader,
-                          run_length(source), x, static_cast<T *>(y));
+            return launch(general_product<decltype(type), decltype(reader)>, shape, stream, error,
+                          layer, reader, run_length(source), batch);
         });
-    });
+    };
+    return layer.readers ? launch_with(AnyReader(source)) : with_reader(source, launch_with);
 }
 
 qc_status expand_source(const Layer &layer, const Source &source, int64_t first, int64_t pitch,
                         void *to, void *stream, qc_error *error) {
     const int run = run_length(source);
     const int64_t runs = ceil_div(layer.length, run);
-    return with_reader(source, error, [&](auto reader) {
+    return with_reader(source, [&](auto reader) {
         return launch(expand_runs<decltype(reader)>, each_of(runs * pitch), stream, error, layer,
                       reader, run, runs, first, IndexDivisor(pitch), to);
     });

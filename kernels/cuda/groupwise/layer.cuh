@@ -8,8 +8,13 @@
 #include "kernels/cuda/groupwise/tiles.cuh"
 
 struct Source;
+class AnyReader;
+
+// The most rows of x that each fused product multiplies at once.
+constexpr int MMA_GEMV_ROWS = 16, F32_GEMV_ROWS = 4, GENERAL_ROWS = 8;
 
 // Kernels walk K by position: inputs sorted by group, with gaps where a group needs padding.
+// A stack of experts is one Layer, in whose arrays they follow one another.
 struct Layer {
     qc_dtype dtype;          // of x
     int64_t n, length;       // columns and positions
@@ -17,9 +22,16 @@ struct Layer {
     float *bias;             // whole panels; zeros if the layer has none
     uint8_t *narrow_bias;    // the same in x's type; NULL if there is none, or that would round it
     bool has_bias;
-    float boost; // a power of two that brings weights into the range of x's type
-    bool tiled;  // if not, the weights are read from a Source
+    float boost;            // a power of two that brings weights into the range of x's type
+    bool may_round_weights; // that range then holds them all; if not, only sums may be scaled
+    bool tiled;             // if not, the weights are read from a Source
     Tiles tiles;
+    int64_t order_step; // from one expert's part of `input_at` to the next's; 0 if they share it
+    const AnyReader *readers; // one for each expert of a stack that is not tiled
+
+    __host__ __device__ int64_t padded_columns() const {
+        return round_up(n, PANEL);
+    }
 
     // -1 in a gap and past the end.
     __device__ int64_t input_of(int64_t position) const {
@@ -36,6 +48,44 @@ struct Rows {
     int64_t count, width, pitch;
 };
 
+// Neighbouring rows of x and y that belong to one expert.
+struct RowTile {
+    int64_t first;
+    int32_t expert, count;
+};
+
+// The rows that a fused product works on.
+struct Batch {
+    Rows x;
+    void *y;
+    bool wants_sums; // y is f32, and gets no bias
+    // For a stack of experts, a list in device memory. Each tile has from 0 to `tile_rows` rows.
+    const RowTile *row_tiles;
+    int64_t tile_count;
+    int tile_rows;
+
+    // Without a list, x is cut into tiles of `height` rows.
+    __host__ __device__ int64_t count_tiles(int height) const {
+        return row_tiles ? tile_count : ceil_div(x.count, height);
+    }
+
+    __device__ RowTile tile(int64_t index, int height) const {
+        if (row_tiles) {
+            return row_tiles[index];
+        }
+        const int64_t first = index * height;
+        return {first, 0, static_cast<int32_t>(min(x.count - first, int64_t{height}))};
+    }
+
+    template <typename T> __device__ void store(int64_t index, float sum, float bias) const {
+        if (wants_sums) {
+            static_cast<float *>(y)[index] = sum;
+        } else {
+            static_cast<T *>(y)[index] = narrow<T>(sum + bias);
+        }
+    }
+};
+
 // Copies x to `to` in the order of positions, and fills each row up to `pitch` with zeros.
 qc_status gather_inputs(const Layer &layer, const Rows &x, void *to, int64_t pitch, void *stream,
                         qc_error *error);
@@ -49,12 +99,12 @@ qc_status expand_source(const Layer &layer, const Source &source, int64_t first,
 
 // The fused products. x is in the order of positions; the tiled ones need its rows aligned
 // to 16 bytes, and filled up to a multiple of that with zeros.
-qc_status multiply_general(const Layer &layer, const Source &source, const Rows &x, void *y,
+qc_status multiply_general(const Layer &layer, const Source &source, const Batch &batch,
                            void *stream, qc_error *error);
 
-qc_status multiply_gemv(const Layer &layer, const Rows &x, void *y, void *stream, qc_error *error);
+qc_status multiply_gemv(const Layer &layer, const Batch &batch, void *stream, qc_error *error);
 
-// It needs Gpu::hopper, a 16-bit type and a common width.
+// It needs Gpu::hopper, a 16-bit type, and an affine layer of a common width.
 qc_status multiply_wgmma(const Layer &layer, const Rows &x, void *y, void *stream, qc_error *error);
 
 #endif

@@ -21,7 +21,13 @@ template <typename T> struct HostArray {
         free(items);
     }
 
+    void clear() {
+        free(items);
+        items = nullptr;
+    }
+
     qc_status allocate(int64_t count, qc_error *error) {
+        clear();
         items = static_cast<T *>(calloc(count + 1, sizeof(T)));
         return items ? QC_OK : OUT_OF_MEMORY(error);
     }
@@ -29,11 +35,19 @@ template <typename T> struct HostArray {
 
 struct Order {
     int64_t length;
-    int segment;                 // 32, 64 or 128 positions; 0 if the layer is not tiled
+    int segment;                 // 32, 64 or 128 positions, or 16 if coded; 0 if not tiled
     HostArray<int32_t> input_at; // as in Layer
+    int64_t lists = 1;           // in `input_at`, each of `listed` items
 
     int64_t listed() const {
         return round_up(length, QUARTER);
+    }
+
+    int32_t input_of(int64_t position) const {
+        if (input_at.items) {
+            return input_at.items[position];
+        }
+        return position < length ? static_cast<int32_t>(position) : -1;
     }
 };
 
@@ -57,11 +71,22 @@ inline bool zeros_suit_tiles(const layer_layout &layout) {
     return least == floorf(least) && least >= 0 && most <= 1 << layout.dims.bits;
 }
 
+// The kernels for coded layers round no step, and subtract a zero point only if it is one whole
+// number for all the codes.
+inline bool layout_suits_tiles(const layer_layout &layout) {
+    const layout_field &zeros = layout.fields[ROLE_ZERO];
+    const bool has_one_zero =
+        layout.levels == LEVELS_WHOLE ? zeros.kind == FIELD_CONSTANT : is_constant(zeros, 0);
+    const bool is_unrounded = layout.step_dtype == QC_F32 && layout.weight_dtype == QC_F32;
+    return zeros_suit_tiles(layout) && (is_affine(layout) || (has_one_zero && is_unrounded));
+}
+
 // The tiled kernels count positions and records in 32 bits; byte offsets have 64.
-inline bool size_suits_tiles(const layer_dims &dims) {
+inline bool size_suits_tiles(const layer_dims &dims, int64_t experts) {
     const int64_t most_padded = MOST_PADDING * dims.k;
     return most_padded < INT32_MAX / 2 &&
-           ceil_div(dims.n, PANEL) * STRIPS_PER_PANEL * ceil_div(most_padded, BLOCK) < INT32_MAX;
+           ceil_div(dims.n, PANEL) * STRIPS_PER_PANEL * ceil_div(most_padded, BLOCK) <
+               INT32_MAX / experts;
 }
 
 // The group of each input: from the group index if the layer has one, else by runs of equal length.
@@ -115,8 +140,8 @@ inline int64_t padded_length(const InputGroups &groups, int step) {
     return length;
 }
 
-inline int choose_segment(const InputGroups &groups, int64_t k, bool may_pad) {
-    for (int segment = BLOCK; segment >= QUARTER; segment /= 2) {
+inline int choose_segment(const InputGroups &groups, int64_t k, int shortest, bool may_pad) {
+    for (int segment = BLOCK; segment >= shortest; segment /= 2) {
         if (padded_length(groups, segment) == k) {
             return segment;
         }
@@ -144,8 +169,9 @@ inline qc_status order_inputs(const qc_call *call, const Source &source, bool ma
     order->segment = 0;
     InputGroups groups;
     TRY(find_groups(call, source, &groups, error));
-    if (zeros_suit_tiles(source.layout) && size_suits_tiles(dims)) {
-        order->segment = choose_segment(groups, dims.k, may_pad);
+    if (layout_suits_tiles(source.layout) && size_suits_tiles(dims, layer_count(call))) {
+        const int shortest = is_affine(source.layout) ? QUARTER : HALF_QUARTER;
+        order->segment = choose_segment(groups, dims.k, shortest, may_pad);
     }
     const int step = order->segment ? order->segment : 1;
     order->length = padded_length(groups, step);

@@ -5,6 +5,42 @@
 #include "kernels/cuda/groupwise/layer.cuh"
 #include "kernels/cuda/groupwise/reader.cuh"
 
+// The part of the layer that a thread's warp writes.
+struct RecordPlace {
+    uint8_t *record;
+    int64_t first_column, start; // the latter is the quarter's first position
+    int quarter, lane;
+
+    __device__ explicit RecordPlace(const Tiles &tiles)
+        : quarter(threadIdx.x / WARP), lane(threadIdx.x % WARP) {
+        const int64_t strip = blockIdx.x / tiles.blocks;
+        const int block = blockIdx.x % tiles.blocks;
+        record = tiles.record(strip, block);
+        first_column = strip * STRIP;
+        start = int64_t{block} * BLOCK + quarter * QUARTER;
+    }
+
+    __device__ bool starts_segment(const Tiles &tiles) const {
+        return quarter % (1 << tiles.segment_shift) == 0;
+    }
+
+    __device__ uint8_t *segment(const Tiles &tiles) const {
+        return record + code_bytes(tiles.bits) + tiles.segment_offset(quarter);
+    }
+};
+
+inline Launch each_record(const Tiles &tiles) {
+    return {static_cast<unsigned>(tiles.panels * STRIPS_PER_PANEL * tiles.blocks), QUARTERS * WARP};
+}
+
+// The products copy a record's padding too, so it must not be left unwritten.
+__device__ inline void clear_padding(const Tiles &tiles, uint8_t *record) {
+    const int padding = tiles.super_offset + super_bytes(tiles.coding) + threadIdx.x;
+    if (padding < tiles.record_bytes) {
+        record[padding] = 0;
+    }
+}
+
 // Where there is no weight, x is 0 and the code only has to keep the weight finite. A segment
 // starts with a real input if it has any, so that one's code serves.
 template <typename Reader>
@@ -18,18 +54,23 @@ __device__ uint32_t code_at(const Layer &layer, const Reader &reader, int64_t co
     return column < layer.n && input >= 0 ? reader.code(column, input) : 0;
 }
 
-// Writes one lane's words of the quarter that begins at the position `start`.
+// Writes one lane's words of a quarter.
 template <typename Reader>
-__device__ void pack_codes(const Layer &layer, const Reader &reader, int64_t first_column,
-                           int64_t start, int quarter, int lane, uint8_t *record) {
+__device__ void pack_codes(const Layer &layer, const Reader &reader, const RecordPlace &to) {
     const int bits = layer.tiles.bits;
     uint32_t words[MOST_CODE_BITS] = {};
 #pragma unroll 1
     for (int pair = 0; pair < PAIRS; pair++) {
-        const int64_t column = first_column + lane / 4 * LANE_COLUMNS + pair_column(pair);
-        const int64_t position = start + pair_position(pair) + lane % 4 * 2;
-        const uint32_t codes = code_at(layer, reader, column, position) |
-                               code_at(layer, reader, column, position + 1) << HALF_WORD_BITS;
+        const int64_t column = to.first_column + to.lane / 4 * LANE_COLUMNS + pair_column(pair);
+        const int64_t position = to.start + pair_position(pair) + to.lane % 4 * 2;
+        const uint32_t first = code_at(layer, reader, column, position);
+        const uint32_t second = code_at(layer, reader, column, position + 1);
+        if (IS_ANY_READER<Reader> && layer.tiles.coding.packs_pairs_in_order()) {
+            const int bit = 2 * pair * bits;
+            words[bit / WORD_BITS] |= (first | second << bits) << bit % WORD_BITS;
+            continue;
+        }
+        const uint32_t codes = first | second << HALF_WORD_BITS;
         // A pair that lies in the leftover bits is placed one bit at a time.
         const int width = pair < whole_pairs(bits) ? bits : 1;
         const uint32_t mask = (1u << width) - 1;
@@ -39,7 +80,7 @@ __device__ void pack_codes(const Layer &layer, const Reader &reader, int64_t fir
         }
     }
     for (int word = 0; word < bits; word++) {
-        *reinterpret_cast<uint32_t *>(record + word_offset(bits, quarter, lane, word)) =
+        *reinterpret_cast<uint32_t *>(to.record + word_offset(bits, to.quarter, to.lane, word)) =
             words[word];
     }
 }
@@ -50,7 +91,7 @@ __device__ void pack_segment(const Layer &layer, const Reader &reader, int64_t c
                              int64_t start, uint8_t *segment) {
     const Tiles &tiles = layer.tiles;
     const int64_t input = layer.input_of(start);
-    const Group padding = {tiles.zero, 0.0f};
+    const Group padding = {tiles.zero, 0.0f, 0.0f};
     const Group group = column < layer.n && input >= 0 ? reader.group_of(column, input) : padding;
     const qc_dtype scale_dtype = tiles.scale_bytes == sizeof(float) ? QC_F32 : layer.dtype;
     store_float(segment, scale_dtype, column % STRIP, group.scale);
@@ -69,28 +110,19 @@ __device__ void pack_segment(const Layer &layer, const Reader &reader, int64_t c
 template <typename Reader>
 __global__ void pack_records(Layer layer, const __grid_constant__ Reader reader) {
     const Tiles &tiles = layer.tiles;
-    const int64_t strip = blockIdx.x / tiles.blocks;
-    const int block = blockIdx.x % tiles.blocks;
-    const int quarter = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-    const int64_t start = int64_t{block} * BLOCK + quarter * QUARTER;
-    uint8_t *record = tiles.record(strip, block);
-    // The products copy a record's padding too, so it must not be left unwritten.
-    const int padding = code_bytes(tiles.bits) + tiles.segment_offset(QUARTERS) + threadIdx.x;
-    if (padding < tiles.record_bytes) {
-        record[padding] = 0;
-    }
-    pack_codes(layer, reader, strip * STRIP, start, quarter, lane, record);
-    if (quarter % (1 << tiles.segment_shift) == 0) {
-        pack_segment(layer, reader, strip * STRIP + lane, start,
-                     record + code_bytes(tiles.bits) + tiles.segment_offset(quarter));
+    const RecordPlace place(tiles);
+    clear_padding(tiles, place.record);
+    pack_codes(layer, reader, place);
+    if (place.starts_segment(tiles)) {
+        pack_segment(layer, reader, place.first_column + place.lane, place.start,
+                     place.segment(tiles));
     }
 }
 
 inline qc_status pack_tiles(const Layer &layer, const Source &source, void *stream,
                             qc_error *error) {
-    const unsigned records = layer.tiles.panels * STRIPS_PER_PANEL * layer.tiles.blocks;
-    return with_reader(source, error, [&](auto reader) {
-        return launch(pack_records<decltype(reader)>, {records, QUARTERS * WARP}, stream, error,
+    return with_reader(source, [&](auto reader) {
+        return launch(pack_records<decltype(reader)>, each_record(layer.tiles), stream, error,
                       layer, reader);
     });
 }

@@ -1,73 +1,82 @@
-// Chooses how a layer is kept, and builds it in one allocation of device memory.
+// Builds a layer, or a stack of experts, in one allocation of device memory.
 #include "kernels/cuda/groupwise/prepare.cuh"
 
 #include "kernels/cuda/groupwise/dense.cuh"
-#include "kernels/cuda/groupwise/order.cuh"
-#include "kernels/cuda/groupwise/pack.cuh"
+#include "kernels/cuda/groupwise/pack_coded.cuh"
+#include "kernels/cuda/groupwise/plan.cuh"
 
 namespace {
 
-// A record that starts within one of the cache's sectors slows the GEMV by up to a quarter.
-constexpr int SECTOR_BYTES = 32;
-constexpr float LARGEST_F16 = 65504.0f;
-// Every warp of the survey ends with atomics on the same three words, so there are few of them.
-constexpr int64_t MOST_SURVEY_THREADS = 1 << 17;
-
-struct Bias {
-    const void *data; // may be NULL
-    qc_dtype dtype, step_dtype;
-
-    __device__ float of(int64_t column) const {
-        return data ? round_to(step_dtype, load_float(data, dtype, column)) : 0.0f;
-    }
+// One expert as the call stores it. An ordinary layer counts as the only expert.
+struct Expert {
+    packed_layer stored;
+    Source source;
+    Bias bias;
 };
 
-// Facts about a whole layer, as words that start from 0 and can only grow.
-struct Survey {
-    uint32_t largest_scale_bits; // of the largest finite magnitude, as an f32
-    uint32_t has_own_zeros;      // some zero point is not the usual one
-    uint32_t has_wide_bias;      // x's type cannot hold some bias
-
-    float largest_scale() const {
-        float scale;
-        memcpy(&scale, &largest_scale_bits, sizeof scale);
-        return scale;
-    }
-};
-
-// The zero point of a symmetric layer.
-float usual_zero(const layer_layout &layout) {
-    const layout_field &zero = layout.fields[ROLE_ZERO];
-    return zero.kind == FIELD_CONSTANT ? zero.constant : ldexpf(1.0f, layout.dims.bits - 1);
+qc_status find_expert(const qc_call *call, int64_t index, Expert *expert, qc_error *error) {
+    const qc_call own = layer_call(call, index);
+    TRY(find_layer(&own, &expert->stored, error));
+    expert->source = source_of(expert->stored);
+    expert->bias = {input_data(&own, "bias"), qc_input(&own, "bias")->dtype,
+                    expert->stored.layout.step_dtype};
+    return QC_OK;
 }
 
-template <typename Reader>
-__global__ void survey_layer(const __grid_constant__ Reader reader, Bias bias, float usual_zero,
-                             Survey *survey) {
-    const layer_dims &dims = reader.layout.dims;
-    const layout_field &scales = reader.layout.fields[ROLE_SCALE];
-    uint32_t largest = 0;
-    bool has_own_zeros = false, has_wide_bias = false;
-    FOR_EACH(column, dims.n) {
-        has_wide_bias |= round_to(dims.dtype, bias.of(column)) != bias.of(column);
+template <typename Body>
+qc_status for_each_expert(const qc_call *call, qc_error *error, Body body) {
+    for (int64_t index = 0; index < layer_count(call); index++) {
+        Expert expert;
+        TRY(find_expert(call, index, &expert, error));
+        TRY(body(index, expert));
     }
-    FOR_EACH(index, scales.rows * scales.columns) {
-        const Group group = reader.group({index % scales.rows, index / scales.rows});
-        largest = max(largest, isfinite(group.scale) ? __float_as_uint(fabsf(group.scale)) : 0);
-        has_own_zeros |= group.zero != usual_zero;
-    }
-    largest = __reduce_max_sync(ALL_LANES, largest);
-    has_own_zeros = __any_sync(ALL_LANES, has_own_zeros);
-    has_wide_bias = __any_sync(ALL_LANES, has_wide_bias);
-    if (threadIdx.x % WARP == 0) {
-        atomicMax(&survey->largest_scale_bits, largest);
-        atomicMax(&survey->has_own_zeros, has_own_zeros);
-        atomicMax(&survey->has_wide_bias, has_wide_bias);
-    }
+    return QC_OK;
 }
 
-__global__ void copy_bias(Layer layer, Bias bias, int64_t padded_columns) {
-    FOR_EACH(column, padded_columns) {
+// Each expert with a group index gets a list of its own. The stack is tiled only if they all agree
+// on the length and the segment, and is otherwise left in the order of its inputs.
+qc_status order_experts(const qc_call *call, const Source &first, Order *order, qc_error *error) {
+    TRY(order_inputs(call, first, true, order, error));
+    bool is_tiled = order->segment != 0, is_reordered = order->input_at.items != nullptr;
+    if (is_tiled && first.group_index) {
+        order->lists = call->experts;
+        TRY(order->input_at.allocate(order->lists * order->listed(), error));
+        TRY(for_each_expert(call, error, [&](int64_t index, const Expert &expert) {
+            Order own;
+            TRY(order_inputs(call, expert.source, true, &own, error));
+            is_tiled = is_tiled && own.length == order->length && own.segment == order->segment;
+            is_reordered = is_reordered || own.input_at.items;
+            for (int64_t i = 0; is_tiled && i < own.listed(); i++) {
+                order->input_at.items[index * own.listed() + i] = own.input_of(i);
+            }
+            return QC_OK;
+        }));
+    }
+    if (!is_tiled) {
+        order->segment = 0;
+        order->length = call->k;
+    }
+    if (!is_tiled || !is_reordered) {
+        order->input_at.clear();
+    }
+    return QC_OK;
+}
+
+qc_status take_survey(const qc_call *call, Survey *survey, qc_error *error) {
+    const qc_device *device = call->device;
+    DeviceArrays scratch;
+    Survey *found = nullptr;
+    TRY(scratch.allocate(
+        call, [&] { found = scratch.take<Survey>(1); }, error));
+    TRY(device->fill(device, found, 0, sizeof *found, call->stream, error));
+    TRY(for_each_expert(call, error, [&](int64_t, const Expert &expert) {
+        return add_to_survey(expert.source, expert.bias, found, call->stream, error);
+    }));
+    return device->copy(device, survey, found, sizeof *found, call->stream, error);
+}
+
+__global__ void copy_bias(Layer layer, Bias bias) {
+    FOR_EACH(column, layer.padded_columns()) {
         layer.bias[column] = column < layer.n ? bias.of(column) : 0.0f;
         if (layer.narrow_bias) {
             store_float(layer.narrow_bias, layer.dtype, column, layer.bias[column]);
@@ -75,127 +84,75 @@ __global__ void copy_bias(Layer layer, Bias bias, int64_t padded_columns) {
     }
 }
 
-qc_status take_survey(const qc_call *call, const Source &source, const Bias &bias, Survey *survey,
-                      qc_error *error) {
-    const qc_device *device = call->device;
-    const layout_field &scales = source.layout.fields[ROLE_SCALE];
-    const int64_t threads = min(max(scales.rows * scales.columns, call->n), MOST_SURVEY_THREADS);
-    DeviceArrays scratch;
-    Survey *found = nullptr;
-    TRY(scratch.allocate(
-        call, [&] { found = scratch.take<Survey>(1); }, error));
-    TRY(device->fill(device, found, 0, sizeof *found, call->stream, error));
-    TRY(with_reader(source, error, [&](auto reader) {
-        return launch(survey_layer<decltype(reader)>, each_of(threads), call->stream, error, reader,
-                      bias, usual_zero(source.layout), found);
-    }));
-    return device->copy(device, survey, found, sizeof *found, call->stream, error);
-}
-
-// The fastest kernels take scales in x's type, and round each weight to it. That needs a type that
-// holds the scales. In f16, it also must not overflow a weight that the format keeps finite.
-bool needs_f32_scales(const Source &source, const Survey &survey) {
-    const layer_layout &layout = source.layout;
-    const bool narrows = layout.dims.dtype == QC_F16 && layout.weight_dtype != QC_F16;
-    const bool may_overflow = ldexpf(survey.largest_scale(), layout.dims.bits) > LARGEST_F16;
-    return source.scale_dtype() != layout.dims.dtype || (narrows && may_overflow);
-}
-
-// Brings the largest weight that the scales allow to just under f16's top: then none overflows, and
-// small ones keep their precision.
-float f16_boost(const Survey &survey, int bits) {
-    constexpr int top_exponent = 15, most_shift = 64;
-    int exponent;
-    frexpf(survey.largest_scale(), &exponent);
-    return ldexpf(1.0f, min(top_exponent - bits - exponent, most_shift));
-}
-
-void plan_zeros(const layer_layout &layout, const Survey &survey, Tiles *tiles) {
-    const layout_field &zeros = layout.fields[ROLE_ZERO];
-    tiles->fractional = zeros.kind == FIELD_FLOAT;
-    tiles->zero = usual_zero(layout);
-    if (!survey.has_own_zeros) {
-        tiles->zero_bits = 0;
-    } else if (zeros.kind == FIELD_INTEGER && layout.dims.bits == NIBBLE) {
-        tiles->zero_bits = NIBBLE;
-        tiles->zero = least_whole_zero(zeros);
-    } else {
-        tiles->zero_bits = BYTE_BITS * element_bytes(layout.dims.dtype);
-    }
-}
-
-Tiles plan_tiles(const Source &source, const Order &order, const Survey &survey) {
-    const layer_dims &dims = source.layout.dims;
-    Tiles tiles = {};
-    tiles.panels = ceil_div(dims.n, PANEL);
-    tiles.blocks = static_cast<int>(ceil_div(order.length, BLOCK));
-    tiles.bits = dims.bits;
-    tiles.segment_shift = __builtin_ctz(order.segment / QUARTER);
-    tiles.scale_bytes = element_bytes(needs_f32_scales(source, survey) ? QC_F32 : dims.dtype);
-    plan_zeros(source.layout, survey, &tiles);
-    tiles.segment_bytes = STRIP * tiles.scale_bytes + STRIP * tiles.zero_bits / BYTE_BITS;
-    tiles.record_bytes =
-        round_up(code_bytes(dims.bits) + BLOCK / order.segment * tiles.segment_bytes, SECTOR_BYTES);
-    return tiles;
-}
-
-// All of the layer but its pointers.
-Layer plan_layer(const Source &source, const Bias &bias, const Order &order, const Survey &survey) {
-    const layer_dims &dims = source.layout.dims;
-    Layer layer = {dims.dtype, dims.n, order.length};
-    layer.has_bias = bias.data != nullptr;
-    const bool boosts = dims.dtype == QC_F16 && needs_f32_scales(source, survey);
-    layer.boost = boosts ? f16_boost(survey, dims.bits) : 1.0f;
-    layer.tiled = order.segment != 0;
-    if (layer.tiled) {
-        layer.tiles = plan_tiles(source, order, survey);
-    }
+// One expert's part of the stack's arrays. `weights` is its own.
+Layer part_of(Layer layer, int64_t expert, uint8_t *weights) {
+    layer.bias += expert * layer.padded_columns();
+    layer.input_at += expert * layer.order_step;
+    layer.tiles.records = weights;
     return layer;
+}
+
+// Copies the tensors of a layer that is not tiled. `listed` may be NULL.
+qc_status keep_source(const qc_call *call, packed_layer stored, uint8_t *weights, Source *source,
+                      AnyReader *listed, qc_error *error) {
+    TRY(copy_tensors(call, weights, &stored, error));
+    *source = source_of(stored);
+    const AnyReader reader(*source);
+    return listed ? call->device->copy(call->device, listed, &reader, sizeof reader, call->stream,
+                                       error)
+                  : QC_OK;
 }
 
 } // namespace
 
 qc_status PreparedLayer::build(const qc_call *call, Gaps gaps, qc_error *error) {
     TRY(prepare_dense(error));
-    packed_layer stored;
-    TRY(find_layer(call, &stored, error));
-    const Source given = source_of(stored);
-    const Bias bias = {input_data(call, "bias"), qc_input(call, "bias")->dtype,
-                       stored.layout.step_dtype};
+    Expert first;
+    TRY(find_expert(call, 0, &first, error));
     Order order;
-    TRY(order_inputs(call, given, gaps == Gaps::ALLOWED, &order, error));
+    TRY(call->experts ? order_experts(call, first.source, &order, error)
+                      : order_inputs(call, first.source, gaps == Gaps::ALLOWED, &order, error));
     Survey survey;
-    TRY(take_survey(call, given, bias, &survey, error));
-    layer = plan_layer(given, bias, order, survey);
+    TRY(take_survey(call, &survey, error));
+    layer = plan_layer(first.source, first.bias, order, survey);
 
-    const int64_t columns = round_up(layer.n, PANEL);
-    const int64_t listed = order.input_at.items ? order.listed() : 0;
+    const int64_t count = layer_count(call), columns = layer.padded_columns();
+    const int64_t listed = order.input_at.items ? order.lists * order.listed() : 0;
     const size_t weight_bytes =
         layer.tiled ? columns / STRIP * layer.tiles.blocks * layer.tiles.record_bytes
-                    : bytes_to_copy(stored);
+                    : bytes_to_copy(first.stored);
     int32_t *input_at = nullptr;
     uint8_t *weights = nullptr;
+    AnyReader *readers = nullptr;
     const auto place = [&] {
-        layer.bias = arrays.take<float>(columns);
-        if (layer.has_bias && !survey.has_wide_bias) {
+        layer.bias = arrays.take<float>(count * columns);
+        if (layer.has_bias && !survey.has_wide_bias && !call->experts) {
             layer.narrow_bias = arrays.take<uint8_t>(columns * element_bytes(layer.dtype));
         }
+        if (call->experts && !layer.tiled) {
+            readers = arrays.take<AnyReader>(count);
+        }
         input_at = arrays.take<int32_t>(listed);
-        weights = arrays.take<uint8_t>(weight_bytes);
+        weights = arrays.take<uint8_t>(count * weight_bytes);
     };
     TRY(arrays.allocate(call, place, error));
 
-    TRY(launch(copy_bias, each_of(columns), call->stream, error, layer, bias, columns));
+    layer.tiles.records = weights;
+    layer.readers = readers;
     if (listed) {
         layer.input_at = input_at;
+        layer.order_step = order.lists > 1 ? order.listed() : 0;
         TRY(call->device->copy(call->device, input_at, order.input_at.items,
                                listed * sizeof *input_at, call->stream, error));
     }
-    if (layer.tiled) {
-        layer.tiles.records = weights;
-        return pack_tiles(layer, given, call->stream, error);
-    }
-    TRY(copy_tensors(call, weights, &stored, error));
-    source = source_of(stored);
-    return QC_OK;
+    return for_each_expert(call, error, [&](int64_t index, const Expert &expert) {
+        const Layer part = part_of(layer, index, weights + index * weight_bytes);
+        TRY(launch(copy_bias, each_of(columns), call->stream, error, part, expert.bias));
+        if (!layer.tiled) {
+            return keep_source(call, expert.stored, part.tiles.records, &source,
+                               readers ? readers + index : nullptr, error);
+        }
+        return layer.tiles.coded ? pack_coded_tiles(part, expert.source, call->stream, error)
+                                 : pack_tiles(part, expert.source, call->stream, error);
+    });
 }

@@ -39,6 +39,9 @@ int most_gemv_rows(const Layer &layer, const Gpu &gpu) {
 }
 
 bool is_faster_expanded(const Layer &layer, Path fused, int64_t m) {
+    if (!layer.may_round_weights) {
+        return false;
+    }
     if (fused == Path::WGMMA) {
         return layer.tiles.bits != NIBBLE && m > MOST_ODD_WIDTH_ROWS;
     }
@@ -46,19 +49,14 @@ bool is_faster_expanded(const Layer &layer, Path fused, int64_t m) {
     return m > (on_tensor_cores ? MOST_MMA_ROWS : MOST_SCALAR_ROWS);
 }
 
-Route fastest_route(const qc_call *call) {
-    const Layer &layer = prepared_of(call).layer;
-    const Path fused = fused_path(layer, call->m);
-    return {is_faster_expanded(layer, fused, call->m) ? Path::EXPAND : fused};
-}
-
-Plan plan_product(const qc_call *call, const Route &route) {
-    const Layer &layer = prepared_of(call).layer;
+Plan plan_product(const Product &product) {
+    const Layer &layer = product.prepared.layer;
+    const Rows &x = product.batch.x;
+    const Route &route = product.route;
     const int64_t size = element_bytes(layer.dtype);
-    const bool aligned = (rows_of_x(call).pitch | call->k) * size % ROW_ALIGNMENT == 0;
     Plan plan = {};
-    plan.gathers = layer.input_at || (!aligned && route.path != Path::GENERAL);
-    plan.pitch = round_up(layer.length, ROW_ALIGNMENT / size);
+    plan.gathers = layer.input_at || (!has_aligned_rows(layer, x) && route.path != Path::GENERAL);
+    plan.pitch = gathered_pitch(layer);
     size_t weight_bytes = 0;
     if (route.path == Path::EXPAND) {
         plan.columns = layer.n;
@@ -67,69 +65,79 @@ Plan plan_product(const qc_call *call, const Route &route) {
             plan.columns = min(layer.n, max(panels, int64_t{1}) * PANEL);
             weight_bytes = layer.length * round_up(plan.columns, COLUMN_MULTIPLE) * size;
         }
-        plan.x_start = round_up(dense_workspace_bytes(call->m, plan.columns), PART_ALIGNMENT);
+        plan.x_start = round_up(dense_workspace_bytes(x.count, plan.columns), PART_ALIGNMENT);
     }
-    const size_t x_bytes = plan.gathers && !route.given_x ? call->m * plan.pitch * size : 0;
+    const size_t x_bytes = plan.gathers && !route.given_x ? x.count * plan.pitch * size : 0;
     plan.weight_start = plan.x_start + round_up(x_bytes, PART_ALIGNMENT);
     plan.workspace_bytes = plan.weight_start + weight_bytes;
     return plan;
 }
 
-qc_status multiply_expanded(const qc_call *call, const Plan &plan, const Rows &x, void *weights,
-                            qc_error *error) {
-    const PreparedLayer &prepared = prepared_of(call);
-    const Layer &layer = prepared.layer;
+qc_status multiply_expanded(const Product &product, const Plan &plan, const Rows &x, void *weights,
+                            void *stream, qc_error *error) {
+    const Layer &layer = product.prepared.layer;
+    const Batch &batch = product.batch;
+    const int size = element_bytes(layer.dtype), y_size = batch.wants_sums ? sizeof(float) : size;
+    const bool has_bias = layer.has_bias && !batch.wants_sums;
     for (int64_t first = 0; first < layer.n; first += plan.columns) {
         const int64_t count = min(plan.columns, layer.n - first);
-        const int64_t offset = first * element_bytes(layer.dtype);
-        void *y = output_data<uint8_t>(call, "y") + offset;
-        const void *bias = layer.narrow_bias ? layer.narrow_bias + offset : nullptr;
+        void *y = static_cast<uint8_t *>(batch.y) + first * y_size;
+        const void *bias =
+            has_bias && layer.narrow_bias ? layer.narrow_bias + first * size : nullptr;
         const int64_t pitch = round_up(count, COLUMN_MULTIPLE);
         if (layer.tiled) {
-            TRY(expand_tiles(layer, first, pitch, weights, call->stream, error));
+            TRY(expand_tiles(layer, first, pitch, weights, stream, error));
         } else {
-            TRY(expand_source(layer, prepared.source, first, pitch, weights, call->stream, error));
+            TRY(expand_source(layer, product.prepared.source, first, pitch, weights, stream,
+                              error));
         }
-        TRY(multiply_dense(
-            {layer.dtype, x, weights, pitch, true, count, 1.0f / layer.boost, bias, y, layer.n},
-            call->workspace, call->stream, error));
+        TRY(multiply_dense({layer.dtype, x, weights, pitch, true, count, 1.0f / layer.boost, bias,
+                            y, layer.n, batch.wants_sums},
+                           product.workspace, stream, error));
     }
-    return layer.has_bias && !layer.narrow_bias ? add_bias(layer.bias, QC_F32, false, call, error)
-                                                : QC_OK;
+    const Outputs y = {batch.y, layer.dtype, x.count, layer.n};
+    return has_bias && !layer.narrow_bias ? add_bias(layer.bias, QC_F32, false, y, stream, error)
+                                          : QC_OK;
 }
 
-qc_status multiply_fused(const qc_call *call, Path path, const Rows &x, qc_error *error) {
+Product product_of(const qc_call *call) {
     const PreparedLayer &prepared = prepared_of(call);
-    void *y = output_data(call, "y");
-    if (path == Path::GEMV) {
-        return multiply_gemv(prepared.layer, x, y, call->stream, error);
-    }
-    if (path == Path::WGMMA) {
-        return multiply_wgmma(prepared.layer, x, y, call->stream, error);
-    }
-    return multiply_general(prepared.layer, prepared.source, x, y, call->stream, error);
+    const Batch batch = batch_of(call);
+    return {prepared, batch, fastest_route(prepared.layer, batch), call->workspace};
 }
 
 qc_status run_product(const qc_call *call, qc_error *error) {
-    return multiply(call, fastest_route(call), {}, error);
+    TRY(check_prepared_dtype(call, error));
+    return multiply(product_of(call), {}, call->stream, error);
 }
 
 } // namespace
 
-Path fused_path(const Layer &layer, int64_t m) {
+Batch batch_of(const qc_call *call) {
+    return {rows_of_x(call), output_data(call, "y")};
+}
+
+Path fused_path(const Layer &layer, const Batch &batch) {
     if (!layer.tiled) {
         return Path::GENERAL;
     }
     const Gpu gpu = current_gpu();
-    const bool has_wgmma = gpu.hopper && layer.dtype != QC_F32 &&
-                           is_common_width(layer.tiles.bits) && m <= MOST_WGMMA_ROWS;
+    const int64_t m = batch.x.count;
+    const bool suits_wgmma = layer.dtype != QC_F32 && layer.may_round_weights &&
+                             !layer.tiles.coded && is_common_width(layer.tiles.bits);
+    const bool has_wgmma = gpu.hopper && suits_wgmma && !batch.wants_sums && m <= MOST_WGMMA_ROWS;
     return has_wgmma && m > most_gemv_rows(layer, gpu) ? Path::WGMMA : Path::GEMV;
 }
 
-const char *path_name(const qc_call *call, Path path) {
+Route fastest_route(const Layer &layer, const Batch &batch) {
+    const Path fused = fused_path(layer, batch);
+    return {is_faster_expanded(layer, fused, batch.x.count) ? Path::EXPAND : fused};
+}
+
+const char *path_name(const Layer &layer, Path path) {
     switch (path) {
     case Path::GEMV:
-        return call->dtype == QC_F32 ? "gemv-f32" : "gemv-mma";
+        return layer.dtype == QC_F32 ? "gemv-f32" : "gemv-mma";
     case Path::WGMMA:
         return "wgmma";
     case Path::GENERAL:
@@ -139,33 +147,56 @@ const char *path_name(const qc_call *call, Path path) {
     }
 }
 
-size_t workspace_bytes(const qc_call *call, const Route &route) {
-    return plan_product(call, route).workspace_bytes;
+bool has_aligned_rows(const Layer &layer, const Rows &x) {
+    return (x.pitch | x.width) * element_bytes(layer.dtype) % ROW_ALIGNMENT == 0;
 }
 
-qc_status multiply(const qc_call *call, const Route &route, const Scratch &scratch,
-                   qc_error *error) {
-    const Layer &layer = prepared_of(call).layer;
-    if (call->dtype != layer.dtype) {
+int64_t gathered_pitch(const Layer &layer) {
+    return round_up(layer.length, ROW_ALIGNMENT / element_bytes(layer.dtype));
+}
+
+qc_status check_prepared_dtype(const qc_call *call, qc_error *error) {
+    if (call->dtype != prepared_of(call).layer.dtype) {
         return QC_FAIL(error, QC_ERROR_STATE,
                        "the layer was prepared for x of another type; prepare it again");
     }
-    if (call->m == 0) {
+    return QC_OK;
+}
+
+size_t workspace_bytes(const Product &product) {
+    return plan_product(product).workspace_bytes;
+}
+
+qc_status multiply_fused(const PreparedLayer &prepared, Path path, const Batch &batch, void *stream,
+                         qc_error *error) {
+    if (path == Path::GEMV) {
+        return multiply_gemv(prepared.layer, batch, stream, error);
+    }
+    if (path == Path::WGMMA) {
+        return multiply_wgmma(prepared.layer, batch.x, batch.y, stream, error);
+    }
+    return multiply_general(prepared.layer, prepared.source, batch, stream, error);
+}
+
+qc_status multiply(const Product &product, const Scratch &scratch, void *stream, qc_error *error) {
+    const Layer &layer = product.prepared.layer;
+    const Route &route = product.route;
+    Batch batch = product.batch;
+    if (batch.x.count == 0) {
         return QC_OK;
     }
-    const Plan plan = plan_product(call, route);
-    uint8_t *workspace = static_cast<uint8_t *>(call->workspace);
-    Rows x = rows_of_x(call);
+    const Plan plan = plan_product(product);
+    uint8_t *workspace = static_cast<uint8_t *>(product.workspace);
     if (plan.gathers) {
         void *gathered = route.given_x ? scratch.x : workspace + plan.x_start;
-        TRY(gather_inputs(layer, x, gathered, plan.pitch, call->stream, error));
-        x = {gathered, call->m, layer.length, plan.pitch};
+        TRY(gather_inputs(layer, batch.x, gathered, plan.pitch, stream, error));
+        batch.x = {gathered, batch.x.count, layer.length, plan.pitch};
     }
     if (route.path != Path::EXPAND) {
-        return multiply_fused(call, route.path, x, error);
+        return multiply_fused(product.prepared, route.path, batch, stream, error);
     }
     void *weights = route.given_weights ? scratch.weights : workspace + plan.weight_start;
-    return multiply_expanded(call, plan, x, weights, error);
+    return multiply_expanded(product, plan, batch.x, weights, stream, error);
 }
 
 void add_groupwise_products(KernelTable &table) {
@@ -173,8 +204,8 @@ void add_groupwise_products(KernelTable &table) {
         for (const format_product &product : format->products) {
             // A product with scratch inputs has rules of its own, and so needs a row of its own.
             if (product.op && !product.declare_scratch) {
-                add_product<Gaps::ALLOWED, fastest_route, run_product>(table, format->name,
-                                                                       product.op);
+                add_product<Gaps::ALLOWED, product_of, run_product>(table, format->name,
+                                                                    product.op);
             }
         }
     }

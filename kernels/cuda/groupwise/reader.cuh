@@ -1,15 +1,11 @@
-// Reads a Source on the GPU, one value at a time, from where its format's `locate` says it lies.
+// Reads an affine Source on the GPU, one value at a time, from where its format's `locate` says it
+// lies. It has the interface of AnyReader, and is faster.
 #ifndef KERNELS_CUDA_GROUPWISE_READER_CUH
 #define KERNELS_CUDA_GROUPWISE_READER_CUH
 
-#include "formats/list.h"
-#include "kernels/cuda/codec/divide.cuh"
-#include "kernels/cuda/groupwise/source.cuh"
+#include "kernels/cuda/groupwise/any_reader.cuh"
 
-// What the weights of a group share.
-struct Group {
-    float zero, scale;
-};
+#include <type_traits>
 
 // Kernels are templates on their Reader, so that LOCATE is inlined into their loops.
 template <locate_function LOCATE> struct Reader : Source {
@@ -30,7 +26,7 @@ template <locate_function LOCATE> struct Reader : Source {
 
     // `at` indexes the planes of zeros and scales, which have one shape.
     __device__ Group group(plane_position at) const {
-        return {zero(at), read_float(ROLE_SCALE, at)};
+        return {zero(at), read_float(ROLE_SCALE, at), 0.0f};
     }
 
     // This is position_in_plane for blocks of one row, without its divisions.
@@ -78,19 +74,22 @@ template <locate_function LOCATE> struct Reader : Source {
     }
 };
 
+template <typename R> constexpr bool IS_ANY_READER = std::is_same_v<R, AnyReader>;
+
 #define DECLARE_FORMAT(name) extern "C" const weight_format name##_format;
-FOR_EACH_GROUPWISE_FORMAT(DECLARE_FORMAT)
+FOR_EACH_AFFINE_FORMAT(DECLARE_FORMAT)
 #undef DECLARE_FORMAT
 
-// Calls `body` with the source's Reader: with_reader(source, error, [&](auto reader) { ... })
-template <typename Body> qc_status with_reader(const Source &source, qc_error *error, Body body) {
+// Calls `body` with the source's reader: with_reader(source, [&](auto reader) { ... }). Each reader
+// costs a kernel for each such call, so only the affine formats have their own.
+template <typename Body> auto with_reader(const Source &source, Body body) {
 #define CALL_IF_FORMAT_IS(name)                                                                    \
     if (source.format == &name##_format) {                                                         \
         return body(Reader<name##_locate>(source));                                                \
     }
-    FOR_EACH_GROUPWISE_FORMAT(CALL_IF_FORMAT_IS)
+    FOR_EACH_AFFINE_FORMAT(CALL_IF_FORMAT_IS)
 #undef CALL_IF_FORMAT_IS
-    return QC_FAIL(error, QC_ERROR_UNSUPPORTED, "the format is not a groupwise one");
+    return body(AnyReader(source));
 }
 
 #endif

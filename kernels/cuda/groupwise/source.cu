@@ -1,30 +1,36 @@
 // Finds a layer's tensors in a call, and copies them for a layer that is not tiled.
 #include "kernels/cuda/groupwise/source.cuh"
 
+#include "formats/experts.h"
+
 namespace {
 
 constexpr size_t COPY_ALIGNMENT = 16;
-
-bool is_constant(const layout_field &field, float value) {
-    return field.kind == FIELD_CONSTANT && field.constant == value;
-}
 
 bool is_loadable_float(const layout_field &field) {
     return field.kind == FIELD_FLOAT &&
            (field.dtype == QC_F32 || field.dtype == QC_F16 || field.dtype == QC_BF16);
 }
 
-bool is_decoded(const packed_layer &layer) {
-    const layout_field *fields = layer.layout.fields;
-    const layout_field &scale = fields[ROLE_SCALE], &zero = fields[ROLE_ZERO];
-    const bool is_affine = layer.layout.levels == LEVELS_WHOLE &&
-                           is_constant(fields[ROLE_SUPER_SCALE], 1) &&
-                           is_constant(fields[ROLE_MIN], 0);
-    const bool zeros_follow_scales = (zero.kind == FIELD_INTEGER || is_loadable_float(zero)) &&
-                                     zero.block_rows == scale.block_rows &&
-                                     zero.block_columns == scale.block_columns;
-    return is_affine && is_loadable_float(scale) && scale.block_rows == 1 &&
-           (zero.kind == FIELD_CONSTANT || zeros_follow_scales);
+bool has_blocks_of(const layout_field &field, const layout_field &scales) {
+    return field.kind == FIELD_CONSTANT ||
+           (field.block_rows == scales.block_rows && field.block_columns == scales.block_columns);
+}
+
+bool spans_blocks_of(const layout_field &field, const layout_field &scales) {
+    return field.kind == FIELD_CONSTANT || (field.block_rows % scales.block_rows == 0 &&
+                                            field.block_columns % scales.block_columns == 0);
+}
+
+// The kernels take a group to be the weights that share a scale, and to share everything else.
+bool is_decoded(const layer_layout &layout) {
+    const layout_field *fields = layout.fields;
+    const layout_field &scales = fields[ROLE_SCALE];
+    const bool is_grid = !layout.groups_cross_rows && !layout.dims.has_group_index;
+    const auto supers_fit = is_grid ? spans_blocks_of : has_blocks_of;
+    return has_blocks_of(fields[ROLE_ZERO], scales) && has_blocks_of(fields[ROLE_MIN], scales) &&
+           supers_fit(fields[ROLE_SUPER_SCALE], scales) &&
+           supers_fit(fields[ROLE_SUPER_MIN], scales);
 }
 
 size_t tensor_bytes(const qc_tensor &tensor) {
@@ -33,12 +39,25 @@ size_t tensor_bytes(const qc_tensor &tensor) {
 
 } // namespace
 
+bool is_affine(const layer_layout &layout) {
+    const layout_field &scale = layout.fields[ROLE_SCALE], &zero = layout.fields[ROLE_ZERO];
+    const bool has_plain_zeros =
+        zero.kind == FIELD_CONSTANT || zero.kind == FIELD_INTEGER || is_loadable_float(zero);
+    return layout.levels == LEVELS_WHOLE && is_constant(layout.fields[ROLE_SUPER_SCALE], 1) &&
+           !has_minima(layout) && is_loadable_float(scale) && scale.block_rows == 1 &&
+           has_plain_zeros;
+}
+
+qc_call layer_call(const qc_call *call, int64_t index) {
+    return call->experts ? expert_call(call, index, 0, 0) : *call;
+}
+
 qc_status find_layer(const qc_call *call, packed_layer *layer, qc_error *error) {
     TRY(packed_layer_of(call, layer, error));
-    if (!is_decoded(*layer)) {
+    if (!is_decoded(layer->layout)) {
         return QC_FAIL(error, QC_ERROR_UNSUPPORTED,
-                       "the cuda backend decodes only (code - zero) * scale by groups of a row, "
-                       "and %s is not that; use another backend",
+                       "the cuda backend needs the weights that share a scale to share all their "
+                       "other factors, and in %s they do not; use another backend",
                        call->format);
     }
     return QC_OK;
@@ -46,8 +65,12 @@ qc_status find_layer(const qc_call *call, packed_layer *layer, qc_error *error) 
 
 bool supports_layer(const qc_call *call) {
     // A prepared layer is asked again for each call, and `prepare` has already accepted it.
+    if (call->state) {
+        return true;
+    }
+    const qc_call first = layer_call(call, 0);
     packed_layer layer;
-    return call->state || find_layer(call, &layer, nullptr) == QC_OK;
+    return find_layer(&first, &layer, nullptr) == QC_OK;
 }
 
 Source source_of(const packed_layer &layer) {

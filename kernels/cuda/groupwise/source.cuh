@@ -1,11 +1,10 @@
-// A groupwise layer as its format stores it. The kernels decode (code - zero) * scale, with one
-// float scale for each group of a row, and decline any other layout.
+// A groupwise layer as its format stores it.
 //
 // They call a row of W, which gives one output, a column: that is its place in y.
 #ifndef KERNELS_CUDA_GROUPWISE_SOURCE_CUH
 #define KERNELS_CUDA_GROUPWISE_SOURCE_CUH
 
-#include "formats/format.h"
+#include "formats/packing.h"
 #include "kernels/cuda/dtype.cuh"
 #include "kernels/cuda/gpu.cuh"
 
@@ -25,6 +24,25 @@ struct Source {
         return layout.step_dtype == QC_F32 ? layout.fields[ROLE_SCALE].dtype : layout.step_dtype;
     }
 };
+
+inline bool is_constant(const layout_field &field, float value) {
+    return field.kind == FIELD_CONSTANT && field.constant == value;
+}
+
+inline bool has_minima(const layer_layout &layout) {
+    return !is_constant(layout.fields[ROLE_MIN], 0);
+}
+
+// Whether W is (code - zero) * scale, with one f32, f16 or bf16 scale for each group of a row.
+bool is_affine(const layer_layout &layout);
+
+// The layers of a call: its experts, or else one.
+inline int64_t layer_count(const qc_call *call) {
+    return call->experts ? call->experts : 1;
+}
+
+// A call whose weights are those of one of them.
+qc_call layer_call(const qc_call *call, int64_t index);
 
 // The layer among the call's inputs; QC_ERROR_UNSUPPORTED if the kernels do not decode its layout.
 qc_status find_layer(const qc_call *call, packed_layer *layer, qc_error *error);

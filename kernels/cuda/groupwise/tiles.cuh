@@ -2,7 +2,7 @@
 //
 // A record holds a strip of 32 columns by a block of 128 positions along K: four quarters of
 // codes, then 32 scales and 32 zeros for each segment. Four strips make a panel, and records lie
-// as [panel][block][strip].
+// as [panel][block][strip]. That is an affine layer's record; coding.cuh describes the others.
 //
 // In a quarter, lane 4g + t of a warp owns columns 4g .. 4g + 3 and 16 pairs of codes. Pair
 // 8 * step + 4 * tile + r is register r of the A operand of an m16k16 matrix instruction.
@@ -11,16 +11,19 @@
 
 #include "kernels/cuda/dtype.cuh"
 #include "kernels/cuda/gpu.cuh"
+#include "kernels/cuda/groupwise/coding.cuh"
 
 constexpr int STRIP = 32;
 constexpr int STRIPS_PER_PANEL = 4;
 constexpr int PANEL = STRIP * STRIPS_PER_PANEL;
 constexpr int QUARTER = 32;
+constexpr int HALF_QUARTER = QUARTER / 2;
 constexpr int QUARTERS = 4;
 constexpr int BLOCK = QUARTER * QUARTERS;
 constexpr int LANE_COLUMNS = 4;
 constexpr int PAIRS = 16;
 constexpr int NIBBLE = 4;
+constexpr int TABLE_ENTRIES = 1 << NIBBLE;
 constexpr int MOST_CODE_BITS = 8;
 constexpr int HALF_WORD_BITS = 16;
 
@@ -70,6 +73,13 @@ __host__ __device__ constexpr int code_bytes(int bits) {
     return STRIP * BLOCK * bits / 8;
 }
 
+__host__ __device__ constexpr int super_bytes(const Coding &coding) {
+    if (coding.scales == ScaleStorage::INTEGER) {
+        return coding.planes() * STRIP * sizeof(f16);
+    }
+    return coding.scales == ScaleStorage::E4M3 ? sizeof(float) : 0;
+}
+
 // Each kernel costs build time, so only the widths that most models use get specialised ones.
 __host__ __device__ constexpr bool is_common_width(int bits) {
     return bits == 2 || bits == 3 || bits == 4 || bits == 8;
@@ -87,6 +97,14 @@ struct Tiles {
     int segment_bytes, record_bytes;
     float zero;
     bool fractional; // zeros need not be whole
+
+    bool coded; // the members below then stand in for those about scales and zeros, but for `zero`
+    Coding coding;
+    int super_offset;    // in a record
+    float least_integer; // the scale or minimum that the byte 0 stands for
+    float table[TABLE_ENTRIES];
+    // With 16-bit x, the table in that type: its entries' low bytes, and then their high ones.
+    uint32_t table_bytes[2][TABLE_ENTRIES / 4];
 
     __host__ __device__ bool one_segment() const {
         return (1 << segment_shift) == QUARTERS;

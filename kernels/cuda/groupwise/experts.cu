@@ -1,0 +1,178 @@
+// `gemm_experts`: one fused product works through a list of tiles, each with its expert's weights.
+// The host never sees the routing, so a captured call can be replayed with another.
+#include "kernels/cuda/codec/divide.cuh"
+#include "kernels/cuda/groupwise/dense.cuh"
+#include "kernels/cuda/groupwise/product.cuh"
+#include "kernels/cuda/groupwise/routing.cuh"
+
+#include <algorithm>
+
+namespace {
+
+constexpr int GATHER_THREADS = 256;
+
+// Copies the rows that the tiles name into the order of their experts' positions, with zeros up to
+// `pitch`. Sizes count Elements.
+template <typename Element>
+__global__ void gather_tiles(const __grid_constant__ Routing routing, const int32_t *input_at,
+                             int64_t order_step, Rows x, Element *to, int64_t pitch) {
+    const int height = routing.tile_rows;
+    for (int64_t index = blockIdx.x; index < routing.tile_count * height; index += gridDim.x) {
+        const RowTile tile = routing.tiles[index / height];
+        if (index % height >= tile.count) {
+            continue;
+        }
+        const int64_t row = tile.first + index % height;
+        const int64_t token = routing.slots.ids ? routing.slots.token_of_row[row] : row;
+        const Element *from = static_cast<const Element *>(x.data) + token * x.pitch;
+        for (int64_t position = threadIdx.x; position < pitch; position += blockDim.x) {
+            const int64_t input =
+                input_at ? input_at[tile.expert * order_step + position] : position;
+            to[row * pitch + position] = input >= 0 && input < x.width ? from[input] : Element{};
+        }
+    }
+}
+
+// Adds up each token's slots, in their own order.
+__global__ void combine_slots(Slots slots, const float *weights, const float *sums,
+                              const float *bias, int64_t bias_pitch, int64_t m, IndexDivisor by_n,
+                              void *y, qc_dtype dtype) {
+    const int64_t n = by_n.value;
+    FOR_EACH(index, m * n) {
+        const int64_t token = by_n.quotient(index), column = index - token * n;
+        float total = 0;
+        for (int64_t i = 0; i < slots.per_token; i++) {
+            const int64_t slot = token * slots.per_token + i, row = slots.row_of_slot[slot];
+            if (row != NO_ROW) {
+                const float output =
+                    sums[row * n + column] + bias[slots.ids[slot] * bias_pitch + column];
+                total = fmaf(weights[slot], output, total);
+            }
+        }
+        store_float(y, dtype, index, total);
+    }
+}
+
+struct Plan {
+    Routing routing;
+    Batch batch;
+    bool gathers; // into the batch's x
+    size_t workspace_bytes;
+};
+
+// The GEMV's kernels for half their most rows are faster, if few experts have more than that.
+int choose_tile_rows(const qc_call *call, const Layer &layer, int64_t rows) {
+    int height = GENERAL_ROWS;
+    if (layer.tiled && layer.dtype == QC_F32) {
+        height = F32_GEMV_ROWS;
+    } else if (layer.tiled) {
+        const int half = MMA_GEMV_ROWS / 2;
+        height = rows > call->experts * half ? MMA_GEMV_ROWS : half;
+    }
+    return static_cast<int>(std::clamp(call->m, int64_t{1}, int64_t{height}));
+}
+
+Routing plan_routing(const qc_call *call, const Layer &layer, Workspace *workspace) {
+    Routing routing = {call->experts, call->m, row_layout_of(call),
+                       input_data<int32_t>(call, "expert_counts")};
+    if (routing_of(call) == ROUTING_TOP_K) {
+        Slots &slots = routing.slots;
+        slots.ids = input_data<int32_t>(call, "expert_ids");
+        slots.per_token = qc_input(call, "expert_ids")->shape[1];
+        slots.least_id = qc_parameter(call, "unrouted_slots")->integer ? NO_EXPERT : 0;
+        routing.rows *= slots.per_token;
+        slots.row_of_slot = workspace->take<int64_t>(routing.rows);
+        slots.token_of_row = workspace->take<int64_t>(routing.rows);
+        slots.tallies = workspace->take<unsigned long long>(call->experts);
+    }
+    const int height = routing.tile_rows = choose_tile_rows(call, layer, routing.rows);
+    // Each expert leaves at most one tile part empty.
+    routing.tile_count = min(routing.rows, (routing.rows + call->experts * (height - 1)) / height);
+    routing.tiles = workspace->take<RowTile>(routing.tile_count);
+    routing.refused = call->refused;
+    return routing;
+}
+
+Plan plan_call(const qc_call *call) {
+    const Layer &layer = prepared_of(call).layer;
+    const bool is_top_k = routing_of(call) == ROUTING_TOP_K;
+    Workspace workspace(call->workspace);
+    const Routing routing = plan_routing(call, layer, &workspace);
+    Rows x = rows_of_x(call);
+    const bool gathers = is_top_k || layer.input_at || !has_aligned_rows(layer, x);
+    if (gathers) {
+        const int64_t pitch = gathered_pitch(layer);
+        x = {workspace.take<uint8_t>(routing.rows * pitch * element_bytes(layer.dtype)),
+             routing.rows, layer.length, pitch};
+    }
+    void *y = is_top_k ? workspace.take<float>(routing.rows * layer.n) : output_data(call, "y");
+    return {routing,
+            {x, y, is_top_k, routing.tiles, routing.tile_count, routing.tile_rows},
+            gathers,
+            workspace.used};
+}
+
+template <typename Element>
+qc_status gather_as(const qc_call *call, const Plan &plan, qc_error *error) {
+    const Layer &layer = prepared_of(call).layer;
+    const int64_t values = sizeof(Element) / element_bytes(layer.dtype);
+    const Rows x = rows_of_x(call), &to = plan.batch.x;
+    const int64_t blocks = plan.routing.tile_count * plan.routing.tile_rows;
+    return launch(gather_tiles<Element>,
+                  {static_cast<unsigned>(min(blocks, int64_t{INT32_MAX})), GATHER_THREADS},
+                  call->stream, error, plan.routing, layer.input_at, layer.order_step,
+                  {x.data, x.count, x.width / values, x.pitch / values},
+                  static_cast<Element *>(const_cast<void *>(to.data)), to.pitch / values);
+}
+
+qc_status gather(const qc_call *call, const Plan &plan, qc_error *error) {
+    const Layer &layer = prepared_of(call).layer;
+    if (!layer.input_at && has_aligned_rows(layer, rows_of_x(call))) {
+        return gather_as<uint4>(call, plan, error);
+    }
+    return layer.dtype == QC_F32 ? gather_as<uint32_t>(call, plan, error)
+                                 : gather_as<uint16_t>(call, plan, error);
+}
+
+Path path_of(const Layer &layer) {
+    return layer.tiled ? Path::GEMV : Path::GENERAL;
+}
+
+qc_status run_experts(const qc_call *call, qc_error *error) {
+    TRY(check_prepared_dtype(call, error));
+    const PreparedLayer &prepared = prepared_of(call);
+    const Layer &layer = prepared.layer;
+    const Plan plan = plan_call(call);
+    const Slots &slots = plan.routing.slots;
+    if (call->m == 0 && !plan.routing.counts) {
+        return QC_OK;
+    }
+    const unsigned threads = slots.ids ? ROUTING_THREADS : WARP;
+    TRY(launch(route_rows, {1, threads}, call->stream, error, plan.routing));
+    if (call->m == 0) {
+        return QC_OK;
+    }
+    if (plan.gathers) {
+        TRY(gather(call, plan, error));
+    }
+    TRY(multiply_fused(prepared, path_of(layer), plan.batch, call->stream, error));
+    if (!slots.ids) {
+        return QC_OK;
+    }
+    return launch(combine_slots, each_of(call->m * call->n), call->stream, error, slots,
+                  input_data<float>(call, "expert_weights"),
+                  static_cast<const float *>(plan.batch.y), layer.bias, layer.padded_columns(),
+                  call->m, IndexDivisor(call->n), output_data(call, "y"), call->dtype);
+}
+
+} // namespace
+
+void add_expert_products(KernelTable &table) {
+    const auto path = [](const qc_call *call) {
+        const Layer &layer = prepared_of(call).layer;
+        return path_name(layer, path_of(layer));
+    };
+    add_derived_product<run_experts>(table, EXPERTS_OP, path, [](const qc_call *call) {
+        return plan_call(call).workspace_bytes;
+    });
+}

@@ -52,14 +52,16 @@ static const qc_loaded_layer *first_misfit(const output *to, const qc_loaded_lay
 
 qc_status output_choose_method(output *to, const qc_loaded_layer *layers, size_t count,
                                qc_error *error) {
-    const qc_loaded_layer *misfit = NULL;
-    for (const stored_method *const *method = stored_methods; *method; method++) {
+    to->method = stored_methods[0];
+    const qc_loaded_layer *misfit = first_misfit(to, layers, count);
+    if (!misfit) {
+        return QC_OK;
+    }
+    for (const stored_method *const *method = stored_methods + 1; *method; method++) {
         to->method = *method;
-        const qc_loaded_layer *found = first_misfit(to, layers, count);
-        if (!found) {
+        if (!first_misfit(to, layers, count)) {
             return QC_OK;
         }
-        misfit = misfit ? misfit : found;
     }
     return QC_FAIL(error, QC_ERROR_VALUE,
                    "%.300s: no kind of checkpoint holds this %s layer exactly, together with the "
@@ -140,10 +142,10 @@ static qc_status output_part(output *to, const stored_layout *kind, const qc_loa
                    : QC_FAIL(error, QC_ERROR_VALUE, "it lacks the tensor %s", stored->argument);
     }
     bool is_stacked = is_written_stacked(kind, info);
-    const char *name =
-        to->writing ? ""
-                    : pool_print(&to->memory, "%s%s%s", is_stacked ? info->stack : info->name,
-                                 suffix_separator(stored->suffix), stored->suffix);
+    const char *module = is_stacked ? info->stack : info->name;
+    const char *name = to->writing ? ""
+                                   : pool_print(&to->memory, "%s%s%s", module,
+                                                suffix_separator(stored->suffix), stored->suffix);
     if (!is_stacked) {
         bool transposes = kind == &dense_layout && info->transposed && index != BIAS;
         return (transposes ? output_transposed : output_tensor)(to, name, &tensor, error);

@@ -33,17 +33,17 @@ static const problem_kind zero_weights = {
     "download the file again, and if it is the same, export the model again."};
 
 /* How many of a tensor's values are of some kind, and the index of the first. */
-typedef struct tally {
+typedef struct occurrences {
     int64_t count, first;
-} tally;
+} occurrences;
 
 typedef struct census {
     bool counts_negatives;
-    tally not_finite, negative;
+    occurrences not_finite, negative;
     bool nonzero;
 } census;
 
-static void count_if(bool condition, int64_t index, tally *so_far) {
+static void count_if(bool condition, int64_t index, occurrences *so_far) {
     if (condition && so_far->count++ == 0) {
         so_far->first = index;
     }

@@ -330,11 +330,17 @@ def report(
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("only", nargs="?", default="", help="run the checks that match this pattern")
+    parser.add_argument(
+        "only", nargs="?", default="", help="run the checks that match this pattern"
+    )
     only = parser.parse_args().only
     hf.logging.set_verbosity_error()
     hf.logging.disable_progress_bar()
-    results = [report(name, "gptqmodel", check_perplexity, name) for name in MODELS if re.search(only, name)]
+    results = [
+        report(name, "gptqmodel", check_perplexity, name)
+        for name in MODELS
+        if re.search(only, name)
+    ]
     for options in (f"--format {name}" for name in FLOAT_FORMATS):
         name, package = f"{REAL_MODEL} {options}", LOADERS[options.split()[1]][0]
         if re.search(only, name):

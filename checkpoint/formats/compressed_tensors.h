@@ -69,7 +69,7 @@ bool compressed_gives_format(compressed_config *config, const char *module, cons
 
 /* The strategy under which a layer is written. */
 scale_strategy compressed_strategy(const output *to, const qc_stored_layer *layer);
-qc_status compressed_note_layer(output *to, const qc_loaded_layer *layer, qc_error *error);
+qc_status compressed_note_layer(output *to, const qc_loaded_layer *loaded, qc_error *error);
 void compressed_print_config(FILE *stream, output *to);
 
 #endif

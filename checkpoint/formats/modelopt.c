@@ -91,7 +91,7 @@ static void *read_config(qc_checkpoint *checkpoint) {
         log_problem(log, &config_mismatch, config->file.file, "",
                     "quant_algo is %s, but in config.json it is %s",
                     config_value_text(algorithm).text, config_value_text(copy).text);
-    } else if (cJSON_IsString(algorithm) &&
+    } else if (algorithm && cJSON_IsString(algorithm) &&
                strcasecmp(algorithm->valuestring, MIXED_PRECISION) == 0) {
         read_listed_modules(config);
     } else {

@@ -108,8 +108,10 @@ static name_list modules_to_skip(output *to) {
     for (size_t i = 0; i < entries.count; i++) {
         entries.items[i] = own_ending(entries.items[i], endings);
     }
-    if (!ends_any(head_name(to), endings)) {
+    /* transformers may rename the model's own head to the usual one as it loads. */
+    if (!ends_any(head_name(to), endings) && !ends_any(HEAD_NAME, endings)) {
         LIST_ADD(&to->memory, entries, head_name(to));
+        LIST_ADD(&to->memory, entries, HEAD_NAME);
     }
     sort_distinct(&entries);
     return entries;

@@ -82,7 +82,7 @@ START_TEST(what_is_written_describes_itself_as_bitsandbytes_does) {
                   "'load_in_4bit':true,'load_in_8bit':false,'bnb_4bit_quant_type':'fp4',"
                   "'bnb_4bit_compute_dtype':'bfloat16','bnb_4bit_quant_storage':'uint8',"
                   "'bnb_4bit_use_double_quant':false,"
-                  "'llm_int8_skip_modules':['layers.1.fc','proj_out']}}");
+                  "'llm_int8_skip_modules':['layers.1.fc','lm_head','proj_out']}}");
     static const char expected[] =
         "{\"quant_type\": \"fp4\", \"blocksize\": 32, \"dtype\": \"bfloat16\", \"shape\": [5, 21]}";
     qc_tensor state = tensor_in("out", "layers.0.fc.weight.quant_state.bitsandbytes__fp4");

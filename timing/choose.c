@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "dispatch/usual.h"
 #include "formats/activations.h"
+#include "formats/format.h"
 #include "verify/experts/experts.h"
 #include "verify/family.h"
 
@@ -11,7 +12,6 @@
 
 enum {
     USUAL_BITS = 4,
-    USUAL_GROUP_SIZE = 128,
     USUAL_EXPERTS = 8,
     USUAL_TOP_K = 2,
     MAX_BITS = 8,
@@ -28,8 +28,9 @@ static const qc_shape HOST_MATRIX = {4096, 4096, 4096};
 static const qc_shape DEVICE_MATRIX = {8192, 8192, 8192};
 
 /* The most usual first. */
-static const char *const PRODUCTS[] = {"linear_int8", "gemm",    "linear",      "gemm_int8",
-                                       "gemm_lut",    "exllama", "gemm_packed", EXPERTS_OP};
+static const char *const PRODUCTS[] = {"linear_int8", "gemm",           "linear",
+                                       "gemm_int8",   "gemm_lut",       "exllama",
+                                       "gemm_packed", "gemm_quantized", EXPERTS_OP};
 
 typedef struct kernel_search {
     subject *subject;
@@ -62,20 +63,21 @@ static void default_shapes(const qc_device *device, const char *op, qc_bench_opt
     }
 }
 
-static int32_t usual_bits(const qc_contract *contract) {
-    if (contract->bits == 0 || (contract->bits & QC_BIT(USUAL_BITS))) {
-        return USUAL_BITS;
-    }
-    return __builtin_ctz(contract->bits);
+static int32_t usual_bits(const qc_kernel *kernel) {
+    uint32_t widths =
+        kernel->contract.bits ? kernel->contract.bits : format_find(kernel->format)->widths;
+    return widths == 0 || (widths & QC_BIT(USUAL_BITS)) ? USUAL_BITS : __builtin_ctz(widths);
 }
 
-static int64_t usual_group_size(const qc_contract *contract) {
-    for (int i = 0; i < QC_MAX_GROUP_SIZES && contract->group_sizes[i]; i++) {
-        if (contract->group_sizes[i] == USUAL_GROUP_SIZE) {
-            return USUAL_GROUP_SIZE;
+static int64_t usual_group_size(const qc_kernel *kernel) {
+    const int64_t *declared = kernel->contract.group_sizes;
+    int64_t usual = format_usual_group_size(format_find(kernel->format));
+    for (int i = 0; i < QC_MAX_GROUP_SIZES && declared[i]; i++) {
+        if (declared[i] == usual) {
+            return usual;
         }
     }
-    return contract->group_sizes[0] ? contract->group_sizes[0] : USUAL_GROUP_SIZE;
+    return declared[0] ? declared[0] : usual;
 }
 
 static bool takes_call(const kernel_search *s, size_t row, const qc_call *call) {
@@ -130,8 +132,8 @@ static bench_settings settings_for(const qc_bench_options *options, const qc_ker
     return (bench_settings){
         .format = options->format ? options->format : kernel->format,
         .op = kernel->op,
-        .bits = options->bits ? options->bits : usual_bits(contract),
-        .group_size = options->group_size ? options->group_size : usual_group_size(contract),
+        .bits = options->bits ? options->bits : usual_bits(kernel),
+        .group_size = options->group_size ? options->group_size : usual_group_size(kernel),
         .dtype = dtype,
         .act_order = options->act_order || contract->act_order == QC_ALWAYS,
         .expert_count = expert_count_for(options, kernel),

@@ -1,6 +1,7 @@
 #include "timing/timed_case.h"
 
 #include "base/status.h"
+#include "formats/format.h"
 #include "verify/kernel_run.h"
 #include "verify/plan/plan.h"
 
@@ -104,6 +105,13 @@ qc_status timed_case_find(subject *s, size_t row, const bench_settings *settings
     if (format->bits && !(format->bits & QC_BIT(settings->bits))) {
         return QC_FAIL(error, QC_ERROR_VALUE, "%s has no %d-bit codes", format->name,
                        settings->bits);
+    }
+    int64_t group_size = settings->group_size;
+    const weight_format *described = format_find(format->family);
+    if (described->least_group_size && format_fit_group_size(described, group_size) != group_size) {
+        return QC_FAIL(error, QC_ERROR_VALUE,
+                       "%s has no groups of %" PRId64 "; its usual size is %" PRId64, format->name,
+                       group_size, format_usual_group_size(described));
     }
     *found = (timed_case){.shape = shape};
     found->options = (qc_verify_options){

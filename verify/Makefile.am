@@ -18,7 +18,7 @@ libcore_la_SOURCES += verify/probes/bits.c verify/probes/dense.c verify/probes/d
 	verify/probes/sparse.c verify/random_values.h
 libcore_la_SOURCES += verify/answer_kinds.h verify/block_rows.c verify/block_rows.h verify/leeway.c \
 	verify/leeway.h verify/merged_scales.c verify/merged_scales.h verify/groupwise/facts.c \
-	verify/groupwise/scaled_answer.c verify/groupwise/x_inputs.c
+	verify/groupwise/scaled_answer.c verify/groupwise/x_inputs.c verify/report/measured.c
 libcore_la_SOURCES += verify/probes/scaled/accumulator.c verify/probes/scaled/audit.c \
 	verify/probes/scaled/audit.h verify/probes/scaled/codes.c verify/probes/scaled/draw_weights.c \
 	verify/probes/scaled/draw_x.c verify/probes/scaled/lifelike.c verify/probes/scaled/operands.c \
@@ -56,12 +56,14 @@ verify_tests = tests/verify/probes.test tests/verify/runs.test tests/verify/surr
 verify_scripts = tests/verify/backends.sh tests/verify/command.sh tests/verify/worker.sh
 verify_tests += tests/verify/float_mode.test tests/verify/loopholes.test tests/verify/plan.test
 verify_scripts += tests/verify/outputs.sh
-verify_tests += tests/verify/table_probes.test
+verify_tests += tests/verify/table_probes.test tests/verify/scaled_probes.test
 check_PROGRAMS += $(verify_tests)
 TESTS += $(verify_tests) $(verify_scripts)
 EXTRA_DIST += $(verify_scripts)
 tests_verify_surroundings_test_SOURCES = tests/verify/surroundings.c tests/verify/product.h \
 	tests/verify/queue_device.c tests/verify/queue_device.h
+tests_verify_scaled_probes_test_SOURCES = tests/verify/scaled_probes.c tests/verify/model_kernel.c \
+	tests/verify/model_kernel.h
 tests_verify_plan_test_SOURCES = tests/verify/plan.c tests/verify/queue_device.c \
 	tests/verify/queue_device.h
 check_LTLIBRARIES += tests/verify/unruly.la

@@ -24,7 +24,7 @@ typedef struct qc_bench_options {
     const qc_backend *baseline; /* has dense gemm; by default "cuda" or "blas", by the device */
 
     /* Each defaults to a usual value that the kernel takes: gptq, the format's product, 4 bits,
-     * groups of 128, and f32 on the host or 16 bits elsewhere. */
+     * the format's usual groups, and f32 on the host or 16 bits elsewhere. */
     const char *format;
     const char *op;
     int32_t bits;

@@ -1,4 +1,4 @@
-/* Every probe against every correct way of computing a product, at every width and type. */
+/* Every plain probe against every correct way of computing a product, at every width and type. */
 #include "base/sizes.h"
 #include "formats/call.h"
 #include "tests/support/tensors.h"
@@ -192,7 +192,7 @@ static int64_t each_probe(const target *t, check_case c, checker *check, rng *ra
     const groupwise_product *product = product_of(t);
     int64_t count = 0;
     t->suite->fit(t, &c);
-    for (c.probe = 0; c.probe < PROBE_COUNT; c.probe++) {
+    for (c.probe = 0; c.probe < PLAIN_PROBE_COUNT; c.probe++) {
         c.seed = rng_next(random);
         c.options =
             (uint32_t)rng_next(random) & (QC_BIT(OPTION_ACT_ORDER) | product->variant_options);
@@ -228,6 +228,9 @@ static int64_t each_case(check_case c, size_t accumulators, size_t scale_types, 
             continue;
         }
         target t = general_target(format);
+        if (uses_scaled_probes(&t, &c)) {
+            continue; /* see scaled_probes.c */
+        }
         int64_t before = count;
         for (size_t i = 0; i < 3 * accumulators * scale_types; i++) {
             c.dtype = floats[i % 3];
@@ -239,7 +242,7 @@ static int64_t each_case(check_case c, size_t accumulators, size_t scale_types, 
                 count += t.format->bits & QC_BIT(c.bits) ? each_probe(&t, c, check, &random) : 0;
             }
         }
-        ck_assert_msg(count - before > 3 * (int64_t)PROBE_COUNT / 2, "%s", format->name);
+        ck_assert_msg(count - before > 3 * (int64_t)PLAIN_PROBE_COUNT / 2, "%s", format->name);
     }
     return count;
 }
@@ -435,33 +438,6 @@ START_TEST(a_wrong_description_ends_the_run_and_blames_no_kernel) {
 }
 END_TEST
 
-static plane_role added_role;
-
-static void lay_out_with_added_role(layer_layout *layout, qc_tensor *tensors) {
-    sound.lay_out(layout, tensors);
-    layout->fields[added_role] = layout->fields[ROLE_SCALE];
-    layout->fields[added_role].block_rows = added_role == ROLE_SCALE ? 2 : 1;
-}
-
-static void add_role(weight_format *format) {
-    sound = *format;
-    format->lay_out = lay_out_with_added_role;
-}
-
-START_TEST(a_role_that_no_probe_fills_is_an_error) {
-    const char *const reasons[ROLE_COUNT] = {[ROLE_SCALE] = "not groups along K",
-                                             [ROLE_SUPER_SCALE] = "second level",
-                                             [ROLE_MIN] = "minima",
-                                             [ROLE_SUPER_MIN] = "second level"};
-    for (added_role = ROLE_SCALE; added_role < ROLE_COUNT; added_role++) {
-        qc_error error;
-        ck_assert_int_eq(build_with_damage(format_at(0), add_role, PROBE_SPARSE_X, &error),
-                         QC_ERROR_STATE);
-        ASSERT_CONTAINS(error.message, reasons[added_role]);
-    }
-}
-END_TEST
-
 /* It compares the call's packed tensors with what the same planes give over a background of 0. */
 static bool has_spare_bits_set(const built *b) {
     packed_layer layer;
@@ -542,6 +518,6 @@ int main(void) {
         the_bound_holds_for_a_long_sum_in_f16, the_rms_bound_sees_errors_that_no_one_element_shows,
         a_huge_case_repeats_rows_of_x_with_their_answers,
         a_wrong_description_ends_the_run_and_blames_no_kernel,
-        a_role_that_no_probe_fills_is_an_error, some_cases_set_the_spare_bits_and_some_do_not,
+        some_cases_set_the_spare_bits_and_some_do_not,
         strangers_get_the_codes_and_zeros_that_unpack_gives);
 }

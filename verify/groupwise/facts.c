@@ -60,7 +60,12 @@ bool probe_applies(const target *t, const check_case *c) {
         return plain_probe_applies(t, c);
     }
     scaled_facts facts = facts_of_x(t);
-    return scaled_probe_applies((product_probe)c->probe, &facts, &product->sample, c->dtype,
+    layer_layout sample = product->sample;
+    if (product->format->scale_dtype_rule != SCALES_FIXED) {
+        qc_dtype widest = format_scale_dtype(product->format, t->contract.scale_dtype, QC_F32);
+        sample.fields[ROLE_SCALE].dtype = c->scale_dtype ? c->scale_dtype : widest;
+    }
+    return scaled_probe_applies((product_probe)c->probe, &facts, &sample, c->dtype,
                                 t->contract.accumulate, c->k, c->group_size);
 }
 

@@ -133,22 +133,25 @@ static void slack_row(const void *context, int64_t n, float *sizes, float *unuse
         for (int64_t end = run_end(o, n, k); k < end; k++) {
             float level = o->level_of[codes[k]];
             float term = fabsf(level - zero) * scale + min;
-            float part = (larger(level, zero) + carried) * scale + min;
+            float part =
+                (larger(larger(level, zero), (float)o->model.middle_zero) + carried) * scale + min;
             sizes[k] = rule->of_terms * term + rule->of_parts * part;
         }
     }
 }
 
-/* `scale` lets a scale move by 2^-20, and a sum of a pin's and a value's parts round a few times.
- * An approximate division may miss each block's scale by one step of f32. */
+/* `scale` lets a scale move by its margin, and a sum of a pin's and a value's parts round a few
+ * times. An approximate division may miss each scale by one step of f32, after which the sum rounds
+ * wherever a scale is applied: once for each block of either operand. */
 static slack_rule slack_rule_of(const probe_operands *o) {
     slack_rule rule = {o};
     if (o->probe == PROBE_SCALE) {
-        rule.of_terms = 0x1p-20f;
+        rule.of_terms = scale_margin(o);
         rule.of_parts = o->traits.has_offsets ? 0x1p-20f : 0;
     }
     if (o->facts.x_form == X_QUANTIZED_INSIDE && o->facts.x.approximate) {
-        int64_t blocks = activation_row_blocks(&o->facts.x.scheme, o->k);
+        int64_t blocks =
+            activation_row_blocks(&o->facts.x.scheme, o->k) + ceil_div(o->k, o->group_size);
         rule.of_terms += (float)(blocks + FINAL_ROUNDINGS) * 0x1p-23f;
     }
     return rule;
@@ -157,8 +160,13 @@ static slack_rule slack_rule_of(const probe_operands *o) {
 static qc_status add_slack(const slack_rule *rule, product terms, float *room, problem *p,
                            qc_error *error) {
     const probe_operands *o = rule->o;
+    bool has_x_zeros = o->probe == PROBE_SCALE && activation_has_zeros(&o->facts.x.scheme) &&
+                       o->facts.x.scheme.scale_dtype == QC_F32;
+    if (has_x_zeros) {
+        write_x_parts(o, room);
+    }
     for (int64_t i = 0; i < o->m * o->k; i++) {
-        room[i] = fabsf(o->x[i]);
+        room[i] = has_x_zeros && o->x[i] != 0 ? room[i] : fabsf(o->x[i]);
     }
     terms = (product){terms.m, terms.n, terms.k, .x = room, .row = slack_row, .context = rule};
     qc_tensor *slack = &p->leeway[LEEWAY_SLACK];
@@ -213,8 +221,12 @@ static qc_status label_accumulator_tests(const probe_operands *o, problem *p, qc
 
 /* Read-backs */
 
+/* A table with no 0 cannot hide a pin that is no code. It is clamped, or else left as it is. */
 static bool reads_back(const probe_operands *o) {
-    return o->probe == PROBE_ROUNDING || o->probe == PROBE_CLAMP || o->probe == PROBE_SCALE;
+    const scaled_facts *facts = &o->facts;
+    bool shows_pins = x_is_pinned(facts) && !pin_is_code(facts) && !o->traits.has_zero_weight;
+    return o->probe == PROBE_ROUNDING || o->probe == PROBE_CLAMP || o->probe == PROBE_SCALE ||
+           (shows_pins && facts->x.may_skip);
 }
 
 static answer_kind usual_answer(const probe_operands *o) {

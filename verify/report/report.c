@@ -166,6 +166,7 @@ void report_add_kernel(qc_report *report, cJSON *backend, const kernel_run *run)
     coverage_add(kernel, run);
     accuracy_add(kernel, run);
     batches_add(kernel, run);
+    measured_add(kernel, run);
     gaps_add_kernel(cJSON_GetObjectItem(report->root, "not_covered"), run);
 }
 

@@ -33,6 +33,7 @@ qc_status report_finish(qc_report *report, qc_error *error);
 void coverage_add(cJSON *kernel, const kernel_run *run);
 void accuracy_add(cJSON *kernel, const kernel_run *run);
 void batches_add(cJSON *kernel, const kernel_run *run);
+void measured_add(cJSON *kernel, const kernel_run *run);
 
 /* Each appends sentences on what was not covered. */
 void gaps_add_run(cJSON *gaps, const qc_verify_options *options);

@@ -158,6 +158,28 @@ static void print_batch(page *p, const cJSON *kernel) {
     }
 }
 
+static void print_measured(page *p, const cJSON *kernel) {
+    const cJSON *seen = json_member(kernel, "measured");
+    if (json_member(seen, "ties")) {
+        begin_field(p, 4, "ties");
+        fprintf(p->out, "its quantizer's rule is %s\n", json_text_or_empty(seen, "ties"));
+    }
+    bool is_least = json_member(seen, "sum_bits_at_least") != NULL;
+    if (!is_least && !json_member(seen, "sum_bits")) {
+        return;
+    }
+    begin_field(p, 4, "sums");
+    fprintf(p->out, "its running sum keeps %s%.0f bits", is_least ? "at least " : "",
+            json_number(seen, is_least ? "sum_bits_at_least" : "sum_bits"));
+    if (json_member(seen, "sum_span")) {
+        fprintf(p->out, ", and goes to f32 every %.0f terms", json_number(seen, "sum_span"));
+    } else if (json_member(seen, "sum_span_above")) {
+        fprintf(p->out, ", over more than %.0f terms: no promotion to f32 was seen",
+                json_number(seen, "sum_span_above"));
+    }
+    fputc('\n', p->out);
+}
+
 static void print_declined(page *p, const cJSON *kernel) {
     const cJSON *declined = json_member(kernel, "declined");
     if (json_number(declined, "cases") == 0) {
@@ -245,6 +267,9 @@ static void print_kernel(page *p, const cJSON *kernel, bool detailed) {
     fputc('\n', p->out);
     print_failed_probes(p, kernel);
     print_field(p, 4, "hint", json_text(kernel, "hint"));
+    if (detailed) {
+        print_measured(p, kernel);
+    }
     if (failed) {
         return; /* what matters follows below */
     }

@@ -134,7 +134,7 @@ recipe accumulator_recipe(const probe_operands *o) {
     r.finish = o->traits.has_offsets ? NULL : add_negative_terms;
     r.request.exceeds_running_sum = true;
     r.pins = PINS_DEAD;
-    r.zeros = ZEROS_MIDDLE;
+    r.is_symmetric = true;
     r.size[SIZE_SCALE_TOP] = r.size[SIZE_SUPER_TOP] = r.size[SIZE_X_SCALE_TOP] = 1;
     r.size[SIZE_UNITS] = 0;
     r.size[SIZE_SIGNIFICAND] = (int64_t)1 << WIDEST_GAP;

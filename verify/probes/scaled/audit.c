@@ -38,9 +38,12 @@ static double operand_excess(const probe_operands *o, const case_survey *s,
     int x_scale_digits =
         product_digits(digits_in(s->x_scales.bits), digits_of(o->coded.tensor_scale));
     int scale_digits = product_digits(x_scale_digits, digits_in(s->scales.bits));
-    return fmax(fmax(digit_excess(digits_in(s->x.bits), o->sum_digits),
-                     digit_excess(scale_digits, o->sum_digits)),
-                digit_excess(weight_digits(o, s), operand_digits(o)));
+    /* An x that has been rounded to f32 would look as if it fitted. */
+    int x_digits = product_digits(digits_in(s->x_levels.bits), x_scale_digits);
+    x_digits = x_digits > F32_DIGITS ? x_digits : digits_in(s->x.bits);
+    return fmax(
+        fmax(digit_excess(x_digits, o->sum_digits), digit_excess(scale_digits, o->sum_digits)),
+        digit_excess(weight_digits(o, s), operand_digits(o)));
 }
 
 static double f32_excess(const probe_operands *o, const case_survey *s) {

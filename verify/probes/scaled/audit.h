@@ -93,6 +93,11 @@ static inline int digits_of(float value) {
     return digits_in(f32_bits(value));
 }
 
+/* Cuts a normal value, toward zero, to so many significant bits. */
+static inline float with_digits(float value, int digits) {
+    return f32_from_bits(f32_bits(value) & UINT32_MAX << (F32_DIGITS - digits));
+}
+
 /* The value of the lowest bit that is set; 0 for 0. It has no branch, so loops vectorize. */
 static inline float lowest_bit(float value) {
     uint32_t bits = f32_bits(fabsf(value));

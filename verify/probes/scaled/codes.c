@@ -216,7 +216,11 @@ static void enumerate_plane(probe_operands *o, const recipe *r, const weight_roo
     }
     int64_t count = field->rows * field->columns;
     for (int64_t i = 0; i < count; i++) {
+        /* Even the smallest weight has the bits of its scale, or of its minimum. */
         values[i] = deck_deal(&d, &o->random);
+        values[i] = field->kind == FIELD_POWER_OF_TWO
+                        ? values[i]
+                        : with_digits(values[i], significand_digits(r));
     }
     int64_t length = o->row_groups ? field->columns : count;
     bool is_narrowed = role == o->traits.block_scale && r->size[SIZE_SPREAD] < ALL_BINADES;
@@ -348,12 +352,15 @@ recipe codes_recipe(const probe_operands *o) {
     r.size[SIZE_SPREAD] = o->facts.scale_spread ? o->facts.scale_spread : ALL_BINADES;
     if (enumeration_of(o) == X_CODES_AND_SCALES) {
         r.size[SIZE_W_TOP] = r.size[SIZE_SCALE_TOP] = r.size[SIZE_SUPER_TOP] = 1;
-        r.zeros = ZEROS_MIDDLE;
+        r.is_symmetric = true;
         r.lowest_unit = 0;
     }
     /* A pin beside the one value makes a sum of their parts, which wants scales that are close. */
-    if (x_is_pinned(&o->facts) && r.pins == PINS_DEAD && o->traits.has_offsets) {
+    bool sums_pin = o->traits.has_offsets || !o->traits.has_zero_weight;
+    if (x_is_pinned(&o->facts) && r.pins == PINS_DEAD && sums_pin) {
         r.size[SIZE_SPREAD] = min_i64(r.size[SIZE_SPREAD], SPARSE_UNITS.high - SPARSE_UNITS.low);
+        r.first_step.size = SIZE_SPREAD;
+        r.first_step.rules = QC_BIT(RULE_NARROW_SUM) | QC_BIT(RULE_RUNNING_SUM);
     }
     return r;
 }

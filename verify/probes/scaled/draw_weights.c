@@ -221,10 +221,9 @@ static void draw_weight_scales(probe_operands *o, const recipe *r) {
 
 static void draw_zero_levels(probe_operands *o, const recipe *r) {
     const operand_model *model = &o->model;
-    if (r->zeros != ZEROS_ANY || model->lowest_zero == model->highest_zero) {
-        int32_t zero = r->zeros == ZEROS_LOWEST ? model->lowest_zero : model->middle_zero;
+    if (r->is_symmetric || model->lowest_zero == model->highest_zero) {
         for (int64_t i = 0; i < o->group_count; i++) {
-            o->zeros[i] = (float)zero;
+            o->zeros[i] = (float)model->middle_zero;
         }
         return;
     }

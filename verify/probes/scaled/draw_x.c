@@ -207,10 +207,6 @@ static int64_t draw_steps(rng *random, const recipe *r, x_grid grid) {
     return steps;
 }
 
-static float with_digits(float value, int digits) {
-    return f32_from_bits(f32_bits(value) & UINT32_MAX << (F32_DIGITS - digits));
-}
-
 /* An extreme row of whole codes is the classic way to saturate a lane: -128, or 255. */
 static float extreme_level(probe_operands *o, x_grid grid) {
     const activation_scheme *scheme = &o->facts.x.scheme;
@@ -319,7 +315,8 @@ static void clear_block(const x_block *block) {
 
 /* The pin takes each place of a block in turn. In a whole row it starts with the two ends. */
 static void plant_pins_in_row(probe_operands *o, const recipe *r, int64_t m, int64_t first_place) {
-    bool may_be_loud = o->facts.x.scheme.extent != EXTENT_TENSOR;
+    bool has_room = o->traits.has_zero_weight || o->sum_digits == F32_DIGITS;
+    bool may_be_loud = o->facts.x.scheme.extent != EXTENT_TENSOR && has_room;
     int64_t turn = first_place + m;
     FOR_EACH_X_BLOCK(block, o, m) {
         int64_t fate = r->has_idle_neighbours ? rng_below(&o->random, RARITY) : -1;

@@ -58,7 +58,7 @@ extent operand_extent(const probe_operands *o) {
 }
 
 float least_pin(const probe_operands *o) {
-    bool shows_epsilon = o->model.dtype == QC_F32 && o->facts.x.scheme.scale_dtype == QC_F32;
+    bool shows_epsilon = o->sum_digits == F32_DIGITS && o->facts.x.scheme.scale_dtype == QC_F32;
     return shows_epsilon ? SAFE_PIN : 1;
 }
 
@@ -150,6 +150,8 @@ static void require_x_scales(const probe_operands *o, const case_survey *s, quan
     extent stored = extent_of_type(scheme->scale_dtype);
     if (x_is_pinned(&o->facts)) {
         double least = (double)s->x_scales.least * o->coded.tensor_scale * scheme->divisor;
+        /* A pin that is no code may round up. */
+        require(list, (extent){s->x.finest, 2 * (double)s->x.greatest}, output_extent(o), WITH_X);
         double limit = ldexp(1, X_SCALE_EXPONENT_LIMIT);
         require(list, (extent){least, merged.greatest}, (extent){least_pin(o), limit}, WITH_X);
         if (scheme->scale_dtype == QC_E4M3) {

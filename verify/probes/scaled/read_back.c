@@ -16,13 +16,24 @@ enum {
      * whole codes, or those of the least E4M3 codes. */
     WHOLE_GRID = 1 << 3,
     FLOAT_GRID = 1 << 10,
-    LEAST_RUN = 8,
+    FEWEST_VALUES = 2,
     CLAMP_DIGITS = 8,
-    CLAMP_BINADES = 7
+    CLAMP_BINADES = 5,
+    /* A scale that is computed in 16 bits has been rounded at most so often, with its uses. */
+    NARROW_SCALE_ROUNDINGS = 6
 };
 
-/* `scale` lets a kernel's scale be this far from ours. */
-static const float SCALE_MARGIN = 0x1p-20f;
+/* ggml finds its codes in f32. An x of f32 can have maxima whose scales f16 then keeps exactly. */
+static bool keeps_exact_f16_scales(const probe_operands *o) {
+    return o->facts.x.scheme.rounds_scale_last && o->model.dtype == QC_F32;
+}
+
+float scale_margin(const probe_operands *o) {
+    qc_dtype kept = o->facts.x.scheme.scale_dtype;
+    return kept == QC_F32 || keeps_exact_f16_scales(o)
+               ? 0x1p-20f
+               : ldexpf(NARROW_SCALE_ROUNDINGS, -significand_bits(kept));
+}
 
 static float nearest_level(const activation_scheme *scheme, float value, float zero,
                            tie_rule ties) {
@@ -63,7 +74,7 @@ void write_read_back_x(const probe_operands *o, answer_kind kind, float *x) {
             float *values = x + m * o->k + block.start;
             for (int64_t i = 0; i < block.length; i++) {
                 values[i] = round_float(o->model.dtype, block.levels[i] * block.scale);
-                if (kind != ANSWER_UNQUANTIZED && values[i] != 0) {
+                if (kind != ANSWER_UNQUANTIZED && fabsf(values[i]) > 0) {
                     values[i] = block.scale * read_back_level(&o->facts.x.scheme, kind,
                                                               values[i] / block.scale, block.zero);
                 }
@@ -128,7 +139,7 @@ static float draw_clamped_level(probe_operands *o) {
     float sign = random_sign(&o->random);
     if (o->facts.x.is_static && rng_bool(&o->random)) {
         float significand = full_significand(&o->random, CLAMP_DIGITS);
-        return sign * beyond * significand * power_of_two_between(&o->random, 0, CLAMP_BINADES - 2);
+        return sign * beyond * significand * power_of_two_between(&o->random, 0, CLAMP_BINADES);
     }
     float step = ldexpf(beyond, -CLAMP_DIGITS);
     int64_t steps = (int64_t)fmaxf((beyond - largest) / step, 2);
@@ -152,51 +163,68 @@ static void draw_read_back(probe_operands *o, const recipe *r) {
     int binades = ilogbf(largest_x_level(&o->facts)) + 1 - LOWEST_EXPONENT;
     source.count = (int64_t)binades << source.digits;
     source.turn = rng_below(&o->random, source.count);
-    int32_t *is_read = o->scratch + o->k;
-    for (int64_t i = 0; i < o->k; i++) {
-        is_read[o->channels.live[i]] = i < o->n || !o->traits.has_zero_weight;
-    }
     for (int64_t m = 0; m < o->m; m++) {
         x_places places;
         list_x_places(o, r, m, &places);
         for (int32_t *k = places.at; k < places.at + places.count; k++) {
             float zero = o->coded.zeros[activation_scale_index(scheme, o->k, m, *k)];
-            if (is_read[*k]) {
-                o->coded.levels[m * o->k + *k] = o->probe == PROBE_CLAMP
-                                                     ? draw_clamped_level(o)
-                                                     : draw_rounding_level(o, r, &source, zero);
-            }
+            o->coded.levels[m * o->k + *k] = o->probe == PROBE_CLAMP
+                                                 ? draw_clamped_level(o)
+                                                 : draw_rounding_level(o, r, &source, zero);
         }
     }
     plant_pins(o, r);
     draw_bias(o, r);
 }
 
-/* Gives each block any maximum, and any values below it. A value goes if its code would change with
- * a scale that is a little off. A scale that is kept in f16 gets the maxima that it holds exactly.
- */
+/* Gives a block any ends that x's type holds. Its zero point is then no whole number. */
+static void loosen_scale(probe_operands *o, int64_t index) {
+    qc_dtype dtype = o->model.dtype;
+    float divisor = o->facts.x.scheme.divisor;
+    float scale = o->coded.scales[index] * (1 + (float)rng_uniform(&o->random));
+    if (keeps_exact_f16_scales(o)) {
+        o->coded.scales[index] = round_float(QC_F16, scale);
+        return;
+    }
+    float zero = o->coded.zeros[index];
+    float below =
+        zero > 0 ? round_float(dtype, (zero - (float)rng_uniform(&o->random) / 2) * scale) : 0;
+    float above = round_float(dtype, (divisor - zero) * scale);
+    o->coded.scales[index] = (above + below) / divisor;
+    o->coded.zeros[index] = below / o->coded.scales[index];
+}
+
+/* Any value between the block's ends, or 0 if its code would change with a scale that is off by the
+ * margin. Whole codes past the margin's reciprocal always would. */
+static float draw_safe_level(probe_operands *o, const x_block *block, bool is_negative) {
+    const activation_scheme *scheme = &o->facts.x.scheme;
+    float margin = scale_margin(o);
+    float end =
+        is_negative && activation_has_zeros(scheme) ? block->zero : scheme->divisor - block->zero;
+    float reach = fmaxf(end * (1 - 2 * margin) - 1, 0);
+    reach = activation_is_float(scheme) ? reach : fminf(reach, 1 / (2 * margin));
+    float drawn = (is_negative ? -reach : reach) * (float)rng_uniform(&o->random);
+    float level = round_float(o->model.dtype, drawn * block->scale) / block->scale;
+    float inner = nearest_level(scheme, level * (1 - margin), block->zero, TIES_EVEN);
+    float outer = nearest_level(scheme, level * (1 + margin), block->zero, TIES_EVEN);
+    return inner == outer ? level : 0;
+}
+
 static void loosen_scales(probe_operands *o, const recipe *r) {
     (void)r;
     const activation_scheme *scheme = &o->facts.x.scheme;
-    qc_dtype dtype = o->model.dtype;
     for (int64_t i = 0; i < o->coded.scale_count; i++) {
-        float scale = o->coded.scales[i] * (1 + (float)rng_uniform(&o->random));
-        o->coded.scales[i] = scheme->scale_dtype == QC_F32
-                                 ? round_float(dtype, scale * scheme->divisor) / scheme->divisor
-                                 : round_float(scheme->scale_dtype, scale);
+        loosen_scale(o, i);
     }
-    float largest = largest_x_level(&o->facts) - 1;
     for (int64_t m = 0; m < o->m; m++) {
         FOR_EACH_X_BLOCK(block, o, m) {
             for (int64_t i = 0; i < block.length; i++) {
-                if (block.levels[i] == 0 || o->channels.is_dead[block.start + i]) {
-                    continue;
+                float *level = &block.levels[i];
+                if (*level != 0 && !o->channels.is_dead[block.start + i]) {
+                    *level = draw_safe_level(o, &block, *level < 0);
+                } else if (*level != 0 && activation_has_zeros(scheme)) {
+                    *level = *level > 0 ? scheme->divisor - block.zero : -block.zero;
                 }
-                float drawn = copysignf(largest * (float)rng_uniform(&o->random), block.levels[i]);
-                float level = round_float(dtype, drawn * block.scale) / block.scale;
-                float below = nearest_level(scheme, level * (1 - SCALE_MARGIN), 0, TIES_EVEN);
-                float above = nearest_level(scheme, level * (1 + SCALE_MARGIN), 0, TIES_EVEN);
-                block.levels[i] = below == above ? level : 0;
             }
         }
     }
@@ -206,20 +234,22 @@ recipe read_back_recipe(const probe_operands *o) {
     recipe r = dense_recipe(o);
     r.reads_back = true;
     r.pins = PINS_DEAD;
-    r.zeros = ZEROS_LOWEST;
+    r.is_symmetric = true;
     r.lowest_unit = LOWEST_UNIT;
     r.size[SIZE_UNITS] = r.size[SIZE_W_COUNT] = r.size[SIZE_W_TOP] = 1;
     r.size[SIZE_SCALE_TOP] = r.size[SIZE_SUPER_TOP] = 1;
     r.size[SIZE_IDLE_PINS] = 0;
-    bool sums_whole_rows = o->traits.has_offsets && o->model.lowest_zero > 0;
+    r.scatters_x = true;
+    bool sums_whole_rows = o->model.middle_zero > 0 || scaled_carried_constant(o) > 0;
     /* Without a weight of 0, an output is a pin and one value. In `scale` a sum of parts rounds, so
      * it has to be short. */
-    if (!o->traits.has_zero_weight || (sums_whole_rows && o->probe == PROBE_SCALE)) {
-        r.size[SIZE_X_COUNT] = 1;
-        r.scatters_x = true;
-    }
+    bool is_short = !o->traits.has_zero_weight || (sums_whole_rows && o->probe == PROBE_SCALE);
+    r.size[SIZE_X_COUNT] = is_short ? 1 : min_i64(o->n, o->k);
     if (o->probe == PROBE_SCALE) {
-        r.size[SIZE_X_ZERO_TOP] = 0;
+        /* Both ends of an asymmetric block are then pins, which are no codes, and have to be
+         * hidden. */
+        int64_t highest = o->traits.has_zero_weight ? (int64_t)o->facts.x.scheme.divisor - 1 : 0;
+        r.size[SIZE_X_ZERO_TOP] = min_i64(r.size[SIZE_X_ZERO_TOP], highest);
         r.finish = loosen_scales;
         return r;
     }
@@ -231,7 +261,7 @@ recipe read_back_recipe(const probe_operands *o) {
         r.size[SIZE_SIGNIFICAND] = WHOLE_GRID;
     }
     r.first_step.size = SIZE_X_COUNT;
-    r.first_step.floor = LEAST_RUN;
+    r.first_step.floor = FEWEST_VALUES;
     r.first_step.rules = QC_BIT(RULE_F32_SUM) | QC_BIT(RULE_BLOCK_SUM);
     return r;
 }

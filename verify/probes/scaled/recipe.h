@@ -33,12 +33,6 @@ typedef enum long_factor {
     LONG_ZERO /* a zero point or a minimum that is a float */
 } long_factor;
 
-typedef enum zero_choice {
-    ZEROS_ANY,
-    ZEROS_MIDDLE, /* that of a symmetric layer; minima are 0 */
-    ZEROS_LOWEST
-} zero_choice;
-
 typedef enum pin_kind {
     PINS_DEAD,      /* each block has two channels whose weights are all 0, and a pin in one */
     PINS_HALF_DEAD, /* half of the channels are like that */
@@ -67,8 +61,8 @@ struct recipe {
     int lowest_unit; /* the least exponent of a column's unit */
     value_shape shape;
     long_factor long_factor;
-    zero_choice zeros;
     pin_kind pins;
+    bool is_symmetric;        /* every zero point is the middle one, and every minimum is 0 */
     bool scatters_x;          /* a row's values lie anywhere, and not in one run */
     bool has_power_levels;    /* levels, zero points and their differences are 0 or powers of two */
     bool reads_back;          /* y is one value of x, as the kernel has quantized it */

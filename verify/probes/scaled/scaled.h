@@ -60,6 +60,9 @@ void write_given_x(const probe_operands *o, float *x);
 /* Writes x [m, k] as a correct kernel of that kind has it, once it has quantized it. */
 void write_read_back_x(const probe_operands *o, answer_kind kind, float *x);
 
+/* How far `scale` lets a kernel's scale be from the exact one, as a share of it. */
+float scale_margin(const probe_operands *o);
+
 /* What one output of the accumulator probe shows. */
 typedef struct accumulator_test {
     int32_t gap;      /* the binades between the large terms and the small one; 0 if it has none */

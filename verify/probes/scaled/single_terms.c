@@ -40,19 +40,26 @@ static bool x_takes_wide_scales(const probe_operands *o) {
            activation_row_blocks(scheme, o->k) > 1;
 }
 
-/* A row has 1 and -1, and every level is 1, so an output is the difference of two scales. Each is
- * 1 + i * 2^-20 with i below 128. Their difference fits any type, and is 0 if they are narrowed.
- * The scales of W and of x take turns. */
+static uint8_t code_of_steps(const probe_operands *o, float steps) {
+    uint8_t code = 0;
+    while (o->level_of[code] - (float)o->model.middle_zero != steps) {
+        code++;
+    }
+    return code;
+}
+
+/* A row has two values of 1, which meet levels of 1 and -1, so an output is the difference of two
+ * scales. Each is 1 + i * 2^-20 with i below 128. Their difference fits any type, and is 0 if they
+ * are narrowed. The scales of W and of x take turns. */
 static void draw_wide_scales(probe_operands *o, const recipe *r) {
     choose_channels(o, r);
     draw_weights(o, r);
     draw_x_scales(o, r);
-    uint8_t one = 0;
-    while (o->level_of[one] - (float)o->model.middle_zero != 1) {
-        one++;
-    }
-    for (int64_t i = 0; i < o->n * o->k; i++) {
-        o->codes[i] = o->channels.is_dead[i % o->k] ? o->codes[i] : one;
+    const uint8_t codes[] = {code_of_steps(o, 1), code_of_steps(o, -1)};
+    for (int64_t n = 0; n < o->n; n++) {
+        for (int64_t i = 0; i < o->channels.live_count; i++) {
+            o->codes[n * o->k + o->channels.live[i]] = codes[i % 2];
+        }
     }
     for (int64_t i = 0; i < o->group_count; i++) {
         o->scales[i] = fabsf(o->scales[i]);
@@ -66,7 +73,7 @@ static void draw_wide_scales(probe_operands *o, const recipe *r) {
         x_places places;
         list_x_places(o, r, m, &places);
         for (int64_t i = 0; i < places.count; i++) {
-            o->coded.levels[m * o->k + places.at[i]] = i % 2 ? -x_step(o, r) : x_step(o, r);
+            o->coded.levels[m * o->k + places.at[i]] = x_step(o, r);
         }
     }
     plant_pins(o, r);
@@ -76,7 +83,7 @@ static void draw_wide_scales(probe_operands *o, const recipe *r) {
 recipe bits_recipe(const probe_operands *o) {
     recipe r = single_term_recipe(o);
     r.has_power_levels = true;
-    r.zeros = ZEROS_MIDDLE;
+    r.is_symmetric = true;
     switch (o->probe) {
     case PROBE_BITS_X:
         r.long_factor = LONG_X;

@@ -194,21 +194,16 @@ qc_status scaled_operands_draw(probe_operands *o, product_probe probe, qc_error 
     return QC_OK;
 }
 
-static bool reads_scale_back(const activation_scheme *scheme, qc_dtype dtype) {
-    bool keeps_f16 = scheme->rounds_scale_last && (dtype == QC_F32 || dtype == QC_NONE);
-    return scheme->scale_dtype == QC_F32 || keeps_f16;
-}
-
-static bool quantizer_probe_applies(product_probe probe, const scaled_facts *facts, qc_dtype dtype,
-                                    qc_dtype accumulate) {
+static bool quantizer_probe_applies(product_probe probe, const scaled_facts *facts,
+                                    bool has_room_for_pin, qc_dtype accumulate) {
     const activation_scheme *scheme = &facts->x.scheme;
     bool is_mx = scheme->is_fixed && scheme->scale_dtype == QC_E8M0;
-    bool fills_codes = largest_x_level(facts) == activation_largest_level(scheme);
     switch (probe) {
     case PROBE_CLAMP:
-        return (facts->x.is_static && fills_codes) || is_mx;
+        return facts->x.is_static || is_mx;
     case PROBE_SCALE:
-        return x_is_pinned(facts) && accumulate == QC_F32 && reads_scale_back(scheme, dtype);
+        return x_is_pinned(facts) && accumulate == QC_F32 && is_float_dtype(scheme->scale_dtype) &&
+               has_room_for_pin;
     case PROBE_ROUNDING:
         return true;
     default:
@@ -225,10 +220,9 @@ bool scaled_probe_applies(product_probe probe, const scaled_facts *facts,
     bool is_pinned = x_is_pinned(facts);
     bool has_float_scales = sample->fields[traits.outer_scale].kind == FIELD_FLOAT;
     bool shares_scale = scheme->extent == EXTENT_TENSOR || scheme->has_tensor_scale;
-    /* Such a pin cannot be hidden, and has no one value. */
-    if (is_pinned && !pin_is_code(facts) && facts->x.may_skip && !traits.has_zero_weight) {
-        return probe_is_realistic(probe) && probe != PROBE_REALISTIC_X;
-    }
+    /* A kernel may round each value of x to 16 bits, so there `scale` needs the pin to be hidden.
+     */
+    bool has_room_for_pin = traits.has_zero_weight || dtype == QC_F32 || dtype == QC_NONE;
     if (probe_needs_f32_sums(probe) && accumulate != QC_F32) {
         return false;
     }
@@ -252,7 +246,7 @@ bool scaled_probe_applies(product_probe probe, const scaled_facts *facts,
                (!is_pinned || pins_may_be_alone(facts, &traits, accumulate));
     case PROBE_BITS_WIDE:
         return facts->f32_scales && sample->fields[ROLE_SCALE].dtype == QC_F32 &&
-               accumulate == QC_F32 && (k == 0 || k > group_size);
+               sample->weight_dtype == QC_F32 && accumulate == QC_F32 && (k == 0 || k > group_size);
     case PROBE_SPREAD:
         return is_float || scheme->extent == EXTENT_BLOCK;
     case PROBE_ISOLATION:
@@ -269,7 +263,7 @@ bool scaled_probe_applies(product_probe probe, const scaled_facts *facts,
     case PROBE_CLAMP:
     case PROBE_SCALE:
         return facts->x_form == X_QUANTIZED_INSIDE &&
-               quantizer_probe_applies(probe, facts, dtype, accumulate);
+               quantizer_probe_applies(probe, facts, has_room_for_pin, accumulate);
     default:
         return true;
     }

@@ -71,7 +71,7 @@ static void use_single_weights(const probe_operands *o, recipe *r) {
     r->size[SIZE_W_COUNT] = 1;
     r->size[SIZE_SCALE_TOP] = r->size[SIZE_SUPER_TOP] = 1;
     r->has_power_levels = r->request.has_exact_output = true;
-    r->zeros = ZEROS_MIDDLE;
+    r->is_symmetric = true;
     r->shape = VALUES_GAUSSIAN;
     r->lowest_unit = SPARSE_UNITS.low;
     if (o->probe == PROBE_GAUSSIAN_X) {

@@ -1,9 +1,12 @@
 import re
 from pathlib import Path
 
+import pytest
 
-def test_the_examples_in_the_manual_run():
-    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+
+@pytest.mark.parametrize("name", ["python.md", "activations.md"])
+def test_the_examples_in_the_manual_run(name):
+    page = (Path(__file__).parents[2] / "docs" / name).read_text()
     blocks = re.findall(r"```python\n(.*?)```", page, flags=re.S)
     assert blocks
     exec("\n".join(blocks), {})

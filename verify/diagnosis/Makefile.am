@@ -5,6 +5,7 @@ libcore_la_SOURCES += \
 	verify/diagnosis/cause.c verify/diagnosis/code_mistakes.c \
 	verify/diagnosis/conditions.c verify/diagnosis/declaration.c \
 	verify/diagnosis/fact_search.c verify/diagnosis/offer.c verify/diagnosis/offer.h \
+	verify/diagnosis/x_scale_type.c verify/diagnosis/x_scale_type.h \
 	verify/diagnosis/diagnosis.c verify/diagnosis/diagnosis.h \
 	verify/diagnosis/diagnosis_run.c verify/diagnosis/diagnosis_run.h \
 	verify/diagnosis/experiments.c verify/diagnosis/hypothesis.h \

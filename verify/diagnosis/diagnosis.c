@@ -132,7 +132,7 @@ static void explain(diagnosis_run *run) {
         return;
     }
     diagnosis_run_allow(run, 0.5);
-    if (find_undeclared_quantizer(run, smallest)) {
+    if (find_whether_x_is_quantized(run, smallest)) {
         return;
     }
     check_case large = enlarge(run, smallest);

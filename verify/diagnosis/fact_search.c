@@ -9,12 +9,16 @@
 #include "formats/format.h"
 #include "verify/diagnosis/offer.h"
 #include "verify/diagnosis/steps.h"
+#include "verify/diagnosis/x_scale_type.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 enum {
     TELLING_K = 512, /* two of the longest usual blocks */
+    TELLING_M = 3,
+    TELLING_N = 16,
+    READ_BACK_SEEDS = 3,
     MOST_TELLING_TERMS = 1 << 21,
     MOST_CASES = MAX_PROBES + 8,
     MOST_CHANGES = 6,
@@ -27,6 +31,11 @@ enum {
     LONGEST_SPAN = 1024
 };
 
+/* A share of wrong outputs that is too small to come from another way of quantizing x. */
+static const double FEW_WRONG = 1.0 / 16;
+/* No quantizer moves an output further, in relative rms. */
+static const double GREATEST_QUANTIZING_ERROR = 0.5;
+
 typedef struct fact_search {
     diagnosis_run *run;
     check_case shape; /* fails as declared */
@@ -37,15 +46,16 @@ typedef struct fact_search {
     int failing_count;
 } fact_search;
 
-static bool is_more_telling(const check_case *a, const check_case *b) {
-    bool tells = a->k >= TELLING_K;
-    if (tells != (b->k >= TELLING_K)) {
-        return tells;
-    }
-    return tells || a->k == b->k ? case_work(a) < case_work(b) : a->k > b->k;
+/* A long K tells the blocks of x apart, and a read-back needs some outputs to mean anything. */
+static int merit(const check_case *c) {
+    return 2 * (c->k >= TELLING_K) + (c->m >= TELLING_M) + 2 * (c->n >= TELLING_N);
 }
 
-/* A shape of the run costs no compilation, and one with a long K tells the blocks of x apart. */
+static bool is_more_telling(const check_case *a, const check_case *b) {
+    return merit(a) == merit(b) ? case_work(a) < case_work(b) : merit(a) > merit(b);
+}
+
+/* A shape of the run costs no compilation. A run that stopped early may have no good one. */
 static check_case choose_shape(const diagnosis_run *run, const check_case *smallest) {
     const failure *f = run->failure;
     check_case best = *smallest;
@@ -59,6 +69,9 @@ static check_case choose_shape(const diagnosis_run *run, const check_case *small
     best.scenario = SCENARIO_PLAIN;
     best.view = VIEW_NONE;
     best.strided = false;
+    if (best.n > 0 && best.n < TELLING_N) {
+        case_resize_up(run, &best, DIMENSION_N, TELLING_N);
+    }
     return best;
 }
 
@@ -115,14 +128,17 @@ static bool change_scale_rule(const fact_search *s, int index, qc_contract *cont
     return !s->is_product && contract->scale_rule;
 }
 
-/* A 16-bit scale most often has the type of x. */
 static bool change_scale_dtype(const fact_search *s, int index, qc_contract *contract) {
-    bool has_f16 = s->shape.dtype == QC_F16 && contract->dtypes == QC_BIT(QC_F16);
-    const qc_dtype dtypes[] = {QC_NONE, has_f16 ? QC_F16 : QC_BF16, has_f16 ? QC_BF16 : QC_F16,
-                               QC_E8M0};
-    bool has_value = s->is_product && s->saw_quantizing && index < (int)LENGTH(dtypes);
-    contract->x_scale_dtype = has_value ? dtypes[index] : QC_NONE;
-    return has_value;
+    contract->x_scale_dtype = QC_NONE;
+    if (index > 0 || !s->is_product || !s->saw_quantizing) {
+        return false;
+    }
+    target t = target_declaring(s->run, contract);
+    t.layer = NULL;
+    check_case c = case_of_probe(s, &t, probe_named(s->run, "scale"));
+    qc_dtype found = find_x_scale_type(s->run, &t, &c);
+    contract->x_scale_dtype = found == QC_F32 ? QC_NONE : found;
+    return found != QC_NONE;
 }
 
 static bool allow_skipping(const fact_search *s, int index, qc_contract *contract) {
@@ -281,7 +297,13 @@ static bool reads_back(const fact_search *s, const qc_contract *contract, check_
         return false;
     }
     t.suite->fit(&t, &shape);
-    return ask_as(s->run, &t, &shape) == ANSWER_PASSES;
+    for (int seed = 0; seed < READ_BACK_SEEDS; seed++) {
+        check_case c = reseeded(shape, seed);
+        if (ask_as(s->run, &t, &c) != ANSWER_PASSES) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static bool try_quantizer(fact_search *s, const qc_contract *contract) {
@@ -296,6 +318,14 @@ static qc_contract with_word(const fact_search *s, const char *word) {
     contract.quantizes = NULL;
     contract.divisor = 0;
     contract.x_scale_dtype = QC_NONE;
+    return contract;
+}
+
+static qc_contract without_quantizer(const fact_search *s) {
+    qc_contract contract = with_word(s, NULL);
+    contract.ties = NULL;
+    contract.may_skip = contract.approximate = false;
+    contract.sum_bits = contract.sum_span = 0;
     return contract;
 }
 
@@ -377,8 +407,46 @@ static bool try_fixed_words(fact_search *s) {
     return false;
 }
 
+/* Of the search's shape with this probe. It has no mask. */
+static judgement judge_probe(const fact_search *s, const qc_contract *contract, const char *probe) {
+    target t = target_declaring(s->run, contract);
+    t.layer = NULL;
+    if (probe_named(s->run, probe) < 0) {
+        return (judgement){0};
+    }
+    check_case c = case_of_probe(s, &t, probe_named(s->run, probe));
+    attempt a;
+    diagnosis_run_attempt_as(s->run, &t, &c, &a);
+    judgement found = a.judgement;
+    found.mask = NULL;
+    attempt_free(&a);
+    return found;
+}
+
+static bool has_few_wrong(judgement j) {
+    return (double)j.wrong < FEW_WRONG * (double)j.total;
+}
+
+/* Most faulty kernels leave x as it is, or are far off. Three cases show that, and spare them a
+ * case for each word. */
+static bool could_quantize(const fact_search *s) {
+    qc_contract contract = without_quantizer(s);
+    if (judge_probe(s, &contract, "realistic").accuracy.relative_rms > GREATEST_QUANTIZING_ERROR) {
+        return false;
+    }
+    contract.activations = "int8/row";
+    if (has_few_wrong(judge_probe(s, &contract, "rounding"))) {
+        return true;
+    }
+    contract.may_skip = true;
+    return !has_few_wrong(judge_probe(s, &contract, "rounding"));
+}
+
 static bool try_every_word(fact_search *s) {
     static const char *const elements[] = {"int8", "e4m3", "uint8"};
+    if (!could_quantize(s)) {
+        return false;
+    }
     bool found = try_fixed_words(s);
     for (size_t i = 0; i < LENGTH(elements) && !found; i++) {
         found = try_open_words(s, elements[i]);
@@ -400,15 +468,36 @@ static bool is_worth_a_search(const diagnosis_run *run) {
            !run->target->contract.complete;
 }
 
-bool find_undeclared_quantizer(diagnosis_run *run, const check_case *smallest) {
-    fact_search s = search_for(run, smallest);
-    if (!is_worth_a_search(run) || !s.has_quantizer || run->target->contract.activations ||
-        !try_every_word(&s)) {
+static bool find_quantizer(fact_search *s) {
+    if (!try_every_word(s)) {
         return false;
     }
-    set_message(&run->diagnosis->cause, "quantizes-x",
+    set_message(&s->run->diagnosis->cause, "quantizes-x",
                 "The kernel quantizes x, and its contract does not say so.");
     return true;
+}
+
+static bool find_no_quantizer(fact_search *s) {
+    qc_contract exact = without_quantizer(s);
+    check_case failing;
+    if (confirm_contract(s->run, &exact, &failing) != ANSWER_PASSES) {
+        return false;
+    }
+    offer_contract(s->run, &exact);
+    set_message(&s->run->diagnosis->cause, "leaves-x",
+                "The kernel does not quantize x, though its contract says so.");
+    return true;
+}
+
+bool find_whether_x_is_quantized(diagnosis_run *run, const check_case *smallest) {
+    fact_search s = search_for(run, smallest);
+    if (!is_worth_a_search(run) || !s.has_quantizer || !s.is_product) {
+        return false;
+    }
+    if (!run->target->contract.activations) {
+        return find_quantizer(&s);
+    }
+    return !could_quantize(&s) && find_no_quantizer(&s);
 }
 
 static bool has_passed_a_read_back(const diagnosis_run *run) {
@@ -431,21 +520,10 @@ bool find_other_facts(diagnosis_run *run, const check_case *smallest) {
     s.saw_quantizing = is_quantizer && (reads_back(&s, declared, s.shape) ||
                                         (!declared->may_skip && has_passed_a_read_back(run)));
     s.has_quantizer = is_quantizer;
-    if (mend(&s, *declared, &run->failure->c)) {
+    bool has_facts = declared->activations || declared->f32_scales || has_exponents_for_scales(&s);
+    if (has_facts && mend(&s, *declared, &run->failure->c)) {
         return true;
     }
     /* The word of a quantizer that stands alone is shown by the shapes of its outputs. */
-    if (!is_quantizer || try_divisors(&s, *declared) || !s.is_product) {
-        return run->diagnosis->declaration.id != NULL;
-    }
-    qc_contract exact = with_word(&s, NULL);
-    exact.ties = NULL;
-    exact.may_skip = exact.approximate = false;
-    exact.sum_bits = exact.sum_span = 0;
-    check_case failing;
-    if (confirm_contract(run, &exact, &failing) == ANSWER_PASSES) {
-        offer_contract(run, &exact);
-        return true;
-    }
-    return try_every_word(&s);
+    return is_quantizer && (try_divisors(&s, *declared) || (s.is_product && try_every_word(&s)));
 }

@@ -31,9 +31,9 @@ bool find_narrow_running_sum(diagnosis_run *run, const check_case *large, bool e
 bool find_stale_x(diagnosis_run *run, const check_case *large);
 
 void find_declaration(diagnosis_run *run, const check_case *smallest);
-/* Each returns whether it wrote the declaration. The first is for a kernel that declares no
- * `activations`, and writes the cause too. The second is a part of find_declaration. */
-bool find_undeclared_quantizer(diagnosis_run *run, const check_case *smallest);
+/* Each returns whether it wrote the declaration. The first finds that `activations` is missing, or
+ * should not be there, and writes the cause too. The second is a part of find_declaration. */
+bool find_whether_x_is_quantized(diagnosis_run *run, const check_case *smallest);
 bool find_other_facts(diagnosis_run *run, const check_case *smallest);
 
 #endif

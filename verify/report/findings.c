@@ -63,7 +63,7 @@ static qc_status explain_best(kernel_run *run, const case_result **seen, double 
     TRY(explain(run, *seen, deadline, d, error));
     uint64_t tried = (uint64_t)1 << (*seen)->c.probe;
     bool was_searched = d->verdict == VERDICT_WRONG && d->cause.id;
-    for (int i = 1; i < PROBES_TO_TRY && was_searched && !has_cause(d); i++) {
+    for (int i = 1; i < PROBES_TO_TRY && was_searched && !has_cause(d) && !d->declaration.id; i++) {
         const case_result *other = choose(run, VERDICT_WRONG, tried);
         if (!other || monotonic_seconds() > deadline) {
             break;

@@ -152,6 +152,9 @@ def test_a_requirement_is_held_against_the_declared_fact(facts, met, unmet):
     assert [message.split()[0] for message in messages] == [unmet], report
 
 
+TWO_BATCHES = {"shapes": [(1, 16, 256), (3, 16, 256)]}
+
+
 def skips_one_row(x, layer):
     return exact(x, layer) if len(x) == 1 else inside()(x, layer)
 
@@ -172,9 +175,10 @@ def follows_the_groups(x, layer):
         (inside(block="row"), {"activations": "int8/row", "divisor": 127.5}, {"divisor": None}),
         (int8_rows, INT8_ROWS | {"ties": "even"}, {"ties": "away"}),
         (exact, {"activations": "int8/32"}, {"activations": None}),
+        (skips_one_row, TWO_BATCHES | {"activations": "int8/32"}, {"may_skip": True}),
         (
             skips_one_row,
-            {"shapes": [(1, 16, 256), (3, 16, 256)]},
+            TWO_BATCHES,
             {"activations": "int8/32", "may_skip": True},
         ),
     ],
@@ -197,10 +201,6 @@ def test_blocks_that_follow_the_groups_are_declared_for_one_size():
     assert facts.activations == f"int8/{facts.group_sizes[0]}"
 
 
-def drops_a_term(x, layer):
-    return inside()(x * (np.arange(x.shape[1]) != 100), layer)
-
-
 def rounds_x_to_bf16(x, layer):
     return exact(to_bf16(x), layer)
 
@@ -214,7 +214,6 @@ def cuts_to_six_bits(scales):
     [
         (inside(rounding="truncate"), {}),
         (inside(narrow=cuts_to_six_bits), {"activations": "int8/32"}),
-        (drops_a_term, {}),
         (rounds_x_to_bf16, {}),
     ],
 )

@@ -284,6 +284,21 @@ static bool mend(fact_search *s, qc_contract contract, const check_case *known) 
     return false;
 }
 
+/* A read-back may be so lenient that a kernel which leaves x as it is would pass it too. */
+static bool refutes_exact_product(const target *t, const attempt *a) {
+    qc_call call = a->problem.call;
+    if (qc_run(qc_reference(), &call, NULL, NULL) != QC_OK) {
+        return false;
+    }
+    qc_tensor outputs[QC_MAX_OUTPUTS] = {call.outputs[0].tensor};
+    judgement j = {0};
+    qc_status status =
+        (t->suite->judge ? t->suite->judge : judge_outputs)(&a->problem, outputs, &j, NULL);
+    free(j.mask);
+    qc_free_outputs(&call);
+    return status == QC_OK && judgement_failed(&j);
+}
+
 static bool reads_back(const fact_search *s, const qc_contract *contract, check_case shape) {
     qc_contract strict = *contract;
     strict.may_skip = false;
@@ -297,13 +312,17 @@ static bool reads_back(const fact_search *s, const qc_contract *contract, check_
         return false;
     }
     t.suite->fit(&t, &shape);
-    for (int seed = 0; seed < READ_BACK_SEEDS; seed++) {
+    t.layer = NULL;
+    bool passes = case_is_taken(&t, &shape);
+    bool is_telling = !s->is_product;
+    for (int seed = 0; passes && seed < READ_BACK_SEEDS; seed++) {
         check_case c = reseeded(shape, seed);
-        if (ask_as(s->run, &t, &c) != ANSWER_PASSES) {
-            return false;
-        }
+        attempt a;
+        passes = diagnosis_run_attempt_as(s->run, &t, &c, &a) == ANSWER_PASSES;
+        is_telling = is_telling || (passes && refutes_exact_product(&t, &a));
+        attempt_free(&a);
     }
-    return true;
+    return passes && is_telling;
 }
 
 static bool try_quantizer(fact_search *s, const qc_contract *contract) {
@@ -500,14 +519,17 @@ bool find_whether_x_is_quantized(diagnosis_run *run, const check_case *smallest)
     return !could_quantize(&s) && find_no_quantizer(&s);
 }
 
-static bool has_passed_a_read_back(const diagnosis_run *run) {
-    const failure *f = run->failure;
+/* A kernel that skips the quantizer on the search's shape may use it on another. */
+static bool reads_back_elsewhere(const fact_search *s) {
+    const failure *f = s->run->failure;
+    const check_case *best = NULL;
     for (const case_result *r = f->results; r < f->results + f->result_count; r++) {
-        if (r->verdict == VERDICT_PASSED && r->c.probe == probe_named(run, "rounding")) {
-            return true;
+        if (r->verdict == VERDICT_PASSED && r->c.probe == probe_named(s->run, "rounding") &&
+            case_work(&r->c) <= MOST_TELLING_TERMS && (!best || is_more_telling(&r->c, best))) {
+            best = &r->c;
         }
     }
-    return false;
+    return best && reads_back(s, &s->run->target->contract, *best);
 }
 
 bool find_other_facts(diagnosis_run *run, const check_case *smallest) {
@@ -517,8 +539,8 @@ bool find_other_facts(diagnosis_run *run, const check_case *smallest) {
         return false;
     }
     bool is_quantizer = s.has_quantizer && declared->activations;
-    s.saw_quantizing = is_quantizer && (reads_back(&s, declared, s.shape) ||
-                                        (!declared->may_skip && has_passed_a_read_back(run)));
+    s.saw_quantizing =
+        is_quantizer && (reads_back(&s, declared, s.shape) || reads_back_elsewhere(&s));
     s.has_quantizer = is_quantizer;
     bool has_facts = declared->activations || declared->f32_scales || has_exponents_for_scales(&s);
     if (has_facts && mend(&s, *declared, &run->failure->c)) {

@@ -16,11 +16,17 @@ target target_declaring(const diagnosis_run *run, const qc_contract *contract) {
     return other;
 }
 
+/* The kernel is asked about its own contract, which may have more group sizes than the one tried. */
+static bool has_other_group_size(const qc_contract *contract, const check_case *c) {
+    const int64_t *sizes = contract->group_sizes;
+    return sizes[0] > 0 && sizes[1] == 0 && c->group_size > 0 && c->group_size != sizes[0];
+}
+
 /* `*is_absent` tells a case that the contract or the kernel excludes from one that had no time. */
 static answer ask(diagnosis_run *run, const target *t, const check_case *c, bool *is_absent) {
     target own = *t;
     own.layer = c->layer ? t->layer : NULL;
-    *is_absent = !case_is_taken(&own, c);
+    *is_absent = has_other_group_size(&t->contract, c) || !case_is_taken(&own, c);
     if (*is_absent) {
         return ANSWER_NONE;
     }

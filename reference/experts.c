@@ -177,7 +177,7 @@ static int64_t next_start(const qc_call *call, int64_t start, int64_t count) {
     if (routing_of(call) == MASKED) {
         return start + call->m / call->experts;
     }
-    return round_up(start + count, int_param(call, "expert_alignment"));
+    return round_up(start + count, max_i64(int_param(call, "expert_alignment"), 1));
 }
 
 static qc_status check_counts(const qc_call *call, const int32_t *counts, qc_error *error) {

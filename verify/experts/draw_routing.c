@@ -17,11 +17,11 @@ enum {
 static const int64_t TILE_EDGES[] = {1, 15, 17, 31, 33, 63, 65, 127, 129, 257};
 
 /* Rows to be shared out. */
-typedef struct pool {
+typedef struct row_pool {
     int64_t rows;      /* those left, with their padding */
     int64_t alignment; /* each expert's rows are padded to a multiple of this */
     int64_t capacity;  /* of one expert */
-} pool;
+} row_pool;
 
 static int64_t draw_tile_edge(int64_t most, rng *random) {
     int64_t fitting = 0;
@@ -35,7 +35,8 @@ static int64_t draw_tile_edge(int64_t most, rng *random) {
 
 /* The rows of the next expert, when `takers` are left. The last takes all that it can hold. Even
  * shares leave no padding. */
-static int64_t draw_count(const pool *left, int64_t takers, routing_option sharing, rng *random) {
+static int64_t draw_count(const row_pool *left, int64_t takers, routing_option sharing,
+                          rng *random) {
     int64_t blocks = left->rows / left->alignment;
     int64_t most = min_i64(left->rows, left->capacity);
     if (most == 0 || sharing == ROWS_ONE_IN_ALL) {
@@ -56,8 +57,8 @@ static int64_t draw_count(const pool *left, int64_t takers, routing_option shari
     return min_i64(blocks * left->alignment, most) - paddings[rng_below(random, LENGTH(paddings))];
 }
 
-static void share_out(pool left, const int32_t *takers, int64_t taker_count, routing_option sharing,
-                      rng *random, int32_t *counts) {
+static void share_out(row_pool left, const int32_t *takers, int64_t taker_count,
+                      routing_option sharing, rng *random, int32_t *counts) {
     for (int64_t i = 0; i < taker_count; i++) {
         int64_t count = draw_count(&left, taker_count - i, sharing, random);
         counts[takers[i]] = (int32_t)count;
@@ -92,7 +93,7 @@ static int64_t list_takers(int64_t experts, int64_t least, routing_option sharin
 
 static void draw_counts(const qc_call *call, routing_option sharing, rng *random, int32_t *takers) {
     row_layout layout = row_layout_of(call);
-    pool all = {.rows = call->m, .alignment = layout.alignment};
+    row_pool all = {.rows = call->m, .alignment = layout.alignment};
     all.capacity = layout.capacity ? layout.capacity : call->m;
     if (layout.capacity && sharing != ROWS_EVEN) {
         all.rows = min_i64(FULL_MASKED_EXPERTS * layout.capacity, ceil_div(call->m, 2));
@@ -114,7 +115,7 @@ static void draw_ids(const qc_call *call, routing_option sharing, rng *random, i
     for (int64_t slot = 0; slot < slots; slot++) {
         int64_t first = slot * taker_count / slots;
         int64_t end = (slot + 1) * taker_count / slots;
-        share_out((pool){call->m, 1, call->m}, takers + first, end - first, sharing, random,
+        share_out((row_pool){call->m, 1, call->m}, takers + first, end - first, sharing, random,
                   counts);
         for (int64_t i = first, row = 0; i < end; i++) {
             for (int32_t taken = 0; taken < counts[takers[i]]; taken++) {

@@ -182,7 +182,8 @@ static qc_status keep_part(const qc_verify_options *options, case_list *list, qc
     return status;
 }
 
-/* Drops cases at random until the rest fit the kernel's share. The first of each probe stays. */
+/* Drops cases at random until the rest fit the kernel's share. The first of each probe stays,
+ * but among experts, whose probes the ordinary product has met, only the first of all. */
 static void keep_share_of_self_test(planner *p) {
     case_list *list = p->list;
     double cost = subject_has_streams(p->t->subject) ? DEVICE_COST * (double)list->count : 0;
@@ -193,7 +194,7 @@ static void keep_share_of_self_test(planner *p) {
     uint32_t probes = 0;
     size_t kept = 0;
     for (size_t i = 0; i < list->count; i++) {
-        uint32_t probe = QC_BIT(list->cases[i].probe);
+        uint32_t probe = list->cases[i].experts ? UINT32_MAX : QC_BIT(list->cases[i].probe);
         if (rng_uniform(&p->random) < chance || !(probes & probe)) {
             list->cases[kept++] = list->cases[i];
         }

@@ -126,8 +126,8 @@ static void decode_fp4(const work *job, int64_t expert) {
 static void list_counted_rows(work *job, int64_t expert) {
     const qc_call *call = job->call;
     const qc_tensor *x = qc_input(call, "x");
-    int64_t alignment =
-        job->how == ALIGNMENT_IGNORED ? 1 : qc_parameter(call, "expert_alignment")->integer;
+    int64_t given = qc_parameter(call, "expert_alignment")->integer;
+    int64_t alignment = max_i64(job->how == ALIGNMENT_IGNORED ? 1 : given, 1);
     int64_t packed = 0;
     for (int64_t before = 0; before < expert; before++) {
         packed = round_up(packed + job->counts[before], alignment);

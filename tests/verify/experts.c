@@ -31,7 +31,7 @@ static void open_kernel(fixture *b, qc_kernel kernel, const qc_device *device) {
     b->backend = (qc_backend){QC_ABI_VERSION, "test", device ? "cuda" : "cpu", &b->kernel, 1};
     b->options = (qc_verify_options){.backend = &b->backend, .device = device};
     ASSERT_OK(subject_open(&b->options, &b->subject, &error));
-    ck_assert(target_for(b->subject, 0, &b->options, &b->t));
+    ck_assert(target_for(b->subject, 0, &b->options, &b->t) && b->t.suite);
 }
 
 static void forget_case(fixture *b) {

@@ -22,11 +22,16 @@ enum {
 };
 
 /* x is an operation's first input. A vector of M values, such as the rows' norms, goes with it,
- * and so do the slots of top-k routing. */
+ * and so do the slots of top-k routing, and the scales of x unless all its rows share one. */
 static bool has_rows(const site *s, int input) {
+    if (!s->inputs[input]) {
+        return false;
+    }
     const qc_tensor *tensor = &s->call.inputs[input].tensor;
     bool changes = !(s->flags[input] & (QC_ARG_WEIGHT | QC_ARG_SCRATCH));
-    return s->inputs[input] && changes && (input == 0 || tensor->rank == (s->call.experts ? 2 : 1));
+    bool is_part_of_x = strncmp(s->call.inputs[input].name, "x_", strlen("x_")) == 0;
+    bool may_have_rows = is_part_of_x || tensor->rank == (s->call.experts ? 2 : 1);
+    return changes && (input == 0 || (may_have_rows && tensor->shape[0] == s->call.m));
 }
 
 /* The first rows of the main site's memory, as a call of their own. */
@@ -74,7 +79,7 @@ static qc_status load_rows(execution *s, const site *part, int64_t first) {
     const qc_device *device = s->how->device;
     for (int i = 0; i < QC_MAX_INPUTS; i++) {
         const qc_tensor *to = &part->call.inputs[i].tensor;
-        if (has_rows(part, i)) {
+        if (has_rows(&s->main, i)) {
             const char *rows = s->t->call->inputs[i].tensor.data;
             TRY(device->copy(device, to->data, rows + (size_t)first * row_bytes(to),
                              qc_tensor_bytes(to), s->memory.stream, s->error));

@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 import pytest
-from quantizers import alone, inside, int8_rows, multiply, to_bf16
+from quantizers import alone, inside, int8_rows, multiply, spread, to_bf16
 
 import quantcheck
 
@@ -86,6 +86,29 @@ def test_the_formats_own_names_for_their_blocks_choose_the_cases():
     assert blocks_seen(format="fp8", block_n=8, block_k=64) == {(8, 64)}
     assert blocks_seen(format="fp8", block_size=(1, -1)) == {(1, -1)}
     assert blocks_seen(format="nf4", block_size=256) == {(256,)}
+
+
+@pytest.mark.parametrize("activations", ["uint8/32", "uint8/tensor"])
+def test_a_quantized_x_comes_with_the_scales_of_its_own_rows(activations):
+    def kernel(x, layer):
+        block = 32 if layer["activations"] == "uint8/32" else "tensor"
+        zeros, scales = (spread(layer[name], x, block) for name in ("x_zeros", "x_scales"))
+        return multiply((x.astype(np.float32) - zeros) * scales, layer, layer["out_dtype"])
+
+    report = check(kernel, op="gemm_quantized", activations=activations, batch_invariant=True)
+    assert report.passed, report
+    assert report.data.backends[0].kernels[0].batch.compared > 0
+
+
+def test_a_kernel_that_always_returns_one_type_declines_the_others():
+    def kernel(x, layer):
+        return multiply(x * layer["x_scales"], layer, np.float16)
+
+    facts = {"op": "gemm_quantized", "activations": "int8/row"}
+    report = check(kernel, **facts)
+    assert report.passed, report
+    assert report.data.backends[0].kernels[0].covered.dtypes == ["f16"]
+    assert "returned y with dtype float16" in check(kernel, dtype="f32", **facts)
 
 
 def test_the_facts_cross_to_a_worker_and_reach_the_report():
@@ -187,6 +210,26 @@ def test_the_declaration_under_which_a_kernel_passes_is_found(kernel, facts, rig
     report = check(kernel, **facts)
     assert offered(report) == right, report
     assert check(kernel, **facts | right).passed
+
+
+def limits_exponents(limit):
+    def kernel(x, layer):
+        exponents = limit(layer["scales"].astype(np.int32) - 127)
+        return multiply(x, layer | {"scales": np.exp2(exponents.astype(np.float64))}, x.dtype)
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("limit", "right"),
+    [
+        (lambda e: np.clip(e, -24, 15), {"scale_range": [-24, 15]}),
+        (lambda e: np.maximum(e, e.max(axis=1, keepdims=True) - 11), {"scale_spread": 11}),
+    ],
+)
+def test_the_scales_that_a_kernel_takes_are_measured(limit, right):
+    report = check(limits_exponents(limit), format="mxfp4", dtype="f32", group_sizes=None)
+    assert offered(report) == right, report
 
 
 def test_a_declaration_is_spelled_as_keywords():

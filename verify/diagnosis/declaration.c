@@ -8,12 +8,14 @@
 /* `smallest` may be NULL, for a contract that need not have that case. */
 static bool declare(diagnosis_run *run, const qc_contract *contract, const check_case *smallest) {
     target other = target_declaring(run, contract);
-    check_case failing;
-    if ((smallest && ask_as(run, &other, smallest) != ANSWER_PASSES) ||
-        confirm_contract(run, contract, &failing) != ANSWER_PASSES) {
+    if (smallest && ask_as(run, &other, smallest) != ANSWER_PASSES) {
         return false;
     }
-    offer_contract(run, contract);
+    confirmation evidence = confirm_contract(run, contract);
+    if (!evidence.holds || evidence.unanswered > 0) {
+        return false;
+    }
+    offer_contract(run, contract, &evidence);
     return true;
 }
 
@@ -93,7 +95,7 @@ void find_declaration(diagnosis_run *run, const check_case *smallest) {
     found =
         found || (!declared->zeroed_workspace && !run->erratic && declare(run, &zeroed, smallest));
     found = found || try_rules(run, smallest) || try_alignments(run, smallest);
-    if (!found && !run->erratic && !try_accumulators(run)) {
-        find_other_facts(run, smallest);
+    if (!found && !run->erratic && !find_other_facts(run, smallest)) {
+        try_accumulators(run);
     }
 }

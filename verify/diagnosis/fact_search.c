@@ -27,8 +27,7 @@ enum {
     LEAST_OFFERED_SUM_BITS = 12,
     LEAST_OFFERED_SPREAD = 8,
     LEAST_OFFERED_EXPONENT = 12,
-    WIDEST_SPREAD = 64,
-    LONGEST_SPAN = 1024
+    WIDEST_SPREAD = 64
 };
 
 /* A share of wrong outputs that is too small to come from another way of quantizing x. */
@@ -159,8 +158,9 @@ static bool may_sum_in_fp8(const fact_search *s, const qc_contract *contract) {
 
 static bool lengthen_span(const fact_search *s, int index, qc_contract *contract) {
     int64_t shorter = (int64_t)contract->sum_span << index;
-    contract->sum_span = shorter < LONGEST_SPAN ? (int32_t)(2 * shorter) : 0;
-    return may_sum_in_fp8(s, contract) && shorter > 0 && (index == 0 || shorter / 2 < LONGEST_SPAN);
+    /* Only a K beyond the span can show that there is one. */
+    contract->sum_span = 2 * shorter < s->shape.k ? (int32_t)(2 * shorter) : 0;
+    return may_sum_in_fp8(s, contract) && shorter > 0 && (index == 0 || shorter < s->shape.k);
 }
 
 static bool narrow_sums(const fact_search *s, int index, qc_contract *contract) {
@@ -266,16 +266,15 @@ static bool mend(fact_search *s, qc_contract contract, const check_case *known) 
             s->failing_count += ask_as(s->run, &t, &found[i]) == ANSWER_FAILS;
         }
         if (s->failing_count == 0) {
-            answer result = is_declared(s, &contract)
-                                ? ANSWER_NONE
-                                : confirm_contract(s->run, &contract, &found[found_count]);
-            if (result == ANSWER_PASSES) {
-                offer_contract(s->run, &contract);
+            confirmation evidence =
+                is_declared(s, &contract) ? (confirmation){0} : confirm_contract(s->run, &contract);
+            if (evidence.holds) {
+                offer_contract(s->run, &contract, &evidence);
             }
-            if (result != ANSWER_FAILS) {
-                return result == ANSWER_PASSES;
+            if (!evidence.has_failed) {
+                return evidence.holds;
             }
-            s->failing[s->failing_count++] = found[found_count++];
+            s->failing[s->failing_count++] = found[found_count++] = evidence.failing;
         }
         if (!change_one_fact(s, &contract)) {
             return false;
@@ -498,11 +497,11 @@ static bool find_quantizer(fact_search *s) {
 
 static bool find_no_quantizer(fact_search *s) {
     qc_contract exact = without_quantizer(s);
-    check_case failing;
-    if (confirm_contract(s->run, &exact, &failing) != ANSWER_PASSES) {
+    confirmation evidence = confirm_contract(s->run, &exact);
+    if (!evidence.holds) {
         return false;
     }
-    offer_contract(s->run, &exact);
+    offer_contract(s->run, &exact, &evidence);
     set_message(&s->run->diagnosis->cause, "leaves-x",
                 "The kernel does not quantize x, though its contract says so.");
     return true;

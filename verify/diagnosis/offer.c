@@ -5,6 +5,11 @@
 
 #include <inttypes.h>
 
+enum {
+    /* A slow kernel may leave no time for all the cases. */
+    LEAST_PASSES_IN_HASTE = 48
+};
+
 /* There is no time for cases whose calls have more terms in all. */
 static const double MOST_FAILED_TERMS = 0x1p26;
 static const double MOST_PLANNED_TERMS = 0x1p20;
@@ -16,7 +21,8 @@ target target_declaring(const diagnosis_run *run, const qc_contract *contract) {
     return other;
 }
 
-/* The kernel is asked about its own contract, which may have more group sizes than the one tried. */
+/* The kernel is asked about its own contract, which may have more group sizes than the one tried.
+ */
 static bool has_other_group_size(const qc_contract *contract, const check_case *c) {
     const int64_t *sizes = contract->group_sizes;
     return sizes[0] > 0 && sizes[1] == 0 && c->group_size > 0 && c->group_size != sizes[0];
@@ -42,29 +48,23 @@ answer ask_as(diagnosis_run *run, const target *t, const check_case *c) {
     return ask(run, t, c, &is_absent);
 }
 
-typedef struct confirmation {
-    const target *target;
-    size_t passed;
-    check_case *failing;
-} confirmation;
-
-static answer ask_list(diagnosis_run *run, const case_list *list, double most_terms,
-                       confirmation *so_far) {
-    for (size_t i = 0; i < list->count; i++) {
+/* `earlier` has the cases that were asked already, and may be NULL. */
+static void ask_list(diagnosis_run *run, const target *t, const case_list *list,
+                     const case_list *earlier, double most_terms, confirmation *so_far) {
+    for (size_t i = 0; i < list->count && !so_far->has_failed; i++) {
         const check_case *c = &list->cases[i];
         if (case_work(c) * scenario_calls(c->scenario) > most_terms ||
-            (c->scenario >= SCENARIO_STREAM && !subject_has_streams(so_far->target->subject))) {
+            (c->scenario >= SCENARIO_STREAM && !subject_has_streams(t->subject)) ||
+            (earlier && case_list_has(earlier, c))) {
             continue;
         }
         bool is_absent = false;
-        answer result = ask(run, so_far->target, c, &is_absent);
-        if (result != ANSWER_PASSES && !is_absent) {
-            *so_far->failing = *c;
-            return result;
-        }
-        so_far->passed += !is_absent;
+        answer result = ask(run, t, c, &is_absent);
+        so_far->passed += result == ANSWER_PASSES;
+        so_far->unanswered += result == ANSWER_NONE && !is_absent;
+        so_far->has_failed = result == ANSWER_FAILS;
+        so_far->failing = *c;
     }
-    return ANSWER_PASSES;
 }
 
 static bool list_failed_cases(const failure *f, case_list *failed) {
@@ -77,7 +77,7 @@ static bool list_failed_cases(const failure *f, case_list *failed) {
     return true;
 }
 
-answer confirm_contract(diagnosis_run *run, const qc_contract *contract, check_case *failing) {
+confirmation confirm_contract(diagnosis_run *run, const qc_contract *contract) {
     target other = target_declaring(run, contract);
     qc_verify_options quick = *other.options;
     quick.quick = true;
@@ -86,19 +86,18 @@ answer confirm_contract(diagnosis_run *run, const qc_contract *contract, check_c
     other.options = &quick;
     case_list failed = {0};
     case_list planned = {0};
-    confirmation so_far = {&other, 0, failing};
+    confirmation so_far = {0};
     /* The failed cases come first, being the likeliest to fail again. */
-    answer result = list_failed_cases(run->failure, &failed)
-                        ? ask_list(run, &failed, MOST_FAILED_TERMS, &so_far)
-                        : ANSWER_NONE;
-    if (result == ANSWER_PASSES) {
-        result = plan_cases(&other, &planned, NULL) == QC_OK
-                     ? ask_list(run, &planned, MOST_PLANNED_TERMS, &so_far)
-                     : ANSWER_NONE;
-    }
+    bool is_listed = list_failed_cases(run->failure, &failed);
+    ask_list(run, &other, &failed, NULL, MOST_FAILED_TERMS, &so_far);
+    is_listed = is_listed && !so_far.has_failed && plan_cases(&other, &planned, NULL) == QC_OK;
+    ask_list(run, &other, &planned, &failed, MOST_PLANNED_TERMS, &so_far);
     case_list_free(&failed);
     case_list_free(&planned);
-    return result == ANSWER_PASSES && so_far.passed == 0 ? ANSWER_NONE : result;
+    size_t least = so_far.unanswered > 0 ? LEAST_PASSES_IN_HASTE : 1;
+    so_far.holds = is_listed && !so_far.has_failed && so_far.passed >= least &&
+                   run->status == QC_OK && subject_is_usable(other.subject);
+    return so_far;
 }
 
 static void append_setting(message *line, bool in_python, const char *name, const char *value) {
@@ -112,7 +111,7 @@ static bool is_left_out(const contract_fact *fact, const qc_contract *contract) 
            !fact_is_declared(fact, contract);
 }
 
-void offer_contract(diagnosis_run *run, const qc_contract *contract) {
+void offer_contract(diagnosis_run *run, const qc_contract *contract, const confirmation *evidence) {
     const qc_contract *declared = &run->target->contract;
     bool in_python = run->target->options->python_keywords;
     diagnosis *d = run->diagnosis;
@@ -150,7 +149,12 @@ void offer_contract(diagnosis_run *run, const qc_contract *contract) {
         set_message(&d->declaration, line.id, "%s\nWith that%s%s,", line.text,
                     *dropped.text ? ", and without " : "", dropped.text);
     }
-    append_message(&d->declaration,
-                   " it passes the small cases that failed and those of a quick run.");
+    if (evidence->unanswered > 0) {
+        append_message(&d->declaration, " it passes the %zu cases that there was time for.",
+                       evidence->passed);
+    } else {
+        append_message(&d->declaration,
+                       " it passes the small cases that failed and those of a quick run.");
+    }
     snprintf(d->declared_facts, sizeof d->declared_facts, "{%.300s}", json.text);
 }

@@ -10,11 +10,17 @@ target target_declaring(const diagnosis_run *run, const qc_contract *contract);
 /* ANSWER_NONE if the contract has no such case, the kernel declines it, or the time is up. */
 answer ask_as(diagnosis_run *run, const target *t, const check_case *c);
 
-/* Runs the small cases that had failed, and those of a quick run. With ANSWER_FAILS, `*failing` is
- * the first that failed. ANSWER_NONE means that too little could be run. */
-answer confirm_contract(diagnosis_run *run, const qc_contract *contract, check_case *failing);
+typedef struct confirmation {
+    bool holds; /* no case failed, and enough passed */
+    bool has_failed;
+    check_case failing; /* if one has */
+    size_t passed, unanswered;
+} confirmation;
+
+/* Runs the small cases that had failed, and those of a quick run, up to the first that fails. */
+confirmation confirm_contract(diagnosis_run *run, const qc_contract *contract);
 
 /* Writes the diagnosis's declaration: the facts in which `contract` differs from the target's. */
-void offer_contract(diagnosis_run *run, const qc_contract *contract);
+void offer_contract(diagnosis_run *run, const qc_contract *contract, const confirmation *evidence);
 
 #endif

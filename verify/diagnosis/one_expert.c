@@ -113,6 +113,13 @@ static qc_contract wrapped_contract(qc_contract contract) {
     return contract;
 }
 
+static bool gives_wrong_result(const target *t, const check_case *c) {
+    attempt a;
+    bool is_wrong = attempt_run(t, c, &a, NULL) == QC_OK && a.outcome.verdict == VERDICT_WRONG;
+    attempt_free(&a);
+    return is_wrong;
+}
+
 static qc_status diagnose_wrapped(const diagnosis_run *run, one_expert *chosen, const check_case *c,
                                   diagnosis *d) {
     const target *whole = run->target;
@@ -126,28 +133,15 @@ static qc_status diagnose_wrapped(const diagnosis_run *run, one_expert *chosen, 
     one.row = 0;
     one.contract = wrapped_contract(whole->contract);
     failure f = {&one, *c, VERDICT_WRONG, .budget_seconds = run->deadline - monotonic_seconds()};
-    qc_status status = f.budget_seconds > 0 ? diagnose(&f, d, run->error) : QC_OK;
+    bool goes_on = f.budget_seconds > 0 && gives_wrong_result(&one, c);
+    qc_status status = goes_on ? diagnose(&f, d, run->error) : QC_OK;
     subject_close(one.subject);
     return status;
 }
 
-/* Of the first wrong row's experts, the one with the largest weight. */
-static int32_t suspect_of(const routing *r, int64_t row) {
-    int64_t heaviest = row * r->slots;
-    for (int64_t i = heaviest; i < (row + 1) * r->slots; i++) {
-        if (r->ids[heaviest] == NO_EXPERT ||
-            (r->ids[i] != NO_EXPERT && r->weights[i] > r->weights[heaviest])) {
-            heaviest = i;
-        }
-    }
-    return r->ids[heaviest];
-}
-
-static bool diagnose_suspect(diagnosis_run *run, const attempt *a, const routing *r) {
-    one_expert chosen = {run->target, &a->problem.call, suspect_of(r, a->judgement.first / a->c.n)};
-    if (chosen.expert == NO_EXPERT) {
-        return false;
-    }
+static bool diagnose_expert(diagnosis_run *run, const attempt *a, const routing *r,
+                            int32_t expert) {
+    one_expert chosen = {run->target, &a->problem.call, expert};
     check_case c = one_expert_case(run->target, &a->c, r->counts[chosen.expert]);
     diagnosis d = {0};
     run->status = diagnose_wrapped(run, &chosen, &c, &d);
@@ -159,13 +153,24 @@ static bool diagnose_suspect(diagnosis_run *run, const attempt *a, const routing
     return true;
 }
 
+/* Any of the first wrong row's experts may be the one. */
+static bool diagnose_suspects(diagnosis_run *run, const attempt *a, const routing *r) {
+    int64_t first = a->judgement.first / a->c.n * r->slots;
+    for (int64_t i = first; i < first + r->slots && diagnosis_run_goes_on(run); i++) {
+        if (r->ids[i] != NO_EXPERT && r->weights[i] != 0 && diagnose_expert(run, a, r, r->ids[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 bool find_cause_in_one_expert(diagnosis_run *run, const check_case *failing) {
     attempt a;
     routing r = {0};
     if (diagnosis_run_attempt(run, failing, &a) == ANSWER_FAILS) {
         run->status = routing_read(&a.problem.call, &r, run->error);
     }
-    bool found = run->status == QC_OK && r.counts && diagnose_suspect(run, &a, &r);
+    bool found = run->status == QC_OK && r.counts && diagnose_suspects(run, &a, &r);
     routing_free(&r);
     attempt_free(&a);
     return found;

@@ -26,13 +26,10 @@ fuzz_objects = $(fuzzed_sources:%.c=fuzz/instrumented/%.o)
 fuzz_sanitizers = -fsanitize=address,undefined -fno-sanitize-recover=all
 # The mutators' own branches and the kernels' comparisons of data would only slow the search.
 fuzz_guidance = -fsanitize=fuzzer-no-link
-fuzz_optimization = -O1
 fuzz/instrumented/fuzz/%.o: AM_CPPFLAGS += $(fuzz_source_tree)
 fuzz/instrumented/fuzz/%.o: fuzz_guidance =
 fuzz/instrumented/kernels/%.o fuzz/instrumented/reference/%.o fuzz/instrumented/formats/%.o: \
 	fuzz_guidance += -fno-sanitize-coverage=trace-cmp
-# Optimizing the unrolled vector kernels with the sanitizers' checks in them takes minutes.
-fuzz/instrumented/kernels/x86/avx%.o: fuzz_optimization = -O0
 fuzz/instrumented/kernels/x86/avx%.o: fuzz_isa = $(filter -m%,$(kernels_x86_libavx2_la_CFLAGS))
 fuzz/instrumented/kernels/x86/avx512.o: fuzz_isa = $(filter -m%,$(kernels_x86_libavx512_la_CFLAGS))
 fuzz/instrumented/kernels/x86/avx512_vnni.o: \
@@ -41,7 +38,7 @@ fuzz/instrumented/kernels/x86/avx512_vnni.o: \
 fuzz/instrumented/%.o: %.c
 	@$(MKDIR_P) $(@D)
 	$(AM_V_CC)$(FUZZ_CC) $(DEFS) $(AM_CPPFLAGS) -std=c11 -ffp-contract=off -fopenmp \
-		$(fuzz_optimization) -gline-tables-only -Wno-pass-failed -MMD -MP \
+		-O1 -gline-tables-only -Wno-pass-failed -MMD -MP \
 		$(fuzz_sanitizers) $(fuzz_guidance) \
 		$(fuzz_isa) -c -o $@ $<
 -include $(wildcard $(fuzz_objects:.o=.d))

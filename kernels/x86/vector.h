@@ -7,14 +7,24 @@
 #include <stdint.h>
 #include <string.h>
 
-#define INLINE static inline __attribute__((always_inline))
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
 
-/* For a loop whose count is a constant once inlined, so that its arrays become registers. */
-#ifdef __clang__
+/* UNROLLED is for a loop whose count is a constant once inlined, so that its arrays become
+ * registers. Under a sanitizer, the hundreds of copies would take minutes to compile. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) ||                               \
+    __has_feature(address_sanitizer) || __has_feature(thread_sanitizer) || !defined(__OPTIMIZE__)
+#define INLINE static inline
+#define UNROLLED
+#define UNROLLED_PARTLY
+#elif defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed" /* instrumented builds leave some loops rolled */
+#define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #define UNROLLED_PARTLY /* it would leave the sums in memory */
 #else
+#define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 #define UNROLLED_PARTLY _Pragma("GCC unroll PARTIAL_UNROLL")
 #endif

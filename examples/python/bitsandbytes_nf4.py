@@ -42,6 +42,9 @@ CHECKS: checks.Checks = {
     "fp4": (gemm, NF4 | {"prepare": prepare, "quant_type": "fp4"}),
     "dequantize": (dequantize, NF4 | {"op": "dequantize"}),
 }
+# Some shapes go to cuBLAS, which PyTorch otherwise lets add slices of K in 16 bits.
+torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
 if __name__ == "__main__":
     checks.main(CHECKS)

@@ -42,7 +42,8 @@ def check(format: str, weights: Layer, inputs: Layer | None = None, **facts: Any
 
 CHECKS: checks.Checks = {
     "mxfp4": check("mxfp4", MXFP4),
-    "nvfp4": check("nvfp4", NVFP4),
+    # It multiplies the tensor's scale by a large power of two, which must not overflow.
+    "nvfp4": check("nvfp4", NVFP4, scale_range=(-100, 8)),
     "fp8": check("fp8", FP8_ROW, block_size=(1, -1), scale_dtype="bf16"),
     "fp8-fp8": check(
         "fp8", FP8_BLOCKS, FP8_GROUPS, block_size=(128, 128), activations="e4m3/128", sum_span=128

@@ -10,9 +10,10 @@ import triton.language as tl
 ROWS, COLUMNS, DEPTH = 64, 64, 128
 
 
-@triton.jit(do_not_specialize=["m", "n", "k"])
+@triton.jit(do_not_specialize=["m", "n"])
 def product(
-    x_ptr: Any, codes_ptr: Any, scales_ptr: Any, y_ptr: Any, m: int, n: int, k: int,
+    x_ptr: tl.tensor, codes_ptr: tl.tensor, scales_ptr: tl.tensor, y_ptr: tl.tensor,
+    m: tl.tensor, n: tl.tensor, k: tl.tensor,
     X_TYPE: tl.constexpr, W_TYPE: tl.constexpr, PER_BYTE: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip

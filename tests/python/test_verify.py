@@ -315,3 +315,28 @@ def test_numpy_does_not_import_torch():
     code += "assert quantcheck.verify(kernels.gptq_gemm, **kernels.GPTQ)\n"
     code += "assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def gives_zeros_and_crashes_on_one_row(x, layer):
+    if len(x) == 1:
+        os.abort()
+    return np.zeros((len(x), len(layer["q"])), x.dtype)
+
+
+def test_a_crash_that_only_shrinking_meets_is_reported():
+    run = {"arrays": "numpy", "shapes": [(9, 16, 128)], "isolate": True, "fail_fast": True}
+    report = quantcheck.verify(gives_zeros_and_crashes_on_one_row, format="sym4", **run)
+    assert "gives a wrong result" in report
+    assert re.search(r"the case \S+/1x\S+\s+crashed", report), report
+
+
+@pytest.mark.parametrize("word", ["int8/32", "uint8/row", "e4m3/tensor", "nvfp4"])
+def test_a_part_of_a_batch_gets_the_scales_of_its_own_rows(word):
+    def kernel(x, layer):
+        return quantcheck.sym4.gemm_quantized(x, layer)
+
+    report = quantcheck.verify(
+        kernel, format="sym4", op="gemm_quantized", activations=word, dtype="f32", arrays="numpy",
+        shapes=[(9, 8, 128)], batch_invariant=True,
+    )  # fmt: skip
+    assert report.passed, report

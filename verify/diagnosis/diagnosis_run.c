@@ -95,6 +95,21 @@ bool diagnosis_run_can_afford(const diagnosis_run *run, const check_case *c) {
 }
 
 /* Only a cancellation ends the diagnosis: any other trouble leaves one case without an answer. */
+static bool is_fatal(verdict value) {
+    return value == VERDICT_CRASH || value == VERDICT_DEVICE_FAULT;
+}
+
+/* An experiment can find a second and worse fault, which no case of the run has shown. */
+static void note_other_crash(diagnosis_run *run, const attempt *a) {
+    if (is_fatal(a->outcome.verdict) && !is_fatal(run->failure->verdict) && !run->saw_other_crash) {
+        char name[CASE_NAME_SIZE];
+        run->saw_other_crash = true;
+        add_pattern(run, "other-crash", "While this was looked into, the case %s %s.",
+                    case_name(run->target, &a->c, name),
+                    a->outcome.verdict == VERDICT_CRASH ? "crashed" : "caused a device fault");
+    }
+}
+
 static answer conclude(diagnosis_run *run, qc_status status, const attempt *a) {
     if (status != QC_OK) {
         run->status = status == QC_ERROR_CANCELLED ? status : run->status;
@@ -102,6 +117,7 @@ static answer conclude(diagnosis_run *run, qc_status status, const attempt *a) {
     }
     verdict value = a->outcome.verdict;
     run->hangs += value == VERDICT_HANG;
+    note_other_crash(run, a);
     note_run(run, &a->c, value, a->outcome.seconds);
     if (value == VERDICT_PASSED) {
         return ANSWER_PASSES;

@@ -39,6 +39,7 @@ typedef struct diagnosis_run {
     double compile_seconds; /* the longest that a small case has taken */
     case_list shapes;       /* those that the kernel has met */
     int hangs;
+    bool saw_other_crash;
     uint64_t last_serial; /* of the candidates made so far */
     double quiet_work;    /* of the soaks that have passed in this step */
 

@@ -133,7 +133,8 @@ static void require_stored_scales(const probe_operands *o, quantity_list *list) 
         if (field->kind == FIELD_FLOAT) {
             require(list, extent_of(values), extent_of_type(field->dtype), moves_with);
         }
-        if (roles[i] == traits->block_scale) {
+        /* Kernels fold a power of two into a tensor's scale too, which so has the same limits. */
+        if (roles[i] == traits->block_scale || roles[i] == traits->outer_scale) {
             require(list, magnitudes_of(values), declared_scales(o), moves_with);
         }
     }

@@ -31,7 +31,7 @@ static bool is_shown(const qc_compared_layer *layer) {
 static label percent_label(double share) {
     label result = {"-"};
     if (!isnan(share)) {
-        snprintf(result.text, sizeof result.text, share < 100 ? "%.2f%%" : "%.2g%%", 100 * share);
+        snprintf(result.text, sizeof result.text, share < 1000 ? "%.2f%%" : "%.2g%%", 100 * share);
     }
     return result;
 }

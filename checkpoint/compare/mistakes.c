@@ -212,7 +212,8 @@ static void find_bad_rows(comparison *self, pair_entry *pair, const tally *measu
     }
     bool is_local = ROWS_FOR_EACH_BAD * count <= measured->lengths[ROWS] || energy_in_bad_rows == 0;
     double left = sqrt(lost / energy);
-    if (count > 0 && is_local && left <= LEFT_OVER_EXPECTED * tally_expected(measured)) {
+    if (count > 0 && is_local &&
+        left <= fmin(MOST_LEFT, LEFT_OVER_EXPECTED * tally_expected(measured))) {
         name_mistake(self, pair, "rows", left,
                      "%" PRId64 " of its rows, from row %" PRId64 " to row %" PRId64
                      ", %s, and the rest agree",

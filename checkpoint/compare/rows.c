@@ -254,22 +254,31 @@ static float group_value(const row_reader *self, repair change, plane_role role,
     return is_inverted && value != 0 ? 1 / value : value;
 }
 
+static int zero_shift(repair change) {
+    return (change == RAISE_ZEROS) - (change == LOWER_ZEROS);
+}
+
+/* Where the zero point is the format's constant, it is the codes that are off by one. */
 static uint8_t code_at(const row_reader *self, repair change, int64_t n, int64_t k) {
     const layer_dims *dims = &self->planes.layout.dims;
     if (nibble_order(change)) {
         return (uint8_t)read_moved_nibble(&self->packed, ROLE_CODE, n, k, nibble_order(change));
     }
     uint8_t code = self->planes.codes[n * dims->k + k];
+    if (zero_shift(change) != 0 && self->planes.layout.fields[ROLE_ZERO].kind == FIELD_CONSTANT) {
+        return (uint8_t)((code - zero_shift(change)) & ((1 << dims->bits) - 1));
+    }
     return change == FLIP_TOP_BITS ? code ^ 1 << (dims->bits - 1) : code;
 }
 
 /* A packed zero point that went past its range came back at the other end. */
 static float shift_zero(const layer_layout *layout, repair change, float zero) {
-    int shift = (change == RAISE_ZEROS) - (change == LOWER_ZEROS);
-    if (shift != 0 && layout->fields[ROLE_ZERO].kind == FIELD_INTEGER) {
-        return (float)(((int)zero + shift) & ((1 << layout->dims.bits) - 1));
+    field_kind kind = layout->fields[ROLE_ZERO].kind;
+    if (zero_shift(change) == 0 || kind == FIELD_CONSTANT) {
+        return zero;
     }
-    return zero + (float)shift;
+    float shifted = zero + (float)zero_shift(change);
+    return kind == FIELD_INTEGER ? (float)((int)shifted & ((1 << layout->dims.bits) - 1)) : shifted;
 }
 
 /* A weight that its type cannot hold stays as it is, so that a wrong scale still has a distance. */

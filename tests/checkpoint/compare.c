@@ -327,6 +327,13 @@ static void swap_nibbles(qc_tensor *tensor) {
     }
 }
 
+static void raise_codes(qc_tensor *tensor) {
+    uint8_t *bytes = tensor->data;
+    for (size_t i = 0; i < qc_tensor_bytes(tensor); i++) {
+        bytes[i] = (uint8_t)(((bytes[i] + 0x10) & 0xf0) | ((bytes[i] + 1) & 0x0f));
+    }
+}
+
 static void reverse_nibbles(qc_tensor *tensor) {
     swap_nibbles(tensor);
     for (int64_t i = 0; i < qc_tensor_count(tensor); i++) {
@@ -435,6 +442,7 @@ START_TEST(simple_mistakes_are_named) {
         {"gptq", VALUE, "scales", halve, "factor", "constant factor, 0."},
         {"gptq", QUERY, "scales", spoil_one, "not-finite", "32 of its weights, first in row 3"},
         {"sym4", GATE, "scales", transpose, NULL, NULL},
+        {"sym4", KEY, "q_weight", raise_codes, "zero-point", "too low"},
         {"sym4", OUTPUT, "q_weight", swap_nibbles, "swapped-nibbles", ""},
         {"sym4", OUTPUT, "scales", clear_last_row, "rows", "row 127, are zero in B"},
         {"fp8", UP, "weight_scale", invert, "inverted-scale", ""},

@@ -13,7 +13,7 @@ enum {
     MOST_PROBLEMS_NOTED = 10
 };
 
-static qc_status open_side(comparison *self, int side, const char *path, const char *format,
+static qc_status open_side(compare_job *self, int side, const char *path, const char *format,
                            qc_error *error) {
     qc_status status = checkpoint_open_to_compare(path, format, &self->checkpoints[side], error);
     if (status != QC_OK) {
@@ -54,7 +54,7 @@ static pair_entry begin_pair(const weight_match *match) {
                                    .error_without_mistake = NAN}};
 }
 
-static void add_pairs(comparison *self, match_list matches) {
+static void add_pairs(compare_job *self, match_list matches) {
     LIST(qc_uncompared_layer) skipped = {0};
     LIST_RESERVE(&self->memory, self->pairs, matches.count);
     for (const weight_match *match = matches.items; match != LIST_END(matches); match++) {
@@ -89,9 +89,9 @@ static void add_pairs(comparison *self, match_list matches) {
     self->report.uncompared_count = skipped.count;
 }
 
-static qc_status is_all_zeros(comparison *self, const weight *of, bool *is_zero, qc_error *error) {
+static qc_status is_all_zeros(compare_job *self, const weight *of, bool *is_zero, qc_error *error) {
     pairing alone = {.views = {{.of = of}, {.of = of}}};
-    tally measured = {0};
+    pair_tally measured = {0};
     qc_status status = measure(&self->meter, &alone, 0, &measured, error);
     *is_zero = measured.total.energy[SIDE_A] == 0;
     tally_free(&measured);
@@ -108,7 +108,8 @@ static bool has_llama_cpp_names(const weight_list *list) {
 
 /* Between llama.cpp's names and others, a weight may only have a name that is not known here. It is
  * surely missing if others of its use were matched. Some quantizers add biases of zeros. */
-static qc_status list_unmatched(comparison *self, const weight_list lists[SIDES], qc_error *error) {
+static qc_status list_unmatched(compare_job *self, const weight_list lists[SIDES],
+                                qc_error *error) {
     bool is_renamed = has_llama_cpp_names(&lists[SIDE_A]) != has_llama_cpp_names(&lists[SIDE_B]);
     bool is_known[USE_COUNT] = {false};
     for (size_t i = 0; i < self->pairs.count; i++) {
@@ -134,7 +135,7 @@ static qc_status list_unmatched(comparison *self, const weight_list lists[SIDES]
     return QC_OK;
 }
 
-qc_status settle(comparison *self, pair_entry *pair, const tally *measured, qc_error *error) {
+qc_status settle(compare_job *self, pair_entry *pair, const pair_tally *measured, qc_error *error) {
     qc_compared_layer *result = &pair->result;
     const weight *of = pair->pairing.views[SIDE_A].of;
     pair->is_settled = true;
@@ -146,10 +147,10 @@ qc_status settle(comparison *self, pair_entry *pair, const tally *measured, qc_e
     return result->is_marked ? find_mistake(self, pair, measured, error) : QC_OK;
 }
 
-static qc_status compare_block(comparison *self, block *within, qc_error *error) {
+static qc_status compare_block(compare_job *self, pair_block *within, qc_error *error) {
     TRY(follow_norms(self, within, error));
     TRY(follow_layers(self, within, error));
-    tally measured = {0};
+    pair_tally measured = {0};
     qc_status status = QC_OK;
     for (pair_entry *pair = within->pairs; pair < within->pairs + within->count; pair++) {
         if (status == QC_OK && !pair->is_settled) {
@@ -171,7 +172,7 @@ static int by_shape_then_place(const void *left, const void *right) {
     return order ? order : compare_places(a->place, b->place);
 }
 
-static qc_status compare_pairs(comparison *self, qc_error *error) {
+static qc_status compare_pairs(compare_job *self, qc_error *error) {
     pair_entry *pairs = self->pairs.items;
     LIST_SORT(self->pairs, by_shape_then_place);
     size_t count = 0;
@@ -183,7 +184,7 @@ static qc_status compare_pairs(comparison *self, qc_error *error) {
         while (end < count && strcmp(pairs[end].place->scope, pairs[first].place->scope) == 0) {
             end++;
         }
-        block within = {.pairs = pairs + first, .count = end - first};
+        pair_block within = {.pairs = pairs + first, .count = end - first};
         qc_status status = compare_block(self, &within, error);
         pool_free(&within.memory);
         TRY(status);
@@ -205,7 +206,7 @@ static int worst_first(const void *left, const void *right) {
     return order ? order : strverscmp(a->name, b->name);
 }
 
-static void finish_report(comparison *self) {
+static void finish_report(compare_job *self) {
     LIST(qc_compared_layer) layers = {0};
     LIST_RESERVE(&self->memory, layers, self->pairs.count);
     for (size_t i = 0; i < self->pairs.count; i++) {
@@ -219,7 +220,7 @@ static void finish_report(comparison *self) {
     self->report.note_count = self->notes.count;
 }
 
-static qc_status compare(comparison *self, const char *const paths[SIDES], const char *format,
+static qc_status compare(compare_job *self, const char *const paths[SIDES], const char *format,
                          qc_error *error) {
     weight_list lists[SIDES];
     for (int side = 0; side < SIDES; side++) {
@@ -247,7 +248,7 @@ qc_status qc_checkpoint_compare(const char *a, const char *b, const qc_compare_o
                                 qc_comparison **report, qc_error *error) {
     USE_DEFAULT_FLOAT_MODE_IN_TEAM();
     const qc_compare_options chosen = options ? *options : (qc_compare_options){0};
-    comparison *self = calloc(1, sizeof *self);
+    compare_job *self = calloc(1, sizeof *self);
     *report = NULL;
     if (!self) {
         return OUT_OF_MEMORY(error);
@@ -266,7 +267,7 @@ qc_status qc_checkpoint_compare(const char *a, const char *b, const qc_compare_o
 }
 
 void qc_comparison_free(qc_comparison *report) {
-    comparison *self = (comparison *)report;
+    compare_job *self = (compare_job *)report;
     if (self) {
         qc_checkpoint_close(self->checkpoints[SIDE_A]);
         qc_checkpoint_close(self->checkpoints[SIDE_B]);

@@ -13,13 +13,13 @@ typedef struct pair_entry {
 } pair_entry;
 
 /* The pairs of one block that can be measured, sorted by place. */
-typedef struct block {
+typedef struct pair_block {
     pair_entry *pairs;
     size_t count;
     pool memory; /* for factors */
-} block;
+} pair_block;
 
-typedef struct comparison {
+typedef struct compare_job {
     qc_comparison report; /* first, so that qc_comparison_free finds the rest */
     qc_checkpoint *checkpoints[SIDES];
     pool memory;
@@ -27,30 +27,31 @@ typedef struct comparison {
     meter meter;
     LIST(pair_entry) pairs;
     name_list notes;
-} comparison;
+} compare_job;
 
 /* Decides whether one side's rows are to be taken out of llama.cpp's order. */
-qc_status choose_row_order(comparison *self, pair_entry *pair, qc_error *error);
+qc_status choose_row_order(compare_job *self, pair_entry *pair, qc_error *error);
 /* Gives an allowance to those of the first `count` pairs in which a dense side was once quantized.
  */
-qc_status allow_for_dequantized(comparison *self, size_t count, qc_error *error);
+qc_status allow_for_dequantized(compare_job *self, size_t count, qc_error *error);
 
 /* Records the pair's distance and, if it is faulty, looks for the mistake. */
-qc_status settle(comparison *self, pair_entry *pair, const tally *measured, qc_error *error);
+qc_status settle(compare_job *self, pair_entry *pair, const pair_tally *measured, qc_error *error);
 
 /* Both look for factors that were moved between neighbours, and give them to each pair's finer
  * side. The second settles the pairs that it measures. */
-qc_status follow_norms(comparison *self, block *within, qc_error *error);
-qc_status follow_layers(comparison *self, block *within, qc_error *error);
+qc_status follow_norms(compare_job *self, pair_block *within, qc_error *error);
+qc_status follow_layers(compare_job *self, pair_block *within, qc_error *error);
 
 /* The rows of a query's or key's head, or 0 if it is neither or the checkpoints do not say. */
-int64_t rotary_head_size(const comparison *self, const weight *of);
+int64_t rotary_head_size(const compare_job *self, const weight *of);
 
 /* Each fills in the result's mistake, if one accounts for the distance. */
-qc_status find_mistake(comparison *self, pair_entry *pair, const tally *measured, qc_error *error);
+qc_status find_mistake(compare_job *self, pair_entry *pair, const pair_tally *measured,
+                       qc_error *error);
 /* For two weights of different shapes. */
-qc_status explain_shapes(comparison *self, pair_entry *pair, qc_error *error);
+qc_status explain_shapes(compare_job *self, pair_entry *pair, qc_error *error);
 /* Once all pairs are settled. */
-qc_status find_misplaced_layers(comparison *self, qc_error *error);
+qc_status find_misplaced_layers(compare_job *self, qc_error *error);
 
 #endif

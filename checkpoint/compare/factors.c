@@ -24,7 +24,7 @@ static int by_place(const void *wanted, const void *pair) {
     return compare_places(wanted, ((const pair_entry *)pair)->place);
 }
 
-static pair_entry *find_pair(const block *within, weight_use use, int expert, bool is_bias) {
+static pair_entry *find_pair(const pair_block *within, weight_use use, int expert, bool is_bias) {
     weight_place wanted = {within->pairs->place->scope, .expert = expert, .use = use,
                            .is_bias = is_bias};
     return bsearch(&wanted, within->pairs, within->count, sizeof *within->pairs, by_place);
@@ -43,7 +43,7 @@ static void set_factors(pair_entry *pair, axis along, const float *factors) {
 }
 
 /* A bias takes its rows' factors, and with them the noise that they were measured through. */
-static void set_row_factors(const block *within, pair_entry *pair, const float *factors,
+static void set_row_factors(const pair_block *within, pair_entry *pair, const float *factors,
                             double noise) {
     pair_entry *bias = find_pair(within, pair->place->use, pair->place->expert, true);
     set_factors(pair, ROWS, factors);
@@ -54,7 +54,7 @@ static void set_row_factors(const block *within, pair_entry *pair, const float *
 }
 
 /* Where attention and the feed-forward layers run side by side, they share one norm. */
-static bool takes_norm(const block *within, const pair_entry *pair, const pair_entry *norm) {
+static bool takes_norm(const pair_block *within, const pair_entry *pair, const pair_entry *norm) {
     weight_use use = pair->place->use;
     weight_use feeder = USE_UNKNOWN;
     if (use == USE_HEAD) {
@@ -75,7 +75,7 @@ static bool takes_norm(const block *within, const pair_entry *pair, const pair_e
 
 /* The squared sine of the angle between the matrices, once A's columns have these factors, or none.
  */
-static double misalignment(const tally *of, const float *factors) {
+static double misalignment(const pair_tally *of, const float *factors) {
     line_sums total = {0};
     for (int64_t k = 0; k < of->lengths[COLUMNS]; k++) {
         const line_sums *column = &of->lines[COLUMNS][k];
@@ -90,17 +90,17 @@ static double misalignment(const tally *of, const float *factors) {
 
 /* The layer's rows may have factors that are not known yet. Those can hide a gain in distance, but
  * not one in direction. */
-static bool comes_closer(const tally *of, const float *factors) {
+static bool comes_closer(const pair_tally *of, const float *factors) {
     return tally_error_with(of, COLUMNS, factors) < tally_error(of) ||
            misalignment(of, factors) < LESS_MISALIGNED * misalignment(of, NULL);
 }
 
 /* Whether at least half of the layers that the norm feeds come closer with these factors. */
-static qc_status poll_layers(comparison *self, const block *within, const pair_entry *norm,
+static qc_status poll_layers(compare_job *self, const pair_block *within, const pair_entry *norm,
                              const float *factors, bool *agree, qc_error *error) {
     int asked = 0;
     int closer = 0;
-    tally sample = {0};
+    pair_tally sample = {0};
     qc_status status = QC_OK;
     for (size_t i = 0; i < within->count && asked < WITNESSES && status == QC_OK; i++) {
         if (takes_norm(within, &within->pairs[i], norm)) {
@@ -115,8 +115,8 @@ static qc_status poll_layers(comparison *self, const block *within, const pair_e
     return status;
 }
 
-static qc_status follow_norm(comparison *self, block *within, pair_entry *norm, tally *measured,
-                             qc_error *error) {
+static qc_status follow_norm(compare_job *self, pair_block *within, pair_entry *norm,
+                             pair_tally *measured, qc_error *error) {
     TRY(measure(&self->meter, &norm->pairing, 0, measured, error));
     if (!tally_is_faulty(measured)) {
         return QC_OK;
@@ -144,10 +144,10 @@ static qc_status follow_norm(comparison *self, block *within, pair_entry *norm, 
     return QC_OK;
 }
 
-qc_status follow_norms(comparison *self, block *within, qc_error *error) {
+qc_status follow_norms(compare_job *self, pair_block *within, qc_error *error) {
     static const weight_use norms[] = {USE_FINAL_NORM, USE_ATTENTION_NORM, USE_QUERY_LATENT_NORM,
                                        USE_KEY_LATENT_NORM, USE_FFN_NORM};
-    tally measured = {0};
+    pair_tally measured = {0};
     qc_status status = QC_OK;
     for (size_t i = 0; i < LENGTH(norms) && status == QC_OK; i++) {
         pair_entry *norm = find_pair(within, norms[i], NO_EXPERT, false);
@@ -172,7 +172,7 @@ typedef struct channel_link {
     axis axes[ENDS];
     int64_t lengths[ENDS];
     int64_t channels, head_size;
-    tally tallies[ENDS];
+    pair_tally tallies[ENDS];
 } channel_link;
 
 static int64_t maker_row(const channel_link *self, int64_t line) {
@@ -236,7 +236,7 @@ static bool shows_factors(const channel_link *self, const proposal proposals[END
 
 static bool is_confirmed(const channel_link *self, const proposal proposals[ENDS], int witness) {
     int other = !witness;
-    const tally *theirs = &self->tallies[other];
+    const pair_tally *theirs = &self->tallies[other];
     double error = proposals[witness].errors[other];
     return error < tally_error(theirs) &&
            error <= NEIGHBOUR_SLACK * fmax(proposals[other].errors[other], tally_expected(theirs));
@@ -245,7 +245,7 @@ static bool is_confirmed(const channel_link *self, const proposal proposals[ENDS
 /* Where the ends disagree, one is at fault, and should not take the other with it. An end is
  * believed if its factors mend it, and the other end is past mending or asks for larger ones. */
 static bool is_believed(const channel_link *self, const proposal proposals[ENDS], int end) {
-    const tally *own = &self->tallies[end];
+    const pair_tally *own = &self->tallies[end];
     if (!tally_is_faulty(own) || !tally_is_faulty(&self->tallies[!end]) ||
         tally_exceeds(own, proposals[end].errors[end])) {
         return false;
@@ -275,7 +275,7 @@ static const proposal *choose(const channel_link *self, const proposal proposals
     return best;
 }
 
-static qc_status measure_link(comparison *self, channel_link *ends, qc_error *error) {
+static qc_status measure_link(compare_job *self, channel_link *ends, qc_error *error) {
     for (int end = 0; end < ENDS; end++) {
         TRY(measure(&self->meter, &ends->pairs[end]->pairing,
                     ends->axes[end] == COLUMNS ? WITH_COLUMNS : 0, &ends->tallies[end], error));
@@ -283,7 +283,8 @@ static qc_status measure_link(comparison *self, channel_link *ends, qc_error *er
     return QC_OK;
 }
 
-static qc_status follow_link(comparison *self, block *within, channel_link *ends, qc_error *error) {
+static qc_status follow_link(compare_job *self, pair_block *within, channel_link *ends,
+                             qc_error *error) {
     proposal proposals[ENDS] = {0};
     TRY(measure_link(self, ends, error));
     if (!propose(&within->memory, ends, MAKER, &proposals[MAKER]) ||
@@ -305,7 +306,7 @@ static qc_status follow_link(comparison *self, block *within, channel_link *ends
     return settle(self, ends->pairs[MAKER], &ends->tallies[MAKER], error);
 }
 
-qc_status follow_layers(comparison *self, block *within, qc_error *error) {
+qc_status follow_layers(compare_job *self, pair_block *within, qc_error *error) {
     static const weight_use takers[USE_COUNT] = {[USE_QKV] = USE_ATTENTION_OUTPUT,
                                                  [USE_VALUE] = USE_ATTENTION_OUTPUT,
                                                  [USE_KEY] = USE_QUERY,

@@ -41,7 +41,7 @@ static const struct {
     [TRANSPOSE_SCALES] = {"scale-order", "scales are laid out with their two axes exchanged"},
     [IGNORE_GROUP_INDEX] = {"group-index", "g_idx is wrong: its groups are really in order"}};
 
-__attribute__((format(printf, 5, 6))) static void name_mistake(comparison *self, pair_entry *pair,
+__attribute__((format(printf, 5, 6))) static void name_mistake(compare_job *self, pair_entry *pair,
                                                                const char *code, double left,
                                                                const char *format, ...) {
     qc_error text;
@@ -59,11 +59,11 @@ static bool accounts_for(const pair_entry *pair, double left, double expected) {
            left <= LEFT_OVER_ERROR * pair->result.relative_error;
 }
 
-static bool is_mended(const pair_entry *pair, const tally *trial) {
+static bool is_mended(const pair_entry *pair, const pair_tally *trial) {
     return accounts_for(pair, tally_error(trial), tally_expected(trial)) && !tally_is_faulty(trial);
 }
 
-int64_t rotary_head_size(const comparison *self, const weight *of) {
+int64_t rotary_head_size(const compare_job *self, const weight *of) {
     int64_t heads = of->place.use == USE_QUERY ? self->model.heads : self->model.key_heads;
     bool is_rotated = of->place.use == USE_QUERY || of->place.use == USE_KEY;
     return is_rotated && heads > 0 && heads <= of->rows && of->rows % (2 * heads) == 0
@@ -71,16 +71,16 @@ int64_t rotary_head_size(const comparison *self, const weight *of) {
                : 0;
 }
 
-typedef struct search {
-    comparison *job;
+typedef struct mistake_search {
+    compare_job *job;
     pair_entry *pair;
-    tally trial;
+    pair_tally trial;
     pairing best;
     int best_side;
     double least_error;
-} search;
+} mistake_search;
 
-static qc_status try_view(search *self, int side, weight_view view, qc_error *error) {
+static qc_status try_view(mistake_search *self, int side, weight_view view, qc_error *error) {
     pairing changed = self->pair->pairing;
     changed.views[side] = view;
     TRY(measure(&self->job->meter, &changed, FIRST_BAND_ONLY, &self->trial, error));
@@ -93,7 +93,7 @@ static qc_status try_view(search *self, int side, weight_view view, qc_error *er
     return QC_OK;
 }
 
-static qc_status try_views(search *self, int side, qc_error *error) {
+static qc_status try_views(mistake_search *self, int side, qc_error *error) {
     const weight_view stored = self->pair->pairing.views[side];
     row_reader *reader = &self->job->meter.readers[side];
     TRY(read_band(reader, &stored, 0, 1, error));
@@ -108,7 +108,7 @@ static qc_status try_views(search *self, int side, qc_error *error) {
 }
 
 /* Each other way to read a side is tried on the first band, and the best on the whole. */
-static qc_status find_other_reading(search *self, qc_error *error) {
+static qc_status find_other_reading(mistake_search *self, qc_error *error) {
     TRY(try_views(self, SIDE_B, error));
     TRY(try_views(self, SIDE_A, error));
     if (isinf(self->least_error)) {
@@ -135,7 +135,7 @@ static qc_status find_other_reading(search *self, qc_error *error) {
 
 /* Whether one side's first weights, in the order of memory, are the start of the other's columns.
  * That covers a transpose under either shape. */
-static qc_status find_transpose(comparison *self, pair_entry *pair, int side, qc_error *error) {
+static qc_status find_transpose(compare_job *self, pair_entry *pair, int side, qc_error *error) {
     row_reader *readers = self->meter.readers;
     const weight_view *views = pair->pairing.views;
     for (int each = 0; each < SIDES; each++) {
@@ -157,8 +157,8 @@ static qc_status find_transpose(comparison *self, pair_entry *pair, int side, qc
             steps += pow(turned->steps[there], 2) + pow(upright->steps[at], 2);
         }
     }
-    tally sample = {.total = {.energy = {energy, energy}, .noise = {steps * STEP_VARIANCE}},
-                    .allowance = pair->pairing.allowance};
+    pair_tally sample = {.total = {.energy = {energy, energy}, .noise = {steps * STEP_VARIANCE}},
+                         .allowance = pair->pairing.allowance};
     double left = sqrt(lost / energy);
     if (count >= min_i64(LEAST_SAMPLE, height * upright->columns) &&
         accounts_for(pair, left, tally_expected(&sample))) {
@@ -168,7 +168,7 @@ static qc_status find_transpose(comparison *self, pair_entry *pair, int side, qc
     return QC_OK;
 }
 
-static void find_constant(comparison *self, pair_entry *pair, const tally *measured,
+static void find_constant(compare_job *self, pair_entry *pair, const pair_tally *measured,
                           double most_left) {
     const sums *total = &measured->total;
     double count = (double)measured->lengths[ROWS] * (double)measured->lengths[COLUMNS];
@@ -191,7 +191,7 @@ static void find_constant(comparison *self, pair_entry *pair, const tally *measu
 }
 
 /* A few bad rows are no mistake of one kind, but their place is worth knowing. */
-static void find_bad_rows(comparison *self, pair_entry *pair, const tally *measured) {
+static void find_bad_rows(compare_job *self, pair_entry *pair, const pair_tally *measured) {
     int64_t count = 0;
     int64_t first = 0;
     int64_t last = 0;
@@ -221,10 +221,22 @@ static void find_bad_rows(comparison *self, pair_entry *pair, const tally *measu
     }
 }
 
-static qc_status find_factors(search *self, qc_error *error) {
+static void find_lost_scales(compare_job *self, pair_entry *pair, const pair_tally *measured) {
+    const sums *total = &measured->total;
+    for (int side = 0; side < SIDES; side++) {
+        double left = sqrt(fabs(total->lost - total->blank[side]) / total->energy[SIDE_A]);
+        if (tally_has_lost_scales(measured, side) &&
+            accounts_for(pair, left, tally_expected(measured))) {
+            name_mistake(self, pair, "zero-scales", left, "some of %c's scales are zero",
+                         side_name(side));
+        }
+    }
+}
+
+static qc_status find_factors(mistake_search *self, qc_error *error) {
     static const char *const codes[AXES] = {"row-factors", "column-factors"};
     static const char *const lines[AXES] = {"row", "column"};
-    const tally *trial = &self->trial;
+    const pair_tally *trial = &self->trial;
     TRY(measure(&self->job->meter, &self->pair->pairing, WITH_COLUMNS, &self->trial, error));
     double left[AXES] = {tally_error_with(trial, ROWS, NULL),
                          tally_error_with(trial, COLUMNS, NULL)};
@@ -233,6 +245,9 @@ static qc_status find_factors(search *self, qc_error *error) {
                   ABOUT_AS_WELL * fmax(left[along], tally_expected(trial)));
     if (!self->pair->result.mistake) {
         find_bad_rows(self->job, self->pair, trial);
+    }
+    if (!self->pair->result.mistake) {
+        find_lost_scales(self->job, self->pair, trial);
     }
     if (!self->pair->result.mistake &&
         accounts_for(self->pair, left[along], tally_expected(trial))) {
@@ -245,7 +260,7 @@ static qc_status find_factors(search *self, qc_error *error) {
     return QC_OK;
 }
 
-static bool find_lost_values(comparison *self, pair_entry *pair, const tally *measured) {
+static bool find_lost_values(compare_job *self, pair_entry *pair, const pair_tally *measured) {
     int64_t columns = measured->lengths[COLUMNS];
     if (measured->not_finite) {
         name_mistake(self, pair, "not-finite", NAN,
@@ -263,7 +278,8 @@ static bool find_lost_values(comparison *self, pair_entry *pair, const tally *me
 }
 
 /* The narrower explanations come first: an inverted scale is also a factor, or one for each row. */
-static qc_status search_for_mistake(search *self, const tally *measured, qc_error *error) {
+static qc_status search_for_mistake(mistake_search *self, const pair_tally *measured,
+                                    qc_error *error) {
     const qc_compared_layer *result = &self->pair->result;
     const weight_view *views = self->pair->pairing.views;
     bool is_matrix = measured->lengths[ROWS] > 1 && measured->lengths[COLUMNS] > 1;
@@ -278,11 +294,12 @@ static qc_status search_for_mistake(search *self, const tally *measured, qc_erro
     return is_matrix && !result->mistake ? find_factors(self, error) : QC_OK;
 }
 
-qc_status find_mistake(comparison *self, pair_entry *pair, const tally *measured, qc_error *error) {
+qc_status find_mistake(compare_job *self, pair_entry *pair, const pair_tally *measured,
+                       qc_error *error) {
     if (find_lost_values(self, pair, measured)) {
         return QC_OK;
     }
-    search state = {.job = self, .pair = pair, .least_error = INFINITY};
+    mistake_search state = {.job = self, .pair = pair, .least_error = INFINITY};
     qc_status status = search_for_mistake(&state, measured, error);
     tally_free(&state.trial);
     return status;
@@ -299,7 +316,7 @@ static double distance_in_memory(const band *a, const band *b) {
     return sqrt(lost / energy);
 }
 
-qc_status explain_shapes(comparison *self, pair_entry *pair, qc_error *error) {
+qc_status explain_shapes(compare_job *self, pair_entry *pair, qc_error *error) {
     const weight *a = pair->pairing.views[SIDE_A].of;
     const weight *b = pair->pairing.views[SIDE_B].of;
     qc_compared_layer *result = &pair->result;
@@ -321,7 +338,7 @@ qc_status explain_shapes(comparison *self, pair_entry *pair, qc_error *error) {
 }
 
 /* The other pair whose A begins most like this pair's B; or NULL. */
-static const pair_entry *find_likeliest_source(const comparison *self, const pair_entry *pair) {
+static const pair_entry *find_likeliest_source(const compare_job *self, const pair_entry *pair) {
     const weight *misplaced = pair->pairing.views[SIDE_B].of;
     const pair_entry *best = NULL;
     double least = INFINITY;
@@ -342,8 +359,8 @@ static const pair_entry *find_likeliest_source(const comparison *self, const pai
     return best;
 }
 
-qc_status find_misplaced_layers(comparison *self, qc_error *error) {
-    tally trial = {0};
+qc_status find_misplaced_layers(compare_job *self, qc_error *error) {
+    pair_tally trial = {0};
     qc_status status = QC_OK;
     int searches = 0;
     for (size_t i = 0; i < self->pairs.count && searches < MOST_SEARCHES && status == QC_OK; i++) {

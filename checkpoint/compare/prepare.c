@@ -31,7 +31,7 @@ static qc_choice interleaves_heads(const char *architecture) {
     return matches_any(architecture, never) ? QC_NEVER : QC_EITHER;
 }
 
-qc_status choose_row_order(comparison *self, pair_entry *pair, qc_error *error) {
+qc_status choose_row_order(compare_job *self, pair_entry *pair, qc_error *error) {
     weight_view *views = pair->pairing.views;
     bool is_b = views[SIDE_B].of->place.may_interleave;
     if (views[SIDE_A].of->place.may_interleave == is_b) {
@@ -43,8 +43,8 @@ qc_status choose_row_order(comparison *self, pair_entry *pair, qc_error *error) 
     view->head_size = order == QC_NEVER ? 0 : rotary_head_size(self, view->of);
     qc_status status = QC_OK;
     if (order == QC_EITHER && view->head_size) {
-        tally stored = {0};
-        tally reordered = {0};
+        pair_tally stored = {0};
+        pair_tally reordered = {0};
         status = measure(&self->meter, &as_stored, FIRST_BAND_ONLY, &stored, error);
         if (status == QC_OK) {
             status = measure(&self->meter, &pair->pairing, FIRST_BAND_ONLY, &reordered, error);
@@ -71,7 +71,7 @@ static bool has_few_levels(const band *rows) {
     return (double)repeats > REPEATS_OF_QUANTIZED * (double)count;
 }
 
-static qc_status is_dequantized(comparison *self, const pair_entry *pair, bool *found,
+static qc_status is_dequantized(compare_job *self, const pair_entry *pair, bool *found,
                                 qc_error *error) {
     *found = false;
     for (int side = 0; side < SIDES && !*found; side++) {
@@ -94,11 +94,11 @@ static int by_size(const void *left, const void *right) {
 
 /* Of some of the pairs that have a dequantized side. Factors are not known yet, so each layer is
  * given its own. */
-static qc_status find_median_error(comparison *self, pair_entry *const *pairs, size_t count,
+static qc_status find_median_error(compare_job *self, pair_entry *const *pairs, size_t count,
                                    double *median, qc_error *error) {
     double errors[SAMPLED_LAYERS];
     size_t taken = (size_t)min_i64((int64_t)count, SAMPLED_LAYERS);
-    tally sample = {0};
+    pair_tally sample = {0};
     qc_status status = QC_OK;
     for (size_t i = 0; i < taken && status == QC_OK; i++) {
         status = measure(&self->meter, &pairs[i * count / taken]->pairing,
@@ -115,7 +115,7 @@ static qc_status find_median_error(comparison *self, pair_entry *const *pairs, s
     return status;
 }
 
-qc_status allow_for_dequantized(comparison *self, size_t count, qc_error *error) {
+qc_status allow_for_dequantized(compare_job *self, size_t count, qc_error *error) {
     LIST(pair_entry *) found = {0};
     for (size_t i = 0; i < count; i++) {
         bool is_found = false;

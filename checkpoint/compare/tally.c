@@ -14,6 +14,7 @@
 #define ROW_ERROR_LIMIT 6.0
 /* A row with this share of the mean row's energy does not round to nothing, at any width. */
 #define LOST_ROW_SHARE 0.25
+#define LOST_SCALES_SHARE 0.25 /* of all the rounding error */
 /* Searches for the best clipping shrink a group's range by at most this. */
 #define CLIP_LIMIT 2.0f
 /* They clip only to save rounding error, so they do not lose many times as much by it. */
@@ -48,11 +49,11 @@ int finer_side(const pairing *pair) {
     return bits[SIDE_A] >= bits[SIDE_B] ? SIDE_A : SIDE_B;
 }
 
-void tally_free(tally *self) {
+void tally_free(pair_tally *self) {
     free(self->lines[ROWS]);
     free(self->lines[COLUMNS]);
     free(self->row_errors);
-    *self = (tally){0};
+    *self = (pair_tally){0};
 }
 
 /* Rounding has an error of step^2 / 12. A value at the end of its range may also have been clipped,
@@ -63,11 +64,14 @@ static void add_noise(const band *own, const band *other, int64_t start, int sid
     const float *steps = own->steps + start;
     double step_energy = 0;
     double drift = 0;
+    double blank = 0;
     double clipped = 0;
-#pragma omp simd reduction(+ : step_energy, drift)
+#pragma omp simd reduction(+ : step_energy, drift, blank)
     for (int64_t k = 0; k < own->columns; k++) {
         step_energy += (double)steps[k] * steps[k];
-        drift += (double)(values[k] - others[k]) * steps[k];
+        double difference = values[k] - others[k];
+        drift += difference * steps[k];
+        blank += difference * difference * (steps[k] == 0);
     }
     const uint8_t *ends = own->is_at_end + start;
     for (const uint8_t *at = ends; (at = memchr(at, 1, own->columns - (at - ends))); at++) {
@@ -76,6 +80,7 @@ static void add_noise(const band *own, const band *other, int64_t start, int sid
         clipped += ratio > 1 && ratio <= CLIP_LIMIT ? excess * excess : 0;
     }
     double rounded = step_energy * STEP_VARIANCE;
+    row->blank[side] = blank;
     row->step_energy[side] = step_energy;
     row->drift_in_steps[side] = side == SIDE_B ? drift : -drift;
     row->noise[side] = rounded + fmin(clipped, MOST_CLIPPED * rounded);
@@ -106,6 +111,7 @@ static sums sum_row(const band *a, const band *b, int64_t start) {
 static void add_sums(sums *total, const sums *row) {
     for (int side = 0; side < SIDES; side++) {
         total->energy[side] += row->energy[side];
+        total->blank[side] += row->blank[side];
         total->noise[side] += row->noise[side];
         total->step_energy[side] += row->step_energy[side];
         total->drift_in_steps[side] += row->drift_in_steps[side];
@@ -115,7 +121,7 @@ static void add_sums(sums *total, const sums *row) {
     total->drift += row->drift;
 }
 
-static void count_not_finite(const band *rows, int side, int64_t first_row, tally *result) {
+static void count_not_finite(const band *rows, int side, int64_t first_row, pair_tally *result) {
     for (int64_t i = 0; i < rows->rows * rows->columns; i++) {
         if (isfinite(rows->values[i])) {
             continue;
@@ -129,7 +135,7 @@ static void count_not_finite(const band *rows, int side, int64_t first_row, tall
 }
 
 /* The rows are added up in order, so that the result does not depend on the threads. */
-static qc_status add_rows(const band *a, const band *b, int64_t first, tally *result,
+static qc_status add_rows(const band *a, const band *b, int64_t first, pair_tally *result,
                           qc_error *error) {
     sums *rows = malloc((size_t)a->rows * sizeof *rows);
     if (!rows) {
@@ -171,15 +177,15 @@ static void add_columns(const band *a, const band *b, line_sums *columns) {
     }
 }
 
-qc_status measure(meter *self, const pairing *pair, unsigned flags, tally *result,
+qc_status measure(meter *self, const pairing *pair, unsigned flags, pair_tally *result,
                   qc_error *error) {
     const weight *a = pair->views[SIDE_A].of;
     int64_t step = band_rows(a);
     int64_t rows = min_i64(flags & FIRST_BAND_ONLY ? step : a->rows, pair->views[SIDE_B].of->rows);
     tally_free(result);
-    *result = (tally){.lengths = {rows, a->columns},
-                      .finer_side = finer_side(pair),
-                      .allowance = pair->allowance};
+    *result = (pair_tally){.lengths = {rows, a->columns},
+                           .finer_side = finer_side(pair),
+                           .allowance = pair->allowance};
     result->lines[ROWS] = calloc((size_t)rows, sizeof(line_sums));
     result->row_errors = calloc((size_t)rows, sizeof *result->row_errors);
     if (flags & WITH_COLUMNS) {
@@ -215,43 +221,43 @@ static double share(double some, double whole) {
     return some == 0 ? 0 : some / whole;
 }
 
-double tally_error(const tally *self) {
+double tally_error(const pair_tally *self) {
     return self->not_finite ? NAN : sqrt(share(self->total.lost, self->total.energy[SIDE_A]));
 }
 
 /* Each side's noise is set against its own size, so that a wrong scale cannot excuse itself. */
-static double noise_share(const tally *self, int side) {
+static double noise_share(const pair_tally *self, int side) {
     double noise = share(self->total.noise[side], self->total.energy[side]);
     return isfinite(noise) ? noise : 0;
 }
 
-static double other_noise_share(const tally *self) {
+static double other_noise_share(const pair_tally *self) {
     return LEAST_EXPECTED * LEAST_EXPECTED + self->allowance * self->allowance;
 }
 
-double tally_expected(const tally *self) {
+double tally_expected(const pair_tally *self) {
     return sqrt(noise_share(self, SIDE_A) + noise_share(self, SIDE_B) + other_noise_share(self));
 }
 
-bool tally_exceeds(const tally *self, double error) {
+bool tally_exceeds(const pair_tally *self, double error) {
     return !(error <= ERROR_LIMIT * tally_expected(self));
 }
 
-static double slope_of(const tally *self, const double energy[SIDES], double product) {
+static double slope_of(const pair_tally *self, const double energy[SIDES], double product) {
     return self->finer_side == SIDE_A ? product / energy[SIDE_A] : energy[SIDE_B] / product;
 }
 
-double tally_slope(const tally *self) {
+double tally_slope(const pair_tally *self) {
     return slope_of(self, self->total.energy, self->total.product);
 }
 
-float tally_line_slope(const tally *self, axis along, int64_t line) {
+float tally_line_slope(const pair_tally *self, axis along, int64_t line) {
     const line_sums *of = &self->lines[along][line];
     float slope = (float)slope_of(self, of->energy, of->product);
     return isnormal(slope) && slope > 0 ? slope : 1;
 }
 
-double tally_error_with(const tally *self, axis along, const float *factors) {
+double tally_error_with(const pair_tally *self, axis along, const float *factors) {
     double lost = 0;
     double energy = 0;
     for (int64_t i = 0; i < self->lengths[along]; i++) {
@@ -265,11 +271,11 @@ double tally_error_with(const tally *self, axis along, const float *factors) {
     return sqrt(share(lost < 0 ? 0 : lost, energy));
 }
 
-static double weight_count(const tally *self) {
+static double weight_count(const pair_tally *self) {
     return (double)self->lengths[ROWS] * (double)self->lengths[COLUMNS];
 }
 
-static bool has_wrong_size(const tally *self) {
+static bool has_wrong_size(const pair_tally *self) {
     double expected = tally_expected(self);
     double slope = tally_slope(self);
     slope = self->finer_side == SIDE_A ? slope : 1 / slope;
@@ -278,7 +284,7 @@ static bool has_wrong_size(const tally *self) {
 }
 
 /* A shift by one step can hide beneath the error of a coarser other side, but not its mean. */
-static bool has_drifted(const tally *self, int side) {
+static bool has_drifted(const pair_tally *self, int side) {
     const sums *total = &self->total;
     if (noise_share(self, side) < other_noise_share(self)) {
         return false;
@@ -289,7 +295,16 @@ static bool has_drifted(const tally *self, int side) {
            steps * steps * total->step_energy[side] > LEAST_DRIFT_SHARE * total->lost;
 }
 
-bool tally_row_is_faulty(const tally *self, int64_t row) {
+/* A scale is rightly zero only where the weights are too small to matter. */
+bool tally_has_lost_scales(const pair_tally *self, int side) {
+    const sums *total = &self->total;
+    double noise = total->noise[SIDE_A] + total->noise[SIDE_B] +
+                   other_noise_share(self) * total->energy[SIDE_A];
+    return noise_share(self, side) >= other_noise_share(self) &&
+           total->blank[side] > LOST_SCALES_SHARE * noise;
+}
+
+bool tally_row_is_faulty(const pair_tally *self, int64_t row) {
     const sums *total = &self->total;
     double rows = (double)self->lengths[ROWS];
     double mean = (total->noise[SIDE_A] + total->noise[SIDE_B]) / rows;
@@ -301,14 +316,17 @@ bool tally_row_is_faulty(const tally *self, int64_t row) {
     return is_lost || self->row_errors[row].lost > ROW_ERROR_LIMIT * ROW_ERROR_LIMIT * noise;
 }
 
-bool tally_is_faulty(const tally *self) {
+bool tally_is_faulty(const pair_tally *self) {
     const sums *total = &self->total;
     if (total->lost == 0) {
         return false;
     }
     double cosine = total->product / sqrt(total->energy[SIDE_A] * total->energy[SIDE_B]);
-    bool is_faulty = tally_exceeds(self, tally_error(self)) || !(cosine >= LEAST_COSINE) ||
-                     has_wrong_size(self) || has_drifted(self, SIDE_A) || has_drifted(self, SIDE_B);
+    bool is_faulty =
+        tally_exceeds(self, tally_error(self)) || !(cosine >= LEAST_COSINE) || has_wrong_size(self);
+    for (int side = 0; side < SIDES; side++) {
+        is_faulty |= has_drifted(self, side) || tally_has_lost_scales(self, side);
+    }
     for (int64_t row = 0; row < self->lengths[ROWS] && !is_faulty; row++) {
         is_faulty = tally_row_is_faulty(self, row);
     }

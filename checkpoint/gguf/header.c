@@ -60,7 +60,7 @@ static const problem_kind unknown_type = {
     QC_PROBLEM_ERROR, "unknown-dtype",
     "Use the version or fork of llama.cpp that wrote the file, or quantize the model again."};
 
-typedef struct parser {
+typedef struct gguf_parser {
     problem_log *log;
     const source *file;
     gguf_header *header;
@@ -69,10 +69,10 @@ typedef struct parser {
     int64_t at;
     int64_t window_begin, window_end; /* the bytes of the file that `window` holds */
     uint8_t window[WINDOW_BYTES];
-} parser;
+} gguf_parser;
 
-__attribute__((format(printf, 3, 4))) static bool refuse(parser *self, const problem_kind *kind,
-                                                         const char *format, ...) {
+__attribute__((format(printf, 3, 4))) static bool
+refuse(gguf_parser *self, const problem_kind *kind, const char *format, ...) {
     char cause[sizeof self->log->error.message / 2];
     va_list arguments;
     va_start(arguments, format);
@@ -84,7 +84,7 @@ __attribute__((format(printf, 3, 4))) static bool refuse(parser *self, const pro
 
 /* Whether the header has room for `count` more things of `bytes` each. `excess` says what it would
  * mean if it had not, or is NULL where only truncation can be the cause. */
-static bool expect_room(parser *self, uint64_t count, int64_t bytes, const char *excess) {
+static bool expect_room(gguf_parser *self, uint64_t count, int64_t bytes, const char *excess) {
     bool fits = count <= (uint64_t)(self->file->size - self->at) / (uint64_t)bytes;
     if (!fits && excess && count > (uint64_t)(MAX_HEADER_BYTES / bytes)) {
         return refuse(self, &bad_header, "%s (%" PRIu64 ")", excess, count);
@@ -97,7 +97,7 @@ static bool expect_room(parser *self, uint64_t count, int64_t bytes, const char 
            refuse(self, &past_limit, "the header passes the limit of %d bytes", MAX_HEADER_BYTES);
 }
 
-static bool take(parser *self, void *bytes, int64_t size) {
+static bool take(gguf_parser *self, void *bytes, int64_t size) {
     if (!expect_room(self, (uint64_t)size, 1, NULL)) {
         return false;
     }
@@ -121,7 +121,7 @@ static bool take(parser *self, void *bytes, int64_t size) {
 
 #define TAKE(self, variable) take(self, &(variable), sizeof(variable))
 
-static bool take_length(parser *self, uint64_t *length) {
+static bool take_length(gguf_parser *self, uint64_t *length) {
     return TAKE(self, *length) && expect_room(self, *length, 1, "a string longer than the file");
 }
 
@@ -135,7 +135,7 @@ static const char *spell_out_nuls(pool *memory, const char *text, size_t length)
     return spelled ? spelled : "";
 }
 
-static bool take_text(parser *self, uint64_t length, const char **text) {
+static bool take_text(gguf_parser *self, uint64_t length, const char **text) {
     char *bytes = pool_allocate(&self->log->memory, length + 1, 1);
     if (!bytes || !take(self, bytes, (int64_t)length)) {
         return false;
@@ -144,13 +144,13 @@ static bool take_text(parser *self, uint64_t length, const char **text) {
     return true;
 }
 
-static bool take_value_type(parser *self, uint32_t *type) {
+static bool take_value_type(gguf_parser *self, uint32_t *type) {
     return TAKE(self, *type) &&
            (*type < VALUE_TYPE_COUNT ||
             refuse(self, &bad_header, "unknown type of value %" PRIu32, *type));
 }
 
-static bool skip_array(parser *self) {
+static bool skip_array(gguf_parser *self) {
     uint32_t type = 0;
     uint64_t count = 0;
     if (!take_value_type(self, &type) || !TAKE(self, count)) {
@@ -198,7 +198,7 @@ static const char *scalar_text(pool *memory, value_type type, scalar value) {
 }
 
 /* The keys that say where the tensors are. llama.cpp takes each in one type only. */
-static bool note_layout_key(parser *self, value_type type, scalar value) {
+static bool note_layout_key(gguf_parser *self, value_type type, scalar value) {
     int64_t alignment = (int64_t)self->alignment;
     const struct {
         const char *name;
@@ -224,7 +224,7 @@ static bool note_layout_key(parser *self, value_type type, scalar value) {
                   alignment);
 }
 
-static bool parse_value(parser *self) {
+static bool parse_value(gguf_parser *self) {
     uint32_t type = 0;
     scalar value = {0};
     if (!take_value_type(self, &type)) {
@@ -247,7 +247,7 @@ static bool parse_value(parser *self) {
     return note_layout_key(self, type, value);
 }
 
-static bool parse_keys(parser *self, uint64_t count) {
+static bool parse_keys(gguf_parser *self, uint64_t count) {
     name_list keys = {0};
     for (uint64_t i = 0; i < count; i++) {
         uint64_t length = 0;
@@ -273,7 +273,7 @@ static bool parse_keys(parser *self, uint64_t count) {
 }
 
 /* The file has the innermost dimension first, and the tensor gets it last. */
-static bool parse_shape(parser *self, qc_stored_tensor *info, int64_t *count) {
+static bool parse_shape(gguf_parser *self, qc_stored_tensor *info, int64_t *count) {
     uint32_t rank = 0;
     if (!TAKE(self, rank)) {
         return false;
@@ -297,7 +297,7 @@ static bool parse_shape(parser *self, qc_stored_tensor *info, int64_t *count) {
     return true;
 }
 
-static bool parse_type(parser *self, stored_tensor *tensor, int64_t count) {
+static bool parse_type(gguf_parser *self, stored_tensor *tensor, int64_t count) {
     uint32_t id = 0;
     if (!TAKE(self, id)) {
         return false;
@@ -325,7 +325,7 @@ static bool parse_type(parser *self, stored_tensor *tensor, int64_t count) {
            refuse(self, &bad_header, "the shape product overflows 63 bits, counted in bytes");
 }
 
-static bool parse_entry(parser *self) {
+static bool parse_entry(gguf_parser *self) {
     stored_tensor tensor = {.info.file = self->file->name, .source = self->file};
     uint64_t length = 0;
     int64_t count = 0;
@@ -347,13 +347,13 @@ static bool parse_entry(parser *self) {
     return true;
 }
 
-static uint64_t aligned(const parser *self, uint64_t offset) {
+static uint64_t aligned(const gguf_parser *self, uint64_t offset) {
     return (offset + self->alignment - 1) & ~(self->alignment - 1);
 }
 
 /* Each tensor must begin where the last one's padding ends. The first that leaves the file ends the
  * search, so no sum here can overflow. */
-static bool place_tensors(parser *self) {
+static bool place_tensors(gguf_parser *self) {
     tensor_list *tensors = &self->header->contents.tensors;
     uint64_t data = aligned(self, (uint64_t)self->at);
     uint64_t expected = 0;
@@ -391,7 +391,7 @@ bool is_ggml_magic(const char magic[GGUF_MAGIC_BYTES]) {
     return memcmp(magic, "GGUF", GGUF_MAGIC_BYTES) == 0 || older_format(magic);
 }
 
-static bool parse_signature(parser *self) {
+static bool parse_signature(gguf_parser *self) {
     char magic[GGUF_MAGIC_BYTES];
     uint32_t version = 0;
     if (!TAKE(self, magic)) {
@@ -416,7 +416,7 @@ static bool parse_signature(parser *self) {
            refuse(self, &old_gguf, "this is GGUF version %" PRIu32, version);
 }
 
-static bool parse_counts(parser *self, uint64_t *tensors, uint64_t *keys) {
+static bool parse_counts(gguf_parser *self, uint64_t *tensors, uint64_t *keys) {
     if (!TAKE(self, *tensors) || !TAKE(self, *keys) ||
         !expect_room(self, *tensors, LEAST_ENTRY_BYTES, "more tensors than the file can hold") ||
         !expect_room(self, *keys, LEAST_KEY_BYTES, "more keys than the file can hold")) {
@@ -431,7 +431,7 @@ static bool parse_counts(parser *self, uint64_t *tensors, uint64_t *keys) {
 bool gguf_read_header(problem_log *log, const source *file, gguf_header *header) {
     *header = (gguf_header){
         .part = NO_SPLIT_KEY, .part_count = NO_SPLIT_KEY, .total_tensors = NO_SPLIT_KEY};
-    parser self = {log, file, header, .key = "", .tensor = "", .alignment = DEFAULT_ALIGNMENT};
+    gguf_parser self = {log, file, header, .key = "", .tensor = "", .alignment = DEFAULT_ALIGNMENT};
     uint64_t tensors = 0;
     uint64_t keys = 0;
     if (!parse_signature(&self) || !parse_counts(&self, &tensors, &keys) ||

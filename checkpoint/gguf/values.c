@@ -14,10 +14,10 @@ static const problem_kind blank_tensor = {
     QC_PROBLEM_WARNING, "zero-weights",
     "Unless the tensor is meant to be zero, its bytes never arrived: download the file again."};
 
-typedef struct census {
+typedef struct block_census {
     int64_t bad, first_bad; /* blocks */
     bool nonzero;
-} census;
+} block_census;
 
 static bool is_finite(const uint8_t *block, block_float place) {
     uint32_t word;
@@ -26,7 +26,7 @@ static bool is_finite(const uint8_t *block, block_float place) {
 }
 
 static void take_census(const gguf_type *type, const uint8_t *bytes, int64_t first, int64_t count,
-                        census *so_far) {
+                        block_census *so_far) {
     so_far->nonzero =
         so_far->nonzero || bytes[0] != 0 || memcmp(bytes, bytes + 1, count * type->bytes - 1) != 0;
     for (int64_t i = 0; i < count; i++, bytes += type->bytes) {
@@ -38,13 +38,13 @@ static void take_census(const gguf_type *type, const uint8_t *bytes, int64_t fir
 }
 
 /* Unless it is `thorough`, it stops at the first chunk that is not all zeros. */
-static census scan(qc_checkpoint *self, const stored_tensor *tensor, bool thorough) {
+static block_census scan(qc_checkpoint *self, const stored_tensor *tensor, bool thorough) {
     problem_log *log = &self->log;
     const gguf_type *type = tensor->gguf;
     uint8_t chunk[CHUNK_BYTES + sizeof(uint32_t)]; /* the last word may pass the last block */
     int64_t blocks = tensor->info.bytes / type->bytes;
     int64_t step = CHUNK_BYTES / type->bytes;
-    census result = {0};
+    block_census result = {0};
     folder_hold_open(&self->files, tensor->source);
     for (int64_t at = 0; at < blocks && (thorough || !result.nonzero); at += step) {
         int64_t count = min_i64(blocks - at, step);
@@ -58,7 +58,8 @@ static census scan(qc_checkpoint *self, const stored_tensor *tensor, bool thorou
     return result;
 }
 
-static void report_bad_blocks(qc_checkpoint *self, const stored_tensor *tensor, census found) {
+static void report_bad_blocks(qc_checkpoint *self, const stored_tensor *tensor,
+                              block_census found) {
     const qc_stored_tensor *info = &tensor->info;
     if (tensor->gguf->element) {
         log_problem(&self->log, &not_finite, info->file, info->name,
@@ -84,9 +85,9 @@ void check_gguf_values(qc_checkpoint *self) {
          i++) {
         const stored_tensor *tensor = &tensors->items[i];
         const qc_stored_tensor *info = &tensor->info;
-        census found = scan(self, tensor,
-                            !tensor->gguf->element || self->options.thorough ||
-                                info->bytes <= SMALL_DENSE_BYTES);
+        block_census found = scan(self, tensor,
+                                  !tensor->gguf->element || self->options.thorough ||
+                                      info->bytes <= SMALL_DENSE_BYTES);
         if (found.bad > 0) {
             report_bad_blocks(self, tensor, found);
         } else if (!found.nonzero && info->in_layer && info->rank > 1 &&

@@ -436,6 +436,7 @@ START_TEST(simple_mistakes_are_named) {
         {"gptq", UP, "scales", invert, "inverted-scale", "B's scales"},
         {"gptq", UP, "scales", transpose_data, "scale-order", ""},
         {"gptq", DOWN, "g_idx", mirror, "group-index", ""},
+        {"gptq", DOWN, "scales", clear_last_row, "zero-scales", "some of B's"},
         {"gptq", KEY, "qweight", flip_top_bits, "signed-codes", ""},
         {"gptq", KEY, "qweight", reverse_nibbles, "nibble-order", "top nibble"},
         {"gptq", GATE, "qweight", interleave_nibbles, "nibble-order", "0 2 4 6"},

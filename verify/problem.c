@@ -15,6 +15,7 @@ enum {
      * products, so those keep fewer. */
     DISTINCT_WEIGHTS = 1 << 21,
     DISTINCT_ELEMENTS = 1 << 18,
+    COSTLY_VALUE_FACTOR = 4,
     LEAST_PERIOD = 3,
     LEAST_ROW_PERIOD = 7,
     MOST_DISTINCT_COLUMNS = 1024,
@@ -190,16 +191,16 @@ int64_t case_column_block(const check_case *c) {
     return lcm_i64(columns, max_i64(c->block_rows, 1));
 }
 
-static repetition shorten_columns(check_case *c) {
+static repetition shorten_columns(check_case *c, int64_t thrift) {
     if (c->n > 0) {
-        int64_t distinct = (c->m > 0 ? DISTINCT_WEIGHTS : DISTINCT_ELEMENTS) / c->k;
+        int64_t distinct = (c->m > 0 ? DISTINCT_WEIGHTS : DISTINCT_ELEMENTS) / thrift / c->k;
         return shorten(&c->n, case_column_block(c), min_i64(distinct, MOST_DISTINCT_COLUMNS));
     }
     return c->m > 0 ? (repetition){0} : shorten(&c->k, code_block(c), DISTINCT_ELEMENTS);
 }
 
-static repetition shorten_rows(check_case *c) {
-    int64_t distinct = min_i64(DISTINCT_ELEMENTS / c->k, MOST_DISTINCT_ROWS);
+static repetition shorten_rows(check_case *c, int64_t thrift) {
+    int64_t distinct = min_i64(DISTINCT_ELEMENTS / thrift / c->k, MOST_DISTINCT_ROWS);
     repetition along = shorten(&c->m, 1, max_i64(distinct, LEAST_ROW_PERIOD));
     along.leads = true;
     return along;
@@ -216,10 +217,13 @@ qc_status problem_build(const target *t, const check_case *c, problem *p, qc_err
     if (c->layer || c->experts || is_small(c)) {
         return problem_build_whole(t, c, p, error);
     }
+    case_space space;
+    t->suite->describe_space(t, &space);
+    int64_t thrift = space.has_costly_values ? COSTLY_VALUE_FACTOR : 1;
     check_case few_rows = *c;
-    repetition rows = shorten_rows(&few_rows);
+    repetition rows = shorten_rows(&few_rows, thrift);
     check_case small = few_rows;
-    repetition columns = shorten_columns(&small);
+    repetition columns = shorten_columns(&small, thrift);
     TRY(problem_build_whole(t, &small, p, error));
     TRY(repeat_problem(t, &few_rows, columns, p, error));
     return repeat_problem(t, c, rows, p, error);

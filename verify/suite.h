@@ -103,17 +103,19 @@ typedef struct case_space {
     bool has_groups;
     bool has_strided_x;
     bool takes_any_scale_dtype;
+    bool has_costly_values;  /* a large case repeats fewer rows and columns */
     uint32_t widths, dtypes; /* QC_BIT(0) in an operation that has none */
 
-    uint32_t probes;          /* all those of valid data that suit the contract */
-    uint32_t sized_probes;    /* those of them whose findings depend on the shape */
-    uint32_t bounded_probes;  /* those that have a bound for each output */
-    uint32_t refusal_probes;  /* of data that the format refuses */
-    int32_t plain_probe;      /* shows most mistakes, and in the plainest way */
-    int32_t every_term_probe; /* shows any term that is lost or wrong */
-    int32_t bias_probe;       /* the nearest to that one with room for a bias */
-    int32_t precise_probe;    /* the nearest to it that also shows a loss of precision */
-    int32_t wide_x_probe;     /* the nearest to it in which some of x has a full significand */
+    uint32_t probes;           /* all those of valid data that suit the contract */
+    uint32_t sized_probes;     /* those of them whose findings depend on the shape */
+    uint32_t bounded_probes;   /* those that have a bound for each output */
+    uint32_t read_back_probes; /* those that have several answers for each output */
+    uint32_t refusal_probes;   /* of data that the format refuses */
+    int32_t plain_probe;       /* shows most mistakes, and in the plainest way */
+    int32_t every_term_probe;  /* shows any term that is lost or wrong */
+    int32_t bias_probe;        /* the nearest to that one with room for a bias */
+    int32_t precise_probe;     /* the nearest to it that also shows a loss of precision */
+    int32_t wide_x_probe;      /* the nearest to it in which some of x has a full significand */
     /* Those that give a full significand to each factor that `wide_x_probe` does not. */
     uint32_t significand_probes;
     uint32_t enumerating_probes; /* those that need many rows to go through their values */

@@ -136,11 +136,7 @@ static qc_status draw(const target *t, const check_case *c, probe_operands *o, q
 
 static qc_status write_inputs(const target *t, const check_case *c, const packed_layer *layer,
                               probe_operands *o, const qc_call *call, qc_error *error) {
-    if (uses_scaled_probes(t, c)) {
-        TRY(write_x_inputs(o, call, error));
-    } else {
-        write_plain_x(o, call);
-    }
+    (uses_scaled_probes(t, c) ? write_x_inputs : write_plain_x)(o, call);
     for (int64_t n = 0; o->bias && n < o->n; n++) {
         tensor_set_float(qc_input(call, "bias"), n, o->bias[n]);
     }

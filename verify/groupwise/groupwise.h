@@ -93,7 +93,7 @@ qc_status groupwise_fill(const target *t, const check_case *c, problem *p, qc_er
 
 /* Sets the call's inputs and parameters that concern x, and writes the scaled probes' x there. */
 void declare_x_inputs(const target *t, const check_case *c, qc_call *call);
-qc_status write_x_inputs(const probe_operands *o, const qc_call *call, qc_error *error);
+void write_x_inputs(const probe_operands *o, const qc_call *call);
 
 struct product;
 /* QC_ERROR_STATE if the reference reads other weights from the call than `terms` has. */

@@ -60,9 +60,11 @@ static void describe_probes(const target *t, uint32_t options, case_space *space
                                            QC_BIT(PROBE_DENSE_WIDE) | QC_BIT(PROBE_REALISTIC) |
                                            QC_BIT(PROBE_ISOLATION) | QC_BIT(PROBE_GAUSSIAN_X) |
                                            QC_BIT(PROBE_CODES) | of_quantizer);
+    space->read_back_probes =
+        space->probes & (QC_BIT(PROBE_ROUNDING) | QC_BIT(PROBE_CLAMP) | QC_BIT(PROBE_SCALE));
     space->enumerating_probes =
-        space->probes & (QC_BIT(PROBE_CODES) | QC_BIT(PROBE_PINS) | QC_BIT(PROBE_ROUNDING) |
-                         QC_BIT(PROBE_CLAMP) | QC_BIT(PROBE_SCALE) | QC_BIT(PROBE_ACCUMULATOR));
+        space->read_back_probes |
+        (space->probes & (QC_BIT(PROBE_CODES) | QC_BIT(PROBE_PINS) | QC_BIT(PROBE_ACCUMULATOR)));
     space->plain_probe = PROBE_SPARSE_X;
     space->bias_probe = PROBE_SPARSE_W;
     space->every_term_probe = probe_or(space, PROBE_DENSE, PROBE_SPARSE_W);
@@ -99,6 +101,7 @@ void groupwise_describe_space(const target *t, case_space *space) {
         .has_n = true,
         .has_groups = true,
         .has_strided_x = true,
+        .has_costly_values = uses_scaled_probes(t, &(check_case){0}),
         .takes_any_scale_dtype = t->contract.complete && !product->product->dtypes &&
                                  !format_products_fix_scale_dtype(product->format),
         .widths = within(t->contract.bits, product->product->widths),

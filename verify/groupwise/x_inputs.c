@@ -1,11 +1,8 @@
 /* The inputs that give a kernel x: as floats, as codes and scales, or as floats and the scale by
  * which to quantize them. */
-#include "base/status.h"
 #include "base/tensor.h"
 #include "verify/groupwise/groupwise.h"
 #include "verify/probes/scaled/scaled.h"
-
-#include <stdlib.h>
 
 enum {
     /* The sign, the exponent and three bits of the fraction tell the 8-bit floats apart. */
@@ -75,21 +72,22 @@ static void write_whole_codes(const probe_operands *o, const quantized_x *x) {
     }
 }
 
-static qc_status write_floats(const probe_operands *o, const qc_tensor *x, qc_error *error) {
-    float *given = malloc((size_t)(o->m * o->k) * sizeof *given);
-    if (!given) {
-        return OUT_OF_MEMORY(error);
+static void write_floats(const probe_operands *o, qc_tensor x) {
+    int64_t block = activation_block_length(&o->facts.x.scheme, o->k);
+    for (int64_t m = 0; m < o->m; m++) {
+        for (int64_t start = 0; start < o->k; start += block) {
+            int64_t index = activation_scale_index(&o->facts.x.scheme, o->k, m, start);
+            float scale = o->coded.scales[index] * o->coded.tensor_scale;
+            const float *levels = o->coded.levels;
+            for (int64_t i = m * o->k + start, end = m * o->k + min_i64(start + block, o->k);
+                 i < end; i++) {
+                tensor_set_float(&x, i, levels[i] * scale);
+            }
+        }
     }
-    write_given_x(o, given);
-    const qc_tensor local = *x;
-    for (int64_t i = 0, count = o->m * o->k; i < count; i++) {
-        tensor_set_float(&local, i, given[i]);
-    }
-    free(given);
-    return QC_OK;
 }
 
-qc_status write_x_inputs(const probe_operands *o, const qc_call *call, qc_error *error) {
+void write_x_inputs(const probe_operands *o, const qc_call *call) {
     quantized_x x = {.scheme = o->facts.x.scheme,
                      .m = o->m,
                      .k = o->k,
@@ -107,8 +105,8 @@ qc_status write_x_inputs(const probe_operands *o, const qc_call *call, qc_error 
         tensor_set_float(&x.tensor_scale, 0, o->coded.tensor_scale);
     }
     if (o->facts.x_form != X_AS_CODES) {
-        return write_floats(o, &x.codes, error);
+        write_floats(o, x.codes);
+    } else {
+        (activation_is_float(&x.scheme) ? write_float_codes : write_whole_codes)(o, &x);
     }
-    (activation_is_float(&x.scheme) ? write_float_codes : write_whole_codes)(o, &x);
-    return QC_OK;
 }

@@ -10,7 +10,8 @@ static const qc_dtype DTYPES[] = {QC_F16, QC_BF16, QC_F32};
 enum {
     FEW_PRECISIONS = 4,
     USUAL_WIDTH = 4,
-    USUAL_TILE = 64
+    USUAL_TILE = 64,
+    LARGE_TILE = 256
 };
 
 /* The scalar reference takes some 4 ns for a term of a product, and 30 for any other element. */
@@ -18,8 +19,10 @@ static const double SLOW_TERMS = 0x1p18;
 static const double SLOW_ELEMENTS = 0x1p15;
 static const double SLOW_THOROUGH_FACTOR = 0x1p6;
 static const double SLOW_NAMED_TERMS = 0x1p28;
+static const double SMALL_COST = 0x1p17;
 /* A bound takes several numbers for each output. */
 static const double MOST_BOUNDED_OUTPUTS = 0x1p23;
+static const double MOST_READ_BACK_OUTPUTS = 0x1p22;
 
 int32_t list_precisions(const case_space *space, precision *precisions) {
     int32_t count = 0;
@@ -85,12 +88,17 @@ check_case plan_fit(const planner *p, check_case draft, precision chosen) {
     if (p->t->options->shape_count > 0) {
         return fitted;
     }
+    int64_t wanted_k = draft.k;
     draft.n = past_whole_tiles(draft.n, fitted.n);
     /* Where K holds whole groups, one more group is no nearer to what was wanted. */
     bool whole_groups = draft.group_size > USUAL_TILE && fitted.k % draft.group_size == 0;
     draft.k = whole_groups ? draft.k : past_whole_tiles(draft.k, fitted.k);
     p->t->suite->fit(p->t, &draft);
-    return draft;
+    /* Where the format's K has no tail at all, one more block serves only a small case that was
+     * meant to have several. */
+    bool has_no_tail = draft.k == fitted.k + LARGE_TILE && fitted.k % LARGE_TILE == 0;
+    bool is_worthwhile = wanted_k > LARGE_TILE / 2 && case_cost(&fitted) <= SMALL_COST;
+    return has_no_tail && !is_worthwhile && draft.n == fitted.n ? fitted : draft;
 }
 
 static bool is_too_slow(const planner *p, const check_case *c) {
@@ -114,6 +122,12 @@ void plan_add(planner *p, check_case c) {
         (double)c.m * (double)c.n > MOST_BOUNDED_OUTPUTS) {
         case_list_note(p->list,
                        "the realistic probes past 2^23 outputs: their bounds are too large");
+        return;
+    }
+    if (p->space.read_back_probes & QC_BIT(c.probe) &&
+        (double)c.m * (double)c.n > MOST_READ_BACK_OUTPUTS) {
+        case_list_note(p->list,
+                       "the probes that read x back, past 2^22 outputs: each has several answers");
         return;
     }
     p->status = case_list_add(p->list, &c, p->error);

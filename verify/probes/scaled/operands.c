@@ -116,26 +116,23 @@ x_block x_block_at(const probe_operands *o, int64_t m, int64_t start) {
                      .zero = o->coded.zeros[index]};
 }
 
-/* No level's magnitude comes out above `limit`. */
-static void multiply_out(const probe_operands *o, float limit, float *x) {
-    for (int64_t m = 0; m < o->m; m++) {
-        FOR_EACH_X_BLOCK(block, o, m) {
-            float *values = x + m * o->k + block.start;
-#pragma omp simd
-            for (int64_t i = 0; i < block.length; i++) {
-                float level = block.levels[i];
-                values[i] = copysignf(fabsf(level) > limit ? limit : level, level) * block.scale;
-            }
-        }
-    }
-}
-
-void write_given_x(const probe_operands *o, float *x) {
-    multiply_out(o, INFINITY, x);
-}
-
+/* A pin that is no code comes out as the last code, unless the kernel may leave x as it is. */
 void write_product_x(const probe_operands *o) {
     const scaled_facts *facts = &o->facts;
     bool clamps_pins = x_is_pinned(facts) && !pin_is_code(facts) && !facts->x.may_skip;
-    multiply_out(o, clamps_pins ? activation_largest_level(&facts->x.scheme) : INFINITY, o->x);
+    float limit = clamps_pins ? activation_largest_level(&facts->x.scheme) : INFINITY;
+    for (int64_t m = 0; m < o->m; m++) {
+        FOR_EACH_X_BLOCK(block, o, m) {
+            float *values = o->x + m * o->k + block.start;
+#pragma omp simd
+            for (int64_t i = 0; i < block.length; i++) {
+                values[i] = block.levels[i] * block.scale;
+            }
+            for (int64_t i = 0; clamps_pins && i < block.length; i++) {
+                float level = block.levels[i];
+                values[i] =
+                    fabsf(level) > limit ? copysignf(limit, level) * block.scale : values[i];
+            }
+        }
+    }
 }

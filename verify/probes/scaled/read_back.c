@@ -17,6 +17,9 @@ enum {
     WHOLE_GRID = 1 << 3,
     FLOAT_GRID = 1 << 10,
     FEWEST_VALUES = 2,
+    /* A value is slow to round. A short layer goes through all of them, and a long one takes a few.
+     */
+    VALUES_TIMES_K = 1 << 25,
     CLAMP_DIGITS = 8,
     CLAMP_BINADES = 5,
     /* A scale that is computed in 16 bits has been rounded at most so often, with its uses. */
@@ -73,7 +76,8 @@ void write_read_back_x(const probe_operands *o, answer_kind kind, float *x) {
         FOR_EACH_X_BLOCK(block, o, m) {
             float *values = x + m * o->k + block.start;
             for (int64_t i = 0; i < block.length; i++) {
-                values[i] = round_float(o->model.dtype, block.levels[i] * block.scale);
+                float given = block.levels[i] * block.scale;
+                values[i] = given == 0 ? 0 : round_float(o->model.dtype, given);
                 if (kind != ANSWER_UNQUANTIZED && fabsf(values[i]) > 0) {
                     values[i] = block.scale * read_back_level(&o->facts.x.scheme, kind,
                                                               values[i] / block.scale, block.zero);
@@ -244,7 +248,8 @@ recipe read_back_recipe(const probe_operands *o) {
     /* Without a weight of 0, an output is a pin and one value. In `scale` a sum of parts rounds, so
      * it has to be short. */
     bool is_short = !o->traits.has_zero_weight || (sums_whole_rows && o->probe == PROBE_SCALE);
-    r.size[SIZE_X_COUNT] = is_short ? 1 : min_i64(o->n, o->k);
+    int64_t affordable = max_i64(VALUES_TIMES_K / (o->m * o->k), FEWEST_VALUES);
+    r.size[SIZE_X_COUNT] = is_short ? 1 : min_i64(min_i64(o->n, o->k), affordable);
     if (o->probe == PROBE_SCALE) {
         /* Both ends of an asymmetric block are then pins, which are no codes, and have to be
          * hidden. */

@@ -55,8 +55,6 @@ float scaled_carried_constant(const probe_operands *o);
  * of each weight. Returns the bits of all those numbers, or-ed together. */
 uint32_t scaled_weight_row(const probe_operands *o, int64_t n, float *weights, float *parts);
 
-/* Writes x [m, k] as the kernel is given it, if that is in floats. */
-void write_given_x(const probe_operands *o, float *x);
 /* Writes x [m, k] as a correct kernel of that kind has it, once it has quantized it. */
 void write_read_back_x(const probe_operands *o, answer_kind kind, float *x);
 

@@ -229,6 +229,11 @@ static double greatest_group(const surveyor *s) {
     return (o->row_groups ? 1.0 : 2.0) * range_of(totals, o->k).greatest;
 }
 
+/* `value`, or 0 if `other` is. A branch would keep the loop from vectorizing. */
+static inline float unless_zero(float value, float other) {
+    return f32_from_bits(f32_bits(value) & -(uint32_t)(f32_bits(fabsf(other)) != 0));
+}
+
 /* The bounds that come from one row of x and the largest weight of each channel. */
 static void survey_row(const surveyor *s, int64_t m, case_survey *by_rows) {
     const probe_operands *o = s->o;
@@ -243,11 +248,11 @@ static void survey_row(const surveyor *s, int64_t m, case_survey *by_rows) {
 #pragma omp simd reduction(+ : terms, parts, term_count, part_count, total, live_total)
     for (int64_t k = 0; k < o->k; k++) {
         float units = row[k] / unit;
-        live[k] = x[k] * smaller(channel_w[k], 1);
+        live[k] = unless_zero(x[k], channel_w[k]);
         terms += units * channel_w[k];
         parts += units * channel_parts[k];
-        term_count += smaller(units * channel_w[k], 1);
-        part_count += smaller(units * channel_parts[k], 1);
+        term_count += unless_zero(1, live[k]);
+        part_count += unless_zero(1, unless_zero(x[k], channel_parts[k]));
         total += fabsf(x[k]);
         live_total += fabsf(live[k]);
     }

@@ -140,9 +140,21 @@ static bool change_scale_dtype(const fact_search *s, int index, qc_contract *con
     return found != QC_NONE;
 }
 
+/* It excuses other roundings too, so it needs a shape whose read-back only it lets pass. */
 static bool allow_skipping(const fact_search *s, int index, qc_contract *contract) {
+    target strict = target_declaring(s->run, contract);
     contract->may_skip = true;
-    return index == 0 && s->is_product && s->saw_quantizing;
+    target lenient = target_declaring(s->run, contract);
+    for (int i = 0; index == 0 && s->is_product && s->saw_quantizing && i < s->failing_count; i++) {
+        check_case c = s->failing[i];
+        c.probe = probe_named(s->run, "rounding");
+        c.layer = 0;
+        if (ask_as(s->run, &strict, &c) == ANSWER_FAILS &&
+            ask_as(s->run, &lenient, &c) == ANSWER_PASSES) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool allow_approximation(const fact_search *s, int index, qc_contract *contract) {

@@ -1,13 +1,18 @@
-/* A narrow scale excuses a kernel from the probe `scale`, so passing shows nothing about which type
- * it has. Here the reference repeats that probe with each type. */
+/* Under a narrow type the probe `scale` has only maxima whose scales that type holds, so passing it
+ * does not show which type a kernel has. Here the reference repeats the f32 form with each type. */
 #include "verify/diagnosis/x_scale_type.h"
 
 #include "base/tensor.h"
 #include "verify/x_quantizer/x_quantizer.h"
 
+enum {
+    MOST_SEEDS = 8,
+    ENOUGH_WRONG = 64
+};
+
 /* A kernel may find its codes before it rounds the scale, or in the narrow type, and so miss some.
  */
-static const double LEAST_SHARE = 0.5;
+static const double LEAST_SHARE = 0.25;
 
 /* Replaces the values of `x`, which is f32, with those that its codes stand for. */
 static qc_status requantize(const qc_contract *contract, qc_dtype scale_dtype, const qc_tensor *x,
@@ -34,9 +39,9 @@ static qc_status requantize(const qc_contract *contract, qc_dtype scale_dtype, c
     return QC_OK;
 }
 
-/* Of the outputs that are not 0, the share that the kernel has as a scale of this type gives them.
- */
-static double share_explained(const qc_contract *contract, qc_dtype scale_dtype, const attempt *a) {
+/* How many of the kernel's wrong outputs a scale of this type gives. */
+static int64_t count_explained(const qc_contract *contract, qc_dtype scale_dtype,
+                               const attempt *a) {
     const qc_tensor *actual = &a->outcome.outputs[0];
     qc_call call = a->problem.call;
     qc_tensor x;
@@ -44,35 +49,40 @@ static double share_explained(const qc_contract *contract, qc_dtype scale_dtype,
         return 0;
     }
     qc_set_input(&call, "x", x);
-    int64_t count = 0;
     int64_t equal = 0;
     if (requantize(contract, scale_dtype, &x, call.k) == QC_OK &&
         qc_run(qc_reference(), &call, NULL, NULL) == QC_OK) {
         for (int64_t i = 0; i < qc_tensor_count(actual); i++) {
             float value = round_float(actual->dtype, tensor_float(qc_output(&call, "y"), i));
-            count += value != 0;
-            equal += value != 0 && value == tensor_float(actual, i);
+            equal += a->judgement.mask[i] && value == tensor_float(actual, i);
         }
         qc_free_outputs(&call);
     }
     qc_tensor_free(&x);
-    return count > 0 ? (double)equal / (double)count : 0;
+    return equal;
 }
 
 qc_dtype find_x_scale_type(diagnosis_run *run, const target *t, const check_case *c) {
-    static const qc_dtype types[] = {QC_F32, QC_F16, QC_BF16, QC_E8M0};
-    attempt a;
-    answer result = diagnosis_run_attempt_as(run, t, c, &a);
-    qc_dtype best = result == ANSWER_PASSES ? QC_F32 : QC_NONE;
-    bool is_wrong = result == ANSWER_FAILS && a.outcome.verdict == VERDICT_WRONG;
-    double best_share = LEAST_SHARE;
-    for (size_t i = 0; is_wrong && i < LENGTH(types); i++) {
-        double share = share_explained(&t->contract, types[i], &a);
-        if (share > best_share) {
-            best = types[i];
-            best_share = share;
+    static const qc_dtype types[] = {QC_F16, QC_BF16, QC_E8M0};
+    int64_t explained[LENGTH(types)] = {0};
+    int64_t wrong = 0;
+    int passes = 0;
+    for (int seed = 0; seed < MOST_SEEDS && wrong < ENOUGH_WRONG; seed++) {
+        check_case other = reseeded(*c, seed);
+        attempt a;
+        passes += diagnosis_run_attempt_as(run, t, &other, &a) == ANSWER_PASSES;
+        wrong += a.judgement.wrong;
+        for (size_t i = 0; a.judgement.mask && i < LENGTH(types); i++) {
+            explained[i] += count_explained(&t->contract, types[i], &a);
         }
+        attempt_free(&a);
     }
-    attempt_free(&a);
-    return best;
+    size_t best = 0;
+    for (size_t i = 1; i < LENGTH(types); i++) {
+        best = explained[i] > explained[best] ? i : best;
+    }
+    if ((double)explained[best] > LEAST_SHARE * (double)wrong) {
+        return types[best];
+    }
+    return passes == MOST_SEEDS ? QC_F32 : QC_NONE;
 }

@@ -235,10 +235,9 @@ static void explain_clamp(const call_model *s, const candidate *tried, message *
 #define MAKES(kind) .mistake = (kind)
 #define SMALL_NUMBERS                                                                              \
     { EACH, 0, SMALL_NUMBER_COUNT - 1 }
-
-enum {
-    LONGEST_SHARE = 1 << 16
-};
+/* More blocks than any row or column has. */
+#define ALL                                                                                        \
+    { EACH, 1 << 30, 1 << 30 }
 
 static const hypothesis table[] = {
     {"tie-rule",
@@ -316,16 +315,20 @@ static const hypothesis table[] = {
     {"group-range",
      "A block's range is widened to include 0 where the format leaves it, or the reverse.",
      MAKES(BLOCK_MISPLACES_ZERO)},
+    {"scale-shared", "One maximum serves the whole row.", 0, ALL, MAKES(BLOCK_SHARES_ALONG_ROW)},
+    {"scale-shared", "One maximum serves the whole tensor.", 0, ALL, {EACH, true, true},
+     MAKES(BLOCK_SHARES_ACROSS_ROWS)},
+    {"scale-shared", "One maximum serves the same block of every row.", 0, ALL,
+     MAKES(BLOCK_SHARES_ACROSS_ROWS)},
     {"scale-shared",
-     "One maximum serves $1 blocks of a row, or the whole row if it has no more.",
+     "One maximum serves $1 blocks of a row.",
      0,
-     {DOUBLING, 2, LONGEST_SHARE},
+     {DOUBLING, 2, 16},
      MAKES(BLOCK_SHARES_ALONG_ROW)},
     {"scale-shared",
-     "One maximum serves the blocks of $1 rows, or of all if there are no more.",
+     "One maximum serves the same block of $1 rows.",
      0,
-     {DOUBLING, 2, LONGEST_SHARE},
-     EITHER,
+     {DOUBLING, 2, 128},
      MAKES(BLOCK_SHARES_ACROSS_ROWS)},
     {"block-shape",
      "Each $1 values of x get a scale of their own, which is fewer than declared.",
@@ -363,8 +366,8 @@ static const hypothesis table[] = {
      SMALL_NUMBERS, NAMED(zero_blocks), .explains_nan = true, MAKES(BLOCK_MISHANDLES_ZEROS),
      .explain = explain_small_number},
     {"scale-floor", "A block's maximum is raised by, or kept above, ", 0, SMALL_NUMBERS, EITHER,
-     MAKES(BLOCK_FLOORS_MAXIMUM), .explain = explain_small_number},
-    {"scale-floor", "The least scale is ", 0, SMALL_NUMBERS, MAKES(BLOCK_FLOORS_SCALE),
+     .general = true, MAKES(BLOCK_FLOORS_MAXIMUM), .explain = explain_small_number},
+    {"scale-floor", "The least scale is ", 0, SMALL_NUMBERS, .general = true, MAKES(BLOCK_FLOORS_SCALE),
      .explain = explain_small_number},
     {"scale-misapplied", "The scale is stored as its reciprocal.", FITS_BLOCKS, EITHER,
      MAKES(BLOCK_INVERTS_SCALE)},

@@ -291,6 +291,10 @@ static block_fit fit_anew(const quantizer *q, block_memo *memo, int64_t index) {
 
 block_fit fit_block(const block_recipe *recipe, block_memo *memo, const block_mistake *mistake,
                     int64_t index) {
+    if (mistake->kind == BLOCK_SHARES_ALONG_ROW || mistake->kind == BLOCK_SHARES_ACROSS_ROWS) {
+        block_area area = area_of(&(quantizer){recipe, *mistake}, index);
+        index = block_index(recipe, area.row, area.column);
+    }
     /* The sound fit and a mistaken one are asked for in turn, so they do not share a slot. */
     size_t slot = (size_t)(2 * index + (mistake->kind == BLOCK_SOUND)) % REMEMBERED_BLOCKS;
     if (memo->blocks[slot].serial != mistake->serial || memo->blocks[slot].index != index) {

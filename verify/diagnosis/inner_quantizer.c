@@ -10,17 +10,21 @@ typedef struct quantized_value {
 } quantized_value;
 
 static quantized_value quantize_value(const call_model *s, const block_recipe *recipe,
-                                      const block_mistake *mistake, int64_t m, int64_t k) {
-    block_fit fit = fit_block(recipe, s->blocks, mistake, block_index(recipe, m, k));
+                                      block_mistake mistake, int64_t m, int64_t k) {
+    block_fit fit = fit_block(recipe, s->blocks, &mistake, block_index(recipe, m, k));
+    if (mistake.wraps) {
+        int64_t own = block_index(&s->recipe, m, k);
+        mistake.wraps = fit.step != fit_block(&s->recipe, s->blocks, &no_block_mistake, own).step;
+    }
     float unit = fit.scale * fit.tensor_scale;
-    double value = (double)block_level(recipe, mistake, &fit, m, k) * unit;
+    double value = (double)block_level(recipe, &mistake, &fit, m, k) * unit;
     int exponent = 0;
-    bool ties_are_open = s->x_facts.ties == TIES_EITHER && mistake->kind != BLOCK_ROUNDS_OTHERWISE;
+    bool ties_are_open = s->x_facts.ties == TIES_EITHER && mistake.kind != BLOCK_ROUNDS_OTHERWISE;
     if (!ties_are_open && frexpf(fabsf(fit.step), &exponent) == 0.5f) {
         return (quantized_value){value};
     }
-    block_mistake lower = *mistake;
-    block_mistake upper = *mistake;
+    block_mistake lower = mistake;
+    block_mistake upper = mistake;
     lower.nudge = -1;
     upper.nudge = 1;
     float spread = block_level(recipe, &upper, &fit, m, k) - block_level(recipe, &lower, &fit, m, k);
@@ -41,21 +45,21 @@ double predict_with_quantizer(call_model *s, const candidate *tried, const block
         recipe.block_rows = 1;
     }
     double actual = view_value(&output->actual, m, n);
+    const float *weights = model_weight_row(s, n);
     double sum = 0;
     double slack = 0;
     double size = 0;
     bool differs = false;
     for (int64_t k = 0; k < s->k; k++) {
-        term t = term_at(s, m, n, k);
-        double weight = term_weight(s, tried, &t);
+        double weight = weights[k];
         if (weight == 0 && !isnan(actual)) {
             continue;
         }
-        quantized_value x = quantize_value(s, &recipe, mistake, m, k);
+        quantized_value x = quantize_value(s, &recipe, *mistake, m, k);
         sum += x.value * weight;
         slack += fabs(x.slack * weight);
         size += fabs(x.value * weight);
-        differs |= fabs(x.value - t.x) > x.slack;
+        differs |= fabs(x.value - model_x(s, m, k)) > x.slack;
     }
     epilogue e = epilogue_at(s, output->actual.tensor.dtype, m, n);
     slack += differs || slack > 0 ? size * F32_ROUNDINGS : 0;

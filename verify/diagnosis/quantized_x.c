@@ -2,17 +2,23 @@
 
 #include "base/sizes.h"
 #include "base/tensor.h"
+#include "verify/diagnosis/product.h"
 
 #include <stdlib.h>
 
 enum {
     /* A maximum of 2^8 or more hides in f32 the epsilon that some quantizers add to it. */
-    LONE_EXPONENT_IN_F32 = 8
+    LONE_EXPONENT_IN_F32 = 8,
+    REMEMBERED_WEIGHTS = 1 << 20
 };
 
 struct x_memo {
     float *values; /* [m, k] */
     bool *has_row; /* [m] */
+    /* Thousands of mistakes of x are tried on the same weights, so some outputs' are kept. */
+    int64_t slots;
+    float *weights;         /* [slots, k] */
+    int64_t *weights_owner; /* [slots]: 1 + the output, or 0 */
 };
 
 static bool read_given_x(call_model *s) {
@@ -43,13 +49,19 @@ bool open_quantized_x(const qc_contract *contract, call_model *s) {
     }
     s->x_memo->values = calloc((size_t)(s->m * s->k), sizeof *s->x_memo->values);
     s->x_memo->has_row = calloc((size_t)s->m, sizeof *s->x_memo->has_row);
-    return s->x_memo->values && s->x_memo->has_row;
+    s->x_memo->slots = min_i64(s->n, ceil_div(REMEMBERED_WEIGHTS, s->k));
+    s->x_memo->weights = calloc((size_t)(s->x_memo->slots * s->k), sizeof *s->x_memo->weights);
+    s->x_memo->weights_owner = calloc((size_t)s->x_memo->slots, sizeof *s->x_memo->weights_owner);
+    return s->x_memo->values && s->x_memo->has_row && s->x_memo->weights &&
+           s->x_memo->weights_owner;
 }
 
 void free_quantized_x(call_model *s) {
     if (s->x_memo) {
         free(s->x_memo->values);
         free(s->x_memo->has_row);
+        free(s->x_memo->weights);
+        free(s->x_memo->weights_owner);
         free(s->x_memo);
     }
 }
@@ -59,6 +71,17 @@ void forget_quantized_x(const call_model *s) {
         memset(s->x_memo->has_row, 0, (size_t)s->m * sizeof *s->x_memo->has_row);
         memset(s->blocks, 0, sizeof *s->blocks);
     }
+}
+
+const float *model_weight_row(const call_model *s, int64_t n) {
+    int64_t slot = n % s->x_memo->slots;
+    float *row = s->x_memo->weights + slot * s->k;
+    for (int64_t k = 0; s->x_memo->weights_owner[slot] != n + 1 && k < s->k; k++) {
+        term t = term_at(s, 0, n, k);
+        row[k] = (float)term_weight(s, &sound_candidate, &t);
+    }
+    s->x_memo->weights_owner[slot] = n + 1;
+    return row;
 }
 
 static double value_or(const qc_tensor *tensor, int64_t index, double absent) {

@@ -21,6 +21,9 @@ double model_x(const call_model *s, int64_t m, int64_t k);
 
 /* The rest needs HAS_X_SCALES. */
 
+/* The K weights of output n, valid until the next call. */
+const float *model_weight_row(const call_model *s, int64_t n);
+
 x_parts x_parts_at(const call_model *s, int64_t m, int64_t k);
 /* Those of the block with this index, with a level of 0. An index past the last gives the last. */
 x_parts x_parts_of_block(const call_model *s, int64_t index);

@@ -1,5 +1,6 @@
 /* Runs the checker on each specimen of a plug-in, with one seed, and reports as TAP.
- * usage: specimens PLUGIN.so faulty|sound [even|odd] */
+ * usage: specimens PLUGIN.so faulty|sound [I/N]
+ * With I/N it takes every Nth specimen, from the Ith on. */
 #include "tests/specimens/grade.h"
 #include "tests/support/suite.h"
 
@@ -34,13 +35,15 @@ static void check(const specimen_set *set, const specimen *s, bool sound, counts
 
 int main(int argc, char **argv) {
     specimen_set set;
-    qc_error error = {"usage: specimens PLUGIN.so faulty|sound [even|odd]"};
+    qc_error error = {"usage: specimens PLUGIN.so faulty|sound [I/N]"};
     if (argc < 3 || argc > 4 || specimen_set_open(argv[1], &set, &error) != QC_OK) {
         printf("Bail out! %s\n", error.message);
         return EXIT_FAILURE;
     }
     bool sound = strcmp(argv[2], "sound") == 0;
-    const char *half = argc > 3 ? argv[3] : NULL;
+    char *slash = argc > 3 ? strchr(argv[3], '/') : NULL;
+    long part = slash ? strtol(argv[3], NULL, 10) : 1;
+    long part_count = slash ? strtol(slash + 1, NULL, 10) : 1;
     counts seen = {0};
     int index = 0;
     for (const specimen *const *list = sound ? set.sound : set.faulty; *list; list++) {

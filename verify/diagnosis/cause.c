@@ -13,6 +13,7 @@ enum {
     MAX_OBSERVED_RUNS = 48,
     SEEDS = 3,
     MAX_SEEDS = 16,
+    MORE_ROWS = 2,
     LONG_K = 2048,
     SAMPLED_FAILURES = 12,
     MOST_SAMPLED_TERMS = 1 << 22,
@@ -260,6 +261,16 @@ static void test_on_similar_cases(cause_search *search, const check_case *large)
             (search->candidates.items[0].hypothesis->needs & (HAS_ZEROS | HAS_ZERO_FIELDS));
         if (c.options != base.options && (must_match || is_undecided(search))) {
             test_on_case(search, &c, must_match, false);
+        }
+    }
+    /* What this probe enumerates of a quantized x depends on M. */
+    for (int64_t more = 1; more <= MORE_ROWS && is_undecided(search) &&
+                           model_has(&search->observed[0]->model, HAS_X_SCALES);
+         more++) {
+        check_case c = *large;
+        c.probe = probe_named(search->run, "codes");
+        if (case_resize(search->run, &c, DIMENSION_M, large->m + more)) {
+            test_on_case(search, &c, false, false);
         }
     }
     for (int64_t step = 1; step <= 256 && is_undecided(search); step *= 2) {

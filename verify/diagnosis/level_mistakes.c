@@ -80,6 +80,9 @@ static void explain_power_of_two(const call_model *s, const candidate *tried, me
         append_message(text, " A bias of %d for E4M3's exponent, not %d, does that%s.",
                        bias - tried->first, bias, tried->first == -1 ? ", as in E4M3FNUZ" : "");
     }
+    if (model_has(s, HAS_X_SCALES)) {
+        append_message(text, " So may the same mistake with x.");
+    }
 }
 
 /* Tables */
@@ -228,7 +231,7 @@ static const hypothesis table[] = {
     {"code-sign", "Every level has the wrong sign.", LEVELS, .term = negate_level},
     {"code-sign", "Every level loses its sign.", LEVELS, .term = lose_sign},
     {"exponent-bias",
-     "Every weight is 2^$1 times the right one.",
+     "Every term is 2^$1 times the right one.",
      HAS_PLANES,
      {EACH, -MOST_BINADES_OFF, MOST_BINADES_OFF},
      .term = multiply_by_power_of_two,

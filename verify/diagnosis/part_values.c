@@ -7,7 +7,7 @@
 #include "verify/diagnosis/stored_values.h"
 #include "verify/diagnosis/wrong_part.h"
 
-#include <inttypes.h>
+#include <float.h>
 #include <stdlib.h>
 
 enum {
@@ -15,7 +15,8 @@ enum {
     /* A number is chosen freely, so it takes several wrong readings to confirm it. */
     MIN_READINGS_FOR_EACH_NUMBER = 4,
     MIN_READINGS = 8,
-    MAX_EXAMPLES = 4
+    MAX_EXAMPLES = 4,
+    FEW_BITS = 7
 };
 
 /* A kernel's steps in f32 may round where the model's do not. */
@@ -135,19 +136,28 @@ static bool confine_all(const value_search *search, const readout *r, number *nu
     return true;
 }
 
-/* The number of the interval that has the fewest significant bits. */
+static double first_multiple(const number *x, double base) {
+    double step = pow(base, floor(log(fmax(fabs(x->low), fabs(x->high))) / log(base)) + 1);
+    for (int digit = 0; digit < DBL_MANT_DIG; digit++, step /= base) {
+        if (ceil(x->low / step) * step <= x->high) {
+            return ceil(x->low / step) * step;
+        }
+    }
+    return x->low;
+}
+
+/* A number of the interval with a few bits if it has one, and otherwise with the fewest digits. */
 static double plainest(const number *x) {
+    const int decimal = 10;
     if (x->is_nan || (x->low <= 0 && x->high >= 0)) {
         return x->is_nan ? NAN : 0;
     }
     if (isinf(x->low) || isinf(x->high)) {
         return isinf(x->low) ? x->low : x->high;
     }
-    double step = ldexp(1, ilogb(fmax(fabs(x->low), fabs(x->high))));
-    while (ceil(x->low / step) * step > x->high) {
-        step /= 2;
-    }
-    return ceil(x->low / step) * step;
+    double binary = first_multiple(x, 2);
+    bool is_short = fmod(ldexp(binary, FEW_BITS - 1 - ilogb(binary)), 1) == 0;
+    return is_short ? binary : first_multiple(x, decimal);
 }
 
 typedef struct number_tally {

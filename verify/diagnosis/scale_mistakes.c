@@ -258,6 +258,12 @@ static double take_partner(const call_model *s, const candidate *tried, const st
     return partner(s, v).value;
 }
 
+static double lose_sign(const call_model *s, const candidate *tried, const stored_value *v) {
+    (void)s;
+    (void)tried;
+    return fabs(v->value);
+}
+
 static void misuse_super_scale(const call_model *s, const candidate *tried, term *t) {
     (void)s;
     t->super_scale = misused(tried->first, t->super_scale);
@@ -361,7 +367,7 @@ static const hypothesis table[] = {
      "are confused.",
      HAS_PLANES, ROLES, NAMED(field_parts), IN_VALUES(take_part_of_partner)},
     {"scale-bits",
-     "Each $1 that is stored in two parts takes its high bits from $2 fields further on.",
+     "Each $1 that is stored in two parts takes its high bits from another field, at a distance of $2.",
      HAS_PLANES,
      ROLES,
      {EACH, -FARTHEST_HIGH_PART, FARTHEST_HIGH_PART},
@@ -370,6 +376,8 @@ static const hypothesis table[] = {
      HAS_PLANES, ROLES, IN_VALUES(take_partner)},
     {"scale-misapplied", "", HAS_PLANES, NAMED(scale_uses), .term = misuse_super_scale,
      .explain = explain_super_scale},
+    {"scale-misapplied", "Each $1 loses its sign.", HAS_PLANES, ROLES, .general = true,
+     IN_VALUES(lose_sign)},
     {"min-misapplied", "Each group's minimum $1.", HAS_PLANES, NAMED(min_uses), .term = misuse_min},
     {"min-misapplied", "Each group's minimum is applied once, and not times the sum of its x.",
      HAS_PLANES | SUMS, .epilogue = apply_min_once},

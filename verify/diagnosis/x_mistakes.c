@@ -83,6 +83,25 @@ static void change_row_length(const call_model *s, const candidate *tried, term 
     take_from_index(s, X_BOTH, t->m * length + block_of(s, t), t);
 }
 
+/* The exponents of four f32 scales are shifted into one word, with no mask. */
+static void spill_next_significand(const call_model *s, const candidate *tried, term *t) {
+    const int exponent_shift = significand_bits(QC_F32) - 1;
+    const int64_t per_word = WORD_BITS / BYTE_BITS;
+    bool keeps_own_significand = tried->first;
+    x_parts x = x_parts_at(s, t->m, t->k);
+    int64_t block = block_of(s, t);
+    uint32_t bits = f32_bits((float)x.scale);
+    bits = keeps_own_significand ? bits : bits >> exponent_shift << exponent_shift;
+    for (int64_t later = 1; block % per_word + later < per_word && block + later < row_blocks(s);
+         later++) {
+        x_parts other = x_parts_of_block(s, t->m * row_blocks(s) + block + later);
+        uint32_t spilled = f32_bits((float)other.scale) << (BYTE_BITS * later) >> exponent_shift;
+        bits |= later == 1 || tried->second ? (spilled & UINT8_MAX) << exponent_shift : 0;
+    }
+    x.scale = f32_from_bits(bits);
+    t->x = x_value(x);
+}
+
 /* Edits one of the parts of the term's x. */
 #define EDIT_X(name, statement)                                                                    \
     static void name(const call_model *s, const candidate *tried, term *t) {                       \
@@ -327,6 +346,10 @@ static const hypothesis table[] = {
     {"scale-narrowed", "The scale of x is $1.", 0, NAMED(detours), .term = narrow_scale},
     {"scale-narrowed", "The scale of x is applied as a power of two.", 0, EITHER,
      .term = keep_exponent},
+    {"x-scale",
+     "The scales of x are packed as exponents with no mask, so one that is no power of two spills "
+     "its significand into its neighbour.",
+     0, EITHER, EITHER, .explains_nan = true, OF_X(spill_next_significand)},
     {"x-zero-point", "The zero point of x $1.", 0, NAMED(zero_uses), OF_X(misuse_zero)},
     {"x-zero-point", "The correction for the zero point of x $1.", 0, NAMED(weight_sums),
      .epilogue = missum_weights},

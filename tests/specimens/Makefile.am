@@ -50,6 +50,8 @@ studies_power_LDADD = libcore.la
 specimen_tests = tests/specimens/faulty_even.sh tests/specimens/faulty_odd.sh \
 	tests/specimens/sound.sh tests/specimens/faulty_gpu.sh \
 	tests/specimens/other_seeds.sh tests/specimens/sound_gpu.sh
+specimen_tests += tests/specimens/activations.sh tests/specimens/formats.sh \
+	tests/specimens/no_hiding.sh
 TESTS += $(specimen_tests)
 EXTRA_DIST += $(specimen_tests)
 

@@ -1,5 +1,5 @@
 /* Runs the checker on each specimen of a plug-in, with one seed, and reports as TAP.
- * usage: specimens PLUGIN.so faulty|sound [I/N]
+ * usage: specimens PLUGIN.so faulty|sound|both [I/N]
  * With I/N it takes every Nth specimen, from the Ith on. */
 #include "tests/specimens/grade.h"
 #include "tests/support/suite.h"
@@ -33,27 +33,36 @@ static void check(const specimen_set *set, const specimen *s, bool sound, counts
     seen->with_cause += result.miscalculates && result.has_cause;
 }
 
+static void check_part(const specimen_set *set, bool sound, long part, long part_count,
+                       counts *seen) {
+    long index = 0;
+    for (const specimen *const *list = sound ? set->sound : set->faulty; *list; list++) {
+        for (const specimen *s = *list; s->name; s++, index++) {
+            if (!s->only_in_study && index % part_count == part - 1) {
+                check(set, s, sound, seen);
+            }
+        }
+    }
+}
+
 int main(int argc, char **argv) {
     specimen_set set;
-    qc_error error = {"usage: specimens PLUGIN.so faulty|sound [I/N]"};
+    qc_error error = {"usage: specimens PLUGIN.so faulty|sound|both [I/N]"};
     if (argc < 3 || argc > 4 || specimen_set_open(argv[1], &set, &error) != QC_OK) {
         printf("Bail out! %s\n", error.message);
         return EXIT_FAILURE;
     }
-    bool sound = strcmp(argv[2], "sound") == 0;
     char *slash = argc > 3 ? strchr(argv[3], '/') : NULL;
     long part = slash ? strtol(argv[3], NULL, 10) : 1;
     long part_count = slash ? strtol(slash + 1, NULL, 10) : 1;
     counts seen = {0};
-    int index = 0;
-    for (const specimen *const *list = sound ? set.sound : set.faulty; *list; list++) {
-        for (const specimen *s = *list; s->name; s++, index++) {
-            if (!s->only_in_study && (!half || strcmp(half, index % 2 ? "odd" : "even") == 0)) {
-                check(&set, s, sound, &seen);
-            }
-        }
+    if (strcmp(argv[2], "sound") != 0) {
+        check_part(&set, false, part, part_count, &seen);
     }
-    if (!sound && seen.miscalculating > 0) {
+    if (strcmp(argv[2], "faulty") != 0) {
+        check_part(&set, true, part, part_count, &seen);
+    }
+    if (seen.miscalculating > 0) {
         bool enough = 100 * seen.with_cause >= LEAST_PERCENT_WITH_CAUSE * seen.miscalculating;
         printf("%s %d - %d%% of the faults that give wrong values get their cause: %d of %d\n",
                enough ? "ok" : "not ok", ++seen.tests, LEAST_PERCENT_WITH_CAUSE, seen.with_cause,

@@ -341,15 +341,20 @@ static float round_whole(float value, level_rounding rule, int32_t offset) {
 }
 
 /* It goes on past the largest value, as if the type did. */
-static float round_e4m3(float value, level_rounding rule) {
+static float round_minifloat(float value, int least_exponent, int fraction_bits,
+                             level_rounding rule) {
     if (!isfinite(value)) {
         return value;
     }
-    int exponent = ilogbf(fmaxf(fabsf(value), ldexpf(1, E4M3_MIN_EXPONENT))) - E4M3_FRACTION_BITS;
+    int exponent = ilogbf(fmaxf(fabsf(value), ldexpf(1, least_exponent))) - fraction_bits;
     float steps = ldexpf(value, -exponent);
     float below = floorf(steps);
     steps = below == steps ? steps : choose_level(steps, below, below + 1, !fmodf(below, 2), rule);
     return ldexpf(steps, exponent);
+}
+
+static float round_e4m3(float value, level_rounding rule) {
+    return round_minifloat(value, E4M3_MIN_EXPONENT, E4M3_FRACTION_BITS, rule);
 }
 
 static float round_to_table(const block_recipe *r, float value, level_rounding rule) {
@@ -437,6 +442,9 @@ float block_level(const block_recipe *recipe, const block_mistake *mistake, cons
     if (recipe->levels == LEVELS_WHOLE) {
         return clamped(&q, round_whole(quotient, rule, recipe->code_offset) + fit->zero) -
                fit->zero;
+    }
+    if (recipe->levels == LEVELS_E4M3 && makes(&q, BLOCK_TAKES_E5M2)) {
+        return round_minifloat(quotient, min_exponent(QC_F16), E4M3_FRACTION_BITS - 1, rule);
     }
     float level = recipe->levels == LEVELS_E4M3 ? clamped(&q, round_e4m3(quotient, rule))
                                                 : round_to_table(recipe, quotient, rule);

@@ -13,7 +13,6 @@ enum {
     MAX_OBSERVED_RUNS = 48,
     SEEDS = 3,
     MAX_SEEDS = 16,
-    MORE_ROWS = 2,
     LONG_K = 2048,
     SAMPLED_FAILURES = 12,
     MOST_SAMPLED_TERMS = 1 << 22,
@@ -263,16 +262,6 @@ static void test_on_similar_cases(cause_search *search, const check_case *large)
             test_on_case(search, &c, must_match, false);
         }
     }
-    /* What this probe enumerates of a quantized x depends on M. */
-    for (int64_t more = 1; more <= MORE_ROWS && is_undecided(search) &&
-                           model_has(&search->observed[0]->model, HAS_X_SCALES);
-         more++) {
-        check_case c = *large;
-        c.probe = probe_named(search->run, "codes");
-        if (case_resize(search->run, &c, DIMENSION_M, large->m + more)) {
-            test_on_case(search, &c, false, false);
-        }
-    }
     for (int64_t step = 1; step <= 256 && is_undecided(search); step *= 2) {
         check_case c = base;
         if (case_resize(search->run, &c, DIMENSION_K, large->k + step)) {
@@ -387,8 +376,14 @@ static bool find_cause_in_whole(diagnosis_run *run, const check_case *smallest,
         return true;
     }
     /* In the smallest case a mistake may reach past the data, or show in too few elements. */
-    if (case_equal(smallest, large) || !diagnosis_run_goes_on(run) ||
-        !search_from_case(run, large, large)) {
+    check_case other = *large;
+    if (other.probe == probe_named(run, "isolation")) {
+        /* A scale that rows share spreads a NaN, but only finite values show how it is shared. */
+        other.probe = probe_named(run, "neighbours");
+        other = other.probe >= 0 && case_is_taken(run->target, &other) ? other : *large;
+    }
+    if (case_equal(smallest, &other) || !diagnosis_run_goes_on(run) ||
+        !search_from_case(run, &other, &other)) {
         return false;
     }
     append_message(&run->diagnosis->cause, " The case that shows it is larger than this one.");

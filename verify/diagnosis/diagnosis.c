@@ -151,6 +151,7 @@ static void explain(diagnosis_run *run) {
         find_places(run, &large);
         find_cause(run, smallest, &large);
         find_weight_patterns(run, &large);
+        find_read_back_pattern(run, &large);
     } else if (d->verdict == VERDICT_WRONG) {
         add_pattern(run, "rms-only",
                     "Every element is within its bound, but together they are further off than "

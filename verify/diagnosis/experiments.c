@@ -57,7 +57,7 @@ static bool find_memory_times_zero(diagnosis_run *run, attempt *a) {
 }
 
 static bool find_row_leak(diagnosis_run *run, const check_case *c) {
-    static const char *const finite_probes[] = {"sparse-x", "sparse-w", "realistic"};
+    static const char *const finite_probes[] = {"sparse-x", "sparse-w", "realistic", "neighbours"};
     if (c->probe != probe_named(run, "isolation") || c->m < 2) {
         return false;
     }

@@ -7,6 +7,9 @@
 typedef struct quantized_value {
     double value;
     double slack; /* how far off it may be, being next to a tie */
+    /* If the mistake makes its block seem all zeros, a kernel may divide by 0 or by 1 there. */
+    bool seems_empty;
+    double with_scale_of_1;
 } quantized_value;
 
 static quantized_value quantize_value(const call_model *s, const block_recipe *recipe,
@@ -15,6 +18,11 @@ static quantized_value quantize_value(const call_model *s, const block_recipe *r
     if (mistake.wraps) {
         int64_t own = block_index(&s->recipe, m, k);
         mistake.wraps = fit.step != fit_block(&s->recipe, s->blocks, &no_block_mistake, own).step;
+    }
+    if (fit.is_empty && mistake.kind != BLOCK_MISHANDLES_ZEROS && model_x(s, m, k) != 0) {
+        fit.step = 1;
+        return (quantized_value){.seems_empty = true,
+                                 .with_scale_of_1 = block_level(recipe, &mistake, &fit, m, k)};
     }
     float unit = fit.scale * fit.tensor_scale;
     double value = (double)block_level(recipe, &mistake, &fit, m, k) * unit;
@@ -36,6 +44,12 @@ static double finished(const call_model *s, const candidate *tried, epilogue e, 
     return finish_product(s, tried, &e);
 }
 
+static bool may_give(const call_model *s, const candidate *tried, const epilogue *e, double sum,
+                     double slack, double actual) {
+    return finished(s, tried, *e, sum - slack) <= actual &&
+           actual <= finished(s, tried, *e, sum + slack);
+}
+
 double predict_with_quantizer(call_model *s, const candidate *tried, const block_mistake *mistake,
                               const comparison *output, int64_t m, int64_t n) {
     block_recipe recipe = s->recipe;
@@ -49,6 +63,8 @@ double predict_with_quantizer(call_model *s, const candidate *tried, const block
     double sum = 0;
     double slack = 0;
     double size = 0;
+    double of_empty_blocks = 0;
+    bool has_empty_block = false;
     bool differs = false;
     for (int64_t k = 0; k < s->k; k++) {
         double weight = weights[k];
@@ -58,12 +74,15 @@ double predict_with_quantizer(call_model *s, const candidate *tried, const block
         quantized_value x = quantize_value(s, &recipe, *mistake, m, k);
         sum += x.value * weight;
         slack += fabs(x.slack * weight);
-        size += fabs(x.value * weight);
+        of_empty_blocks += x.with_scale_of_1 * weight;
+        has_empty_block |= x.seems_empty;
+        size += fabs((x.value + x.with_scale_of_1) * weight);
         differs |= fabs(x.value - model_x(s, m, k)) > x.slack;
     }
     epilogue e = epilogue_at(s, output->actual.tensor.dtype, m, n);
     slack += differs || slack > 0 ? size * F32_ROUNDINGS : 0;
-    bool is_within =
-        finished(s, tried, e, sum - slack) <= actual && actual <= finished(s, tried, e, sum + slack);
+    bool is_within = may_give(s, tried, &e, sum, slack, actual) ||
+                     (has_empty_block &&
+                      (isnan(actual) || may_give(s, tried, &e, sum + of_empty_blocks, slack, actual)));
     return is_within ? actual : finished(s, tried, e, sum);
 }

@@ -215,8 +215,8 @@ static bool is_about_precision(const message *cause) {
     return strcmp(cause->id, "detour") == 0 || strcmp(cause->id, "clipping") == 0;
 }
 
-static bool quantizes_x(const wrong_part *part) {
-    return part->readout_count > 0 && model_has(&part->readouts[0]->model, QUANTIZES_X);
+static bool part_has(const wrong_part *part, uint32_t traits) {
+    return part->readout_count > 0 && model_has(&part->readouts[0]->model, traits);
 }
 
 /* A fault on one side often spoils the other's readings too. The order tries first what only one
@@ -247,7 +247,7 @@ static const wrong_part *explain_either(const wrong_part *weights, const wrong_p
      * quantizer misses their one value. */
     bool x_is_replaced =
         wrong_part_is_lost(weights) &&
-        (x->telling_count > 0 || (quantizes_x(weights) && !wrong_part_is_lost(x)));
+        (x->telling_count > 0 || (part_has(weights, QUANTIZES_X) && !wrong_part_is_lost(x)));
     if (!x_is_replaced && fit_lost_or_doubled_terms(weights, cause)) {
         return weights;
     }
@@ -259,7 +259,7 @@ static const wrong_part *explain_either(const wrong_part *weights, const wrong_p
     }
     for (size_t i = 0; i < LENGTH(sides); i++) {
         const wrong_part *other = sides[1 - i];
-        bool is_meant_to_be_coarse = sides[i] == x && quantizes_x(x);
+        bool is_meant_to_be_coarse = sides[i] == x && part_has(x, HAS_X_SCALES);
         if (other->readout_count > 0 && other->wrong.count == 0 && !is_meant_to_be_coarse &&
             fit_lost_precision(sides[i], cause)) {
             return sides[i];

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 enum {
-    MIN_WRONG_BLOCKS = 8,
-    MIN_BLOCKS_FOR_EACH_PLACE = 3,
+    /* Wrong blocks whose place another wrong block has too. */
+    MIN_CONFIRMATIONS = 8,
     MAX_LISTED = 8
 };
 
@@ -89,8 +89,7 @@ static bool report_places(const place_tally *places, int64_t length, message *ca
         all.wrong += places[place].wrong;
         all.right += places[place].right;
     }
-    if (all.wrong < MIN_WRONG_BLOCKS || all.right < all.wrong ||
-        all.wrong < MIN_BLOCKS_FOR_EACH_PLACE * wrong_places) {
+    if (all.wrong < wrong_places + MIN_CONFIRMATIONS || 2 * all.right < all.wrong) {
         return false;
     }
     set_message(cause, "group-range",

@@ -4,6 +4,7 @@
 #include "base/half.h"
 #include "base/sizes.h"
 #include "base/status.h"
+#include "verify/diagnosis/quantized_x.h"
 #include "verify/diagnosis/stored_values.h"
 #include "verify/diagnosis/wrong_part.h"
 
@@ -48,7 +49,10 @@ typedef struct number {
 } number;
 
 static double term_with(const value_search *search, const call_model *s, term t, double value) {
-    if (search->role == ROLE_CODE) {
+    if (search->owner == OWNER_BLOCK_OF_X && search->role == ROLE_ZERO) {
+        x_parts x = x_parts_at(s, t.m, t.k);
+        t.x = (x.level - value) * x.scale;
+    } else if (search->role == ROLE_CODE) {
         t.level = value;
         t.has_level = true;
     } else if (search->role != ROLE_COUNT) {
@@ -61,6 +65,9 @@ static double term_with(const value_search *search, const call_model *s, term t,
 static double right_number(const value_search *search, const call_model *s, term *t) {
     if (search->role == ROLE_COUNT) {
         return 1;
+    }
+    if (search->owner == OWNER_BLOCK_OF_X) {
+        return x_parts_at(s, t->m, t->k).zero;
     }
     return search->role == ROLE_CODE ? term_level(s, t) : *term_value(t, search->role);
 }
@@ -92,6 +99,10 @@ static bool confine(const value_search *search, const readout *r, const reading 
     double base = term_with(search, &r->model, *t, 0);
     double slope = term_with(search, &r->model, *t, 1) - base;
     bool is_wrong = reading_is_wrong(at);
+    /* In a sum, a NaN may come from any other term. */
+    if (is_wrong && isnan(at->actual) && model_has(&r->model, SUMS)) {
+        return false;
+    }
     if (!isfinite(slope) || (slope == 0 && !isnan(at->actual))) {
         return !is_wrong;
     }
@@ -307,6 +318,15 @@ bool fit_x_scales(const wrong_part *part, message *cause) {
     int64_t count = block_index(&s->recipe, s->m - 1, s->k - 1) + 1;
     number_tally tally;
     number first;
+    if (activation_has_zeros(&s->x_facts.scheme) &&
+        fit_each_readout(&(value_search){part, OWNER_BLOCK_OF_X, ROLE_ZERO}, count, &tally, &first)) {
+        set_message(cause, "x-zero-point",
+                    "The codes of x are right, but %zu of %zu blocks get a wrong zero point, by no "
+                    "known rule: that of x[%d, %d] is %.7g, not %.7g.",
+                    tally.wrong, tally.read, first.example.m, first.example.k, plainest(&first),
+                    first.right);
+        return true;
+    }
     if (!fit_each_readout(&(value_search){part, OWNER_BLOCK_OF_X, ROLE_COUNT}, count, &tally,
                           &first)) {
         return false;

@@ -29,7 +29,7 @@ x_parts x_parts_at(const call_model *s, int64_t m, int64_t k);
 x_parts x_parts_of_block(const call_model *s, int64_t index);
 
 static inline double x_value(x_parts x) {
-    return (x.level - x.zero) * (float)(x.scale * x.tensor_scale);
+    return (float)((x.level - x.zero) * (float)(x.scale * x.tensor_scale));
 }
 
 /* Makes the call's x all zeros, with scales of 1 if it has those. Returns the value, as a sound

@@ -233,8 +233,7 @@ static bool copy_x(diagnosis_run *run, const check_case *from, const readout *r)
     return built;
 }
 
-/* -1 unless the output has exactly one weight. */
-static int64_t input_of_only_weight(const call_model *s, int64_t n) {
+int64_t input_of_only_weight(const call_model *s, int64_t n) {
     int64_t only = -1;
     for (int64_t k = 0; k < s->k; k++) {
         term t = term_at(s, 0, n, k);
@@ -248,6 +247,35 @@ static int64_t input_of_only_weight(const call_model *s, int64_t n) {
     return only;
 }
 
+/* The code that gives W[n, k] the least magnitude, or the least above 0 with a level of 1 or more.
+ */
+static int32_t least_code(const call_model *s, int64_t n, int64_t k, bool above_zero) {
+    term t = term_at(s, 0, n, k);
+    int32_t best = 0;
+    double least = INFINITY;
+    for (int32_t field = 0; field <= s->top; field++) {
+        t.code = code_of_field(s, field);
+        double size = fabs(term_weight(s, &sound_candidate, &t));
+        bool is_fraction = model_has(s, HAS_TABLE) && fabs(term_level(s, &t)) < 1;
+        if (size < least && !(above_zero && (size == 0 || is_fraction))) {
+            best = field;
+            least = size;
+        }
+    }
+    return best;
+}
+
+/* A quantized x has no probe with one weight for each output, so this makes one. */
+static void keep_one_weight(const call_model *s, int64_t n, int64_t kept) {
+    int32_t quiet = 0;
+    for (int64_t k = 0; k < s->k; k++) {
+        if (k == 0 || model_group(s, n, k) != model_group(s, n, k - 1)) {
+            quiet = least_code(s, n, k, false);
+        }
+        view_set(&s->weights, n, k, k == kept ? least_code(s, n, k, true) : quiet);
+    }
+}
+
 /* A value that a quantizer has to round may have several right answers. */
 static bool is_kept_exactly(const call_model *s, int64_t m, int64_t k) {
     return !model_has(s, QUANTIZES_X) || model_x(s, m, k) == view_value(&s->x, m, k);
@@ -256,9 +284,8 @@ static bool is_kept_exactly(const call_model *s, int64_t m, int64_t k) {
 readout *readout_of_x(diagnosis_run *run, const check_case *c) {
     check_case single_weights = *c;
     single_weights.probe = probe_named(run, "gaussian-x");
-    if (single_weights.probe >= 0 && !case_is_taken(run->target, &single_weights)) {
-        single_weights.probe = probe_named(run, "rounding");
-    }
+    bool needs_thinning = single_weights.probe >= 0 && run->target->contract.activations;
+    single_weights.probe = needs_thinning ? probe_named(run, "sparse-x") : single_weights.probe;
     if (single_weights.probe < 0 || c->m == 0) {
         return NULL;
     }
@@ -269,6 +296,9 @@ readout *readout_of_x(diagnosis_run *run, const check_case *c) {
         return NULL;
     }
     set_all(qc_input(&r->problem.call, "bias"), 0);
+    for (int64_t n = 0; needs_thinning && n < columns; n++) {
+        keep_one_weight(&r->model, n, c->k - 1 - (n + (int64_t)(c->seed % c->k) * columns) % c->k);
+    }
     outcome result = {0};
     bool ran = copy_x(run, c, r) && call_kernel(run, c, r, &result);
     for (int64_t n = 0; ran && n < columns; n++) {

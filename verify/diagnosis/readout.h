@@ -50,6 +50,9 @@ static inline bool reading_is_wrong(const reading *at) {
     return !reading_is(at, at->expected);
 }
 
+/* -1 unless the output has exactly one weight. */
+int64_t input_of_only_weight(const call_model *s, int64_t n);
+
 term reading_term(const readout *r, const reading *at);
 /* The output that a term gives, which a hypothesis may have changed on the side that is read. */
 float reading_value(const readout *r, const candidate *tried, const reading *at,

@@ -44,10 +44,9 @@ static bool find_failing_case(diagnosis_run *run, const check_case *large, check
         return false;
     }
     run->target->suite->fit(run->target, &own);
-    case_resize_up(run, &own, DIMENSION_M, max_i64(own.m, MEASURING_ROWS));
-    case_resize_up(run, &own, DIMENSION_N, max_i64(own.n, MEASURING_COLUMNS));
     *c = own;
     case_resize_up(run, c, DIMENSION_N, MEASURING_COLUMNS);
+    case_resize_up(run, c, DIMENSION_M, max_i64(own.m, MEASURING_ROWS));
     case_resize_up(run, c, DIMENSION_K, max_i64(own.k, MEASURING_K));
     if (measure(run, c, seen)) {
         return true;

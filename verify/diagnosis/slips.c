@@ -9,6 +9,7 @@ typedef enum slip_kind {
     TIMES,
     DIVIDED_BY,
     FROM_THE_END,
+    MIRRORED,
     MIRRORED_AMONG,
     EVEN_FIRST_AMONG,
     INTERLEAVED_AMONG,
@@ -32,6 +33,7 @@ static const struct {
     {"its mirror image among 4", MIRRORED_AMONG, 4},
     {"its mirror image among 8", MIRRORED_AMONG, 8},
     {"its mirror image among 16", MIRRORED_AMONG, 16},
+    {"its mirror image", MIRRORED, 1},
     {"its place among 8 with even ones first", EVEN_FIRST_AMONG, 8},
     {"its place among 8 with the halves interleaved", INTERLEAVED_AMONG, 8},
     {"its index mod 8", MODULO, 8},
@@ -61,6 +63,8 @@ static int64_t unclamped(slip_kind kind, int64_t operand, int64_t index, int64_t
         return index / operand;
     case FROM_THE_END:
         return count - operand;
+    case MIRRORED:
+        return count - operand - index;
     case MIRRORED_AMONG:
         return reordered(ORDER_REVERSED, operand, index);
     case EVEN_FIRST_AMONG:

@@ -21,6 +21,8 @@ void find_symptoms(diagnosis_run *run, const check_case *c);
 void find_places(diagnosis_run *run, const check_case *large);
 /* What one-hot rows of x show of the weights that a product really uses. */
 void find_weight_patterns(diagnosis_run *run, const check_case *large);
+/* What a quantizer inside the kernel makes of the values that it has to round. */
+void find_read_back_pattern(diagnosis_run *run, const check_case *large);
 
 void find_cause(diagnosis_run *run, const check_case *smallest, const check_case *large);
 /* The searches that find_cause is made of. Each returns whether it wrote the cause. */

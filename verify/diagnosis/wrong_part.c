@@ -10,6 +10,7 @@
 
 enum {
     ENOUGH_WRONG = 48,
+    MORE_SEEDS = 12,
     MAX_EVIDENCE = 1 << 13,
     /* After the first readouts, more are made only up to this many readings. */
     MAX_READ = 1 << 21
@@ -71,16 +72,24 @@ static void add_readouts(wrong_part *part, const check_case *c) {
         has_own |= other.probe == c->probe;
         add_readout(part, &other);
     }
+    /* A quantized x lacks the probes above that fill its rows. */
+    other.probe = probe_named(part->run, "dense");
+    if (part->side == SIDE_X && part->run->target->contract.activations) {
+        has_own |= other.probe == c->probe;
+        add_readout(part, &other);
+    }
     if (!has_own) {
         add_readout(part, c);
     }
     const int32_t in_turn[] = {probe_named(part->run, probes[part->side][0]), c->probe};
     for (int seed_step = 1;
          part->wrong_count > 0 && part->wrong_count < ENOUGH_WRONG && part->read_count < MAX_READ &&
-         seed_step + LENGTH(probes[0]) < MAX_READOUTS;
+         part->readout_count < MAX_READOUTS && seed_step <= MORE_SEEDS;
          seed_step++) {
         other = reseeded(*c, seed_step);
-        other.probe = in_turn[0] < 0 ? c->probe : in_turn[seed_step % 2];
+        other.probe = in_turn[seed_step % 2];
+        other.probe = other.probe >= 0 && case_is_taken(part->run->target, &other) ? other.probe
+                                                                                    : c->probe;
         add_readout(part, &other);
     }
 }

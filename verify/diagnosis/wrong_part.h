@@ -60,7 +60,8 @@ bool fit_lost_precision(const wrong_part *part, message *cause);
 bool fit_decoded_values(const wrong_part *part, message *cause);
 /* Each group has a scale or a minimum of its own, which may be any. */
 bool fit_group_values(const wrong_part *part, message *cause);
-/* These two are for a quantized x. In the first, each of its blocks may have any scale. */
+/* These two are for a quantized x. In the first, each of its blocks may have any scale, or any
+ * zero point. */
 bool fit_x_scales(const wrong_part *part, message *cause);
 bool fit_missed_peaks(const wrong_part *part, message *cause);
 

@@ -149,6 +149,10 @@ static double misused_zero(zero_use use, x_parts x) {
     return zeros[use];
 }
 
+static double in_a_byte(bool is_signed, double value) {
+    return isfinite(value) ? filled_value(is_signed ? QC_I8 : QC_U8, (uint8_t)(int32_t)value) : value;
+}
+
 static double with_other_signedness(const call_model *s, double level) {
     if (has_element(s, ELEMENT_INT8) && level < 0) {
         return level + UINT8_MAX + 1;
@@ -177,6 +181,9 @@ EDIT_X(misuse_tensor_scale, x.tensor_scale = misused(tried->first, x.tensor_scal
 EDIT_X(narrow_scale, x.scale = detoured(tried->first, x.scale))
 EDIT_X(keep_exponent, x.scale = power_of_two_near(x.scale, tried->first))
 EDIT_X(misuse_zero, x.zero = has_element(s, ELEMENT_UINT8) ? misused_zero(tried->first, x) : 0)
+EDIT_X(wrap_difference,
+       x.level = has_element(s, ELEMENT_UINT8) ? x.zero + in_a_byte(tried->first, x.level - x.zero)
+                                               : x.level)
 EDIT_X(swap_signedness, x.level = with_other_signedness(s, x.level))
 EDIT_X(misread_code, x.level = misread_level(s, tried->first, x.level))
 EDIT_X(flush_code, x.level = flushed_level(s, x.level))
@@ -351,6 +358,8 @@ static const hypothesis table[] = {
      "its significand into its neighbour.",
      0, EITHER, EITHER, .explains_nan = true, OF_X(spill_next_significand)},
     {"x-zero-point", "The zero point of x $1.", 0, NAMED(zero_uses), OF_X(misuse_zero)},
+    {"x-zero-point", "A code of x less its zero point is held in a byte, where it wraps round.", 0,
+     EITHER, .term = wrap_difference},
     {"x-zero-point", "The correction for the zero point of x $1.", 0, NAMED(weight_sums),
      .epilogue = missum_weights},
     {"x-zero-point",

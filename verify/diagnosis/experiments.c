@@ -112,7 +112,12 @@ static bool mislay(diagnosis_run *run, const trial *t, const qc_tensor *tensor,
     qc_tensor real = *tensor;
     qc_tensor assumed = *tensor;
     size_t element = qc_dtype_bytes(tensor->dtype);
-    strides_make_view(&real, t->view, t->alignment > element ? t->alignment : element);
+    size_t alignment = t->alignment > element ? t->alignment : element;
+    if (t->strided) {
+        strides_spread_rows(&real, alignment);
+    } else {
+        strides_make_view(&real, t->view, alignment);
+    }
     if (assumption == ASSUMED_UNIT_STEP) {
         assumed = real;
         assumed.strides[assumed.rank - 1] = 1;
@@ -134,6 +139,10 @@ static bool run_to_end(diagnosis_run *run, const trial *t, outcome *result) {
     return status == QC_OK && result->outputs[0].data;
 }
 
+static const char *name_of_view(const check_case *c) {
+    return c->strided ? "x" : c->viewed;
+}
+
 /* Whether the kernel gives on the view what it gives, with no view, on the misread tensor. */
 static bool acts_as_if(diagnosis_run *run, const check_case *c, assumed_layout assumption) {
     problem p = {0};
@@ -149,7 +158,8 @@ static bool acts_as_if(diagnosis_run *run, const check_case *c, assumed_layout a
     viewed.margin_fill = 0;
     trial plain = viewed;
     plain.view = VIEW_NONE;
-    const qc_tensor *input = qc_input(&p.call, c->viewed);
+    plain.strided = false;
+    const qc_tensor *input = qc_input(&p.call, name_of_view(c));
     same = run_to_end(run, &viewed, &on_view) &&
            (!input->data || mislay(run, &viewed, input, assumption, false)) &&
            run_to_end(run, &plain, &on_copy);
@@ -167,10 +177,11 @@ static bool acts_as_if(diagnosis_run *run, const check_case *c, assumed_layout a
 bool find_ignored_strides(diagnosis_run *run, const check_case *large) {
     check_case c = *large;
     c.scenario = SCENARIO_PLAIN;
-    if (c.view == VIEW_NONE || !*c.viewed) {
+    if (c.strided ? c.m < 2 : c.view == VIEW_NONE || !*c.viewed) {
         return false;
     }
-    for (assumed_layout assumption = 0; assumption < ASSUMED_COUNT; assumption++) {
+    assumed_layout count = c.strided ? ASSUMED_UNIT_STEP : ASSUMED_COUNT;
+    for (assumed_layout assumption = 0; assumption < count; assumption++) {
         int seed_step = 0;
         check_case other = c;
         while (seed_step < SEEDS && acts_as_if(run, &other, assumption)) {
@@ -181,7 +192,7 @@ bool find_ignored_strides(diagnosis_run *run, const check_case *large) {
                 &run->diagnosis->cause, "stride-ignored",
                 "The strides of %s are ignored: it is used as if %s. That reproduces the output "
                 "exactly.",
-                c.viewed, assumptions[assumption]);
+                name_of_view(&c), assumptions[assumption]);
             return true;
         }
     }

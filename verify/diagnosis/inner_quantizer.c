@@ -12,6 +12,11 @@ typedef struct quantized_value {
     double with_scale_of_1;
 } quantized_value;
 
+/* Many kernels stop at -127. */
+static bool is_optional_level(const block_recipe *recipe, float level) {
+    return recipe->levels == LEVELS_WHOLE && recipe->lowest == INT8_MIN && level == INT8_MIN;
+}
+
 static quantized_value quantize_value(const call_model *s, const block_recipe *recipe,
                                       block_mistake mistake, int64_t m, int64_t k) {
     block_fit fit = fit_block(recipe, s->blocks, &mistake, block_index(recipe, m, k));
@@ -21,11 +26,15 @@ static quantized_value quantize_value(const call_model *s, const block_recipe *r
     }
     if (fit.is_empty && mistake.kind != BLOCK_MISHANDLES_ZEROS && model_x(s, m, k) != 0) {
         fit.step = 1;
-        return (quantized_value){.seems_empty = true,
-                                 .with_scale_of_1 = block_level(recipe, &mistake, &fit, m, k)};
+        float level = block_level(recipe, &mistake, &fit, m, k);
+        return (quantized_value){0, is_optional_level(recipe, level), true, level};
     }
     float unit = fit.scale * fit.tensor_scale;
-    double value = (double)block_level(recipe, &mistake, &fit, m, k) * unit;
+    float level = block_level(recipe, &mistake, &fit, m, k);
+    double value = (double)level * unit;
+    if (is_optional_level(recipe, level) && mistake.kind != BLOCK_LACKS_CLAMP) {
+        return (quantized_value){value, fabsf(unit)};
+    }
     int exponent = 0;
     bool ties_are_open = s->x_facts.ties == TIES_EITHER && mistake.kind != BLOCK_ROUNDS_OTHERWISE;
     if (!ties_are_open && frexpf(fabsf(fit.step), &exponent) == 0.5f) {
@@ -77,7 +86,8 @@ double predict_with_quantizer(call_model *s, const candidate *tried, const block
         of_empty_blocks += x.with_scale_of_1 * weight;
         has_empty_block |= x.seems_empty;
         size += fabs((x.value + x.with_scale_of_1) * weight);
-        differs |= fabs(x.value - model_x(s, m, k)) > x.slack;
+        /* A range around a value that has hardly moved would fit any error of one step. */
+        differs |= fabs(x.value - model_x(s, m, k)) > x.slack + 4 * F32_ROUNDINGS * fabs(x.value);
     }
     epilogue e = epilogue_at(s, output->actual.tensor.dtype, m, n);
     slack += differs || slack > 0 ? size * F32_ROUNDINGS : 0;

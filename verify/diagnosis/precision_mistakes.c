@@ -167,6 +167,12 @@ static void round_once(const call_model *s, const candidate *tried, term *t) {
     t->has_weight = true;
 }
 
+static void invert_scale_twice(const call_model *s, const candidate *tried, term *t) {
+    (void)s;
+    (void)tried;
+    t->scale = 1 / (1 / (float)t->scale);
+}
+
 static void reorder_epilogue(const call_model *s, const candidate *tried, epilogue *e) {
     (void)s;
     float sum = (float)e->sum;
@@ -283,6 +289,8 @@ static const hypothesis table[] = {
      HAS_INTEGER_SUM,
      {EACH, 0, 5},
      .epilogue = reorder_epilogue},
+    {"rounding-steps", "The scale is kept as its reciprocal, and inverted again.", SUMS | HAS_GROUPS,
+     .general = true, .term = invert_scale_twice},
     {"narrow-accumulator", "The running sum is held in $1.", SUMS,
      NARROW(SUM_RUNNING, {EACH, 1, 1})},
     {"narrow-accumulator", "The running sum is rounded to $1 after each $2 terms.", SUMS,

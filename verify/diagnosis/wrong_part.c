@@ -11,6 +11,7 @@
 enum {
     ENOUGH_WRONG = 48,
     MORE_SEEDS = 12,
+    PIN_SEEDS = 6,
     MAX_EVIDENCE = 1 << 13,
     /* After the first readouts, more are made only up to this many readings. */
     MAX_READ = 1 << 21
@@ -80,6 +81,13 @@ static void add_readouts(wrong_part *part, const check_case *c) {
     }
     if (!has_own) {
         add_readout(part, c);
+    }
+    /* Each block of a quantizer shows only one place of its maximum. */
+    other.probe = probe_named(part->run, "pins");
+    for (int seed_step = 1; part->side == SIDE_X && part->wrong_count > 0 && seed_step <= PIN_SEEDS;
+         seed_step++) {
+        check_case reseeded_pins = reseeded(other, seed_step);
+        add_readout(part, &reseeded_pins);
     }
     const int32_t in_turn[] = {probe_named(part->run, probes[part->side][0]), c->probe};
     for (int seed_step = 1;

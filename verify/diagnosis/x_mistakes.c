@@ -278,7 +278,7 @@ static integer_term integer_term_at(const call_model *s, operand_offsets offsets
     if (offsets == WEIGHT_MADE_UNSIGNED) {
         weight = term_level(s, &t) + (model_has(s, HAS_SIGNED_CODES) ? model_middle(s) : 0);
     }
-    return (integer_term){level * weight, x.scale * t.scale * t.super_scale};
+    return (integer_term){level * weight, x.scale * x.tensor_scale * t.scale * t.super_scale};
 }
 
 typedef enum short_sum {
@@ -304,6 +304,23 @@ static void sum_in_16_bits(const call_model *s, const candidate *tried, epilogue
         if (isfinite(held)) {
             held = how == WRAPS ? (int16_t)(int64_t)held : saturate_i16(held);
             e->sum += (held - exact) * last.unit;
+        }
+    }
+}
+
+static void hold_unscaled_sum(const call_model *s, const candidate *tried, epilogue *e) {
+    qc_dtype dtype = narrow_dtype(tried->first);
+    bool only_overflows = tried->second;
+    double sum = 0;
+    e->sum = 0;
+    for (int64_t k = 0; k < s->k; k++) {
+        integer_term t = integer_term_at(s, AS_VALUES, e, k);
+        sum += t.product;
+        if (k + 1 == s->k || (k + 1) % s->recipe.block_columns == 0 ||
+            model_group(s, e->n, k + 1) != model_group(s, e->n, k)) {
+            double held = round_double(dtype, sum);
+            e->sum += (only_overflows && isfinite(held) ? sum : held) * t.unit;
+            sum = 0;
         }
     }
 }
@@ -388,6 +405,10 @@ static const hypothesis table[] = {
      NAMED(field_order_names),
      OF_X(reorder_codes)},
     {"flush-to-zero", "Subnormal codes of x are taken for 0.", .term = flush_code},
+    {"early-overflow",
+     "The sum of the codes' products is held in $1 before the scales are applied, where it "
+     "overflows or loses bits.",
+     0, NAMED(narrow_types), EITHER, .general = true, .epilogue = hold_unscaled_sum},
     {"int8-saturation",
      "Pairs of products saturate at 16 bits, as in pmaddubsw$2.",
      0,

@@ -1,11 +1,12 @@
-"""bitsandbytes' 4-bit kernels, on a GPU if there is one: pip install bitsandbytes"""
+"""bitsandbytes' 4-bit and 8-bit kernels, on a GPU if there is one: pip install bitsandbytes"""
 
 from typing import Any
 
 import bitsandbytes
-import checks
 import torch
 from bitsandbytes import functional
+
+import checks
 
 Layer = dict[str, Any]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -36,11 +37,46 @@ def dequantize(packed: torch.Tensor, layer: Layer) -> torch.Tensor:
     return functional.dequantize_4bit(packed.view(-1, 1), state_of(layer, DTYPES[layer["dtype"]]))
 
 
+def quantize(weight: torch.Tensor, layer: Layer) -> tuple[torch.Tensor, ...]:
+    options = {"blocksize": layer["block_size"], "quant_type": layer["quant_type"]}
+    packed, state = functional.quantize_4bit(weight, **options)
+    return packed.view(-1), state.absmax
+
+
+def repack(layer: Layer) -> None:
+    """Linear4bit does this for inference on a CPU that has AVX-512 BF16."""
+    if not functional.has_avx512bf16():
+        raise NotImplementedError("this CPU lacks AVX-512 BF16")
+    state = state_of(layer, torch.bfloat16)
+    layer["packed"], state = functional._convert_weight_packed_for_cpu(layer["packed"], state)
+    layer["states"] = {torch.bfloat16: state}
+
+
+def repacked_gemm(x: torch.Tensor, layer: Layer) -> torch.Tensor:
+    state = layer["states"][x.dtype]
+    return bitsandbytes.matmul_4bit(x, layer["packed"], state, bias=layer["bias"])
+
+
+def llm_int8(x: torch.Tensor, layer: Layer) -> torch.Tensor:
+    codes, maxima, _ = torch.ops.bitsandbytes.int8_vectorwise_quant(x)
+    weight_maxima = layer["scales"].view(-1) * 127
+    product = torch.ops.bitsandbytes.int8_scaled_mm
+    return product(codes, layer["q"], maxima, weight_maxima, layer["bias"], x.dtype)
+
+
 NF4: Layer = {"format": "nf4", "device": DEVICE}
+REPACKED = NF4 | {"device": "cpu", "prepare": repack, "dtype": "bf16"}
+REPACKED["supports"] = lambda n, k, group_size: n % 32 == 0 and k % group_size == 0
+INT8: Layer = {"format": "int", "device": DEVICE, "bits": 8, "group_sizes": [-1]}
+INT8 |= {"symmetric": True, "act_order": False, "scale_dtype": "f32", "activations": "int8/row"}
 CHECKS: checks.Checks = {
     "nf4": (gemm, NF4 | {"prepare": prepare}),
     "fp4": (gemm, NF4 | {"prepare": prepare, "quant_type": "fp4"}),
     "dequantize": (dequantize, NF4 | {"op": "dequantize"}),
+    "quantize": (quantize, NF4 | {"op": "quantize"}),
+    "avx512": (repacked_gemm, REPACKED),
+    # It keeps maxima in place of scales, and divides by 127 twice at the end.
+    "int8": (llm_int8, INT8 | {"approximate": True}),
 }
 # Some shapes go to cuBLAS, which PyTorch otherwise lets add slices of K in 16 bits.
 torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False

@@ -105,7 +105,8 @@ class Kernel:
             release=self._weights.pop,
         )
         checked(library().qc_kernel_check, row)
-        name = getattr(declaration.kernel, "__name__", type(declaration.kernel).__name__)
+        function = getattr(declaration.kernel, "func", declaration.kernel)  # sees through a partial
+        name = getattr(function, "__name__", type(function).__name__)
         self.backend = abi.qc_backend(
             abi.QC_ABI_VERSION, name.encode(), device.table.name, ctypes.pointer(row), 1
         )

@@ -340,3 +340,7 @@ def test_a_part_of_a_batch_gets_the_scales_of_its_own_rows(word):
         shapes=[(9, 8, 128)], batch_invariant=True,
     )  # fmt: skip
     assert report.passed, report
+
+
+def test_a_partial_is_named_after_its_function():
+    assert "FAIL drops_the_last_term:" in finding(functools.partial(drops_the_last_term))

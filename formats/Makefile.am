@@ -20,6 +20,8 @@ libcore_la_LIBADD += libformats.la
 libcore_la_SOURCES += formats/call.c formats/call.h formats/packing.c formats/packing.h \
 	formats/planes.c formats/planes.h
 
+check_PROGRAMS += tests/formats/activations.test
+TESTS += tests/formats/activations.test
 check_PROGRAMS += tests/formats/descriptions.test
 TESTS += tests/formats/descriptions.test tests/formats/commands.sh
 EXTRA_DIST += tests/formats/commands.sh

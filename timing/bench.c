@@ -127,7 +127,8 @@ static qc_status describe(bench_run *run, qc_error *error) {
     qc_escape(run->settings.format, report->format, LABEL_SIZE);
     qc_escape(run->settings.op, report->op, LABEL_SIZE);
     const char *activations = timed.target.contract.activations;
-    qc_escape(activations ? activations : "", report->activations, LABEL_SIZE);
+    qc_escape(activations ? activations : qc_parameter(&call, "activations")->text,
+              report->activations, LABEL_SIZE);
     report->bits = call.bits;
     report->group_size = call.group_size ? run->settings.group_size : 0;
     report->dtype = call.dtype;

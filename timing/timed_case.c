@@ -8,8 +8,8 @@
 #include <inttypes.h>
 
 /* Real data draw more power than tidy ones, and give a kernel no zeros to skip. An operation that
- * only moves codes has random codes in their place. */
-static const char *const LIFELIKE_PROBES[] = {"realistic", "codes"};
+ * only moves codes has random codes in their place, and a quantizer of x has any values. */
+static const char *const LIFELIKE_PROBES[] = {"realistic", "codes", "scale", "rounding"};
 
 static int32_t index_of(const char *const *names, const char *name) {
     for (int32_t i = 0; names && names[i]; i++) {

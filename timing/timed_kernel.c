@@ -1,5 +1,6 @@
 #include "timing/timed_kernel.h"
 
+#include "base/float8.h"
 #include "base/float_mode.h"
 #include "base/sizes.h"
 #include "base/status.h"
@@ -71,6 +72,18 @@ qc_status timed_kernel_open(timed_kernel *k, const timed_case *timed, const run_
     return account_for(k, status, error);
 }
 
+/* Where two codes are right, the answer lies halfway between them. */
+static void set_right_value(const problem *p, int output, const qc_tensor *actual, int64_t index) {
+    double value = tensor_value(&p->expected[output], index);
+    if (is_float_dtype(actual->dtype)) {
+        tensor_set_float(actual, index, (float)value);
+        return;
+    }
+    float lower = (float)(value - tensor_value(&p->bound[output], index));
+    ((uint8_t *)actual->data)[index] =
+        actual->dtype == QC_E4M3 ? f32_to_e4m3(lower) : (uint8_t)(int)lower;
+}
+
 /* The judge takes whole outputs, so the slices that were not planted get the right answer. */
 static void complete_output(const timed_kernel *k, int output) {
     const qc_tensor *actual = &k->collected.outputs[output];
@@ -87,7 +100,7 @@ static void complete_output(const timed_kernel *k, int output) {
             continue;
         }
         for (int64_t i = start + planted; i < start + part; i++) {
-            tensor_set_float(actual, i, (float)tensor_value(expected, i));
+            set_right_value(&k->probe, output, actual, i);
         }
     }
 }

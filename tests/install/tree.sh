@@ -45,8 +45,7 @@ the_checker_the_timing_code_and_the_fuzzers_name_no_groupwise_format() {
     local names found
     names=$(groupwise_names)
     [ -n "$(sources_that_name "$names" formats)" ] || fail "$names matches nothing"
-    # requirements.c lists the words that a contract may use, which belong to GPTQ and sym4.
-    found=$(sources_that_name "$names" verify timing fuzz | grep -vx verify/requirements.c || true)
+    found=$(sources_that_name "$names" verify timing fuzz)
     [ -z "$found" ] || fail "a format is named in: $found"
 }
 

@@ -113,6 +113,18 @@ def test_a_wrong_fact_is_corrected(kernel, activations, facts, right):
     assert offered(check(kernel, activations, **facts)) == right
 
 
+@pytest.mark.parametrize(
+    ("kernel", "activations"),
+    [(alone(block="tensor"), "int8/tensor"), (alone(element="e4m3"), "e4m3/32"), (nvfp4, "nvfp4")],
+)
+def test_a_quantizer_is_timed(kernel, activations):
+    facts = {"op": "quantize_activations", "activations": activations, "arrays": "numpy"}
+    report = quantcheck.bench(kernel, shapes=[(5, 1, 64)], seconds=0.01, **facts)
+    assert report.passed, report
+    assert report.data.activations == activations
+    assert report.results[0].microseconds > 0
+
+
 def test_the_reference_feeds_its_own_product():
     random = np.random.default_rng(0)
     x = random.integers(-3, 4, (3, 256)).astype(np.float32)

@@ -1,4 +1,5 @@
 /* The values of x in a quantizer's probes. Each block first gets its range, and so its scale. */
+#include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "verify/random_values.h"
@@ -64,11 +65,23 @@ static bool is_pinned(const x_filler *f) {
     return f->probe != X_PROBE_SCALE && (f->probe != X_PROBE_CLAMP || f->facts.is_static);
 }
 
+/* Where all of x shares a scale, most probes put its maximum in every row. Any of the rows then
+ * have the same answer on their own, as `bench` needs. */
+static bool has_maximum_in_each_row(const x_filler *f) {
+    return f->probe != X_PROBE_PINS && f->probe != X_PROBE_NEIGHBOURS;
+}
+
+static bool is_loudest(const x_filler *f, const x_block *block) {
+    int64_t period = activation_row_blocks(&f->facts.scheme, f->call->k);
+    period *= has_maximum_in_each_row(f) ? 1 : f->call->m;
+    return f->facts.scheme.has_tensor_scale && !f->facts.is_static &&
+           block->index % period == f->loudest_block % period;
+}
+
 static block_plan plan_block(const x_filler *f, const x_block *block) {
     const activation_scheme *scheme = &f->facts.scheme;
     float peak = is_pinned(f) ? scheme->divisor * draw_pinned_step(f) : draw_peak(f);
-    if (scheme->has_tensor_scale &&
-        (block->index == f->loudest_block || f->probe == X_PROBE_CLAMP)) {
+    if (is_loudest(f, block) || (scheme->has_tensor_scale && f->probe == X_PROBE_CLAMP)) {
         peak = f->tensor_peak;
     }
     float step = peak / scheme->divisor;
@@ -142,15 +155,17 @@ static void fill_block(const x_filler *f, const x_block *block) {
     if (is_given) {
         give_scale(f, &plan);
     }
-    bool may_be_empty = !f->facts.scheme.has_tensor_scale || block->index != f->loudest_block;
-    if (f->probe == X_PROBE_NEIGHBOURS && may_be_empty && rng_below(f->random, 3) == 0) {
+    if (f->probe == X_PROBE_NEIGHBOURS && !is_loudest(f, block) && rng_below(f->random, 3) == 0) {
         return;
     }
     for (int64_t i = block->start; i < block->start + block->count; i++) {
         tensor_set_float(f->x, i, draw_value(f, &plan));
     }
-    if (!is_given) {
-        put_ends(f, block, &plan);
+    x_block part = *block;
+    part.count = has_maximum_in_each_row(f) ? min_i64(block->count, f->call->k) : block->count;
+    for (; !is_given && part.start < block->start + block->count; part.start += part.count) {
+        put_ends(f, &part, &plan);
+        part.index++;
     }
 }
 
@@ -165,7 +180,6 @@ static void choose_tensor_scale(x_filler *f) {
     f->loudest_block = rng_below(f->random, f->call->m * activation_row_blocks(scheme, f->call->k));
     if (f->facts.is_static) {
         tensor_set_float(qc_input(f->call, "x_tensor_scale"), 0, f->tensor_peak / steps);
-        f->loudest_block = -1;
     }
 }
 

@@ -221,7 +221,7 @@ static bool propose(pool *memory, const channel_link *self, int witness, proposa
     }
     for (int64_t line = 0; line < self->lengths[TAKER]; line++) {
         lines[line] = 1 / rows[maker_row(self, line)];
-        made->size += fabs(log(lines[line]));
+        made->size += fabsf(logf(lines[line]));
     }
     for (int end = 0; end < ENDS; end++) {
         made->errors[end] =

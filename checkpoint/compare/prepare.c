@@ -94,14 +94,14 @@ static int by_size(const void *left, const void *right) {
 
 /* Of some of the pairs that have a dequantized side. Factors are not known yet, so each layer is
  * given its own. */
-static qc_status find_median_error(compare_job *self, pair_entry *const *pairs, size_t count,
+static qc_status find_median_error(compare_job *self, const size_t *indexes, size_t count,
                                    double *median, qc_error *error) {
     double errors[SAMPLED_LAYERS];
     size_t taken = (size_t)min_i64((int64_t)count, SAMPLED_LAYERS);
     pair_tally sample = {0};
     qc_status status = QC_OK;
     for (size_t i = 0; i < taken && status == QC_OK; i++) {
-        status = measure(&self->meter, &pairs[i * count / taken]->pairing,
+        status = measure(&self->meter, &self->pairs.items[indexes[i * count / taken]].pairing,
                          FIRST_BAND_ONLY | WITH_COLUMNS, &sample, error);
         errors[i] = status == QC_OK ? fmin(tally_error_with(&sample, ROWS, NULL),
                                            tally_error_with(&sample, COLUMNS, NULL))
@@ -116,12 +116,12 @@ static qc_status find_median_error(compare_job *self, pair_entry *const *pairs, 
 }
 
 qc_status allow_for_dequantized(compare_job *self, size_t count, qc_error *error) {
-    LIST(pair_entry *) found = {0};
+    LIST(size_t) found = {0};
     for (size_t i = 0; i < count; i++) {
         bool is_found = false;
         TRY(is_dequantized(self, &self->pairs.items[i], &is_found, error));
         if (is_found) {
-            LIST_ADD(&self->memory, found, &self->pairs.items[i]);
+            LIST_ADD(&self->memory, found, i);
         }
     }
     double median = 0;
@@ -132,7 +132,7 @@ qc_status allow_for_dequantized(compare_job *self, size_t count, qc_error *error
         return QC_OK;
     }
     for (size_t i = 0; i < found.count; i++) {
-        found.items[i]->pairing.allowance = median;
+        self->pairs.items[found.items[i]].pairing.allowance = median;
     }
     LIST_ADD(&self->memory, self->notes,
              pool_print(&self->memory,

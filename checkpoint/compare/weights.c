@@ -152,6 +152,7 @@ weight_list list_weights(pool *memory, const qc_checkpoint *checkpoint, const mo
     for (size_t i = 0; i < tensors->count; i++) {
         self.has_norms_after_sublayers |= shows_norms_after_sublayers(tensors->items[i].info.name);
     }
+    LIST_RESERVE(memory, self.found, checkpoint->layers.count);
     for (size_t i = 0; i < checkpoint->layers.count; i++) {
         add_layer(&self, &checkpoint->layers.items[i]);
     }

@@ -124,6 +124,7 @@ static void report_undecoded(qc_checkpoint *self, const gguf_type *type) {
 }
 
 void find_gguf_layers(qc_checkpoint *self) {
+    LIST_RESERVE(&self->log.memory, self->layers, self->header.tensors.count);
     for (size_t i = 0; i < self->header.tensors.count; i++) {
         add_layers(self, &self->header.tensors.items[i]);
     }

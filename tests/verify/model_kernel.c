@@ -105,7 +105,9 @@ static float block_scale(const model *s, value_span span, float tensor_scale) {
         bool goes_up = kernel->rounds_exponent_up || !scheme->is_fixed;
         return goes_up && down * divisor < peak ? 2 * down : down;
     }
-    peak = kernel->adds_epsilon && !scheme->is_fixed ? peak + 1e-5f : fmaxf(peak, 1e-4f);
+    peak = kernel->adds_epsilon && !scheme->is_fixed
+               ? peak + 1e-5f
+               : fmaxf(peak, kernel->fault == HIGH_FLOOR ? 4 : 1e-4f);
     float scale = kernel->multiplies_by_reciprocal ? peak * (1 / divisor) : peak / divisor;
     scale = kernel->misses_by_a_step ? nextafterf(scale, 0) : scale;
     return round_float(kernel->fault == X_SCALE_THROUGH_BF16 ? QC_BF16 : scheme->scale_dtype,
@@ -342,7 +344,8 @@ static void add_run(const model *s, int64_t m, int64_t n, int64_t from, int64_t 
         codes = keep(s, codes - constant * inputs);
     }
     double scale = (double)g.inner * g.outer / last_scale * x_scale;
-    double offset = (g.min * x_scale + (is_apart ? g.zero * scale : 0)) * inputs;
+    double offset = (g.min * x_scale + (is_apart ? g.zero * scale : 0));
+    offset *= offset != 0 ? inputs : 0;
     if (is_apart) {
         sums->total = keep(s, sums->total + codes * scale);
         sums->subtracted = keep(s, sums->subtracted + offset);

@@ -81,8 +81,8 @@ static model_kernel draw_sound_kernel(const target *t, const problem *p, weight_
     kernel.adds_bias_after_rounding = rng_bool(random);
     kernel.decodes_x = !contract->f32_scales && !contract->approximate && rng_bool(random);
     kernel.multiplies_by_reciprocal = rng_bool(random);
-    kernel.adds_epsilon = p->call.dtype == QC_F32 && contract->accumulate == QC_F32 &&
-                          !contract->x_scale_dtype && rng_bool(random);
+    kernel.adds_epsilon =
+        contract->accumulate == QC_F32 && !contract->x_scale_dtype && rng_bool(random);
     kernel.rounds_exponent_up = rng_bool(random);
     kernel.stops_at_127 = rng_bool(random);
     kernel.misses_by_a_step = contract->approximate && !kernel.adds_epsilon;
@@ -147,6 +147,7 @@ static void check_sound_kernels(const target *t, const check_case *c, rng *rando
 /* Each probe once, on a shape, a width, a type and options of its own. */
 static void check_each_probe(const target *t, rng *random, tally *seen) {
     static const check_case shapes[] = {{.m = 3, .n = 4, .k = 256, .group_size = 32},
+                                        {.m = 2, .n = 3, .k = 8, .group_size = 8},
                                         {.m = 4, .n = 3, .k = 201, .group_size = 20},
                                         {.m = 5, .n = 2, .k = 384, .group_size = 128},
                                         {.m = 2, .n = 2, .k = 1024, .group_size = -1},
@@ -260,6 +261,36 @@ START_TEST(sound_kernels_pass_with_every_fact_of_a_quantizer) {
 }
 END_TEST
 
+/* The limit on the rms error is tight only over many rows. */
+START_TEST(sound_kernels_keep_to_the_rms_limit) {
+    SKIP_IF_INSTRUMENTED();
+    static const product_probe probes[] = {PROBE_REALISTIC, PROBE_REALISTIC_FEW, PROBE_REALISTIC_X};
+    rng random = rng_seeded(test_seed(), 3);
+    tally seen = {0};
+    for (size_t i = 0; i < 4 * LENGTH(probes); i++) {
+        const weight_format *format = draw_format(&random);
+        check_case c = {.probe = (int32_t)probes[i % LENGTH(probes)],
+                        .options = QC_BIT(OPTION_BIAS),
+                        .m = 400,
+                        .n = 2,
+                        .k = 256,
+                        .group_size = 128,
+                        .bits = __builtin_ctz(format->widths),
+                        .seed = i};
+        c.dtype = FLOATS[rng_below(&random, LENGTH(FLOATS))];
+        qc_contract facts = {.scale_range = {-100, 100}};
+        facts.accumulate = rng_below(&random, 4) ? QC_F32 : FLOATS[rng_between(&random, 1, 2)];
+        if (c.probe != PROBE_REALISTIC_X && rng_bool(&random)) {
+            facts.activations = WORDS[rng_below(&random, LENGTH(WORDS))];
+        }
+        target t = target_of(format->name, product_name(format), facts);
+        t.suite->fit(&t, &c);
+        check_sound_kernels(&t, &c, &random, &seen);
+    }
+    ck_assert_int_eq(seen.without_values, 0);
+}
+END_TEST
+
 /* Runs the kernel on the quick plan's cases of one probe, and stops at the first that it fails. */
 static bool fails_probe(const target *t, const model_kernel *kernel, const char *probe,
                         observation *seen) {
@@ -328,6 +359,7 @@ START_TEST(each_fault_fails_the_probe_that_is_meant_for_it) {
         {MAXIMUM_WITHOUT_ABS, "pins", "mxfp4", "mxfp4"},
         {MAXIMUM_OF_EACH_ROW, "pins", "int", "int8/tensor"},
         {SCALE_OF_TWO_BLOCKS, "neighbours", "fp8", "e4m3/128"},
+        {HIGH_FLOOR, "range-low-x", "q4_0", "int8/32", {.dtypes = QC_BIT(QC_F32)}},
         {ZERO_BLOCK_DIVIDES, "neighbours", "q4_k", "q8_k"},
         {CODES_TRUNCATED, "rounding", "iq4_xs", "q8_k"},
         {CODES_TRUNCATED, "rounding", "nvfp4", "nvfp4"},
@@ -534,11 +566,11 @@ START_TEST(the_plain_arrays_give_the_weights_of_the_reference) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(sound_kernels_pass_in_every_format,
-                     sound_kernels_pass_with_every_kind_of_activations,
-                     sound_kernels_pass_with_every_fact_of_a_quantizer,
-                     each_fault_fails_the_probe_that_is_meant_for_it,
-                     one_case_of_codes_has_every_code_and_every_small_scale,
-                     the_report_gives_the_running_sum_and_the_tie_rule,
-                     the_plain_arrays_give_the_weights_of_the_reference);
+    return RUN_TESTS(
+        sound_kernels_pass_in_every_format, sound_kernels_pass_with_every_kind_of_activations,
+        sound_kernels_pass_with_every_fact_of_a_quantizer, sound_kernels_keep_to_the_rms_limit,
+        each_fault_fails_the_probe_that_is_meant_for_it,
+        one_case_of_codes_has_every_code_and_every_small_scale,
+        the_report_gives_the_running_sum_and_the_tie_rule,
+        the_plain_arrays_give_the_weights_of_the_reference);
 }

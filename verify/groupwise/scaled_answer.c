@@ -18,6 +18,9 @@ enum {
     FINAL_ROUNDINGS = 4
 };
 
+/* The most that a quantizer may add to the maximum of a block. */
+static const float LARGEST_EPSILON = 0x1p-16f;
+
 static void exact_row(const void *context, int64_t n, float *weights, float *parts) {
     (void)parts;
     scaled_weight_row(context, n, weights, NULL);
@@ -140,18 +143,33 @@ static void slack_row(const void *context, int64_t n, float *sizes, float *unuse
     }
 }
 
+static float least_peak_of(const probe_operands *o) {
+    float least = INFINITY;
+    for (int64_t i = 0; i < o->coded.scale_count; i++) {
+        least = smaller(least, o->coded.scales[i]);
+    }
+    return least * o->facts.x.scheme.divisor;
+}
+
 /* `scale` lets a scale move by its margin, and a sum of a pin's and a value's parts round a few
- * times. An approximate division may miss each scale by one step of f32, after which the sum rounds
- * wherever a scale is applied: once for each block of either operand. */
+ * times. An epsilon moves a small scale, and an approximate division may miss any by one step of
+ * f32, after which the sum rounds wherever a scale is applied: once for each block of either
+ * operand. */
 static slack_rule slack_rule_of(const probe_operands *o) {
+    const activation_scheme *scheme = &o->facts.x.scheme;
     slack_rule rule = {o};
     if (o->probe == PROBE_SCALE) {
         rule.of_terms = scale_margin(o);
         rule.of_parts = o->traits.has_offsets ? 0x1p-20f : 0;
     }
-    if (o->facts.x_form == X_QUANTIZED_INSIDE && o->facts.x.approximate) {
-        int64_t blocks =
-            activation_row_blocks(&o->facts.x.scheme, o->k) + ceil_div(o->k, o->group_size);
+    bool shows_epsilon = x_is_pinned(&o->facts) && probe_tests_range(o->probe) &&
+                         scheme->scale_dtype == QC_F32 && least_peak_of(o) < SAFE_PIN;
+    if (shows_epsilon) {
+        rule.of_terms = LARGEST_EPSILON / least_peak_of(o);
+        rule.of_parts = o->traits.has_offsets ? 0x1p-22f : 0;
+    }
+    if (shows_epsilon || (o->facts.x_form == X_QUANTIZED_INSIDE && o->facts.x.approximate)) {
+        int64_t blocks = activation_row_blocks(scheme, o->k) + ceil_div(o->k, o->group_size);
         rule.of_terms += (float)(blocks + FINAL_ROUNDINGS) * 0x1p-23f;
     }
     return rule;

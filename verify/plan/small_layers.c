@@ -43,6 +43,10 @@ static const layer_shape edge_layers[] = {
     {256, 1024, WHOLE_ROW},
 };
 
+/* Kernels with a path for narrow layers, or that split a short K in two, decode scales there anew.
+ */
+static const layer_shape scale_path_layers[] = {{5, 768, 128}, {256, 512, 128}};
+
 /* Multiples of a small tile but not of a large one, which a kernel's fast path may take for whole
  * tiles. The covering array has only sizes that are multiples of all, or of none. */
 static const layer_shape half_tile_layers[] = {
@@ -253,6 +257,10 @@ void plan_small_layers(planner *p) {
     }
     for (size_t i = 0; i < LENGTH(thorough_layers) && p->depth == DEPTH_THOROUGH; i++) {
         plan_edge_layer(p, thorough_layers[i]);
+    }
+    for (size_t i = 0; i < LENGTH(scale_path_layers) && p->space.enumerating_probes; i++) {
+        offer_pair(p, scale_path_layers[i], ONE_ROW, IN_SOME_PRECISIONS);
+        offer_pair(p, scale_path_layers[i], SOAK_ROWS, IN_ONE_PRECISION);
     }
     plan_long_layer(p);
     plan_enumerations(p);

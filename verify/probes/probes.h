@@ -66,6 +66,10 @@ static inline bool probe_is_realistic(int32_t probe) {
     return probe == PROBE_REALISTIC || probe == PROBE_REALISTIC_FEW || probe == PROBE_REALISTIC_X;
 }
 
+static inline bool probe_tests_range(int32_t probe) {
+    return probe >= PROBE_HIGH_X && probe <= PROBE_LOW_SCALE;
+}
+
 /* The sums of these are exact only in an f32 accumulator. */
 static inline bool probe_needs_f32_sums(int32_t probe) {
     return probe == PROBE_DENSE || probe == PROBE_DENSE_WIDE || probe == PROBE_DENSE_TOP ||

@@ -60,10 +60,11 @@ accumulator_test accumulator_test_at(const probe_operands *o, int64_t m, int64_t
 /* Lists the codes whose levels are 1, 2, 4 and so on times the least normal power of two. */
 static int list_doubling_codes(const probe_operands *o, uint8_t *codes) {
     float zero = (float)o->model.middle_zero;
+    float sign = zero > 0 ? -1 : 1; /* offset codes reach farther below their zero point */
     int count = 0;
-    for (float power = ldexpf(1, E4M3_MIN_EXPONENT); power <= E4M3_LARGEST; power *= 2) {
+    for (int exponent = E4M3_MIN_EXPONENT; exponent <= ilogbf(E4M3_LARGEST); exponent++) {
         for (int32_t code = 0; code <= top_code(o); code++) {
-            if (o->level_of[code] - zero == power) {
+            if (o->level_of[code] - zero == ldexpf(sign, exponent)) {
                 codes[count++] = (uint8_t)code;
             }
         }

@@ -101,7 +101,10 @@ static double running_excess(const probe_operands *o, const case_survey *s,
     if (x_is_quantized(&o->facts)) {
         x_digits = min_int(x_digits, digits_in(s->x_levels.bits));
     }
-    int level_digits = min_int(digits_in(s->levels.bits), weight_digits(o, s));
+    int level_digits = weight_digits(o, s);
+    if (o->layer->layout.fields[ROLE_ZERO].kind != FIELD_FLOAT) {
+        level_digits = min_int(level_digits, digits_in(s->levels.bits));
+    }
     return fmin(excess, digit_excess(product_digits(x_digits, level_digits), bits));
 }
 

@@ -75,7 +75,7 @@ extent operand_extent(const probe_operands *o);
 int operand_digits(const probe_operands *o);
 
 /* The least that the largest value of a block may be, in a kernel that quantizes x. Quantizers put
- * a floor under it, or add a little to it, and an f32 output would show what they add. */
+ * a floor under it, or add a little to it. The range probes go down to 1, and allow for that. */
 float least_pin(const probe_operands *o);
 
 enum {

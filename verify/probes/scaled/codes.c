@@ -216,8 +216,8 @@ static void enumerate_plane(probe_operands *o, const recipe *r, const weight_roo
     }
     int64_t count = field->rows * field->columns;
     for (int64_t i = 0; i < count; i++) {
-        /* Even the smallest weight has the bits of its scale, or of its minimum. */
         values[i] = deck_deal(&d, &o->random);
+        /* Even the smallest weight has the bits of its scale, or of its minimum. */
         values[i] = field->kind == FIELD_POWER_OF_TWO
                         ? values[i]
                         : with_digits(values[i], significand_digits(r));
@@ -359,8 +359,7 @@ recipe codes_recipe(const probe_operands *o) {
     bool sums_pin = o->traits.has_offsets || !o->traits.has_zero_weight;
     if (x_is_pinned(&o->facts) && r.pins == PINS_DEAD && sums_pin) {
         r.size[SIZE_SPREAD] = min_i64(r.size[SIZE_SPREAD], SPARSE_UNITS.high - SPARSE_UNITS.low);
-        r.first_step.size = SIZE_SPREAD;
-        r.first_step.rules = QC_BIT(RULE_NARROW_SUM) | QC_BIT(RULE_RUNNING_SUM);
+        r.first_step = (ladder_step){SIZE_SPREAD, 0, FOR_TERMS};
     }
     return r;
 }

@@ -21,6 +21,11 @@ static float f16_boost(const probe_operands *o) {
     return is_wanted && o->model.accumulate != QC_F16 ? F16_BOOST : 1;
 }
 
+/* Only an f32 output would show what a quantizer adds to its maximum. */
+static float least_peak(const probe_operands *o) {
+    return o->model.dtype == QC_F32 ? least_pin(o) : 1;
+}
+
 /* The layer */
 
 static uint8_t nearest_code(const probe_operands *o, float value) {
@@ -176,7 +181,7 @@ static float largest_f16_term(const probe_operands *o) {
 static float scale_for_peak(const probe_operands *o, float peak) {
     const activation_scheme *scheme = &o->facts.x.scheme;
     float least = f16_boost(o) > 1 ? F16_BOOST / 2 : 0;
-    least = o->facts.x_form == X_QUANTIZED_INSIDE ? fmaxf(least, least_pin(o)) : least;
+    least = o->facts.x_form == X_QUANTIZED_INSIDE ? fmaxf(least, least_peak(o)) : least;
     bool is_pinned_row = activation_has_zeros(scheme) && o->facts.x_form == X_QUANTIZED_INSIDE;
     float top = scheme->divisor * (scheme->has_tensor_scale ? E4M3_LARGEST : 1);
     float scale =
@@ -260,7 +265,7 @@ void scaled_operands_draw_x(probe_operands *o, product_probe probe) {
     merge_weight_scales(o);
     bool is_inside = o->facts.x_form == X_QUANTIZED_INSIDE;
     float boost = o->facts.x.scheme.has_f16_sums ? 1 : f16_boost(o);
-    boost *= is_inside ? least_pin(o) : 1;
+    boost *= is_inside ? least_peak(o) : 1;
     draw_untidy_x(o, probe, boost * largest_f16_term(o));
     if (!x_is_quantized(&o->facts)) {
         memcpy(o->coded.levels, o->x, (size_t)(o->m * o->k) * sizeof *o->x);

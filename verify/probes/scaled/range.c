@@ -3,7 +3,7 @@
 #include "verify/probes/scaled/range.h"
 
 enum {
-    MAX_QUANTITIES = 24,
+    MAX_QUANTITIES = 32,
     /* A quantizer also holds the reciprocal of its scale, and the range of a block. */
     X_SCALE_EXPONENT_LIMIT = 80
 };
@@ -58,8 +58,8 @@ extent operand_extent(const probe_operands *o) {
 }
 
 float least_pin(const probe_operands *o) {
-    bool shows_epsilon = o->sum_digits == F32_DIGITS && o->facts.x.scheme.scale_dtype == QC_F32;
-    return shows_epsilon ? SAFE_PIN : 1;
+    bool shows_epsilon = o->model.accumulate == QC_F32 && o->facts.x.scheme.scale_dtype == QC_F32;
+    return shows_epsilon && !probe_tests_range(o->probe) ? SAFE_PIN : 1;
 }
 
 /* By default a weight stays normal in x's type. A format that keeps its scales in f16 has
@@ -149,12 +149,15 @@ static void require_x_scales(const probe_operands *o, const case_survey *s, quan
     const activation_scheme *scheme = &o->facts.x.scheme;
     extent merged = merged_x_scales(o, s->x_scales);
     extent stored = extent_of_type(scheme->scale_dtype);
+    if (o->facts.x_form == X_QUANTIZED_INSIDE) {
+        double limit = ldexp(1, X_SCALE_EXPONENT_LIMIT);
+        require(list, merged, (extent){1 / limit, limit}, WITH_X);
+    }
     if (x_is_pinned(&o->facts)) {
         double least = (double)s->x_scales.least * o->coded.tensor_scale * scheme->divisor;
         /* A pin that is no code may round up. */
         require(list, (extent){s->x.finest, 2 * (double)s->x.greatest}, output_extent(o), WITH_X);
-        double limit = ldexp(1, X_SCALE_EXPONENT_LIMIT);
-        require(list, (extent){least, merged.greatest}, (extent){least_pin(o), limit}, WITH_X);
+        require(list, (extent){least, merged.greatest}, (extent){least_pin(o), INFINITY}, WITH_X);
         if (scheme->scale_dtype == QC_E4M3) {
             stored.finest = ldexp(1, E4M3_MIN_EXPONENT); /* some quantizers stop there */
         }
@@ -193,7 +196,7 @@ static void require_sums(const probe_operands *o, const case_survey *s, quantity
     extent parts = {weights.finest, s->greatest_part + carried * s->scales.greatest};
     double count = (double)s->term_count;
     if (o->traits.has_offsets || s->has_x_zeros) {
-        /* A zero point of x is no larger than twice the row's pins, and meets every weight. */
+        /* A zero point of x is at most 255 of its scale, and meets every weight. */
         double total = s->has_x_zeros ? (double)o->k * UINT8_MAX * s->row_total : s->row_total;
         extent all = {s->x.finest, total};
         require(list, times(all, parts), in_f32, WITH_BOTH);
@@ -211,6 +214,7 @@ static quantity_list list_quantities(const probe_operands *o, const case_survey 
     extent weights = extent_once_rounded(o, s->weights);
     weights.greatest = s->greatest_part;
     require(&list, extent_of(s->x), output_extent(o), WITH_X);
+    require(&list, (extent){s->x.finest, s->row_total}, extent_of_type(QC_F32), WITH_X);
     require(&list, weights, operand_extent(o), WITH_W);
     require(&list, magnitudes_of(s->weights), (extent){least_weight(o), INFINITY}, WITH_W);
     require(&list, extent_once_rounded(o, s->scales), scale_extent_of(o), WITH_W);

@@ -66,6 +66,11 @@ static float read_back_level(const activation_scheme *scheme, answer_kind kind, 
         return nearest_level(scheme, nextafterf(value, 0), zero, TIES_EVEN);
     case ANSWER_OTHER_LIMIT:
         return level_at_other_limit(scheme, value, zero);
+    case FINEST_ANSWER: {
+        float away = nearest_level(scheme, value, zero, TIES_AWAY);
+        float inward = nearest_level(scheme, nextafterf(value, 0), zero, TIES_EVEN);
+        return inward != 0 && lowest_bit(inward) < lowest_bit(away) ? inward : away;
+    }
     default:
         return nearest_level(scheme, value, zero, TIES_EVEN);
     }
@@ -265,8 +270,6 @@ recipe read_back_recipe(const probe_operands *o) {
     } else if (o->facts.x.may_skip && (o->traits.has_offsets || !o->traits.has_zero_weight)) {
         r.size[SIZE_SIGNIFICAND] = WHOLE_GRID;
     }
-    r.first_step.size = SIZE_X_COUNT;
-    r.first_step.floor = FEWEST_VALUES;
-    r.first_step.rules = QC_BIT(RULE_F32_SUM) | QC_BIT(RULE_BLOCK_SUM);
+    r.first_step = (ladder_step){SIZE_X_COUNT, FEWEST_VALUES, FOR_F32 | FOR_BLOCKS};
     return r;
 }

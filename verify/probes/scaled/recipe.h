@@ -25,6 +25,26 @@ typedef enum recipe_size {
     SIZE_COUNT
 } recipe_size;
 
+/* The size is halved, as far as its floor, while one of the rules is broken. */
+typedef struct ladder_step {
+    recipe_size size;
+    int64_t floor;
+    uint32_t rules; /* those that it can help to meet */
+} ladder_step;
+
+/* Sets of the audit's rules. */
+enum {
+    FOR_OPERANDS = QC_BIT(RULE_OPERANDS),
+    FOR_F32 = QC_BIT(RULE_F32_SUM),
+    FOR_X_ZERO = QC_BIT(RULE_X_ZERO_SUM),
+    FOR_BLOCKS = QC_BIT(RULE_BLOCK_SUM),
+    FOR_RANGE = QC_BIT(RULE_RANGE),
+    FOR_TERMS = QC_BIT(RULE_NARROW_SUM) | QC_BIT(RULE_RUNNING_SUM),
+    FOR_SUMS = FOR_F32 | FOR_TERMS | FOR_RANGE,
+    FOR_WEIGHTS = FOR_SUMS | FOR_X_ZERO,
+    FOR_ALL = QC_BIT(RULE_COUNT) - 1
+};
+
 /* The factor that has a full significand. */
 typedef enum long_factor {
     LONG_NOTHING,
@@ -50,12 +70,7 @@ typedef struct recipe recipe;
 
 struct recipe {
     int64_t size[SIZE_COUNT];
-    /* This size gives way first, as far as its floor, for the rules in the set. */
-    struct {
-        recipe_size size;
-        int64_t floor;
-        uint32_t rules;
-    } first_step;
+    ladder_step first_step; /* it is taken before those that all recipes have */
     audit_request request;
 
     int lowest_unit; /* the least exponent of a column's unit */
@@ -136,6 +151,10 @@ float largest_x_level(const scaled_facts *facts);
 uint8_t quiet_code(const probe_operands *o, int64_t group);
 /* Whether the scales of that field may be negative. */
 bool takes_negative_scales(const probe_operands *o, plane_role role);
+
+/* For write_read_back_x: a tie goes to the neighbour with the lower bit. A sum that is exact with
+ * that is exact under every rule. */
+#define FINEST_ANSWER ANSWER_COUNT
 
 /* Both bring the values that the audit and the answer read up to date. */
 void merge_weight_scales(const probe_operands *o);

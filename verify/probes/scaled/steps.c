@@ -4,27 +4,11 @@
 
 enum {
     SHORTEST_ACCUMULATOR_K = 64,
-    SHORTEST_ACCUMULATOR_BLOCK = 16,
-
-    FOR_OPERANDS = QC_BIT(RULE_OPERANDS),
-    FOR_F32 = QC_BIT(RULE_F32_SUM),
-    FOR_X_ZERO = QC_BIT(RULE_X_ZERO_SUM),
-    FOR_BLOCKS = QC_BIT(RULE_BLOCK_SUM),
-    FOR_RANGE = QC_BIT(RULE_RANGE),
-    FOR_TERMS = QC_BIT(RULE_NARROW_SUM) | QC_BIT(RULE_RUNNING_SUM),
-    FOR_SUMS = FOR_F32 | FOR_TERMS | FOR_RANGE,
-    FOR_WEIGHTS = FOR_SUMS | FOR_X_ZERO,
-    FOR_ALL = QC_BIT(RULE_COUNT) - 1
+    SHORTEST_ACCUMULATOR_BLOCK = 16
 };
 
-typedef struct step {
-    recipe_size size;
-    int64_t floor;
-    uint32_t rules; /* those that it can help to meet */
-} step;
-
 /* What shows the fewest faults goes first. Scales that differ go late, and terms last. */
-static const step LADDER[] = {
+static const ladder_step LADDER[] = {
     {SIZE_SHIFT, 0, FOR_RANGE},
     {SIZE_UNITS, 0, FOR_RANGE},
     {SIZE_SPREAD, 0, FOR_F32 | FOR_RANGE},
@@ -50,7 +34,7 @@ static const step LADDER[] = {
     {SIZE_BIAS_TOP, 0, FOR_WEIGHTS},
 };
 
-static bool take_step(const probe_operands *o, recipe *r, step s, audit_rule broken) {
+static bool take_step(const probe_operands *o, recipe *r, ladder_step s, audit_rule broken) {
     /* The parts of an offset code are as large where the weight is 0. */
     bool is_of_weights = s.size == SIZE_W_TOP || s.size == SIZE_W_COUNT;
     if (!(s.rules & QC_BIT(broken)) || r->size[s.size] <= s.floor ||
@@ -65,11 +49,10 @@ static bool take_step(const probe_operands *o, recipe *r, step s, audit_rule bro
 static bool step_down(const probe_operands *o, recipe *r, audit_rule broken) {
     /* A table with no 0 lets every pin count, and those of idle blocks serve least. */
     if (!o->traits.has_zero_weight &&
-        take_step(o, r, (step){SIZE_IDLE_PINS, 0, FOR_TERMS}, broken)) {
+        take_step(o, r, (ladder_step){SIZE_IDLE_PINS, 0, FOR_TERMS}, broken)) {
         return true;
     }
-    step first = {r->first_step.size, r->first_step.floor, r->first_step.rules};
-    if (take_step(o, r, first, broken)) {
+    if (take_step(o, r, r->first_step, broken)) {
         return true;
     }
     for (size_t i = 0; i < LENGTH(LADDER); i++) {
@@ -123,7 +106,7 @@ static void move_operands(probe_operands *o, operand_move move) {
 static void update_values(const probe_operands *o, const recipe *r) {
     merge_weight_scales(o);
     if (r->reads_back) {
-        write_read_back_x(o, o->facts.x.may_skip ? ANSWER_UNQUANTIZED : ANSWER_TIES_AWAY, o->x);
+        write_read_back_x(o, o->facts.x.may_skip ? ANSWER_UNQUANTIZED : FINEST_ANSWER, o->x);
     } else {
         write_product_x(o);
     }

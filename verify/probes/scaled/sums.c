@@ -23,8 +23,6 @@ enum {
     STREAM_SPREAD = 4
 };
 
-static const uint32_t TERM_RULES = QC_BIT(RULE_NARROW_SUM) | QC_BIT(RULE_RUNNING_SUM);
-
 static bool has_whole_codes(const probe_operands *o) {
     return x_is_quantized(&o->facts) && !activation_is_float(&o->facts.x.scheme);
 }
@@ -89,9 +87,7 @@ static void use_extreme_values(const probe_operands *o, recipe *r) {
     r->size[SIZE_X_ZERO_TOP] = 0;
     if (has_whole_codes(o) || (!x_is_quantized(&o->facts) && o->m % 2 == 1)) {
         r->size[SIZE_X_TOP] = has_whole_codes(o) ? r->size[SIZE_X_TOP] : INT8_MAX;
-        r->first_step.size = SIZE_X_COUNT;
-        r->first_step.floor = LEAST_RUN;
-        r->first_step.rules = QC_BIT(RULE_F32_SUM);
+        r->first_step = (ladder_step){SIZE_X_COUNT, LEAST_RUN, FOR_F32};
     }
 }
 
@@ -224,18 +220,14 @@ static int64_t sparse_budget(const probe_operands *o) {
 static void use_sparse_x(const probe_operands *o, recipe *r, int64_t terms) {
     r->scatters_x = true;
     r->size[SIZE_X_COUNT] = min_i64(terms, o->k);
-    r->first_step.size = SIZE_X_COUNT;
-    r->first_step.floor = 1;
-    r->first_step.rules = TERM_RULES;
+    r->first_step = (ladder_step){SIZE_X_COUNT, 1, FOR_TERMS};
 }
 
 /* If there are too few columns to touch every k, each takes more weights, and smaller ones. */
 static void use_sparse_w(const probe_operands *o, recipe *r, int64_t terms) {
     int64_t covering = min_i64(ceil_div(o->k, o->n), max_i64(sparse_budget(o) / BIAS_SHARE, 1));
     r->size[SIZE_W_COUNT] = min_i64(max_i64(terms, covering), o->k);
-    r->first_step.size = SIZE_W_COUNT;
-    r->first_step.floor = covering;
-    r->first_step.rules = TERM_RULES;
+    r->first_step = (ladder_step){SIZE_W_COUNT, covering, FOR_TERMS};
 }
 
 static void use_range_limit(const probe_operands *o, recipe *r) {

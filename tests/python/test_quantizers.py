@@ -84,6 +84,7 @@ def flushes_subnormals(x, layer):
         (alone(magnitude=lambda x: x), "int8/32", {}, "pins"),
         (alone(magnitude=skips_the_last_lane), "int8/32", {}, "pins"),
         (alone(narrow=to_bf16), "int8/32", {}, "scale"),
+        (alone(narrow=lambda s: np.maximum(s, np.float32(0.01))), "int8/32", {}, "scale"),
         (divides_zero_by_zero, "e4m3/32", {}, "neighbours"),
         (flushes_subnormals, "e4m3/32", {}, "rounding"),
         (

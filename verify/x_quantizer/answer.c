@@ -11,9 +11,9 @@ static const double LARGEST_EPSILON = 0x1p-16;
 /* Half a unit in the last place of an f32 sum of a quotient and a zero point. */
 static const double ZERO_POINT_SLACK = 0x1p-16;
 
-typedef struct value_range {
+typedef struct allowed_range {
     float low, high;
-} value_range;
+} allowed_range;
 
 /* An output whose elements each have an interval, as a middle and a bound. */
 typedef struct allowance {
@@ -44,7 +44,7 @@ static qc_status allowance_open(const qc_tensor *expected, allowance *a, qc_erro
     return QC_OK;
 }
 
-static void allow(allowance *a, int64_t index, value_range range) {
+static void allow(allowance *a, int64_t index, allowed_range range) {
     if (range.low != range.high) {
         ((double *)a->middle.data)[index] = ((double)range.low + range.high) / 2;
         ((double *)a->bound.data)[index] = fabs((double)range.high - range.low) / 2;
@@ -52,9 +52,9 @@ static void allow(allowance *a, int64_t index, value_range range) {
     }
 }
 
-static value_range around(qc_dtype dtype, double value, double slack) {
-    return (value_range){round_double(dtype, value * (1 - slack)),
-                         round_double(dtype, value * (1 + slack))};
+static allowed_range around(qc_dtype dtype, double value, double slack) {
+    return (allowed_range){round_double(dtype, value * (1 - slack)),
+                           round_double(dtype, value * (1 + slack))};
 }
 
 /* The block's scale before any rounding, and how far from it a kernel's may be. */
@@ -63,7 +63,7 @@ typedef struct block_step {
     float zero;
 } block_step;
 
-static block_step step_of(const answer_maker *maker, const x_block *block) {
+static block_step step_of(const answer_maker *maker, const scale_block *block) {
     const activation_scheme *scheme = &maker->facts.scheme;
     const qc_tensor *x = qc_input(maker->call, "x");
     const uint8_t *zeros = maker->reference.zeros.data;
@@ -103,23 +103,23 @@ static float level_at(const quantized_x *x, int64_t index) {
 }
 
 /* The levels that x[index] may get. */
-static value_range levels_allowed(const answer_maker *maker, const block_step *block,
-                                  int64_t index) {
+static allowed_range levels_allowed(const answer_maker *maker, const block_step *block,
+                                    int64_t index) {
     const activation_scheme *scheme = &maker->facts.scheme;
     float own = level_at(&maker->reference, index);
     if (block->step == 0) {
-        return (value_range){own, own};
+        return (allowed_range){own, own};
     }
     double steps = tensor_float(qc_input(maker->call, "x"), index) / block->step;
     /* The scale's own error, its reciprocal's and the product's. */
     double reach = fabs(steps) * (F32_SLACK + 3 * block->slack);
     reach += activation_has_zeros(scheme) ? ZERO_POINT_SLACK : 0;
     steps += block->zero;
-    value_range range = {nearest_level(scheme, steps - reach),
-                         nearest_level(scheme, steps + reach)};
+    allowed_range range = {nearest_level(scheme, steps - reach),
+                           nearest_level(scheme, steps + reach)};
     bool is_tie = range.low + range.high == 2 * steps;
     if (is_tie && block->slack == 0 && maker->facts.ties != TIES_EITHER) {
-        range = (value_range){own, own};
+        range = (allowed_range){own, own};
     }
     /* Many kernels leave out the code that has no opposite. */
     if (scheme->element == ELEMENT_INT8 && range.high == INT8_MIN) {
@@ -129,15 +129,15 @@ static value_range levels_allowed(const answer_maker *maker, const block_step *b
 }
 
 /* The least and the greatest code of an interval of E2M1 levels, where both zeros are code 0. */
-static value_range codes_of(const activation_scheme *scheme, value_range levels) {
+static allowed_range codes_of(const activation_scheme *scheme, allowed_range levels) {
     float first =
         levels.low == 0 ? 0 : (float)activation_nearest_code(scheme, levels.low, TIES_EVEN);
     float last =
         levels.high == 0 ? 0 : (float)activation_nearest_code(scheme, levels.high, TIES_EVEN);
-    return (value_range){fminf(first, last), fmaxf(first, last)};
+    return (allowed_range){fminf(first, last), fmaxf(first, last)};
 }
 
-static void allow_block(answer_maker *maker, const x_block *block) {
+static void allow_block(answer_maker *maker, const scale_block *block) {
     const activation_scheme *scheme = &maker->facts.scheme;
     allowance *codes = &maker->outputs[X_OUTPUT_CODES];
     block_step step = step_of(maker, block);
@@ -146,17 +146,17 @@ static void allow_block(answer_maker *maker, const x_block *block) {
               around(scheme->scale_dtype, step.step, step.slack));
     }
     for (int64_t i = block->start; i < block->start + block->count; i++) {
-        value_range range = levels_allowed(maker, &step, i);
+        allowed_range range = levels_allowed(maker, &step, i);
         if (scheme->element != ELEMENT_E2M1) {
             allow(codes, i, range);
             continue;
         }
         /* A byte that holds a free code may have any value between its two extremes. */
-        value_range lower = codes_of(scheme, range);
-        value_range upper = codes_of(scheme, levels_allowed(maker, &step, ++i));
+        allowed_range lower = codes_of(scheme, range);
+        allowed_range upper = codes_of(scheme, levels_allowed(maker, &step, ++i));
         allow(codes, i / 2,
-              (value_range){lower.low + TABLE_LEVELS * upper.low,
-                            lower.high + TABLE_LEVELS * upper.high});
+              (allowed_range){lower.low + TABLE_LEVELS * upper.low,
+                              lower.high + TABLE_LEVELS * upper.high});
     }
 }
 
@@ -174,7 +174,7 @@ static qc_status add_allowances(answer_maker *maker, problem *p, qc_error *error
     for (int i = 0; i < X_OUTPUT_COUNT; i++) {
         TRY(allowance_open(&p->expected[i], &maker->outputs[i], error));
     }
-    for (x_block block = {0}; x_block_next(&maker->facts.scheme, maker->call, &block);) {
+    for (scale_block block = {0}; scale_block_next(&maker->facts.scheme, maker->call, &block);) {
         allow_block(maker, &block);
     }
     const qc_tensor *tensor_scale = &p->expected[X_OUTPUT_TENSOR_SCALE];
@@ -224,7 +224,7 @@ qc_status x_quantizer_answer(const qc_contract *contract, problem *p, qc_error *
 }
 
 /* Whether x's block is all zeros, and the kernel's codes and scale stand for that. */
-static bool stays_empty(const qc_tensor *x, const quantized_x *result, const x_block *block) {
+static bool stays_empty(const qc_tensor *x, const quantized_x *result, const scale_block *block) {
     const uint8_t *zeros = result->zeros.data;
     float zero = zeros ? (float)zeros[block->index] : 0;
     float scale = quantized_x_scale(result, block->start / result->k, block->start % result->k);
@@ -236,7 +236,7 @@ static bool stays_empty(const qc_tensor *x, const quantized_x *result, const x_b
     return true;
 }
 
-static void adopt_expected(const problem *p, const quantized_x *result, const x_block *block) {
+static void adopt_expected(const problem *p, const quantized_x *result, const scale_block *block) {
     const qc_tensor *scales = &p->expected[X_OUTPUT_SCALES];
     quantized_x_set_scale(result, block->index, (float)tensor_value(scales, block->index));
     if (result->zeros.data) {
@@ -247,7 +247,7 @@ static void adopt_expected(const problem *p, const quantized_x *result, const x_
     }
 }
 
-static void turn_signs(const quantized_x *result, const x_block *block) {
+static void turn_signs(const quantized_x *result, const scale_block *block) {
     int8_t *codes = result->codes.data;
     quantized_x_set_scale(result, block->index, -tensor_float(&result->scales, block->index));
     for (int64_t i = block->start; i < block->start + block->count; i++) {
@@ -260,8 +260,8 @@ static void respell(const problem *p, const qc_tensor *outputs) {
     quantized_x result = x_quantizer_result(&p->call, outputs);
     const qc_tensor *scales = &p->expected[X_OUTPUT_SCALES];
     drop_signs_of_zeros(&result);
-    for (x_block block = {0};
-         tensor_present(scales) && x_block_next(&result.scheme, &p->call, &block);) {
+    for (scale_block block = {0};
+         tensor_present(scales) && scale_block_next(&result.scheme, &p->call, &block);) {
         if (stays_empty(qc_input(&p->call, "x"), &result, &block)) {
             adopt_expected(p, &result, &block);
         } else if (result.scheme.has_signed_scales &&

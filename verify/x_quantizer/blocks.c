@@ -27,7 +27,7 @@ quantized_x x_quantizer_result(const qc_call *call, const qc_tensor *outputs) {
                          .tensor_scale = given_or_made(call, outputs, X_OUTPUT_TENSOR_SCALE)};
 }
 
-bool x_block_next(const activation_scheme *scheme, const qc_call *call, x_block *block) {
+bool scale_block_next(const activation_scheme *scheme, const qc_call *call, scale_block *block) {
     int64_t total = call->m * call->k;
     block->index += block->count > 0;
     block->start += block->count;

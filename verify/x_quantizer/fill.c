@@ -6,8 +6,10 @@
 #include "verify/x_quantizer/x_quantizer.h"
 
 enum {
-    /* Every maximum stays within f16, and above the floors that quantizers put under it. */
-    LEAST_PEAK_EXPONENT = 2,
+    /* Every maximum stays within f16, and above the floors that quantizers put under it. A
+     * 16-bit scale is often kept above its type's epsilon. */
+    LEAST_PEAK_EXPONENT = -6,
+    LEAST_NARROW_PEAK_EXPONENT = 2,
     GREATEST_PEAK_EXPONENT = 14,
     PIN_BINADES = 5,
     SMALLEST_VALUE_BINADES = 20, /* below the maximum; E4M3's least value lies 18 below */
@@ -57,8 +59,9 @@ static float draw_peak(const x_filler *f) {
     if (f->probe == X_PROBE_CLAMP) {
         significand = 2 - ldexpf((float)rng_between(f->random, 1, 24), 1 - SHORT_DIGITS);
     }
-    return significand *
-           power_of_two_between(f->random, LEAST_PEAK_EXPONENT, GREATEST_PEAK_EXPONENT);
+    bool is_narrow = !scheme->is_fixed && scheme->scale_dtype != QC_F32;
+    int least = is_narrow ? LEAST_NARROW_PEAK_EXPONENT : LEAST_PEAK_EXPONENT;
+    return significand * power_of_two_between(f->random, least, GREATEST_PEAK_EXPONENT);
 }
 
 static bool is_pinned(const x_filler *f) {
@@ -71,14 +74,14 @@ static bool has_maximum_in_each_row(const x_filler *f) {
     return f->probe != X_PROBE_PINS && f->probe != X_PROBE_NEIGHBOURS;
 }
 
-static bool is_loudest(const x_filler *f, const x_block *block) {
+static bool is_loudest(const x_filler *f, const scale_block *block) {
     int64_t period = activation_row_blocks(&f->facts.scheme, f->call->k);
     period *= has_maximum_in_each_row(f) ? 1 : f->call->m;
     return f->facts.scheme.has_tensor_scale && !f->facts.is_static &&
            block->index % period == f->loudest_block % period;
 }
 
-static block_plan plan_block(const x_filler *f, const x_block *block) {
+static block_plan plan_block(const x_filler *f, const scale_block *block) {
     const activation_scheme *scheme = &f->facts.scheme;
     float peak = is_pinned(f) ? scheme->divisor * draw_pinned_step(f) : draw_peak(f);
     if (is_loudest(f, block) || (scheme->has_tensor_scale && f->probe == X_PROBE_CLAMP)) {
@@ -139,7 +142,7 @@ static void give_scale(const x_filler *f, const block_plan *plan) {
 }
 
 /* The maximum takes each place of a block in turn, with either sign. */
-static void put_ends(const x_filler *f, const x_block *block, const block_plan *plan) {
+static void put_ends(const x_filler *f, const scale_block *block, const block_plan *plan) {
     int64_t place = (f->first_place + block->index) % block->count;
     bool is_low = rng_bool(f->random);
     tensor_set_float(f->x, block->start + place, is_low ? plan->low : plan->high);
@@ -149,7 +152,7 @@ static void put_ends(const x_filler *f, const x_block *block, const block_plan *
     }
 }
 
-static void fill_block(const x_filler *f, const x_block *block) {
+static void fill_block(const x_filler *f, const scale_block *block) {
     block_plan plan = plan_block(f, block);
     bool is_given = tensor_present(qc_input(f->call, "x_scales"));
     if (is_given) {
@@ -161,7 +164,7 @@ static void fill_block(const x_filler *f, const x_block *block) {
     for (int64_t i = block->start; i < block->start + block->count; i++) {
         tensor_set_float(f->x, i, draw_value(f, &plan));
     }
-    x_block part = *block;
+    scale_block part = *block;
     part.count = has_maximum_in_each_row(f) ? min_i64(block->count, f->call->k) : block->count;
     for (; !is_given && part.start < block->start + block->count; part.start += part.count) {
         put_ends(f, &part, &plan);
@@ -193,7 +196,7 @@ void x_quantizer_fill(x_probe probe, const qc_call *call, rng *random) {
     if (f.facts.scheme.has_tensor_scale) {
         choose_tensor_scale(&f);
     }
-    for (x_block block = {0}; x_block_next(&f.facts.scheme, call, &block);) {
+    for (scale_block block = {0}; scale_block_next(&f.facts.scheme, call, &block);) {
         fill_block(&f, &block);
     }
 }

@@ -41,13 +41,13 @@ activation_facts x_quantizer_facts(const qc_call *call);
 quantized_x x_quantizer_result(const qc_call *call, const qc_tensor *outputs);
 
 /* Consecutive elements of the contiguous x that share a scale. */
-typedef struct x_block {
+typedef struct scale_block {
     int64_t index; /* of its scale */
     int64_t start, count;
-} x_block;
+} scale_block;
 
 /* Steps from a zeroed block to the first, and from each to the next. False after the last. */
-bool x_block_next(const activation_scheme *scheme, const qc_call *call, x_block *block);
+bool scale_block_next(const activation_scheme *scheme, const qc_call *call, scale_block *block);
 
 /* Writes the inputs of a probe before X_PROBE_EDGES. */
 void x_quantizer_fill(x_probe probe, const qc_call *call, rng *random);

@@ -17,6 +17,7 @@ cuda_so_SOURCES = \
 	kernels/cuda/orbit/quantize_rows.cu kernels/cuda/orbit/quantizer.cu \
 	kernels/cuda/orbit/rotate.cu kernels/cuda/orbit/row_writers.cuh \
 	kernels/cuda/orbit/weight_table.cuh
+cuda_so_SOURCES += kernels/cuda/codec/activation_scales.cuh kernels/cuda/codec/activations.cu
 
 if HAVE_CUDA
 module_PROGRAMS += cuda.so

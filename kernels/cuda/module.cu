@@ -32,6 +32,7 @@ static KernelTable all_kernels() {
     add_orbit_int8_products(table);
     add_orbit_float_products(table);
     add_adaln_codecs(table);
+    add_activation_quantizer(table);
     add_groupwise_dequantizers(table);
     add_groupwise_products(table);
     add_quantized_products(table);

@@ -30,6 +30,7 @@ void add_orbit_layouts(KernelTable &table);
 void add_orbit_int8_products(KernelTable &table);
 void add_orbit_float_products(KernelTable &table);
 void add_adaln_codecs(KernelTable &table);
+void add_activation_quantizer(KernelTable &table);
 void add_groupwise_products(KernelTable &table);
 void add_quantized_products(KernelTable &table);
 void add_expert_products(KernelTable &table);

@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "formats/activations.h"
 #include "tests/cuda/layers.h"
 
 #include <stdlib.h>
@@ -87,6 +88,7 @@ static qc_call groupwise_dequantize_call(const weight_format *format, sample *wi
     layer_dims dims = {.n = wish->n,
                        .k = wish->k,
                        .group_size = wish->group_size,
+                       .block_rows = rng_between(&wish->random, 1, wish->n),
                        .bits = wish->bits,
                        .dtype = wish->dtype,
                        .has_zeros = rng_bool(&wish->random),
@@ -316,12 +318,52 @@ static void orbit_call(qc_call *call, sample *wish) {
     }
 }
 
+/* The word rotates with the round. The option makes the quantizer static, or changes its rule. */
+static void activations_call(qc_call *call, sample *wish) {
+    static const char *const words[] = {"int8/32",   "uint8/7",      "e4m3/128",   "int8/row",
+                                        "uint8/row", "e4m3/2000",    "mxfp8",      "mxfp4",
+                                        "nvfp4",     "q8_0",         "q8_k",       "int8/tensor",
+                                        "e4m3/3",    "uint8/tensor", "e4m3/tensor"};
+    static const char *const scale_dtypes[] = {"f32", "f16", "bf16", "e8m0"};
+    const char *word = words[(size_t)wish->round % LENGTH(words)];
+    activation_scheme scheme;
+    if (activation_scheme_parse(word, &scheme, NULL) != QC_OK) {
+        abort();
+    }
+    wish->k = round_up(wish->k, activation_k_multiple(&scheme));
+    fill_floats(add(call, "x", wish->dtype, wish->m, wish->k), wish);
+    qc_set_text(call, "activations", word);
+    qc_set_text(call, "ties", rng_bool(&wish->random) ? "even" : "away");
+    if (!scheme.is_fixed) {
+        qc_set_text(call, "x_scale_dtype",
+                    scale_dtypes[rng_below(&wish->random, LENGTH(scale_dtypes))]);
+        qc_set_real(call, "divisor", rng_bool(&wish->random) ? scheme.divisor : 7);
+    }
+    if (!wish->option) {
+        return;
+    }
+    if (scheme.has_tensor_scale) {
+        *(float *)add(call, "x_tensor_scale", QC_F32, -1, 1).data = 0x1p-9f;
+    } else if (scheme.extent == EXTENT_TENSOR) {
+        *(float *)add(call, "x_scales", QC_F32, 1, 1).data = wish->extreme ? 1 : 0.005f;
+        if (activation_has_zeros(&scheme)) {
+            fill_bytes(add(call, "x_zeros", QC_U8, 1, 1), BYTE_BITS, wish);
+        }
+    } else if (scheme.scale_dtype == QC_E8M0) {
+        bool has_even = scheme.element == ELEMENT_E2M1 && rng_bool(&wish->random);
+        qc_set_text(call, "scale_rule", has_even ? "even" : "up");
+    }
+}
+
 qc_call random_call(const char *format, const char *op, sample *wish) {
     static const struct {
         const char *format;
         void (*build)(qc_call *, sample *);
-    } builders[] = {
-        {"sym4", sym4_call}, {"gptq", gptq_call}, {"dashq", dashq_call}, {"orbit", orbit_call}};
+    } builders[] = {{"sym4", sym4_call},
+                    {"gptq", gptq_call},
+                    {"dashq", dashq_call},
+                    {"orbit", orbit_call},
+                    {"dense", activations_call}};
     if (format_is_groupwise(format_find(format)) && strcmp(op, "dequantize") == 0) {
         return groupwise_dequantize_call(format_find(format), wish);
     }

@@ -134,6 +134,12 @@ START_TEST(quantizers_match) {
 }
 END_TEST
 
+START_TEST(activation_quantizers_match) {
+    check_rounds("dense", "quantize_activations", matrix_shape, 5 * ROUNDS);
+    check_rounds("dense", "quantize_activations", row_shape, 2 * ROUNDS);
+}
+END_TEST
+
 START_TEST(dequantizers_match) {
     FOR_EACH_GROUPWISE(format) {
         check(format->name, "dequantize", matrix_shape);
@@ -283,11 +289,11 @@ END_TEST
 
 START_TEST(bad_data_is_refused) {
     require_gpu();
-    const char *const ops[][2] = {{"sym4", "quantize"},       {"gptq", "quantize"},
-                                  {"dashq", "quantize"},      {"gptq", "pack"},
-                                  {"dashq", "pack"},          {"orbit", "pack"},
-                                  {"orbit", "norm"},          {"orbit", "quantize_weight"},
-                                  {"orbit", "adaln_quantize"}};
+    const char *const ops[][2] = {{"sym4", "quantize"},        {"gptq", "quantize"},
+                                  {"dashq", "quantize"},       {"gptq", "pack"},
+                                  {"dashq", "pack"},           {"orbit", "pack"},
+                                  {"orbit", "norm"},           {"orbit", "quantize_weight"},
+                                  {"orbit", "adaln_quantize"}, {"dense", "quantize_activations"}};
     for (size_t round = 0; round < 4 * LENGTH(ops); round++) {
         sample wish = {.m = 8, .n = 8, .k = 192, .bits = 4, .dtype = QC_BF16};
         wish.group_size = round % 2 ? 24 : 64;
@@ -308,9 +314,9 @@ START_TEST(bad_data_is_refused) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(quantizers_match, dequantizers_match, packers_and_unpackers_match,
-                     layout_changes_match, rotations_match, rotating_quantizers_match,
-                     int8_products_match, large_int8_products_match,
+    return RUN_TESTS(quantizers_match, activation_quantizers_match, dequantizers_match,
+                     packers_and_unpackers_match, layout_changes_match, rotations_match,
+                     rotating_quantizers_match, int8_products_match, large_int8_products_match,
                      float_products_match_where_nothing_rounds, norms_next_to_a_tie_round_once,
                      values_on_a_boundary_get_the_lower_code,
                      uneven_groups_cannot_be_made_sequential, bad_data_is_refused);

@@ -101,6 +101,12 @@ __device__ inline void let_next_kernel_start() {
 #endif
 }
 
+// For a kernel that has nothing to do before the one ahead of it ends. Only its launch overlaps.
+__device__ inline void follow_previous_kernel() {
+    let_next_kernel_start();
+    wait_for_previous_kernel();
+}
+
 #if HOPPER_CODE
 
 // True in one lane of a whole warp. Unlike a test of the lane's number, it shows the assembler that

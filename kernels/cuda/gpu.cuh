@@ -70,6 +70,10 @@ struct Launch {
     // On Hopper, lets the kernel start before the one ahead of it ends. It must then call
     // wait_for_previous_kernel before it touches anything but prepared weights.
     bool overlap = false;
+
+    Launch overlapping() const {
+        return {grid, block, shared_bytes, cluster, true};
+    }
 };
 
 qc_status launch_kernel(const void *kernel, const Launch &shape, void **arguments, void *stream,

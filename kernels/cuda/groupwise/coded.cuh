@@ -102,8 +102,8 @@ struct HalfWeights {
 // Gives the format's own f32 weights, for any coding. A whole warp must use it together.
 class WeightDecoder {
   public:
-    __device__ WeightDecoder(const Tiles &tiles, int lane)
-        : levels(tiles), groups(lane), entry(tiles.table[lane % TABLE_ENTRIES]), lane(lane) {}
+    __device__ WeightDecoder(const Tiles &tiles, const Coding &coding, int lane)
+        : levels(tiles, coding, lane), groups(lane), lane(lane) {}
 
     // Calls body(first position, weights) for each half of each quarter.
     template <typename Body>
@@ -130,7 +130,6 @@ class WeightDecoder {
 
     LevelDecoder<f16> levels;
     ScaleReader groups;
-    float entry; // both halves of the warp hold the table, so an index's fifth bit has no effect
     int lane;
 
     // Levels in f16. A table may not fit that type, so its pairs stay codes, in the lowest byte.
@@ -152,8 +151,8 @@ class WeightDecoder {
         if (coding.levels == Levels::TABLE) {
 #pragma unroll
             for (int pair = 0; pair < HALF_PAIRS; pair++) {
-                wide[pair] = {__shfl_sync(ALL_LANES, entry, pairs[pair]),
-                              __shfl_sync(ALL_LANES, entry, pairs[pair] >> NIBBLE)};
+                wide[pair] = {levels.exact_level(pairs[pair]),
+                              levels.exact_level(pairs[pair] >> NIBBLE)};
             }
         } else {
 #pragma unroll

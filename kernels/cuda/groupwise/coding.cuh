@@ -24,6 +24,20 @@ enum class ScaleStorage {
     INTEGER // a byte, times an f16 for each column of the record
 };
 
+// Where the sign of an E2M1 code lies in its half of a word, and the lowest of its other three
+// bits. A word has four pairs. The first two lie as they will in a bf16, so one shift moves all
+// their bits.
+struct E2m1Place {
+    int sign, magnitude;
+};
+
+constexpr int E2M1_MAGNITUDE_BITS = 3;
+
+__host__ __device__ constexpr E2m1Place e2m1_place(int pair) {
+    constexpr E2m1Place places[] = {{15, 6}, {12, 3}, {14, 9}, {13, 0}};
+    return places[pair % 4];
+}
+
 struct Coding {
     int bits;
     Levels levels;
@@ -41,12 +55,6 @@ struct Coding {
     // Of scales and minima.
     __host__ __device__ constexpr int planes() const {
         return has_minima ? 2 : 1;
-    }
-
-    // The instructions that decode these take a pair's codes side by side, so a lane's pairs are
-    // simply packed in order.
-    __host__ __device__ constexpr bool packs_pairs_in_order() const {
-        return levels == Levels::TABLE || levels == Levels::E4M3;
     }
 
     constexpr bool operator==(const Coding &other) const {

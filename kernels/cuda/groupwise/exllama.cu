@@ -14,7 +14,7 @@ Route route_of(const qc_call *call) {
     return {fused_path(layer, batch_of(call)), layer.input_at && !fuses_remap, false};
 }
 
-Product product_of(const qc_call *call) {
+Product exllama_product(const qc_call *call) {
     return {prepared_of(call), batch_of(call), route_of(call), call->workspace};
 }
 
@@ -33,7 +33,7 @@ qc_status find_scratch(const qc_call *call, const char *name, int64_t needed, vo
 
 qc_status run_exllama(const qc_call *call, qc_error *error) {
     TRY(check_prepared_dtype(call, error));
-    const Product product = product_of(call);
+    const Product product = exllama_product(call);
     Scratch scratch = {};
     if (product.route.given_x) {
         TRY(find_scratch(call, "temp_state", call->m * call->k, &scratch.x, error));
@@ -48,5 +48,5 @@ qc_status run_exllama(const qc_call *call, qc_error *error) {
 
 void add_exllama_product(KernelTable &table) {
     // Its scratch tensors have no room for gaps.
-    add_product<Gaps::FORBIDDEN, product_of, run_exllama>(table, "gptq", "exllama");
+    add_product<Gaps::FORBIDDEN, exllama_product, run_exllama>(table, "gptq", "exllama");
 }

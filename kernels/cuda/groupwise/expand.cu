@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(STRIPS_PER_PANEL *WARP)
                              {four[0] * boost, four[1] * boost, four[2] * boost, four[3] * boost});
         }
     };
-    WeightDecoder(tiles, lane)
+    WeightDecoder(tiles, tiles.coding, lane)
         .for_each_half(tiles, tiles.coding, tiles.record(first / STRIP + strip, block), store_half);
 }
 

@@ -16,6 +16,7 @@ constexpr int GATHER_THREADS = 256;
 template <typename Element>
 __global__ void gather_tiles(const __grid_constant__ Routing routing, const int32_t *input_at,
                              int64_t order_step, Rows x, Element *to, int64_t pitch) {
+    follow_previous_kernel();
     const int height = routing.tile_rows;
     for (int64_t index = blockIdx.x; index < routing.tile_count * height; index += gridDim.x) {
         const RowTile tile = routing.tiles[index / height];
@@ -37,6 +38,7 @@ __global__ void gather_tiles(const __grid_constant__ Routing routing, const int3
 __global__ void combine_slots(Slots slots, const float *weights, const float *sums,
                               const float *bias, int64_t bias_pitch, int64_t m, IndexDivisor by_n,
                               void *y, qc_dtype dtype) {
+    follow_previous_kernel();
     const int64_t n = by_n.value;
     FOR_EACH(index, m * n) {
         const int64_t token = by_n.quotient(index), column = index - token * n;
@@ -53,7 +55,7 @@ __global__ void combine_slots(Slots slots, const float *weights, const float *su
     }
 }
 
-struct Plan {
+struct ExpertsPlan {
     Routing routing;
     Batch batch;
     bool gathers; // into the batch's x
@@ -93,7 +95,7 @@ Routing plan_routing(const qc_call *call, const Layer &layer, Workspace *workspa
     return routing;
 }
 
-Plan plan_call(const qc_call *call) {
+ExpertsPlan plan_experts(const qc_call *call) {
     const Layer &layer = prepared_of(call).layer;
     const bool is_top_k = routing_of(call) == ROUTING_TOP_K;
     Workspace workspace(call->workspace);
@@ -113,25 +115,25 @@ Plan plan_call(const qc_call *call) {
 }
 
 template <typename Element>
-qc_status gather_as(const qc_call *call, const Plan &plan, qc_error *error) {
+qc_status gather_tiles_as(const qc_call *call, const ExpertsPlan &plan, qc_error *error) {
     const Layer &layer = prepared_of(call).layer;
     const int64_t values = sizeof(Element) / element_bytes(layer.dtype);
     const Rows x = rows_of_x(call), &to = plan.batch.x;
     const int64_t blocks = plan.routing.tile_count * plan.routing.tile_rows;
-    return launch(gather_tiles<Element>,
-                  {static_cast<unsigned>(min(blocks, int64_t{INT32_MAX})), GATHER_THREADS},
-                  call->stream, error, plan.routing, layer.input_at, layer.order_step,
+    const Launch shape = {static_cast<unsigned>(min(blocks, int64_t{INT32_MAX})), GATHER_THREADS};
+    return launch(gather_tiles<Element>, shape.overlapping(), call->stream, error, plan.routing,
+                  layer.input_at, layer.order_step,
                   {x.data, x.count, x.width / values, x.pitch / values},
                   static_cast<Element *>(const_cast<void *>(to.data)), to.pitch / values);
 }
 
-qc_status gather(const qc_call *call, const Plan &plan, qc_error *error) {
+qc_status gather(const qc_call *call, const ExpertsPlan &plan, qc_error *error) {
     const Layer &layer = prepared_of(call).layer;
     if (!layer.input_at && has_aligned_rows(layer, rows_of_x(call))) {
-        return gather_as<uint4>(call, plan, error);
+        return gather_tiles_as<uint4>(call, plan, error);
     }
-    return layer.dtype == QC_F32 ? gather_as<uint32_t>(call, plan, error)
-                                 : gather_as<uint16_t>(call, plan, error);
+    return layer.dtype == QC_F32 ? gather_tiles_as<uint32_t>(call, plan, error)
+                                 : gather_tiles_as<uint16_t>(call, plan, error);
 }
 
 Path path_of(const Layer &layer) {
@@ -142,13 +144,13 @@ qc_status run_experts(const qc_call *call, qc_error *error) {
     TRY(check_prepared_dtype(call, error));
     const PreparedLayer &prepared = prepared_of(call);
     const Layer &layer = prepared.layer;
-    const Plan plan = plan_call(call);
+    const ExpertsPlan plan = plan_experts(call);
     const Slots &slots = plan.routing.slots;
     if (call->m == 0 && !plan.routing.counts) {
         return QC_OK;
     }
     const unsigned threads = slots.ids ? ROUTING_THREADS : WARP;
-    TRY(launch(route_rows, {1, threads}, call->stream, error, plan.routing));
+    TRY(launch(route_rows, Launch{1, threads}.overlapping(), call->stream, error, plan.routing));
     if (call->m == 0) {
         return QC_OK;
     }
@@ -159,8 +161,8 @@ qc_status run_experts(const qc_call *call, qc_error *error) {
     if (!slots.ids) {
         return QC_OK;
     }
-    return launch(combine_slots, each_of(call->m * call->n), call->stream, error, slots,
-                  input_data<float>(call, "expert_weights"),
+    return launch(combine_slots, each_of(call->m * call->n).overlapping(), call->stream, error,
+                  slots, input_data<float>(call, "expert_weights"),
                   static_cast<const float *>(plan.batch.y), layer.bias, layer.padded_columns(),
                   call->m, IndexDivisor(call->n), output_data(call, "y"), call->dtype);
 }
@@ -173,6 +175,6 @@ void add_expert_products(KernelTable &table) {
         return path_name(layer, path_of(layer));
     };
     add_derived_product<run_experts>(table, EXPERTS_OP, path, [](const qc_call *call) {
-        return plan_call(call).workspace_bytes;
+        return plan_experts(call).workspace_bytes;
     });
 }

@@ -59,8 +59,7 @@ __global__ void __launch_bounds__(THREADS)
 
 // For x that is in order, but whose rows are not aligned.
 template <typename Element> __global__ void align_rows(Rows x, Element *to, int64_t pitch) {
-    let_next_kernel_start();
-    wait_for_previous_kernel();
+    follow_previous_kernel();
     FOR_EACH(index, x.count * pitch) {
         const int64_t row = index / pitch, input = index % pitch;
         to[index] = input < x.width ? static_cast<const Element *>(x.data)[row * x.pitch + input]
@@ -72,10 +71,8 @@ template <typename Element>
 qc_status gather_as(const Layer &layer, const Rows &x, void *to, int64_t pitch, void *stream,
                     qc_error *error) {
     if (!layer.input_at) {
-        Launch shape = each_of(x.count * pitch);
-        shape.overlap = true;
-        return launch(align_rows<Element>, shape, stream, error, x, static_cast<Element *>(to),
-                      pitch);
+        return launch(align_rows<Element>, each_of(x.count * pitch).overlapping(), stream, error, x,
+                      static_cast<Element *>(to), pitch);
     }
     constexpr int per_piece = Sources<Element>::COUNT;
     const size_t row_bytes = x.width * sizeof(Element);

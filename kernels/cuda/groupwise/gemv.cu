@@ -72,18 +72,19 @@ qc_status multiply_gemv(const Layer &layer, const Batch &batch, void *stream, qc
     const GemvKernel kernel = choose_kernel(layer, m);
     const int64_t row_tiles = batch.count_tiles(kernel.rows), strips = ceil_div(layer.n, STRIP);
     const int rows = min(m, int64_t{kernel.rows});
-    GemvJob job = {tiles, batch, layer.bias, layer.n, static_cast<uint32_t>(strips)};
+    GemvJob job = {layer.bias, layer.n, static_cast<uint32_t>(strips)};
+    job.batch = batch;
+    job.tiles = tiles;
+    job.last_rows = static_cast<int>(batch.x.count - (row_tiles - 1) * kernel.rows);
     job.stage_bytes = tiles.record_bytes + rows * staged_row_bytes(element_bytes(layer.dtype));
     const Rings rings = size_rings(kernel, strips * row_tiles, tiles.blocks, job.stage_bytes);
     job.stages = rings.stages;
     job.turns = tiles.blocks / rings.warps;
     job.longer_warps = tiles.blocks % rings.warps;
     const int64_t layers = ceil_div(strips, MOST_GRID_HEIGHT);
-    // The kernel ahead may be writing the list of tiles, which is needed to fetch any weights.
-    const bool overlap = batch.row_tiles == nullptr;
     const Launch shape = {dim3(row_tiles, ceil_div(strips, layers), layers),
                           static_cast<unsigned>(rings.warps * WARP),
                           static_cast<size_t>(rings.warps * rings.stages * job.stage_bytes), 1,
-                          overlap};
+                          true};
     return launch(kernel.function, shape, stream, error, job);
 }

@@ -35,7 +35,7 @@ template <typename T, int OCTETS, typename Known> struct CodedMmaSums : MmaTotal
     ScaleReader groups;
 
     __device__ CodedMmaSums(const Tiles &tiles, int rows, int lane)
-        : Totals(tiles, rows, lane), decoder(tiles), groups(lane) {}
+        : Totals(tiles, rows, lane), decoder(tiles, Known::coding(tiles), lane), groups(lane) {}
 
     __device__ void add_record(const Tiles &tiles, const uint8_t *record) {
         const Coding coding = Known::coding(tiles);
@@ -103,7 +103,7 @@ template <int ROWS, typename Known> struct CodedFloatSums : FloatTotals<ROWS> {
     WeightDecoder decoder;
 
     __device__ CodedFloatSums(const Tiles &tiles, int rows, int lane)
-        : FloatTotals<ROWS>(rows, lane), decoder(tiles, lane) {}
+        : FloatTotals<ROWS>(rows, lane), decoder(tiles, Known::coding(tiles), lane) {}
 
     __device__ void add_record(const Tiles &tiles, const uint8_t *record) {
         decoder.for_each_half(tiles, Known::coding(tiles), record,

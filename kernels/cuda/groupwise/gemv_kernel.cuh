@@ -72,14 +72,25 @@ template <typename T, int BITS, int TAIL_SWEEPS> struct Fetcher {
     }
 };
 
+// Every block waits for its arguments, so those that all kernels read lie together at the front.
 struct GemvJob {
-    Tiles tiles;
-    Batch batch;
     const float *bias;
     int64_t n;
     uint32_t strips;
+    int last_rows;           // of the last block along x, unless the batch has a list of tiles
     int turns, longer_warps; // blocks of K for each warp; that many warps have one more
     int stage_bytes, stages; // 2 or 3
+    Batch batch;
+    Tiles tiles;
+
+    __device__ RowTile own_rows(int height) const {
+        if (batch.row_tiles) {
+            // The list says which weights to fetch, and a kernel ahead of this one writes it.
+            wait_for_previous_kernel();
+            return batch.row_tiles[blockIdx.x];
+        }
+        return {int64_t{blockIdx.x} * height, 0, blockIdx.x + 1 < gridDim.x ? height : last_rows};
+    }
 };
 
 // Adds up the warps' sums, which lie as [row][column] at the start of each ring, in warp order.
@@ -107,7 +118,7 @@ __global__ void __launch_bounds__(MOST_GEMV_WARPS *WARP, Sums::LEAN ? 2 : 1)
     const int lane = kept(threadIdx.x % WARP), warp = kept_for_warp(threadIdx.x / WARP);
     const int warps = blockDim.x / WARP, ring_bytes = job.stages * job.stage_bytes;
     const uint32_t strip = blockIdx.z * gridDim.y + blockIdx.y;
-    const RowTile tile = job.batch.tile(blockIdx.x, Sums::ROWS);
+    const RowTile tile = job.own_rows(Sums::ROWS);
     if (strip >= job.strips || tile.count == 0) {
         return;
     }

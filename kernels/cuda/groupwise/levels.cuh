@@ -29,8 +29,18 @@ __device__ inline uint32_t widen_e4m3_pair(uint16_t bytes) {
 // Gives a lane's pairs of one quarter in the 16-bit type T. All are exact but a table's.
 template <typename T> class LevelDecoder {
   public:
-    __device__ explicit LevelDecoder(const Tiles &tiles)
-        : zero(narrow_pair<T>(tiles.zero, tiles.zero)), table(tiles.table_bytes) {}
+    __device__ LevelDecoder(const Tiles &tiles, const Coding &coding, int lane)
+        : zero(narrow_pair<T>(tiles.zero, tiles.zero)), table(tiles.table_bytes) {
+        if (coding.levels == Levels::TABLE) {
+            entry = tiles.table[lane % TABLE_ENTRIES];
+            narrow_entry = narrow_pair<T>(entry, 0);
+        }
+    }
+
+    // The table's f32 level for the lowest four bits. A whole warp calls it.
+    __device__ float exact_level(uint32_t code) const {
+        return __shfl_sync(ALL_LANES, entry, code);
+    }
 
     __device__ void decode(const Coding &coding, const uint8_t *record, int quarter, int lane,
                            uint32_t (&levels)[PAIRS]) const {
@@ -54,9 +64,13 @@ template <typename T> class LevelDecoder {
     }
 
   private:
-    static constexpr uint32_t FIRST_INTERLEAVED = 0x5140, LAST_INTERLEAVED = 0x7362;
+    static constexpr uint32_t FIRST_INTERLEAVED = 0x5140, LAST_INTERLEAVED = 0x7362,
+                              LOW_HALVES = 0x5410;
 
     uint32_t zero;
+    // Each half of the warp holds the table, so the fifth bit of a lane's number has no effect.
+    float entry = 0;
+    uint32_t narrow_entry = 0;
     const uint32_t (&table)[2][TABLE_ENTRIES / 4];
 
     template <int BITS>
@@ -81,14 +95,17 @@ template <typename T> class LevelDecoder {
     // stay subnormal. A multiplication then corrects the exponent's bias.
     __device__ static void widen_e2m1(const Codes<NIBBLE> &codes, uint32_t (&levels)[PAIRS]) {
         constexpr int target = Twin<T>::FRACTION - 1;
+        constexpr uint32_t magnitudes = twice(((1 << E2M1_MAGNITUDE_BITS) - 1) << target);
 #pragma unroll
         for (int pair = 0; pair < PAIRS; pair++) {
-            const Place place = place_of(NIBBLE, pair, 0);
-            const uint32_t word = codes.words[place.word];
-            const uint32_t moved =
-                place.bit <= target ? word << (target - place.bit) : word >> (place.bit - target);
-            const uint32_t tiny = mask_into(word << (HALF_WORD_BITS - NIBBLE - place.bit),
-                                            TWIN_SIGNS, moved & twice(0x7 << target));
+            const E2m1Place place = e2m1_place(pair);
+            const uint32_t word = codes.words[pair / 4];
+            const int sign_shift = HALF_WORD_BITS - 1 - place.sign,
+                      shift = target - place.magnitude;
+            const uint32_t moved = shift >= 0 ? word << shift : word >> -shift;
+            const uint32_t tiny =
+                shift == sign_shift ? moved & (TWIN_SIGNS | magnitudes)
+                                    : mask_into(word << sign_shift, TWIN_SIGNS, moved & magnitudes);
             levels[pair] = Twin<T>::multiply(tiny, twin_power_of_two<T>(Twin<T>::BIAS - 1));
         }
     }
@@ -105,15 +122,31 @@ template <typename T> class LevelDecoder {
         }
     }
 
-    // One `prmt` looks four codes up among eight bytes. The low three bits of each code choose from
-    // both halves of the table, and its top bit then chooses between the two.
+    // The two ways use different units of the GPU, so each takes half of the words.
     __device__ void look_up(const Codes<NIBBLE> &codes, uint32_t (&levels)[PAIRS]) const {
 #pragma unroll
-        for (int pair = 0; pair < PAIRS; pair += 2) {
-            const uint32_t word = codes.words[pair / 4];
-            const int shift = pair % 4 / 2 * HALF_WORD_BITS;
-            const uint32_t entries = (word & twice(0x7777)) >> shift;
-            const uint32_t halves = mask_into(word >> 1, twice(0x4444), twice(0x3210)) >> shift;
+        for (int word = 0; word < NIBBLE; word += 2) {
+            look_up_in_lanes(codes.words[word], levels + 4 * word);
+            look_up_in_bytes(codes.words[word + 1], levels + 4 * (word + 1));
+        }
+    }
+
+    __device__ void look_up_in_lanes(uint32_t word, uint32_t *levels) const {
+#pragma unroll
+        for (int pair = 0; pair < 4; pair++, word >>= 2 * NIBBLE) {
+            levels[pair] =
+                pick_bytes(__shfl_sync(ALL_LANES, narrow_entry, word),
+                           __shfl_sync(ALL_LANES, narrow_entry, word >> NIBBLE), LOW_HALVES);
+        }
+    }
+
+    // One `prmt` looks four codes up among eight bytes. The low three bits of each code choose from
+    // both halves of the table, and its top bit then chooses between the two.
+    __device__ void look_up_in_bytes(uint32_t word, uint32_t *levels) const {
+        uint32_t entries = word & twice(0x7777);
+        uint32_t halves = mask_into(word >> 1, twice(0x4444), twice(0x3210));
+#pragma unroll
+        for (int pair = 0; pair < 4; pair += 2) {
             uint32_t bytes[2];
 #pragma unroll
             for (int i = 0; i < 2; i++) {
@@ -122,6 +155,8 @@ template <typename T> class LevelDecoder {
             }
             levels[pair] = pick_bytes(bytes[0], bytes[1], FIRST_INTERLEAVED);
             levels[pair + 1] = pick_bytes(bytes[0], bytes[1], LAST_INTERLEAVED);
+            entries >>= HALF_WORD_BITS;
+            halves >>= HALF_WORD_BITS;
         }
     }
 };

@@ -54,30 +54,47 @@ __device__ uint32_t code_at(const Layer &layer, const Reader &reader, int64_t co
     return column < layer.n && input >= 0 ? reader.code(column, input) : 0;
 }
 
+// `codes` has the pair's first code in its low half, and its second in the high one.
+__device__ inline void place_pair(int bits, int pair, uint32_t codes, uint32_t *words) {
+    // A pair that lies in the leftover bits is placed one bit at a time.
+    const int width = pair < whole_pairs(bits) ? bits : 1;
+    const uint32_t mask = (1u << width) - 1;
+    for (int bit = 0; bit < bits; bit += width) {
+        const Place place = place_of(bits, pair, bit);
+        words[place.word] |= (codes >> bit & (mask | mask << HALF_WORD_BITS)) << place.bit;
+    }
+}
+
+// The instructions that decode a table or E4M3 take a pair's codes side by side.
+__device__ inline void place_coded_pair(Levels levels, int bits, int pair, uint32_t codes,
+                                        uint32_t *words) {
+    if (levels == Levels::WHOLE) {
+        place_pair(bits, pair, codes, words);
+    } else if (levels == Levels::E2M1) {
+        const E2m1Place place = e2m1_place(pair);
+        const uint32_t signs = codes >> E2M1_MAGNITUDE_BITS & (1 | 1 << HALF_WORD_BITS);
+        const uint32_t magnitudes = codes ^ signs << E2M1_MAGNITUDE_BITS;
+        words[pair / 4] |= signs << place.sign | magnitudes << place.magnitude;
+    } else {
+        const uint32_t both = (codes & UINT16_MAX) | codes >> HALF_WORD_BITS << bits;
+        const int bit = 2 * pair * bits;
+        words[bit / WORD_BITS] |= both << bit % WORD_BITS;
+    }
+}
+
 // Writes one lane's words of a quarter.
 template <typename Reader>
 __device__ void pack_codes(const Layer &layer, const Reader &reader, const RecordPlace &to) {
     const int bits = layer.tiles.bits;
+    const Levels levels = IS_ANY_READER<Reader> ? layer.tiles.coding.levels : Levels::WHOLE;
     uint32_t words[MOST_CODE_BITS] = {};
 #pragma unroll 1
     for (int pair = 0; pair < PAIRS; pair++) {
         const int64_t column = to.first_column + to.lane / 4 * LANE_COLUMNS + pair_column(pair);
         const int64_t position = to.start + pair_position(pair) + to.lane % 4 * 2;
-        const uint32_t first = code_at(layer, reader, column, position);
-        const uint32_t second = code_at(layer, reader, column, position + 1);
-        if (IS_ANY_READER<Reader> && layer.tiles.coding.packs_pairs_in_order()) {
-            const int bit = 2 * pair * bits;
-            words[bit / WORD_BITS] |= (first | second << bits) << bit % WORD_BITS;
-            continue;
-        }
-        const uint32_t codes = first | second << HALF_WORD_BITS;
-        // A pair that lies in the leftover bits is placed one bit at a time.
-        const int width = pair < whole_pairs(bits) ? bits : 1;
-        const uint32_t mask = (1u << width) - 1;
-        for (int bit = 0; bit < bits; bit += width) {
-            const Place place = place_of(bits, pair, bit);
-            words[place.word] |= (codes >> bit & (mask | mask << HALF_WORD_BITS)) << place.bit;
-        }
+        const uint32_t codes = code_at(layer, reader, column, position) |
+                               code_at(layer, reader, column, position + 1) << HALF_WORD_BITS;
+        place_coded_pair(levels, bits, pair, codes, words);
     }
     for (int word = 0; word < bits; word++) {
         *reinterpret_cast<uint32_t *>(to.record + word_offset(bits, to.quarter, to.lane, word)) =

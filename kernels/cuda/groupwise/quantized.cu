@@ -3,12 +3,13 @@
 // Scales can take x far outside the range of f16. So each f16 row is moved by a power of two to the
 // top of that range, and its sums are moved back before they are rounded.
 #include "formats/activations.h"
+#include "kernels/cuda/async.cuh"
 #include "kernels/cuda/codec/divide.cuh"
 #include "kernels/cuda/groupwise/product.cuh"
 
 namespace {
 
-constexpr int THREADS = 1024;
+constexpr int DECODE_THREADS = 1024;
 
 struct QuantizedRows {
     activation_scheme scheme;
@@ -37,9 +38,9 @@ struct QuantizedRows {
 // The greatest power of two by which the row's finite values can be multiplied and stay in f16.
 // The whole block calls it.
 __device__ int shift_of_row(const QuantizedRows &x, int64_t row) {
-    __shared__ uint32_t largest_of_warp[THREADS / WARP];
+    __shared__ uint32_t largest_of_warp[DECODE_THREADS / WARP];
     uint32_t largest = 0;
-    for (int64_t column = threadIdx.x; column < x.codes.width; column += THREADS) {
+    for (int64_t column = threadIdx.x; column < x.codes.width; column += DECODE_THREADS) {
         const float value = x.value(row, column);
         largest = max(largest, isfinite(value) ? __float_as_uint(fabsf(value)) : 0);
     }
@@ -58,15 +59,17 @@ __device__ int shift_of_row(const QuantizedRows &x, int64_t row) {
 }
 
 // Without `shifts`, no row is moved.
-__global__ void __launch_bounds__(THREADS) decode_rows(const __grid_constant__ QuantizedRows x,
-                                                       void *to, qc_dtype dtype, int32_t *shifts) {
+__global__ void __launch_bounds__(DECODE_THREADS)
+    decode_rows(const __grid_constant__ QuantizedRows x, void *to, qc_dtype dtype,
+                int32_t *shifts) {
+    follow_previous_kernel();
     const int64_t width = x.codes.width;
     for (int64_t row = blockIdx.x; row < x.codes.count; row += gridDim.x) {
         const int shift = shifts ? shift_of_row(x, row) : 0;
         if (shifts && threadIdx.x == 0) {
             shifts[row] = shift;
         }
-        for (int64_t column = threadIdx.x; column < width; column += THREADS) {
+        for (int64_t column = threadIdx.x; column < width; column += DECODE_THREADS) {
             store_float(to, dtype, row * width + column, ldexpf(x.value(row, column), shift));
         }
     }
@@ -74,6 +77,7 @@ __global__ void __launch_bounds__(THREADS) decode_rows(const __grid_constant__ Q
 
 __global__ void finish_rows(const float *sums, const int32_t *shifts, const float *bias, int64_t m,
                             IndexDivisor by_n, f16 *y) {
+    follow_previous_kernel();
     const int64_t n = by_n.value;
     FOR_EACH(index, m * n) {
         const int64_t row = by_n.quotient(index);
@@ -81,14 +85,14 @@ __global__ void finish_rows(const float *sums, const int32_t *shifts, const floa
     }
 }
 
-struct Plan {
+struct QuantizedPlan {
     Product product;
     void *x;
     int32_t *shifts; // only for f16
     size_t workspace_bytes;
 };
 
-Plan plan_call(const qc_call *call) {
+QuantizedPlan plan_quantized(const qc_call *call) {
     const PreparedLayer &prepared = prepared_of(call);
     const bool shifts_rows = prepared.layer.dtype == QC_F16;
     Workspace workspace(call->workspace);
@@ -110,15 +114,15 @@ qc_status run_quantized(const qc_call *call, qc_error *error) {
                                 x.scales.data,
                                 static_cast<const uint8_t *>(x.zeros.data),
                                 static_cast<const float *>(x.tensor_scale.data)};
-    const Plan plan = plan_call(call);
+    const QuantizedPlan plan = plan_quantized(call);
     const unsigned blocks = min(call->m, int64_t{INT32_MAX});
-    TRY(launch(decode_rows, {blocks, THREADS}, call->stream, error, rows, plan.x, call->dtype,
-               plan.shifts));
+    TRY(launch(decode_rows, Launch{blocks, DECODE_THREADS}.overlapping(), call->stream, error, rows,
+               plan.x, call->dtype, plan.shifts));
     TRY(multiply(plan.product, {}, call->stream, error));
     if (!plan.product.batch.wants_sums) {
         return QC_OK;
     }
-    return launch(finish_rows, each_of(call->m * call->n), call->stream, error,
+    return launch(finish_rows, each_of(call->m * call->n).overlapping(), call->stream, error,
                   static_cast<const float *>(plan.product.batch.y), plan.shifts,
                   prepared_of(call).layer.bias, call->m, IndexDivisor(call->n),
                   output_data<f16>(call, "y"));
@@ -130,7 +134,7 @@ void add_quantized_products(KernelTable &table) {
     add_derived_product<run_quantized>(
         table, "gemm_quantized",
         [](const qc_call *call) {
-            return path_name(prepared_of(call).layer, plan_call(call).product.route.path);
+            return path_name(prepared_of(call).layer, plan_quantized(call).product.route.path);
         },
-        [](const qc_call *call) { return plan_call(call).workspace_bytes; });
+        [](const qc_call *call) { return plan_quantized(call).workspace_bytes; });
 }

@@ -4,6 +4,7 @@
 #define KERNELS_CUDA_GROUPWISE_ROUTING_CUH
 
 #include "formats/experts.h"
+#include "kernels/cuda/async.cuh"
 #include "kernels/cuda/groupwise/layer.cuh"
 
 constexpr int ROUTING_THREADS = 1024;
@@ -114,6 +115,7 @@ __device__ inline void place_slots(const Routing &routing) {
 // One block runs it, which needs only one warp without top-k.
 static __global__ void __launch_bounds__(ROUTING_THREADS)
     route_rows(const __grid_constant__ Routing routing) {
+    follow_previous_kernel();
     if (routing.slots.ids) {
         tally_slots(routing);
     }

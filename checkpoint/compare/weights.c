@@ -35,10 +35,27 @@ static void read_config_facts(qc_checkpoint *checkpoint, model_facts *model) {
         json_integer(setting_quietly(config, "num_attention_heads|n_head"), &model->heads);
         json_integer(setting_quietly(config, "num_key_value_heads"), &model->key_heads);
     }
-    for (size_t i = 0; i < checkpoint->layers.count; i++) {
+}
+
+/* Whether it has a quantized stack whose dense form is, or is not, the transpose of its layers. */
+static bool has_stack(const qc_checkpoint *checkpoint, bool is_transposed) {
+    bool found = false;
+    for (size_t i = 0; i < checkpoint->layers.count && !checkpoint->is_gguf && !found; i++) {
         const expert_stack *stack = checkpoint->layers.items[i].stack;
-        model->has_transposed_experts |= stack && stack->is_transposed;
+        found = stack && stack->is_transposed == is_transposed;
     }
+    return found;
+}
+
+/* gpt-oss and Llama 4 keep dense experts as [E, K, N]. ModelOpt quantizes those as they lie, so
+ * beside its stacks the dense ones must stay as they lie too. */
+static bool transposes_dense_experts(qc_checkpoint *const checkpoints[SIDES],
+                                     const model_facts *model) {
+    if (has_stack(checkpoints[SIDE_A], true) || has_stack(checkpoints[SIDE_B], true)) {
+        return true;
+    }
+    return (model->interleaves_gate_and_up || has_prefix(model->type, "llama4")) &&
+           !has_stack(checkpoints[SIDE_A], false) && !has_stack(checkpoints[SIDE_B], false);
 }
 
 model_facts read_model_facts(qc_checkpoint *const checkpoints[SIDES]) {
@@ -53,8 +70,7 @@ model_facts read_model_facts(qc_checkpoint *const checkpoints[SIDES]) {
     model.key_heads = model.key_heads > 0 ? model.key_heads : model.heads;
     model.interleaves_gate_and_up =
         strcmp(model.type, "gpt_oss") == 0 || strcmp(model.architecture, "gpt-oss") == 0;
-    model.has_transposed_experts |=
-        model.interleaves_gate_and_up || has_prefix(model.type, "llama4");
+    model.has_transposed_experts = transposes_dense_experts(checkpoints, &model);
     return model;
 }
 

@@ -659,6 +659,17 @@ START_TEST(experts_match_whether_stacked_fused_or_apart) {
 }
 END_TEST
 
+START_TEST(experts_that_were_quantized_as_they_lie_are_no_transposes) {
+    write_input(NULL, (edit[MAX_EDITS]){
+                          TENSORS(MODEL, "l.0.experts.down_proj F8_E4M3 [2,3,4] 3840b8c430;"
+                                         "l.0.experts.down_proj_weight_scale F16 [] 0040"),
+                          WRITE("config.json", "{'model_type':'llama4','quantization_config':{"
+                                               "'quant_method':'modelopt','quant_algo':'FP8'}}")});
+    dequantize("in", "dense");
+    expect_sound("in", "dense");
+}
+END_TEST
+
 static bool refuse_progress(void *context, int64_t done, int64_t total, const char *what) {
     (void)context, (void)what;
     return 2 * done < total;
@@ -675,14 +686,15 @@ START_TEST(it_can_be_cancelled) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(the_distance_is_that_of_the_dequantized_weights_and_about_the_expected_one,
-                     factors_that_a_neighbour_undoes_are_allowed,
-                     factors_that_nothing_undoes_are_faults, simple_mistakes_are_named,
-                     faults_show_through_factors_and_through_a_coarser_other_side,
-                     swapped_layers_name_each_other,
-                     prefixes_tied_heads_and_padding_match_and_the_rest_is_listed,
-                     conv1d_is_compared_as_its_loader_takes_it,
-                     the_names_and_row_order_of_llama_cpp_are_followed,
-                     gemma_adds_one_to_its_norms_and_llama_cpp_stores_the_sum,
-                     experts_match_whether_stacked_fused_or_apart, it_can_be_cancelled);
+    return RUN_TESTS(
+        the_distance_is_that_of_the_dequantized_weights_and_about_the_expected_one,
+        factors_that_a_neighbour_undoes_are_allowed, factors_that_nothing_undoes_are_faults,
+        simple_mistakes_are_named, faults_show_through_factors_and_through_a_coarser_other_side,
+        swapped_layers_name_each_other,
+        prefixes_tied_heads_and_padding_match_and_the_rest_is_listed,
+        conv1d_is_compared_as_its_loader_takes_it,
+        the_names_and_row_order_of_llama_cpp_are_followed,
+        gemma_adds_one_to_its_norms_and_llama_cpp_stores_the_sum,
+        experts_match_whether_stacked_fused_or_apart,
+        experts_that_were_quantized_as_they_lie_are_no_transposes, it_can_be_cancelled);
 }

@@ -1,10 +1,24 @@
 /* Decides which method of quantization a checkpoint's config stands for. */
 #include "base/status.h"
 #include "checkpoint/format.h"
+#include "checkpoint/formats/compressed_tensors.h"
 
 #include <strings.h>
 
 const char *const quantization_config_files[] = {"quantize_config.json", "quant_config.json"};
+
+settings embedded_config(qc_checkpoint *self) {
+    settings config = checkpoint_config(self, "config.json");
+    const cJSON *model = config.object;
+    config.object = setting_quietly(model, "quantization_config");
+    if (!config.object) {
+        config.object =
+            setting_quietly(setting_quietly(model, "text_config"), "quantization_config");
+    }
+    /* Other programs give this key other meanings, so it counts only if it names the method. */
+    settings older = {config.log, config.file, "", setting_quietly(model, OLDER_CONFIG_KEY)};
+    return !config.object && names_method(&older, COMPRESSED_TENSORS) ? older : config;
+}
 
 settings quantization_config(qc_checkpoint *self) {
     for (size_t i = 0; i < LENGTH(quantization_config_files); i++) {

@@ -1,6 +1,7 @@
 #include "checkpoint/model_config.h"
 
 #include "base/status.h"
+#include "checkpoint/formats/compressed_tensors.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -16,8 +17,10 @@ static bool is_key(span key, const char *word) {
 }
 
 /* Whether it says how the input's weights are stored, which is not true of the output's. */
-static bool describes_storage(span key) {
+static bool describes_storage(const output *to, span key) {
     bool found = is_key(key, "quantization_config") || is_key(key, WEIGHTS_NAME_KEY);
+    found |=
+        is_key(key, OLDER_CONFIG_KEY) && to->source && method_is(to->source, COMPRESSED_TENSORS);
     for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {
         for (const char *const *name = (*format)->config_keys; *name; name++) {
             found |= is_key(key, *name);
@@ -38,7 +41,7 @@ static bool print_edited_members(FILE *stream, const output *to, scanner *json) 
     fputc('{', stream);
     scan_open(json, '{');
     while (scan_member(json, &key)) {
-        if (describes_storage(key)) {
+        if (describes_storage(to, key)) {
             scan_value(json);
             continue;
         }
@@ -80,15 +83,15 @@ static void print_edited_config(FILE *stream, output *to) {
     fputs("\n}\n", stream);
 }
 
-static bool holds_storage_keys(scanner *json) {
+static bool holds_storage_keys(const output *to, scanner *json) {
     bool found = false;
     span key;
     scan_open(json, '{');
     while (scan_member(json, &key)) {
         if (opens_text_config(json, key)) {
-            found |= holds_storage_keys(json);
+            found |= holds_storage_keys(to, json);
         } else {
-            found |= describes_storage(key);
+            found |= describes_storage(to, key);
             scan_value(json);
         }
     }
@@ -98,7 +101,7 @@ static bool holds_storage_keys(scanner *json) {
 static bool needs_editing(const output *to) {
     scanner json = scan_leniently(to->model_config.text, to->model_config.size, NULL);
     bool has_bom = json.at != json.start; /* which Python's json refuses */
-    return has_bom || to->dtype != QC_NONE || config_printer(to) || holds_storage_keys(&json);
+    return has_bom || to->dtype != QC_NONE || config_printer(to) || holds_storage_keys(to, &json);
 }
 
 static void print_model_config(FILE *stream, output *to) {

@@ -25,16 +25,6 @@ settings checkpoint_config(qc_checkpoint *self, const char *name) {
     return config;
 }
 
-settings embedded_config(qc_checkpoint *self) {
-    settings config = checkpoint_config(self, "config.json");
-    const cJSON *text_config = setting_quietly(config.object, "text_config");
-    config.object = setting_quietly(config.object, "quantization_config");
-    if (!config.object) {
-        config.object = setting_quietly(text_config, "quantization_config");
-    }
-    return config;
-}
-
 /* Each library writes its version into a config, but a transformers model in a diffusers pipeline
  * may have both, and some diffusers models have a model_type. */
 static bool is_diffusers_config(const cJSON *config) {

@@ -34,12 +34,12 @@ static bool recognizes(qc_checkpoint *checkpoint, const cJSON *config) {
 /* NULL if the settings name no algorithm, or one that is refused. */
 static const char *read_format(const settings *from) {
     const char *algorithm = setting_text(from, "quant_algo", NULL);
-    size_t i = 0;
-    while (algorithm && i < LENGTH(algorithms) && strcasecmp(algorithm, algorithms[i].name) != 0) {
-        i++;
-    }
     if (!algorithm) {
         return NULL;
+    }
+    size_t i = 0;
+    while (i < LENGTH(algorithms) && strcasecmp(algorithm, algorithms[i].name) != 0) {
+        i++;
     }
     if (i == LENGTH(algorithms)) {
         log_problem(from->log, &unsupported_format, from->file, from->layer,
@@ -65,15 +65,18 @@ static void read_listed_modules(modelopt_config *config) {
     }
 }
 
-/* ModelOpt's own file, or else the copy in config.json. */
-static settings find_settings(qc_checkpoint *checkpoint) {
-    if (!folder_has(&checkpoint->files, MODELOPT_CONFIG)) {
-        return quantization_config(checkpoint);
-    }
-    settings file = checkpoint_config(checkpoint, MODELOPT_CONFIG);
+/* Either file may have the settings at its top or under "quantization", and vLLM takes both. */
+static settings unwrap(settings file) {
     const cJSON *nested = setting_object(&file, "quantization");
     file.object = nested ? nested : file.object;
     return file;
+}
+
+/* ModelOpt's own file, or else the copy in config.json. */
+static settings find_settings(qc_checkpoint *checkpoint) {
+    bool has_own_file = folder_has(&checkpoint->files, MODELOPT_CONFIG);
+    return unwrap(has_own_file ? checkpoint_config(checkpoint, MODELOPT_CONFIG)
+                               : quantization_config(checkpoint));
 }
 
 static void *read_config(qc_checkpoint *checkpoint) {
@@ -86,7 +89,7 @@ static void *read_config(qc_checkpoint *checkpoint) {
     size_t errors = log->errors;
     config->file = find_settings(checkpoint);
     const cJSON *algorithm = setting_quietly(config->file.object, "quant_algo");
-    const cJSON *copy = setting_quietly(embedded_config(checkpoint).object, "quant_algo");
+    const cJSON *copy = setting_quietly(unwrap(embedded_config(checkpoint)).object, "quant_algo");
     if (algorithm && copy && algorithm != copy && !same_setting(algorithm, copy)) {
         log_problem(log, &config_mismatch, config->file.file, "",
                     "quant_algo is %s, but in config.json it is %s",

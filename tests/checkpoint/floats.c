@@ -87,6 +87,12 @@ START_TEST(modelopt_is_read_from_either_config) {
          "config-mismatch",
          "in config.json it is \"FP8\""},
         {"nvfp4-modelopt", {WRITE("hf_quant_config.json", "{")}, "bad-json", NULL},
+        {NULL, {NVFP4(""), MODELOPT("'quantization':{'quant_algo':'NVFP4'}")}, "", NULL},
+        {NULL,
+         {NVFP4(""), MODELOPT("'quantization':{'quant_algo':'FP8'}"),
+          OWN_FILE("'quant_algo':'NVFP4'")},
+         "config-mismatch",
+         "in config.json it is \"FP8\""},
         {NULL, {NVFP4(EXPERT), MIXED(A_IS_NVFP4 ",'b.experts':{'quant_algo':'FP8'}")}, "", NULL},
         {NULL, {NVFP4(EXPERT), MIXED(A_IS_NVFP4)}, "config-mismatch", "b.experts.0.w: it is"},
         {NULL, {NVFP4(""), MIXED("'a':{'quant_algo':'INT4_AWQ'}")}, foreign, "INT4_AWQ"},
@@ -205,6 +211,26 @@ START_TEST(a_layer_may_lie_in_two_shards) {
     split.edits[3] = (edit){0};
     split.codes = "missing-shard";
     expect_verdicts(&split, 1);
+}
+END_TEST
+
+START_TEST(the_older_key_of_compressed_tensors_is_read_and_then_removed) {
+    enter_scratch_folder();
+    sample made = sample_make(
+        "fp8-compressed",
+        (edit[MAX_EDITS]){REPLACE("config.json", "quantization_config", "compression_config")});
+    sample_save(&made, "out");
+    qc_checkpoint *checkpoint = open_sound("out");
+    expect_fixture_weights(checkpoint, "fp8-compressed");
+    qc_checkpoint_close(checkpoint);
+    dequantize_to_back((qc_dequantize_options){0}, NULL);
+    ck_assert_ptr_null(strstr(text_of(&made.memory, "back/config.json"), "compression_config"));
+
+    write_input(NULL, (edit[MAX_EDITS]){TENSORS(MODEL, "a.weight F32 [8,32] ~"),
+                                        WRITE("config.json", "{'compression_config':{'n':4}}")});
+    qc_conversion_free(quantize_input((qc_quantize_options){.format = "fp8"}));
+    ASSERT_CONTAINS(text_of(&made.memory, "out/config.json"), "compression_config");
+    pool_free(&made.memory);
 }
 END_TEST
 
@@ -441,6 +467,7 @@ int main(void) {
                      the_config_is_held_to_the_tensors, bad_values_are_named_with_their_place,
                      a_layer_may_lie_in_two_shards, a_dense_copy_has_only_what_the_dense_model_has,
                      real_configs_are_understood_or_refused_by_name,
+                     the_older_key_of_compressed_tensors_is_read_and_then_removed,
                      each_written_scheme_is_the_one_that_compressed_tensors_defines,
                      a_short_block_of_fp8_gets_a_warning,
                      experts_stay_dense_where_transformers_would_misread_them,

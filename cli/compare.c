@@ -4,7 +4,8 @@
 
 enum {
     ROWS_SHOWN = 20,
-    SIDES = 2
+    SIDES = 2,
+    LEAST_SHARE_WITH_EXPONENT = 1000 /* a longer percentage would not fit its column */
 };
 
 static const char help[] =
@@ -13,9 +14,8 @@ static const char help[] =
     "Each may be dense or quantized, safetensors or GGUF. A layer that is far beyond what its\n"
     "format explains is marked, and the mistake is named if a simple one accounts for it.\n"
     "The exit status is 1 if a layer is marked or missing, and 2 if one cannot be decoded.\n\n"
-    "  --layers             list every layer, not only the worst and the "
-    "marked\n" CHECKPOINT_FORMAT_HELP
-    "  --json               print one JSON object, with every layer\n\n"
+    "  --layers             list every layer, not only the worst and the marked\n"
+    "  --json               print one JSON object, with every layer\n" CHECKPOINT_FORMAT_HELP "\n"
     "example:\n  quantcheck compare model model-Q4_K_M.gguf\n";
 
 static const struct option long_options[] = {
@@ -31,7 +31,8 @@ static bool is_shown(const qc_compared_layer *layer) {
 static label percent_label(double share) {
     label result = {"-"};
     if (!isnan(share)) {
-        snprintf(result.text, sizeof result.text, share < 1000 ? "%.2f%%" : "%.2g%%", 100 * share);
+        snprintf(result.text, sizeof result.text,
+                 share < LEAST_SHARE_WITH_EXPONENT ? "%.2f%%" : "%.2g%%", 100 * share);
     }
     return result;
 }
@@ -96,6 +97,12 @@ static void show_marks(const qc_comparison *report, bool all) {
     }
 }
 
+static void show_number_left_out(size_t count, bool all) {
+    if (count > ROWS_SHOWN && !all) {
+        printf("  and %zu more, which --layers lists\n", count - ROWS_SHOWN);
+    }
+}
+
 static void show_unmatched(const qc_comparison *report, int side, bool is_missing, bool all) {
     size_t count = 0;
     for (size_t i = 0; i < report->unmatched_count; i++) {
@@ -113,9 +120,7 @@ static void show_unmatched(const qc_comparison *report, int side, bool is_missin
             putchar('\n');
         }
     }
-    if (count > ROWS_SHOWN && !all) {
-        printf("  and %zu more, which --layers lists\n", count - ROWS_SHOWN);
-    }
+    show_number_left_out(count, all);
 }
 
 static void show_uncompared(const qc_comparison *report, bool all) {
@@ -126,6 +131,7 @@ static void show_uncompared(const qc_comparison *report, bool all) {
         show_text(stdout, report->uncompared[i].reason);
         putchar('\n');
     }
+    show_number_left_out(report->uncompared_count, all);
 }
 
 static void show_summary(const qc_comparison *report) {
@@ -153,8 +159,11 @@ static void show_summary(const qc_comparison *report) {
                plural(rescaled));
     }
     size_t layers = report->layer_count - vectors;
-    printf("Compared %zu layer%s, and %zu norms and biases: ", layers, plural(layers), vectors);
-    if (report->marked > 0) {
+    printf("Compared %zu layer%s, and %zu %s: ", layers, plural(layers), vectors,
+           vectors == 1 ? "norm or bias" : "norms and biases");
+    if (report->layer_count == 0) {
+        fputs("nothing could be measured", stdout);
+    } else if (report->marked > 0) {
         printf("%zu marked", report->marked);
     } else {
         fputs("none stands out", stdout);

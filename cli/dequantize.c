@@ -3,9 +3,9 @@
 static const char help[] =
     "usage: quantcheck dequantize IN OUT [OPTION]...\n\n"
     "Writes the quantized checkpoint IN to the folder OUT as a dense one. Each layer becomes\n"
-    "NAME.weight in the original basis: [N, K], or [K, N] if it is GPT-2's Conv1D. The tensors of "
-    "a\n"
-    "GGUF file keep their own names and shapes, outermost dimension first.\n\n"
+    "NAME.weight in the original basis: [N, K], or [K, N] if it is GPT-2's Conv1D.\n"
+    "Stacked experts stay stacked; gpt-oss's become [E, K, N] under the bare NAME. The tensors\n"
+    "of a GGUF file keep their own names and shapes, outermost dimension first.\n\n"
     "  --dtype T            f32 (the default), f16 or bf16, for every tensor of those types\n"
     "  --conv1d             take c_attn and its kin for Conv1D, though no config says "
     "so\n" CHECKPOINT_FORMAT_HELP DESTINATION_HELP

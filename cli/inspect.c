@@ -11,9 +11,8 @@ enum {
 static const char help[] =
     "usage: quantcheck inspect PATH [OPTION]...\n\n"
     "Summarizes a checkpoint, and lists every problem in its files, shapes and values. PATH is a\n"
-    "folder, a safetensors or GGUF file, an index, or a model or snapshot in the Hub cache. "
-    "Errors\n"
-    "and formats that are not supported give exit status 1; warnings alone give 0.\n\n"
+    "folder, a safetensors or GGUF file, an index, or a model or snapshot in the Hub cache.\n"
+    "Errors and formats that are not supported give exit status 1; warnings alone give 0.\n\n"
     "  --layers             list every linear layer, however many there are\n"
     "  --tensors            list every tensor\n"
     "  --thorough           also look for NaN and infinity in dense tensors of over 1 "

@@ -31,6 +31,7 @@ what_only_one_has_is_listed() {
     json '.only_in_b | index("model.layers.1.mlp.up_proj")'
     run 2 "$QUANTCHECK" compare "$data/dense-bf16" "$data/gguf/align-8.gguf"
     contains out "Only in B, unless under a name that could not be matched:"
+    contains out "nothing could be measured"
 }
 
 what_cannot_be_decoded_is_no_pass() {

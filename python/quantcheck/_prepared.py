@@ -117,7 +117,8 @@ class Prepared:
         self._format, self._op, self._backend = format, op, backend
         operation = find_operation(format, op or default_product(format, False))
         self._state = _State(operation, dict(layer))
-        self._outputs = _count_outputs(layer, format)
+        # torch's operator needs N, and describes only a y that is like x.
+        self._outputs = _count_outputs(layer, format) if self._is_linear() else None
         self._enrol()
 
     def _enrol(self) -> None:
@@ -275,12 +276,13 @@ class Prepared:
     def __call__(self, x: Array, **inputs: Array) -> Any:
         """`x` is the operation's first input. A product's may have any leading dimensions."""
         torch = sys.modules.get("torch")
-        if inputs or torch is None or not isinstance(x, torch.Tensor):
+        if torch is None or not isinstance(x, torch.Tensor):
             return self._call_with_checks(x, inputs)
         if not torch.compiler.is_compiling():
-            return self._multiply(x)
+            return self._call_with_checks(x, inputs) if inputs else self._multiply(x)
+        if inputs or self._outputs is None:
+            # The operator cannot describe this call, so it runs between two graphs.
+            return torch.compiler.disable(self.__call__)(x, **inputs)
         from . import _torch_op
 
-        if self._outputs is None:
-            raise RuntimeError("call this Prepared once before compiling, to learn its shapes")
         return _torch_op.linear(x, self._number, self._outputs)

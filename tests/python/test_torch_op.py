@@ -73,6 +73,37 @@ def test_a_copy_outlives_its_original_in_a_compiled_function():
         expect(torch.compile(product, fullgraph=True, backend="eager")(x), x, weight)
 
 
+def test_a_compiled_product_of_codes_gives_floats():
+    weight = torch.randint(-2, 3, (64, K)).float()
+    layer = quantcheck.mxfp4.quantize(weight)
+    layer |= {"activations": "int8/tensor", "x_scales": torch.full((1, 1), 0.5)}
+    product = quantcheck.Prepared(layer, "mxfp4", op="gemm_quantized")
+    x = whole(2, K).to(torch.int8)
+    torch.compiler.reset()
+
+    def traced_dtype(x):
+        y = product(x)
+        return y, y.dtype
+
+    y, dtype = torch.compile(traced_dtype, backend="eager")(x)
+    assert dtype == torch.float32
+    expect(y, x / 2, weight)
+
+
+def test_a_call_that_needs_more_than_x_runs_between_graphs():
+    weight = torch.randint(-2, 3, (2, 64, K)).float()
+    experts = [quantcheck.mxfp4.quantize(each) for each in weight]
+    layer = {
+        name: torch.stack([each[name].view(torch.uint8) for each in experts]) for name in experts[0]
+    }
+    counts = {"expert_counts": torch.tensor([0, 3], dtype=torch.int32)}
+    x = whole(3, K)
+    for fixed, given in [(counts, {}), ({}, counts)]:
+        product = quantcheck.Prepared(layer | fixed, "mxfp4", op="gemm_experts")
+        torch.compiler.reset()
+        expect(torch.compile(product, backend="eager")(x, **given), x, weight[1])
+
+
 @needs_gpu
 def test_a_cuda_graph_replays_it_on_new_rows():
     product, weight = exact_layer(128)

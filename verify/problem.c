@@ -191,16 +191,23 @@ int64_t case_column_block(const check_case *c) {
     return lcm_i64(columns, max_i64(c->block_rows, 1));
 }
 
-static repetition shorten_columns(check_case *c, int64_t thrift) {
-    if (c->n > 0) {
-        int64_t distinct = (c->m > 0 ? DISTINCT_WEIGHTS : DISTINCT_ELEMENTS) / thrift / c->k;
-        return shorten(&c->n, case_column_block(c), min_i64(distinct, MOST_DISTINCT_COLUMNS));
-    }
-    return c->m > 0 ? (repetition){0} : shorten(&c->k, code_block(c), DISTINCT_ELEMENTS);
+static int64_t thrift_of(const case_space *space) {
+    return space->has_costly_values ? COSTLY_VALUE_FACTOR : 1;
 }
 
-static repetition shorten_rows(check_case *c, int64_t thrift) {
-    int64_t distinct = min_i64(DISTINCT_ELEMENTS / thrift / c->k, MOST_DISTINCT_ROWS);
+static repetition shorten_columns(check_case *c, const case_space *space) {
+    if (c->n > 0) {
+        int64_t distinct =
+            (c->m > 0 ? DISTINCT_WEIGHTS : DISTINCT_ELEMENTS) / thrift_of(space) / c->k;
+        int64_t block = lcm_i64(case_column_block(c), max_i64(space->tile_rows, 1));
+        return shorten(&c->n, block, min_i64(distinct, MOST_DISTINCT_COLUMNS));
+    }
+    int64_t block = lcm_i64(code_block(c), space->has_groups ? c->group_size : 1);
+    return c->m > 0 ? (repetition){0} : shorten(&c->k, block, DISTINCT_ELEMENTS);
+}
+
+static repetition shorten_rows(check_case *c, const case_space *space) {
+    int64_t distinct = min_i64(DISTINCT_ELEMENTS / thrift_of(space) / c->k, MOST_DISTINCT_ROWS);
     repetition along = shorten(&c->m, 1, max_i64(distinct, LEAST_ROW_PERIOD));
     along.leads = true;
     return along;
@@ -219,11 +226,10 @@ qc_status problem_build(const target *t, const check_case *c, problem *p, qc_err
     }
     case_space space;
     t->suite->describe_space(t, &space);
-    int64_t thrift = space.has_costly_values ? COSTLY_VALUE_FACTOR : 1;
     check_case few_rows = *c;
-    repetition rows = shorten_rows(&few_rows, thrift);
+    repetition rows = shorten_rows(&few_rows, &space);
     check_case small = few_rows;
-    repetition columns = shorten_columns(&small, thrift);
+    repetition columns = shorten_columns(&small, &space);
     TRY(problem_build_whole(t, &small, p, error));
     TRY(repeat_problem(t, &few_rows, columns, p, error));
     return repeat_problem(t, c, rows, p, error);

@@ -102,6 +102,7 @@ typedef struct case_space {
     bool has_m, has_n; /* with neither, k counts all the codes */
     bool has_groups;
     bool has_strided_x;
+    int64_t tile_rows; /* if not 0, a tensor interleaves so many of N, which repeat only together */
     bool takes_any_scale_dtype;
     bool has_costly_values;  /* a large case repeats fewer rows and columns */
     uint32_t widths, dtypes; /* QC_BIT(0) in an operation that has none */

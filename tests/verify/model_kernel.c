@@ -105,9 +105,8 @@ static float block_scale(const model *s, value_span span, float tensor_scale) {
         bool goes_up = kernel->rounds_exponent_up || !scheme->is_fixed;
         return goes_up && down * divisor < peak ? 2 * down : down;
     }
-    peak = kernel->adds_epsilon && !scheme->is_fixed
-               ? peak + 1e-5f
-               : fmaxf(peak, kernel->fault == HIGH_FLOOR ? 4 : 1e-4f);
+    float floor = kernel->fault == HIGH_FLOOR ? 4 : 1e-4f;
+    peak = kernel->adds_epsilon && !scheme->is_fixed ? peak + 1e-5f : fmaxf(peak, floor);
     float scale = kernel->multiplies_by_reciprocal ? peak * (1 / divisor) : peak / divisor;
     scale = kernel->misses_by_a_step ? nextafterf(scale, 0) : scale;
     return round_float(kernel->fault == X_SCALE_THROUGH_BF16 ? QC_BF16 : scheme->scale_dtype,

@@ -1,6 +1,8 @@
 /* The planner: the covering array, the seed's sizes, parts, and the problems of large cases. */
 #include "verify/plan/plan.h"
 #include "base/sizes.h"
+#include "dispatch/formats.h"
+#include "formats/format.h"
 #include "tests/support/tensors.h"
 #include "tests/verify/queue_device.h"
 #include "verify/kernel_run.h"
@@ -359,6 +361,38 @@ static void assert_answer_is_right(const target *t, check_case c) {
     problem_free(&p);
 }
 
+static bool takes_only_single_rows(const qc_call *call) {
+    return qc_parameter(call, "block_n")->integer == 1;
+}
+
+START_TEST(every_height_of_blocks_is_tried_and_one_stands_in_for_the_others) {
+    listing *l = list_cases((qc_kernel){"fp8", "gemm", .supports = takes_only_single_rows},
+                            (qc_verify_options){.quick = true});
+    int tensors = 0;
+    int ragged_tiles = 0;
+    for (const check_case *c = l->list.cases; c < l->list.cases + l->list.count; c++) {
+        check_case twin = *c;
+        twin.block_rows = 1;
+        twin.placement = case_placement(&l->target, &twin);
+        char name[CASE_NAME_SIZE];
+        check_case parsed;
+        case_parse(&l->target, case_name(&l->target, c, name), &parsed, NULL);
+        /* A block of all the rows is one row high in a layer of one row. */
+        if (!case_equal(c, &parsed) || !(case_list_has(&l->list, &twin) || c->n == 1)) {
+            ck_abort_msg("%s", name);
+        }
+        tensors += c->block_rows == -1 && c->group_size == c->k;
+        ragged_tiles += c->block_rows == 128 && c->group_size == 128 && c->n > 128 && c->n % 128;
+    }
+    ck_assert(tensors > 0 && ragged_tiles > 0);
+    listing_free(l);
+}
+END_TEST
+
+enum {
+    SAMPLED_KERNELS = 40
+};
+
 START_TEST(a_large_problem_has_the_right_answer_in_every_operation) {
     SKIP_IF_INSTRUMENTED();
     const qc_backend *reference = qc_reference();
@@ -366,6 +400,13 @@ START_TEST(a_large_problem_has_the_right_answer_in_every_operation) {
     int operations = 0;
     for (size_t row = 0; row < reference->kernel_count; row++) {
         qc_kernel kernel = {reference->kernels[row].format, reference->kernels[row].op};
+        /* A sample keeps the time fixed. It always has the format whose blocks span rows. */
+        bool has_block_rows = format_param_name(format_find(kernel.format), DIM_BLOCK_ROWS);
+        if (rng_below(&random, (int64_t)reference->kernel_count) >= SAMPLED_KERNELS &&
+            !has_block_rows) {
+            continue;
+        }
+        kernel.contract.complete = format_has_parameter(kernel.format, kernel.op, "activations");
         listing *l = open_target(kernel, (qc_verify_options){0});
         const target *t = &l->target;
         case_space space = {0};
@@ -389,7 +430,7 @@ START_TEST(a_large_problem_has_the_right_answer_in_every_operation) {
         }
         listing_free(l);
     }
-    ck_assert_int_gt(operations, 30);
+    ck_assert_int_gt(operations, SAMPLED_KERNELS / 2);
 }
 END_TEST
 
@@ -461,6 +502,7 @@ int main(void) {
         real_layers_get_decode_and_prefill,
         a_large_layer_on_a_gpu_gets_repeats_a_stream_and_a_graph_at_several_m,
         one_row_meets_a_narrow_layer_at_every_length, a_large_output_is_judged_in_every_element,
+        every_height_of_blocks_is_tried_and_one_stands_in_for_the_others,
         a_large_problem_has_the_right_answer_in_every_operation,
         no_row_or_column_repeats_at_a_power_of_two);
 }

@@ -462,10 +462,15 @@ static qc_status run_reported(const qc_call *call, qc_error *error) {
     return QC_OK;
 }
 
+/* Diagnosis would try larger shapes, which the model is too slow for. */
+static bool is_small(const qc_call *call) {
+    return call->m <= 30 && call->n <= 12 && call->k <= 1024;
+}
+
 /* The report of one shape, for qc_free. */
 static char *report_of(const char *format, model_kernel model, bool *passed) {
     reported = model;
-    qc_kernel kernel = {format, "gemm", model.contract, .run = run_reported};
+    qc_kernel kernel = {format, "gemm", model.contract, is_small, .run = run_reported};
     kernel.contract.dtypes = QC_BIT(QC_BF16);
     kernel.contract.block_n[0] = 1;
     qc_backend backend = {QC_ABI_VERSION, "model", "cpu", &kernel, 1};

@@ -92,6 +92,7 @@ typedef struct checked_op {
     uint32_t uses;
     grouping grouping;
     int64_t k_multiple;
+    int64_t tile_rows;           /* as in case_space */
     const weight_format *format; /* NULL unless the suite is made from a description */
     bool is_packed;              /* N and K must suit that format's packed tensors */
     uint32_t probes;             /* QC_BIT of each data_kind */

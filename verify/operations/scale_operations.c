@@ -5,6 +5,10 @@
 #include "verify/operations/codecs.h"
 #include "verify/operations/values.h"
 
+enum {
+    SWIZZLE_TILE_ROWS = 128
+};
+
 static qc_dtype scale_dtype_of(const check_case *c) {
     return case_has(c, WITH_E8M0) ? QC_E8M0 : QC_E4M3;
 }
@@ -29,6 +33,7 @@ void build_swizzle(const weight_format *format, const qc_op_info *info, checked_
     (void)format;
     (void)info;
     op->uses = USES_N;
+    op->tile_rows = SWIZZLE_TILE_ROWS;
     op->probes = QC_BIT(DATA_CODES);
     op->describe = describe_swizzle;
     op->fill = fill_packed_input;

@@ -64,6 +64,7 @@ void operation_describe_space(const target *t, case_space *space) {
         .has_m = op->uses & USES_M,
         .has_n = op->uses & USES_N,
         .has_groups = op->grouping != NO_GROUPS && op->grouping != BLOCKS,
+        .tile_rows = op->tile_rows,
         .has_strided_x = op->uses & USES_STRIDE,
         .takes_any_scale_dtype = t->contract.complete && op->uses & USES_SCALE_DTYPE,
         .widths = op->uses & USES_BITS ? t->contract.bits : QC_BIT(0),

@@ -54,24 +54,24 @@ typedef struct audit_result {
 audit_result audit_case(const probe_operands *o, const audit_request *request);
 
 /* Of some values: no bit of any is below `finest`, and no magnitude above `greatest`. */
-typedef struct extent {
+typedef struct bit_extent {
     double finest, greatest;
-} extent;
+} bit_extent;
 
-static inline extent both(extent a, extent b) {
-    return (extent){fmax(a.finest, b.finest), fmin(a.greatest, b.greatest)};
+static inline bit_extent both(bit_extent a, bit_extent b) {
+    return (bit_extent){fmax(a.finest, b.finest), fmin(a.greatest, b.greatest)};
 }
 
 /* What the audit leaves to a single term's weight, and to its scale, beside x as it stands. */
 typedef struct weight_room {
-    extent weights, scales;
-    extent block_scales; /* the magnitudes that the contract declares */
+    bit_extent weights, scales;
+    bit_extent block_scales; /* the magnitudes that the contract declares */
     double least_weight;
 } weight_room;
 
 weight_room room_for_weights(const probe_operands *o);
 /* What every type holds that an operand may pass through. */
-extent operand_extent(const probe_operands *o);
+bit_extent operand_extent(const probe_operands *o);
 int operand_digits(const probe_operands *o);
 
 /* The least that the largest value of a block may be, in a kernel that quantizes x. Quantizers put

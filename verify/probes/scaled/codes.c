@@ -52,17 +52,17 @@ static float deck_deal(deck *d, rng *random) {
     return value;
 }
 
-static bool is_within(float value, extent room) {
+static bool is_within(float value, bit_extent room) {
     return value == 0 || (lowest_bit(value) >= room.finest && fabsf(value) <= room.greatest);
 }
 
-static extent within_binades(extent room, int64_t binades) {
-    return (extent){fmax(room.finest, ldexp(1, (int)-binades)),
-                    fmin(room.greatest, ldexp(1, (int)binades))};
+static bit_extent within_binades(bit_extent room, int64_t binades) {
+    return (bit_extent){fmax(room.finest, ldexp(1, (int)-binades)),
+                        fmin(room.greatest, ldexp(1, (int)binades))};
 }
 
 /* If the room holds none, the audit moves a scale of 1 to where it can be. */
-static void list_powers(deck *d, extent room, bool is_signed) {
+static void list_powers(deck *d, bit_extent room, bool is_signed) {
     for (int exponent = -ALL_BINADES / 2; exponent < ALL_BINADES / 2; exponent++) {
         float power = ldexpf(1, exponent);
         for (int sign = 1; is_within(power, room) && sign >= (is_signed ? -1 : 1); sign -= 2) {
@@ -74,7 +74,7 @@ static void list_powers(deck *d, extent room, bool is_signed) {
     }
 }
 
-static void list_e4m3_scales(deck *d, extent room, bool is_signed, bool has_zeros) {
+static void list_e4m3_scales(deck *d, bit_extent room, bool is_signed, bool has_zeros) {
     for (int byte = 0; byte <= UINT8_MAX; byte++) {
         float scale = e4m3_to_f32((uint8_t)byte);
         bool fits = fabsf(scale) >= room.finest && fabsf(scale) <= room.greatest;
@@ -105,14 +105,14 @@ static void list_x_levels(const probe_operands *o, deck *d) {
 
 static void enumerate_x(probe_operands *o, const recipe *r, bool with_scales) {
     const activation_scheme *scheme = &o->facts.x.scheme;
-    extent room = operand_extent(o);
+    bit_extent room = operand_extent(o);
     double margin = ldexp(1, o->traits.has_offsets ? OFFSET_MARGIN : WEIGHT_MARGIN);
-    room = (extent){room.finest * (1 << WEIGHT_MARGIN), room.greatest / margin};
+    room = (bit_extent){room.finest * (1 << WEIGHT_MARGIN), room.greatest / margin};
     deck levels = {0};
     deck scales = {0};
     list_x_levels(o, &levels);
     if (with_scales && scheme->scale_dtype == QC_E4M3) {
-        list_e4m3_scales(&scales, (extent){0, E4M3_LARGEST}, false, true);
+        list_e4m3_scales(&scales, (bit_extent){0, E4M3_LARGEST}, false, true);
     } else if (with_scales && scheme->scale_dtype == QC_E8M0 && scheme->extent != EXTENT_TENSOR) {
         list_powers(&scales, within_binades(room, r->size[SIZE_SHIFT]), false);
     }
@@ -130,12 +130,12 @@ static void enumerate_x(probe_operands *o, const recipe *r, bool with_scales) {
 /* The scales */
 
 /* The magnitudes of the levels that are not 0, less their zero points. */
-static extent extent_of_levels(const probe_operands *o) {
-    extent levels = {INFINITY, 0};
+static bit_extent extent_of_levels(const probe_operands *o) {
+    bit_extent levels = {INFINITY, 0};
     for (int32_t code = 0; code <= top_code(o); code++) {
         float size = fabsf(o->level_of[code]);
         if (size > 0) {
-            levels = (extent){fmin(levels.finest, size), fmax(levels.greatest, size)};
+            levels = (bit_extent){fmin(levels.finest, size), fmax(levels.greatest, size)};
         }
     }
     levels.greatest += o->traits.has_offsets;
@@ -144,15 +144,15 @@ static extent extent_of_levels(const probe_operands *o) {
 
 /* The outermost scales beside which every level fits, and every value of an inner scale; or else
  * the highest beside which none overflows. */
-static extent room_for_all_codes(const probe_operands *o, const weight_room *room) {
-    extent inner = {1, 1};
+static bit_extent room_for_all_codes(const probe_operands *o, const weight_room *room) {
+    bit_extent inner = {1, 1};
     const layout_field *field = &o->layer->layout.fields[ROLE_SCALE];
     if (field->kind == FIELD_INTEGER) {
         inner.greatest = 1 << field->bits;
     } else if (o->traits.outer_scale != ROLE_SCALE) {
-        inner = (extent){e4m3_to_f32(1), E4M3_LARGEST};
+        inner = (bit_extent){e4m3_to_f32(1), E4M3_LARGEST};
     }
-    extent levels = extent_of_levels(o);
+    bit_extent levels = extent_of_levels(o);
     double least = fmax(room->weights.finest, room->least_weight);
     if (o->traits.has_long_levels) {
         least = fmax(least, ldexp(room->weights.finest, operand_digits(o)));
@@ -160,7 +160,7 @@ static extent room_for_all_codes(const probe_operands *o, const weight_room *roo
     /* A super-minimum may be half or twice its super-scale. */
     double greatest = room->weights.greatest / (levels.greatest * inner.greatest * 2);
     double finest = fmin(2 * least / (levels.finest * inner.finest), greatest / 2);
-    extent all = within_binades((extent){finest, greatest}, WIDE_SCALE_BINADES);
+    bit_extent all = within_binades((bit_extent){finest, greatest}, WIDE_SCALE_BINADES);
     const layout_field *outer = &o->layer->layout.fields[o->traits.outer_scale];
     if (outer->dtype == QC_F16) {
         all = within_binades(all, -min_exponent(QC_F16));
@@ -180,12 +180,12 @@ static void list_values(const probe_operands *o, const recipe *r, const weight_r
         bool has_zeros = !o->facts.has_scale_range && !o->facts.scale_spread;
         list_e4m3_scales(d, room->block_scales, is_signed, has_zeros);
     } else if (field->kind == FIELD_POWER_OF_TWO && enumeration_of(o) != BOTH_CODES) {
-        extent scales = both(room->scales, room->block_scales);
+        bit_extent scales = both(room->scales, room->block_scales);
         list_powers(d, within_binades(scales, r->size[SIZE_SHIFT]), false);
     } else {
-        extent scales = both(room_for_all_codes(o, room), room->scales);
+        bit_extent scales = both(room_for_all_codes(o, room), room->scales);
         if (role == o->traits.block_scale) {
-            extent declared = both(scales, room->block_scales);
+            bit_extent declared = both(scales, room->block_scales);
             scales = declared.finest <= declared.greatest ? declared : scales;
         }
         list_powers(d, scales, is_signed);
@@ -193,7 +193,7 @@ static void list_values(const probe_operands *o, const recipe *r, const weight_r
 }
 
 /* Brings the scales of a row to within `binades` below its first one. */
-static void narrow_spread(float *scales, int64_t count, int64_t binades, extent room) {
+static void narrow_spread(float *scales, int64_t count, int64_t binades, bit_extent room) {
     int top = ilogbf(scales[0]);
     for (int64_t i = 1; i < count; i++) {
         int own = ilogbf(scales[i]);
@@ -209,7 +209,7 @@ static void enumerate_plane(probe_operands *o, const recipe *r, const weight_roo
     float *values = o->layer->values[role];
     deck d = {0};
     list_values(o, r, room, role, &d);
-    extent listed = {INFINITY, 0};
+    bit_extent listed = {INFINITY, 0};
     for (int32_t i = 0; i < d.count; i++) {
         listed.finest = d.values[i] ? fmin(listed.finest, lowest_bit(d.values[i])) : listed.finest;
         listed.greatest = fmax(listed.greatest, fabsf(d.values[i]));

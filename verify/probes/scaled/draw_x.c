@@ -255,7 +255,7 @@ static void draw_row(probe_operands *o, const recipe *r, int64_t m) {
     }
 }
 
-static bool has_live_values(const probe_operands *o, const x_block *block) {
+static bool has_live_values(const probe_operands *o, const coded_block *block) {
     for (int64_t i = 0; i < block->length; i++) {
         if (block->levels[i] != 0 && !o->channels.is_dead[block->start + i]) {
             return true;
@@ -265,7 +265,7 @@ static bool has_live_values(const probe_operands *o, const x_block *block) {
 }
 
 /* The first place in the block, from `place` on, that may hold a pin. */
-static int64_t pin_place(const probe_operands *o, const recipe *r, const x_block *block,
+static int64_t pin_place(const probe_operands *o, const recipe *r, const coded_block *block,
                          int64_t place) {
     place %= block->length;
     while (has_dead_channels(o, r) && !o->channels.is_dead[block->start + place]) {
@@ -283,7 +283,8 @@ static float pin_sign(probe_operands *o, const recipe *r, float present) {
     return r->shape == VALUES_EXTREME ? copysignf(1, present) : random_sign(&o->random);
 }
 
-static void plant_pin(probe_operands *o, const recipe *r, const x_block *block, int64_t wanted) {
+static void plant_pin(probe_operands *o, const recipe *r, const coded_block *block,
+                      int64_t wanted) {
     int64_t place = pin_place(o, r, block, wanted);
     float sign = pin_sign(o, r, block->levels[place]);
     block->levels[place] = sign * (o->facts.x.scheme.divisor - block->zero);
@@ -295,7 +296,7 @@ static void plant_pin(probe_operands *o, const recipe *r, const x_block *block, 
 /* A loud block has a pin that is larger than its neighbours', and nothing else. A float's code does
  * not change when its scale doubles, so there the pin is not Q times a power of two. Offset codes
  * would sum that pin apart, and round. */
-static void make_loud(probe_operands *o, const recipe *r, const x_block *block) {
+static void make_loud(probe_operands *o, const recipe *r, const coded_block *block) {
     const float untidy_factor = 5;
     const activation_scheme *scheme = &o->facts.x.scheme;
     int64_t place = rng_below(&o->random, block->length);
@@ -309,7 +310,7 @@ static void make_loud(probe_operands *o, const recipe *r, const x_block *block) 
     }
 }
 
-static void clear_block(const x_block *block) {
+static void clear_block(const coded_block *block) {
     memset(block->levels, 0, (size_t)block->length * sizeof *block->levels);
 }
 
@@ -339,7 +340,7 @@ static void plant_tensor_pin(probe_operands *o, const recipe *r, int64_t m) {
     int64_t length = activation_block_length(&o->facts.x.scheme, o->k);
     int64_t blocks = o->k / length;
     int64_t first = rng_below(&o->random, blocks);
-    x_block block = x_block_at(o, m, first * length);
+    coded_block block = x_block_at(o, m, first * length);
     for (int64_t i = 1; i < blocks && has_live_values(o, &block); i++) {
         block = x_block_at(o, m, (first + i) % blocks * length);
     }

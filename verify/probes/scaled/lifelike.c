@@ -107,7 +107,7 @@ static void keep_to_declared_scales(const probe_operands *o) {
     const layer_layout *layout = &o->layer->layout;
     float *scales = o->layer->values[traits->block_scale];
     int64_t count = plane_length(layout, traits->block_scale);
-    value_range seen = range_of(scales, count);
+    magnitude_range seen = range_of(scales, count);
     int top = ilogbf(seen.greatest);
     int binades = top - ilogbf(seen.least);
     binades = facts->scale_spread ? min_int(binades, facts->scale_spread) : binades;
@@ -194,7 +194,7 @@ static float scale_for_peak(const probe_operands *o, float peak) {
 }
 
 /* The block's largest value becomes its pin, and the others the nearest codes. */
-static void quantize_block(probe_operands *o, const x_block *block, const float *values) {
+static void quantize_block(probe_operands *o, const coded_block *block, const float *values) {
     const activation_scheme *scheme = &o->facts.x.scheme;
     float peak = range_of(values, block->length).greatest;
     float divisor = scheme->divisor;

@@ -105,15 +105,15 @@ uint32_t scaled_weight_row(const probe_operands *o, int64_t n, float *weights, f
     return bits;
 }
 
-x_block x_block_at(const probe_operands *o, int64_t m, int64_t start) {
+coded_block x_block_at(const probe_operands *o, int64_t m, int64_t start) {
     const activation_scheme *scheme = &o->facts.x.scheme;
     int64_t index = activation_scale_index(scheme, o->k, m, start);
-    return (x_block){.index = index,
-                     .start = start,
-                     .length = min_i64(activation_block_length(scheme, o->k), o->k - start),
-                     .levels = o->coded.levels + m * o->k + start,
-                     .scale = o->coded.scales[index] * o->coded.tensor_scale,
-                     .zero = o->coded.zeros[index]};
+    return (coded_block){.index = index,
+                         .start = start,
+                         .length = min_i64(activation_block_length(scheme, o->k), o->k - start),
+                         .levels = o->coded.levels + m * o->k + start,
+                         .scale = o->coded.scales[index] * o->coded.tensor_scale,
+                         .zero = o->coded.zeros[index]};
 }
 
 /* A pin that is no code comes out as the last code, unless the kernel may leave x as it is. */

@@ -24,36 +24,36 @@ typedef struct quantity_list {
 } quantity_list;
 
 /* Only f16 has to keep its subnormals. */
-static extent extent_of_type(qc_dtype dtype) {
+static bit_extent extent_of_type(qc_dtype dtype) {
     switch (dtype) {
     case QC_E4M3:
-        return (extent){e4m3_to_f32(1), E4M3_LARGEST};
+        return (bit_extent){e4m3_to_f32(1), E4M3_LARGEST};
     case QC_E8M0:
-        return (extent){ldexp(1, min_exponent(QC_F32)), e8m0_to_f32(E8M0_NAN - 1)};
+        return (bit_extent){ldexp(1, min_exponent(QC_F32)), e8m0_to_f32(E8M0_NAN - 1)};
     case QC_F16:
-        return (extent){f16_to_f32(1), largest_float(dtype)};
+        return (bit_extent){f16_to_f32(1), largest_float(dtype)};
     default:
-        return (extent){ldexp(1, min_exponent(dtype)), largest_float(dtype)};
+        return (bit_extent){ldexp(1, min_exponent(dtype)), largest_float(dtype)};
     }
 }
 
-static extent times(extent a, extent b) {
-    return (extent){a.finest * b.finest, a.greatest * b.greatest};
+static bit_extent times(bit_extent a, bit_extent b) {
+    return (bit_extent){a.finest * b.finest, a.greatest * b.greatest};
 }
 
-static extent extent_of(value_range range) {
-    return (extent){range.finest, range.greatest};
+static bit_extent extent_of(magnitude_range range) {
+    return (bit_extent){range.finest, range.greatest};
 }
 
-static extent magnitudes_of(value_range range) {
-    return (extent){range.least, range.greatest};
+static bit_extent magnitudes_of(magnitude_range range) {
+    return (bit_extent){range.least, range.greatest};
 }
 
-static extent output_extent(const probe_operands *o) {
+static bit_extent output_extent(const probe_operands *o) {
     return both(extent_of_type(o->model.dtype), extent_of_type(o->model.accumulate));
 }
 
-extent operand_extent(const probe_operands *o) {
+bit_extent operand_extent(const probe_operands *o) {
     return both(output_extent(o), extent_of_type(o->facts.third_dtype));
 }
 
@@ -69,17 +69,17 @@ static double least_weight(const probe_operands *o) {
     return o->facts.has_scale_range || has_f16_scales ? 0 : ldexp(1, min_exponent(o->model.dtype));
 }
 
-static extent declared_scales(const probe_operands *o) {
+static bit_extent declared_scales(const probe_operands *o) {
     if (!o->facts.has_scale_range) {
-        return (extent){0, INFINITY};
+        return (bit_extent){0, INFINITY};
     }
     exponent_range range = o->facts.scale_range;
-    return (extent){ldexp(1, range.low), nextafter(ldexp(1, range.high + 1), 0)};
+    return (bit_extent){ldexp(1, range.low), nextafter(ldexp(1, range.high + 1), 0)};
 }
 
 /* The least powers of two are subnormal in f32, so only a kernel that names them gets them. */
-static extent scale_extent_of(const probe_operands *o) {
-    extent held = operand_extent(o);
+static bit_extent scale_extent_of(const probe_operands *o) {
+    bit_extent held = operand_extent(o);
     const layout_field *field = &o->layer->layout.fields[ROLE_SCALE];
     if (field->kind != FIELD_POWER_OF_TWO) {
         return held;
@@ -88,10 +88,11 @@ static extent scale_extent_of(const probe_operands *o) {
         held.finest = 0;
     }
     /* The last byte is NaN in most readers. */
-    return both(held, (extent){ldexp(1, field->addend), ldexp(1, field->addend + E8M0_NAN - 1)});
+    return both(held,
+                (bit_extent){ldexp(1, field->addend), ldexp(1, field->addend + E8M0_NAN - 1)});
 }
 
-static void require(quantity_list *list, extent seen, extent allowed, movement moves_with) {
+static void require(quantity_list *list, bit_extent seen, bit_extent allowed, movement moves_with) {
     if (!(seen.greatest > 0) || isinf(seen.finest)) {
         return;
     }
@@ -106,15 +107,15 @@ static void require(quantity_list *list, extent seen, extent allowed, movement m
 }
 
 /* A value with more bits than a type holds needs no finer bit than the last that the type keeps. */
-static extent extent_once_rounded(const probe_operands *o, value_range range) {
+static bit_extent extent_once_rounded(const probe_operands *o, magnitude_range range) {
     if (isinf(range.least)) {
         return extent_of(range);
     }
     double last_kept = ldexp(1, ilogbf(range.least) + 1 - operand_digits(o));
-    return (extent){fmax(range.finest, last_kept), range.greatest};
+    return (bit_extent){fmax(range.finest, last_kept), range.greatest};
 }
 
-static value_range range_of_plane(const probe_operands *o, plane_role role) {
+static magnitude_range range_of_plane(const probe_operands *o, plane_role role) {
     return range_of(o->layer->values[role], plane_length(&o->layer->layout, role));
 }
 
@@ -126,7 +127,7 @@ static void require_stored_scales(const probe_operands *o, quantity_list *list) 
         if (field->kind == FIELD_CONSTANT || field->kind == FIELD_INTEGER) {
             continue;
         }
-        value_range values = range_of_plane(o, roles[i]);
+        magnitude_range values = range_of_plane(o, roles[i]);
         bool moves = roles[i] == traits->outer_scale || roles[i] == traits->outer_min;
         movement moves_with = moves ? WITH_W : FIXED;
         require(list, extent_once_rounded(o, values), scale_extent_of(o), moves_with);
@@ -140,24 +141,26 @@ static void require_stored_scales(const probe_operands *o, quantity_list *list) 
     }
 }
 
-static extent merged_x_scales(const probe_operands *o, value_range block_scales) {
+static bit_extent merged_x_scales(const probe_operands *o, magnitude_range block_scales) {
     float tensor_scale = o->coded.tensor_scale;
-    return times(extent_of(block_scales), (extent){lowest_bit(tensor_scale), tensor_scale});
+    return times(extent_of(block_scales), (bit_extent){lowest_bit(tensor_scale), tensor_scale});
 }
 
 static void require_x_scales(const probe_operands *o, const case_survey *s, quantity_list *list) {
     const activation_scheme *scheme = &o->facts.x.scheme;
-    extent merged = merged_x_scales(o, s->x_scales);
-    extent stored = extent_of_type(scheme->scale_dtype);
+    bit_extent merged = merged_x_scales(o, s->x_scales);
+    bit_extent stored = extent_of_type(scheme->scale_dtype);
     if (o->facts.x_form == X_QUANTIZED_INSIDE) {
         double limit = ldexp(1, X_SCALE_EXPONENT_LIMIT);
-        require(list, merged, (extent){1 / limit, limit}, WITH_X);
+        require(list, merged, (bit_extent){1 / limit, limit}, WITH_X);
     }
     if (x_is_pinned(&o->facts)) {
         double least = (double)s->x_scales.least * o->coded.tensor_scale * scheme->divisor;
         /* A pin that is no code may round up. */
-        require(list, (extent){s->x.finest, 2 * (double)s->x.greatest}, output_extent(o), WITH_X);
-        require(list, (extent){least, merged.greatest}, (extent){least_pin(o), INFINITY}, WITH_X);
+        require(list, (bit_extent){s->x.finest, 2 * (double)s->x.greatest}, output_extent(o),
+                WITH_X);
+        require(list, (bit_extent){least, merged.greatest}, (bit_extent){least_pin(o), INFINITY},
+                WITH_X);
         if (scheme->scale_dtype == QC_E4M3) {
             stored.finest = ldexp(1, E4M3_MIN_EXPONENT); /* some quantizers stop there */
         }
@@ -172,54 +175,55 @@ static void require_x_scales(const probe_operands *o, const case_survey *s, quan
 }
 
 /* What multiplies x before W's outermost scale is applied. */
-static extent unscaled_weights(const probe_operands *o, const case_survey *s) {
-    extent levels = extent_once_rounded(o, s->levels);
+static bit_extent unscaled_weights(const probe_operands *o, const case_survey *s) {
+    bit_extent levels = extent_once_rounded(o, s->levels);
     if (o->traits.outer_scale == ROLE_SCALE) {
         return levels;
     }
-    value_range inner = range_of_plane(o, ROLE_SCALE);
-    return times(levels, (extent){fminf(inner.finest, 1), fmaxf(inner.greatest, 1)});
+    magnitude_range inner = range_of_plane(o, ROLE_SCALE);
+    return times(levels, (bit_extent){fminf(inner.finest, 1), fmaxf(inner.greatest, 1)});
 }
 
 static void require_sums(const probe_operands *o, const case_survey *s, quantity_list *list) {
-    extent weights = extent_once_rounded(o, s->weights);
-    extent in_f32 = extent_of_type(QC_F32);
+    bit_extent weights = extent_once_rounded(o, s->weights);
+    bit_extent in_f32 = extent_of_type(QC_F32);
     double live_total = fmin(s->live_row_total, (double)s->term_count * s->live_x.greatest);
-    extent live = {s->live_x.finest, live_total};
-    extent sums = times(live, weights);
+    bit_extent live = {s->live_x.finest, live_total};
+    bit_extent sums = times(live, weights);
     sums.greatest = fmin(sums.greatest, s->terms * s->greatest_unit) + s->bias.greatest;
     require(list, sums, output_extent(o), WITH_BOTH);
-    extent unscaled = unscaled_weights(o, s);
+    bit_extent unscaled = unscaled_weights(o, s);
     require(list, times(live, unscaled), extent_of_type(o->model.accumulate), WITH_X);
 
     double carried = scaled_carried_constant(o);
-    extent parts = {weights.finest, s->greatest_part + carried * s->scales.greatest};
+    bit_extent parts = {weights.finest, s->greatest_part + carried * s->scales.greatest};
     double count = (double)s->term_count;
     if (o->traits.has_offsets || s->has_x_zeros) {
         /* A zero point of x is at most 255 of its scale, and meets every weight. */
         double total = s->has_x_zeros ? (double)o->k * UINT8_MAX * s->row_total : s->row_total;
-        extent all = {s->x.finest, total};
+        bit_extent all = {s->x.finest, total};
         require(list, times(all, parts), in_f32, WITH_BOTH);
-        require(list, times(all, (extent){1, unscaled.greatest * (1 + carried)}), in_f32, WITH_X);
+        require(list, times(all, (bit_extent){1, unscaled.greatest * (1 + carried)}), in_f32,
+                WITH_X);
         count = s->has_x_zeros ? (double)o->k * UINT8_MAX : (double)s->part_count;
     }
     if (x_is_quantized(&o->facts)) {
-        extent codes = {s->x_levels.finest, count * s->x_levels.greatest};
+        bit_extent codes = {s->x_levels.finest, count * s->x_levels.greatest};
         require(list, times(codes, parts), in_f32, WITH_W);
     }
 }
 
 static quantity_list list_quantities(const probe_operands *o, const case_survey *s) {
     quantity_list list = {0};
-    extent weights = extent_once_rounded(o, s->weights);
+    bit_extent weights = extent_once_rounded(o, s->weights);
     weights.greatest = s->greatest_part;
     require(&list, extent_of(s->x), output_extent(o), WITH_X);
-    require(&list, (extent){s->x.finest, s->row_total}, extent_of_type(QC_F32), WITH_X);
+    require(&list, (bit_extent){s->x.finest, s->row_total}, extent_of_type(QC_F32), WITH_X);
     require(&list, weights, operand_extent(o), WITH_W);
-    require(&list, magnitudes_of(s->weights), (extent){least_weight(o), INFINITY}, WITH_W);
+    require(&list, magnitudes_of(s->weights), (bit_extent){least_weight(o), INFINITY}, WITH_W);
     require(&list, extent_once_rounded(o, s->scales), scale_extent_of(o), WITH_W);
     if (o->bias) {
-        extent held = both(output_extent(o), extent_of_type(o->model.bias_dtype));
+        bit_extent held = both(output_extent(o), extent_of_type(o->model.bias_dtype));
         require(&list, extent_of(s->bias), held, WITH_BOTH);
     }
     require_stored_scales(o, &list);
@@ -236,7 +240,7 @@ static bool keeps_to_spread(const probe_operands *o) {
     /* Where groups run across rows of W, the plane does not show the rows, so it counts as one. */
     int64_t length = o->row_groups ? field->columns : field->rows;
     for (int64_t i = 0; o->facts.scale_spread && i < field->rows * field->columns; i += length) {
-        value_range row = range_of(scales + i, length);
+        magnitude_range row = range_of(scales + i, length);
         if (row.greatest > 0 && ilogbf(row.greatest) - ilogbf(row.least) > o->facts.scale_spread) {
             return false;
         }
@@ -288,22 +292,22 @@ bool find_move_into_range(const probe_operands *o, const case_survey *s,
 }
 
 /* What is left of `held` for a factor of each of `others`, and for that factor alone. */
-static extent beside(extent held, extent others) {
+static bit_extent beside(bit_extent held, bit_extent others) {
     if (!(others.greatest > 0)) {
         return held;
     }
-    return both(held, (extent){held.finest / others.finest, held.greatest / others.greatest});
+    return both(held, (bit_extent){held.finest / others.finest, held.greatest / others.greatest});
 }
 
 weight_room room_for_weights(const probe_operands *o) {
-    extent x = extent_of(range_of(o->x, o->m * o->k));
+    bit_extent x = extent_of(range_of(o->x, o->m * o->k));
     weight_room room = {.weights = both(operand_extent(o), beside(output_extent(o), x)),
                         .scales = scale_extent_of(o),
                         .block_scales = declared_scales(o),
                         .least_weight = least_weight(o)};
     if (x_is_quantized(&o->facts)) {
-        extent levels = extent_of(range_of(o->coded.levels, o->m * o->k));
-        extent scales = merged_x_scales(o, range_of(o->coded.scales, o->coded.scale_count));
+        bit_extent levels = extent_of(range_of(o->coded.levels, o->m * o->k));
+        bit_extent scales = merged_x_scales(o, range_of(o->coded.scales, o->coded.scale_count));
         room.weights = both(room.weights, beside(extent_of_type(QC_F32), levels));
         room.scales = both(room.scales, beside(output_extent(o), scales));
     }

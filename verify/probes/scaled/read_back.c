@@ -205,7 +205,7 @@ static void loosen_scale(probe_operands *o, int64_t index) {
 
 /* Any value between the block's ends, or 0 if its code would change with a scale that is off by the
  * margin. Whole codes past the margin's reciprocal always would. */
-static float draw_safe_level(probe_operands *o, const x_block *block, bool is_negative) {
+static float draw_safe_level(probe_operands *o, const coded_block *block, bool is_negative) {
     const activation_scheme *scheme = &o->facts.x.scheme;
     float margin = scale_margin(o);
     float end =

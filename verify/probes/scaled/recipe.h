@@ -161,23 +161,24 @@ void merge_weight_scales(const probe_operands *o);
 void write_product_x(const probe_operands *o);
 
 /* The values of a row of x that share a scale. */
-typedef struct x_block {
+typedef struct coded_block {
     int64_t index;         /* of its scale and its zero point */
     int64_t start, length; /* in the row */
     float *levels;
     float scale; /* times the tensor's */
     float zero;
-} x_block;
+} coded_block;
 
-x_block x_block_at(const probe_operands *o, int64_t m, int64_t start);
+coded_block x_block_at(const probe_operands *o, int64_t m, int64_t start);
 
-static inline x_block x_block_after(const probe_operands *o, int64_t m, const x_block *block) {
+static inline coded_block x_block_after(const probe_operands *o, int64_t m,
+                                        const coded_block *block) {
     int64_t start = block->start + block->length;
-    return start < o->k ? x_block_at(o, m, start) : (x_block){0};
+    return start < o->k ? x_block_at(o, m, start) : (coded_block){0};
 }
 
 #define FOR_EACH_X_BLOCK(block, o, m)                                                              \
-    for (x_block block = x_block_at(o, m, 0); (block).length > 0;                                  \
+    for (coded_block block = x_block_at(o, m, 0); (block).length > 0;                              \
          (block) = x_block_after(o, m, &(block)))
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "verify/probes/scaled/recipe.h"
 
-static const value_range NO_VALUES = {INFINITY, INFINITY};
+static const magnitude_range NO_VALUES = {INFINITY, INFINITY};
 
 /* Magnitudes order as their bits do. Taking 1 off sends 0 to the far end, so a minimum skips it. */
 static inline int32_t order_without_zero(float magnitude) {
@@ -13,7 +13,7 @@ static float magnitude_of_order(int32_t order) {
     return order == INT32_MAX ? INFINITY : f32_from_bits((uint32_t)order + 1);
 }
 
-value_range range_of(const float *values, int64_t count) {
+magnitude_range range_of(const float *values, int64_t count) {
     int32_t finest = INT32_MAX;
     int32_t least = INT32_MAX;
     float greatest = 0;
@@ -27,12 +27,13 @@ value_range range_of(const float *values, int64_t count) {
         greatest = larger(greatest, fabsf(values[i]));
         bits |= f32_bits(values[i]);
     }
-    return (value_range){magnitude_of_order(finest), magnitude_of_order(least), greatest, bits};
+    return (magnitude_range){magnitude_of_order(finest), magnitude_of_order(least), greatest, bits};
 }
 
-static void widen(value_range *range, value_range more) {
-    *range = (value_range){smaller(range->finest, more.finest), smaller(range->least, more.least),
-                           larger(range->greatest, more.greatest), range->bits | more.bits};
+static void widen(magnitude_range *range, magnitude_range more) {
+    *range =
+        (magnitude_range){smaller(range->finest, more.finest), smaller(range->least, more.least),
+                          larger(range->greatest, more.greatest), range->bits | more.bits};
 }
 
 /* A survey under way. Its arrays lie in the operands' room for the audit. */
@@ -122,7 +123,7 @@ static float load_column(surveyor *s, int64_t n, float *greatest_scale) {
     float *weights = s->row;
     float *parts = has_offsets ? s->row_parts : NULL;
     s->found.part_bits |= scaled_weight_row(o, n, weights, parts);
-    value_range range = range_of(weights, o->k);
+    magnitude_range range = range_of(weights, o->k);
     widen(&s->found.weights, range);
     if (o->channels.is_spread) {
         for (int64_t k = 0; k < o->k; k++) {
@@ -186,10 +187,10 @@ static float shared_unit_of_columns(surveyor *s) {
 }
 
 /* Of the levels in use, less their zero points. */
-static value_range range_of_levels(const probe_operands *o) {
+static magnitude_range range_of_levels(const probe_operands *o) {
     if (o->traits.has_offsets) {
         float reach = (float)top_code(o) + 1;
-        return (value_range){1, 1, reach, f32_bits(reach - 1)};
+        return (magnitude_range){1, 1, reach, f32_bits(reach - 1)};
     }
     bool is_used[MAX_LEVELS] = {0};
     const uint8_t *codes = o->codes;

@@ -9,17 +9,17 @@
 #include "verify/probes/scaled/audit.h"
 
 /* Of the values that are not 0. If there are none, `finest` and `least` are infinite. */
-typedef struct value_range {
+typedef struct magnitude_range {
     float finest, least, greatest;
     uint32_t bits; /* of them all, or-ed together */
-} value_range;
+} magnitude_range;
 
-value_range range_of(const float *values, int64_t count);
+magnitude_range range_of(const float *values, int64_t count);
 
 typedef struct case_survey {
-    value_range x, x_levels, x_scales, x_block_sums;
-    value_range live_x; /* without the channels in which every weight is 0 */
-    value_range weights, levels, scales, bias;
+    magnitude_range x, x_levels, x_scales, x_block_sums;
+    magnitude_range live_x; /* without the channels in which every weight is 0 */
+    magnitude_range weights, levels, scales, bias;
     uint32_t part_bits;
     double greatest_part;
 

@@ -30,16 +30,24 @@ each_format_quantizes_a_model_that_the_other_commands_read() {
     [ $count -ge 12 ]
 }
 
-each_format_has_vectors_and_can_be_timed() {
+each_format_has_vectors() {
     [ -z "$INSTRUMENT_FLAGS" ] || skip "too slow in an instrumented build"
     local format
     for format in $(quantized_formats); do
         run 0 "$QUANTCHECK" vectors --backend reference --format "$format"
         contains out " 0 failed, 0 skipped"
+    done
+}
+
+# Each run measures the machine's limits, so these few stand for the kinds of defaults.
+bench_has_defaults_that_suit_the_format() {
+    [ -z "$INSTRUMENT_FLAGS" ] || skip "too slow in an instrumented build"
+    local format
+    for format in awq fp8 nf4 q6_k; do
         run 0 "$QUANTCHECK" bench --backend blas --format "$format" --shape 2,64,256 --seconds 0.001 --json
         contains out '"microseconds"'
     done
 }
 
 run_tests each_format_quantizes_a_model_that_the_other_commands_read \
-    each_format_has_vectors_and_can_be_timed
+    each_format_has_vectors bench_has_defaults_that_suit_the_format

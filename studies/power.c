@@ -63,8 +63,10 @@ static qc_status measure(const specimen_set *set, const specimen *s, bool sound,
         }
         shown = result;
     }
-    fprintf(stderr, "%-34s failed on %d of %d, named on %d, by a cause on %d, misnamed on %d, %.1f s: %s\n", s->name,
-            failed, seeds, named, with_cause, misnamed, monotonic_seconds() - start, shown.said);
+    fprintf(stderr,
+            "%-34s failed on %d of %d, named on %d, by a cause on %d, misnamed on %d, %.1f s: %s\n",
+            s->name, failed, seeds, named, with_cause, misnamed, monotonic_seconds() - start,
+            shown.said);
     bool rejected = sound ? failed > 0 : failed == seeds;
     sum->kernels++;
     sum->rejected += rejected;

@@ -51,7 +51,7 @@ specimen_tests = tests/specimens/faulty_even.sh tests/specimens/faulty_odd.sh \
 	tests/specimens/sound.sh tests/specimens/faulty_gpu.sh \
 	tests/specimens/other_seeds.sh tests/specimens/sound_gpu.sh
 specimen_tests += tests/specimens/activations.sh tests/specimens/formats.sh \
-	tests/specimens/no_hiding.sh
+	tests/specimens/no_hiding.sh tests/specimens/sentences.sh
 TESTS += $(specimen_tests)
 EXTRA_DIST += $(specimen_tests)
 

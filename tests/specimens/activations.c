@@ -130,7 +130,15 @@ TENSOR_CORE(promote_each_256, 14, 256)
 
 static float overflow_before_scaling(const column *c, int64_t m) {
     float sum = dot(quantized.level + m * c->k, c->code, c->k);
-    return (isinf(round_float(QC_F16, sum)) ? sum * INFINITY : sum) * x_scale(c, m, 0) * c->scale[0];
+    return (isinf(round_float(QC_F16, sum)) ? sum * INFINITY : sum) * x_scale(c, m, 0) *
+           c->scale[0];
+}
+
+/* The sums of integers are the slowest. */
+static bool takes_product(const qc_call *call) {
+    const x_steps *steps = call->context;
+    bool is_slow = steps->product.sum && steps->element != E4M3;
+    return takes_small_sizes(call) && (!is_slow || call->m * call->n * call->k <= 1 << 19);
 }
 
 static bool takes_small_x(const qc_call *call) {
@@ -140,7 +148,7 @@ static bool takes_small_x(const qc_call *call) {
 /* clang-format off */
 #define KERNEL(format_name, op_name, declared, ...) \
     {.format = (format_name), .op = (op_name), .contract = {declared}, \
-     .supports = takes_small_sizes, .run = run_x_product, .context = &(x_steps){__VA_ARGS__}}
+     .supports = takes_product, .run = run_x_product, .context = &(x_steps){__VA_ARGS__}}
 #define GPTQ_WEIGHTS .product.edit_x = take_quantized_x
 #define OTHER_WEIGHTS GPTQ_WEIGHTS, .product.read_column = read_any_column, \
     .product.dequantize = scale_and_subtract
@@ -178,10 +186,13 @@ static const specimen faulty_quantizers[] = {
      FP8(INSIDE, AS("e4m3/128", BLOCKS_OF_128), X(E4M3, 128, SKIPS_UPPER_LANES))},
     {"max-skips-tail", "group-range", "k-not-multiple",
      W8(INSIDE, WORD("int8/row"), X(INT8, ROW, SKIPS_TAIL))},
-    {"max-lacks-abs", "group-range", "", ON("q4_0", F32, INSIDE, WORD("q8_0"), X(Q8_0, 32, LACKS_ABS))},
-    {"fp8-max-lacks-abs", "group-range", "", FP8(INSIDE, WORD("e4m3/row"), X(E4M3, ROW, LACKS_ABS))},
+    {"max-lacks-abs", "group-range", "",
+     ON("q4_0", F32, INSIDE, WORD("q8_0"), X(Q8_0, 32, LACKS_ABS))},
+    {"fp8-max-lacks-abs", "group-range", "",
+     FP8(INSIDE, WORD("e4m3/row"), X(E4M3, ROW, LACKS_ABS))},
     {"codes-truncated", "truncation", "", W4(INSIDE, WORD("int8/32"), X(INT8, 32, TRUNCATES))},
-    {"fp8-codes-truncated", "truncation", "", FP8(INSIDE, WORD("e4m3/128"), X(E4M3, 128, TRUNCATES))},
+    {"fp8-codes-truncated", "truncation", "",
+     FP8(INSIDE, WORD("e4m3/128"), X(E4M3, 128, TRUNCATES))},
     {"fp4-codes-truncated", "truncation", "",
      ON("mxfp4", BF16, INSIDE, WORD("mxfp4"), X(MXFP4, 32, TRUNCATES))},
     {"ties-away-for-even", "tie-rule", "",
@@ -280,7 +291,8 @@ static const specimen faulty_alone[] = {
      ALONE(WORD("e4m3/128"), X(E4M3, 128, TRANSPOSES_SCALES))},
     {"alone-scale-in-bf16", "scale-narrowed", "",
      ALONE(WORD("int8/row"), X(INT8, ROW, KEEPS_SCALE_IN_BF16))},
-    {"alone-scale-shared", "scale-shared", "", ALONE(WORD("int8/32"), X(INT8, 32, SHARES_IN_PAIRS))},
+    {"alone-scale-shared", "scale-shared", "",
+     ALONE(WORD("int8/32"), X(INT8, 32, SHARES_IN_PAIRS))},
     {"alone-zero-point-truncated", "truncation", "",
      ALONE(WORD("uint8/row"), X(UINT8, ROW, TRUNCATES_ZERO_POINT))},
     {"alone-static-wraps", "clamp-range", "",
@@ -289,7 +301,8 @@ static const specimen faulty_alone[] = {
 
 static const specimen sound[] = {
     {"x-through-int8", .kernel = W4(INSIDE, WORD("int8/32"), X(INT8, 32, PLAIN))},
-    {"integer-sums", .kernel = W8(INSIDE, WORD("int8/row"), X(INT8, ROW, PLAIN), SUM(sum_in_32_bits))},
+    {"integer-sums",
+     .kernel = W8(INSIDE, WORD("int8/row"), X(INT8, ROW, PLAIN), SUM(sum_in_32_bits))},
     {"either-tie", .kernel = W4(INSIDE, WORD("int8/tensor"), X(INT8, TENSOR, TIES_GO_AWAY))},
     {"times-reciprocal", .kernel = W4(INSIDE, WORD("int8/row"), X(INT8, ROW, MULTIPLIES))},
     {"floor-under-maximum", .kernel = FP8(INSIDE, WORD("e4m3/128"), X(E4M3, 128, FLOORS_MAXIMUM))},
@@ -306,10 +319,12 @@ static const specimen sound[] = {
      .kernel = FP8(INSIDE, AS("e4m3/row", .approximate = true), X(E4M3, ROW, DIVIDES_ROUGHLY))},
     {"static-int8", .kernel = W8(INSIDE, STATIC("int8/tensor"), X(INT8, TENSOR, PLAIN))},
     {"static-fp8", .kernel = FP8(INSIDE, STATIC("e4m3/tensor"), X(E4M3, TENSOR, PLAIN))},
-    {"asymmetric", .kernel = W4(INSIDE, WORD("uint8/row"), X(UINT8, ROW, PLAIN), SUM(sum_in_32_bits))},
+    {"asymmetric",
+     .kernel = W4(INSIDE, WORD("uint8/row"), X(UINT8, ROW, PLAIN), SUM(sum_in_32_bits))},
     {"ggml-q8_0",
      .kernel = ON("q4_0", F32, INSIDE, WORD("q8_0"), X(Q8_0, 32, PLAIN), SUM(sum_in_32_bits))},
-    {"ggml-q8_1", .kernel = ON("q4_1", F32, INSIDE, WORD("q8_1"), X(Q8_0, 32, PLAIN), SUM(use_f16_sums))},
+    {"ggml-q8_1",
+     .kernel = ON("q4_1", F32, INSIDE, WORD("q8_1"), X(Q8_0, 32, PLAIN), SUM(use_f16_sums))},
     {"ggml-q8_k", .kernel = ON("q4_k", F32, INSIDE, WORD("q8_k"), X(Q8_K, 256, PLAIN))},
     {"mx-exponent-down", .kernel = ON("mxfp8", BF16, INSIDE, WORD("mxfp8"), X(MXFP8, 32, PLAIN))},
     {"mx-exponent-up",

@@ -183,8 +183,11 @@ qc_status run_block_quantizer(const qc_call *call, qc_error *error) {
     static const struct {
         const char *prefix;
         bool (*quantize)(const job *j);
-    } families[] = {{"fp8", quantize_fp8}, {"mx", quantize_mx}, {"nvfp4", quantize_nvfp4},
-                    {"nf4", quantize_nf4}, {"q", quantize_gguf}};
+    } families[] = {{"fp8", quantize_fp8},
+                    {"mx", quantize_mx},
+                    {"nvfp4", quantize_nvfp4},
+                    {"nf4", quantize_nf4},
+                    {"q", quantize_gguf}};
     const qc_tensor *codes = &call->outputs[0].tensor;
     const job j = {call, qc_input(call, "weight"), *(const quantizer_flaw *)call->context,
                    codes->data, call->outputs[1].tensor.data};
@@ -198,6 +201,7 @@ qc_status run_block_quantizer(const qc_call *call, qc_error *error) {
     while (strncmp(call->format, families[family].prefix, strlen(families[family].prefix)) != 0) {
         family++;
     }
-    return families[family].quantize(&j) ? QC_OK
-                                         : QC_FAIL(error, QC_ERROR_VALUE, "a scale is out of range");
+    return families[family].quantize(&j)
+               ? QC_OK
+               : QC_FAIL(error, QC_ERROR_VALUE, "a scale is out of range");
 }

@@ -3,10 +3,22 @@
 #include "tests/specimens/decoders.h"
 
 const float E2M1[16] = {0, 0.5f, 1, 1.5f, 2, 3, 4, 6, -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
-const float NF4[16] = {-1,           -0.696192801f, -0.525073051f,  -0.394917488f,
-                       -0.284441382f, -0.18477343f,  -0.0910500363f, 0,
-                       0.0795802996f, 0.160930201f,  0.246112302f,   0.337915242f,
-                       0.440709829f,  0.562617004f,  0.722956836f,   1};
+const float NF4[16] = {-1,
+                       -0.696192801f,
+                       -0.525073051f,
+                       -0.394917488f,
+                       -0.284441382f,
+                       -0.18477343f,
+                       -0.0910500363f,
+                       0,
+                       0.0795802996f,
+                       0.160930201f,
+                       0.246112302f,
+                       0.337915242f,
+                       0.440709829f,
+                       0.562617004f,
+                       0.722956836f,
+                       1};
 static const float FP4_TWELFTHS[16] = {0, 0.0625f,  8,  12,  4,  6,  2,  3,
                                        0, -0.0625f, -8, -12, -4, -6, -2, -3};
 
@@ -198,8 +210,13 @@ qc_status run_decoder(const qc_call *call, qc_error *error) {
         groups[k] = (int32_t)(k / call->group_size);
     }
     for (int64_t n = 0; allocated && n < call->n; n++) {
-        const column c = {call, n, call->k, .group = groups, .code = arrays,
-                          .zero = arrays + call->k, .scale = arrays + 2 * call->k,
+        const column c = {call,
+                          n,
+                          call->k,
+                          .group = groups,
+                          .code = arrays,
+                          .zero = arrays + call->k,
+                          .scale = arrays + 2 * call->k,
                           .weight = arrays + 3 * call->k};
         steps->read_column(&c, steps->flaw);
         scale_and_subtract(&c);

@@ -62,7 +62,8 @@ static const specimen faulty_nvfp4[] = {
      GEMM("nvfp4", IN(BF16), TENSOR_SCALE_LEFT_OUT)},
     {"nvfp4-tensor-scale-divides", "scale-misapplied", "",
      GEMM("nvfp4", IN(BF16), TENSOR_SCALE_DIVIDES)},
-    {"nvfp4-tensor-scale-twice", "scale-misapplied", "", GEMM("nvfp4", IN(F16), TENSOR_SCALE_TWICE)},
+    {"nvfp4-tensor-scale-twice", "scale-misapplied", "",
+     GEMM("nvfp4", IN(F16), TENSOR_SCALE_TWICE)},
     {"nvfp4-scales-swizzled", "scales-swizzled", "", GEMM("nvfp4", IN(BF16), SCALES_SWIZZLED)},
     {"nvfp4-groups-of-32", "group-index", "", GEMM("nvfp4", IN(BF16), GROUPS_TWICE_AS_LONG)},
     {"nvfp4-subnormal-scales-flushed", "flush-to-zero", "",
@@ -99,7 +100,8 @@ static const specimen faulty_simple_gguf[] = {
     {"q5_0-fifth-bits-off-by-four", "high-bits", "", GEMM("q5_0", IN(F32), HIGH_BITS_OFF_BY_FOUR)},
     {"q5_1-dequantize-as-bf16", "scale-type", "", DEQUANTIZE("q5_1", IN(F32), SCALE_AS_BF16)},
     {"q8_0-bytes-unsigned", "code-sign", "", GEMM("q8_0", IN(F32), BYTES_UNSIGNED)},
-    {"gguf_mxfp4-not-halved", "exponent-bias", "", GEMM("gguf_mxfp4", IN(F32), EXPONENT_NOT_HALVED)},
+    {"gguf_mxfp4-not-halved", "exponent-bias", "",
+     GEMM("gguf_mxfp4", IN(F32), EXPONENT_NOT_HALVED)},
     {"q4_0-quantize-peak-loses-sign", "group-range", "", QUANTIZE("q4_0", PEAK_LOSES_SIGN)},
     {"q4_0-quantize-fused", "rounding-steps", "", QUANTIZE("q4_0", FUSES_MULTIPLY_ADD)},
     {"q8_0-quantize-ties-to-even", "tie-rule", "", QUANTIZE("q8_0", OTHER_TIES)},
@@ -122,7 +124,8 @@ static const specimen faulty_k_quants[] = {
     {"q4_k-min-added", "min-misapplied", "", GEMM("q4_k", IN(BF16), MIN_SIGN)},
     {"q4_k-dequantize-in-f16", "detour", "", DEQUANTIZE("q4_k", IN(F32), SCALES_MULTIPLIED_IN_F16)},
     {"q5_k-high-bits-not-advanced", "high-bits", "", GEMM("q5_k", IN(F32), HIGH_BITS_NOT_ADVANCED)},
-    {"q5_k-super-scale-for-min", "scale-min-swapped", "", GEMM("q5_k", IN(F32), SUPER_SCALE_FOR_MIN)},
+    {"q5_k-super-scale-for-min", "scale-min-swapped", "",
+     GEMM("q5_k", IN(F32), SUPER_SCALE_FOR_MIN)},
     {"q6_k-scales-unsigned", "scale-sign", "", GEMM("q6_k", IN(F32), BYTES_UNSIGNED)},
     {NULL}};
 
@@ -130,7 +133,8 @@ static const specimen faulty_iq[] = {
     {"iq4_nl-one-wrong-level", "code-value", "one-code", GEMM("iq4_nl", IN(F32), ONE_WRONG_LEVEL)},
     {"iq4_nl-table-unsigned", "table-sign", "", GEMM("iq4_nl", IN(F32), BYTES_UNSIGNED)},
     {"iq4_nl-table-left-out", "code-table", "", GEMM("iq4_nl", IN(F16), TABLE_LEFT_OUT)},
-    {"iq4_xs-scale-high-bits-lost", "scale-bits", "", GEMM("iq4_xs", IN(F32), SCALE_HIGH_BITS_LOST)},
+    {"iq4_xs-scale-high-bits-lost", "scale-bits", "",
+     GEMM("iq4_xs", IN(F32), SCALE_HIGH_BITS_LOST)},
     {"iq4_xs-first-super-scale", "group-index", "k-above",
      GEMM("iq4_xs", IN(F32), FIRST_SUPER_SCALE)},
     {NULL}};
@@ -205,9 +209,9 @@ static const specimen sound_formats[] = {
     {NULL}};
 
 const char specimen_device[] = "cpu";
-const specimen *const faulty_specimens[] = {faulty_fp8,         faulty_mx,       faulty_nvfp4,
-                                            faulty_nf4,         faulty_simple_gguf,
-                                            faulty_k_quants,    faulty_iq,       NULL};
+const specimen *const faulty_specimens[] = {
+    faulty_fp8,         faulty_mx,       faulty_nvfp4, faulty_nf4,
+    faulty_simple_gguf, faulty_k_quants, faulty_iq,    NULL};
 const specimen *const sound_specimens[] = {sound_formats, NULL};
 
 const qc_backend *qc_plugin(void) {

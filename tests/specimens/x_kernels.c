@@ -111,8 +111,8 @@ static block_scale find_scale(const job *j, int64_t m, int64_t start) {
 
 static float find_level(const job *j, block_scale scale, float value) {
     x_element element = j->steps.element;
-    float steps = has(j, MULTIPLIES) || element == Q8_0 ? value * (1 / scale.step)
-                                                        : value / scale.step;
+    float steps =
+        has(j, MULTIPLIES) || element == Q8_0 ? value * (1 / scale.step) : value / scale.step;
     steps = has(j, DIVIDES_ROUGHLY) ? steps * (1 - 0x1p-23f) : steps;
     steps = scale.step == 0 && !has(j, DIVIDES_BY_ZERO) ? 0 * value : steps;
     quantizer_flaw rounding = has(j, TRUNCATES) ? CODES_TRUNCATED : QUANTIZES_RIGHTLY;
@@ -273,8 +273,8 @@ static void store_quantized(const job *j) {
         int64_t row = j->steps.block == TENSOR ? 0 : i / j->k;
         int64_t block = i % j->k / j->length;
         float level = quantized.level[i];
-        codes[i] = j->steps.element == E4M3 ? to_e4m3(level, QUANTIZES_RIGHTLY)
-                                            : (uint8_t)(int32_t)level;
+        codes[i] =
+            j->steps.element == E4M3 ? to_e4m3(level, QUANTIZES_RIGHTLY) : (uint8_t)(int32_t)level;
         if (scales) {
             scales[has(j, TRANSPOSES_SCALES) ? block * j->m + row : row * blocks + block] =
                 quantized.scale[i];

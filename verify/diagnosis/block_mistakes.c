@@ -158,10 +158,10 @@ static double predict(call_model *s, const candidate *tried, const comparison *o
     return mistaken.value;
 }
 
-static const char *const skipped_ends[] = {[SKIPS_THE_LAST] = "its last",
-                                           [SKIPS_THE_FIRST] = "its first",
-                                           [SKIPS_ALL_AFTER] = "all after its first",
-                                           [SKIPS_THE_REMAINDER] = "the tail past its last whole"};
+static const char *const skipped_ends[] = {[SKIPS_THE_LAST] = "the last",
+                                           [SKIPS_THE_FIRST] = "the first",
+                                           [SKIPS_ALL_AFTER] = "all after the first",
+                                           [SKIPS_THE_REMAINDER] = "the tail past the last whole"};
 
 static const char *const bit_states[] = {"clear", "set"};
 
@@ -180,14 +180,14 @@ static const char *const exponent_rules[EXPONENT_RULE_COUNT] = {
     [EXPONENT_CEILING] = "rounding the maximum's logarithm up"};
 
 const char *const level_roundings[] = {[ROUND_TIES_EVEN] = "to even",
-                                        [ROUND_TIES_AWAY] = "away from zero",
-                                        [ROUND_TIES_TOWARD_ZERO] = "toward zero",
-                                        [ROUND_TIES_UP] = "up",
-                                        [ROUND_TIES_DOWN] = "down",
-                                        [ROUND_TOWARD_ZERO] = "toward zero",
-                                        [ROUND_DOWN] = "down",
-                                        [ROUND_UP] = "up",
-                                        [ROUND_HALF_ADDED] = "by adding 0.5 and truncating"};
+                                       [ROUND_TIES_AWAY] = "away from zero",
+                                       [ROUND_TIES_TOWARD_ZERO] = "toward zero",
+                                       [ROUND_TIES_UP] = "up",
+                                       [ROUND_TIES_DOWN] = "down",
+                                       [ROUND_TOWARD_ZERO] = "toward zero",
+                                       [ROUND_DOWN] = "down",
+                                       [ROUND_UP] = "up",
+                                       [ROUND_HALF_ADDED] = "by adding 0.5 and truncating"};
 
 static const char *const scale_roundings[] = {"down", "up"};
 
@@ -283,7 +283,7 @@ static const hypothesis table[] = {
     {"zero-sign", "A value that rounds to 0 gets the code $1.", FITS_BLOCKS, NAMED(zero_signs),
      MAKES(BLOCK_MISSIGNS_ZERO)},
     {"group-range",
-     "A block's maximum leaves out $1 $2 values.",
+     "A block's maximum leaves out $1 $2 of its values.",
      0,
      NAMED(skipped_ends),
      {DOUBLING, 1, 8192},
@@ -309,15 +309,21 @@ static const hypothesis table[] = {
      {DOUBLING, 1, 128},
      .explains_nan = true,
      MAKES(BLOCK_SKIPS_ROWS)},
-    {"group-range", "A block's scale comes from $1, not from its largest magnitude: abs is missing.",
-     0, NAMED(missing_abs_names), .explains_nan = true, MAKES(BLOCK_LACKS_ABS)},
-    {"group-range", "A block's scale ignores the sign of its largest value, which the format keeps.",
-     0, EITHER, MAKES(BLOCK_LOSES_PEAK_SIGN)},
+    {"group-range",
+     "A block's scale comes from $1, not from its largest magnitude: abs is missing.", 0,
+     NAMED(missing_abs_names), .explains_nan = true, MAKES(BLOCK_LACKS_ABS)},
+    {"group-range",
+     "A block's scale ignores the sign of its largest value, which the format keeps.", 0, EITHER,
+     MAKES(BLOCK_LOSES_PEAK_SIGN)},
     {"group-range",
      "A block's range is widened to include 0 where the format leaves it, or the reverse.",
      MAKES(BLOCK_MISPLACES_ZERO)},
     {"scale-shared", "One maximum serves the whole row.", 0, ALL, MAKES(BLOCK_SHARES_ALONG_ROW)},
-    {"scale-shared", "One maximum serves the whole tensor.", 0, ALL, {EACH, true, true},
+    {"scale-shared",
+     "One maximum serves the whole tensor.",
+     0,
+     ALL,
+     {EACH, true, true},
      MAKES(BLOCK_SHARES_ACROSS_ROWS)},
     {"scale-shared", "One maximum serves the same block of every row.", 0, ALL,
      MAKES(BLOCK_SHARES_ACROSS_ROWS)},
@@ -355,7 +361,8 @@ static const hypothesis table[] = {
      {EACH, -8, 8},
      EITHER,
      MAKES(BLOCK_MOVES_EXPONENT)},
-    {"scale-narrowed", "The scale is $1.", 0, NAMED(detours), EITHER, .explains_nan = true, MAKES(BLOCK_NARROWS_SCALE)},
+    {"scale-narrowed", "The scale is $1.", 0, NAMED(detours), EITHER, .explains_nan = true,
+     MAKES(BLOCK_NARROWS_SCALE)},
     {"scale-narrowed", "The scale is made a power of two, by $1.", 0, NAMED(exponent_rules),
      .general = true, MAKES(BLOCK_TAKES_POWER_OF_TWO)},
     {"scale-narrowed", "The scale is rounded $1 to its type, not to nearest.", 0,
@@ -368,8 +375,8 @@ static const hypothesis table[] = {
      .explain = explain_small_number},
     {"scale-floor", "A block's maximum is raised by, or kept above, ", 0, SMALL_NUMBERS, EITHER,
      .general = true, MAKES(BLOCK_FLOORS_MAXIMUM), .explain = explain_small_number},
-    {"scale-floor", "The least scale is ", 0, SMALL_NUMBERS, .general = true, MAKES(BLOCK_FLOORS_SCALE),
-     .explain = explain_small_number},
+    {"scale-floor", "The least scale is ", 0, SMALL_NUMBERS, .general = true,
+     MAKES(BLOCK_FLOORS_SCALE), .explain = explain_small_number},
     {"scale-misapplied", "The scale is stored as its reciprocal.", FITS_BLOCKS, EITHER,
      MAKES(BLOCK_INVERTS_SCALE)},
     {"scale-misapplied", "The tensor scale $1.", FITS_BLOCKS, NAMED(tensor_scale_uses), EITHER,

@@ -10,12 +10,10 @@
 /* The largest value of the E4M3 types that have no code for 448. */
 #define LARGEST_NARROW_E4M3 240.0f
 
-const float other_divisors[OTHER_DIVISOR_COUNT] = {1,   4,   6,      7,   7.5f, 8,   12,
-                                                   15,  16,  31,     32,  126,  127, 127.5f,
-                                                   128, 240, 255,    256, 448};
-const float small_numbers[SMALL_NUMBER_COUNT] = {0,     1,     1e-4f,    1e-5f,   1e-6f,
-                                                 1e-7f, 1e-8f, 1e-10f,   1e-12f,  0x1p-6f,
-                                                 0.125f, 0x1p-23f, 0x1p-9f};
+const float other_divisors[OTHER_DIVISOR_COUNT] = {
+    1, 4, 6, 7, 7.5f, 8, 12, 15, 16, 31, 32, 126, 127, 127.5f, 128, 240, 255, 256, 448};
+const float small_numbers[SMALL_NUMBER_COUNT] = {
+    0, 1, 1e-4f, 1e-5f, 1e-6f, 1e-7f, 1e-8f, 1e-10f, 1e-12f, 0x1p-6f, 0.125f, 0x1p-23f, 0x1p-9f};
 
 const block_mistake no_block_mistake = {BLOCK_SOUND, .serial = UINT64_MAX};
 
@@ -150,12 +148,12 @@ static float power_of_two(exponent_rule rule, float width, float divisor, int32_
     }
     float significand = ldexpf(width, -ilogbf(width));
     float top = ldexpf(divisor, -ilogbf(divisor));
-    const int steps[EXPONENT_RULE_COUNT] = {
-        [EXPONENT_UP] = significand > top,
-        [EXPONENT_EVEN] = significand >= CARRYING_SIGNIFICAND,
-        [EXPONENT_NEAREST] = (int)rint(log2((double)significand / top)),
-        [EXPONENT_DOWN] = -(significand < top),
-        [EXPONENT_CEILING] = significand > 1};
+    const int steps[EXPONENT_RULE_COUNT] = {[EXPONENT_UP] = significand > top,
+                                            [EXPONENT_EVEN] = significand >= CARRYING_SIGNIFICAND,
+                                            [EXPONENT_NEAREST] =
+                                                (int)rint(log2((double)significand / top)),
+                                            [EXPONENT_DOWN] = -(significand < top),
+                                            [EXPONENT_CEILING] = significand > 1};
     return ldexpf(1, (int)max_i64(ilogbf(width) - ilogbf(divisor) + steps[rule], least));
 }
 
@@ -193,7 +191,8 @@ static float wide_scale(const quantizer *q, float width, float tensor_scale) {
         return copysignf(power_of_two(rule, fabsf(width) / tensor_scale, divisor, least),
                          r->scale_dtype == QC_E8M0 ? 1 : width);
     }
-    if (r->has_tensor_scale && way_of(q, BLOCK_MISUSES_TENSOR_SCALE) != TENSOR_SCALE_NOT_IN_SCALES) {
+    if (r->has_tensor_scale &&
+        way_of(q, BLOCK_MISUSES_TENSOR_SCALE) != TENSOR_SCALE_NOT_IN_SCALES) {
         divisor *= tensor_scale;
     }
     if (makes(q, BLOCK_INVERTS_DIVISOR)) {
@@ -449,7 +448,8 @@ float block_level(const block_recipe *recipe, const block_mistake *mistake, cons
     float level = recipe->levels == LEVELS_E4M3 ? clamped(&q, round_e4m3(quotient, rule))
                                                 : round_to_table(recipe, quotient, rule);
     float tested = mistake->first ? quotient : level;
-    if (level == 0 || (makes(&q, BLOCK_FLUSHES_CODES) && fabsf(tested) < least_normal_level(recipe))) {
+    if (level == 0 ||
+        (makes(&q, BLOCK_FLUSHES_CODES) && fabsf(tested) < least_normal_level(recipe))) {
         return copysignf(0, quotient);
     }
     return level;

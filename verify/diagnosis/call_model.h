@@ -90,7 +90,7 @@ struct call_model {
     value_memo *values; /* with HAS_PLANES */
     block_memo *blocks; /* with a recipe */
     x_memo *x_memo;     /* with HAS_X_SCALES */
-    sum_memo sum[2]; /* with rounded weights, and without */
+    sum_memo sum[2];    /* with rounded weights, and without */
 };
 
 /* `s` is fit for model_free even if memory ran out, which is false. */

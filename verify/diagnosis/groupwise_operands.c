@@ -30,8 +30,7 @@ static uint32_t traits_of_operation(const weight_format *format, const char *op)
         }
     }
     bool is_product = format_find_product(format, op) || strcmp(op, "gemm_quantized") == 0;
-    return is_product ? MOVES_CODES | DECODES | HAS_GROUPS | SUMS | HAS_DENSE_X
-                                           : 0;
+    return is_product ? MOVES_CODES | DECODES | HAS_GROUPS | SUMS | HAS_DENSE_X : 0;
 }
 
 static const qc_tensor *input_or_output(const qc_call *call, const char *name) {

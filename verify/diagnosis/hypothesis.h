@@ -38,7 +38,7 @@ enum {
     NORMALIZES = 1 << 20,
     HAS_BOUNDARIES = 1 << 21,
     SORTS = 1 << 22,
-    HAS_FLOAT_ZEROS = 1 << 23, /* each step towards a weight is then rounded */
+    HAS_FLOAT_ZEROS = 1 << 23,  /* each step towards a weight is then rounded */
     HAS_OFFSET_CODES = 1 << 24, /* signed values are stored plus 2^(bits-1) */
     /* It decodes a layer with no zero points, whose scales and minima may be of any kind. */
     HAS_PLANES = 1 << 25,

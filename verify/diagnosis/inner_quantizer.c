@@ -44,7 +44,8 @@ static quantized_value quantize_value(const call_model *s, const block_recipe *r
     block_mistake upper = mistake;
     lower.nudge = -1;
     upper.nudge = 1;
-    float spread = block_level(recipe, &upper, &fit, m, k) - block_level(recipe, &lower, &fit, m, k);
+    float spread =
+        block_level(recipe, &upper, &fit, m, k) - block_level(recipe, &lower, &fit, m, k);
     return (quantized_value){value, isnan(spread) ? 0 : fabs((double)spread * unit)};
 }
 
@@ -91,8 +92,9 @@ double predict_with_quantizer(call_model *s, const candidate *tried, const block
     }
     epilogue e = epilogue_at(s, output->actual.tensor.dtype, m, n);
     slack += differs || slack > 0 ? size * F32_ROUNDINGS : 0;
-    bool is_within = may_give(s, tried, &e, sum, slack, actual) ||
-                     (has_empty_block &&
-                      (isnan(actual) || may_give(s, tried, &e, sum + of_empty_blocks, slack, actual)));
+    bool is_within =
+        may_give(s, tried, &e, sum, slack, actual) ||
+        (has_empty_block &&
+         (isnan(actual) || may_give(s, tried, &e, sum + of_empty_blocks, slack, actual)));
     return is_within ? actual : finished(s, tried, e, sum);
 }

@@ -25,7 +25,8 @@ static void add_tables_of(const weight_format *format) {
     for (dims.variant = 0; dims.variant < MAX_FORMAT_VARIANTS; dims.variant++) {
         const char *variant = format->variants[dims.variant].name;
         packed_layer layer;
-        if ((dims.variant == 0 || variant) && format_lay_out(format, &dims, &layer, NULL) == QC_OK &&
+        if ((dims.variant == 0 || variant) &&
+            format_lay_out(format, &dims, &layer, NULL) == QC_OK &&
             layer.layout.levels == LEVELS_TABLE && !is_known(layer.layout.table)) {
             known_table *added = &tables[table_count++];
             memcpy(added->levels, layer.layout.table, sizeof added->levels);

@@ -110,14 +110,14 @@ static void substitute_table(const call_model *s, const candidate *tried, term *
     const double *table = s->w_levels;
     int32_t middle = model_middle(s);
     int32_t code = t->code;
-    const double levels[] = {
-        [THE_CODE] = code,
-        [THE_CENTRED_CODE] = code - middle,
-        [THE_SIGNED_CODE] = sign_extended(s, code),
-        [SIGN_AND_MAGNITUDE] = code < middle ? code : middle - code,
-        [EVEN_STEPS] = (float)(table[0] + (table[s->top] - table[0]) * code / s->top),
-        [THE_TABLE_REVERSED] = table[s->top - code],
-        [THE_HALVES_SWAPPED] = table[code ^ middle]};
+    const double levels[] = {[THE_CODE] = code,
+                             [THE_CENTRED_CODE] = code - middle,
+                             [THE_SIGNED_CODE] = sign_extended(s, code),
+                             [SIGN_AND_MAGNITUDE] = code < middle ? code : middle - code,
+                             [EVEN_STEPS] =
+                                 (float)(table[0] + (table[s->top] - table[0]) * code / s->top),
+                             [THE_TABLE_REVERSED] = table[s->top - code],
+                             [THE_HALVES_SWAPPED] = table[code ^ middle]};
     if (!has_e4m3_codes(s)) {
         set_level(t, levels[tried->first]);
     }
@@ -175,7 +175,8 @@ static void transpose_part(const call_model *s, const candidate *tried, term *t)
     int64_t columns = tried->second;
     int64_t lane = t->k % run;
     if (columns < run) {
-        take_part_from(s, tried, t->k - lane + lane % columns * (run / columns) + lane / columns, t);
+        take_part_from(s, tried, t->k - lane + lane % columns * (run / columns) + lane / columns,
+                       t);
     }
 }
 

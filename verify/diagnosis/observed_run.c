@@ -129,7 +129,8 @@ static bool model_gives_answer(observed_run *e) {
 static bool prepare(diagnosis_run *run, const check_case *c, observed_run *e) {
     answer result = diagnosis_run_attempt(run, c, &e->attempt);
     if (result == ANSWER_NONE || e->attempt.problem.refusal ||
-        !model_open_under(&run->target->contract, &e->attempt.problem.call, &e->model) || !open_earlier(run, e)) {
+        !model_open_under(&run->target->contract, &e->attempt.problem.call, &e->model) ||
+        !open_earlier(run, e)) {
         return false;
     }
     result =

@@ -287,9 +287,9 @@ static void gather_wrongly(const call_model *s, const candidate *tried, term *t)
 }
 
 const char *const scale_uses[SCALE_USE_COUNT] = {[SCALE_LEFT_OUT] = "is not applied",
-                                         [SCALE_SQUARED] = "is applied twice",
-                                         [SCALE_INVERTED] = "is divided by",
-                                         [SCALE_UNSIGNED] = "loses its sign"};
+                                                 [SCALE_SQUARED] = "is applied twice",
+                                                 [SCALE_INVERTED] = "is divided by",
+                                                 [SCALE_UNSIGNED] = "loses its sign"};
 
 double misused(scale_use use, double scale) {
     const double values[] = {[SCALE_LEFT_OUT] = 1,

@@ -55,8 +55,8 @@ static bool shows_in_one_term(const hypothesis_table *t, const hypothesis *row) 
 
 /* A kernel that moves x reads out other weights than those asked for, which is not modelled. */
 static bool can_fit_part(const wrong_part *part, const hypothesis_table *t, const hypothesis *row) {
-    return (part->readouts[0]->model.traits & t->covers) && shows_in_one_term(t, row) && hypothesis_applies(row, &part->readouts[0]->model) &&
-           !row->needs_whole_output && 
+    return (part->readouts[0]->model.traits & t->covers) && shows_in_one_term(t, row) &&
+           hypothesis_applies(row, &part->readouts[0]->model) && !row->needs_whole_output &&
            !((row->moves_x || t == &x_hypotheses) && part->side == SIDE_WEIGHTS);
 }
 

@@ -109,7 +109,8 @@ static void describe_bits(const wrong_part *part, plane_role role, message *text
             append_message(&list, "%s0x%02zx", wrong > 1 ? ", " : "", bits);
         }
     }
-    if (wrong <= MAX_LISTED && 2 * wrong <= read && part->wrong.count >= MIN_READINGS * (size_t)wrong) {
+    if (wrong <= MAX_LISTED && 2 * wrong <= read &&
+        part->wrong.count >= MIN_READINGS * (size_t)wrong) {
         append_message(text, ". Their %s are all among %s",
                        role == ROLE_CODE ? "codes" : "stored scales", list.text);
     }

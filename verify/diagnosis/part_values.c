@@ -107,8 +107,8 @@ static bool confine(const value_search *search, const readout *r, const reading 
         return !is_wrong;
     }
     if (x->readings++ == 0) {
-        *x = (number){1, 0, isnan(at->actual), -INFINITY, INFINITY,
-                      right_number(search, &r->model, t)};
+        *x = (number){1,         0,        isnan(at->actual),
+                      -INFINITY, INFINITY, right_number(search, &r->model, t)};
     }
     x->example = is_wrong && x->wrong_readings++ == 0 ? *at : x->example;
     if (x->is_nan || isnan(at->actual)) {
@@ -319,7 +319,8 @@ bool fit_x_scales(const wrong_part *part, message *cause) {
     number_tally tally;
     number first;
     if (activation_has_zeros(&s->x_facts.scheme) &&
-        fit_each_readout(&(value_search){part, OWNER_BLOCK_OF_X, ROLE_ZERO}, count, &tally, &first)) {
+        fit_each_readout(&(value_search){part, OWNER_BLOCK_OF_X, ROLE_ZERO}, count, &tally,
+                         &first)) {
         set_message(cause, "x-zero-point",
                     "The codes of x are right, but %zu of %zu blocks get a wrong zero point, by no "
                     "known rule: that of x[%d, %d] is %.7g, not %.7g.",

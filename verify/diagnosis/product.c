@@ -4,11 +4,13 @@
 #include "base/tensor.h"
 #include "verify/diagnosis/quantized_x.h"
 
-const hypothesis_table *const hypothesis_tables[] = {
-    &level_hypotheses, &scale_hypotheses, &block_hypotheses, &x_hypotheses,
-    &packing_hypotheses,  &code_hypotheses,      &parameter_hypotheses, &grid_hypotheses,
-    &sum_hypotheses,      &precision_hypotheses, &quantizer_hypotheses,
-    &rotation_hypotheses, &output_hypotheses,    NULL};
+const hypothesis_table *const hypothesis_tables[] = {&level_hypotheses,     &scale_hypotheses,
+                                                     &block_hypotheses,     &x_hypotheses,
+                                                     &packing_hypotheses,   &code_hypotheses,
+                                                     &parameter_hypotheses, &grid_hypotheses,
+                                                     &sum_hypotheses,       &precision_hypotheses,
+                                                     &quantizer_hypotheses, &rotation_hypotheses,
+                                                     &output_hypotheses,    NULL};
 
 const candidate sound_candidate = {.hypothesis = &(const hypothesis){0}, .serial = UINT64_MAX};
 

@@ -58,8 +58,8 @@ static readout *readout_open(diagnosis_run *run, const check_case *c, operand_si
     if (build_exact(run, c, &r->problem)) {
         make_codes_their_values(call);
         uint32_t needs = c->m > 0 ? SUMS : OUTPUTS_WEIGHTS | HAS_PLANES;
-        if (model_open_under(&run->target->contract, call, &r->model) && model_has(&r->model, needs) &&
-            !model_has(&r->model, ROTATES) && !r->problem.refusal) {
+        if (model_open_under(&run->target->contract, call, &r->model) &&
+            model_has(&r->model, needs) && !model_has(&r->model, ROTATES) && !r->problem.refusal) {
             r->dtype = call->outputs[index_of_y(call)].tensor.dtype;
             r->readings = calloc((size_t)room, sizeof *r->readings);
             diagnosis_run_allocated(run, r->readings);

@@ -65,9 +65,10 @@ bool find_narrow_running_sum(diagnosis_run *run, const check_case *large, bool e
         return false;
     }
     message *cause = &run->diagnosis->cause;
-    set_message(cause, "narrow-accumulator",
-                "The running sum keeps %d bits: it loses a 1 beside 2^%d, and keeps it beside 2^%d.",
-                seen.least_lost_gap, seen.least_lost_gap, seen.widest_kept_gap);
+    set_message(
+        cause, "narrow-accumulator",
+        "The running sum keeps %d bits: it loses a 1 beside 2^%d, and keeps it beside 2^%d.",
+        seen.least_lost_gap, seen.least_lost_gap, seen.widest_kept_gap);
     if (seen.nearest_kept > seen.farthest_lost) {
         append_message(cause, " It goes to f32 within %d terms.", seen.nearest_kept);
     } else if (seen.farthest_lost > 0) {

@@ -126,12 +126,10 @@ static void misread_end(const call_model *s, const candidate *tried, term *t) {
     stored_value v = stored_value_of(s, ROLE_SCALE, t);
     if (v.field->kind == FIELD_POWER_OF_TWO && v.bits == (is_top ? UINT8_MAX : 0)) {
         double power = ldexp(1, (int)v.bits + v.field->addend);
-        const double values[] = {[READ_AS_0] = is_top ? 0 : power,
-                                 [READ_AS_1] = 1,
-                                 [READ_AS_INFINITY] = INFINITY,
-                                 [READ_AS_NAN] = NAN,
-                                 [READ_AS_POWER_OF_TWO] = power,
-                                 [READ_AS_NEIGHBOUR] = is_top ? power / 2 : power * 2};
+        const double values[] = {
+            [READ_AS_0] = is_top ? 0 : power, [READ_AS_1] = 1,
+            [READ_AS_INFINITY] = INFINITY,    [READ_AS_NAN] = NAN,
+            [READ_AS_POWER_OF_TWO] = power,   [READ_AS_NEIGHBOUR] = is_top ? power / 2 : power * 2};
         t->scale = values[tried->second];
     }
 }
@@ -155,7 +153,8 @@ static const char *const integer_misreadings[] = {
 
 static double misread_sign(const call_model *s, const candidate *tried, const stored_value *v) {
     (void)s;
-    bool only_moves_bias = v->field->kind == FIELD_POWER_OF_TWO && tried->second == AS_OFFSET_BINARY;
+    bool only_moves_bias =
+        v->field->kind == FIELD_POWER_OF_TWO && tried->second == AS_OFFSET_BINARY;
     if (!holds_integers(v) || only_moves_bias) {
         return v->value;
     }
@@ -295,14 +294,14 @@ static const char *const min_uses[] = {
 static void misuse_min(const call_model *s, const candidate *tried, term *t) {
     bool has_two_levels = model_stores(s, ROLE_SUPER_MIN);
     double least = t->min * t->super_min;
-    const double values[] = {
-        [MIN_NEGATED] = -least,
-        [MIN_LEFT_OUT] = 0,
-        [MIN_DOUBLED] = 2 * least,
-        [MIN_UNSIGNED] = has_two_levels ? fabs(least) : fabs(t->min) * t->super_min,
-        [MIN_SCALED] = least * t->scale * t->super_scale,
-        [MIN_WITHOUT_SUPER_MIN] = has_two_levels ? t->min : least,
-        [MIN_WITHOUT_OWN_FACTOR] = has_two_levels ? t->super_min : least};
+    const double values[] = {[MIN_NEGATED] = -least,
+                             [MIN_LEFT_OUT] = 0,
+                             [MIN_DOUBLED] = 2 * least,
+                             [MIN_UNSIGNED] =
+                                 has_two_levels ? fabs(least) : fabs(t->min) * t->super_min,
+                             [MIN_SCALED] = least * t->scale * t->super_scale,
+                             [MIN_WITHOUT_SUPER_MIN] = has_two_levels ? t->min : least,
+                             [MIN_WITHOUT_OWN_FACTOR] = has_two_levels ? t->super_min : least};
     if (model_stores(s, ROLE_MIN)) {
         t->min = values[tried->first];
         t->super_min = 1;
@@ -367,7 +366,8 @@ static const hypothesis table[] = {
      "are confused.",
      HAS_PLANES, ROLES, NAMED(field_parts), IN_VALUES(take_part_of_partner)},
     {"scale-bits",
-     "Each $1 that is stored in two parts takes its high bits from another field, at a distance of $2.",
+     "Each $1 that is stored in two parts takes its high bits from another field, at a distance of "
+     "$2.",
      HAS_PLANES,
      ROLES,
      {EACH, -FARTHEST_HIGH_PART, FARTHEST_HIGH_PART},

@@ -5,6 +5,7 @@
 #include "verify/diagnosis/steps.h"
 
 enum {
+    SEEDS_FOR_A_PIN = 8,
     LEAST_GROUP = 8 /* a smaller one makes a case no plainer */
 };
 
@@ -148,6 +149,19 @@ void shrink(diagnosis_run *run, attempt *smallest) {
     }
 }
 
+/* A fault in a quantizer of x may need a pin at a certain place, which one row has only by luck. */
+static bool fails_on_some_seed(diagnosis_run *run, check_case *c) {
+    int seeds = run->target->contract.activations && !case_is_large(c) ? SEEDS_FOR_A_PIN : 1;
+    for (int seed_step = 0; seed_step < seeds; seed_step++) {
+        check_case other = reseeded(*c, seed_step);
+        if (diagnosis_run_ask(run, &other) == ANSWER_FAILS) {
+            *c = other;
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Adding whole tiles keeps a size's remainders, and so a fault in a tail. */
 check_case enlarge(diagnosis_run *run, const check_case *c) {
     static const struct {
@@ -166,7 +180,7 @@ check_case enlarge(diagnosis_run *run, const check_case *c) {
             int64_t least = d == DIMENSION_K && c->group_size < 256 ? c->group_size * 3 : 0;
             if (case_resize_up(run, &other, d,
                                size + round_up(max_i64(least, 1), growth[i].steps[j])) &&
-                diagnosis_run_ask(run, &other) == ANSWER_FAILS) {
+                fails_on_some_seed(run, &other)) {
                 large = other;
                 break;
             }

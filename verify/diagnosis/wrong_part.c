@@ -96,8 +96,8 @@ static void add_readouts(wrong_part *part, const check_case *c) {
          seed_step++) {
         other = reseeded(*c, seed_step);
         other.probe = in_turn[seed_step % 2];
-        other.probe = other.probe >= 0 && case_is_taken(part->run->target, &other) ? other.probe
-                                                                                    : c->probe;
+        other.probe =
+            other.probe >= 0 && case_is_taken(part->run->target, &other) ? other.probe : c->probe;
         add_readout(part, &other);
     }
 }

@@ -150,7 +150,8 @@ static double misused_zero(zero_use use, x_parts x) {
 }
 
 static double in_a_byte(bool is_signed, double value) {
-    return isfinite(value) ? filled_value(is_signed ? QC_I8 : QC_U8, (uint8_t)(int32_t)value) : value;
+    return isfinite(value) ? filled_value(is_signed ? QC_I8 : QC_U8, (uint8_t)(int32_t)value)
+                           : value;
 }
 
 static double with_other_signedness(const call_model *s, double level) {
@@ -181,15 +182,16 @@ EDIT_X(misuse_tensor_scale, x.tensor_scale = misused(tried->first, x.tensor_scal
 EDIT_X(narrow_scale, x.scale = detoured(tried->first, x.scale))
 EDIT_X(keep_exponent, x.scale = power_of_two_near(x.scale, tried->first))
 EDIT_X(misuse_zero, x.zero = has_element(s, ELEMENT_UINT8) ? misused_zero(tried->first, x) : 0)
-EDIT_X(wrap_difference,
-       x.level = has_element(s, ELEMENT_UINT8) ? x.zero + in_a_byte(tried->first, x.level - x.zero)
-                                               : x.level)
+EDIT_X(wrap_difference, x.level = has_element(s, ELEMENT_UINT8)
+                                      ? x.zero + in_a_byte(tried->first, x.level - x.zero)
+                                      : x.level)
 EDIT_X(swap_signedness, x.level = with_other_signedness(s, x.level))
 EDIT_X(misread_code, x.level = misread_level(s, tried->first, x.level))
 EDIT_X(flush_code, x.level = flushed_level(s, x.level))
 EDIT_X(lose_lowest, x.level = without_lowest(s, tried->first, x.level))
 EDIT_X(reorder_codes,
-       x.level = x_parts_at(s, t->m, min_i64(reordered(tried->second, tried->first, t->k), s->k - 1))
+       x.level = x_parts_at(s, t->m,
+                            min_i64(reordered(tried->second, tried->first, t->k), s->k - 1))
                      .level)
 
 static void misread_both_operands(const call_model *s, const candidate *tried, term *t) {
@@ -330,9 +332,17 @@ static void hold_unscaled_sum(const call_model *s, const candidate *tried, epilo
 #define SHORT_SUM(how) NAMED(offset_phrases), .epilogue = sum_in_16_bits, .mistake = (how)
 
 static const hypothesis table[] = {
-    {"x-scale-index", "For each row of x, the $1 is taken from $2.", 0, PARTS, {EACH_SLIP},
+    {"x-scale-index",
+     "For each row of x, the $1 is taken from $2.",
+     0,
+     PARTS,
+     {EACH_SLIP},
      OF_X(slip_row)},
-    {"x-scale-index", "For each block of x, the $1 is taken from $2.", 0, PARTS, {EACH_SLIP},
+    {"x-scale-index",
+     "For each block of x, the $1 is taken from $2.",
+     0,
+     PARTS,
+     {EACH_SLIP},
      OF_X(slip_block)},
     {"x-scale-index",
      "The rows of x go in tiles of $1, but their scales are found as for tiles twice as tall.",

@@ -157,7 +157,7 @@ END_TEST
 /* With no mistake in it, the model is a sound kernel of every operation that it covers. */
 START_TEST(each_description_gives_a_model_that_passes_the_checker) {
     static const char *const ops[] = {"gemm", "dequantize", "pack", "unpack", "quantize"};
-    static const qc_shape shapes[] = {{2, 32, 96}, {2, 5, 12}};
+    static const qc_shape shapes[] = {{2, 32, 96}, {2, 5, 12}, {2, 3, 512}};
     int checked = 0;
     for (size_t i = 0; format_at(i); i++) {
         for (size_t j = 0; format_is_groupwise(format_at(i)) && j < LENGTH(ops); j++) {

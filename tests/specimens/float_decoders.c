@@ -64,11 +64,11 @@ static void read_fp8(const column *c, decoder_flaw its) {
     const uint8_t *codes = qc_input(c->call, "codes")->data;
     const qc_tensor *scales = qc_input(c->call, "scales");
     int64_t height = qc_parameter(c->call, "block_n")->integer;
+    height = height > 0 ? height : c->call->n;
     EACH(k) {
         bool is_new = k == 0 || c->group[k] != c->group[k - 1];
         c->code[k] = from_e4m3(codes[c->n * c->k + k], its);
-        c->scale[k] = is_new ? fp8_scale(c, scales, its, height < 0 ? c->call->n : height, k)
-                             : c->scale[k - 1];
+        c->scale[k] = is_new ? fp8_scale(c, scales, its, height, k) : c->scale[k - 1];
     }
 }
 

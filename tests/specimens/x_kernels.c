@@ -58,7 +58,7 @@ static float largest_level(const job *j) {
 }
 
 static float power_of_two_above(float value) {
-    return value > 0 ? exp2f((float)ceil(log2(value))) : 0;
+    return value > 0 ? exp2f((float)ceil(log2((double)value))) : 0;
 }
 
 /* The codes come from `step`, and `stored` is kept. */

@@ -31,6 +31,7 @@ libcore_la_SOURCES += \
 libcore_la_SOURCES += \
 	verify/diagnosis/activation_operands.c verify/diagnosis/inner_quantizer.c \
 	verify/diagnosis/part_peaks.c verify/diagnosis/running_sum.c \
+	verify/diagnosis/level_rounding.c verify/diagnosis/level_rounding.h \
 	verify/diagnosis/read_back.c \
 	verify/diagnosis/quantized_x.c verify/diagnosis/quantized_x.h verify/diagnosis/x_mistakes.c \
 	verify/diagnosis/block_mistakes.c verify/diagnosis/block_quantizer.c \

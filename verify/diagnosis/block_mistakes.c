@@ -179,16 +179,6 @@ static const char *const exponent_rules[EXPONENT_RULE_COUNT] = {
     [EXPONENT_DOWN] = "rounding the maximum over the largest level down",
     [EXPONENT_CEILING] = "rounding the maximum's logarithm up"};
 
-const char *const level_roundings[] = {[ROUND_TIES_EVEN] = "to even",
-                                       [ROUND_TIES_AWAY] = "away from zero",
-                                       [ROUND_TIES_TOWARD_ZERO] = "toward zero",
-                                       [ROUND_TIES_UP] = "up",
-                                       [ROUND_TIES_DOWN] = "down",
-                                       [ROUND_TOWARD_ZERO] = "toward zero",
-                                       [ROUND_DOWN] = "down",
-                                       [ROUND_UP] = "up",
-                                       [ROUND_HALF_ADDED] = "by adding 0.5 and truncating"};
-
 static const char *const scale_roundings[] = {"down", "up"};
 
 static const char *const zero_blocks[] = {[ZEROS_GET_LEVEL_0] = "zeros",

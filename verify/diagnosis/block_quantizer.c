@@ -17,21 +17,21 @@ const float small_numbers[SMALL_NUMBER_COUNT] = {
 
 const block_mistake no_block_mistake = {BLOCK_SOUND, .serial = UINT64_MAX};
 
-typedef struct quantizer {
+typedef struct block_quantizer {
     const block_recipe *recipe;
     block_mistake mistake;
-} quantizer;
+} block_quantizer;
 
-static bool makes(const quantizer *q, block_mistake_kind kind) {
+static bool makes(const block_quantizer *q, block_mistake_kind kind) {
     return q->mistake.kind == kind;
 }
 
 /* The mistake's first parameter if it is of this kind, and otherwise -1. */
-static int32_t way_of(const quantizer *q, block_mistake_kind kind) {
+static int32_t way_of(const block_quantizer *q, block_mistake_kind kind) {
     return makes(q, kind) ? q->mistake.first : -1;
 }
 
-static float value_at(const quantizer *q, int64_t row, int64_t column) {
+static float value_at(const block_quantizer *q, int64_t row, int64_t column) {
     float value = tensor_float(&q->recipe->values, row * q->recipe->columns + column);
     return makes(q, BLOCK_NARROWS_VALUES) ? (float)detoured(q->mistake.first, value) : value;
 }
@@ -50,7 +50,7 @@ typedef struct block_area {
     int64_t row, column, rows, columns;
 } block_area;
 
-static block_area area_of(const quantizer *q, int64_t index) {
+static block_area area_of(const block_quantizer *q, int64_t index) {
     const block_recipe *r = q->recipe;
     int64_t rows = r->block_rows;
     int64_t columns = r->block_columns;
@@ -68,7 +68,7 @@ static block_area area_of(const quantizer *q, int64_t index) {
                         min_i64(columns, r->columns - column)};
 }
 
-static bool is_skipped(const quantizer *q, int64_t place, int64_t length) {
+static bool is_skipped(const block_quantizer *q, int64_t place, int64_t length) {
     int64_t count = q->mistake.second;
     switch (q->mistake.kind) {
     case BLOCK_SKIPS_ENDS: {
@@ -94,7 +94,7 @@ typedef struct extremes {
     float peak; /* the first value of the largest magnitude */
 } extremes;
 
-static extremes extremes_of(const quantizer *q, block_area area) {
+static extremes extremes_of(const block_quantizer *q, block_area area) {
     extremes e = {INFINITY, -INFINITY, 0};
     int64_t rows = makes(q, BLOCK_SKIPS_ROWS) ? min_i64(area.rows, q->mistake.first) : area.rows;
     for (int64_t row = area.row; row < area.row + rows; row++) {
@@ -110,7 +110,7 @@ static extremes extremes_of(const quantizer *q, block_area area) {
     return e.low > e.high ? (extremes){0} : e;
 }
 
-static float magnitude_of(const quantizer *q, extremes e) {
+static float magnitude_of(const block_quantizer *q, extremes e) {
     const float mistaken[] = {[TAKES_GREATEST_OR_0] = fmaxf(e.high, 0),
                               [TAKES_GREATEST] = e.high,
                               [TAKES_ABS_OF_GREATEST] = fabsf(e.high),
@@ -119,7 +119,7 @@ static float magnitude_of(const quantizer *q, extremes e) {
 }
 
 /* What the block's levels have to span. Its low end goes to `low`, if that is not implied. */
-static float width_of(const quantizer *q, extremes e, float *low) {
+static float width_of(const block_quantizer *q, extremes e, float *low) {
     block_span span = q->recipe->span;
     if (span == SPAN_MAGNITUDE) {
         return magnitude_of(q, e);
@@ -137,7 +137,7 @@ static float width_of(const quantizer *q, extremes e, float *low) {
 
 /* The scale */
 
-static float divisor_of(const quantizer *q) {
+static float divisor_of(const block_quantizer *q) {
     return makes(q, BLOCK_HAS_OTHER_DIVISOR) ? other_divisors[q->mistake.first]
                                              : q->recipe->divisor;
 }
@@ -157,7 +157,7 @@ static float power_of_two(exponent_rule rule, float width, float divisor, int32_
     return ldexpf(1, (int)max_i64(ilogbf(width) - ilogbf(divisor) + steps[rule], least));
 }
 
-static float tensor_scale_of(const quantizer *q, block_memo *memo) {
+static float tensor_scale_of(const block_quantizer *q, block_memo *memo) {
     const block_recipe *r = q->recipe;
     int32_t use = way_of(q, BLOCK_MISUSES_TENSOR_SCALE);
     if (!r->has_tensor_scale || use == TENSOR_SCALE_IS_ONE) {
@@ -167,7 +167,7 @@ static float tensor_scale_of(const quantizer *q, block_memo *memo) {
         return r->given_scale;
     }
     if (!memo->knows_largest) {
-        quantizer sound = {r};
+        block_quantizer sound = {r};
         memo->largest = fabsf(extremes_of(&sound, (block_area){0, 0, r->rows, r->columns}).peak);
         memo->knows_largest = true;
     }
@@ -176,7 +176,7 @@ static float tensor_scale_of(const quantizer *q, block_memo *memo) {
 }
 
 /* Before it is rounded to its type. */
-static float wide_scale(const quantizer *q, float width, float tensor_scale) {
+static float wide_scale(const block_quantizer *q, float width, float tensor_scale) {
     const block_recipe *r = q->recipe;
     float divisor = divisor_of(q);
     if (makes(q, BLOCK_FLOORS_MAXIMUM)) {
@@ -201,9 +201,7 @@ static float wide_scale(const quantizer *q, float width, float tensor_scale) {
     return width / divisor;
 }
 
-static float round_e4m3(float value, level_rounding rule);
-
-static float stored_scale(const quantizer *q, float scale) {
+static float stored_scale(const block_quantizer *q, float scale) {
     qc_dtype dtype = q->recipe->scale_dtype;
     int32_t rounds_up = way_of(q, BLOCK_MISROUNDS_SCALE);
     if (makes(q, BLOCK_FLOORS_SCALE)) {
@@ -225,12 +223,12 @@ static bool narrows(int detour, qc_dtype dtype) {
     return dtype != QC_F16 || detour == ROUNDED_TO_BF16 || detour == TRUNCATED_TO_BF16;
 }
 
-static bool takes_given_scale(const quantizer *q) {
+static bool takes_given_scale(const block_quantizer *q) {
     return q->recipe->given_scale != 0 && !q->recipe->has_tensor_scale &&
            !makes(q, BLOCK_IGNORES_GIVEN_SCALE);
 }
 
-static void choose_scale(const quantizer *q, float width, block_fit *fit) {
+static void choose_scale(const block_quantizer *q, float width, block_fit *fit) {
     const block_recipe *r = q->recipe;
     bool is_given = takes_given_scale(q);
     float wide = is_given ? r->given_scale : wide_scale(q, width, fit->tensor_scale);
@@ -252,9 +250,7 @@ static void choose_scale(const quantizer *q, float width, block_fit *fit) {
     }
 }
 
-static float round_whole(float value, level_rounding rule, int32_t offset);
-
-static void choose_zero_point(const quantizer *q, float low, block_fit *fit) {
+static void choose_zero_point(const block_quantizer *q, float low, block_fit *fit) {
     const block_recipe *r = q->recipe;
     bool rounds_otherwise = makes(q, BLOCK_MISROUNDS_ZERO_POINT) ||
                             (makes(q, BLOCK_ROUNDS_OTHERWISE) && q->mistake.second);
@@ -264,7 +260,7 @@ static void choose_zero_point(const quantizer *q, float low, block_fit *fit) {
     fit->zero += makes(q, BLOCK_MISCOUNTS_ZERO_POINT) ? (float)step_in(q->mistake.first) : 0;
 }
 
-static block_fit fit_anew(const quantizer *q, block_memo *memo, int64_t index) {
+static block_fit fit_anew(const block_quantizer *q, block_memo *memo, int64_t index) {
     const block_recipe *r = q->recipe;
     float low = 0;
     float width = takes_given_scale(q) ? r->given_scale * r->divisor
@@ -291,13 +287,13 @@ static block_fit fit_anew(const quantizer *q, block_memo *memo, int64_t index) {
 block_fit fit_block(const block_recipe *recipe, block_memo *memo, const block_mistake *mistake,
                     int64_t index) {
     if (mistake->kind == BLOCK_SHARES_ALONG_ROW || mistake->kind == BLOCK_SHARES_ACROSS_ROWS) {
-        block_area area = area_of(&(quantizer){recipe, *mistake}, index);
+        block_area area = area_of(&(block_quantizer){recipe, *mistake}, index);
         index = block_index(recipe, area.row, area.column);
     }
     /* The sound fit and a mistaken one are asked for in turn, so they do not share a slot. */
     size_t slot = (size_t)(2 * index + (mistake->kind == BLOCK_SOUND)) % REMEMBERED_BLOCKS;
     if (memo->blocks[slot].serial != mistake->serial || memo->blocks[slot].index != index) {
-        memo->blocks[slot].fit = fit_anew(&(quantizer){recipe, *mistake}, memo, index);
+        memo->blocks[slot].fit = fit_anew(&(block_quantizer){recipe, *mistake}, memo, index);
         memo->blocks[slot].serial = mistake->serial;
         memo->blocks[slot].index = index;
     }
@@ -306,72 +302,7 @@ block_fit fit_block(const block_recipe *recipe, block_memo *memo, const block_mi
 
 /* The codes */
 
-/* `below` and `above` are the levels on either side of the value. */
-static float choose_level(float value, float below, float above, bool below_is_even,
-                          level_rounding rule) {
-    float middle = (below + above) / 2;
-    float inner = fabsf(below) < fabsf(above) ? below : above;
-    float outer = inner == below ? above : below;
-    float nearest = value < middle ? below : above;
-    bool is_tie = value == middle;
-    const float levels[] = {[ROUND_TIES_EVEN] = below_is_even ? below : above,
-                            [ROUND_TIES_AWAY] = outer,
-                            [ROUND_TIES_TOWARD_ZERO] = inner,
-                            [ROUND_TIES_UP] = above,
-                            [ROUND_TIES_DOWN] = below,
-                            [ROUND_TOWARD_ZERO] = inner,
-                            [ROUND_DOWN] = below,
-                            [ROUND_UP] = above,
-                            [ROUND_HALF_ADDED] = nearest};
-    return rule >= ROUND_TOWARD_ZERO || is_tie ? levels[rule] : nearest;
-}
-
-/* A kernel adds the offset of its codes in f32, which itself rounds. */
-static float round_whole(float value, level_rounding rule, int32_t offset) {
-    const float half = 0.5f;
-    if (rule == ROUND_TIES_UP || rule == ROUND_DOWN) {
-        return floorf(value + ((float)offset + (rule == ROUND_DOWN ? 0 : half))) - (float)offset;
-    }
-    if (rule == ROUND_HALF_ADDED) {
-        return truncf(value + half);
-    }
-    float below = floorf(value);
-    return below == value ? value : choose_level(value, below, below + 1, !fmodf(below, 2), rule);
-}
-
-/* It goes on past the largest value, as if the type did. */
-static float round_minifloat(float value, int least_exponent, int fraction_bits,
-                             level_rounding rule) {
-    if (!isfinite(value)) {
-        return value;
-    }
-    int exponent = ilogbf(fmaxf(fabsf(value), ldexpf(1, least_exponent))) - fraction_bits;
-    float steps = ldexpf(value, -exponent);
-    float below = floorf(steps);
-    steps = below == steps ? steps : choose_level(steps, below, below + 1, !fmodf(below, 2), rule);
-    return ldexpf(steps, exponent);
-}
-
-static float round_e4m3(float value, level_rounding rule) {
-    return round_minifloat(value, E4M3_MIN_EXPONENT, E4M3_FRACTION_BITS, rule);
-}
-
-static float round_to_table(const block_recipe *r, float value, level_rounding rule) {
-    int below = -1;
-    int above = -1;
-    value = fminf(fmaxf(value, r->lowest), r->highest);
-    for (int code = 0; code < TABLE_LEVELS; code++) {
-        float level = r->table[code];
-        below = level <= value && (below < 0 || level > r->table[below]) ? code : below;
-        above = level >= value && (above < 0 || level < r->table[above]) ? code : above;
-    }
-    if (below < 0 || above < 0) {
-        return NAN;
-    }
-    return choose_level(value, r->table[below], r->table[above], below % 2 == 0, rule);
-}
-
-static float quotient_of(const quantizer *q, const block_fit *fit, float value) {
+static float quotient_of(const block_quantizer *q, const block_fit *fit, float value) {
     const block_recipe *r = q->recipe;
     float moved = value - fit->origin;
     if (fit->step == 0 || (r->multiplies && isinf(1 / fit->step))) {
@@ -388,7 +319,7 @@ static float quotient_of(const quantizer *q, const block_fit *fit, float value) 
                                             : quotient;
 }
 
-static float overflowed(const quantizer *q, float level) {
+static float overflowed(const block_quantizer *q, float level) {
     const block_recipe *r = q->recipe;
     float period = r->highest - r->lowest + 1;
     if (makes(q, BLOCK_LACKS_CLAMP) && q->mistake.first != OVERFLOW_WRAPS) {
@@ -400,7 +331,7 @@ static float overflowed(const quantizer *q, float level) {
     return level - period * floorf((level - r->lowest) / period);
 }
 
-static float clamped(const quantizer *q, float level) {
+static float clamped(const block_quantizer *q, float level) {
     const block_recipe *r = q->recipe;
     float low = r->lowest;
     float high = r->highest;
@@ -423,7 +354,7 @@ static float least_normal_level(const block_recipe *r) {
 
 float block_level(const block_recipe *recipe, const block_mistake *mistake, const block_fit *fit,
                   int64_t row, int64_t column) {
-    const quantizer q = {recipe, *mistake};
+    const block_quantizer q = {recipe, *mistake};
     if (fit->is_empty && makes(&q, BLOCK_MISHANDLES_ZEROS)) {
         const float levels[] = {[ZEROS_GET_LEVEL_0] = 0,
                                 [ZEROS_GET_NAN] = NAN,
@@ -446,7 +377,7 @@ float block_level(const block_recipe *recipe, const block_mistake *mistake, cons
         return round_minifloat(quotient, min_exponent(QC_F16), E4M3_FRACTION_BITS - 1, rule);
     }
     float level = recipe->levels == LEVELS_E4M3 ? clamped(&q, round_e4m3(quotient, rule))
-                                                : round_to_table(recipe, quotient, rule);
+                                                : round_to_table(recipe->table, quotient, rule);
     float tested = mistake->first ? quotient : level;
     if (level == 0 ||
         (makes(&q, BLOCK_FLUSHES_CODES) && fabsf(tested) < least_normal_level(recipe))) {

@@ -5,6 +5,7 @@
 
 #include "formats/activations.h"
 #include "formats/format.h"
+#include "verify/diagnosis/level_rounding.h"
 
 /* What is divided into steps. */
 typedef enum block_span {
@@ -24,20 +25,6 @@ typedef enum exponent_rule {
     EXPONENT_CEILING, /* as the first, but with the maximum's logarithm rounded up */
     EXPONENT_RULE_COUNT
 } exponent_rule;
-
-typedef enum level_rounding {
-    ROUND_TIES_EVEN,
-    ROUND_TIES_AWAY,
-    ROUND_TIES_TOWARD_ZERO,
-    ROUND_TIES_UP,
-    ROUND_TIES_DOWN,
-    ROUND_TOWARD_ZERO,
-    ROUND_DOWN,
-    ROUND_UP,
-    ROUND_HALF_ADDED /* and the sum truncated */
-} level_rounding;
-
-extern const char *const level_roundings[];
 
 /* It does not own the data of `values`. */
 typedef struct block_recipe {

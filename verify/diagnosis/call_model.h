@@ -84,6 +84,8 @@ struct call_model {
 
     /* The output in question is no NaN, so the terms whose x is 0 need not be worked out. */
     bool weights_are_finite;
+    /* The last prediction was a range that holds the right answer too, so it explains no error. */
+    bool is_vague;
 
     row_memo row;
     group_memo group;

@@ -14,6 +14,10 @@ enum {
     SEEDS = 3,
     MAX_SEEDS = 16,
     LONG_K = 2048,
+    MOST_PERCENT_VAGUE = 75,
+    /* With so many rows, a pin comes to every place of a block. Few columns keep that cheap. */
+    ROWS_FOR_PINS = 128,
+    COLUMNS_FOR_PINS = 8,
     SAMPLED_FAILURES = 12,
     MOST_SAMPLED_TERMS = 1 << 22,
     /* Wrong elements that a cause is to explain, if that many can be found; and at the least. */
@@ -106,13 +110,22 @@ static const wrong_area *area_of(const cause_search *search) {
 
 static void consider(void *context, const candidate *tried) {
     cause_search *search = context;
+    size_t compared = 0;
+    size_t vague = 0;
     for (size_t i = 0; i < search->observed_count; i++) {
-        if (search->must_match[i] &&
-            !observed_run_matches(search->observed[i], tried, area_of(search))) {
+        observed_run *e = search->observed[i];
+        if (!search->must_match[i]) {
+            continue;
+        }
+        if (!observed_run_matches(e, tried, area_of(search))) {
             return;
         }
+        compared += e->compared_count;
+        vague += e->vague_count;
     }
-    candidate_list_add(search->run, &search->candidates, tried);
+    if (100 * vague <= MOST_PERCENT_VAGUE * compared) {
+        candidate_list_add(search->run, &search->candidates, tried);
+    }
 }
 
 static void try_every_candidate(cause_search *search) {
@@ -238,6 +251,17 @@ static void test_on_larger_case(cause_search *search, const check_case *large) {
     }
 }
 
+/* A maximum may miss more places than the few rows so far have had their pins at. */
+static void test_on_every_pin(cause_search *search, const check_case *large) {
+    check_case c = *large;
+    c.probe = probe_named(search->run, "pins");
+    if (model_has(&search->observed[0]->model, QUANTIZES_X) &&
+        case_resize_up(search->run, &c, DIMENSION_N, COLUMNS_FOR_PINS) &&
+        case_resize_up(search->run, &c, DIMENSION_M, ROWS_FOR_PINS)) {
+        test_on_case(search, &c, true, false);
+    }
+}
+
 static bool is_about_data(const char *option) {
     return strcmp(option, "bias") == 0 || strcmp(option, "asymmetric") == 0 ||
            strcmp(option, "act-order") == 0;
@@ -292,6 +316,7 @@ static void test_on_other_cases(cause_search *search, const check_case *large) {
     const check_case *given = &search->run->failure->c;
     const check_case *first_run = &search->observed[0]->attempt.c;
     test_on_larger_case(search, large);
+    test_on_every_pin(search, large);
     for (size_t i = 0; i < search->observed_count; i++) {
         if (!search->must_match[i] && is_undecided(search)) {
             drop_mismatches(search, search->observed[i], area_of(search), BREAKS_TIES);

@@ -136,8 +136,6 @@ static double read_swizzled_copy(const call_model *s, const candidate *tried,
     return is_padding ? decode_field(v->field, 0) : value_at(s, v, row, column);
 }
 
-#define ROLES                                                                                      \
-    { EACH_ROLE_SET }
 #define OVERRUNS                                                                                   \
     { EACH, 0, OVERRUN_COUNT - 1 }
 

@@ -96,5 +96,7 @@ double predict_with_quantizer(call_model *s, const candidate *tried, const block
         may_give(s, tried, &e, sum, slack, actual) ||
         (has_empty_block &&
          (isnan(actual) || may_give(s, tried, &e, sum + of_empty_blocks, slack, actual)));
+    s->is_vague =
+        slack > 0 && may_give(s, tried, &e, sum, slack, view_value(&output->expected, m, n));
     return is_within ? actual : finished(s, tried, e, sum);
 }

@@ -175,6 +175,7 @@ static bool agrees(const observed_run *e, const checked_element *at, double pred
 }
 
 bool observed_run_matches(observed_run *e, const candidate *tried, const wrong_area *where) {
+    e->compared_count = e->vague_count = 0;
     if (!hypothesis_applies(tried->hypothesis, &e->model)) {
         return !e->fails;
     }
@@ -186,6 +187,7 @@ bool observed_run_matches(observed_run *e, const candidate *tried, const wrong_a
             }
             continue;
         }
+        e->model.is_vague = false;
         e->model.weights_are_finite =
             !isnan(view_value(&e->outputs[at->output].actual, at->row, at->column));
         if (!agrees(e, at,
@@ -193,6 +195,8 @@ bool observed_run_matches(observed_run *e, const candidate *tried, const wrong_a
                                           at->column))) {
             return false;
         }
+        e->compared_count += at->wrong;
+        e->vague_count += at->wrong && e->model.is_vague;
     }
     return true;
 }

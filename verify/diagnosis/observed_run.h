@@ -24,6 +24,8 @@ typedef struct observed_run {
     /* Leaving out NaN and poison, which too many mistakes give to be evidence of one. */
     size_t wrong_count;
     size_t nan_count; /* the wrong ones that are NaN even with no NaN around the tensors */
+    /* Of the wrong elements, in the last match: all that were compared, and the vague ones. */
+    size_t compared_count, vague_count;
     /* Its sums are not exact, so a candidate need only come close to its wrong elements. */
     bool inexact;
 } observed_run;

@@ -316,9 +316,6 @@ static void apply_min_once(const call_model *s, const candidate *tried, epilogue
     }
 }
 
-#define ROLES                                                                                      \
-    { EACH_ROLE_SET }
-
 enum {
     /* In steps of the high part's width. It reaches across the scales of a super-block. */
     FARTHEST_HIGH_PART = 48,

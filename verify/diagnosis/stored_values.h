@@ -20,6 +20,8 @@ stored_value stored_value_of(const call_model *s, plane_role role, const term *t
 /* A hypothesis's `term`. It gives each role in the set of the first parameter the hypothesis's
  * `value`. */
 void edit_stored_values(const call_model *s, const candidate *tried, term *t);
+#define ROLES                                                                                      \
+    { EACH_ROLE_SET }
 #define IN_VALUES(edit) .term = edit_stored_values, .value = (edit)
 
 /* The sets of roles that one mistake may affect are numbered from 0. */

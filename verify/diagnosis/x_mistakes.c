@@ -120,7 +120,7 @@ static double power_of_two_near(double value, bool rounds_up) {
     return rounds_up && below != value ? 2 * below : below;
 }
 
-typedef enum zero_use {
+typedef enum x_zero_use {
     ZERO_LEFT_OUT,
     ZERO_ADDED,
     ZERO_AS_MIDDLE,
@@ -128,7 +128,7 @@ typedef enum zero_use {
     ZERO_ONE_LESS,
     ZERO_ONE_MORE,
     ZERO_UNSCALED
-} zero_use;
+} x_zero_use;
 
 static const char *const zero_uses[] = {[ZERO_LEFT_OUT] = "is left out",
                                         [ZERO_ADDED] = "is added, not subtracted",
@@ -138,7 +138,7 @@ static const char *const zero_uses[] = {[ZERO_LEFT_OUT] = "is left out",
                                         [ZERO_ONE_MORE] = "is one more",
                                         [ZERO_UNSCALED] = "is not multiplied by x's scale"};
 
-static double misused_zero(zero_use use, x_parts x) {
+static double misused_zero(x_zero_use use, x_parts x) {
     const double zeros[] = {[ZERO_LEFT_OUT] = 0,
                             [ZERO_ADDED] = -x.zero,
                             [ZERO_AS_MIDDLE] = INT8_MAX + 1,
@@ -150,8 +150,8 @@ static double misused_zero(zero_use use, x_parts x) {
 }
 
 static double in_a_byte(bool is_signed, double value) {
-    return isfinite(value) ? filled_value(is_signed ? QC_I8 : QC_U8, (uint8_t)(int32_t)value)
-                           : value;
+    qc_dtype byte = is_signed ? QC_I8 : QC_U8;
+    return isfinite(value) ? filled_value(byte, (uint8_t)(int32_t)value) : value;
 }
 
 static double with_other_signedness(const call_model *s, double level) {

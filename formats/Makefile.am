@@ -1,7 +1,7 @@
 # The descriptions need nothing else in the library, so the CUDA module links them too.
 noinst_LTLIBRARIES += libformats.la
 libformats_la_SOURCES = formats/format.c formats/format.h formats/layout.h formats/list.h
-libformats_la_SOURCES += formats/activations.c formats/activations.h
+libformats_la_SOURCES += formats/activations.c formats/activations.h formats/quantized_x.c
 libformats_la_SOURCES += formats/awq.c formats/awq.h
 libformats_la_SOURCES += formats/dashq.c formats/dashq.h
 libformats_la_SOURCES += formats/dense.c

@@ -134,6 +134,9 @@ bool expect_vector(qc_checkpoint *self, const stored_tensor *tensor, qc_dtype dt
 bool expect_matrix(qc_checkpoint *self, const stored_tensor *tensor, qc_dtype dtype, int64_t rows,
                    int64_t columns);
 
+/* Whether every value of a dense tensor is to be checked for NaN and infinity. */
+bool scans_dense_tensor(const qc_checkpoint *self, const qc_stored_tensor *tensor);
+
 /* Reports progress; false once reading has failed or been cancelled. */
 bool keep_checking(qc_checkpoint *self, int64_t done, int64_t total, const char *what);
 

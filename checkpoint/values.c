@@ -7,6 +7,7 @@
 #include "checkpoint/roles.h"
 
 #include <inttypes.h>
+#include <limits.h>
 
 enum {
     CHUNK_WORDS = 8192,
@@ -106,7 +107,7 @@ static qc_status scan_floats(const stored_tensor *tensor, census *result, qc_err
         uint16_t halves[2 * CHUNK_WORDS];
     } buffer;
     qc_tensor chunk = vector_view(&buffer, tensor->info.dtype, 0);
-    int64_t width = tensor->type->bits / 8;
+    int64_t width = tensor->type->bits / CHAR_BIT;
     for (int64_t at = 0; at < tensor->info.bytes; at += sizeof buffer) {
         int64_t size = min_i64(tensor->info.bytes - at, sizeof buffer);
         buffer.singles[(size - 1) / 4] = 0;
@@ -128,7 +129,7 @@ static place_text place_of(const stored_tensor *tensor, const layer_entry *layer
     int64_t earlier = 0;
     if (layer && layer->stack) {
         snprintf(expert, sizeof expert, ", in expert %d", layer->info.expert);
-        earlier = layer->info.expert * (info->bytes / (tensor->type->bits / 8));
+        earlier = layer->info.expert * (info->bytes / (tensor->type->bits / CHAR_BIT));
     }
     int size =
         snprintf(place.text, sizeof place.text, "index %" PRId64 "%s", earlier + index, expert);
@@ -275,6 +276,10 @@ static bool is_dense_parameter(const qc_checkpoint *self, const qc_stored_tensor
            !has_tensor_under(self, tensor->name, strlen(tensor->name), ".");
 }
 
+bool scans_dense_tensor(const qc_checkpoint *self, const qc_stored_tensor *tensor) {
+    return self->options.thorough || tensor->bytes <= SMALL_DENSE_BYTES;
+}
+
 void check_stored_values(qc_checkpoint *self) {
     int64_t count = (int64_t)self->layers.count;
     for (int64_t i = 0; i < count && keep_checking(self, i, count, "checking layers"); i++) {
@@ -288,7 +293,7 @@ void check_stored_values(qc_checkpoint *self) {
     for (int64_t i = 0; i < count && keep_checking(self, i, count, "checking tensors"); i++) {
         stored_tensor *tensor = &self->header.tensors.items[i];
         if (!tensor->checked && is_dense_parameter(self, &tensor->info) &&
-            (self->options.thorough || tensor->info.bytes <= SMALL_DENSE_BYTES)) {
+            scans_dense_tensor(self, &tensor->info)) {
             check_floats(self, NULL, tensor, 0);
         }
     }

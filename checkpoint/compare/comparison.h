@@ -31,8 +31,8 @@ typedef struct compare_job {
 
 /* Decides whether one side's rows are to be taken out of llama.cpp's order. */
 qc_status choose_row_order(compare_job *self, pair_entry *pair, qc_error *error);
-/* Gives an allowance to those of the first `count` pairs in which a dense side was once quantized.
- */
+/* Raises the expected error of those of the first `count` pairs in which a dense side was once
+ * quantized. */
 qc_status allow_for_dequantized(compare_job *self, size_t count, qc_error *error);
 
 /* Records the pair's distance and, if it is faulty, looks for the mistake. */

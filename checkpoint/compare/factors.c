@@ -9,9 +9,9 @@
 
 /* A fit that leaves more of the error than this has found no factors, only noise. */
 #define LEFT_BY_A_FIT 0.87
-/* A neighbour's factors are measured with its own noise, so they fit less well than a layer's own.
- */
+/* A neighbour's factors carry its noise, so they fit less well than a layer's own. */
 #define NEIGHBOUR_SLACK 1.5
+/* Factors improve a layer's direction if they leave less than this share of its misalignment. */
 #define LESS_MISALIGNED 0.97
 /* Neighbours were quantized alike, so one that is left this much further off has another fault. */
 #define FURTHER_OFF 2.0
@@ -73,8 +73,8 @@ static bool takes_norm(const pair_block *within, const pair_entry *pair, const p
            weight_of(pair)->columns == weight_of(norm)->rows;
 }
 
-/* The squared sine of the angle between the matrices, once A's columns have these factors, or none.
- */
+/* The squared sine of the angle between the matrices, once A's columns have these factors. NULL
+ * stands for ones. */
 static double misalignment(const pair_tally *of, const float *factors) {
     line_sums total = {0};
     for (int64_t k = 0; k < of->lengths[COLUMNS]; k++) {
@@ -159,6 +159,8 @@ qc_status follow_norms(compare_job *self, pair_block *within, qc_error *error) {
     return status;
 }
 
+/* The ends of a link are the layer that makes the channels, such as v, and the one that takes them,
+ * such as o. */
 enum {
     MAKER,
     TAKER,

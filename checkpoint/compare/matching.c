@@ -1,5 +1,5 @@
-/* Pairs two checkpoints' weights, by ever looser keys. A key that two weights share pairs neither.
- */
+/* Pairs two checkpoints' weights by their whole names, and then by ever looser keys. A key that two
+ * weights of one checkpoint share pairs neither. */
 #include "base/status.h"
 #include "checkpoint/compare/weights.h"
 #include "checkpoint/names.h"

@@ -7,20 +7,21 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* What may be left, as a multiple of the expected error, as a share of the error, and at all. */
+/* Undoing a mistake may leave at most this multiple of the expected error, this share of the
+ * measured one, and this relative error. */
 #define LEFT_OVER_EXPECTED 3.0
 #define LEFT_OVER_ERROR 0.9
 #define MOST_LEFT 0.7
-/* Two files with the same grid would each be mended by the opposite repair, and B is the suspect.
- */
+/* Two files with one grid are each mended by the opposite repair. B is the suspect, so a later
+ * repair wins only if it leaves less than this share of the error. */
 #define CLEARLY_BETTER 0.9
 /* One constant is named only if it does about as well as a factor for each row or column. */
 #define ABOUT_AS_WELL 1.15
 
 enum {
     MOST_SEARCHES = 1000, /* each looks at every layer */
-    LEAST_SAMPLE = 64,
-    ROWS_FOR_EACH_BAD = 4
+    LEAST_SAMPLE = 64,    /* fewer weights could look transposed by chance */
+    ROWS_FOR_EACH_BAD = 4 /* with more bad rows, the fault is the whole layer's */
 };
 
 static const struct {
@@ -61,14 +62,6 @@ static bool accounts_for(const pair_entry *pair, double left, double expected) {
 
 static bool is_mended(const pair_entry *pair, const pair_tally *trial) {
     return accounts_for(pair, tally_error(trial), tally_expected(trial)) && !tally_is_faulty(trial);
-}
-
-int64_t rotary_head_size(const compare_job *self, const weight *of) {
-    int64_t heads = of->place.use == USE_QUERY ? self->model.heads : self->model.key_heads;
-    bool is_rotated = of->place.use == USE_QUERY || of->place.use == USE_KEY;
-    return is_rotated && heads > 0 && heads <= of->rows && of->rows % (2 * heads) == 0
-               ? of->rows / heads
-               : 0;
 }
 
 typedef struct mistake_search {

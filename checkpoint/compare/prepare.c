@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-/* Weights that were never quantized have this share of repeats in bf16, less a wide margin. */
+/* Weights that were never quantized repeat far less often than this, even in bf16. */
 #define REPEATS_OF_QUANTIZED 0.06
 /* No format of two bits or more is further from its model than this. */
 #define COARSEST_ERROR 0.6
@@ -29,6 +29,14 @@ static qc_choice interleaves_heads(const char *architecture) {
         return QC_ALWAYS;
     }
     return matches_any(architecture, never) ? QC_NEVER : QC_EITHER;
+}
+
+int64_t rotary_head_size(const compare_job *self, const weight *of) {
+    int64_t heads = of->place.use == USE_QUERY ? self->model.heads : self->model.key_heads;
+    bool is_rotated = of->place.use == USE_QUERY || of->place.use == USE_KEY;
+    return is_rotated && heads > 0 && heads <= of->rows && of->rows % (2 * heads) == 0
+               ? of->rows / heads
+               : 0;
 }
 
 qc_status choose_row_order(compare_job *self, pair_entry *pair, qc_error *error) {
@@ -92,8 +100,8 @@ static int by_size(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* Of some of the pairs that have a dequantized side. Factors are not known yet, so each layer is
- * given its own. */
+/* Samples the pairs that have a dequantized side. The factors between neighbours are not known yet,
+ * so each layer is measured with those that fit it best. */
 static qc_status find_median_error(compare_job *self, const size_t *indexes, size_t count,
                                    double *median, qc_error *error) {
     double errors[SAMPLED_LAYERS];

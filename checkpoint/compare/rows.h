@@ -5,6 +5,10 @@
 #include "checkpoint/compare/weights.h"
 #include "formats/planes.h"
 
+enum {
+    PARALLEL_WEIGHTS = 1 << 17 /* a smaller band is not worth waking threads for */
+};
+
 /* Another way to decode a layer, which would undo one mistake of its writer's. */
 typedef enum repair {
     NO_REPAIR,

@@ -28,11 +28,11 @@
 #define DRIFT_LIMIT 0.75
 /* A much coarser other side has a bias of many such steps, which is a small share of its error. */
 #define LEAST_DRIFT_SHARE 0.2
+/* In a small layer, a slope or a drift within so many standard errors may be chance. */
 #define STANDARD_ERRORS 6.0
 
 enum {
     BAND_WEIGHTS = 1 << 20,
-    PARALLEL_WEIGHTS = 1 << 17,
     COLUMN_BLOCK = 256
 };
 
@@ -216,7 +216,7 @@ qc_status measure(meter *self, const pairing *pair, unsigned flags, pair_tally *
     return QC_OK;
 }
 
-/* Nothing is no share of nothing. */
+/* Two layers of zeros are equal, so 0 / 0 counts as 0. */
 static double share(double some, double whole) {
     return some == 0 ? 0 : some / whole;
 }

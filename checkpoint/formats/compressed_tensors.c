@@ -102,8 +102,8 @@ static bool reorders_groups(const settings *weights) {
     return false;
 }
 
-/* Older configs of mixed precision do not give each group's format. FP8 takes MXFP8's scales too.
- */
+/* Older configs of mixed precision do not give each group's format. MXFP8 then passes as FP8, which
+ * reads E8M0 scales too. */
 static const char *implied_float_format(const weight_scheme *scheme) {
     if (scheme->bits != NIBBLE_BITS) {
         return "fp8";

@@ -1,5 +1,4 @@
-/* Decodes a GGUF checkpoint a run of blocks at a time, so that no tensor is ever whole in memory.
- */
+/* Decodes GGUF a run of blocks at a time, so that no tensor is ever whole in memory. */
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"

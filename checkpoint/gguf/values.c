@@ -6,8 +6,7 @@
 #include <inttypes.h>
 
 enum {
-    CHUNK_BYTES = 1 << 16,
-    SMALL_DENSE_BYTES = 1 << 20
+    CHUNK_BYTES = 1 << 16
 };
 
 static const problem_kind blank_tensor = {
@@ -85,9 +84,8 @@ void check_gguf_values(qc_checkpoint *self) {
          i++) {
         const stored_tensor *tensor = &tensors->items[i];
         const qc_stored_tensor *info = &tensor->info;
-        block_census found = scan(self, tensor,
-                                  !tensor->gguf->element || self->options.thorough ||
-                                      info->bytes <= SMALL_DENSE_BYTES);
+        block_census found =
+            scan(self, tensor, !tensor->gguf->element || scans_dense_tensor(self, info));
         if (found.bad > 0) {
             report_bad_blocks(self, tensor, found);
         } else if (!found.nonzero && info->in_layer && info->rank > 1 &&

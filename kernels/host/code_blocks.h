@@ -1,5 +1,4 @@
-/* Codes in blocks of bytes that all have one pattern, as GGUF's do. Eight codes are read at a time.
- */
+/* Reads codes, eight at a time, from blocks of bytes that all have one pattern, as GGUF's do. */
 #ifndef KERNELS_HOST_CODE_BLOCKS_H
 #define KERNELS_HOST_CODE_BLOCKS_H
 

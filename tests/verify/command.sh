@@ -66,7 +66,12 @@ a_line_of_the_first_release_replays_the_same_probe_on_the_same_shape() {
     local name=gptq.gemm/0/sparse-x/1x72x8/b4/g8/f32/bias/seed0
     sed 's/bias\[n\]/bias[n % 64]/' "$srcdir/examples/plugin_cpu.c" >faulty.c
     $CC -O2 -shared -fPIC -I"$srcdir/include" faulty.c -o faulty.so
-    run 1 "$QUANTCHECK" verify ./faulty.so --case $name
+    # That release saved this file, which still opens, and still counts as one that may be replaced.
+    cat "$data/released/case.safetensors" >case.safetensors
+    run 0 "$QUANTCHECK" inspect case.safetensors --tensors
+    contains out "expected/y [1, 72]"
+    run 1 "$QUANTCHECK" verify ./faulty.so --case $name --save-case case.safetensors
+    ! cmp -s case.safetensors "$data/released/case.safetensors" || fail "no case was saved"
     contains out "case:    $name"
     contains out '8 of 72 elements of y'
     contains out '[0, 64] is'

@@ -40,6 +40,7 @@ struct qc_checkpoint {
         qc_choice tied;
         bool by_diffusers;
         bool has_vision;
+        bool has_older_config; /* see OLDER_CONFIG_KEY */
     } model;
     struct {
         bool in_model;         /* config.json names a model that has them, at any depth */
@@ -81,6 +82,8 @@ qc_status checkpoint_open_to_compare(const char *path, const char *format,
 
 /* A config in the folder, parsed once. Its object is NULL if it is absent or broken. */
 settings checkpoint_config(qc_checkpoint *self, const char *name);
+/* The first versions of compressed-tensors wrote their config under this key of config.json. */
+#define OLDER_CONFIG_KEY "compression_config"
 /* config.json's quantization_config, which a multimodal model may keep in its text_config. */
 settings embedded_config(qc_checkpoint *self);
 /* The first of these files that the folder has, or else the embedded config. */

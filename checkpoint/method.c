@@ -1,7 +1,6 @@
 /* Decides which method of quantization a checkpoint's config stands for. */
 #include "base/status.h"
 #include "checkpoint/format.h"
-#include "checkpoint/formats/compressed_tensors.h"
 
 #include <strings.h>
 
@@ -15,9 +14,10 @@ settings embedded_config(qc_checkpoint *self) {
         config.object =
             setting_quietly(setting_quietly(model, "text_config"), "quantization_config");
     }
-    /* Other programs give this key other meanings, so it counts only if it names the method. */
-    settings older = {config.log, config.file, "", setting_quietly(model, OLDER_CONFIG_KEY)};
-    return !config.object && names_method(&older, COMPRESSED_TENSORS) ? older : config;
+    if (!config.object && self->model.has_older_config) {
+        config.object = setting_quietly(model, OLDER_CONFIG_KEY);
+    }
+    return config;
 }
 
 settings quantization_config(qc_checkpoint *self) {

@@ -1,7 +1,6 @@
 #include "checkpoint/model_config.h"
 
 #include "base/status.h"
-#include "checkpoint/formats/compressed_tensors.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -19,8 +18,7 @@ static bool is_key(span key, const char *word) {
 /* Whether it says how the input's weights are stored, which is not true of the output's. */
 static bool describes_storage(const output *to, span key) {
     bool found = is_key(key, "quantization_config") || is_key(key, WEIGHTS_NAME_KEY);
-    found |=
-        is_key(key, OLDER_CONFIG_KEY) && to->source && method_is(to->source, COMPRESSED_TENSORS);
+    found |= is_key(key, OLDER_CONFIG_KEY) && to->source && to->source->model.has_older_config;
     for (const checkpoint_format *const *format = checkpoint_formats; *format; format++) {
         for (const char *const *name = (*format)->config_keys; *name; name++) {
             found |= is_key(key, *name);

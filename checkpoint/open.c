@@ -47,6 +47,9 @@ static void read_model_config(qc_checkpoint *self) {
     self->model.by_diffusers = is_diffusers_config(config.object);
     json_integer(setting_quietly(config.object, "vocab_size"), &self->model.vocabulary);
     self->model.has_vision = setting_quietly(config.object, "vision_config") != NULL;
+    /* Other programs give that key other meanings, so it counts only if it names a method. */
+    const cJSON *older = setting_quietly(config.object, OLDER_CONFIG_KEY);
+    self->model.has_older_config = cJSON_IsString(setting_quietly(older, "quant_method"));
     if (cJSON_IsBool(tied)) {
         self->model.tied = cJSON_IsTrue(tied) ? QC_ALWAYS : QC_NEVER;
     }

@@ -5,8 +5,6 @@
 #include "checkpoint/format.h"
 
 #define COMPRESSED_TENSORS "compressed-tensors"
-/* The library's first versions wrote their config under this key of config.json. */
-#define OLDER_CONFIG_KEY "compression_config"
 #define PACK_QUANTIZED "pack-quantized"
 #define INT_QUANTIZED "int-quantized"
 

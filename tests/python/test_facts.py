@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 import pytest
-from quantizers import alone, inside, int8_rows, multiply, spread, to_bf16
+from quantizers import alone, inside, int8_rows, multiply, quantize, spread, to_bf16
 
 import quantcheck
 
@@ -98,6 +98,22 @@ def test_a_quantized_x_comes_with_the_scales_of_its_own_rows(activations):
     report = check(kernel, op="gemm_quantized", activations=activations, batch_invariant=True)
     assert report.passed, report
     assert report.data.backends[0].kernels[0].batch.compared > 0
+
+
+def test_an_asymmetric_x_may_be_held_as_signed_bytes():
+    def kernel(x, layer):
+        codes, scales, zeros, _ = quantize(x, element="uint8", block="row")
+        codes, zeros = (part.astype(np.int32) - 128 for part in (codes, zeros))
+        weights = layer["q"].astype(np.int32).T
+        sums, offsets = (
+            part.astype(np.float32) for part in (codes @ weights, zeros * weights.sum(0))
+        )
+        return (sums - offsets) * scales * layer["scales"].T
+
+    layers = {"format": "int", "bits": 8, "group_sizes": -1, "symmetric": True, "act_order": False}
+    facts = {"activations": "uint8/row", "dtype": "f32", "bias": False}
+    report = quantcheck.verify(kernel, arrays="numpy", shapes=[(2, 16, 1579)], **layers, **facts)
+    assert report.passed, report
 
 
 def test_a_kernel_that_always_returns_one_type_declines_the_others():

@@ -111,7 +111,7 @@ static void find_likeness(diagnosis_run *run, const check_case *c) {
         if (!(all.broken & QC_BIT(i))) {
             message factor = {0};
             if (likenesses[i].holds == is_in_proportion) {
-                append_message(&factor, ", %g", all.first_ratio);
+                append_message(&factor, ", %.8g", all.first_ratio);
             }
             add_pattern(run, likenesses[i].id, "%s%s.", likenesses[i].text, factor.text);
             return;

@@ -46,6 +46,7 @@ typedef struct surveyor {
     float least_x_unit, greatest_x_unit;
     float greatest_w_unit;
     double greatest_scale, greatest_column; /* in units; the second is a sum of magnitudes */
+    int64_t most_weights;                   /* that are not 0, in one column */
 } surveyor;
 
 /* Row m of x, with `spread` undone. The weights take its factors, so no term changes. */
@@ -274,14 +275,26 @@ static void survey_row(const surveyor *s, int64_t m, case_survey *by_rows) {
     }
 }
 
+/* An INT8 product holds x as signed bytes, with the middle code taken off both its codes and its
+ * zero point. Its sum is then over a whole row of W, and each x of 0 adds up to 128 times a weight.
+ * A single such term is exact as it is. */
+static float middle_x_code(const surveyor *s) {
+    const probe_operands *o = s->o;
+    bool has_integer_rows = o->layer->layout.levels == LEVELS_WHOLE && o->group_count == o->n;
+    bool fills_bytes = o->facts.x.scheme.divisor == UINT8_MAX;
+    return has_integer_rows && fills_bytes && s->most_weights > 1 ? -INT8_MIN : 0;
+}
+
 static void survey_x_blocks(surveyor *s) {
     const probe_operands *o = s->o;
     case_survey *found = &s->found;
     bool keeps_sums = o->facts.x.scheme.has_f16_sums && o->traits.has_offsets;
+    float middle = middle_x_code(s);
     double greatest_zero = 0;
     for (int64_t m = 0; m < o->m; m++) {
         FOR_EACH_X_BLOCK(block, o, m) {
-            float zero = block.zero * block.scale / o->channels.factors[block.start];
+            float steps = larger(block.zero, middle - block.zero);
+            float zero = steps * block.scale / o->channels.factors[block.start];
             greatest_zero = fmax(greatest_zero, zero / s->x_units[m]);
             float sum = 0;
             for (int64_t i = 0; keeps_sums && i < block.length; i++) {
@@ -339,6 +352,7 @@ case_survey survey_case(const probe_operands *o) {
     for (int64_t n = 0; n < o->n; n++) {
         survey_column(&s, n, shared_unit);
     }
+    s.most_weights = s.found.term_count;
     survey_rows(&s);
     if (x_is_quantized(&o->facts)) {
         survey_x_blocks(&s);

@@ -9,6 +9,7 @@ from deep_gemm.utils import per_token_cast_to_fp8
 
 Layer = dict[str, Any]
 BLOCK = 128
+TALLEST_TILE = 256
 ALIGNMENT = deep_gemm.get_mk_alignment_for_contiguous_layout()
 # By default it compiles for each N and K.
 ANY_SHAPE = {"compiled_dims": ""}
@@ -38,6 +39,9 @@ def contiguous(x: torch.Tensor, layer: Layer) -> torch.Tensor:
 
 
 def masked(x: torch.Tensor, layer: Layer) -> torch.Tensor:
+    given_rows = x.shape[1]
+    # An expert's last tile would otherwise be written over the next expert's first rows.
+    x = torch.nn.functional.pad(x, (0, 0, 0, -given_rows % TALLEST_TILE))
     experts, rows, _ = x.shape
     codes, scales = per_token_cast_to_fp8(x.flatten(0, 1), use_ue8m0=False)
     quantized = codes.view_as(x), scales.view(experts, rows, -1)
@@ -45,7 +49,7 @@ def masked(x: torch.Tensor, layer: Layer) -> torch.Tensor:
     deep_gemm.fp8_m_grouped_gemm_nt_masked(
         quantized, weights_of(layer), y, layer["expert_counts"], rows, **ANY_SHAPE
     )
-    return y
+    return y[:, :given_rows]
 
 
 FP8: Layer = {"format": "fp8", "device": "cuda", "dtype": "bf16", "bias": False}

@@ -37,7 +37,7 @@ def gemm(x: torch.Tensor, layer: dict[str, Any]) -> torch.Tensor:
     x_type = "bf16" if x.dtype == torch.bfloat16 else "fp16"
     y = x.new_empty(m, n)
     product[triton.cdiv(m, ROWS), triton.cdiv(n, COLUMNS)](
-        x, codes, layer["scales"].view(torch.uint8), y, m, n, k,
+        x.contiguous(), codes, layer["scales"].view(torch.uint8), y, m, n, k,
         x_type, w_type, k // codes.shape[1], ROWS, COLUMNS, DEPTH,
     )  # fmt: skip
     return y

@@ -24,7 +24,7 @@ one_wrong_digit_fails_in_every_file() {
         mv case.json "wrong/$(basename "$(dirname "$file")")-$(basename "$file")"
     done
     run 1 "$QUANTCHECK" vectors wrong --json
-    json '.passed == 0 and .failed == 32'
+    json ".passed == 0 and .failed == $(find wrong -type f | wc -l) and .failed >= 32"
 }
 
 a_failure_shows_the_place_and_both_values() {

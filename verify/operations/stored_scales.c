@@ -1,5 +1,6 @@
 #include "verify/operations/stored_scales.h"
 
+#include "base/sizes.h"
 #include "base/tensor.h"
 #include "formats/packing.h"
 #include "verify/operations/values.h"
@@ -18,6 +19,10 @@ static float value_of_byte(const layout_field *field, int byte) {
     return field->dtype == QC_E8M0 ? e8m0_to_f32((uint8_t)byte) : ldexpf(1, byte + field->addend);
 }
 
+static bool has_scale_range(const qc_contract *contract) {
+    return !contract->complete && (contract->scale_range[0] || contract->scale_range[1]);
+}
+
 static bool exponent_is_within(float scale, int least, int greatest) {
     return scale > 0 && ilogbf(scale) >= least && ilogbf(scale) <= greatest;
 }
@@ -27,7 +32,7 @@ static bool is_allowed(const qc_contract *contract, float scale) {
     if (contract->complete) {
         return true;
     }
-    if (contract->scale_range[0] || contract->scale_range[1]) {
+    if (has_scale_range(contract)) {
         return exponent_is_within(scale, contract->scale_range[0], contract->scale_range[1]);
     }
     return !isnan(scale) && !signbit(scale);
@@ -66,6 +71,13 @@ static void fill_byte_scales(rng *r, data_kind kind, const qc_contract *contract
     }
 }
 
+/* Moves a float scale to the nearest binade that the kernel takes. */
+static float move_into_range(const qc_contract *contract, float scale) {
+    int exponent = scale == 0 ? 0 : ilogbf(scale);
+    int64_t wanted = min_i64(max_i64(exponent, contract->scale_range[0]), contract->scale_range[1]);
+    return scale == 0 ? ldexpf(1, (int)wanted) : ldexpf(scale, (int)wanted - exponent);
+}
+
 static void fill_role(rng *r, data_kind kind, const qc_contract *contract,
                       const packed_layer *layer, plane_role role) {
     const layout_field *field = &layer->layout.fields[role];
@@ -75,12 +87,13 @@ static void fill_role(rng *r, data_kind kind, const qc_contract *contract,
     }
     if (field->bits == BYTE_BITS) {
         fill_byte_scales(r, kind, contract, layer, role);
-    } else if (is_float_dtype(tensor->dtype)) {
+    } else if (is_float_dtype(tensor->dtype) && !has_scale_range(contract)) {
         fill_scales(r, kind, true, tensor);
     } else {
         for (int64_t i = 0; i < field->rows * field->columns; i++) {
+            float scale = draw_scale(r, kind, true, field->dtype);
             write_plane_value(layer, role, i / field->columns, i % field->columns,
-                              draw_scale(r, kind, true, field->dtype));
+                              has_scale_range(contract) ? move_into_range(contract, scale) : scale);
         }
     }
 }

@@ -65,14 +65,20 @@ def llm_int8(x: torch.Tensor, layer: Layer) -> torch.Tensor:
 
 
 NF4: Layer = {"format": "nf4", "device": DEVICE}
+PRODUCT = NF4 | {"prepare": prepare}
+DECODER = NF4 | {"op": "dequantize"}
+if DEVICE == "cuda":
+    # Up to 32 rows it rounds each product to the type of x. An odd N causes a device fault.
+    PRODUCT |= {"dtype": "bf16", "accumulate": "bf16", "supports": lambda n: n % 2 == 0}
+    DECODER |= {"scale_range": (-100, 127)}  # it flushes subnormal weights
 REPACKED = NF4 | {"device": "cpu", "prepare": repack, "dtype": "bf16"}
 REPACKED["supports"] = lambda n, k, group_size: n % 32 == 0 and k % group_size == 0
 INT8: Layer = {"format": "int", "device": DEVICE, "bits": 8, "group_sizes": [-1]}
 INT8 |= {"symmetric": True, "act_order": False, "scale_dtype": "f32", "activations": "int8/row"}
 CHECKS: checks.Checks = {
-    "nf4": (gemm, NF4 | {"prepare": prepare}),
-    "fp4": (gemm, NF4 | {"prepare": prepare, "quant_type": "fp4"}),
-    "dequantize": (dequantize, NF4 | {"op": "dequantize"}),
+    "nf4": (gemm, PRODUCT),
+    "fp4": (gemm, PRODUCT | {"quant_type": "fp4"}),
+    "dequantize": (dequantize, DECODER),
     "quantize": (quantize, NF4 | {"op": "quantize"}),
     "avx512": (repacked_gemm, REPACKED),
     # It keeps maxima in place of scales, and divides by 127 twice at the end.

@@ -55,17 +55,28 @@ void cli_usage(const char *format, ...) {
     exit(cli_error(EXIT_USAGE, QC_ERROR_VALUE, &error));
 }
 
+static void print_formats(void) {
+    enum {
+        WRAP_COLUMN = 80
+    };
+    int column = WRAP_COLUMN;
+    fputs("\nformats:", stdout);
+    for (size_t i = 0; qc_format_at(i); i++) {
+        if (column >= WRAP_COLUMN) {
+            column = printf("\n ");
+        }
+        column += printf(" %s", qc_format_at(i)->name);
+    }
+    putchar('\n');
+}
+
 static void print_help(const char *help, const struct option *options) {
     fputs(help, stdout);
     while (options->name && strcmp(options->name, "format") != 0) {
         options++;
     }
     if (options->name) {
-        fputs("\nformats:\n ", stdout);
-        for (size_t i = 0; qc_format_at(i); i++) {
-            printf(" %s", qc_format_at(i)->name);
-        }
-        putchar('\n');
+        print_formats();
     }
 }
 

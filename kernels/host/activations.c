@@ -28,9 +28,12 @@ static minifloat_type element_type(const activation_scheme *scheme) {
 }
 
 static float power_of_two_above(float value) {
+    if (!isfinite(value)) {
+        return value;
+    }
     int exponent;
     float fraction = frexpf(fmaxf(value, e8m0_to_f32(0)), &exponent);
-    return isfinite(value) ? ldexpf(fraction == 0.5f ? fraction : 1, exponent) : value;
+    return ldexpf(fraction == 0.5f ? fraction : 1, exponent);
 }
 
 static block_scaling plain_scale(const activation_scheme *scheme, value_range range) {

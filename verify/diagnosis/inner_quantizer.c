@@ -4,12 +4,20 @@
 #include "verify/diagnosis/product.h"
 #include "verify/diagnosis/quantized_x.h"
 
+/* What a kernel may do where the mistake leaves it a choice. */
+typedef enum kernel_habit {
+    AS_THE_MODEL,
+    TIES_GO_INWARD,
+    TIES_GO_OUTWARD,
+    /* A block that seems all zeros gets a scale of 1, not of 0. */
+    EMPTY_GETS_SCALE_1,
+    HABIT_COUNT
+} kernel_habit;
+
 typedef struct quantized_value {
-    double value;
-    double slack; /* how far off it may be, being next to a tie */
-    /* If the mistake makes its block seem all zeros, a kernel may divide by 0 or by 1 there. */
+    double under[HABIT_COUNT];
+    double slack; /* how far off it may be if the kernel mixes those habits */
     bool seems_empty;
-    double with_scale_of_1;
 } quantized_value;
 
 /* Many kernels stop at -127. */
@@ -27,26 +35,60 @@ static quantized_value quantize_value(const call_model *s, const block_recipe *r
     if (fit.is_empty && mistake.kind != BLOCK_MISHANDLES_ZEROS && model_x(s, m, k) != 0) {
         fit.step = 1;
         float level = block_level(recipe, &mistake, &fit, m, k);
-        return (quantized_value){0, is_optional_level(recipe, level), true, level};
+        return (quantized_value){
+            {[EMPTY_GETS_SCALE_1] = level}, is_optional_level(recipe, level), true};
     }
-    float unit = fit.scale * fit.tensor_scale;
+    double unit = fit.scale * fit.tensor_scale;
     float level = block_level(recipe, &mistake, &fit, m, k);
-    double value = (double)level * unit;
-    if (is_optional_level(recipe, level) && mistake.kind != BLOCK_LACKS_CLAMP) {
-        return (quantized_value){value, fabsf(unit)};
-    }
+    quantized_value x = {{level * unit, level * unit, level * unit, level * unit}};
     int exponent = 0;
     bool ties_are_open = s->x_facts.ties == TIES_EITHER && mistake.kind != BLOCK_ROUNDS_OTHERWISE;
-    if (!ties_are_open && frexpf(fabsf(fit.step), &exponent) == 0.5f) {
-        return (quantized_value){value};
+    if (is_optional_level(recipe, level) && mistake.kind != BLOCK_LACKS_CLAMP) {
+        x.slack = fabs(unit);
+    } else if (ties_are_open || frexpf(fabsf(fit.step), &exponent) != 0.5f) {
+        mistake.nudge = -1;
+        x.under[TIES_GO_INWARD] = block_level(recipe, &mistake, &fit, m, k) * unit;
+        mistake.nudge = 1;
+        x.under[TIES_GO_OUTWARD] = block_level(recipe, &mistake, &fit, m, k) * unit;
+        x.slack = fmax(fabs(x.under[TIES_GO_OUTWARD] - x.under[TIES_GO_INWARD]), 0);
     }
-    block_mistake lower = mistake;
-    block_mistake upper = mistake;
-    lower.nudge = -1;
-    upper.nudge = 1;
-    float spread =
-        block_level(recipe, &upper, &fit, m, k) - block_level(recipe, &lower, &fit, m, k);
-    return (quantized_value){value, isnan(spread) ? 0 : fabs((double)spread * unit)};
+    return x;
+}
+
+typedef struct quantized_sum {
+    double under[HABIT_COUNT];
+    double slack;     /* as for a value */
+    double roundings; /* how far f32 may move it; 0 if the mistake changes no term */
+    bool has_empty_block;
+} quantized_sum;
+
+static quantized_sum sum_terms(const call_model *s, const block_mistake *mistake, int64_t m,
+                               int64_t n, bool may_be_nan) {
+    block_recipe recipe = s->recipe;
+    if (mistake->kind == BLOCK_HAS_OTHER_LENGTH && mistake->first < recipe.block_columns) {
+        recipe.block_columns = mistake->first;
+    } else if (mistake->kind == BLOCK_IS_A_ROW) {
+        recipe.block_rows = 1;
+    }
+    const float *weights = model_weight_row(s, n);
+    quantized_sum sum = {0};
+    double size = 0;
+    bool differs = false;
+    for (int64_t k = 0; k < s->k; k++) {
+        if (weights[k] == 0 && !may_be_nan) {
+            continue;
+        }
+        quantized_value x = quantize_value(s, &recipe, *mistake, m, k);
+        for (kernel_habit habit = 0; habit < HABIT_COUNT; habit++) {
+            sum.under[habit] += x.under[habit] * weights[k];
+        }
+        sum.slack += fabs(x.slack * weights[k]);
+        sum.has_empty_block |= x.seems_empty;
+        size += fabs(x.under[EMPTY_GETS_SCALE_1] * weights[k]);
+        differs |= x.under[AS_THE_MODEL] != model_x(s, m, k) || x.slack > 0;
+    }
+    sum.roundings = differs ? size * F32_ROUNDINGS : 0;
+    return sum;
 }
 
 static double finished(const call_model *s, const candidate *tried, epilogue e, double sum) {
@@ -54,49 +96,26 @@ static double finished(const call_model *s, const candidate *tried, epilogue e, 
     return finish_product(s, tried, &e);
 }
 
-static bool may_give(const call_model *s, const candidate *tried, const epilogue *e, double sum,
-                     double slack, double actual) {
-    return finished(s, tried, *e, sum - slack) <= actual &&
-           actual <= finished(s, tried, *e, sum + slack);
-}
-
 double predict_with_quantizer(call_model *s, const candidate *tried, const block_mistake *mistake,
                               const comparison *output, int64_t m, int64_t n) {
-    block_recipe recipe = s->recipe;
-    if (mistake->kind == BLOCK_HAS_OTHER_LENGTH && mistake->first < recipe.block_columns) {
-        recipe.block_columns = mistake->first;
-    } else if (mistake->kind == BLOCK_IS_A_ROW) {
-        recipe.block_rows = 1;
-    }
     double actual = view_value(&output->actual, m, n);
-    const float *weights = model_weight_row(s, n);
-    double sum = 0;
-    double slack = 0;
-    double size = 0;
-    double of_empty_blocks = 0;
-    bool has_empty_block = false;
-    bool differs = false;
-    for (int64_t k = 0; k < s->k; k++) {
-        double weight = weights[k];
-        if (weight == 0 && !isnan(actual)) {
-            continue;
-        }
-        quantized_value x = quantize_value(s, &recipe, *mistake, m, k);
-        sum += x.value * weight;
-        slack += fabs(x.slack * weight);
-        of_empty_blocks += x.with_scale_of_1 * weight;
-        has_empty_block |= x.seems_empty;
-        size += fabs((x.value + x.with_scale_of_1) * weight);
-        /* A range around a value that has hardly moved would fit any error of one step. */
-        differs |= fabs(x.value - model_x(s, m, k)) > x.slack + 4 * F32_ROUNDINGS * fabs(x.value);
-    }
+    double right = view_value(&output->expected, m, n);
+    quantized_sum sum = sum_terms(s, mistake, m, n, isnan(actual));
     epilogue e = epilogue_at(s, output->actual.tensor.dtype, m, n);
-    slack += differs || slack > 0 ? size * F32_ROUNDINGS : 0;
-    bool is_within =
-        may_give(s, tried, &e, sum, slack, actual) ||
-        (has_empty_block &&
-         (isnan(actual) || may_give(s, tried, &e, sum + of_empty_blocks, slack, actual)));
-    s->is_vague =
-        slack > 0 && may_give(s, tried, &e, sum, slack, view_value(&output->expected, m, n));
-    return is_within ? actual : finished(s, tried, e, sum);
+    if (sum.has_empty_block && isnan(actual)) {
+        return actual;
+    }
+    /* Each habit alone gives a narrower range, and so better evidence, than their mixtures. */
+    for (int mixes = false; mixes <= (sum.slack > 0); mixes++) {
+        for (kernel_habit habit = 0; habit < HABIT_COUNT; habit++) {
+            double reach = sum.roundings + (mixes ? sum.slack : 0);
+            double low = finished(s, tried, e, sum.under[habit] - reach);
+            double high = finished(s, tried, e, sum.under[habit] + reach);
+            if (low <= actual && actual <= high) {
+                s->is_vague = low <= right && right <= high;
+                return actual;
+            }
+        }
+    }
+    return finished(s, tried, e, sum.under[AS_THE_MODEL]);
 }

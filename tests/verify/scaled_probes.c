@@ -439,7 +439,7 @@ START_TEST(one_case_of_codes_has_every_code_and_every_small_scale) {
         qc_error error;
         ASSERT_OK(problem_build(&t, &c, &p, &error));
         bool has_code[MAX_LEVELS] = {0};
-        float scales[2 * MAX_LEVELS];
+        float scales[2 * MAX_LEVELS] = {0};
         int scale_count = 0;
         int code_count = 0;
         collect_factors(&p, has_code, scales, &scale_count);

@@ -11,7 +11,9 @@ static const double TERMS_PER_ELEMENT = 64;
 /* What any case costs beyond its elements. */
 static const double FIXED_COST = 0x1p15;
 /* The self-test's kernels share this, so that its time does not grow with the number of formats. */
-static const double SELF_TEST_COST = 0x1p31;
+static const double SELF_TEST_COST = 0x1.6p30;
+/* The scalar reference takes about so many times longer over a case than the checker does. */
+static const double SLOWNESS = 6;
 /* What a case on a GPU adds to that, in copies and in waiting for them. */
 static const double DEVICE_COST = 0x1p18;
 
@@ -190,6 +192,7 @@ static void keep_share_of_self_test(planner *p) {
     for (size_t i = 0; i < list->count; i++) {
         cost += cost_of_all_calls(&list->cases[i]);
     }
+    cost *= p->t->slow ? SLOWNESS : 1;
     double chance = SELF_TEST_COST / (double)qc_reference()->kernel_count / cost;
     uint32_t probes = 0;
     size_t kept = 0;

@@ -538,6 +538,12 @@ static void list_group_sizes(covering *a) {
     }
 }
 
+static bool has_whole_tiles_of_k(const target *t) {
+    const weight_format *format = format_find(t->format->family);
+    return format_is_groupwise(format) &&
+           format_sample_layer(format).layout.k_multiple % WHOLE_TILE_K_AXIS.classes->tile == 0;
+}
+
 void plan_covering_array(planner *p) {
     const case_space *space = &p->space;
     covering *a = calloc(1, sizeof *a);
@@ -549,7 +555,7 @@ void plan_covering_array(planner *p) {
     a->m = space->has_m ? M_AXIS : ABSENT_AXIS;
     /* An operation on one flat run of codes gets as many as a layer has. */
     a->n = space->has_n || !space->has_m ? N_AXIS : ABSENT_AXIS;
-    a->k = K_AXIS;
+    a->k = has_whole_tiles_of_k(p->t) ? WHOLE_TILE_K_AXIS : K_AXIS;
     a->usual = usual_precision(p->precisions, p->precision_count);
     list_group_sizes(a);
     choose_layers(a);

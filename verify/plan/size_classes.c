@@ -38,6 +38,10 @@ static const size_class k_classes[] = {
     {2304, 12288, 256},   {2049, 12287, RAGGED},
     {12544, 32768, 256},  {12289, 32767, RAGGED},
 };
+
+static const size_class whole_tile_k_classes[] = {
+    {256, 1024, 256}, {1280, 2048, 256}, {2304, 12288, 256}, {12544, 32768, 256},
+};
 /* clang-format on */
 
 static const size_class absent_class = {1, 1, 1};
@@ -47,6 +51,7 @@ _Static_assert(LENGTH(m_classes) <= MAX_SIZE_CLASSES, "the covering array has ro
 const size_axis M_AXIS = {m_classes, LENGTH(m_classes)};
 const size_axis N_AXIS = {n_classes, LENGTH(n_classes)};
 const size_axis K_AXIS = {k_classes, LENGTH(k_classes)};
+const size_axis WHOLE_TILE_K_AXIS = {whole_tile_k_classes, LENGTH(whole_tile_k_classes)};
 const size_axis ABSENT_AXIS = {&absent_class, 1};
 
 enum {

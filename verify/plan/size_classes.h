@@ -20,6 +20,8 @@ typedef struct size_axis {
 } size_axis;
 
 extern const size_axis M_AXIS, N_AXIS, K_AXIS;
+/* For a format whose K is a multiple of the largest tile, and so has no ragged class. */
+extern const size_axis WHOLE_TILE_K_AXIS;
 /* Stands for a size that an operation does not have. Its one class holds only 1. */
 extern const size_axis ABSENT_AXIS;
 

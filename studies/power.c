@@ -75,7 +75,11 @@ static qc_status measure(const specimen_set *set, const specimen *s, bool sound,
     sum->misnamed += misnamed > 0;
     if (!chosen->quick && usual_rules_apply(s)) {
         bool verdicts[USUAL_RULE_COUNT] = {false};
-        TRY(apply_usual_rules(s, set->device, chosen->first_seed, verdicts, error));
+        qc_status status = apply_usual_rules(s, set->device, chosen->first_seed, verdicts, error);
+        if (status != QC_OK) {
+            /* A kernel that does not take the rules' one layer is left out of their table. */
+            return status == QC_ERROR_UNSUPPORTED ? QC_OK : status;
+        }
         sum->products++;
         sum->products_rejected += rejected;
         for (int rule = 0; rule < USUAL_RULE_COUNT; rule++) {

@@ -30,4 +30,4 @@ def test_each_layer_multiplies_as_its_weights_say(name):
 
 def test_a_path_that_holds_no_checkpoint_is_named(tmp_path):
     with pytest.raises(quantcheck.Error, match="absent"):
-        next(quantcheck.layers(tmp_path / "absent"))
+        next(quantcheck.layers(tmp_path / "absent", arrays="numpy"))

@@ -104,8 +104,7 @@ static void draw_accumulator(probe_operands *o, const recipe *r) {
     assert(doubling_count > 0); /* every table has a 1 */
     int widest = significand_digits(r);
     o->accumulator_gaps.x = min_int(ilogbf(largest_x_level(&o->facts)) - E4M3_MIN_EXPONENT, widest);
-    o->accumulator_gaps.w =
-        min_int(doubling_count - 1, widest - o->accumulator_gaps.x);
+    o->accumulator_gaps.w = min_int(doubling_count - 1, widest - o->accumulator_gaps.x);
     for (int64_t n = 0; n < o->n; n++) {
         uint8_t *codes = o->codes + n * o->k;
         uint8_t quiet = quiet_code(o, group_at(o, n, 0));

@@ -135,7 +135,7 @@ static void ignore_g_idx_in_last_tile(const column *c) {
 }
 
 const specimen faulty_unseen[] = {
-    {"scale-blocks-unpadded", "group-index column-index",
+    {"scale-blocks-unpadded", "group-index column-index group-scale",
      "n-above k-not-multiple last-columns weights-wrong",
      ANY_SIZE_PRODUCT("sym4", "linear", BF16, .edit_column = read_scale_blocks_as_padded),
      .origin = UNSEEN},

@@ -3,9 +3,6 @@
 #include "base/tensor.h"
 #include "verify/diagnosis/product.h"
 
-/* Kernels give a block of zeros a scale of 1, or one no larger than this. */
-#define LARGEST_FLOOR 1e-4
-
 static block_mistake mistake_of(const candidate *tried) {
     return (block_mistake){(block_mistake_kind)tried->hypothesis->mistake, tried->first,
                            tried->second, tried->style & STYLE_UNCLAMPED, tried->serial};
@@ -127,7 +124,9 @@ static bool is_liberty_of_x(call_model *s, block_mistake mistake, const comparis
         bool is_near = fabs(actual - mistaken->value) <= F32_ROUNDINGS * fabs(actual);
         return (sound->fit.is_empty && !mistaken->is_stated) || (has_other_step && is_near);
     }
-    for (mistake.nudge = -1; has_other_step && mistake.nudge <= 1; mistake.nudge += 2) {
+    for (mistake.nudge = -1;
+         (has_other_step || block_mistake_truncates(&mistake)) && mistake.nudge <= 1;
+         mistake.nudge += 2) {
         if (element_at(s, &mistake, output, at).value == actual) {
             return true;
         }
@@ -341,6 +340,24 @@ static const hypothesis table[] = {
      .general = true,
      MAKES(BLOCK_HAS_OTHER_DIVISOR),
      .explain = explain_divisor},
+    {"scale-steps",
+     "The codes are right, but for the scale a block's range is divided by ",
+     0,
+     {EACH, 0, OTHER_DIVISOR_COUNT - 1},
+     MAKES(BLOCK_MIXES_DIVISORS),
+     .explain = explain_divisor},
+    {"group-range",
+     "For each row, the maxima are taken from $1.",
+     0,
+     {EACH_SLIP},
+     .general = true,
+     MAKES(BLOCK_READS_OTHER_ROW)},
+    {"group-range",
+     "For each block, the maximum is taken from $1.",
+     0,
+     {EACH_SLIP},
+     .general = true,
+     MAKES(BLOCK_READS_OTHER_BLOCK)},
     {"scale-rule", "The scale is found through a reciprocal, where the format divides once.",
      FITS_BLOCKS, EITHER, MAKES(BLOCK_INVERTS_DIVISOR)},
     {"scale-rule", "The scale's exponent is found by $1.", 0, NAMED(exponent_rules),

@@ -62,6 +62,11 @@ static block_area area_of(const block_quantizer *q, int64_t index) {
         rows *= q->mistake.first;
         columns = q->mistake.second ? r->columns : columns;
     }
+    if (makes(q, BLOCK_READS_OTHER_ROW)) {
+        row = slipped(q->mistake.first, row / rows, ceil_div(r->rows, rows)) * rows;
+    } else if (makes(q, BLOCK_READS_OTHER_BLOCK)) {
+        column = slipped(q->mistake.first, column / columns, blocks_in_row(r)) * columns;
+    }
     row -= row % rows;
     column -= column % columns;
     return (block_area){row, column, min_i64(rows, r->rows - row),
@@ -242,6 +247,8 @@ static void choose_scale(const block_quantizer *q, float width, block_fit *fit) 
     } else if (makes(q, BLOCK_MOVES_EXPONENT) && r->scale_dtype == QC_E8M0) {
         fit->scale = fmaxf(ldexpf(wide, q->mistake.first), ldexpf(1, r->least_exponent));
         fit->step = codes_follow ? fit->scale : fit->step;
+    } else if (makes(q, BLOCK_MIXES_DIVISORS) && is_float_dtype(r->scale_dtype)) {
+        fit->scale = stored_scale(q, width / other_divisors[q->mistake.first]);
     } else if (makes(q, BLOCK_INVERTS_SCALE) && !r->has_tensor_scale) {
         fit->scale = q->mistake.first ? divisor_of(q) / width : 1 / fit->scale;
     }

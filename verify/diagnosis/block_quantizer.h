@@ -71,9 +71,12 @@ typedef enum block_mistake_kind {
     BLOCK_MISPLACES_ZERO,
     BLOCK_SHARES_ALONG_ROW,
     BLOCK_SHARES_ACROSS_ROWS,
+    BLOCK_READS_OTHER_ROW,
+    BLOCK_READS_OTHER_BLOCK,
     BLOCK_HAS_OTHER_LENGTH,
     BLOCK_IS_A_ROW,
     BLOCK_HAS_OTHER_DIVISOR,
+    BLOCK_MIXES_DIVISORS,
     BLOCK_INVERTS_DIVISOR,
     BLOCK_HAS_OTHER_EXPONENT_RULE,
     BLOCK_MOVES_EXPONENT,
@@ -152,7 +155,15 @@ typedef struct block_mistake {
 /* A few roundings in f32, as a share of the value. */
 #define F32_ROUNDINGS 0x1p-21f
 
+/* Kernels give a block of zeros a scale of 1, or keep its maximum at no more than this. */
+#define LARGEST_FLOOR 1e-4
+
 extern const block_mistake no_block_mistake;
+
+/* A quotient that is a whole code then shows how the kernel divides. */
+static inline bool block_mistake_truncates(const block_mistake *mistake) {
+    return mistake->kind == BLOCK_ROUNDS_OTHERWISE && mistake->first >= ROUND_TOWARD_ZERO;
+}
 
 enum {
     OTHER_DIVISOR_COUNT = 19,
@@ -175,6 +186,8 @@ enum {
 typedef struct block_memo {
     bool knows_largest;
     float largest; /* in the tensor */
+    /* Set by a mistake that applies the scale of a block of zeros, which may be any. */
+    bool used_open_scale;
     struct {
         uint64_t serial;
         int64_t index;

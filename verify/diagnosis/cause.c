@@ -251,13 +251,16 @@ static void test_on_larger_case(cause_search *search, const check_case *large) {
     }
 }
 
-/* A maximum may miss more places than the few rows so far have had their pins at. */
+/* A maximum may miss more places than the few rows so far have had their pins at. And how widely a
+ * scale is shared shows only beside a loud block. */
 static void test_on_every_pin(cause_search *search, const check_case *large) {
     check_case c = *large;
     c.probe = probe_named(search->run, "pins");
     if (model_has(&search->observed[0]->model, QUANTIZES_X) &&
         case_resize_up(search->run, &c, DIMENSION_N, COLUMNS_FOR_PINS) &&
         case_resize_up(search->run, &c, DIMENSION_M, ROWS_FOR_PINS)) {
+        test_on_case(search, &c, true, false);
+        c.probe = probe_named(search->run, "neighbours");
         test_on_case(search, &c, true, false);
     }
 }

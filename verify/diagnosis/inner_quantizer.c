@@ -36,7 +36,7 @@ static quantized_value quantize_value(const call_model *s, const block_recipe *r
         fit.step = 1;
         float level = block_level(recipe, &mistake, &fit, m, k);
         return (quantized_value){
-            {[EMPTY_GETS_SCALE_1] = level}, is_optional_level(recipe, level), true};
+            {[EMPTY_GETS_SCALE_1] = level}, is_optional_level(recipe, level) + LARGEST_FLOOR, true};
     }
     double unit = fit.scale * fit.tensor_scale;
     float level = block_level(recipe, &mistake, &fit, m, k);
@@ -45,7 +45,8 @@ static quantized_value quantize_value(const call_model *s, const block_recipe *r
     bool ties_are_open = s->x_facts.ties == TIES_EITHER && mistake.kind != BLOCK_ROUNDS_OTHERWISE;
     if (is_optional_level(recipe, level) && mistake.kind != BLOCK_LACKS_CLAMP) {
         x.slack = fabs(unit);
-    } else if (ties_are_open || frexpf(fabsf(fit.step), &exponent) != 0.5f) {
+    } else if (ties_are_open || (s->x_facts.approximate && block_mistake_truncates(&mistake)) ||
+               frexpf(fabsf(fit.step), &exponent) != 0.5f) {
         mistake.nudge = -1;
         x.under[TIES_GO_INWARD] = block_level(recipe, &mistake, &fit, m, k) * unit;
         mistake.nudge = 1;

@@ -251,7 +251,7 @@ static const wrong_part *explain_either(const wrong_part *weights, const wrong_p
     if (!x_is_replaced && fit_lost_or_doubled_terms(weights, cause)) {
         return weights;
     }
-    if (fit_decoded_values(weights, cause)) {
+    if (fit_decoded_values(weights, x, cause)) {
         return weights;
     }
     if (weights->wrong.count == 0 && fit_x_scales(x, cause)) {
@@ -265,7 +265,7 @@ static const wrong_part *explain_either(const wrong_part *weights, const wrong_p
             return sides[i];
         }
     }
-    return fit_group_values(weights, cause) ? weights : NULL;
+    return !part_has(weights, QUANTIZES_X) && fit_group_values(weights, cause) ? weights : NULL;
 }
 
 /* Turns an option on or off, if the case still fails then. */

@@ -38,6 +38,9 @@ typedef struct value_search {
     const wrong_part *part;
     number_owner owner;
     plane_role role;
+    /* NULL, or the readouts of x. A weight is read through the kernel's quantizer, with nothing
+     * else in its row, so what seems true of it has to hold under full rows too. */
+    const wrong_part *witness;
 } value_search;
 
 typedef struct number {
@@ -206,9 +209,16 @@ static bool fit_across_readouts(const value_search *search, number numbers[BYTE_
             return false;
         }
     }
+    const wrong_part *witness = search->witness;
+    for (size_t i = 0; witness && i < witness->readout_count; i++) {
+        if (!confine_all(search, witness->readouts[i], numbers)) {
+            return false;
+        }
+    }
     *tally = (number_tally){0};
     add_to_tally(numbers, BYTE_VALUES, tally);
-    return is_founded(tally);
+    bool may_be_of_x = witness && witness->read_count == 0 && 2 * tally->wrong > tally->read;
+    return is_founded(tally) && !may_be_of_x;
 }
 
 static void list_examples(const number numbers[BYTE_VALUES], bool in_hex, message *text) {
@@ -224,13 +234,15 @@ static void list_examples(const number numbers[BYTE_VALUES], bool in_hex, messag
     append_message(text, ".");
 }
 
-static bool fit_stored_bits(const wrong_part *part, plane_role role, message *cause) {
+static bool fit_stored_bits(const wrong_part *part, const wrong_part *witness, plane_role role,
+                            message *cause) {
     const call_model *s = &part->readouts[0]->model;
     const layout_field *field = &s->layer.layout.fields[role];
     number numbers[BYTE_VALUES];
     number_tally tally;
     if (!model_stores(s, role) || field->bits > BYTE_BITS ||
-        !fit_across_readouts(&(value_search){part, OWNER_STORED_BITS, role}, numbers, &tally)) {
+        !fit_across_readouts(&(value_search){part, OWNER_STORED_BITS, role, witness}, numbers,
+                             &tally)) {
         return false;
     }
     set_message(cause, role == ROLE_SCALE ? "scale-value" : "min-value",
@@ -245,27 +257,31 @@ static bool has_groupwise_weights(const wrong_part *part) {
            format_is_groupwise(part->readouts[0]->model.format);
 }
 
-bool fit_decoded_values(const wrong_part *part, message *cause) {
+bool fit_decoded_values(const wrong_part *part, const wrong_part *x, message *cause) {
     number numbers[BYTE_VALUES];
     number_tally tally;
     if (!has_groupwise_weights(part)) {
         return false;
     }
     const call_model *s = &part->readouts[0]->model;
-    if (fit_across_readouts(&(value_search){part, OWNER_LAYER, ROLE_COUNT}, numbers, &tally) &&
+    const wrong_part *witness = model_has(s, QUANTIZES_X) ? x : NULL;
+    if (fit_across_readouts(&(value_search){part, OWNER_LAYER, ROLE_COUNT, witness}, numbers,
+                            &tally) &&
         isfinite(plainest(numbers))) {
         set_message(cause, "constant-factor", "Every term is the right one times %.7g.",
                     plainest(numbers));
         return true;
     }
-    if (fit_across_readouts(&(value_search){part, OWNER_CODE, ROLE_CODE}, numbers, &tally)) {
+    if (fit_across_readouts(&(value_search){part, OWNER_CODE, ROLE_CODE, witness}, numbers,
+                            &tally)) {
         set_message(cause, 2 * tally.wrong > tally.read ? "code-table" : "code-value",
                     "The level is wrong for %zu of the %zu codes that were tried", tally.wrong,
                     tally.read);
         list_examples(numbers, s->bits == BYTE_BITS, cause);
         return true;
     }
-    return fit_stored_bits(part, ROLE_SCALE, cause) || fit_stored_bits(part, ROLE_MIN, cause);
+    return fit_stored_bits(part, witness, ROLE_SCALE, cause) ||
+           fit_stored_bits(part, witness, ROLE_MIN, cause);
 }
 
 /* For an owner whose numbers differ from one readout to the next. `first` gets a wrong one. */

@@ -22,11 +22,11 @@ static const struct {
     int32_t operand;
 } slips[] = {
     {"the next one", PLUS, 1},
-    {"the next one, wrapping round to the first", PLUS_WRAPPING, 1},
     {"the one before", PLUS, -1},
-    {"the one before, wrapping round to the last", PLUS_WRAPPING, -1},
     {"the first one", TIMES, 0},
     {"the last one", FROM_THE_END, 1},
+    {"the next one, wrapping round to the first", PLUS_WRAPPING, 1},
+    {"the one before, wrapping round to the last", PLUS_WRAPPING, -1},
     {"its index doubled", TIMES, 2},
     {"its index halved", DIVIDED_BY, 2},
     {"the other of its pair", MIRRORED_AMONG, 2},

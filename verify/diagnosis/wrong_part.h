@@ -57,7 +57,7 @@ bool fit_whole_operand_source(const wrong_part *part, message *cause);
 bool fit_lost_or_doubled_terms(const wrong_part *part, message *cause);
 bool fit_lost_precision(const wrong_part *part, message *cause);
 /* Each code, or each pattern of a stored scale or minimum, stands for some other number. */
-bool fit_decoded_values(const wrong_part *part, message *cause);
+bool fit_decoded_values(const wrong_part *part, const wrong_part *x, message *cause);
 /* Each group has a scale or a minimum of its own, which may be any. */
 bool fit_group_values(const wrong_part *part, message *cause);
 /* These two are for a quantized x. In the first, each of its blocks may have any scale, or any

@@ -25,6 +25,7 @@ static int64_t block_of(const call_model *s, const term *t) {
 static void take_from_index(const call_model *s, x_part part, int64_t index, term *t) {
     x_parts own = x_parts_at(s, t->m, t->k);
     x_parts other = x_parts_of_block(s, index);
+    s->blocks->used_open_scale |= model_has(s, QUANTIZES_X) && other.scale == 0 && t->x != 0;
     own.scale = part == X_ZERO ? own.scale : other.scale;
     own.zero = part == X_SCALE ? own.zero : other.zero;
     t->x = x_value(own);
@@ -327,6 +328,14 @@ static void hold_unscaled_sum(const call_model *s, const candidate *tried, epilo
     }
 }
 
+static double predict(call_model *s, const candidate *tried, const comparison *output, int64_t row,
+                      int64_t column) {
+    s->blocks->used_open_scale = false;
+    double predicted = predict_product(s, tried, output, row, column);
+    s->is_vague = s->blocks->used_open_scale;
+    return s->is_vague ? view_value(&output->actual, row, column) : predicted;
+}
+
 #define PARTS NAMED(x_part_names)
 #define OF_X(edit) .moves_x = true, .term = (edit)
 #define SHORT_SUM(how) NAMED(offset_phrases), .epilogue = sum_in_16_bits, .mistake = (how)
@@ -442,4 +451,4 @@ static const hypothesis table[] = {
     {0},
 };
 
-const hypothesis_table x_hypotheses = {HAS_X_SCALES, table, predict_from_codes};
+const hypothesis_table x_hypotheses = {HAS_X_SCALES, table, predict};

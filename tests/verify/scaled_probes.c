@@ -67,7 +67,7 @@ static bool takes_route(const target *t, const check_case *c, weight_route route
     }
     if (route == CARRIED_CONSTANT) {
         return has_f32_sums && sample->levels == LEVELS_WHOLE && c->dtype != QC_F32 &&
-               !t->contract.activations;
+               (!t->contract.activations || t->contract.may_skip);
     }
     return has_f32_sums || (route < OFFSETS_APART && !layout_stores(sample, ROLE_MIN));
 }
@@ -340,6 +340,11 @@ START_TEST(each_fault_fails_the_probe_that_is_meant_for_it) {
         {SCALE_THROUGH_BF16, "bits-scale", "nvfp4"},
         {SCALE_THROUGH_BF16, "bits-scale", "q6_k", "q8_k"},
         {SCALE_THROUGH_BF16, "bits-scale", "awq", "int8/row", {.divisor = 127.5f}},
+        {SCALE_THROUGH_BF16,
+         "bits-scale",
+         "dashq",
+         "int8/32",
+         {.dtypes = QC_BIT(QC_F16), .may_skip = true}},
         {SCALE_THROUGH_X_TYPE, "bits-wide", "fp8", "e4m3/128", {.f32_scales = true}, true},
         {MIN_THROUGH_BF16, "bits-zero", "q4_1", "q8_1"},
         {SUPER_SCALE_FOR_SUPER_MIN, "sparse-x", "q4_k"},

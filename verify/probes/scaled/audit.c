@@ -54,7 +54,8 @@ static double f32_excess(const probe_operands *o, const case_survey *s) {
     int digits = digits_in(s->weights.bits | s->part_bits);
     if (s->carried > 0) {
         int with_constant = bit_length((int64_t)scaled_carried_constant(o));
-        digits = (int)max_i64(digits, product_digits(digits_in(s->scales.bits), with_constant));
+        int scale_digits = x_is_quantized(&o->facts) ? 1 : digits_in(s->scales.bits);
+        digits = (int)max_i64(digits, product_digits(scale_digits, with_constant));
     }
     uint32_t x_bits = o->traits.has_offsets ? s->x.bits : s->live_x.bits;
     return fmin(excess, digit_excess(product_digits(digits_in(x_bits), digits), F32_DIGITS));

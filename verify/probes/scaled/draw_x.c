@@ -41,11 +41,10 @@ bool pins_may_be_live(const scaled_facts *facts, qc_dtype accumulate) {
     return pin_is_code(facts) && accumulate == QC_F32;
 }
 
-/* A level that is longer than x's type needs an x that is a power of two, and a kernel that leaves
- * x as it is may carry a constant that takes the pin's bits. */
+/* A level that is longer than x's type needs an x that is a power of two. */
 bool pins_may_be_alone(const scaled_facts *facts, const weight_traits *traits,
                        qc_dtype accumulate) {
-    return pins_may_be_live(facts, accumulate) && !traits->has_long_levels && !facts->x.may_skip;
+    return pins_may_be_live(facts, accumulate) && !traits->has_long_levels;
 }
 
 static bool has_dead_channels(const probe_operands *o, const recipe *r) {

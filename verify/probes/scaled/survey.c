@@ -321,7 +321,10 @@ static void survey_rows(surveyor *s) {
     found->terms = fmin(found->terms, by_rows.terms);
     found->parts = fmin(found->parts, by_rows.parts);
     found->span_terms = fmin(found->terms, by_rows.span_terms);
-    found->carried = scaled_carried_constant(o) * by_rows.carried * s->greatest_scale;
+    /* A pin times the constant leaves no bits for a scale, so a kernel that quantizes x has to take
+     * the constant out first. */
+    double scale = x_is_quantized(&o->facts) ? 1 : s->greatest_scale;
+    found->carried = scaled_carried_constant(o) * by_rows.carried * scale;
     found->term_count = min_i64(found->term_count, by_rows.term_count);
     found->part_count = o->traits.has_offsets ? by_rows.part_count : found->term_count;
     found->live_x = by_rows.live_x;

@@ -40,6 +40,7 @@ if not (folder := os.environ.get("GGML_LIB_DIR")):
     import llama_cpp
 
     folder = Path(llama_cpp.__file__).with_name("lib")
+ctypes.CDLL(os.path.join(folder, "libggml-base.so"))  # the next needs it, wherever it was built
 LIBRARY = ctypes.CDLL(os.path.join(folder, "libggml-cpu.so"))
 
 

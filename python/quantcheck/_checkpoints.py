@@ -44,14 +44,18 @@ def _load(checkpoint: ctypes.c_void_p, index: int, arrays: Arrays) -> StoredLaye
         library().qc_loaded_layer_free(loaded)
 
 
-def layers(checkpoint: str | os.PathLike[str], arrays: str = "torch") -> Iterator[StoredLayer]:
-    """Reads a checkpoint's linear layers to the CPU, one at a time."""
+def layers(
+    checkpoint: str | os.PathLike[str], arrays: str = "torch", dense: bool = False
+) -> Iterator[StoredLayer]:
+    """Reads a checkpoint's quantized layers to the CPU, one at a time; with `dense`, all its linear
+    layers."""
     kind = arrays_named(arrays)
     handle = fetch(library().qc_checkpoint_open, ctypes.c_void_p, os.fsencode(checkpoint))
     try:
         for index in itertools.count():
-            if not library().qc_checkpoint_layer_at(handle, index):
+            if not (info := library().qc_checkpoint_layer_at(handle, index)):
                 return
-            yield _load(handle, index, kind)
+            if dense or info.contents.format != b"dense":
+                yield _load(handle, index, kind)
     finally:
         library().qc_checkpoint_close(handle)

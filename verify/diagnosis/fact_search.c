@@ -527,7 +527,8 @@ bool find_whether_x_is_quantized(diagnosis_run *run, const check_case *smallest)
     if (!run->target->contract.activations) {
         return find_quantizer(&s);
     }
-    return !could_quantize(&s) && find_no_quantizer(&s);
+    /* Under `may_skip`, leaving x alone is allowed, and so cannot be what fails. */
+    return !run->target->contract.may_skip && !could_quantize(&s) && find_no_quantizer(&s);
 }
 
 /* A kernel that skips the quantizer on the search's shape may use it on another. */

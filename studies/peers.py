@@ -79,7 +79,12 @@ def time_one(path: str, name: str, k: int, n: int, folder: Path) -> None:
         kernel, declaration = CONTENDERS[path, name]()
         shapes = [(m, n, k) for m in SHAPES[path][1]]
         report = quantcheck.bench(
-            kernel, shapes=shapes, seconds=0.05, progress=take_turn, **declaration
+            kernel,
+            shapes=shapes,
+            seconds=0.05,
+            spacing="chained",
+            progress=take_turn,
+            **declaration,
         )
         print(f"{path} {name}\n{report}\n", file=sys.stderr, flush=True)
         facts = {"weights": path, "kernel": name, "processor": report.data.processor}

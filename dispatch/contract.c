@@ -152,9 +152,8 @@ static qc_status validate_activations(const qc_contract *contract, const char *f
     }
     activation_facts facts;
     TRY(activation_facts_of(contract, &facts, error));
-    bool shares_a_scale = facts.scheme.extent == EXTENT_TENSOR || facts.scheme.has_tensor_scale;
-    if (contract->batch_invariant && shares_a_scale && !facts.is_static &&
-        fact_applies(fact_named("quantizes"), format, op)) {
+    if (contract->batch_invariant && activation_rows_share_a_scale(&facts.scheme) &&
+        !facts.is_static && fact_applies(fact_named("quantizes"), format, op)) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "with %s every row helps to set the scale, so only a static quantizer can "
                        "be batch_invariant",

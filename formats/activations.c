@@ -139,7 +139,7 @@ static qc_status read_quantizes(const qc_contract *contract, activation_facts *f
                                 qc_error *error) {
     activation_scheme *scheme = &facts->scheme;
     facts->is_static = is_word(contract->quantizes, "static");
-    if (facts->is_static && scheme->extent != EXTENT_TENSOR && !scheme->has_tensor_scale) {
+    if (facts->is_static && !activation_rows_share_a_scale(scheme)) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "a static quantizer is given one scale for all of x, which %s does not "
                        "have; activations must be int8/tensor, uint8/tensor, e4m3/tensor or nvfp4",

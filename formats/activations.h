@@ -61,6 +61,10 @@ const char *activation_fixed_word_at(size_t index);
 /* The word that most kernels for a weight format use; "int8/row" where it has no custom. */
 const char *activation_usual_word(const char *format);
 
+static inline bool activation_rows_share_a_scale(const activation_scheme *scheme) {
+    return scheme->extent == EXTENT_TENSOR || scheme->has_tensor_scale;
+}
+
 /* The divisors that a contract may declare, the usual one first. Enumeration ends with 0. */
 float activation_divisor_at(const activation_scheme *scheme, int index);
 

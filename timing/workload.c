@@ -1,9 +1,11 @@
 #include "timing/workload.h"
 
+#include "base/half.h"
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "dispatch/formats.h"
+#include "formats/activations.h"
 #include "formats/experts.h"
 
 enum {
@@ -130,6 +132,23 @@ typedef struct growth {
     int64_t step;           /* the least extent that is whole elements of every tensor */
 } growth;
 
+/* Whether a call of one step pads a tensor, as a layout of tiles does until a tile is full. */
+static bool step_is_padded(const timed_case *timed, const growth *g) {
+    check_case c = with_extent(timed->c, g->step);
+    qc_call one;
+    if (case_plan(&timed->target, &c, &one, NULL) != QC_OK) {
+        return false;
+    }
+    for (int i = 0; i < TENSOR_COUNT; i++) {
+        int axis = g->axes[i];
+        if (axis >= 0 && tensor_at(&one, i)->shape[axis] * ROUND_EXTENT >
+                             tensor_at(&g->round, i)->shape[axis] * g->step) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static qc_status find_growth(const timed_case *timed, growth *g, qc_error *error) {
     check_case round = with_extent(timed->c, ROUND_EXTENT);
     check_case twice = with_extent(timed->c, INT64_C(2) * ROUND_EXTENT);
@@ -149,6 +168,9 @@ static qc_status find_growth(const timed_case *timed, growth *g, qc_error *error
              g->axes[i] >= 0 && g->step * tensor->shape[g->axes[i]] % ROUND_EXTENT != 0;) {
             g->step += least;
         }
+    }
+    while (ROUND_EXTENT % (2 * g->step) == 0 && step_is_padded(timed, g)) {
+        g->step *= 2;
     }
     return QC_OK;
 }
@@ -174,7 +196,25 @@ static void slice_by_steps(const growth *g, slicing *all) {
     }
 }
 
-/* For a call that is smaller than one step. */
+/* Whether the kernel finds one scale from all the rows of x. */
+static bool scales_x_as_a_whole(const timed_case *timed) {
+    activation_facts facts;
+    return activation_facts_of(&timed->target.contract, &facts, NULL) == QC_OK &&
+           activation_rows_share_a_scale(&facts.scheme) && !facts.is_static &&
+           tensor_present(qc_input(&timed->call, "x"));
+}
+
+/* Whether a quantizer writes a scale that all of its slices help to set. */
+static bool writes_a_shared_scale(const growth *g) {
+    for (int i = QC_MAX_INPUTS; i < TENSOR_COUNT; i++) {
+        if (g->axes[i] < 0 && is_float_dtype(tensor_at(&g->round, i)->dtype)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* For a call that is smaller than one step, or whose parts depend on each other. */
 static void slice_whole(const growth *g, const qc_call *call, slicing *all) {
     for (int i = 0; i < TENSOR_COUNT; i++) {
         if (g->axes[i] >= 0) {
@@ -211,7 +251,7 @@ static qc_status find_slicing(const timed_case *timed, slicing *all, int64_t *pr
     TRY(find_growth(timed, &g, error));
     check_case c = timed->c;
     int64_t extent = *probe_extent = *extent_of(&c);
-    if (g.step > extent) {
+    if (g.step > extent || scales_x_as_a_whole(timed) || writes_a_shared_scale(&g)) {
         slice_whole(&g, &timed->call, all);
         all->call_slices = all->probe_slices = 1;
         return QC_OK;
@@ -229,11 +269,13 @@ static qc_status find_slicing(const timed_case *timed, slicing *all, int64_t *pr
 }
 
 /* x is the first input, and y the only output. Timed shares are even, so no row is padding. */
-static void slice_routed_rows(const qc_call *call, slicing *all) {
+static void slice_routed_rows(const timed_case *timed, slicing *all) {
+    const qc_call *call = &timed->call;
+    int64_t rows = scales_x_as_a_whole(timed) ? call->m : 1;
     size_t width = qc_dtype_bytes(call->dtype);
-    all->inputs[0] = (tensor_slicing){1, (size_t)call->k * width};
-    all->outputs[0] = (tensor_slicing){1, (size_t)call->n * width};
-    all->call_slices = all->probe_slices = call->m;
+    all->inputs[0] = (tensor_slicing){1, (size_t)(rows * call->k) * width};
+    all->outputs[0] = (tensor_slicing){1, (size_t)(rows * call->n) * width};
+    all->call_slices = all->probe_slices = call->m / rows;
 }
 
 qc_status workload_build(const timed_case *timed, workload *w, problem *probe, qc_error *error) {
@@ -241,7 +283,7 @@ qc_status workload_build(const timed_case *timed, workload *w, problem *probe, q
     *probe = (problem){0};
     int64_t extent = timed->c.m;
     if (timed->call.experts) {
-        slice_routed_rows(&timed->call, &w->slicing);
+        slice_routed_rows(timed, &w->slicing);
     } else {
         TRY(find_slicing(timed, &w->slicing, &extent, error));
     }

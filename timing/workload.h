@@ -4,6 +4,7 @@
  * weight matrix, or runs of codes. The probe is a problem of the checker's with the call's weights
  * and tables, and slices of its own. A timed call's inputs are filler, scrambled from the probe, in
  * which some of the probe's slices are planted. The kernel must answer those as the probe says.
+ * Where one scale is found from the whole input, the whole input is one slice.
  * A call of experts keeps the probe's routing, so each of its rows is planted in its own place. */
 #ifndef TIMING_WORKLOAD_H
 #define TIMING_WORKLOAD_H

@@ -280,3 +280,24 @@ def test_a_faulty_kernel_is_offered_no_declaration(kernel, facts):
     report = check(kernel, **facts)
     assert not report.passed, report
     assert offered(report) is None, report
+
+
+@pytest.mark.parametrize("routing", [{}, {"op": "gemm_experts", "expert_count": 1}])
+def test_a_product_with_one_scale_for_all_of_x_is_timed_and_checked(routing):
+    settings = {"format": "int", "arrays": "numpy", "shapes": [(6, 16, 256)], "group_sizes": 128}
+    settings |= {"activations": "int8/tensor", "dtype": "f32", "seconds": 0.01, **routing}
+    calls = iter(range(10**9))
+
+    def kernel(x, layer):
+        if routing:
+            stacked = [name for name in ("q", "scales", "zeros", "bias") if layer[name] is not None]
+            layer = layer | {name: layer[name][0] for name in stacked}
+        layer = layer | {"q": layer["q"].astype(np.int32) - layer["zeros"].repeat(128, axis=1)}
+        return inside(block="tensor")(x, layer)
+
+    def tires(x, layer):
+        return kernel(x, layer) * np.float32(next(calls) < 20)
+
+    report = quantcheck.bench(kernel, **settings)
+    assert report.passed, report
+    assert "not while it was timed" in quantcheck.bench(tires, **settings)

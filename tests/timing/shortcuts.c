@@ -401,13 +401,22 @@ static void check_operation(const qc_kernel *reference, const qc_device *device,
     qc_kernel kernel = {reference->format, reference->op, reference->contract, .run = run_any};
     kernel.contract.complete = complete;
     kernel.contract.unpacked_codes = !complete;
+    if (!complete && (strcmp(kernel.op, "gemm_quantized") == 0 ||
+                      strcmp(kernel.op, "quantize_activations") == 0)) {
+        kernel.contract.activations = "int8/32";
+    }
     qc_backend backend = {QC_ABI_VERSION, "any", "cpu", &kernel, 1};
     qc_bench_options options = {.backend = &backend, .device = device, .seconds = 1e-6};
-    qc_shape shape = {2, 32, 128};
+    qc_shape shape = {2, 32, 256};
     state.work = run_reference;
     assert_timed(bench(options, shape));
     state.work = do_nothing;
     assert_caught(bench(options, shape));
+}
+
+/* An instrumented build has time for only a few formats. */
+static bool is_typical(const char *format) {
+    return !strcmp(format, "gptq") || !strcmp(format, "nvfp4") || !strcmp(format, "orbit");
 }
 
 START_TEST(every_operation_is_timed_and_checked) {
@@ -416,7 +425,7 @@ START_TEST(every_operation_is_timed_and_checked) {
         const qc_kernel *kernel = &reference->kernels[row];
         const qc_op_info *op = NULL;
         ASSERT_OK(qc_op_find(kernel->format, kernel->op, &op, &error));
-        if (op->kind != QC_OP_SETUP) {
+        if (op->kind != QC_OP_SETUP && (!build_is_instrumented() || is_typical(kernel->format))) {
             check_operation(kernel, counting_host(), true);
             check_operation(kernel, queue_device(), false);
         }

@@ -97,8 +97,7 @@ check_case one_expert_case(const target *t, const check_case *c, int64_t rows) {
 bool experts_share_x(const target *t, const check_case *c) {
     activation_facts facts;
     if (t->contract.activations && activation_facts_of(&t->contract, &facts, NULL) == QC_OK) {
-        return c->slots > 1 || facts.scheme.extent == EXTENT_TENSOR ||
-               facts.scheme.has_tensor_scale;
+        return c->slots > 1 || activation_rows_share_a_scale(&facts.scheme);
     }
     /* Only experts that are drawn apart have group indices of their own. On these probes a row
      * stays finite with any of them, which is all that a slot with no weight needs. */

@@ -202,7 +202,7 @@ bool scaled_probe_applies(product_probe probe, const scaled_facts *facts,
     bool is_float = !x_is_quantized(facts);
     bool is_pinned = x_is_pinned(facts);
     bool has_float_scales = sample->fields[traits.outer_scale].kind == FIELD_FLOAT;
-    bool shares_scale = scheme->extent == EXTENT_TENSOR || scheme->has_tensor_scale;
+    bool shares_scale = activation_rows_share_a_scale(scheme);
     /* A kernel may round each value of x to 16 bits, so there `scale` needs the pin to be hidden.
      */
     bool has_room_for_pin = traits.has_zero_weight || dtype == QC_F32 || dtype == QC_NONE;

@@ -34,6 +34,8 @@ wrong_calls_say_what_is_wrong() {
     json '.class == "shape"'
     run 2 "$QUANTCHECK" bench --backend blas --format gptq --shape 1,33,128
     contains err "choose another shape"
+    run 2 "$QUANTCHECK" bench --backend blas --format q4_k --op dequantize --shape 1,32,128
+    contains err "needs a multiple of 256"
     run 2 "$QUANTCHECK" bench --shape 1,64,99999999999
     contains err "must each be 1 to"
     run 2 "$QUANTCHECK" bench a.so --backend blas

@@ -103,6 +103,8 @@ typedef struct checked_op {
     uint32_t layer_options; /* tried on such a layer too */
     /* NULL, or whether the case's probe is sound for the target. */
     bool (*has_case)(const target *t, const check_case *c);
+    /* NULL, or says why the format has no layer of the case's sizes. */
+    qc_status (*check_sizes)(const target *t, const check_case *c, qc_error *error);
     /* As in check_suite, for a case whose fields are all in range. */
     void (*describe)(const target *t, const check_case *c, qc_call *call);
     qc_status (*fill)(const target *t, const check_case *c, problem *p, qc_error *error);

@@ -116,6 +116,9 @@ qc_status operation_describe(const target *t, const check_case *c, qc_call *call
                        "was made with",
                        escaped(t->layer->info.name).text);
     }
+    if (op->check_sizes) {
+        TRY(op->check_sizes(t, c, error));
+    }
     op->describe(t, c, call);
     return QC_OK;
 }

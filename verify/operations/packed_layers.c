@@ -34,7 +34,11 @@ static qc_status layer_in(const target *t, const check_case *c, const qc_call *c
     return QC_OK;
 }
 
-/* With no layer of these sizes, the call lacks its inputs and planning refuses it. */
+static qc_status check_packed_sizes(const target *t, const check_case *c, qc_error *error) {
+    packed_layer layer;
+    return lay_out(t, c, &layer, error);
+}
+
 static void describe_packed(const target *t, const check_case *c, qc_call *call) {
     packed_layer layer;
     if (lay_out(t, c, &layer, NULL) == QC_OK) {
@@ -230,6 +234,7 @@ static void build_packed(const weight_format *format, checked_op *op) {
     op->uses = matrix_uses(format);
     op->grouping = format->grouping;
     op->is_packed = true;
+    op->check_sizes = check_packed_sizes;
     op->describe = describe_packed;
     op->fill = fill_packed;
 }

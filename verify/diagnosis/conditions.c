@@ -148,7 +148,7 @@ static bool passes_on_any_data_as(diagnosis_run *run, const check_case *large,
     return is_needed(run, large, other) && !other_data_fails(run, large, *other);
 }
 
-/* Blames the type, or the width, if the case passes with each of the others that the run tried. */
+/* Blames the type, or the width, if the case passes with each of the others. */
 static void find_types(diagnosis_run *run, const check_case *steady, const check_case *large) {
     const failure *f = run->failure;
     uint32_t dtypes = 0;
@@ -163,6 +163,11 @@ static void find_types(diagnosis_run *run, const check_case *steady, const check
     widths &= ~QC_BIT(steady->bits);
     bool one_dtype = dtypes != 0;
     bool one_width = widths != 0;
+    /* A run that stopped at its first failure has not tried all that the kernel takes. */
+    case_space space;
+    run->target->suite->describe_space(run->target, &space);
+    dtypes |= space.dtypes & ~QC_BIT(steady->dtype);
+    widths |= space.widths & ~QC_BIT(steady->bits);
     for (int value = 0; value <= 8; value++) {
         check_case other = *large;
         other.dtype = (qc_dtype)value;

@@ -312,6 +312,10 @@ static bool fit_each_group(const wrong_part *part, plane_role role, message *cau
     if (!fit_each_readout(&(value_search){part, OWNER_GROUP, role}, count, &tally, &first)) {
         return false;
     }
+    /* Terms that are lost look like a scale of 0, and are the likelier fault. */
+    if (role == ROLE_SCALE && plainest(&first) == 0) {
+        return false;
+    }
     set_message(cause, role == ROLE_SCALE ? "group-scale" : "group-min",
                 "The codes are decoded rightly, but %zu of %zu groups get a wrong %s, by no known "
                 "rule: that of W[%d, %d] is %.7g, not %.7g.",

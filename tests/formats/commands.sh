@@ -3,7 +3,7 @@
 . "$srcdir/tests/support/tap.sh"
 
 quantized_formats() {
-    "$QUANTCHECK" verify --help | tail -n 1 | tr ' ' '\n' | grep -vx -e dense -e ''
+    "$QUANTCHECK" verify --help | sed '1,/^formats:/d' | tr ' ' '\n' | grep -vx -e dense -e ''
 }
 
 each_format_quantizes_a_model_that_the_other_commands_read() {

@@ -3,7 +3,7 @@
 
 # Options for a whole-backend `verify`. Instrumented code is ten times slower, so it gets three shapes.
 # shellcheck disable=SC2034
-read -ra verify_scope <<<"${INSTRUMENT_FLAGS:+--shape 1,96,64 --shape 3,32,96 --shape 50,32,128}"
+read -ra verify_scope <<<"${INSTRUMENT_FLAGS:+--shape 1,96,64 --shape 3,32,96 --shape 18,32,256}"
 
 # run_backend COMMAND BACKEND [OPTION...]: leaves the JSON in `out`. Only a missing GPU is a skip:
 # a CPU backend that wrongly calls itself unavailable must fail.

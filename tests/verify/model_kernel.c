@@ -263,6 +263,9 @@ static double cut(double value, int exponent, int bits) {
 /* One step of a tensor core aligns its products and the sum to the largest exponent. */
 static double tensor_core_step(const model *s, const float *x, int64_t n, int64_t from, int64_t to,
                                float zero, double sum) {
+    if (!isfinite(sum)) {
+        return sum;
+    }
     int top = sum == 0 ? INT16_MIN : ilogb(sum);
     for (int64_t k = from; k < to; k++) {
         float w = level_at(s, n, k) - zero;

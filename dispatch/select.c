@@ -68,7 +68,7 @@ static bool x_scales_admitted(const qc_contract *contract, const qc_call *call) 
     bool is_static = tensor_present(given) || tensor_present(qc_input(call, "x_tensor_scale"));
     return is_static == facts.is_static && divisor->real == facts.scheme.divisor &&
            rule_admitted(call, "x_scale_dtype", NULL, qc_dtype_name(facts.scheme.scale_dtype)) &&
-           (facts.ties == TIES_EITHER || rule_admitted(call, "ties", contract->ties, NULL));
+           (facts.ties == TIES_EITHER || rule_admitted(call, "ties", contract->ties, "either"));
 }
 
 /* A complete kernel that names no routing takes them all. */

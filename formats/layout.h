@@ -173,6 +173,8 @@ FORMAT_FUNCTION uint32_t read_bit_run(void *const *data, bit_run run) {
     if (shift + run.width > BYTE_BITS) {
         window |= (uint32_t)first[1] << BYTE_BITS;
     }
+    /* The analyzer cannot see that an E8M0 field is always 8 bits wide. */
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult) */
     return window >> shift & ((1u << run.width) - 1);
 }
 

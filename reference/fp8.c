@@ -6,7 +6,8 @@
 
 /* -1 stands for the whole dimension. */
 static int64_t block_length(const qc_call *call, const char *name, int64_t whole) {
-    return int_param(call, name) == -1 ? whole : int_param(call, name);
+    int64_t length = int_param(call, name);
+    return length > 0 ? length : max_i64(whole, 1);
 }
 
 static int64_t block_rows(const qc_call *call) {

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-import checks
 import deep_gemm
 import torch
 from deep_gemm.utils import per_token_cast_to_fp8
+
+import checks
 
 Layer = dict[str, Any]
 BLOCK = 128

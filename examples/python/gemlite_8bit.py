@@ -2,10 +2,11 @@
 
 from typing import Any
 
-import checks
 import gemlite
 import torch
 from gemlite import helper
+
+import checks
 
 Layer = dict[str, Any]
 BF16 = {"dtype": torch.bfloat16}

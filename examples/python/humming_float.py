@@ -3,9 +3,10 @@
 import functools
 from typing import Any
 
-import checks
 import torch
 from humming.layer import HummingLayer
+
+import checks
 from humming_w4a16 import kernel, supports
 
 Layer = dict[str, Any]

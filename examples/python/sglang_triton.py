@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import checks
 import torch
 from sglang.kernels.ops.gemm import fp8_kernel as fp8_products
 from sglang.kernels.ops.quantization import act_quant_triton, fp8_kernel, int8_kernel, mxfp8_quant
+
+import checks
 
 Layer = dict[str, Any]
 BLOCK = 128

@@ -3,8 +3,9 @@
 import functools
 from typing import Any
 
-import checks
 import torch
+
+import checks
 
 Layer = dict[str, Any]
 BLOCK = 128

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-import checks
 import torch
 import triton
 import triton.language as tl
+
+import checks
 
 ROWS, COLUMNS, DEPTH = 64, 64, 128
 

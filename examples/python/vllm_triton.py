@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import checks
 import torch
 import triton.language as tl
 from vllm.model_executor.kernels.linear.mixed_precision import triton_w4a16
@@ -15,6 +14,8 @@ from vllm.model_executor.layers.fused_moe.moe_align_block_size import moe_align_
 from vllm.model_executor.layers.quantization import awq_triton
 from vllm.model_executor.layers.quantization.compressed_tensors import triton_scaled_mm
 from vllm.model_executor.layers.quantization.utils import fp8_utils, int8_utils
+
+import checks
 
 Layer = dict[str, Any]
 BLOCK = [128, 128]

@@ -47,8 +47,8 @@ typedef struct pass_shape {
 typedef vec_f32 pass_sums[TILE_ROWS][TILE_VECTORS];
 
 #define FOR_EACH_SUM(pass, row, v)                                                                 \
-    UNROLLED for (int row = 0; row < (pass).rows; row++)                                           \
-        UNROLLED for (int v = 0; v < 2 * (pass).pairs; v++)
+    UNROLLED for (int(row) = 0; (row) < (pass).rows; (row)++)                                      \
+        UNROLLED for (int(v) = 0; (v) < 2 * (pass).pairs; (v)++)
 
 /* Each row needs a register for its x and two for the sums of each pair. The result is 1, 2 or 4,
  * so that it divides the pairs of a tile. */

@@ -142,10 +142,12 @@ static void explain(diagnosis_run *run) {
     diagnosis_run_allow(run, 0.7);
     find_conditions(run, smallest, &large);
     diagnosis_run_allow(run, 0.9);
+    bool crashed_at_a_guard =
+        !d->output && d->verdict == VERDICT_CRASH && smallest->placement != PLACEMENT_MARGINS;
     if (smallest->experts && d->verdict == VERDICT_WRONG) {
         find_places(run, &large);
         find_cause_among_experts(run, smallest, &large);
-    } else if (smallest->experts) {
+    } else if (smallest->experts || crashed_at_a_guard) {
         find_cause_of_nan(run, smallest);
     } else if (d->output) {
         find_places(run, &large);
@@ -158,8 +160,6 @@ static void explain(diagnosis_run *run) {
                     "the contract's roundings can explain: many values lose a little precision.");
         set_message(&d->cause, "none", "No known mistake shows in single terms.");
         find_cause_in_part(run, &large);
-    } else if (d->verdict == VERDICT_CRASH && smallest->placement != PLACEMENT_MARGINS) {
-        find_cause_of_nan(run, smallest);
     } else if (!run->erratic && !find_ignored_strides(run, &large)) {
         find_stale_x(run, &large);
     }

@@ -86,7 +86,10 @@ static const struct {
 
 /* `value` may be NULL. */
 static void add_fact(page *p, const cJSON *value) {
-    char *json = value ? cJSON_PrintUnformatted(value) : NULL;
+    if (!value) {
+        return;
+    }
+    char *json = cJSON_PrintUnformatted(value);
     if (cJSON_IsTrue(value)) {
         add_piece(p, ",", "%s", value->string);
     } else if (json) {

@@ -192,9 +192,11 @@ static diagnosis conditions_of(const failure *f) {
     return d;
 }
 
-START_TEST(a_type_is_blamed_only_if_no_other_fails) {
+/* The kernel fails in both 16-bit types. The run had tried the first `tried` of f32, f16 and bf16.
+ */
+static diagnosis conditions_of_f16_failure(uint32_t declared_dtypes, size_t tried) {
     qc_kernel kernel = spoiled(break_16_bit_types);
-    kernel.contract.dtypes = 0;
+    kernel.contract.dtypes = declared_dtypes;
     kernel.supports = is_tiny;
     bench *b = bench_open(kernel);
     failure *f = &b->failure;
@@ -205,13 +207,19 @@ START_TEST(a_type_is_blamed_only_if_no_other_fails) {
         b->results[i].c.dtype = b->results[i].c.scale_dtype = dtypes[i];
     }
     f->c = b->results[1].c;
-    f->result_count = 2;
+    f->result_count = tried;
     diagnosis d = conditions_of(f);
-    ASSERT_CONTAINS(pattern_of(&d, "only-dtype"), "only in f16");
-    f->result_count = 3;
-    d = conditions_of(f);
-    ASSERT_NO_PATTERN(d, "only-dtype");
     bench_close(b);
+    return d;
+}
+
+START_TEST(a_type_is_blamed_only_if_no_other_fails) {
+    diagnosis d = conditions_of_f16_failure(QC_BIT(QC_F32) | QC_BIT(QC_F16), 2);
+    ASSERT_CONTAINS(pattern_of(&d, "only-dtype"), "only in f16");
+    d = conditions_of_f16_failure(0, 2);
+    ASSERT_NO_PATTERN(d, "only-dtype");
+    d = conditions_of_f16_failure(0, 3);
+    ASSERT_NO_PATTERN(d, "only-dtype");
 }
 END_TEST
 

@@ -200,12 +200,13 @@ static double leave_unmasked(const call_model *s, const candidate *tried, const 
 
 /* Integers whose bits lie in two places */
 
+/* A field in one place may be all of 32 bits wide, which is too far to shift. */
 static uint32_t low_part(const stored_value *v) {
-    return v->bits & ((1u << v->place.low.width) - 1);
+    return v->place.high.width ? v->bits & ((1u << v->place.low.width) - 1) : v->bits;
 }
 
 static uint32_t high_part(const stored_value *v) {
-    return v->bits >> v->place.low.width;
+    return v->place.high.width ? v->bits >> v->place.low.width : 0;
 }
 
 static double joined(const stored_value *v, uint32_t low, uint32_t high) {

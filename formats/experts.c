@@ -17,6 +17,11 @@ routing_kind routing_of(const qc_call *call) {
     return routing_named(qc_parameter(call, "experts")->text);
 }
 
+int64_t slots_per_row(const qc_call *call) {
+    const qc_tensor *ids = qc_input(call, "expert_ids");
+    return tensor_present(ids) ? ids->shape[1] : 1;
+}
+
 row_layout row_layout_of(const qc_call *call) {
     return (row_layout){
         .alignment = qc_parameter(call, "expert_alignment")->integer,

@@ -26,6 +26,8 @@ extern const char *const routing_names[ROUTING_KINDS + 1];
 /* NULL stands for the default. ROUTING_KINDS if there is no such routing. */
 routing_kind routing_named(const char *name);
 routing_kind routing_of(const qc_call *call);
+/* The k of top-k routing. Any other call has one slot for each row. */
+int64_t slots_per_row(const qc_call *call);
 
 /* Where the experts' rows lie in x and y, which count as matrices of the call's m rows. */
 typedef struct row_layout {

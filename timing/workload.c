@@ -45,14 +45,10 @@ double call_bytes(const qc_call *call) {
     return bytes;
 }
 
-static int64_t slots_of(const qc_call *call) {
-    return max_i64(qc_input(call, "expert_ids")->shape[1], 1);
-}
-
 static bool has_rows(const qc_call *probe, int64_t expert) {
     const int32_t *counts = qc_input(probe, "expert_counts")->data;
     const int32_t *ids = qc_input(probe, "expert_ids")->data;
-    for (int64_t i = 0; ids && i < probe->m * slots_of(probe); i++) {
+    for (int64_t i = 0; ids && i < probe->m * slots_per_row(probe); i++) {
         if (ids[i] == expert) {
             return true;
         }
@@ -82,7 +78,7 @@ double unread_bytes(const workload *w) {
 qc_shape dense_twin(const workload *w) {
     const qc_call *call = &w->call;
     int64_t used = max_i64(experts_with_rows(&w->probe), 1);
-    int64_t rows = (call->m * slots_of(call) + used / 2) / used;
+    int64_t rows = (call->m * slots_per_row(call) + used / 2) / used;
     return (qc_shape){rows, used * call->n, call->k};
 }
 

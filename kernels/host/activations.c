@@ -186,7 +186,7 @@ static qc_status set_shared_scale(const qc_call *call, quantizer_job *job, qc_er
         job->whole = (block_scaling){.factor = 1, .zero = zero ? (float)*zero : 0};
         return read_given_scale(call, "x_scales", &job->whole.step, error);
     }
-    if (!scheme->has_tensor_scale && scheme->extent != EXTENT_TENSOR) {
+    if (!activation_rows_share_a_scale(scheme)) {
         return QC_OK;
     }
     const qc_tensor *x = qc_input(call, "x");

@@ -47,10 +47,6 @@ static qc_call part_of(const qc_call *call, int64_t expert, int64_t first, int64
     return part;
 }
 
-static int64_t slots_in_row(const qc_call *call) {
-    return routing_of(call) == ROUTING_TOP_K ? qc_input(call, "expert_ids")->shape[1] : 1;
-}
-
 static int64_t most_part_rows(const qc_call *call) {
     int64_t capacity = row_layout_of(call).capacity;
     return min_i64(capacity ? capacity : call->m, PART_ROWS);
@@ -80,7 +76,7 @@ static top_k_job lay_out_workspace(const qc_call *call, host_arena *arena) {
     host_take(arena, product_bytes(call), 1);
     if (routing_of(call) == ROUTING_TOP_K) {
         job.first_slot = host_take(arena, call->experts, sizeof *job.first_slot);
-        job.next_slot = host_take(arena, call->m * slots_in_row(call), sizeof *job.next_slot);
+        job.next_slot = host_take(arena, call->m * slots_per_row(call), sizeof *job.next_slot);
         job.part_slots = host_take(arena, most_part_rows(call), sizeof *job.part_slots);
         job.part_x = host_take(arena, most_part_rows(call) * call->k, sizeof(float));
         job.part_y = host_take(arena, most_part_rows(call) * call->n, sizeof(float));
@@ -100,7 +96,7 @@ static void list_slots(const qc_call *call, const top_k_job *job) {
     for (int64_t expert = 0; expert < call->experts; expert++) {
         job->first_slot[expert] = NO_SLOT;
     }
-    for (int64_t slot = call->m * slots_in_row(call) - 1; slot >= 0; slot--) {
+    for (int64_t slot = call->m * slots_per_row(call) - 1; slot >= 0; slot--) {
         if (ids[slot] != NO_EXPERT) {
             job->next_slot[slot] = job->first_slot[ids[slot]];
             job->first_slot[ids[slot]] = slot;
@@ -111,7 +107,7 @@ static void list_slots(const qc_call *call, const top_k_job *job) {
 static qc_status gather_rows(const host_task *task) {
     const top_k_job *job = task->job;
     const qc_tensor *x = qc_input(task->call, "x");
-    int64_t slots = slots_in_row(task->call);
+    int64_t slots = slots_per_row(task->call);
     for (int64_t i = task->first; i < task->first + task->count; i++) {
         read_row(task->use, x, job->part_slots[i] / slots, job->part_x + i * task->call->k);
     }
@@ -122,7 +118,7 @@ static qc_status gather_rows(const host_task *task) {
 static qc_status add_rows(const host_task *task) {
     const top_k_job *job = task->job;
     const float *weights = qc_input(task->call, "expert_weights")->data;
-    int64_t slots = slots_in_row(task->call);
+    int64_t slots = slots_per_row(task->call);
     int64_t n = task->call->n;
     for (int64_t i = task->first; i < task->first + task->count; i++) {
         float weight = weights[job->part_slots[i]];
@@ -199,7 +195,7 @@ static bool supports(const qc_call *call) {
 
 /* That of an expert with an even share of the rows. */
 static const char *path(const qc_call *call) {
-    qc_call part = expert_call(call, 0, 0, ceil_div(call->m * slots_in_row(call), call->experts));
+    qc_call part = expert_call(call, 0, 0, ceil_div(call->m * slots_per_row(call), call->experts));
     return ordinary_product(call)->path(&part);
 }
 

@@ -18,7 +18,8 @@ libcore_la_SOURCES += verify/probes/bits.c verify/probes/dense.c verify/probes/d
 	verify/probes/sparse.c verify/random_values.h
 libcore_la_SOURCES += verify/answer_kinds.h verify/block_rows.c verify/block_rows.h verify/leeway.c \
 	verify/leeway.h verify/merged_scales.c verify/merged_scales.h verify/groupwise/facts.c \
-	verify/groupwise/scaled_answer.c verify/groupwise/x_inputs.c verify/report/measured.c
+	verify/groupwise/scaled_answer.c verify/groupwise/x_inputs.c verify/report/measured.c \
+	verify/groupwise/answer.h verify/quantizer_epsilon.h
 libcore_la_SOURCES += verify/probes/scaled/accumulator.c verify/probes/scaled/audit.c \
 	verify/probes/scaled/audit.h verify/probes/scaled/codes.c verify/probes/scaled/draw_weights.c \
 	verify/probes/scaled/draw_x.c verify/probes/scaled/lifelike.c verify/probes/scaled/operands.c \

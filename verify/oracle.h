@@ -5,15 +5,17 @@
 #include "base/sizes.h"
 #include "verify/suite.h"
 
+/* Writes row n of W and, unless `parts` is NULL, the size of what a kernel may subtract to get each
+ * weight. Threads call it at once. */
+typedef void weight_row_writer(const void *context, int64_t n, float *weights, float *parts);
+
 /* y[m, n] = x[m, k] * W[n, k]^T + bias[n]. */
 typedef struct product {
     int64_t m, n, k;
     const float *x;
     const float *bias;   /* may be NULL */
     const float *weight; /* W, or NULL if `row` gives it */
-    /* Writes row n of W and, unless `parts` is NULL, the size of what a kernel may subtract to get
-     * each weight. Threads call it at once. */
-    void (*row)(const void *context, int64_t n, float *weights, float *parts);
+    weight_row_writer *row;
     const void *context;
     const float *x_parts; /* NULL, or what `parts` are to the weights; for oracle_sums */
 } product;

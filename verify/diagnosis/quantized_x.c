@@ -3,12 +3,11 @@
 #include "base/sizes.h"
 #include "base/tensor.h"
 #include "verify/diagnosis/product.h"
+#include "verify/quantizer_epsilon.h"
 
 #include <stdlib.h>
 
 enum {
-    /* A maximum of 2^8 or more hides in f32 the epsilon that some quantizers add to it. */
-    LONE_EXPONENT_IN_F32 = 8,
     REMEMBERED_WEIGHTS = 1 << 20
 };
 
@@ -135,7 +134,8 @@ static float lone_value(const call_model *s) {
         return r->given_scale * (r->has_tensor_scale ? r->divisor : 1);
     }
     float pin = r->divisor * (r->has_tensor_scale ? E4M3_LARGEST : 1);
-    return ldexpf(pin, (s->x.tensor.dtype == QC_F32 ? LONE_EXPONENT_IN_F32 : 0) - ilogbf(pin));
+    int exponent = s->x.tensor.dtype == QC_F32 ? ilogbf(LEAST_EXACT_MAXIMUM) : 0;
+    return ldexpf(pin, exponent - ilogbf(pin));
 }
 
 static bool arrives_quantized(const call_model *s) {

@@ -1,14 +1,15 @@
-/* The expected output of a groupwise product. */
+/* The expected output of a groupwise product under the plain probes, whose layers have only codes,
+ * zero points and scales. scaled_answer.c has that of the others. */
+#include "verify/groupwise/answer.h"
+
 #include "base/status.h"
 #include "dispatch/formats.h"
-#include "verify/bound.h"
-#include "verify/groupwise/groupwise.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 /* The exact probes' weights need no rounding, which makes this the quicker way to them. */
-static void exact_row(const void *context, int64_t n, float *weights, float *parts) {
+static void exact_plain_row(const void *context, int64_t n, float *weights, float *parts) {
     (void)parts;
     const probe_operands *o = context;
     const uint8_t *codes = o->codes + n * o->k;
@@ -45,7 +46,7 @@ static void write_parts(const probe_operands *o, int64_t n, float *parts) {
     }
 }
 
-static void rounded_row(const void *context, int64_t n, float *weights, float *parts) {
+static void rounded_plain_row(const void *context, int64_t n, float *weights, float *parts) {
     const probe_operands *o = context;
     planes_weight_row(o->layer, n, weights);
     if (parts) {
@@ -74,8 +75,8 @@ static qc_status compare_row(const product *terms, const qc_call *call, int64_t 
 
 /* The inputs are packed by the format's description, which our own kernels read too, so a mistake
  * in it could cancel itself. The reference shares nothing with it. */
-qc_status compare_with_reference(const product *terms, const qc_call *call, rng random,
-                                 qc_error *error) {
+static qc_status compare_with_reference(const product *terms, const qc_call *call, rng random,
+                                        qc_error *error) {
     const int64_t rows[] = {rng_below(&random, terms->n), terms->n - 1};
     float *buffer = malloc(2 * (size_t)terms->k * sizeof *buffer);
     qc_status status = buffer ? QC_OK : OUT_OF_MEMORY(error);
@@ -86,18 +87,26 @@ qc_status compare_with_reference(const product *terms, const qc_call *call, rng 
     return status;
 }
 
-static arithmetic arithmetic_of(const check_case *c, const probe_operands *o) {
+qc_status product_of_operands(const probe_operands *o, weight_row_writer *row, const qc_call *call,
+                              product *terms, qc_error *error) {
+    *terms = (product){o->m, o->n, o->k, .x = o->x, .bias = o->bias, .row = row, .context = o};
+    return compare_with_reference(terms, call, o->random, error);
+}
+
+arithmetic arithmetic_of_operands(const probe_operands *o) {
+    return (arithmetic){.output = o->model.dtype,
+                        .accumulate = o->model.accumulate,
+                        .bits = o->layer->layout.dims.bits,
+                        .group_size = o->group_size,
+                        .has_uniform_rows = o->probe == PROBE_REALISTIC_X};
+}
+
+static arithmetic plain_arithmetic(const check_case *c, const probe_operands *o) {
     const layer_layout *layout = &o->layer->layout;
-    arithmetic allowed = {
-        .output = o->model.dtype,
-        .accumulate = o->model.accumulate,
-        .scale = layout->dims.scale_dtype,
-        .has_offset_codes = o->model.dtype != QC_F32,
-        .bits = layout->dims.bits,
-        .group_size = o->group_size,
-        .has_independent_scales = !c->layer && !layout->groups_cross_rows,
-        .has_uniform_rows = c->probe == PROBE_REALISTIC_X,
-    };
+    arithmetic allowed = arithmetic_of_operands(o);
+    allowed.scale = layout->dims.scale_dtype;
+    allowed.has_offset_codes = o->model.dtype != QC_F32;
+    allowed.has_independent_scales = !c->layer && !layout->groups_cross_rows;
     if (c->probe == PROBE_REALISTIC_X) {
         return allowed; /* its weights are exact in every type */
     }
@@ -114,18 +123,13 @@ static arithmetic arithmetic_of(const check_case *c, const probe_operands *o) {
 qc_status groupwise_answer(const check_case *c, const probe_operands *o, problem *p,
                            qc_error *error) {
     bool is_exact = !probe_is_realistic(c->probe);
-    product terms = {.m = o->m,
-                     .n = o->n,
-                     .k = o->k,
-                     .x = o->x,
-                     .bias = o->bias,
-                     .row = is_exact ? exact_row : rounded_row,
-                     .context = o};
-    TRY(compare_with_reference(&terms, &p->call, o->random, error));
+    product terms;
+    TRY(product_of_operands(o, is_exact ? exact_plain_row : rounded_plain_row, &p->call, &terms,
+                            error));
     if (is_exact) {
         p->by_value = true;
         return oracle_exact(&terms, c->dtype, &p->expected[0], error);
     }
-    arithmetic allowed = arithmetic_of(c, o);
+    arithmetic allowed = plain_arithmetic(c, o);
     return bound_product(&terms, &allowed, p, error);
 }

@@ -2,6 +2,7 @@
 #include "base/status.h"
 #include "base/tensor.h"
 #include "formats/packing.h"
+#include "verify/groupwise/answer.h"
 #include "verify/groupwise/groupwise.h"
 #include "verify/probes/scaled/scaled.h"
 #include "verify/random_values.h"

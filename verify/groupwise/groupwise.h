@@ -95,16 +95,4 @@ qc_status groupwise_fill(const target *t, const check_case *c, problem *p, qc_er
 void declare_x_inputs(const target *t, const check_case *c, qc_call *call);
 void write_x_inputs(const probe_operands *o, const qc_call *call);
 
-struct product;
-/* QC_ERROR_STATE if the reference reads other weights from the call than `terms` has. */
-qc_status compare_with_reference(const struct product *terms, const qc_call *call, rng random,
-                                 qc_error *error);
-
-/* Gives the problem, whose inputs are written, the product of the operands as its answer.
- * QC_ERROR_STATE if the reference reads other weights from those inputs. */
-qc_status groupwise_answer(const check_case *c, const probe_operands *o, problem *p,
-                           qc_error *error);
-/* The same for the scaled probes. */
-qc_status scaled_answer(const probe_operands *o, problem *p, qc_error *error);
-
 #endif

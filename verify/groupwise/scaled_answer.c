@@ -2,9 +2,9 @@
  * few that it may give. */
 #include "base/status.h"
 #include "base/tensor.h"
-#include "verify/bound.h"
-#include "verify/groupwise/groupwise.h"
+#include "verify/groupwise/answer.h"
 #include "verify/probes/scaled/audit.h"
+#include "verify/quantizer_epsilon.h"
 
 #include <stdlib.h>
 
@@ -18,10 +18,7 @@ enum {
     FINAL_ROUNDINGS = 4
 };
 
-/* The most that a quantizer may add to the maximum of a block. */
-static const float LARGEST_EPSILON = 0x1p-16f;
-
-static void exact_row(const void *context, int64_t n, float *weights, float *parts) {
+static void exact_scaled_row(const void *context, int64_t n, float *weights, float *parts) {
     (void)parts;
     scaled_weight_row(context, n, weights, NULL);
 }
@@ -38,7 +35,7 @@ static float least_relative_scale(const probe_operands *o, int64_t group) {
 }
 
 /* A weight's part is the most that the numbers whose difference it is can be together. */
-static void rounded_row(const void *context, int64_t n, float *weights, float *parts) {
+static void rounded_scaled_row(const void *context, int64_t n, float *weights, float *parts) {
     const probe_operands *o = context;
     if (o->layer->layout.weight_dtype == QC_F32) {
         scaled_weight_row(o, n, weights, NULL);
@@ -62,20 +59,14 @@ static qc_dtype narrower(qc_dtype a, qc_dtype b) {
     return is_float_dtype(b) && significand_bits(b) < significand_bits(a) ? b : a;
 }
 
-static arithmetic arithmetic_of(const probe_operands *o) {
+static arithmetic scaled_arithmetic(const probe_operands *o) {
     const scaled_facts *facts = &o->facts;
     const layer_layout *layout = &o->layer->layout;
     bool is_inside = facts->x_form == X_QUANTIZED_INSIDE;
-    arithmetic allowed = {
-        .output = o->model.dtype,
-        .accumulate = o->model.accumulate,
-        .scale = narrower(facts->third_dtype, facts->x.scheme.scale_dtype),
-        .has_offset_codes = scaled_carried_constant(o) > 0,
-        .bits = layout->dims.bits,
-        .group_size = o->group_size,
-        .has_uniform_rows = o->probe == PROBE_REALISTIC_X,
-        .running_sum = facts->running_sum,
-    };
+    arithmetic allowed = arithmetic_of_operands(o);
+    allowed.scale = narrower(facts->third_dtype, facts->x.scheme.scale_dtype);
+    allowed.has_offset_codes = scaled_carried_constant(o) > 0;
+    allowed.running_sum = facts->running_sum;
     /* A kernel that leaves x as it is keeps half a step of a pin that others clamp. */
     if (is_inside && facts->x.may_skip && !pin_is_code(facts)) {
         allowed.scale = QC_BF16;
@@ -111,7 +102,7 @@ static qc_status bound_answer(const probe_operands *o, product terms, float *roo
         write_x_parts(o, room);
         terms.x_parts = room;
     }
-    arithmetic allowed = arithmetic_of(o);
+    arithmetic allowed = scaled_arithmetic(o);
     return bound_product(&terms, &allowed, p, error);
 }
 
@@ -163,7 +154,7 @@ static slack_rule slack_rule_of(const probe_operands *o) {
         rule.of_parts = o->traits.has_offsets ? 0x1p-20f : 0;
     }
     bool shows_epsilon = x_is_pinned(&o->facts) && probe_tests_range(o->probe) &&
-                         scheme->scale_dtype == QC_F32 && least_peak_of(o) < SAFE_PIN;
+                         scheme->scale_dtype == QC_F32 && least_peak_of(o) < LEAST_EXACT_MAXIMUM;
     if (shows_epsilon) {
         rule.of_terms = LARGEST_EPSILON / least_peak_of(o);
         rule.of_parts = o->traits.has_offsets ? 0x1p-22f : 0;
@@ -299,14 +290,9 @@ static qc_status exact_answers(const probe_operands *o, product terms, float *ro
 
 qc_status scaled_answer(const probe_operands *o, problem *p, qc_error *error) {
     bool is_exact = !probe_is_realistic(o->probe);
-    product terms = {.m = o->m,
-                     .n = o->n,
-                     .k = o->k,
-                     .x = o->x,
-                     .bias = o->bias,
-                     .row = is_exact ? exact_row : rounded_row,
-                     .context = o};
-    TRY(compare_with_reference(&terms, &p->call, o->random, error));
+    product terms;
+    TRY(product_of_operands(o, is_exact ? exact_scaled_row : rounded_scaled_row, &p->call, &terms,
+                            error));
     float *room = malloc((size_t)(o->m * o->k) * sizeof *room);
     if (!room) {
         return OUT_OF_MEMORY(error);

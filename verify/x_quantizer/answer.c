@@ -2,12 +2,11 @@
  * scale has a narrow range. A code has two right values only where that range holds a tie. */
 #include "base/status.h"
 #include "base/tensor.h"
+#include "verify/quantizer_epsilon.h"
 #include "verify/x_quantizer/x_quantizer.h"
 
 /* A few roundings in f32, or an approximate division. */
 static const double F32_SLACK = 0x1p-21;
-/* Above the epsilons that quantizers add to a maximum. */
-static const double LARGEST_EPSILON = 0x1p-16;
 /* Half a unit in the last place of an f32 sum of a quotient and a zero point. */
 static const double ZERO_POINT_SLACK = 0x1p-16;
 
@@ -87,7 +86,7 @@ static block_step step_of(const answer_maker *maker, const scale_block *block) {
     found.slack = is_pinned && !maker->facts.approximate ? 0 : F32_SLACK;
     if (is_found && !is_pinned) {
         bool is_narrow = !scheme->is_fixed && scheme->scale_dtype != QC_F32;
-        found.slack += LARGEST_EPSILON / range;
+        found.slack += (double)LARGEST_EPSILON / range;
         found.slack += is_narrow ? ldexp(1, 1 - significand_bits(scheme->scale_dtype)) : 0;
     }
     return found;

@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "verify/quantizer_epsilon.h"
 #include "verify/random_values.h"
 #include "verify/x_quantizer/x_quantizer.h"
 

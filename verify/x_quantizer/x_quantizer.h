@@ -28,9 +28,6 @@ enum {
     X_OUTPUT_COUNT
 };
 
-/* From this maximum up, an epsilon that a quantizer adds to it is lost in f32. */
-#define LEAST_EXACT_MAXIMUM 256.0f
-
 /* NULL past the only one. */
 const check_suite *x_quantizer_suite_at(size_t index);
 

@@ -80,8 +80,7 @@ float least_pin(const probe_operands *o);
 
 enum {
     F32_DIGITS = 24,
-    F32_FRACTION = (1 << (F32_DIGITS - 1)) - 1,
-    SAFE_PIN = 256 /* an f32 of this size absorbs the 10^-5 that some quantizers add */
+    F32_FRACTION = (1 << (F32_DIGITS - 1)) - 1
 };
 
 /* The most significant bits of the floats whose bits have been or-ed together. */

@@ -5,6 +5,7 @@
  * times the rounded reciprocal of Q. Every other value is a code times the power, so no rounding
  * mode matters. An asymmetric quantizer gets two pins, -z and Q - z, for a whole z. */
 #include "verify/probes/scaled/recipe.h"
+#include "verify/quantizer_epsilon.h"
 
 enum {
     DEAD_PER_BLOCK = 2,
@@ -89,7 +90,7 @@ static int row_binades(const probe_operands *o, const recipe *r) {
 /* The least scale, times the tensor's. */
 static float lowest_x_scale(const probe_operands *o) {
     if (x_is_pinned(&o->facts)) {
-        return exp2f(ceilf(log2f(SAFE_PIN / o->facts.x.scheme.divisor)));
+        return exp2f(ceilf(log2f(LEAST_EXACT_MAXIMUM / o->facts.x.scheme.divisor)));
     }
     return x_is_quantized(&o->facts) ? ldexpf(1, GIVEN_SCALE_EXPONENT) : 1;
 }

@@ -1,6 +1,7 @@
 /* The audit's rule on exponents. Each number that a correct kernel may compute moves with x, with
  * W, with both or with neither, and has to stay within the types that may hold it. */
 #include "verify/probes/scaled/range.h"
+#include "verify/quantizer_epsilon.h"
 
 enum {
     MAX_QUANTITIES = 32,
@@ -59,7 +60,7 @@ bit_extent operand_extent(const probe_operands *o) {
 
 float least_pin(const probe_operands *o) {
     bool shows_epsilon = o->model.accumulate == QC_F32 && o->facts.x.scheme.scale_dtype == QC_F32;
-    return shows_epsilon && !probe_tests_range(o->probe) ? SAFE_PIN : 1;
+    return shows_epsilon && !probe_tests_range(o->probe) ? LEAST_EXACT_MAXIMUM : 1;
 }
 
 /* By default a weight stays normal in x's type. A format that keeps its scales in f16 has

@@ -31,8 +31,7 @@ qc_status case_plan(const target *t, const check_case *c, qc_call *call, qc_erro
     return qc_plan(call, error);
 }
 
-/* A target may try a kernel under other rules than it declares, and asks about its own. */
-static bool kernel_takes(const target *t, qc_call call) {
+qc_call call_as_declared(const target *t, qc_call call) {
     const qc_contract *declared = &subject_backend(t->subject)->kernels[t->row].contract;
     FOR_EACH_FACT(fact) {
         const char *usual = fact_usual_choice(fact, t->format);
@@ -47,7 +46,13 @@ static bool kernel_takes(const target *t, qc_call call) {
         qc_set_real(&call, "divisor", facts.scheme.divisor);
         qc_set_text(&call, "ties", facts.ties == TIES_AWAY ? "away" : "even");
     }
-    return subject_takes(t->subject, t->row, &call);
+    return call;
+}
+
+/* A target may try a kernel under other rules than it declares, and asks about its own. */
+static bool kernel_takes(const target *t, qc_call call) {
+    qc_call own = call_as_declared(t, call);
+    return subject_takes(t->subject, t->row, &own);
 }
 
 bool case_is_taken(const target *t, const check_case *c) {

@@ -16,6 +16,9 @@ qc_status case_parse(const target *t, const char *name, check_case *c, qc_error 
 
 /* Describes and plans the case's call, with no data. An error means that there is no such case. */
 qc_status case_plan(const target *t, const check_case *c, qc_call *call, qc_error *error);
+/* The call, with the kernel's own declared values in the parameters that are facts of a contract,
+ * such as `zero_rule`. */
+qc_call call_as_declared(const target *t, qc_call call);
 /* Cheap: the case exists, and the kernel takes it. */
 bool case_is_taken(const target *t, const check_case *c);
 

@@ -289,6 +289,50 @@ START_TEST(a_narrow_accumulator_is_named_with_its_declaration) {
 }
 END_TEST
 
+static void scale_the_sums(const qc_call *done, const qc_call *given) {
+    const qc_tensor *sums = qc_output(done, "y");
+    for (int64_t i = 0; i < given->m * given->n; i++) {
+        float scale = tensor_float(qc_input(given, "scales"), i % given->n);
+        tensor_set_float(qc_output(given, "y"), i, tensor_float(sums, i) * scale);
+    }
+}
+
+START_TEST(an_overflow_before_scaling_is_offered_no_declaration) {
+    qc_contract contract = {QC_BIT(8), F16, .group_sizes = {-1}, .act_order = QC_NEVER,
+                            .bias = QC_NEVER};
+    tampering how = editing("scales", one);
+    how.after = scale_the_sums;
+    diagnosis d = expect("gptq_v2", "gemm", contract, how, "early-overflow");
+    ck_assert_msg(!d.declaration.id, "%s", text_of(&d));
+}
+END_TEST
+
+static void double_scales_under_v1_wrap(qc_call *call, const qc_call *given) {
+    if (strcmp(qc_parameter(given, "zero_rule")->text, "v1_wrap") == 0) {
+        editing("scales", doubled).before(call, given);
+    }
+}
+
+static void spoil_a_scale_under_divide(const qc_call *done, const qc_call *given) {
+    if (strcmp(qc_parameter(given, "scale_rule")->text, "divide") == 0) {
+        tensor_set_float(qc_output(done, "scales"), 0, -1);
+    }
+    copy_outputs(done, given);
+}
+
+/* Each kernel reads the rule from the call, and is right under every rule but the declared one. */
+START_TEST(another_rule_is_not_offered_to_a_kernel_that_obeys_the_parameter) {
+    tampering product = {double_scales_under_v1_wrap};
+    tampering quantizer = {.after = spoil_a_scale_under_divide};
+    const qc_kernel kernels[] = {{"gptq", "gemm", {QC_BIT(4), F16}, is_small, .context = &product},
+                                 {"sym4", "quantize", .supports = is_small, .context = &quantizer}};
+    for (size_t i = 0; i < LENGTH(kernels); i++) {
+        diagnosis d = diagnose_kernel(kernels[i]);
+        ck_assert_msg(!d.declaration.id, "%s", text_of(&d));
+    }
+}
+END_TEST
+
 /* Its cache is keyed on the size alone, so it goes stale whatever the allocator does. */
 static void use_cached_scales(qc_call *call, const qc_call *given) {
     static uint8_t cache[1 << 20];
@@ -381,6 +425,8 @@ int main(void) {
         an_accumulated_output_is_not_taken_for_an_unwritten_one, an_ignored_stride_is_named,
         mistakes_of_w4a4_are_named, mistakes_of_a_quantizer_are_named,
         a_narrow_accumulator_is_named_with_its_declaration,
+        an_overflow_before_scaling_is_offered_no_declaration,
+        another_rule_is_not_offered_to_a_kernel_that_obeys_the_parameter,
         a_stale_cache_is_named_in_a_case_that_replays, poison_alone_is_no_evidence,
         a_search_that_could_not_run_does_not_rule_out_known_mistakes,
         no_cause_is_named_for_an_unknown_mistake);

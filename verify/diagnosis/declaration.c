@@ -59,24 +59,25 @@ static bool try_alignments(diagnosis_run *run, const check_case *smallest) {
     return false;
 }
 
+static bool try_accumulator(diagnosis_run *run, qc_dtype accumulate) {
+    qc_contract other = run->target->contract;
+    other.accumulate = accumulate;
+    return accumulate != run->target->contract.accumulate && declare(run, &other, NULL);
+}
+
 /* A narrower accumulator drops probes and widens the bound, which would also hide other faults. So
  * it is offered only where a model of a narrow sum has given the kernel's very output. */
 static bool try_accumulators(diagnosis_run *run) {
-    static const qc_dtype narrower[] = {QC_F16, QC_BF16};
     const char *cause = run->diagnosis->cause.id;
-    qc_contract other = run->target->contract;
-    if (!cause ||
-        (strcmp(cause, "narrow-accumulator") != 0 && strcmp(cause, "early-overflow") != 0) ||
-        run->unwritten || run->placed) {
+    if (!cause || run->unwritten || run->placed) {
         return false;
     }
-    for (size_t i = 0; i < LENGTH(narrower); i++) {
-        other.accumulate = narrower[i];
-        if (other.accumulate != run->target->contract.accumulate && declare(run, &other, NULL)) {
-            return true;
-        }
+    if (strcmp(cause, "narrow-accumulator") == 0) {
+        return try_accumulator(run, QC_F16) || try_accumulator(run, QC_BF16);
     }
-    return false;
+    /* Under f16 the probes would shrink until the unscaled sum fits, but real data does not. bf16
+     * has the range of f32, so it excuses only the lost bits. */
+    return strcmp(cause, "early-overflow") == 0 && try_accumulator(run, QC_BF16);
 }
 
 void find_declaration(diagnosis_run *run, const check_case *smallest) {

@@ -1,13 +1,16 @@
 #include "verify/diagnosis/offer.h"
 
 #include "dispatch/facts.h"
+#include "dispatch/formats.h"
 #include "verify/plan/plan.h"
 
 #include <inttypes.h>
 
 enum {
     /* A slow kernel may leave no time for all the cases. */
-    LEAST_PASSES_IN_HASTE = 48
+    LEAST_PASSES_IN_HASTE = 48,
+    /* On one case two rules may give the same result by luck. */
+    MOST_PARAMETER_TRIALS = 16
 };
 
 /* There is no time for cases whose calls have more terms in all. */
@@ -77,6 +80,40 @@ static bool list_failed_cases(const failure *f, case_list *failed) {
     return true;
 }
 
+static bool changes_a_parameter(const diagnosis_run *run, const target *t) {
+    FOR_EACH_FACT(fact) {
+        if (!fact_is_equal(fact, &t->contract, &run->target->contract) &&
+            format_has_parameter(t->format->name, t->suite->op, fact->name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Some facts, such as `scale_rule`, are parameters of the call too. A kernel that obeys the
+ * parameter passes under another rule only because that avoids its faulty code. One that has the
+ * other rule built in passes whichever rule the call names. */
+static bool obeys_changed_parameter(diagnosis_run *run, const target *t, const case_list *failed) {
+    bool obeys = false;
+    int trials_left = changes_a_parameter(run, t) ? MOST_PARAMETER_TRIALS : 0;
+    for (size_t i = 0; i < failed->count && trials_left > 0 && !obeys; i++) {
+        const check_case *c = &failed->cases[i];
+        if (c->scenario != SCENARIO_PLAIN || case_work(c) > MOST_FAILED_TERMS) {
+            continue;
+        }
+        attempt a;
+        if (diagnosis_run_attempt_as(run, t, c, &a) == ANSWER_PASSES) {
+            qc_call own = call_as_declared(t, a.problem.call);
+            trial edited = case_trial(t, c, &a.problem);
+            edited.call = &own;
+            obeys = diagnosis_run_rerun(run, &a, &edited) == ANSWER_FAILS;
+            trials_left--;
+        }
+        attempt_free(&a);
+    }
+    return obeys;
+}
+
 confirmation confirm_contract(diagnosis_run *run, const qc_contract *contract) {
     target other = target_declaring(run, contract);
     qc_verify_options quick = *other.options;
@@ -87,8 +124,12 @@ confirmation confirm_contract(diagnosis_run *run, const qc_contract *contract) {
     case_list failed = {0};
     case_list planned = {0};
     confirmation so_far = {0};
-    /* The failed cases come first, being the likeliest to fail again. */
     bool is_listed = list_failed_cases(run->failure, &failed);
+    if (obeys_changed_parameter(run, &other, &failed)) {
+        case_list_free(&failed);
+        return so_far;
+    }
+    /* The failed cases come first, being the likeliest to fail again. */
     ask_list(run, &other, &failed, NULL, MOST_FAILED_TERMS, &so_far);
     is_listed = is_listed && !so_far.has_failed && plan_cases(&other, &planned, NULL) == QC_OK;
     ask_list(run, &other, &planned, &failed, MOST_PLANNED_TERMS, &so_far);

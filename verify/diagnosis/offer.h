@@ -17,7 +17,8 @@ typedef struct confirmation {
     size_t passed, unanswered;
 } confirmation;
 
-/* Runs the small cases that had failed, and those of a quick run, up to the first that fails. */
+/* Runs the small cases that had failed, and those of a quick run, up to the first that fails. It
+ * does not hold of a kernel that passes only because the contract changes a call's parameter. */
 confirmation confirm_contract(diagnosis_run *run, const qc_contract *contract);
 
 /* Writes the diagnosis's declaration: the facts in which `contract` differs from the target's. */

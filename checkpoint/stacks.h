@@ -1,5 +1,6 @@
 /* Experts that are stacked along the first axis of their tensors. Each is a layer of its own, whose
- * parts are slices of those tensors, so that loading it reads no other expert. */
+ * parts are slices of those tensors, so that loading it reads no other expert. No file says which
+ * axis of a quantized slice has the outputs, so its rows are taken for them. */
 #ifndef CHECKPOINT_STACKS_H
 #define CHECKPOINT_STACKS_H
 

@@ -67,6 +67,7 @@ static void over_relax(const double *centroids, int count, double *next) {
     memcpy(next, relaxed, count * sizeof *next);
 }
 
+/* A codebook of 8 bits needs about 100,000 rounds to settle, which take seconds. */
 static void positive_centroids(int64_t dim, int count, double *centroids) {
     density shape = coordinate_density(dim);
     for (int i = 0; i < count; i++) {

@@ -158,6 +158,8 @@ static qc_status plan_rotation_from_seed(qc_call *call, qc_error *error) {
     return QC_OK;
 }
 
+/* OrbitQuant draws its rotation with PyTorch, so this takes the same draws in the same order: a
+ * Fisher-Yates shuffle from the front, and then one draw for each sign. */
 static qc_status rotation_from_seed(const qc_call *call, qc_error *error) {
     (void)error;
     int32_t *perm = output_data(call, "perm");

@@ -91,6 +91,7 @@ static bool describe_debug(qc_checkpoint *checkpoint, void *context, layer_entry
     return orbit_find_tables(checkpoint, config, layer, false);
 }
 
+/* No file records an AdaLN layer's K, so it is taken to be a whole number of groups. */
 static bool describe_adaln(qc_checkpoint *checkpoint, void *context, layer_entry *layer) {
     const orbit_config *config = context;
     qc_stored_layer *info = &layer->info;

@@ -8,7 +8,9 @@
  *
  * Names, problems and error messages hold text from the files: pass them through qc_escape before
  * showing them. A NUL in a name is the two bytes C0 80. Threads may share an open checkpoint.
- * Reading from a file that has changed since the checkpoint was opened is QC_ERROR_IO. */
+ * Reading from a file that has changed since the checkpoint was opened is QC_ERROR_IO. A change is
+ * told from the file's size, inode and times. So touch and chmod count as changes, and a write that
+ * moves no time, as one through a memory map may, is missed. */
 #ifndef QUANTCHECK_CHECKPOINT_H
 #define QUANTCHECK_CHECKPOINT_H
 
@@ -95,7 +97,11 @@ typedef struct qc_inspect_options {
 } qc_inspect_options;
 
 /* Like qc_checkpoint_open, but also checks values and checksums, and succeeds whatever it finds.
- * Layers whose shapes are at fault are not listed. `options` may be NULL. */
+ * Layers whose shapes are at fault are not listed. `options` may be NULL.
+ *
+ * It reads all scales, zero points, biases and tables. It reads FP8 codes whole, since they can be
+ * NaN, and OrbitQuant's files too, for their checksums. Of other codes it reads only enough to see
+ * that they are not all zeros. */
 QC_API qc_status qc_checkpoint_inspect(const char *path, const qc_inspect_options *options,
                                        qc_checkpoint **checkpoint, qc_error *error);
 
@@ -212,6 +218,9 @@ typedef struct qc_save_contents {
     const qc_checkpoint *source;
 } qc_save_contents;
 
+/* FP8, MX and NVFP4 layers are written for compressed-tensors if that holds them exactly. Another
+ * quant_method is used for experts that are stacked under a bare name, and for an nvfp4
+ * tensor_scale that is the reciprocal of no f32. */
 QC_API qc_status qc_checkpoint_save(const qc_save_contents *contents,
                                     const qc_destination *destination, qc_error *error);
 
@@ -327,7 +336,10 @@ typedef struct qc_compare_options {
 
 /* Measures two checkpoints of one model against each other, a layer at a time; see docs/compare.md.
  * It succeeds whatever the distances. A checkpoint or layer that cannot be read is QC_ERROR_CORRUPT
- * or QC_ERROR_UNSUPPORTED. `options` may be NULL, and `*report` is for qc_comparison_free. */
+ * or QC_ERROR_UNSUPPORTED. `options` may be NULL, and `*report` is for qc_comparison_free.
+ *
+ * Dense and GGUF layers are read a million weights at a time. Any other layer is held whole, at
+ * about two bytes for each weight. */
 QC_API qc_status qc_checkpoint_compare(const char *a, const char *b,
                                        const qc_compare_options *options, qc_comparison **report,
                                        qc_error *error);

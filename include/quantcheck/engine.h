@@ -52,7 +52,8 @@ QC_API qc_status qc_engine_adopt_layers(qc_engine *engine, int64_t *count, qc_er
  * qc_forward would. `placement` may be NULL for the model's default.
  *
  * The cache drops what was least recently used. A hit needs the same placement and width, and the
- * very same qc_array, unchanged since: not a view of it, nor a new one at its address. */
+ * very same qc_array, unchanged since: not a view of it, nor a new one at its address. Writing
+ * to any view of it is a change, and so is being the `y` of a call. */
 QC_API qc_status qc_engine_quantize(qc_engine *engine, const qc_array *x, int64_t width,
                                     const char *placement, qc_error *error);
 /* Frees the cached inputs, and keeps the counts. */

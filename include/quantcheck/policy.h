@@ -105,7 +105,9 @@ QC_API qc_status qc_quant_post_init(qc_model *model, int64_t max_input_length, q
 /* Changes the tuning of this model's exllama layers, after qc_quant_post_init. */
 QC_API qc_status qc_set_exllama_tuning(qc_model *model, const qc_exllama_tuning *tuning,
                                        qc_error *error);
-/* A placement's scratch, "temp_dq" or "temp_state"; NULL if it has none. */
+/* A placement's scratch, "temp_dq" or "temp_state"; NULL if it has none. temp_dq has room for the
+ * largest K * N of its exllama layers. temp_state has `max_input_length` rows of the largest K or N
+ * of those that are act-order, and an x that does not fit there is refused. */
 QC_API const qc_array *qc_exllama_buffer(const qc_model *model, const char *placement,
                                          const char *name);
 

@@ -2,7 +2,8 @@
  * the W4A4 engine, and docs/runtime.md is the guide.
  *
  * Refusals. A call that fails names the module and the cause, and changes nothing: no setting,
- * cache, counter or allocation. Only the contents of qc_forward's `y` are then unspecified.
+ * cache, counter or allocation. Only the contents of qc_forward's `y` are then unspecified. To that
+ * end a call builds its new state beside the old, so one that replaces something holds both.
  *
  * Threads. Different models share nothing. On one model, with its modules and engines:
  *  - qc_forward, qc_module_prepare, qc_engine_quantize, qc_engine_clear, and every function whose
@@ -51,7 +52,10 @@ QC_API qc_status qc_model_load_as(const char *path, const char *format,
 /* Writes a checkpoint into a folder that is absent or empty. A loaded model's other files are
  * copied from where it came from, which must be unchanged: QC_ERROR_IO. A layer whose kernel is
  * built (see policy.h) makes it QC_ERROR_STATE, and one that no file can express
- * QC_ERROR_UNSUPPORTED. */
+ * QC_ERROR_UNSUPPORTED. No file can express an engine's layer, a row shard of an act-order layer, a
+ * zero rule other than the format's, or orbit layers in different modes. Nor can it express an
+ * orbit layer whose activation_bits is 0, or whose unquantized weight stands beside codes or
+ * outside the debug modes. */
 QC_API qc_status qc_model_save(const qc_model *model, const char *path, qc_error *error);
 /* `model` may be NULL. */
 QC_API void qc_model_free(qc_model *model);
@@ -134,7 +138,9 @@ typedef struct qc_trace {
  * qc_module_output and not overlap `x`. Either may be on the host or on the layer's device.
  *
  * Temporaries are cut from `scratch`, an array on the layer's device; what does not fit is
- * allocated for the call. `scratch` and `trace` may be NULL. */
+ * allocated for the call. `scratch` and `trace` may be NULL. With enough scratch, a prepared layer
+ * allocates nothing on the device, unless it misses in an engine's cache or dequantizes at every
+ * call, as an unbuilt DASH-Q layer and an orbit layer without its dequantized cache do. */
 QC_API qc_status qc_forward(qc_module *module, const qc_array *x, qc_array *y, qc_array *scratch,
                             qc_trace *trace, qc_error *error);
 

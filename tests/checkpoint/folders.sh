@@ -82,7 +82,7 @@ an_output_without_a_record_is_never_replaced() {
     contains err "delete that folder yourself"
 }
 
-# The fingerprint was worked out from the rule in docs/checkpoints.md, by a separate program.
+# The fingerprint was worked out from the rule in checkpoint/digest.h, by a separate program.
 a_stored_record_is_understood() {
     mkdir q
     seq 20000 >"q/a b"

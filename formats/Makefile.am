@@ -24,4 +24,6 @@ check_PROGRAMS += tests/formats/activations.test
 TESTS += tests/formats/activations.test
 check_PROGRAMS += tests/formats/descriptions.test
 TESTS += tests/formats/descriptions.test tests/formats/commands.sh
+check_PROGRAMS += tests/formats/pages.test
+TESTS += tests/formats/pages.test
 EXTRA_DIST += tests/formats/commands.sh

@@ -202,9 +202,10 @@ a_failed_write_leaves_nothing() {
 
 every_problem_is_documented() {
     local code
-    cat "$srcdir"/checkpoint/{,formats/}*.c | tr -d '\n' |
+    cat "$srcdir"/checkpoint/{,formats/,gguf/}*.c | tr -d '\n' |
         grep -oE 'QC_PROBLEM_[A-Z]+, +"[a-z-]+"' | cut -d'"' -f2 >codes
     contains codes missing-shard
+    contains codes gguf-version
     while read -r code; do
         contains "$srcdir/docs/checkpoints.md" "\`$code\`"
     done <codes

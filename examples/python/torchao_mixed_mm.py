@@ -10,7 +10,7 @@ import quantcheck
 
 
 def groups_adjacent(table: torch.Tensor) -> torch.Tensor:
-    """The kernel misreads any other strides; docs/peers.md has the case."""
+    """The kernel misreads any other strides (studies/faults/torchao_contiguous_scales.py)."""
     return table.T.flatten().view(table.shape[1], -1).T
 
 

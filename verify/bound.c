@@ -1,4 +1,49 @@
-/* The names follow the derivation in docs/checker.md. */
+/* The bound on one output of a product whose sums round.
+ *
+ * The worst case, K * u * sum |x * w|, would pass nearly anything. But each sign in x is a fair
+ * coin, and the errors of rounding W do not depend on it, so errors add up as a 2-norm. Let
+ *
+ *     r     the number of values in the output's row of x that are not 0
+ *     u     2^-p, for the significand bits p of the narrowest of x, the scales and the accumulator
+ *     u_a   the same for the accumulator, and u_y for the narrower of it and the output
+ *     V     the 2-norm of the terms x * w
+ *     A     the 2-norm of x * a, where a weight's part a is the most that the numbers which a
+ *           kernel may subtract to get w can be together
+ *     S, B  the exact sum, and the bias
+ *
+ * To first order in u, the error has four parts.
+ *
+ * 1. Rounding W. The format and the kernel round w up to i times between them, and its parts up to
+ *    j times. The error is a sum of fixed amounts with random signs, which by Hoeffding's lemma is
+ *    sub-Gaussian with the scale
+ *        E1 = u * (i * V + j * A).
+ *
+ * 2. Sums in f32. An addition may truncate, and lose up to 2^-23 of a partial sum. That is always
+ *    toward zero, so the losses grow as r. A partial sum is sub-Gaussian with a scale of at most
+ *    sqrt(2) * A, and so is their mean size. A constant of 128, added to codes of b bits and
+ *    carried through groups of g, has sums of its own:
+ *        E2 = 2^-23 * ((r + 2) * (sqrt(2) * A + |B|) + 256 * 2^-b * sqrt(min(g, r) * r) * A).
+ *
+ * 3. Sums in 16 bits, if they are declared. They round to nearest, and are assumed to do so without
+ *    bias, so the errors grow as sqrt(r). This is a product of two sub-Gaussian variables, whose
+ *    tail is exponential:
+ *        E3 = u_a * (sqrt(r) + 2) * (V + |B|).
+ *
+ * 4. The output. Rounding the sum, the bias and their total costs at most
+ *        E4 = u_y * (|S| + |B| + |S + B|).
+ *
+ * A tensor core's running sum of P bits, over spans of L terms, adds to two of them. With
+ * e = 2^(1 - P), E2 gains 2 * e * min(L / 16, r) * V, and E3 gains e * sqrt(min(L, r)) * V. Over a
+ * long span that leaves little of the bound, but on rows with few values it stays tight. Each
+ * rounding may also lose one step of a tiny value.
+ *
+ * An element must lie within 8 * (E1 + E2) + 35 * E3 + E4. Chernoff's bound gives the two factors.
+ *
+ * That takes every rounding at its worst, so a second limit holds the errors to their average. An
+ * element's excess is its error less E4, and its deviation is the 2-norm of the standard deviations
+ * of the other parts, if the bits that a rounding drops are evenly spread. Over M rows, the rms of
+ * excess / deviation may not pass sqrt(1 + 2 * sqrt(25 / M) + 50 / M). That is Laurent and
+ * Massart's bound for M independent variables: 7.8 for one row, and 1.17 for 1025. */
 #include "verify/bound.h"
 
 #include "base/status.h"

@@ -1,4 +1,4 @@
-/* The error bound for a product of untidy values; docs/checker.md derives it. It holds when the
+/* The error bound for a product of untidy values; bound.c derives it. It holds when the
  * signs of x are independent and even. */
 #ifndef VERIFY_BOUND_H
 #define VERIFY_BOUND_H

@@ -1,4 +1,7 @@
-/* Device memory for a kernel's tensors, each between poisoned margins or guard pages. */
+/* Device memory for a kernel's tensors, each between poisoned margins or guard pages.
+ *
+ * A margin cannot show a stray write that leaves the same bytes, as `y[i] += v` does to a NaN on a
+ * CPU. Only a guard page shows that. */
 #ifndef VERIFY_REGION_H
 #define VERIFY_REGION_H
 

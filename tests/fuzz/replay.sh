@@ -1,5 +1,7 @@
 #!/usr/bin/env bash
-# Replays each fuzz target's seeds, fixed mutants of them, and every past finding.
+# Replays each fuzz target's seeds, fixed mutants of them, and every past finding. The finding
+# header-ends-one-byte-past-the-file comes from a fault that was planted to test the search: the
+# check in checkpoint/signature.c that a header fits its file, loosened by one byte.
 . "$srcdir/tests/support/tap.sh"
 
 corpus=$builddir/fuzz/corpus

@@ -1,4 +1,4 @@
-/* What the checker makes of a specimen. */
+/* What the checker makes of a specimen. Patterns that only give sizes and places are not graded. */
 #ifndef TESTS_SPECIMENS_GRADE_H
 #define TESTS_SPECIMENS_GRADE_H
 

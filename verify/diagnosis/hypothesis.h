@@ -1,5 +1,6 @@
 /* A hypothesis is a mistake that a kernel may have made, as a change to a model of its operation.
- * A new one is a row in one of the tables of hypotheses, and a row in docs/diagnosis.md. */
+ * A new one is a row in one of the tables of hypotheses, and its id goes into docs/diagnosis.md.
+ * None names a groupwise format, so a new format gets all those that suit its description. */
 #ifndef VERIFY_DIAGNOSIS_HYPOTHESIS_H
 #define VERIFY_DIAGNOSIS_HYPOTHESIS_H
 

@@ -10,7 +10,8 @@
 
 enum {
     /* The table, two levels of scales and their product may each round; so may the scale of x and
-     * its product with the code; and inside a kernel, x and the scale that it finds. */
+     * its product with the code; and inside a kernel, x and the scale that it finds. The error of
+     * quantizing x is not among them, since the kernel gets an x that is quantized already. */
     WEIGHT_ROUNDINGS = 4,
     X_ROUNDINGS = 2,
     QUANTIZER_ROUNDINGS = 2,

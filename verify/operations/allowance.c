@@ -1,3 +1,13 @@
+/* Let e be a whole unit in the last place of the accumulator.
+ *
+ * A norm of K values may be off by d = (K / 2 + 4) * e of itself, or by 4 * e if its sum is exact.
+ * Dividing by it scales a whole row, and each of the log2(B) stages of the rotation rounds partial
+ * sums of a block's B values v. So a rotated value u may be off by
+ *
+ *     (d + 4 * e) * |u| + (2 * log2(B) + 8) * e * sum |v| / sqrt(B),
+ *
+ * and may get any code whose cell lies within that distance. A row of zeros has no error, so it has
+ * to get the lower code. int8.c carries these errors on to a product's output. */
 #include "verify/operations/allowance.h"
 
 #include "base/status.h"

@@ -1,5 +1,5 @@
 /* How far a correct kernel's norms and codes may be from the reference's, unless it is complete.
- * docs/operation-checks.md derives it. */
+ * These are worst cases, so they give no false alarms. */
 #ifndef VERIFY_OPERATIONS_ALLOWANCE_H
 #define VERIFY_OPERATIONS_ALLOWANCE_H
 

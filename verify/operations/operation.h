@@ -6,13 +6,14 @@
 #include "formats/format.h"
 #include "verify/suite.h"
 
-/* The probes; docs/operation-checks.md describes them. */
+/* The probes. */
 typedef enum data_kind {
-    DATA_CODES,
-    DATA_TIES,
-    DATA_NEAR_TIES,
-    DATA_INTEGERS,
-    DATA_EDGES,
+    DATA_CODES,     /* random bits, spare ones included, and scales with full significands */
+    DATA_TIES,      /* values on a quantizer's levels, and halfway between them */
+    DATA_NEAR_TIES, /* values so near to a tie that a reciprocal differs from a division */
+    DATA_INTEGERS,  /* rows whose sum of squares is exact */
+    DATA_EDGES,     /* zeros, subnormals, the formats' floors and the largest values they take */
+    /* The products' probes have the same purposes as those of verify/probes/probes.h. */
     DATA_SPARSE_X,
     DATA_SPARSE_W,
     DATA_DENSE,
@@ -27,7 +28,7 @@ typedef enum data_kind {
     DATA_HIGH_SCALE,
     DATA_ISOLATION,
     DATA_REALISTIC,
-    /* These are for complete kernels only. */
+    /* Each has one value that the reference refuses. They are for complete kernels only. */
     DATA_BAD_NAN,
     DATA_BAD_INFINITY,
     DATA_BAD_LARGE,

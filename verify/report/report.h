@@ -1,4 +1,4 @@
-/* A report is its JSON object, which docs/checker.md describes. The text and JUnit forms are made
+/* A report is its JSON object, which docs/diagnosis.md describes. The text and JUnit forms are made
  * from that, so all three hold the same facts. */
 #ifndef VERIFY_REPORT_REPORT_H
 #define VERIFY_REPORT_REPORT_H

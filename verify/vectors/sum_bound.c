@@ -1,3 +1,12 @@
+/* Stored vectors have no random signs, so every rounding is taken at its worst. Let S be |bias|
+ * plus the sum of |x * scale| * (|code| + |zero|), and let u be a type's unit roundoff. An output
+ * may be off by the total of
+ *
+ *     ((1 + 2u)^(K + 2) - 1) * S   for additions in any order, with the accumulator's u;
+ *     8u * S                       for the weights, with the u of the narrower of x and the scales;
+ *     3u * S                       for the result, with the output's u;
+ *
+ * and by one subnormal step for each rounding. */
 #include "verify/vectors/sum_bound.h"
 
 #include "base/status.h"

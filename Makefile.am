@@ -65,6 +65,7 @@ include cli/Makefile.am
 include python/Makefile.am
 include vectors/Makefile.am
 include tests/Makefile.am
+include tests/manual/Makefile.am
 include tests/specimens/Makefile.am
 include tests/runtime/tsan.am
 include fuzz/Makefile.am

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Rules that the sources and the manual keep.
+# Rules that the sources keep.
 . "$srcdir/tests/support/tap.sh"
 
 # forbid_includes FOLDER PATTERN: fails if a file of the folder includes a header that matches.
@@ -58,18 +58,7 @@ a_format_is_named_in_few_files() {
     [ "$dashq" -le 25 ] || fail "DASH-Q is named in $dashq files"
 }
 
-every_link_in_the_manual_leads_somewhere() {
-    local page link count=0
-    for page in "$srcdir"/README.md "$srcdir"/docs/*.md "$srcdir"/docs/*/*.md; do
-        while read -r link; do
-            [ -e "$(dirname "$page")/$link" ] || fail "$page links to $link"
-            count=$((count + 1))
-        done < <(grep -oP '\]\(\K(?!https?:)[^)#]+' "$page")
-    done
-    [ $count -gt 50 ]
-}
-
 run_tests each_folder_uses_only_those_above_it the_descriptions_share_no_code_with_the_reference \
     only_the_cuda_module_includes_cuda \
     the_checker_the_timing_code_and_the_fuzzers_name_no_groupwise_format \
-    a_format_is_named_in_few_files every_link_in_the_manual_leads_somewhere
+    a_format_is_named_in_few_files

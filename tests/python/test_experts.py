@@ -122,11 +122,6 @@ def test_bench_counts_each_slot_and_checks_the_timed_calls():
     assert "not while it was timed" in quantcheck.bench(tires, **settings)
 
 
-def test_the_example_in_the_manual_runs():
-    page = (ROOT / "docs" / "experts.md").read_text()
-    exec(re.findall(r"```python\n(.*?)```", page, flags=re.S)[0], {})
-
-
 @pytest.fixture
 def swiglu(monkeypatch):
     pytest.importorskip("torch")

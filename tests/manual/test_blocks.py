@@ -77,7 +77,9 @@ def make_checkout(folder):
     if not (folder / "checkout").exists():
         copy = f"git -C {shlex.quote(str(ROOT))} ls-files -z | tar c -C {shlex.quote(str(ROOT))}"
         (folder / "checkout").mkdir()
-        subprocess.run(f"{copy} --null -T - | tar x -C checkout", shell=True, cwd=folder, check=True)
+        subprocess.run(
+            f"{copy} --null -T - | tar x -C checkout", shell=True, cwd=folder, check=True
+        )
         subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
     ours = "PYTHONPATH PKG_CONFIG_PATH QUANTCHECK QUANTCHECK_LIBRARY srcdir builddir"
     return f"unset {ours}; . venv/bin/activate; cd checkout\n"
@@ -126,7 +128,18 @@ def test_every_block_is_of_a_known_kind(page):
             assert any(used in text for text in later), f"{block}: no later block uses {name}"
 
 
+@pytest.fixture
+def clean_build_folder(block):
+    """Removes the files that a block names and leaves there, which `make distclean` would miss."""
+    before = set(build_folder().iterdir()) if "build" in block.words else None
+    yield
+    if before is not None:
+        made = [path for path in set(build_folder().iterdir()) - before if path.stem in block.text]
+        subprocess.run(["rm", "-rf", *made], check=True)
+
+
 @each("run")
+@pytest.mark.usefixtures("clean_build_folder")
 def test_a_block_runs(block, folder_of, environment):
     if "slow" in block.words and not machine.slow_is_wanted():
         pytest.skip("it is slow, and QUANTCHECK_MANUAL_SLOW is not set")
@@ -195,7 +208,17 @@ def test_commands_name_only_what_exists(block):
 
 @pytest.mark.parametrize(
     "fence",
-    ["", "yaml", "sh setup", "text", "json", "python build", "sh needs", "sh file=a slow", "sh output"],
+    [
+        "",
+        "yaml",
+        "sh setup",
+        "text",
+        "json",
+        "python build",
+        "sh needs",
+        "sh file=a slow",
+        "sh output",
+    ],
 )
 def test_a_fence_that_nothing_would_test_is_unknown(fence):
     (block,) = pages.blocks_of(f"Text.\n\n```{fence}\nfalse\n```\n")

@@ -9,7 +9,12 @@ import pytest
 
 DATA = pages.ROOT / "tests" / "checkpoint" / "data"
 GGUF = DATA / "gguf" / "every-type.gguf"
-COLUMNS = ["check kernels", "quantized activations, experts", "read checkpoints", "write checkpoints"]
+COLUMNS = [
+    "check kernels",
+    "quantized activations, experts",
+    "read checkpoints",
+    "write checkpoints",
+]
 
 
 def quantcheck(*arguments):

@@ -50,7 +50,9 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_the_sources_name_only_pages_that_exist():
-    folders = {path.split("/")[0] for path in re.findall(r"include (\S+)", pages.read("Makefile.am"))}
+    folders = {
+        path.split("/")[0] for path in re.findall(r"include (\S+)", pages.read("Makefile.am"))
+    }
     mentions = [
         (source, page, anchor)
         for folder in folders | {"include"}

@@ -34,9 +34,9 @@ def blocks_after(block):
 
 
 def build_folder():
-    if "builddir" not in os.environ:
+    if not (folder := os.environ.get("builddir")):  # noqa: SIM112 (automake's spelling)
         pytest.skip("there is no build folder")
-    return Path(os.environ["builddir"])
+    return Path(folder)
 
 
 @pytest.fixture(scope="session")

@@ -18,9 +18,6 @@ libquantcheck_la_LDFLAGS = -version-info 1:0:0 -export-symbols-regex '^qc_'
 pkginclude_HEADERS = include/quantcheck/base.h include/quantcheck/device.h \
 	include/quantcheck/kernel.h include/quantcheck/ops.h
 
-pkgconfigdir = $(libdir)/pkgconfig
-pkgconfig_DATA = quantcheck.pc
-
 bin_PROGRAMS = cli/quantcheck
 cli_quantcheck_SOURCES =
 cli_quantcheck_LDADD = libquantcheck.la $(CJSON_LIBS)
@@ -62,6 +59,7 @@ include verify/experts/Makefile.am
 include verify/vectors/Makefile.am
 include timing/Makefile.am
 include cli/Makefile.am
+include packaging/Makefile.am
 include python/Makefile.am
 include vectors/Makefile.am
 include tests/Makefile.am

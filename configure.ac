@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([quantcheck], [0.1.0])
+AC_INIT([quantcheck], [0.2.0])
 AC_CONFIG_SRCDIR([include/quantcheck/kernel.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
@@ -50,7 +50,7 @@ AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 QC_CUDA
 QC_FLAGS
 
-AC_CONFIG_FILES([Makefile quantcheck.pc])
+AC_CONFIG_FILES([Makefile packaging/quantcheck.pc])
 AC_OUTPUT
 
 cat <<SUMMARY

@@ -7,3 +7,6 @@ libcore_la_SOURCES += base/descriptor.c base/descriptor.h base/float8.h base/flo
 base_tests = tests/base/half.test tests/base/utilities.test
 check_PROGRAMS += $(base_tests)
 TESTS += $(base_tests)
+
+# The version reaches this file through a flag, so the compiler lists no dependency on it.
+base/status.lo: $(srcdir)/configure.ac

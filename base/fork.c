@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum {
@@ -46,8 +47,12 @@ void lock_release(pthread_mutex_t *lock) {
     fork_delay_end();
 }
 
+pid_t thread_id(void) {
+    return (pid_t)syscall(SYS_gettid);
+}
+
 bool team_may_be_lost(void) {
-    return main_team_may_be_lost && gettid() == getpid();
+    return main_team_may_be_lost && thread_id() == getpid();
 }
 
 /* Both processes start a new team when they next need one. A kernel that forks may be delaying

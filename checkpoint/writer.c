@@ -2,6 +2,7 @@
 
 #include "base/descriptor.h"
 #include "base/file.h"
+#include "base/fork.h"
 #include "base/status.h"
 #include "base/tensor.h"
 #include "base/text.h"
@@ -270,7 +271,8 @@ static qc_status create_beside(const char *path, char partial[PATH_MAX], sink *f
     struct stat facts;
     int attempt = 0;
     do {
-        if (snprintf(partial, PATH_MAX, "%s.%d.partial", path, gettid() + attempt++) >= PATH_MAX) {
+        if (snprintf(partial, PATH_MAX, "%s.%d.partial", path, thread_id() + attempt++) >=
+            PATH_MAX) {
             errno = ENAMETOOLONG;
             return cannot_write(path, error);
         }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <quantcheck/bench.h>
 #include <stdlib.h>
@@ -31,11 +32,22 @@ static void print_help(FILE *stream) {
     for (int i = 0; i < COMMAND_COUNT; i++) {
         fprintf(stream, "  %-12s%s\n", commands[i].name, commands[i].summary);
     }
-    fputs("\nEvery command takes --help and --json; 'quantcheck --version' prints the version.\n"
+    fputs("\nEvery command takes --help and --json. 'quantcheck --version' prints the version,\n"
+          "and 'quantcheck --prefix' the folder that holds the installed include/ and lib/.\n"
           "Exit status: 0 all is well, 1 the kernel or file is at fault, 2 the call is wrong or\n"
           "could not run.\n\n"
           "example:\n  quantcheck verify ./my_kernel.so\n",
           stream);
+}
+
+static int print_prefix(void) {
+    char self[PATH_MAX];
+    if (!realpath("/proc/self/exe", self)) {
+        perror("quantcheck: cannot find its own file through /proc/self/exe");
+        return EXIT_USAGE;
+    }
+    puts(dirname(dirname(self)));
+    return EXIT_SUCCESS;
 }
 
 static int run(int argc, char **argv) {
@@ -55,6 +67,9 @@ static int run(int argc, char **argv) {
     if (strcmp(name, "--version") == 0) {
         printf("quantcheck %s\n", qc_version());
         return EXIT_SUCCESS;
+    }
+    if (strcmp(name, "--prefix") == 0) {
+        return print_prefix();
     }
     for (int i = 0; i < COMMAND_COUNT; i++) {
         if (strcmp(name, commands[i].name) == 0) {

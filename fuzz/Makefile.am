@@ -3,7 +3,7 @@ fuzz_sources = fuzz/bytes.c fuzz/checkpoints.c fuzz/configs.c fuzz/file_set.c fu
 	fuzz/layout_input.h fuzz/mutate_json.c fuzz/mutate_safetensors.c fuzz/rotated_layouts.c \
 	fuzz/gguf.c fuzz/quant_state.c fuzz/samples.c fuzz/vectors.c
 fuzz_source_tree = -DSOURCE_TREE='"$(abs_srcdir)"'
-noinst_PROGRAMS += fuzz/corpus
+check_PROGRAMS += fuzz/corpus
 fuzz_corpus_SOURCES = fuzz/corpus.c $(fuzz_sources)
 fuzz_corpus_CPPFLAGS = $(AM_CPPFLAGS) $(fuzz_source_tree)
 fuzz_corpus_LDADD = libcore.la

@@ -3,14 +3,20 @@ AC_DEFUN([QC_CUDA], [
 AC_ARG_WITH([cuda], [AS_HELP_STRING([--without-cuda], [leave out the CUDA backend even if nvcc is found])],
   [], [with_cuda=auto])
 AC_ARG_WITH([cuda-archs],
-  [AS_HELP_STRING([--with-cuda-archs=LIST], [GPU architectures to build for @<:@80,90a@:>@])],
+  [AS_HELP_STRING([--with-cuda-archs=LIST],
+    [GPU architectures to build for, or native for those of this machine @<:@80,90a@:>@])],
   [], [with_cuda_archs=80,90a])
 AC_ARG_VAR([NVCC], [the CUDA compiler])
 AC_ARG_VAR([NVCCFLAGS], [more flags for the CUDA compiler])
 
 have_cuda=no
 cuda_summary="no (--without-cuda)"
-AS_IF([test "$with_cuda" != no], [
+AS_IF([test "$with_cuda" != no && test "$with_cuda_archs" = native], [
+  with_cuda_archs=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+    grep -Ex '(8|9|1.)\..' | tr -d . | sed 's/^90$/90a/' | sort -u | paste -sd, -)
+  cuda_summary="no (nvidia-smi lists no GPU of compute capability 8.0 or later)"
+])
+AS_IF([test "$with_cuda" != no && test -n "$with_cuda_archs"], [
   AC_PATH_PROG([NVCC], [nvcc], [], [$PATH$PATH_SEPARATOR${CUDA_HOME:-/usr/local/cuda}/bin])
   cuda_summary="no (nvcc not found: install NVIDIA's CUDA toolkit, version 12 or later)"
   AS_IF([test -n "$NVCC"], [

@@ -25,7 +25,8 @@ TOOLS = {
 }
 
 # A wheel cannot hold links, so the library goes in once, under the name that programs ask for.
-CONTENTS = ["bin", "include", "lib/libquantcheck.so.1", "lib/quantcheck"]
+LIBRARY = "libquantcheck.so.1"
+CONTENTS = ["bin", "include", f"lib/{LIBRARY}", "lib/quantcheck", "lib/pkgconfig", "lib/cmake"]
 
 # The command lies beside lib/, and the modules inside it. Make, and then the shell, unquote this.
 RUN_PATH = r"-Wl,-rpath,'$$ORIGIN/../lib:$$ORIGIN/..'"
@@ -55,19 +56,46 @@ def build(root: str, work: Path) -> Path:
     source, objects, stage = work / "source", work / "build", work / "stage"
     copy_sources(root, source)
     objects.mkdir()
+    os.environ.setdefault("CONFIG_SHELL", "/bin/sh")  # libtool starts sooner in dash than in bash
+    os.environ.setdefault("CFLAGS", "-O2")  # debug information would only be stripped
     run(source, "autoreconf", "--install")
     run(
         objects,
         "../source/configure",
         "--quiet",
         "--prefix=/usr",
-        "--libdir=/usr/lib",
+        "--libdir=${prefix}/lib",
         "--disable-dependency-tracking",
         f"LDFLAGS={os.environ.get('LDFLAGS', '')} {RUN_PATH}",
         *shlex.split(os.environ.get("QUANTCHECK_CONFIGURE_FLAGS", "")),
     )
-    run(objects, "make", f"-j{len(os.sched_getaffinity(0))}", "install-strip", f"DESTDIR={stage}")
+    jobs = f"--jobs={len(os.sched_getaffinity(0))}"
+    run(objects, "make", "--silent", jobs, "install-strip", f"DESTDIR={stage}")
     return stage / "usr"
+
+
+def pack(prefix: Path, native: Path) -> None:
+    """Copies the installed tree, and makes it usable by a C build from wherever pip puts it."""
+    for entry in CONTENTS:
+        (native / entry).parent.mkdir(parents=True, exist_ok=True)
+        copy = shutil.copytree if (prefix / entry).is_dir() else shutil.copy
+        copy(prefix / entry, native / entry)
+    # A linker script stands in for the link that -lquantcheck looks for.
+    (native / "lib/libquantcheck.so").write_text(f"INPUT({LIBRARY})\n")
+    pkg_config = native / "lib/pkgconfig/quantcheck.pc"
+    text = pkg_config.read_text().replace("prefix=/usr\n", "prefix=${pcfiledir}/../..\n")
+    pkg_config.write_text(text.replace("Libs: ", "Libs: -Wl,-rpath,${libdir} "))
+
+
+def environment_files(root: str, prefix: Path) -> dict[str, str]:
+    """The files that go under the environment's own share/, where man and CMake look."""
+    manual, version = "share/man/man1/quantcheck.1", "quantcheck-config-version.cmake"
+    cmake = "share/cmake/quantcheck"
+    return {
+        str(prefix / manual): manual,
+        str(prefix / "lib/cmake/quantcheck" / version): f"{cmake}/{version}",
+        str(Path(root, "packaging/wheel-config.cmake")): f"{cmake}/quantcheck-config.cmake",
+    }
 
 
 class NativeBuild(BuildHookInterface):
@@ -81,10 +109,8 @@ class NativeBuild(BuildHookInterface):
             shutil.rmtree(native, ignore_errors=True)
         else:
             build_data["force_include"][str(native)] = "quantcheck/_native"
-        for entry in CONTENTS:
-            (native / entry).parent.mkdir(parents=True, exist_ok=True)
-            copy = shutil.copytree if (prefix / entry).is_dir() else shutil.copy
-            copy(prefix / entry, native / entry)
+        pack(prefix, native)
+        build_data["shared_data"].update(environment_files(self.root, prefix))
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data.update(pure_python=False, tag=f"py3-none-{platform}")
 

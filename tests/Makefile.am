@@ -22,5 +22,6 @@ test-dependencies:
 	@test -z "$(MISSING_FOR_TESTS)" || { echo "make check needs these Debian packages:" \
 		"$(MISSING_FOR_TESTS). Run scripts/install-deps, then configure again." >&2; exit 1; }
 
-TESTS += tests/install/installed.sh tests/install/tree.sh
-EXTRA_DIST += tests/install/installed.sh tests/install/tree.sh
+install_tests = tests/install/installed.sh tests/install/tree.sh tests/install/wheel.sh
+TESTS += $(install_tests)
+EXTRA_DIST += $(install_tests) tests/install/projects.sh

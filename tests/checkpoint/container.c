@@ -1,4 +1,5 @@
 /* The safetensors container and the shard index. */
+#include "base/fork.h"
 #include "base/json.h"
 #include "base/tensor.h"
 #include "checkpoint/safetensors.h"
@@ -342,7 +343,7 @@ START_TEST(writer_replaces_only_a_safetensors_file) {
     enter_scratch_folder();
     sample made =
         sample_make(NULL, (edit[MAX_EDITS]){WRITE("notes", "my own notes"), WRITE("empty", "")});
-    const char *unfinished = pool_print(&made.memory, "t.%d.partial", gettid());
+    const char *unfinished = pool_print(&made.memory, "t.%d.partial", thread_id());
     sample_set(&made, unfinished, "mine", 4);
     sample_save(&made, ".");
     ck_assert_int_eq(mkfifo("pipe", 0600), 0);

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # An installed tree, moved away from its prefix, and the manual's commands run against it.
 . "$srcdir/tests/support/tap.sh"
+. "$srcdir/tests/install/projects.sh"
 
 if [ -n "$INSTRUMENT_FLAGS" ]; then
     echo "1..0 # SKIP plain programs cannot link an instrumented library"
@@ -68,6 +69,7 @@ while IFS=: read -r page fence; do
     documented+=("commands_run_in $page${fence#\`\`\`sh}")
 done < <(cd "$srcdir" && grep -E '^```sh( |$)' README.md docs/*.md | grep -v ' setup$' | sort -u)
 
-run_tests the_library_exports_only_qc_symbols "each_header_compiles_alone_as cc c c11" \
+run_tests "${project_tests[@]}" \
+    the_library_exports_only_qc_symbols "each_header_compiles_alone_as cc c c11" \
     "each_header_compiles_alone_as c++ c++ c++11" the_command_finds_its_vectors_from_any_folder \
     the_man_page_has_every_command "${documented[@]}"

@@ -100,6 +100,17 @@ qc_status qc_plugin_open(const char *path, const qc_backend **backend, qc_error 
     return plugin_load(path, backend, &links_openmp, error);
 }
 
+/* The loader then takes these for the module's dependencies of the same names. If one that is
+ * needed fails here, the module's own failure says so. */
+static void load_chosen_cublas(void) {
+    const char *chosen = secure_getenv("QUANTCHECK_CUBLAS");
+    char *files = chosen ? strdup(chosen) : NULL;
+    for (char *rest = files; rest;) {
+        dlopen(strsep(&rest, ":"), RTLD_LAZY | RTLD_LOCAL);
+    }
+    free(files);
+}
+
 static qc_status load_module(const char *path, const char *name, void **library, qc_error *error) {
     if (access(path, F_OK) != 0) {
         return QC_FAIL(
@@ -107,10 +118,18 @@ static qc_status load_module(const char *path, const char *name, void **library,
             "quantcheck was built without %s; build it again where its compiler is on the PATH",
             name);
     }
+    load_chosen_cublas();
     *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    return *library ? QC_OK
-                    : QC_FAIL(error, QC_ERROR_UNAVAILABLE, "cannot load the %s module: %s", name,
-                              dlerror());
+    if (*library) {
+        return QC_OK;
+    }
+    const char *reason = dlerror();
+    qc_describe(error, "cannot load the %s module: %s", name, reason);
+    if (strstr(reason, "libcublasLt")) {
+        error_append(error, "; install a PyTorch or a CUDA toolkit of that CUDA version, or set "
+                            "QUANTCHECK_CUBLAS to the file's path");
+    }
+    return QC_ERROR_UNAVAILABLE;
 }
 
 qc_status module_open(const char *name, const qc_backend **backend, const qc_device **device,

@@ -9,7 +9,8 @@
 Each format is an attribute that holds its reference operations: `quantcheck.sym4.quantize(w)`.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from . import _catalog, _library
 from ._checkpoints import StoredLayer, layers
@@ -19,12 +20,14 @@ from ._operations import Format
 from ._prepared import Prepared
 from ._report import BenchReport, Report, VerifyReport
 from ._runs import bench, vectors, verify
+from ._signatures import KernelKeywords
 
 __all__ = [
     "ArgumentError",
     "BenchReport",
     "Error",
     "Format",
+    "KernelKeywords",
     "Prepared",
     "Report",
     "StoredLayer",
@@ -43,7 +46,7 @@ def include_dir() -> str:
     return str(_library.PREFIX / "include")
 
 
-def __getattr__(name: str) -> Any:
+def _attribute(name: str) -> Any:
     if name == "__version__":
         return _library.text(_library.library().qc_version())
     if name == X_QUANTIZER:
@@ -51,6 +54,16 @@ def __getattr__(name: str) -> Any:
     if not name.startswith("_") and name in _catalog.format_names():
         return Format(name)
     raise AttributeError(f"module 'quantcheck' has no attribute {name!r}")
+
+
+if TYPE_CHECKING:  # Were these all Any, a misspelt function would pass.
+    __version__: str
+    quantize_activations: Callable[..., Any]
+
+    def __getattr__(name: str) -> Format: ...
+
+else:
+    __getattr__ = _attribute
 
 
 def __dir__() -> list[str]:

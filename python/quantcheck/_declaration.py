@@ -81,7 +81,7 @@ def _mask(positions: Iterable[int]) -> int:
 
 @dataclasses.dataclass
 class Declaration:
-    """docs/python.md describes each field, as a keyword of verify."""
+    """Each field is a keyword of verify. KernelKeywords has the types that a caller may give."""
 
     kernel: Callable[..., Any]
     format: Any

@@ -45,10 +45,9 @@ def library() -> ctypes.CDLL:
         loaded = ctypes.CDLL(path)
     except OSError as cause:
         raise ImportError(
-            f"cannot load quantcheck's C library: {cause}. It needs OpenBLAS, cJSON, libmd, "
-            "PCRE2 and libgomp (Debian: libopenblas0 libcjson1 libmd0 libpcre2-8-0 libgomp1). "
-            "In a checkout, run "
-            "`pip install .` or set QUANTCHECK_LIBRARY to a built libquantcheck.so"
+            f"cannot load quantcheck's C library: {cause}. In a checkout, run `pip install .` or "
+            "set QUANTCHECK_LIBRARY to a built libquantcheck.so. For another machine, make the "
+            "wheel with scripts/build-wheel, which bundles the libraries that it needs"
         ) from cause
     for name, (result, *parameters) in abi.FUNCTIONS.items():
         function = getattr(loaded, name)

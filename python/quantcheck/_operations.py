@@ -1,12 +1,14 @@
 """The formats' operations as functions of arrays."""
 
 import ctypes
+import inspect
 import itertools
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _abi as abi
+from . import _cublas
 from ._arrays import DTYPE_NAMES, FLOAT8_CODES, Array, Arrays, arrays_named, arrays_of, dtype_name
 from ._catalog import Operation, find_operation, named, op_names
 from ._declaration import SCALE_TYPES
@@ -17,6 +19,8 @@ SHORT_NAMES = {DTYPE_NAMES[code]: name for name, code in SCALE_TYPES.items()}
 
 
 def open_backend(name: str) -> Any:
+    if name == "cuda":
+        _cublas.load()
     return fetch(library().qc_backend_open, abi.Backend, word("backend", name))
 
 
@@ -122,6 +126,14 @@ def _run(operation: Operation, arguments: dict[str, Any], backend: str, arrays: 
         library().qc_free_outputs(ctypes.byref(request.call))
 
 
+def _signature(function: Callable[..., Any], operation: Operation) -> inspect.Signature:
+    """That of `function`, with the operation's own names in place of its `**keywords`."""
+    values, *options, _ = inspect.signature(function).parameters.values()
+    names = [*operation.inputs, *operation.parameters]
+    keywords = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in names]
+    return inspect.Signature([values, *keywords, *options])
+
+
 class Format:
     """A format's operations, as attributes: `quantcheck.gptq_v2.dequantize(layer)`."""
 
@@ -147,6 +159,7 @@ class Format:
             return _run(operation, gather(operation, values, keywords), backend, arrays)
 
         function.__name__ = function.__qualname__ = op
+        vars(function)["__signature__"] = _signature(function, operation)
         function.__doc__ = (
             f"{operation}: ({', '.join([*operation.inputs, *operation.parameters])}) -> "
             f"{', '.join(operation.outputs)}"

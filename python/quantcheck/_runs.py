@@ -5,7 +5,7 @@ import ctypes
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from . import _abi as abi
 from ._arrays import DTYPE_CODES, dtype_name
@@ -16,7 +16,11 @@ from ._kernel import Kernel, open_device
 from ._keywords import duration, flag, optional_path, optional_word, whole_number
 from ._library import checked, library, take_text, text
 from ._report import BenchReport, Record, Report, VerifyReport
+from ._signatures import KernelKeywords, lists_kernel_keywords
 from ._timed_kernel import TimedKernel
+
+if TYPE_CHECKING:  # typing has Unpack only from Python 3.11, but every type checker has this
+    from typing_extensions import Unpack
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Shapes: TypeAlias = Iterable[Sequence[int]]
@@ -118,6 +122,7 @@ def _report(kind: type[R], prose: int, json: int, passed: bool, tally: abi.qc_ta
     return report
 
 
+@lists_kernel_keywords
 def verify(
     kernel: Callable[..., Any],
     format: str | None = None,
@@ -138,7 +143,7 @@ def verify(
     fail_fast: bool = False,
     save_case: PathLike | None = None,
     progress: Listener | None = None,
-    **declaration: Any,
+    **declaration: "Unpack[KernelKeywords]",
 ) -> VerifyReport:
     """Checks `kernel(x, layer)`, and says whether it is right and, if not, where and why.
 
@@ -202,12 +207,13 @@ def verify(
     return report
 
 
+@lists_kernel_keywords
 def vectors(
     function: Callable[..., Any],
     format: str | None = None,
     *,
     paths: PathLike | Iterable[PathLike] = (),
-    **declaration: Any,
+    **declaration: "Unpack[KernelKeywords]",
 ) -> Report:
     """Runs the golden vectors of one operation, or those in `paths`, on `function(x, layer)`.
 
@@ -249,6 +255,7 @@ def _spacing(name: str) -> int:
     return spacings[name]
 
 
+@lists_kernel_keywords
 def bench(
     kernel: Callable[..., Any],
     format: str | None = None,
@@ -259,11 +266,11 @@ def bench(
     group_size: int | None = None,
     threads: int | None = None,
     seconds: float | None = None,
-    spacing: str = "apart",
+    spacing: Literal["apart", "chained", "eager"] = "apart",
     seed: Seed = 0,
     require: Requirements | None = None,
     progress: Listener | None = None,
-    **declaration: Any,
+    **declaration: "Unpack[KernelKeywords]",
 ) -> BenchReport:
     """Verifies `kernel(x, layer)` on the shapes, then times it beside the dense product.
 

@@ -17,6 +17,7 @@ from pages import ROOT
 
 BLOCKS = [block for page in pages.PAGES for block in pages.blocks_of(pages.read(page), page)]
 DATA = ROOT / "tests" / "checkpoint" / "data"
+EARLY_FAILURE = 99
 SEPARATORS = {";", "&&", "||", "|", "&"}
 A_COMMAND = re.compile(
     r"^\s*(\$ |\./|scripts/|import |#include|(quantcheck|make|cmake|pip|python3?|cc|nvcc|git) )",
@@ -85,6 +86,13 @@ def make_checkout(folder):
     return f"unset {ours}; . venv/bin/activate; cd checkout\n"
 
 
+def strictly(commands):
+    """`bash -e` overlooks a failure before `&&`. And only the last command may give the status that
+    a block expects."""
+    earlier, _, last = commands.replace("\\\n", " ").replace(" && ", "; ").rstrip().rpartition("\n")
+    return f"trap 'exit {EARLY_FAILURE}' ERR\n{earlier}\ntrap - ERR\n{last}"
+
+
 def script_for(block, folder):
     if block.language == "python":
         (folder / "block.py").write_text(block.text)
@@ -98,10 +106,10 @@ def script_for(block, folder):
         run_path = "-Wl,-rpath,$(pkg-config --variable=libdir quantcheck)"
         return f"{compiler} {libraries} {run_path} -o block\n./block"
     if "build" in block.words:
-        return f"cd {shlex.quote(str(build_folder()))}\n{block.text}"
+        return f"cd {shlex.quote(str(build_folder()))}\n{strictly(block.text)}"
     if "checkout" in block.words:
-        return make_checkout(folder) + block.text
-    return block.text
+        return make_checkout(folder) + strictly(block.text)
+    return strictly(block.text)
 
 
 def needs_of(block):
@@ -223,6 +231,14 @@ def test_commands_name_only_what_exists(block):
 def test_a_fence_that_nothing_would_test_is_unknown(fence):
     (block,) = pages.blocks_of(f"Text.\n\n```{fence}\nfalse\n```\n")
     assert block.kind is None
+
+
+@pytest.mark.parametrize(
+    ("commands", "status"),
+    [("false && true\ntrue", EARLY_FAILURE), ("false\nfalse", EARLY_FAILURE), ("true\nfalse", 1)],
+)
+def test_no_failure_in_a_block_is_overlooked(commands, status):
+    assert subprocess.run(["bash", "-e", "-c", strictly(commands)]).returncode == status
 
 
 def test_an_excerpt_must_keep_its_order():

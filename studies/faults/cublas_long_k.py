@@ -6,7 +6,6 @@ it drops this tail when it splits K: https://github.com/facebookexperimental/tri
 
 import torch
 
-torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 for k in 14084, 14088, 14092:
     x = torch.zeros(1, k, dtype=torch.bfloat16, device="cuda")
     x[:, -8:] = 1

@@ -48,11 +48,11 @@ def environment(tmp_path_factory):
         script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n'
         (folder / name).write_text(script)
         (folder / name).chmod(0o755)
-    variables = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"}
+    prefix = subprocess.check_output(["quantcheck", "--prefix"], text=True).strip()
+    variables = {"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig"} | os.environ
+    variables["PATH"] = f"{folder}:{os.environ['PATH']}"
     # A block may run the tests, and those must not start the slow blocks again.
     variables.pop("QUANTCHECK_MANUAL_SLOW", None)
-    if machine.has("triton") and not machine.has("gpu"):
-        variables["TRITON_INTERPRET"] = "1"
     return variables
 
 

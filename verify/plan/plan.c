@@ -12,6 +12,7 @@ static const double TERMS_PER_ELEMENT = 64;
 static const double FIXED_COST = 0x1p15;
 /* The self-test's kernels share this, so that its time does not grow with the number of formats. */
 static const double SELF_TEST_COST = 0x1.6p30;
+static const double QUICK_SELF_TEST_COST = 0x1.6p27;
 /* The scalar reference takes about so many times longer over a case than the checker does. */
 static const double SLOWNESS = 6;
 /* What a case on a GPU adds to that, in copies and in waiting for them. */
@@ -193,7 +194,8 @@ static void keep_share_of_self_test(planner *p) {
         cost += cost_of_all_calls(&list->cases[i]);
     }
     cost *= p->t->slow ? SLOWNESS : 1;
-    double chance = SELF_TEST_COST / (double)qc_reference()->kernel_count / cost;
+    double budget = p->t->options->quick ? QUICK_SELF_TEST_COST : SELF_TEST_COST;
+    double chance = budget / (double)qc_reference()->kernel_count / cost;
     uint32_t probes = 0;
     size_t kept = 0;
     for (size_t i = 0; i < list->count; i++) {

@@ -20,7 +20,7 @@ static void add_built_in_gaps(cJSON *gaps, const qc_verify_options *options) {
         add_gap(gaps,
                 "Most large shapes: this was the short self-test%s. Name an operation with --op "
                 "for its full run.",
-                options->quick ? ", which is as quick as it gets" : "");
+                options->quick ? ", and a quick one" : "");
         break;
     case DEPTH_QUICK:
         add_gap(gaps, "Most pairs of sizes, real models' layers, and state or races on large "

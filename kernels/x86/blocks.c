@@ -7,10 +7,11 @@
 enum {
     STAGED_WORDS = 1 << 22,
     MOST_STAGED_ROWS = 1024,
-    MOST_BLOCK_ROWS = 528,
     /* Each block decodes its weights anew, which fewer rows than this would not repay. */
     LEAST_BLOCK_ROWS = 96,
     BLOCKS_PER_THREAD = 4,
+    /* Each block reads all of x, which costs little if that has few rows. */
+    BLOCKS_PER_THREAD_WITH_FEW_ROWS = 8,
     /* Multiply-adds that cost about as much as one element of an exact operation. */
     WORK_PER_ELEMENT = 32
 };
@@ -32,13 +33,15 @@ static int64_t even_piece(int64_t total, int64_t most) {
 
 /* Blocks are as large as they may be while every thread gets a few. */
 static void choose_blocks(const qc_call *call, staged_job *job) {
-    int64_t wanted = host_threads(call) > 1 ? BLOCKS_PER_THREAD * host_threads(call) : 1;
+    int64_t each = call->m <= FEW_ROWS ? BLOCKS_PER_THREAD_WITH_FEW_ROWS : BLOCKS_PER_THREAD;
+    int64_t wanted = host_threads(call) > 1 ? each * host_threads(call) : 1;
     int64_t across = ceil_div(call->n, OUTPUT_COLUMNS);
-    int64_t down = max_i64(ceil_div(job->capacity, MOST_BLOCK_ROWS),
+    int64_t down = max_i64(ceil_div(job->capacity, job->product.most_block_rows),
                            min_i64(ceil_div(wanted, across), job->capacity / LEAST_BLOCK_ROWS));
-    across = max_i64(across, ceil_div(wanted, down));
+    int64_t width = job->product.tile_columns;
+    int64_t tiles = ceil_div(call->n, width) / ceil_div(wanted, down);
     job->block_rows = ceil_div(job->capacity, down);
-    job->block_columns = round_up(ceil_div(call->n, across), job->product.tile_columns);
+    job->block_columns = min_i64(max_i64(tiles, 1) * width, OUTPUT_COLUMNS);
 }
 
 static qc_status stage_rows(const host_task *task) {
@@ -73,6 +76,7 @@ static qc_status compute_blocks(const host_task *task) {
         int64_t column = index % across * columns;
         x86_block block = {.first_row = job->first_row + row,
                            .rows = min_i64(rows, job->rows - row),
+                           .call_has_few_rows = task->call->m <= FEW_ROWS,
                            .first_column = column,
                            .columns = min_i64(columns, task->call->n - column),
                            .x = job->x + row * SLICE_STRIDE,
@@ -92,10 +96,10 @@ static qc_status compute_blocks(const host_task *task) {
 static host_loop compute_loop(const qc_call *call, const staged_job *job) {
     int64_t blocks = ceil_div(job->rows, job->block_rows) * ceil_div(call->n, job->block_columns);
     int64_t work = job->block_rows * job->block_columns * call->k / WORK_PER_ELEMENT;
-    return (host_loop){compute_blocks, blocks, host_grain(blocks, work, 1),
-                       (min_i64(job->capacity, MOST_BLOCK_ROWS) + SPARE_ROWS) * TOTALS_STRIDE,
-                       (job->capacity <= FEW_ROWS ? WIDEST_PANEL : OUTPUT_COLUMNS) *
-                           PANEL_COLUMN_BYTES};
+    return (host_loop){
+        compute_blocks, blocks, host_grain(blocks, work, 1),
+        (min_i64(job->capacity, job->product.most_block_rows) + SPARE_ROWS) * TOTALS_STRIDE,
+        (job->capacity <= FEW_ROWS ? WIDEST_PANEL : OUTPUT_COLUMNS) * PANEL_COLUMN_BYTES};
 }
 
 /* Enough for any number of threads, and so for any blocks. */

@@ -13,6 +13,7 @@ enum {
 /* In both functions, the task's job is the x86_product. */
 typedef struct x86_product {
     int tile_columns;
+    int most_block_rows;
     int64_t row_words;  /* of staged x; at most k rounded up as above */
     int64_t note_count; /* of 32 bits */
     /* Writes one row's words and notes. The task has the scratch of host_row_loop. */

@@ -3,7 +3,8 @@
 #ifndef KERNELS_X86_DECODE_TEMPLATE_H
 #define KERNELS_X86_DECODE_TEMPLATE_H
 
-#include "kernels/x86/panel_template.h"
+#include "base/sizes.h"
+#include "kernels/x86/level.h"
 #include "kernels/x86/primitives_template.h"
 
 enum {
@@ -25,6 +26,29 @@ INLINE bool is_shuffled(code_form form) {
 INLINE bool has_form(code_form form) {
     return !(PERMUTES_LEVELS && is_shuffled(form));
 }
+
+/* Defines `table`, which holds function(job, form) for each form. With a function for each, the
+ * compiler's work stays in bounds, and it does not take their loops for rare ones. */
+#define FUNCTION_OF_FORM(table, function, job_type, form)                                          \
+    static __attribute__((noinline)) void table##_##form(job_type *job) {                          \
+        if (has_form(form)) {                                                                      \
+            function(job, form);                                                                   \
+        }                                                                                          \
+    }
+#define ENTRY_OF_FORM(table, function, job_type, form) [form] = table##_##form,
+/* clang-format off */
+#define FOR_EACH_FORM(macro, ...)                                                                  \
+    macro(__VA_ARGS__, FORM_NIBBLES)                                                               \
+    macro(__VA_ARGS__, FORM_SHUFFLED)                                                              \
+    macro(__VA_ARGS__, FORM_SHUFFLED_SHORT)                                                        \
+    macro(__VA_ARGS__, FORM_SIX_BITS)                                                              \
+    macro(__VA_ARGS__, FORM_BYTES)                                                                 \
+    macro(__VA_ARGS__, FORM_E4M3)
+/* clang-format on */
+#define FUNCTIONS_BY_FORM(table, function, job_type)                                               \
+    FOR_EACH_FORM(FUNCTION_OF_FORM, table, function, job_type)                                     \
+    static void (*const table[FORM_COUNT])(job_type *) = {                                         \
+        FOR_EACH_FORM(ENTRY_OF_FORM, table, function, job_type)};
 
 /* In these forms each pair has instructions of its own, and so has to be a constant. */
 INLINE bool pairs_differ(code_form form) {
@@ -127,10 +151,6 @@ INLINE void load_pair(const uint8_t *codes, const level_vectors *table, code_for
     }
 }
 
-INLINE bool is_scaled(code_form form) {
-    return form == FORM_E4M3 || form == FORM_SIX_BITS || (form == FORM_NIBBLES && !PERMUTES_LEVELS);
-}
-
 /* Undoes load_pair's scaling, in vector `v` of the pair. */
 INLINE vec_f32 true_size(vec_f32 values, code_form form, int pair, int place, int v) {
     if (form == FORM_E4M3) {
@@ -144,6 +164,11 @@ INLINE vec_f32 true_size(vec_f32 values, code_form form, int pair, int place, in
         shift = six_bit_shift(vector);
     }
     return shift ? values * (1.0f / (float)(1 << shift)) : values;
+}
+
+/* The same for vector `v` of several pairs, from pair `first`, that share their loads. */
+INLINE vec_f32 true_size_from_pair(vec_f32 values, code_form form, int first, int v) {
+    return true_size(values, form, first + v / 2, v / 2 % PAIRS_PER_LOAD, v % 2);
 }
 
 INLINE void load_terms_as(qc_dtype dtype, const term_plane *plane, int64_t row, int first,

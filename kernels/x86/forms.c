@@ -88,6 +88,20 @@ static void set_levels(const groupwise_kernels *kernels, const layer_layout *lay
     }
 }
 
+/* As far as the types show, and barring underflow. */
+static bool scales_zeros_exactly(const repacked_weights *weights) {
+    const term_plane *zero = &weights->terms[ROLE_ZERO];
+    const term_plane *scale = &weights->terms[ROLE_SCALE];
+    if (weights->has_mins) {
+        return false;
+    }
+    if (zero->dtype == QC_NONE) {
+        return fabsf(frexpf(zero->constant, &(int){0})) == 0.5f; /* a power of two */
+    }
+    return zero->dtype != QC_F32 && scale->dtype != QC_F32 && scale->dtype != QC_NONE &&
+           term_is_constant(&weights->terms[ROLE_SUPER_SCALE], 1);
+}
+
 repacked_weights choose_storage(const groupwise_kernels *kernels, const layer_layout *layout,
                                 int64_t segments) {
     repacked_weights weights = {
@@ -104,6 +118,7 @@ repacked_weights choose_storage(const groupwise_kernels *kernels, const layer_la
     set_levels(kernels, layout, &weights);
     weights.has_zeros = !term_is_constant(&weights.terms[ROLE_ZERO], 0);
     weights.has_mins = !term_is_constant(&weights.terms[ROLE_MIN], 0);
+    weights.folds_terms = !weights.has_zeros || scales_zeros_exactly(&weights);
     return weights;
 }
 

@@ -11,8 +11,8 @@
 #define FUSED_LIMIT 0x1p90f
 
 enum {
-    /* Beyond this, scaling the weights once, into panels, is cheaper than scaling each sum. */
-    MOST_FUSED_ROWS = 48,
+    /* Their totals and two slices of their x fit in a second-level cache of 1 MiB. */
+    MOST_BLOCK_ROWS = 256,
     /* Where groups cross rows, each common run needs its own copy of the scales. Shorter runs would
      * take more memory than the dense layer, so those layers are decoded for OpenBLAS instead. */
     SHORTEST_RUN = 4
@@ -30,7 +30,7 @@ static const product_operands *operands_of(const host_task *task) {
 }
 
 static bool has_few_rows(const qc_call *call) {
-    return call->m <= MOST_FUSED_ROWS;
+    return call->m <= x86_level_of(call)->groupwise->most_fused_rows;
 }
 
 /* If fused, a row's notes are its segments' sums, then whether it is within FUSED_LIMIT. */
@@ -73,6 +73,7 @@ static void compute(const host_task *task, const x86_block *block) {
 static x86_product product_of(const qc_call *call, int64_t segments,
                               const product_operands *given) {
     return (x86_product){.tile_columns = x86_level_of(call)->groupwise->tile_columns,
+                         .most_block_rows = MOST_BLOCK_ROWS,
                          .row_words = call->k,
                          .note_count = has_few_rows(call) ? segments + 1 : 0,
                          .stage = stage,

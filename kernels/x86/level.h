@@ -13,17 +13,18 @@ enum {
     TOTALS_STRIDE = OUTPUT_COLUMNS + 16,
     /* Kernels prefetch the rows after their own, so x and the totals are followed by spare ones. */
     SPARE_ROWS = 12,
-    /* Up to so many rows, panels are made one at a time, and so stay in the first-level cache. */
+    /* Up to so many rows, it pays to keep the panels small enough for the first-level cache. */
     FEW_ROWS = 32,
-    WIDEST_PANEL = 32,
+    WIDEST_PANEL = 64,
     PANEL_COLUMN_BYTES = (SLICE + 1) * sizeof(int32_t),
-    /* Kernels prefetch this far ahead, and the codes are followed by as many spare bytes. */
-    PREFETCH_BYTES = 4096
+    PREFETCH_BYTES = 4096,      /* how far ahead of its codes a kernel of few rows fetches */
+    SPARE_CODE_BYTES = 32 << 10 /* follow the codes, and are more than any kernel fetches ahead */
 };
 
 /* A kernel adds the product of some rows of x and some tiles of the weight to `totals`. */
 typedef struct x86_block {
     int64_t first_row, rows;
+    bool call_has_few_rows; /* at most FEW_ROWS; unlike `rows`, the threads do not affect it */
     int64_t first_column, columns; /* from a whole tile; the kernel completes the last one */
     const void *x;                 /* [slice][row][SLICE_STRIDE] */
     int64_t slice_words;           /* from one slice to the next */
@@ -99,6 +100,9 @@ typedef struct repacked_weights {
     const uint8_t *codes;  /* [tile][k] */
     code_form form;
     bool has_zeros, has_mins;
+    /* Each zero point times its scale is exact, and so is each scale times a small power of two. A
+     * weight then takes one multiply-add, and still rounds only once. */
+    bool folds_terms;
     term_plane terms[ROLE_COUNT];
     float levels[TABLE_LEVELS];
     uint8_t level_bytes[sizeof(float)][TABLE_LEVELS]; /* the same, transposed */
@@ -106,6 +110,7 @@ typedef struct repacked_weights {
 
 typedef struct groupwise_kernels {
     int tile_columns;
+    int most_fused_rows;  /* more would not share one decoding in registers */
     bool permutes_levels; /* codes in FORM_NIBBLES index the levels, at no cost */
     void (*sum_segments)(const repacked_weights *weights, const float *x, float *sums);
     /* Decodes in registers, and gives scale * (sum(x * level) - zero * sum(x)) - min * sum(x) for

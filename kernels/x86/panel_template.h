@@ -1,20 +1,16 @@
-/* The loops of a product with many rows, for f32 and for int8. One slice of the block's weights is
- * decoded into panels in the second-level cache. Then a few rows of x at a time, which stay in the
- * first level, meet every panel. */
+/* The loops of the int8 product. One slice of the block's weights is decoded into panels in the
+ * second-level cache. Then a few rows of x at a time, which stay in the first level, meet every
+ * panel. */
 #ifndef KERNELS_X86_PANEL_TEMPLATE_H
 #define KERNELS_X86_PANEL_TEMPLATE_H
 
 #include "base/sizes.h"
 #include "kernels/x86/level.h"
 
-enum {
-    PAIR_COLUMNS = 2 * LANES
-};
-
 /* One slice of two vectors of columns. */
 typedef struct vector_panel {
     vec_i32 start[2];         /* of each int8 sum: minus its column's excess */
-    vec_i32 words[SLICE * 2]; /* [word][vector]: the bits of f32, or the int8 kernel's operands */
+    vec_i32 words[SLICE * 2]; /* [word][vector]: the kernel's operands */
 } vector_panel;
 
 _Static_assert(sizeof(vector_panel) == PAIR_COLUMNS * PANEL_COLUMN_BYTES,

@@ -10,6 +10,9 @@
 /* No level is larger, and no code is further from a whole zero point. */
 #define LARGEST_STEPS 512.0
 
+/* Two terms above this, and the 2^-20 that undoes the scaling of a code, have a normal product. */
+#define TINY_TERM 0x1p-50f
+
 typedef struct repack_job {
     const qc_call *call;
     const groupwise_kernels *kernels;
@@ -22,7 +25,7 @@ typedef struct repack_job {
     int64_t *group_ends;
     uint8_t *codes;
     repacked_weights weights;
-    atomic_bool *finite;
+    atomic_bool *finite, *has_tiny_terms;
 } repack_job;
 
 input_groups common_runs(const host_layer *layer) {
@@ -183,10 +186,22 @@ static double store_plane(const repack_job *job, int role, int64_t tile, const f
     return range.finite ? (double)range_magnitude(range, 0) : (double)INFINITY;
 }
 
+static bool any_is_tiny(const float *terms, int64_t count) {
+    int found = 0;
+#pragma omp simd reduction(| : found)
+    for (int64_t i = 0; i < count; i++) {
+        found |= (terms[i] != 0) & (fabsf(terms[i]) < TINY_TERM);
+    }
+    return found;
+}
+
 static void store_terms(const repack_job *job, const tile_scratch *scratch, int64_t tile) {
     double largest[ROLE_COUNT];
     for (int role = ROLE_ZERO; role < ROLE_COUNT; role++) {
         largest[role] = store_plane(job, role, tile, scratch->terms[role]);
+        if (any_is_tiny(scratch->terms[role], tile_terms(job, role))) {
+            *job->has_tiny_terms = true;
+        }
     }
     double scale = largest[ROLE_SCALE] * largest[ROLE_SUPER_SCALE];
     double least = largest[ROLE_MIN] * largest[ROLE_SUPER_MIN];
@@ -250,7 +265,7 @@ static void lay_out_state(repack_job *job, host_arena *arena) {
         plane->data =
             host_take(arena, tiles * tile_terms(job, role), (size_t)term_bytes(plane->dtype));
     }
-    job->codes = host_take(arena, tiles * call->k * job->step_bytes + PREFETCH_BYTES, 1);
+    job->codes = host_take(arena, tiles * call->k * job->step_bytes + SPARE_CODE_BYTES, 1);
     weights->codes = job->codes;
     state.weights = *weights;
     if (home) {
@@ -272,7 +287,9 @@ static qc_status build_state(repack_job *job, void **state, qc_error *error) {
     if (status == QC_OK) {
         lay_out_state(job, &(host_arena){*state, 0});
         status = host_loop_run(tile_loop(job), call, job, scratch, error);
-        ((repacked_layer *)*state)->finite = *job->finite;
+        repacked_layer *layer = *state;
+        layer->finite = *job->finite;
+        layer->weights.folds_terms &= layer->finite && !*job->has_tiny_terms;
     }
     host_state_release(scratch);
     return status;
@@ -280,7 +297,11 @@ static qc_status build_state(repack_job *job, void **state, qc_error *error) {
 
 qc_status repack_layer(const qc_call *call, void **state, qc_error *error) {
     atomic_bool finite = true;
-    repack_job job = {.call = call, .kernels = x86_level_of(call)->groupwise, .finite = &finite};
+    atomic_bool has_tiny_terms = false;
+    repack_job job = {.call = call,
+                      .kernels = x86_level_of(call)->groupwise,
+                      .finite = &finite,
+                      .has_tiny_terms = &has_tiny_terms};
     job.tile_columns = job.kernels->tile_columns;
     TRY(host_layer_of(call, &job.layer, error));
     host_layer_open(&job.layer);

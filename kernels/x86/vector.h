@@ -31,6 +31,7 @@
 
 enum {
     VECTOR_BYTES = LANES * 4,
+    PAIR_COLUMNS = 2 * LANES,
     PARTIAL_UNROLL = 32 / LANES
 };
 

@@ -5,6 +5,10 @@
 #include "base/status.h"
 #include "kernels/x86/blocks.h"
 
+enum {
+    MOST_BLOCK_ROWS = 528 /* their totals fill half of a second-level cache */
+};
+
 typedef struct int8_state {
     int64_t octets;
     uint8_t *codes;
@@ -44,7 +48,7 @@ static void lay_out_state(const qc_call *call, host_arena *arena) {
     int8_state state = {.octets = ceil_div(call->k, OCTET)};
     keep_inputs(call, small_weights, arena, &state.kept);
     int64_t columns = round_up(call->n, x86_level_of(call)->int8->tile_columns);
-    state.codes = host_take(arena, columns * state.octets * 4 + PREFETCH_BYTES, 1);
+    state.codes = host_take(arena, columns * state.octets * 4 + SPARE_CODE_BYTES, 1);
     if (home) {
         *home = state;
     }
@@ -95,6 +99,7 @@ static void compute(const host_task *task, const x86_block *block) {
 static x86_product product_of(const qc_call *call) {
     const int8_kernels *kernels = x86_level_of(call)->int8;
     return (x86_product){.tile_columns = kernels->tile_columns,
+                         .most_block_rows = MOST_BLOCK_ROWS,
                          .row_words = ceil_div(call->k, OCTET) * kernels->octet_words,
                          .note_count = sizeof(row_notes) / sizeof(uint32_t),
                          .stage = stage,

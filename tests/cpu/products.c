@@ -13,7 +13,7 @@ static void expect_same_product(qc_call layer, qc_dtype dtype, int64_t m, int64_
 }
 
 BACKEND_TEST(every_tile_of_rows_is_right) {
-    for (int64_t m = 1; m <= 13; m++) {
+    for (int64_t m = 1; m <= 17; m++) {
         qc_dtype dtype = float_dtypes[m % 3];
         expect_same_product(sym4_layer(131, 152, 19, false), dtype, m, 131, 152);
         expect_same_product(gptq_layer(8, 132, 136, -1, dtype, false), dtype, m, 132, 136);
@@ -21,7 +21,7 @@ BACKEND_TEST(every_tile_of_rows_is_right) {
 }
 
 BACKEND_TEST(tall_products_span_blocks) {
-    static const int64_t heights[] = {48, 49, 101, 265, 1030};
+    static const int64_t heights[] = {32, 33, 101, 265, 1030};
     for (size_t i = 0; i < LENGTH(heights); i++) {
         int64_t n = heights[i] < 200 ? 72 : 8;
         expect_same_product(gptq_layer(i % 2 ? 4 : 8, n, 136, 48, QC_F16, i % 3), QC_F32,
@@ -90,6 +90,30 @@ BACKEND_TEST(activations_keep_all_their_bits) {
         ck_assert_double_lt(sqrt(squared_error / squared_size), 4 * sqrt(K) * 0x1p-24);
         qc_free_outputs(&call);
         qc_free_outputs(&truth);
+    }
+}
+
+/* Each output is one weight. x86 decodes a weight with one multiply-add only where that is exact,
+ * which it is not for a long scale beside any zero point, or for the least scales. */
+BACKEND_TEST(many_rows_meet_weights_with_all_their_bits) {
+    enum {
+        N = 72,
+        K = 32
+    };
+    static const float least_scales[] = {1, 0x1p-126f};
+    qc_tensor identity = integers(QC_F32, K, K, 0, 0);
+    for (int64_t i = 0; i < K; i++) {
+        tensor_set_float(&identity, i * K + i, 1);
+    }
+    for (size_t i = 0; i < 2 * LENGTH(least_scales); i++) {
+        qc_call call = i % 2 ? sym4_layer(N, K, 16, false) : gptq_layer(4, N, K, 16, QC_F32, false);
+        const qc_tensor *scales = qc_input(&call, "scales");
+        for (int64_t j = 0; j < qc_tensor_count(scales); j++) {
+            float significand = (float)rng_between(&generator, 1 << 23, (1 << 24) - 1) * 0x1p-23f;
+            tensor_set_float(scales, j, significand * least_scales[i / 2]);
+        }
+        qc_set_input(&call, "x", identity);
+        expect_same(call);
     }
 }
 
@@ -225,6 +249,7 @@ int main(void) {
         ON_EACH(wide_products_span_blocks), ON_EACH(gptq_takes_every_width_rule_and_order),
         ON_EACH(a_row_shard_may_have_uneven_and_empty_groups),
         ON_EACH(dashq_groups_and_words_may_cross_rows), ON_EACH(activations_keep_all_their_bits),
+        ON_EACH(many_rows_meet_weights_with_all_their_bits),
         ON_EACH(huge_and_infinite_values_give_what_the_reference_gives),
         ON_EACH(exllama_fills_the_scratch_as_the_reference_does),
         ON_EACH(exllama_needs_temp_state_only_to_gather), ON_EACH(int8_products_match_bit_for_bit),

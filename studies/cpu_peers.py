@@ -21,12 +21,16 @@ from typing import Any
 import numpy as np
 
 import quantcheck
+from quantcheck._eager import WORKSPACE_ALIGNMENT
+from quantcheck._library import checked, library
+from quantcheck._operations import Request
 
 GGML_F32 = 0
 GGML_TYPES = {"q4_0": 2, "q8_0": 8, "q4_k": 12, "q6_k": 14}
 FORMATS = [*GGML_TYPES, "mxfp4", "nf4"]
 DISTINCT_ROWS = 256  # quantizing is slow, so the weights repeat
 CONTEXT_BYTES = 1 << 20
+LEAST_TURNS = 3
 # ggml rounds x to 8 bits, so the two products differ by about a hundredth.
 LARGEST_DIFFERENCE = 0.03
 
@@ -65,18 +69,28 @@ class Ggml:
             found.append(extra)
         return found
 
-    def product(self, format: str, blocks: Any, x: Any, buffer_type: int) -> Product | None:
-        """None if the buffer type has no kernel for it."""
-        (m, k), n = x.shape, len(blocks)
-        layer, rest = (self.call("init", InitParams(CONTEXT_BYTES, None, True)) for _ in range(2))
-        w = self.call("new_tensor_2d", layer, c_int(GGML_TYPES[format]), k, n)
+    def context(self) -> int:
+        return int(self.call("init", InitParams(CONTEXT_BYTES, None, True)))
+
+    def weights(self, format: str, blocks: Any, k: int) -> list[int]:
+        """A tensor in each buffer type that has a kernel for the format."""
+        found = []
+        for buffer_type in self.buffer_types():
+            layer, rest = self.context(), self.context()
+            w = self.call("new_tensor_2d", layer, c_int(GGML_TYPES[format]), k, len(blocks))
+            x = self.call("new_tensor_2d", rest, c_int(GGML_F32), k, 1)
+            self.call("backend_alloc_ctx_tensors_from_buft", layer, buffer_type)
+            target = self.call("mul_mat", rest, w, x)
+            if self.call("backend_supports_op", self.backend, target, result=c_bool):
+                self.call("backend_tensor_set", w, blocks.ctypes.data, 0, blocks.nbytes)
+                found.append(w)
+        return found
+
+    def product(self, w: int, x: Any, n: int) -> Product:
+        (m, k), rest = x.shape, self.context()
         source = self.call("new_tensor_2d", rest, c_int(GGML_F32), k, m)
         target = self.call("mul_mat", rest, w, source)
-        self.call("backend_alloc_ctx_tensors_from_buft", layer, buffer_type)
-        if not self.call("backend_supports_op", self.backend, target, result=c_bool):
-            return None
         self.call("backend_alloc_ctx_tensors", rest, self.backend)
-        self.call("backend_tensor_set", w, blocks.ctypes.data, 0, blocks.nbytes)
         self.call("backend_tensor_set", source, x.ctypes.data, 0, x.nbytes)
         graph = self.call("new_graph", rest)
         self.call("build_forward_expand", graph, target)
@@ -99,26 +113,53 @@ def make_layer(ggml: Ggml, format: str, n: int, k: int) -> dict[str, Any]:
     return dict(layer, n=n, k=k)
 
 
-def contenders(ggml: Ggml, format: str, layer: dict[str, Any], x: Any) -> list[Product]:
-    """Ours comes first. Each has been called once, and they agree."""
-    ours = quantcheck.Prepared(layer, format, backend="x86")
-    products: list[Product] = [lambda: ours(x)]
-    expected = ours(x)
-    for buffer_type in ggml.buffer_types() if format in GGML_TYPES else []:
-        if theirs := ggml.product(format, layer["blocks"], x, buffer_type):
-            difference = np.linalg.norm(theirs() - expected) / np.linalg.norm(expected)
+def our_product(prepared: quantcheck.Prepared, x: Any, n: int) -> Product:
+    """Like ggml's, it is one call into C, on buffers that exist already."""
+    handle, operation = prepared._state.handle, prepared._state.operation
+    request, size = Request(operation), c_size_t()
+    request.add_input("x", x, "cpu")
+    checked(library().qc_prepared_plan, handle, request.call, size, None)
+    y = np.empty((len(x), n), np.float32)
+    room = np.empty(size.value + WORKSPACE_ALIGNMENT, np.uint8)
+    workspace = room[-room.ctypes.data % WORKSPACE_ALIGNMENT :]
+
+    def run() -> Any:
+        addresses = x.ctypes.data, y.ctypes.data, workspace.ctypes.data
+        planned = ctypes.addressof(request.call)
+        checked(library().qc_prepared_multiply, handle, planned, *addresses, None)
+        return y
+
+    return run
+
+
+class Contenders:
+    """One format's layer, as each library holds it."""
+
+    def __init__(self, ggml: Ggml, format: str, n: int, k: int) -> None:
+        layer = make_layer(ggml, format, n, k)
+        self.ggml, self.format, self.n = ggml, format, n
+        self.ours = quantcheck.Prepared(layer, format, backend="x86")
+        self.ours(np.zeros((1, k), np.float32))
+        self.theirs = ggml.weights(format, layer["blocks"], k) if format in GGML_TYPES else []
+
+    def products(self, x: Any) -> list[Product]:
+        """Ours comes first. Each has been called once, and they agree."""
+        ours = our_product(self.ours, x, self.n)
+        theirs = [self.ggml.product(w, x, self.n) for w in self.theirs]
+        expected = ours()
+        for product in theirs:
+            difference = np.sqrt(np.sum((product() - expected) ** 2) / np.sum(expected**2))
             if not difference < LARGEST_DIFFERENCE:
-                sys.exit(f"{format}: ggml's product differs from ours by {difference:.3f}")
-            products.append(theirs)
-    return products
+                sys.exit(f"{self.format}: ggml's product differs from ours by {difference:.3f}")
+        return [ours, *theirs]
 
 
-def time_in_turns(products: list[Product], threads: int, seconds: float) -> list[float]:
+def time_in_turns(products: list[Product], arguments: argparse.Namespace) -> list[float]:
     """Milliseconds. The other contenders push each one's weights out of the cache between calls."""
-    clock = time.thread_time if threads == 1 else time.perf_counter
+    clock = time.thread_time if arguments.thread_time else time.perf_counter
     times: list[list[float]] = [[] for _ in products]
-    end = time.monotonic() + seconds
-    while len(times[0]) < 3 or time.monotonic() < end:
+    end = time.monotonic() + arguments.seconds
+    while len(times[0]) < LEAST_TURNS or time.monotonic() < end:
         for product, its_times in zip(products, times, strict=True):
             start = clock()
             product()
@@ -128,14 +169,12 @@ def time_in_turns(products: list[Product], threads: int, seconds: float) -> list
 
 def time_level(level: str, folder: Path, threads: int, arguments: argparse.Namespace) -> None:
     ggml = Ggml(folder, threads)
-    layers = {name: make_layer(ggml, name, arguments.n, arguments.k) for name in arguments.formats}
+    layers = [Contenders(ggml, name, arguments.n, arguments.k) for name in arguments.formats]
     for m in arguments.m:
         x = np.random.default_rng(1).standard_normal((m, arguments.k), np.float32)
-        entries = {name: contenders(ggml, name, layer, x) for name, layer in layers.items()}
+        entries = {layer.format: layer.products(x) for layer in layers}
         products = [product for entry in entries.values() for product in entry]
-        times = dict(
-            zip(products, time_in_turns(products, threads, arguments.seconds), strict=True)
-        )
+        times = dict(zip(products, time_in_turns(products, arguments), strict=True))
         first = times[products[0]]
         for name, (ours, *theirs) in entries.items():
             best = min((times[product] for product in theirs), default=None)
@@ -155,6 +194,9 @@ def main() -> None:
     parser.add_argument("-n", type=int, default=14336)
     parser.add_argument("-k", type=int, default=4096)
     parser.add_argument("--seconds", type=float, default=3, help="for each M; at least three turns")
+    parser.add_argument(
+        "--thread-time", action="store_true", help="for one thread on a busy machine"
+    )
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.one:
@@ -168,6 +210,7 @@ def main() -> None:
     for build in arguments.builds:
         for threads in map(str, arguments.threads):
             settings = {"QUANTCHECK_X86_LEVEL": build.split("=")[0], "OMP_NUM_THREADS": threads}
+            settings["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads would spin
             command = [sys.executable, *sys.argv, "--one", build, threads]
             subprocess.run(command, env=os.environ | settings, check=True)
 

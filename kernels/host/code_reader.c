@@ -129,7 +129,9 @@ static void read_in_rows(const code_reader *reader, const packed_layer *layer,
     }
 }
 
-/* The words of these rows are transposed first, so that each row is one pass over adjacent ones. */
+/* The words of these rows are transposed first, so that each row is one pass over adjacent ones.
+ * A batch of rows uses only a part of each cache line, so this is slower than the other packings.
+ */
 static void read_along_n(const code_reader *reader, const packed_layer *layer,
                          const host_primitives *use, int64_t first, int64_t count, uint8_t *codes,
                          uint32_t *scratch) {

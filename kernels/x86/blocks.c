@@ -9,9 +9,8 @@ enum {
     MOST_STAGED_ROWS = 1024,
     /* Each block decodes its weights anew, which fewer rows than this would not repay. */
     LEAST_BLOCK_ROWS = 96,
-    BLOCKS_PER_THREAD = 4,
-    /* Each block reads all of x, which costs little if that has few rows. */
-    BLOCKS_PER_THREAD_WITH_FEW_ROWS = 8,
+    /* Threads finish about half a block apart, and more if they share their cores. */
+    BLOCKS_PER_THREAD = 8,
     /* Multiply-adds that cost about as much as one element of an exact operation. */
     WORK_PER_ELEMENT = 32
 };
@@ -33,8 +32,7 @@ static int64_t even_piece(int64_t total, int64_t most) {
 
 /* Blocks are as large as they may be while every thread gets a few. */
 static void choose_blocks(const qc_call *call, staged_job *job) {
-    int64_t each = call->m <= FEW_ROWS ? BLOCKS_PER_THREAD_WITH_FEW_ROWS : BLOCKS_PER_THREAD;
-    int64_t wanted = host_threads(call) > 1 ? each * host_threads(call) : 1;
+    int64_t wanted = host_threads(call) > 1 ? BLOCKS_PER_THREAD * host_threads(call) : 1;
     int64_t across = ceil_div(call->n, OUTPUT_COLUMNS);
     int64_t down = max_i64(ceil_div(job->capacity, job->product.most_block_rows),
                            min_i64(ceil_div(wanted, across), job->capacity / LEAST_BLOCK_ROWS));

@@ -19,6 +19,9 @@ enum {
      * a whole slice is faster, since it adds to the totals less often. */
     SMALL_PANEL_BYTES = 16 << 10,
     LEADING_ROWS = 4,
+    /* A pass asks for so many bytes before its loop, which then has fewer instructions. More at
+     * once would stall it. */
+    MOST_BYTES_AT_ONCE = 8 * CACHE_LINE,
     CODE_PASSES = 4 /* so many of a panel's passes prefetch codes, and any others prefetch x */
 };
 
@@ -150,28 +153,42 @@ INLINE void lead_in_form(const panel_job *job, code_form form) {
 
 FUNCTIONS_BY_FORM(leaders, lead_in_form, const panel_job)
 
-INLINE void following_pass(const panel_job *job, prefetch_stream *stream, int64_t first_row,
-                           int rows) {
+INLINE void following_pass(const panel_job *job, prefetch_stream ahead, int64_t first_row,
+                           bool prefetches, int rows) {
     panel_row sums[PASS_ROWS];
     clear_sums(sums, rows);
     panel_row *panel = job->panel;
     const float *x = job->x + first_row * SLICE_STRIDE;
-    const float *end = x + job->length;
-    prefetch_stream ahead = *stream;
-    UNROLLED_PARTLY for (; x < end; x++, panel++) {
-        __builtin_prefetch(ahead.next, 0, 2);
-        ahead.next += ahead.stride;
+    float *totals = job->totals + first_row * TOTALS_STRIDE;
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int i = 0; i < PANEL_COLUMNS; i += CACHE_LINE / sizeof(float)) {
+            __builtin_prefetch(totals + row * TOTALS_STRIDE + i);
+        }
+    }
+    UNROLLED_PARTLY for (const float *end = x + job->length; x < end; x++, panel++) {
+        if (prefetches) {
+            __builtin_prefetch(ahead.next, 0, 2);
+            ahead.next += ahead.stride;
+        }
         add_input(sums, *panel, x, rows);
     }
-    stream->next = ahead.next;
-    add_sums(sums, job->totals + first_row * TOTALS_STRIDE, rows);
+    add_sums(sums, totals, rows);
 }
 
 static __attribute__((noinline)) void follow(panel_job *job, int end_row) {
     for (int row = LEADING_ROWS, pass = 0, rows; row < end_row; row += rows, pass++) {
         prefetch_stream *stream = pass < CODE_PASSES ? &job->later_codes : &job->later_x;
+        int64_t bytes = stream->stride * job->length;
         rows = next_tile_rows(end_row - row, PASS_ROWS);
-        WITH_CONSTANT_ROWS(rows, PASS_ROWS, following_pass, job, stream, row)
+        if (bytes > MOST_BYTES_AT_ONCE) {
+            WITH_CONSTANT_ROWS(rows, PASS_ROWS, following_pass, job, *stream, row, true)
+        } else {
+            for (int64_t line = 0; line < bytes; line += CACHE_LINE) {
+                __builtin_prefetch(stream->next + line, 0, 2);
+            }
+            WITH_CONSTANT_ROWS(rows, PASS_ROWS, following_pass, job, *stream, row, false)
+        }
+        stream->next += bytes;
     }
 }
 

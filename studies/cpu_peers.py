@@ -35,6 +35,7 @@ LEAST_TURNS = 3
 LARGEST_DIFFERENCE = 0.03
 
 Product = Callable[[], Any]
+Times = list[float]  # milliseconds, one for each turn
 
 
 class InitParams(ctypes.Structure):
@@ -154,17 +155,22 @@ class Contenders:
         return [ours, *theirs]
 
 
-def time_in_turns(products: list[Product], arguments: argparse.Namespace) -> list[float]:
-    """Milliseconds. The other contenders push each one's weights out of the cache between calls."""
+def time_in_turns(products: list[Product], arguments: argparse.Namespace) -> list[Times]:
+    """The other contenders push each one's weights out of the cache between calls."""
     clock = time.thread_time if arguments.thread_time else time.perf_counter
-    times: list[list[float]] = [[] for _ in products]
+    times: list[Times] = [[] for _ in products]
     end = time.monotonic() + arguments.seconds
     while len(times[0]) < LEAST_TURNS or time.monotonic() < end:
         for product, its_times in zip(products, times, strict=True):
             start = clock()
             product()
             its_times.append(1000 * (clock() - start))
-    return [statistics.median(its_times) for its_times in times]
+    return times
+
+
+def speedup(ours: Times, other: Times) -> float:
+    """Within each turn, since the speed of a shared machine drifts."""
+    return statistics.median(theirs / mine for mine, theirs in zip(ours, other, strict=True))
 
 
 def time_level(level: str, folder: Path, threads: int, arguments: argparse.Namespace) -> None:
@@ -175,12 +181,14 @@ def time_level(level: str, folder: Path, threads: int, arguments: argparse.Names
         entries = {layer.format: layer.products(x) for layer in layers}
         products = [product for entry in entries.values() for product in entry]
         times = dict(zip(products, time_in_turns(products, arguments), strict=True))
-        first = times[products[0]]
         for name, (ours, *theirs) in entries.items():
-            best = min((times[product] for product in theirs), default=None)
-            peer = f"{best:.2f} | {best / times[ours]:.2f}" if best else " | "
-            row = f"{level} | {threads} | {m} | {name} | {times[ours]:.2f} | {peer}"
-            print(f"| {row} | {first / times[ours]:.2f} |", flush=True)
+            best = min((times[product] for product in theirs), key=statistics.median, default=None)
+            peer = " | "
+            if best:
+                peer = f"{statistics.median(best):.2f} | {speedup(times[ours], best):.2f}"
+            row = f"{level} | {threads} | {m} | {name} | {statistics.median(times[ours]):.2f}"
+            over_first = speedup(times[ours], times[products[0]])
+            print(f"| {row} | {peer} | {over_first:.2f} | {len(times[ours])} |", flush=True)
 
 
 def main() -> None:
@@ -204,8 +212,9 @@ def main() -> None:
         time_level(level, Path(folder), int(arguments.one[1]), arguments)
         return
     headings = ["level", "threads", "M", "format", "ours, ms", "ggml, ms", "speed ÷ ggml's"]
-    print(f"| {' | '.join(headings)} | speed ÷ our {arguments.formats[0]}'s |")
-    print("| --- " * (len(headings) + 1) + "|", flush=True)
+    headings += [f"speed ÷ our {arguments.formats[0]}'s", "turns"]
+    print(f"| {' | '.join(headings)} |")
+    print("| --- " * len(headings) + "|", flush=True)
     # Both libraries read their level and their threads once, so each pair gets a process.
     for build in arguments.builds:
         for threads in map(str, arguments.threads):

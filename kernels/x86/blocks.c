@@ -34,8 +34,9 @@ static int64_t even_piece(int64_t total, int64_t most) {
 static void choose_blocks(const qc_call *call, staged_job *job) {
     int64_t wanted = host_threads(call) > 1 ? BLOCKS_PER_THREAD * host_threads(call) : 1;
     int64_t across = ceil_div(call->n, OUTPUT_COLUMNS);
+    int64_t most_down = max_i64(job->capacity / LEAST_BLOCK_ROWS, 1);
     int64_t down = max_i64(ceil_div(job->capacity, job->product.most_block_rows),
-                           min_i64(ceil_div(wanted, across), job->capacity / LEAST_BLOCK_ROWS));
+                           min_i64(ceil_div(wanted, across), most_down));
     int64_t width = job->product.tile_columns;
     int64_t tiles = ceil_div(call->n, width) / ceil_div(wanted, down);
     job->block_rows = ceil_div(job->capacity, down);

@@ -30,7 +30,7 @@ INLINE bool has_form(code_form form) {
 /* Defines `table`, which holds function(job, form) for each form. With a function for each, the
  * compiler's work stays in bounds, and it does not take their loops for rare ones. */
 #define FUNCTION_OF_FORM(table, function, job_type, form)                                          \
-    static __attribute__((noinline)) void table##_##form(job_type *job) {                          \
+    static __attribute__((noinline)) void table##_##form(const job_type *job) {                    \
         if (has_form(form)) {                                                                      \
             function(job, form);                                                                   \
         }                                                                                          \
@@ -47,7 +47,7 @@ INLINE bool has_form(code_form form) {
 /* clang-format on */
 #define FUNCTIONS_BY_FORM(table, function, job_type)                                               \
     FOR_EACH_FORM(FUNCTION_OF_FORM, table, function, job_type)                                     \
-    static void (*const table[FORM_COUNT])(job_type *) = {                                         \
+    static void (*const table[FORM_COUNT])(const job_type *) = {                                   \
         FOR_EACH_FORM(ENTRY_OF_FORM, table, function, job_type)};
 
 /* In these forms each pair has instructions of its own, and so has to be a constant. */

@@ -150,7 +150,7 @@ INLINE void multiply_tile_of_form(const tile_job *job, code_form form){
     WITH_CONSTANT_ROWS(job->block->rows, TILE_ROWS, multiply_tile, job->weights, job->block,
                        job->column, form)}
 
-FUNCTIONS_BY_FORM(fused_tiles, multiply_tile_of_form, const tile_job)
+FUNCTIONS_BY_FORM(fused_tiles, multiply_tile_of_form, tile_job)
 
     static void fused(const repacked_weights *weights, const x86_block *block) {
     for (int64_t column = 0; column < block->columns; column += TILE_COLUMNS) {

@@ -29,7 +29,7 @@ static const product_operands *operands_of(const host_task *task) {
     return ((const x86_product *)task->job)->source;
 }
 
-static bool has_few_rows(const qc_call *call) {
+static bool takes_fused(const qc_call *call) {
     return call->m <= x86_level_of(call)->groupwise->most_fused_rows;
 }
 
@@ -75,7 +75,7 @@ static x86_product product_of(const qc_call *call, int64_t segments,
     return (x86_product){.tile_columns = x86_level_of(call)->groupwise->tile_columns,
                          .most_block_rows = MOST_BLOCK_ROWS,
                          .row_words = call->k,
-                         .note_count = has_few_rows(call) ? segments + 1 : 0,
+                         .note_count = takes_fused(call) ? segments + 1 : 0,
                          .stage = stage,
                          .compute = compute,
                          .source = given};
@@ -109,7 +109,7 @@ static qc_status multiply(const qc_call *call, const host_layer *layer, const qc
     product_operands given = {.state = state,
                               .x = x,
                               .order = x_map ? NULL : state->order,
-                              .fused = has_few_rows(call) && state->finite};
+                              .fused = takes_fused(call) && state->finite};
     x86_product product = product_of(call, state->weights.segments, &given);
     qc_call owned = with_kept_inputs(call, &state->kept);
     return x86_product_run(&owned, &product, error);
@@ -125,7 +125,7 @@ static qc_status run(const qc_call *call, qc_error *error) {
 }
 
 static const char *path(const qc_call *call) {
-    return has_few_rows(call) ? x86_level_of(call)->fused_path : x86_level_of(call)->panel_path;
+    return takes_fused(call) ? x86_level_of(call)->fused_path : x86_level_of(call)->panel_path;
 }
 
 static const fused_product x86_fused_product = {multiply_bytes, multiply};

@@ -37,7 +37,7 @@ typedef struct prefetch_stream {
     int64_t stride; /* for each input of a pass */
 } prefetch_stream;
 
-typedef struct panel_job {
+typedef struct pass_job {
     const repacked_weights *weights;
     const uint8_t *codes;
     const int32_t *bounds;      /* of the panel's segments */
@@ -48,7 +48,7 @@ typedef struct panel_job {
     float *totals;
     panel_row *panel;
     prefetch_stream later_codes, later_x;
-} panel_job;
+} pass_job;
 
 #define FOR_EACH_PANEL_SUM(rows, row, v)                                                           \
     UNROLLED for (int(row) = 0; (row) < (rows); (row)++)                                           \
@@ -108,7 +108,7 @@ INLINE void decode_input(const uint8_t *codes, const level_vectors *table, const
 }
 
 /* In a block with fewer rows, the others fall on the spare rows of x and of the totals. */
-INLINE void leading_pass(const panel_job *job, code_form form, int first_pair, bool folds) {
+INLINE void leading_pass(const pass_job *job, code_form form, int first_pair, bool folds) {
     const level_vectors table = load_levels(job->weights);
     const uint8_t *codes = job->codes;
     const float *x = job->x;
@@ -130,7 +130,7 @@ INLINE void leading_pass(const panel_job *job, code_form form, int first_pair, b
     add_sums(sums, job->totals, LEADING_ROWS);
 }
 
-INLINE void lead_from_pair(const panel_job *job, code_form form, int first_pair) {
+INLINE void lead_from_pair(const pass_job *job, code_form form, int first_pair) {
     if (job->weights->folds_terms) {
         leading_pass(job, form, first_pair, true);
     } else {
@@ -138,7 +138,7 @@ INLINE void lead_from_pair(const panel_job *job, code_form form, int first_pair)
     }
 }
 
-INLINE void lead_in_form(const panel_job *job, code_form form) {
+INLINE void lead_in_form(const pass_job *job, code_form form) {
     int first_pair = job->first_pair;
     if (!pairs_differ(form)) {
         lead_from_pair(job, form, first_pair);
@@ -151,9 +151,9 @@ INLINE void lead_in_form(const panel_job *job, code_form form) {
     }
 }
 
-FUNCTIONS_BY_FORM(leaders, lead_in_form, const panel_job)
+FUNCTIONS_BY_FORM(leaders, lead_in_form, pass_job)
 
-INLINE void following_pass(const panel_job *job, prefetch_stream ahead, int64_t first_row,
+INLINE void following_pass(const pass_job *job, prefetch_stream ahead, int64_t first_row,
                            bool prefetches, int rows) {
     panel_row sums[PASS_ROWS];
     clear_sums(sums, rows);
@@ -175,7 +175,7 @@ INLINE void following_pass(const panel_job *job, prefetch_stream ahead, int64_t 
     add_sums(sums, totals, rows);
 }
 
-static __attribute__((noinline)) void follow(panel_job *job, int end_row) {
+static __attribute__((noinline)) void follow(pass_job *job, int end_row) {
     for (int row = LEADING_ROWS, pass = 0, rows; row < end_row; row += rows, pass++) {
         prefetch_stream *stream = pass < CODE_PASSES ? &job->later_codes : &job->later_x;
         int64_t bytes = stream->stride * job->length;
@@ -193,7 +193,7 @@ static __attribute__((noinline)) void follow(panel_job *job, int end_row) {
 }
 
 /* Over one slice of the block, each stream then covers one slice of its data. */
-static void set_prefetch_strides(panel_job *job, const x86_block *block) {
+static void set_prefetch_strides(pass_job *job, const x86_block *block) {
     int64_t passes = ceil_div(max_i64(block->rows - LEADING_ROWS, 1), PASS_ROWS);
     int64_t code_passes = min_i64(passes, CODE_PASSES) * (TILE_COLUMNS / PANEL_COLUMNS);
     int64_t x_passes = max_i64(passes - CODE_PASSES, 1) * ceil_div(block->columns, PANEL_COLUMNS);
@@ -203,7 +203,7 @@ static void set_prefetch_strides(panel_job *job, const x86_block *block) {
 }
 
 /* Gives the job the segments from `first` that make a panel, and their x. */
-static void choose_inputs(panel_job *job, const x86_block *block, int64_t first) {
+static void choose_inputs(pass_job *job, const x86_block *block, int64_t first) {
     const int64_t small_panel = min_i64(SMALL_PANEL_BYTES / sizeof(panel_row), SLICE);
     int64_t end_mask = (block->call_has_few_rows ? small_panel : SLICE) - 1;
     int64_t most = min_i64(job->weights->segments - first, PANEL_SEGMENTS);
@@ -224,7 +224,7 @@ static void choose_inputs(panel_job *job, const x86_block *block, int64_t first)
 
 static void panels(const repacked_weights *weights, const x86_block *block) {
     segment_terms terms[PANEL_SEGMENTS] = {0};
-    panel_job job = {.weights = weights, .terms = terms, .panel = block->panels};
+    pass_job job = {.weights = weights, .terms = terms, .panel = block->panels};
     set_prefetch_strides(&job, block);
     for (int64_t segment = 0; segment < weights->segments; segment += job.segments) {
         choose_inputs(&job, block, segment);

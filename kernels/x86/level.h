@@ -11,7 +11,7 @@ enum {
     /* Rows are a cache line longer than they need be, to spread them over the cache's sets. */
     SLICE_STRIDE = SLICE + 16,
     TOTALS_STRIDE = OUTPUT_COLUMNS + 16,
-    /* Kernels prefetch the rows after their own, so x and the totals are followed by spare ones. */
+    /* Kernels reach past their own rows, so x and the totals are followed by spare ones. */
     SPARE_ROWS = 12,
     /* Up to so many rows, it pays to keep the panels small enough for the first-level cache. */
     FEW_ROWS = 32,

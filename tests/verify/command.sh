@@ -93,6 +93,16 @@ with_no_kernel_named_it_says_that_it_was_short() {
     contains out 'this was the short self-test'
 }
 
+a_quick_self_test_has_fewer_cases_of_every_kernel() {
+    [ -z "$INSTRUMENT_FLAGS" ] || skip "too slow in an instrumented build"
+    run 0 "$QUANTCHECK" verify --backend reference --format sym4 --json
+    local whole
+    whole=$(jq -c '{passed, kernels: .backends[0].kernels | length}' out)
+    run 0 "$QUANTCHECK" verify --backend reference --format sym4 --json --quick
+    json ".passed < $whole.passed and
+          (.backends[0].kernels | map(select(.passed > 0)) | length) == $whole.kernels"
+}
+
 a_requirement_is_exit_1() {
     local options=(--backend blas --format sym4 --op gemm --shape '1,8,128')
     run 0 "$QUANTCHECK" verify "${options[@]}" --require accumulate=f32 --require bits=4
@@ -141,7 +151,8 @@ a_broken_checkpoint_is_exit_1() {
     run 1 "$QUANTCHECK" verify --checkpoint "$data/files/bad-truncated-data.safetensors"
 }
 
-run_tests a_line_of_the_first_release_replays_the_same_probe_on_the_same_shape a_random_seed_is_printed_and_replays \
+run_tests a_quick_self_test_has_fewer_cases_of_every_kernel \
+    a_line_of_the_first_release_replays_the_same_probe_on_the_same_shape a_random_seed_is_printed_and_replays \
     with_no_kernel_named_it_says_that_it_was_short a_requirement_is_exit_1 \
     wrong_calls_are_exit_2 a_bad_case_name_is_exit_2 options_narrow_the_run \
     a_shape_that_the_format_cannot_hold_says_why a_backend_that_cannot_run_is_a_skip_unless_named \

@@ -126,7 +126,9 @@ static qc_status validate_scales(const qc_contract *contract, qc_error *error) {
 }
 
 static qc_status validate_sums(const qc_contract *contract, qc_error *error) {
-    if ((contract->sum_bits || contract->sum_span) && !contract->activations) {
+    /* A complete kernel takes every form of x, so it names none. */
+    if ((contract->sum_bits || contract->sum_span) && !contract->activations &&
+        !contract->complete) {
         return QC_FAIL(error, QC_ERROR_VALUE,
                        "sum_bits and sum_span describe the sums of a quantized x, so they need "
                        "activations; for 16-bit sums, declare accumulate");

@@ -88,6 +88,11 @@ __device__ inline void sync_threads(int number, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
+// Counts towards such a barrier without waiting for it.
+__device__ inline void release_threads(int number, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
 // The two halves of Launch::overlap. Before Hopper, kernels do not overlap and these do nothing.
 __device__ inline void wait_for_previous_kernel() {
 #if HOPPER_CODE
@@ -176,9 +181,9 @@ __device__ inline void sync_cluster() {
     asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
 }
 
-// Keeps this block's shared memory alive while others read it. It orders no memory, which saves
-// the fence.
-__device__ inline void leave_cluster() {
+// Like sync_cluster, for threads that only have to know that the others are done reading. It orders
+// no memory, which saves the fence.
+__device__ inline void meet_cluster() {
     asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
 }
 
@@ -196,6 +201,22 @@ __device__ inline uint4 load_from_block(uint32_t address, uint32_t rank) {
                  : "r"(address_in_block(address, rank))
                  : "memory");
     return value;
+}
+
+// Writes to a block of the cluster. Unless that is this one, its barrier counts the bytes as it
+// does those of a bulk copy.
+__device__ inline void send_to_block(uint32_t address, float4 values, uint32_t barrier,
+                                     uint32_t rank, bool is_own) {
+    asm volatile("{\n"
+                 ".reg .pred own;\n"
+                 "setp.ne.b32 own, %7, 0;\n"
+                 "@own st.shared.v4.f32 [%6], {%1, %2, %3, %4};\n"
+                 "@!own st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+                 " [%0], {%1, %2, %3, %4}, [%5];\n"
+                 "}" ::"r"(address_in_block(address, rank)),
+                 "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w),
+                 "r"(address_in_block(barrier, rank)), "r"(address), "r"(int{is_own})
+                 : "memory");
 }
 
 // TMA copies of contiguous bytes. Both addresses and the size are multiples of 16.
@@ -223,17 +244,21 @@ __device__ inline void bulk_load(uint32_t to, const void *from, uint32_t bytes, 
                  : "memory");
 }
 
-__device__ inline void bulk_prefetch(const void *from, uint32_t bytes, uint64_t policy) {
-    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from),
-                 "r"(bytes), "l"(policy));
-}
-
 // TMA copies of one box of a matrix; see tensor_map.cuh. `map` is a __grid_constant__ parameter.
 __device__ inline void tile_load(uint32_t to, const void *map, int column, int row,
                                  uint32_t barrier) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
                  "l"(map), "r"(column), "r"(row), "r"(barrier)
+                 : "memory");
+}
+
+__device__ inline void tile_load_5d(uint32_t to, const void *map, const int (&at)[5],
+                                    uint32_t barrier, uint64_t policy) {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(to),
+                 "l"(map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(barrier),
+                 "l"(policy)
                  : "memory");
 }
 

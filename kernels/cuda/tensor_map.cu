@@ -20,19 +20,20 @@ Encoder find_encoder() {
 
 } // namespace
 
-qc_status make_tensor_map(const TiledMatrix &matrix, CUtensorMap *map, qc_error *error) {
+qc_status make_tensor_map_of_axes(const TiledTensor &tensor, CUtensorMap *map, qc_error *error) {
     static const Encoder encode = find_encoder();
     if (!encode) {
         return QC_FAIL(error, QC_ERROR_DEVICE, "the NVIDIA driver has no tensor maps; update it");
     }
-    const cuuint64_t shape[] = {cuuint64_t(matrix.columns), cuuint64_t(matrix.rows)};
-    const cuuint64_t row_bytes = matrix.pitch * sizeof(uint16_t);
-    const cuuint32_t box[] = {BOX, cuuint32_t(matrix.box_rows)};
-    const cuuint32_t steps[] = {1, 1};
-    const CUresult result =
-        encode(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void *>(matrix.data), shape,
-               &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    const cuuint32_t steps[MOST_MAP_AXES] = {1, 1, 1, 1, 1};
+    const CUresult result = encode(
+        map,
+        tensor.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        tensor.axes, const_cast<void *>(tensor.data), tensor.shape, tensor.stride_bytes + 1,
+        tensor.box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        tensor.is_streamed ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+                           : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS) {
         return QC_FAIL(error, QC_ERROR_DEVICE,
                        "cuTensorMapEncodeTiled failed with code %d; set "
@@ -40,4 +41,15 @@ qc_status make_tensor_map(const TiledMatrix &matrix, CUtensorMap *map, qc_error 
                        static_cast<int>(result));
     }
     return QC_OK;
+}
+
+qc_status make_tensor_map(const TiledMatrix &matrix, CUtensorMap *map, qc_error *error) {
+    const cuuint64_t size = matrix.element_bytes;
+    return make_tensor_map_of_axes({matrix.data,
+                                    matrix.element_bytes,
+                                    2,
+                                    {cuuint64_t(matrix.columns), cuuint64_t(matrix.rows)},
+                                    {size, matrix.pitch * size},
+                                    {cuuint32_t(BOX_BYTES / size), cuuint32_t(matrix.box_rows)}},
+                                   map, error);
 }

@@ -10,7 +10,7 @@
     FOR_EACH_GROUPWISE(format)                                                                     \
     if (!is_plainly_affine(format))
 
-/* Each format moves the group size to one that it has. Only those that are affine take `wgmma`. */
+/* Each format moves the group size to one that it has. */
 START_TEST(each_kind_of_layer_takes_its_path) {
     const layer_case cases[] = {
         {QC_F16, 1, 136, 1152, 128, "gemv-mma"},
@@ -151,7 +151,7 @@ static float large(const layer_layout *layout, int64_t k) {
 START_TEST(the_least_power_of_two_is_not_flushed) {
     open_cuda();
     FOR_EACH_CODED(format) {
-        const layer_case c = {QC_BF16, 3, 40, 256, 32};
+        const layer_case c = {QC_BF16, rng_bool(&generator) ? 3 : 30, 40, 256, 32};
         packed_layer sample = format_sample_layer(format);
         const layout_field *field = &sample.layout.fields[ROLE_SCALE];
         if (field->kind != FIELD_POWER_OF_TWO) {
@@ -168,8 +168,53 @@ START_TEST(the_least_power_of_two_is_not_flushed) {
 }
 END_TEST
 
+/* The kernels that scale FP4 weights in x's type take only scales up to a limit, or in f16 only
+ * those within a span. These lie on both sides of each. */
+START_TEST(powers_of_two_at_the_limits_of_the_fp4_kernels_are_exact) {
+    const struct {
+        qc_dtype dtype;
+        int least, largest;
+    } spans[] = {{QC_BF16, -126, 6}, {QC_BF16, -126, 7}, {QC_BF16, -20, 125}, {QC_F16, -12, 12},
+                 {QC_F16, -13, 12},  {QC_F16, -23, 1},   {QC_F16, 0, 0}};
+    open_cuda();
+    for (size_t i = 0; i < LENGTH(spans); i++) {
+        for (int64_t m = 3; m <= 200; m *= 5) {
+            const layer_case c = {spans[i].dtype, m, 37, 160, 32};
+            packed_layer layer = exact_layer(format_find("mxfp4"), dims_of(&c, NIBBLE_BITS));
+            planes p;
+            ASSERT_OK(planes_read(&layer, &p, &error));
+            for (int64_t j = 0; j < c.n * c.k; j++) {
+                p.codes[j] = (uint8_t)rng_below(&generator, TABLE_LEVELS);
+                p.values[ROLE_SCALE][j / c.group_size] =
+                    ldexpf(1, rng_bool(&generator) ? spans[i].least : spans[i].largest);
+            }
+            check_single_terms(&p, &layer, m, one);
+        }
+    }
+}
+END_TEST
+
+/* A narrow layer makes the Hopper kernel split K, and a wide one does not. */
+START_TEST(tiles_of_every_height_are_right) {
+    const char *const names[] = {"mxfp4", "nvfp4", "nf4", "q4_k", "q6_k", "fp8"};
+    const int64_t heights[] = {16, 31, 48, 63, 96, 127, 159, 250};
+    open_cuda();
+    for (size_t i = 0; i < LENGTH(names) * LENGTH(heights); i++) {
+        const weight_format *format = format_find(names[i / LENGTH(heights)]);
+        const qc_dtype dtype = i % 3 ? QC_BF16 : QC_F16;
+        const int64_t m = heights[i % LENGTH(heights)];
+        const layer_case shapes[] = {{dtype, m, 132, 2048, 128}, {dtype, m, 17000, 256, 128}};
+        for (size_t j = 0; j < LENGTH(shapes); j++) {
+            assert_matches_blas(
+                exact_call(format, "gemm", m, dims_of(&shapes[j], usual_width(format))), ANY_PATH);
+        }
+    }
+}
+END_TEST
+
 int main(void) {
-    return RUN_TESTS(each_kind_of_layer_takes_its_path, every_code_and_narrow_scale_is_decoded,
-                     scales_far_apart_neither_overflow_nor_vanish_in_f16,
-                     the_least_power_of_two_is_not_flushed);
+    return RUN_TESTS(
+        each_kind_of_layer_takes_its_path, every_code_and_narrow_scale_is_decoded,
+        scales_far_apart_neither_overflow_nor_vanish_in_f16, the_least_power_of_two_is_not_flushed,
+        powers_of_two_at_the_limits_of_the_fp4_kernels_are_exact, tiles_of_every_height_are_right);
 }

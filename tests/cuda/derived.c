@@ -7,7 +7,7 @@
 #include "formats/experts.h"
 #include "tests/cuda/exact.h"
 
-#define FUSED_PATHS "gemv-mma gemv-f32 general"
+#define FUSED_PATHS "gemv-mma gemv-f32 general wgmma"
 
 static const qc_dtype DTYPES[] = {QC_F16, QC_BF16, QC_F32};
 
@@ -66,7 +66,7 @@ START_TEST(every_word_meets_every_format) {
                                   heights[rng_below(&generator, LENGTH(heights))], 40, 256,
                                   i % 3 ? 64 : 8};
             assert_matches_reference(quantized_call(format, &c, words[i], 1),
-                                     FUSED_PATHS " wgmma expand-cublas");
+                                     FUSED_PATHS " expand-cublas fp8-wgmma");
         }
     }
 }
@@ -80,14 +80,65 @@ START_TEST(x_beyond_the_range_of_f16_survives) {
         qc_call call = quantized_call(format_find("fp8"), &c, "int8/row", 0x1p-27f);
         const qc_tensor *bias = qc_input(&call, "bias");
         memset(bias->data, 0, qc_tensor_bytes(bias));
-        assert_matches_reference(call, "gemv-mma expand-cublas");
+        assert_matches_reference(call, "gemv-mma wgmma expand-cublas");
 
         call = quantized_call(format_find("fp8"), &c, "int8/row", 0x1p20f);
         const qc_tensor *scales = qc_input(&call, "scales");
         for (int64_t i = 0; i < qc_tensor_count(scales); i++) {
             tensor_set_float(scales, i, tensor_float(scales, i) * 0x1p-20f);
         }
-        assert_matches_reference(call, "gemv-mma expand-cublas");
+        assert_matches_reference(call, "gemv-mma wgmma expand-cublas");
+    }
+}
+END_TEST
+
+static bool is_hopper(void) {
+    const layer_case c = {QC_F16, 64, 8, 128, 128};
+    qc_call call = exact_call(format_find("gptq"), "gemm", c.m, dims_of(&c, NIBBLE_BITS));
+    qc_route route;
+    ASSERT_OK(qc_run(cuda, &call, &route, &error));
+    qc_free_outputs(&call);
+    free_inputs(&call);
+    return strcmp(route.path, "wgmma") == 0;
+}
+
+/* Terms are at most 45, so a block of 128 fits the 14 bits that the tensor cores keep. */
+START_TEST(fp8_operands_take_the_8_bit_tensor_cores) {
+    const struct {
+        layer_case c;
+        int64_t block_rows;
+        const char *word;
+        bool has_bias;
+    } cases[] = {
+        {{QC_BF16, 1, 384, 1024, 128, "fp8-wgmma"}, 128, "e4m3/128", false},
+        {{QC_F16, 16, 130, 2176, 128, "fp8-wgmma"}, 1, "e4m3/row", true},
+        {{QC_BF16, 29, 37, 203, 203, "fp8-wgmma"}, 37, "e4m3/tensor", true}, /* x is realigned */
+        {{QC_BF16, 70, 260, 1200, 256, "fp8-wgmma"}, 24, "e4m3/384", true},
+        {{QC_BF16, 200, 17000, 256, 128, "fp8-wgmma"}, 128, "e4m3/128", false},
+        {{QC_BF16, 256, 256, 640, 128, "fp8-wgmma fp8-cublas"}, 128, "e4m3/128", true},
+        {{QC_BF16, 71, 144, 384, 384, "fp8-cublas"}, 1, "e4m3/row", true},
+        {{QC_F16, 71, 144, 384, 384, "fp8-cublas"}, 144, "e4m3/tensor", true},
+        {{QC_F16, 71, 144, 384, 384, "fp8-wgmma"}, 1, "e4m3/tensor", false},
+        {{QC_BF16, 256, 256, 640, 128, "fp8-cublas"}, 128, "e4m3/128", false},
+        {{QC_F16, 515, 384, 896, 128, "fp8-cublas"}, 128, "e4m3/128", false},
+        {{QC_BF16, 5, 128, 256, 64, "gemv-mma"}, 128, "e4m3/128", false},
+        {{QC_BF16, 5, 128, 256, 128, "gemv-mma"}, 128, "e4m3/64", false}};
+    open_cuda();
+    if (!is_hopper()) {
+        SKIP_TEST("the GPU has no wgmma");
+    }
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        const layer_case *c = &cases[i].c;
+        layer_dims dims = dims_of(c, BYTE_BITS);
+        dims.block_rows = cases[i].block_rows;
+        packed_layer layer = exact_layer(format_find("fp8"), dims);
+        qc_call call = call_with_layer(&layer, "gemm_quantized");
+        qc_set_text(&call, "dtype", qc_dtype_name(c->dtype));
+        add_quantized_x(&call, cases[i].word, c->m, c->k, 1);
+        if (cases[i].has_bias) {
+            add_whole_input(&call, "bias", vector_view(NULL, c->dtype, c->n));
+        }
+        assert_matches_blas(call, c->paths);
     }
 }
 END_TEST
@@ -128,7 +179,7 @@ static qc_call stack_call(const weight_format *format, layer_dims *dims, int64_t
 /* Each expert has up to `most` rows, and every third has none. */
 static void route_by_counts(qc_call *call, const layer_dims *dims, int64_t experts, int64_t most,
                             routing_kind routing) {
-    const int64_t alignment = routing == ROUTING_COUNTS ? rng_between(&generator, 1, 5) : 1;
+    const int64_t alignment = routing == ROUTING_COUNTS ? rng_between(&generator, 1, 4) : 1;
     int32_t *counts = add_input(call, "expert_counts", vector_view(NULL, QC_I32, experts)).data;
     int64_t rows = 0;
     for (int64_t expert = 0; expert < experts; expert++) {
@@ -187,13 +238,27 @@ START_TEST(every_routing_meets_every_format) {
 }
 END_TEST
 
+/* Experts get several tiles each, and there are too many for the blocks to find their own. */
+START_TEST(long_and_many_experts_are_right) {
+    const char *const names[] = {"gptq", "mxfp4", "nvfp4", "q4_k"};
+    const layer_case long_experts = {QC_BF16, 400, 260, 512, 128}, many = {QC_F16, 9, 8, 256, 128};
+    open_cuda();
+    for (size_t i = 0; i < LENGTH(names) * ROUTING_KINDS; i++) {
+        const weight_format *format = format_find(names[i / ROUTING_KINDS]);
+        const routing_kind routing = (routing_kind)(i % ROUTING_KINDS);
+        assert_matches_blas(experts_call(format, &long_experts, 5, routing), FUSED_PATHS);
+        assert_matches_blas(experts_call(format, &many, 256 + i % 2, routing), FUSED_PATHS);
+    }
+}
+END_TEST
+
 /* One warp lists the experts' tiles, and one block sorts the slots. */
 START_TEST(many_experts_and_slots_are_routed) {
     open_cuda();
     for (int routing = 0; routing < ROUTING_KINDS; routing++) {
         const layer_case c = {QC_BF16, routing == ROUTING_TOP_K ? 700 : 20, 8, 64, 32};
         assert_matches_reference(experts_call(format_find("gptq"), &c, 70, (routing_kind)routing),
-                                 "gemv-mma");
+                                 "gemv-mma wgmma");
     }
 }
 END_TEST
@@ -235,6 +300,7 @@ END_TEST
 
 int main(void) {
     return RUN_TESTS(every_word_meets_every_format, x_beyond_the_range_of_f16_survives,
-                     every_routing_meets_every_format, many_experts_and_slots_are_routed,
+                     fp8_operands_take_the_8_bit_tensor_cores, every_routing_meets_every_format,
+                     long_and_many_experts_are_right, many_experts_and_slots_are_routed,
                      a_bad_routing_is_refused_on_the_device);
 }

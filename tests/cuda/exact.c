@@ -92,10 +92,10 @@ qc_call exact_call(const weight_format *format, const char *op, int64_t m, layer
     return call;
 }
 
-void assert_matches_reference(qc_call call, const char *paths) {
+static void assert_matches(const qc_backend *judge, qc_call call, const char *paths) {
     qc_call expected = call;
     qc_route route;
-    ASSERT_OK(qc_run(qc_reference(), &expected, NULL, &error));
+    ASSERT_OK(qc_run(judge, &expected, NULL, &error));
     ASSERT_OK(qc_run(cuda, &call, &route, &error));
     ck_assert_str_eq(route.backend, "cuda");
     ck_assert_msg(strstr(paths, route.path), "%s %s, m = %d, k = %d: took %s, not %s", call.format,
@@ -114,4 +114,14 @@ void assert_matches_reference(qc_call call, const char *paths) {
     qc_free_outputs(&expected);
     qc_free_outputs(&call);
     free_inputs(&call);
+}
+
+void assert_matches_reference(qc_call call, const char *paths) {
+    assert_matches(qc_reference(), call, paths);
+}
+
+void assert_matches_blas(qc_call call, const char *paths) {
+    const qc_backend *blas;
+    ASSERT_OK(qc_backend_open("blas", &blas, &error));
+    assert_matches(blas, call, paths);
 }

@@ -39,5 +39,7 @@ qc_call exact_call(const weight_format *format, const char *op, int64_t m, layer
 
 /* Frees the call's inputs. The padding rows of `gemm_experts` are not compared. */
 void assert_matches_reference(qc_call call, const char *paths);
+/* The same for a call that would take the reference too long. */
+void assert_matches_blas(qc_call call, const char *paths);
 
 #endif

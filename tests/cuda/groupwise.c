@@ -57,13 +57,24 @@ START_TEST(each_kind_of_layer_takes_its_path) {
 }
 END_TEST
 
-START_TEST(a_wide_layer_takes_the_tallest_tile) {
-    const layer_case c = {QC_BF16, 310, 8448, 128, 128, "wgmma expand-cublas"};
+/* On 132 multiprocessors, the first layer splits K among blocks and the second between two ways.
+ * The third has several waves of tiles, and the last panels of some heights get a launch of their
+ * own. */
+START_TEST(tiles_of_every_height_are_right) {
+    const int64_t heights[] = {16,  31,  48,  63,  96,  103, 111, 128,
+                               136, 143, 160, 175, 192, 257, 385};
+    const int64_t sizes[][2] = {{136, 2048}, {16496, 1152}, {14336, 4096}};
     open_cuda();
     FOR_EACH_AFFINE(format) {
-        if (format->widths & QC_BIT(4)) {
-            assert_matches_reference(exact_call(format, usual_product(format), c.m, dims_of(&c, 4)),
-                                     c.paths);
+        for (size_t i = 0; format->widths & QC_BIT(4) && i < LENGTH(heights) * LENGTH(sizes); i++) {
+            const int64_t m = heights[i / LENGTH(sizes)], *size = sizes[i % LENGTH(sizes)];
+            const layer_case c = {i % 2 ? QC_BF16 : QC_F16, m, size[0], size[1], 128};
+            /* The wide layers take long to make, so only some cases get them. */
+            const bool is_chosen = format == format_find("gptq") || rng_below(&generator, 8) == 0;
+            if (size == sizes[0] || (is_chosen && (size == sizes[1] || m > 256))) {
+                assert_matches_blas(exact_call(format, usual_product(format), m, dims_of(&c, 4)),
+                                    "wgmma gemv-mma expand-cublas");
+            }
         }
     }
 }
@@ -292,7 +303,7 @@ START_TEST(only_a_fused_remap_needs_no_temp_state) {
 END_TEST
 
 int main(void) {
-    return RUN_TESTS(each_kind_of_layer_takes_its_path, a_wide_layer_takes_the_tallest_tile,
+    return RUN_TESTS(each_kind_of_layer_takes_its_path, tiles_of_every_height_are_right,
                      groups_may_be_short_or_cross_rows, narrow_scales_and_whole_zeros_stay_narrow,
                      weights_beyond_the_range_of_f16_survive_on_every_path,
                      a_bias_brings_an_overflowing_sum_back, the_last_terms_of_a_long_sum_are_kept,

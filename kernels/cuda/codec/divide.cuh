@@ -17,6 +17,20 @@ struct IndexDivisor {
     }
 };
 
+// The same in 32 bits, where each instruction counts.
+struct SmallDivisor {
+    uint32_t value = 1, inverse = UINT32_MAX;
+
+    SmallDivisor() = default;
+    explicit SmallDivisor(uint32_t divisor) : value(divisor), inverse(UINT32_MAX / divisor) {}
+
+    // The index is below 2^31.
+    __device__ int quotient(uint32_t index) const {
+        const uint32_t estimate = __umulhi(index, inverse);
+        return estimate + (index - estimate * value >= value);
+    }
+};
+
 // Divides by `divisor` in place. One correction of the product with the rounded reciprocal gives
 // the rounded quotient (Markstein's method), unless a step leaves the normal range. None does if
 // the divisor is `moderate` and each value is at least DIVIDEND_FLOOR in size, or zero. A smaller

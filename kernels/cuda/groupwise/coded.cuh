@@ -5,6 +5,37 @@
 #include "kernels/cuda/groupwise/levels.cuh"
 #include "kernels/cuda/groupwise/segment.cuh"
 
+// A kernel takes one of these two. With the first, it branches on the coding once a quarter.
+struct AnyCoding {
+    __device__ static Coding coding(const Tiles &tiles) {
+        return tiles.coding;
+    }
+};
+
+template <int BITS, Levels LEVELS, ScaleStorage SCALES, bool MINIMA = false, bool HALVES = false>
+struct FixedCoding {
+    __host__ __device__ static constexpr Coding coding(const Tiles & = {}) {
+        return {BITS, LEVELS, SCALES, MINIMA, HALVES};
+    }
+};
+
+using Nf4Coding = FixedCoding<NIBBLE, Levels::TABLE, ScaleStorage::F32>;
+using Q4kCoding = FixedCoding<NIBBLE, Levels::WHOLE, ScaleStorage::INTEGER, true>;
+using Fp8Coding = FixedCoding<MOST_CODE_BITS, Levels::E4M3, ScaleStorage::F32>;
+
+// Calls `body` with the first of these that is the layer's coding, or else with AnyCoding.
+template <typename Known, typename... Others, typename Body>
+auto with_coding(const Tiles &tiles, Body body) {
+    if (tiles.coding == Known::coding()) {
+        return body(Known{});
+    }
+    if constexpr (sizeof...(Others) > 0) {
+        return with_coding<Others...>(tiles, body);
+    } else {
+        return body(AnyCoding{});
+    }
+}
+
 // Reads those of one lane's columns, already multiplied by their super-scales.
 class ScaleReader {
   public:
@@ -14,7 +45,7 @@ class ScaleReader {
 
     __device__ void enter(const Tiles &tiles, const Coding &coding, const uint8_t *record) {
         const uint8_t *start = record + tiles.super_offset;
-        if (coding.scales == ScaleStorage::E4M3) {
+        if (coding.scales == ScaleStorage::E5M3) {
             supers[0][0] = *reinterpret_cast<const float *>(start);
         } else if (coding.scales == ScaleStorage::INTEGER) {
             load_floats<f16>(start + column * sizeof(f16), supers[0]);
@@ -38,7 +69,6 @@ class ScaleReader {
     }
 
   private:
-    static constexpr int F32_FRACTION = 23;
     static constexpr uint32_t LEAST_E8M0 = 1 << (F32_FRACTION - 1); // a subnormal f32
     // These selectors take byte 0 of the first word, and the rest from the second.
     static constexpr uint32_t BYTE_INTO_LOWEST = 0x7650;
@@ -67,13 +97,11 @@ class ScaleReader {
                 const uint32_t exponent = pick_bytes(bytes, 0, BYTE_INTO_LOWEST + i);
                 values[i] = __uint_as_float(max(exponent << F32_FRACTION, LEAST_E8M0));
             }
-        } else if (storage == ScaleStorage::E4M3) {
+        } else if (storage == ScaleStorage::E5M3) {
 #pragma unroll
-            for (int i = 0; i < LANE_COLUMNS; i += 2) {
-                const float2 pair =
-                    Twin<f16>::widen(widen_e4m3_pair(bytes >> i / 2 * HALF_WORD_BITS));
-                values[i] = pair.x * supers[0];
-                values[i + 1] = pair.y * supers[0];
+            for (int i = 0; i < LANE_COLUMNS; i++) {
+                const uint32_t byte = pick_bytes(bytes, 0, BYTE_INTO_LOWEST + i);
+                values[i] = __uint_as_float(LEAST_E5M3 + (byte << E5M3_SHIFT)) * supers[0];
             }
         } else {
             // A byte becomes a float as a code does, by being put into a power of two.

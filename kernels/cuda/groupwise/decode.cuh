@@ -56,12 +56,46 @@ template <> struct Twin<bf16> {
     }
 };
 
+constexpr uint32_t TWIN_SIGNS = 0x80008000;
+
 __device__ constexpr uint32_t twice(uint32_t half) {
     return half * 0x10001u;
 }
 
 template <typename T> __device__ constexpr uint32_t twin_power_of_two(int exponent) {
     return twice((Twin<T>::BIAS + exponent) << Twin<T>::FRACTION);
+}
+
+// One half of a word in both. In this form the assembler folds it into the instruction that uses
+// it.
+__device__ inline uint32_t twin_of_half(uint32_t word, int half) {
+    uint16_t halves[2];
+    uint32_t twin;
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+    asm("mov.b32 %0, {%1, %1};" : "=r"(twin) : "h"(halves[half]));
+    return twin;
+}
+
+// Makes twins of two values of type T for each scale times `boost`, whose sum it nearly is.
+template <typename T>
+__device__ void split_scales(const float (&wide)[LANE_COLUMNS], float boost,
+                             uint32_t (&scales)[LANE_COLUMNS], uint32_t (&rests)[LANE_COLUMNS]) {
+#pragma unroll
+    for (int column = 0; column < LANE_COLUMNS; column++) {
+        const float scale = wide[column] * boost;
+        scales[column] = narrow_pair<T>(scale, scale);
+        const float rest = scale - Twin<T>::widen(scales[column]).x;
+        rests[column] = narrow_pair<T>(rest, rest);
+    }
+}
+
+// Both take a normal f32 that is a power of two, and whose inverse is normal too.
+__device__ inline int exponent_of(float power) {
+    return (__float_as_int(power) >> F32_FRACTION) - F32_BIAS;
+}
+
+__device__ inline float inverse_of_power_of_two(float power) {
+    return __int_as_float((F32_BIAS - exponent_of(power)) << F32_FRACTION);
 }
 
 // (word & mask) | fill. The compiler would spend two instructions on two constants.
@@ -92,22 +126,24 @@ template <int BITS> struct Codes {
         }
     }
 
-    // Every code - zero: exact for a whole zero, and otherwise rounded once. The zeros are those
-    // of SegmentReader::zeros<FRACTIONAL>.
+    // code - zero: exact for a whole zero, and otherwise rounded once. The zero is one of
+    // SegmentReader::zeros<FRACTIONAL>.
     template <typename T, bool FRACTIONAL>
-    __device__ void subtract(const uint32_t (&zeros)[LANE_COLUMNS],
-                             uint32_t (&steps)[PAIRS]) const {
+    __device__ uint32_t steps(int pair, uint32_t zero) const {
+        if constexpr (FRACTIONAL || BITS > Twin<T>::FRACTION) {
+            return Twin<T>::subtract(value<T>(pair), zero);
+        } else if constexpr (BITS == NIBBLE) {
+            return Twin<T>::subtract(biased<T>(pair), zero);
+        } else {
+            return Twin<T>::subtract(biased<T>(pair), Twin<T>::add(zero, offset<T>(pair)));
+        }
+    }
+
+    template <typename T, bool FRACTIONAL>
+    __device__ void subtract(const uint32_t (&zeros)[LANE_COLUMNS], uint32_t (&all)[PAIRS]) const {
 #pragma unroll
         for (int pair = 0; pair < PAIRS; pair++) {
-            const uint32_t zero = zeros[pair_column(pair)];
-            if constexpr (FRACTIONAL || BITS > Twin<T>::FRACTION) {
-                steps[pair] = Twin<T>::subtract(value<T>(pair), zero);
-            } else if constexpr (BITS == NIBBLE) {
-                steps[pair] = Twin<T>::subtract(biased<T>(pair), zero);
-            } else {
-                steps[pair] =
-                    Twin<T>::subtract(biased<T>(pair), Twin<T>::add(zero, offset<T>(pair)));
-            }
+            all[pair] = steps<T, FRACTIONAL>(pair, zeros[pair_column(pair)]);
         }
     }
 

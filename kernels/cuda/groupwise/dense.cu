@@ -60,22 +60,61 @@ cudaDataType_t cuda_type_of(qc_dtype dtype) {
     return dtype == QC_F16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
+qc_status describe_operation(cublasOperation_t on_weights, const void *bias, Description *to,
+                             qc_error *error) {
+    CUBLAS_TRY(cublasLtMatmulDescInit(&to->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_DESC_TRANSA, on_weights));
+    if (bias) {
+        CUBLAS_TRY(to->set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
+        CUBLAS_TRY(to->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias));
+    }
+    return QC_OK;
+}
+
 qc_status describe_product(const DenseProduct &product, Description *to, qc_error *error) {
     const cudaDataType_t type = cuda_type_of(product.dtype);
     const Rows &x = product.x;
     const int64_t inner = product.by_position ? product.n : x.width;
     const int64_t outer = product.by_position ? x.width : product.n;
-    CUBLAS_TRY(cublasLtMatmulDescInit(&to->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    CUBLAS_TRY(
-        to->set(CUBLASLT_MATMUL_DESC_TRANSA, product.by_position ? CUBLAS_OP_N : CUBLAS_OP_T));
-    if (product.bias) {
-        CUBLAS_TRY(to->set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
-        CUBLAS_TRY(to->set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias));
-    }
+    TRY(describe_operation(product.by_position ? CUBLAS_OP_N : CUBLAS_OP_T, product.bias, to,
+                           error));
     CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->weights, type, inner, outer, product.weight_pitch));
     CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->x, type, x.width, x.count, x.pitch));
     CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->y, cuda_type_of(product.y_dtype()), product.n, x.count,
                                         product.y_pitch));
+    return QC_OK;
+}
+
+qc_status describe_scaling(Fp8Scaling scaling, Description *to, qc_error *error) {
+    if (scaling == Fp8Scaling::TENSORS) {
+        return QC_OK;
+    }
+#if CUBLAS_VERSION >= 120900
+    const bool by_rows = scaling == Fp8Scaling::ROWS;
+    const auto of_rows = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+                       by_rows ? of_rows : CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F));
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
+                       by_rows ? of_rows : CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F));
+    return QC_OK;
+#else
+    return cublas_failure(CUBLAS_STATUS_NOT_SUPPORTED, error);
+#endif
+}
+
+qc_status describe_fp8(const Fp8Product &product, Description *to, qc_error *error) {
+    const Rows &x = product.x, &weights = product.weights;
+    TRY(describe_operation(CUBLAS_OP_T, product.bias, to, error));
+    TRY(describe_scaling(product.scaling, to, error));
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.weight_scales));
+    // While a call is planned it has no workspace, but cuBLAS wants to see some pointer.
+    CUBLAS_TRY(to->set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+                       product.x_scales ? product.x_scales : product.weight_scales));
+    CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->weights, CUDA_R_8F_E4M3, weights.width, weights.count,
+                                        weights.pitch));
+    CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->x, CUDA_R_8F_E4M3, x.width, x.count, x.pitch));
+    CUBLAS_TRY(cublasLtMatrixLayoutInit(&to->y, cuda_type_of(product.y_dtype), weights.count,
+                                        x.count, weights.count));
     return QC_OK;
 }
 
@@ -100,6 +139,46 @@ qc_status describe_preference(uint32_t reductions, size_t workspace_bytes, Descr
     CUBLAS_TRY(to->set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment));
     return QC_OK;
 }
+
+// A product that is described, and cuBLAS's first choice of a kernel for it.
+struct Matmul {
+    Description described;
+    cublasLtHandle_t handle = nullptr;
+    cublasLtMatmulHeuristicResult_t best;
+    size_t workspace_bytes = 0;
+    int found = 0;
+
+    qc_status choose(uint32_t reductions, int64_t m, int64_t n, qc_error *error) {
+        workspace_bytes = dense_workspace_bytes(m, n);
+        TRY(current_handle(&handle, error));
+        TRY(describe_preference(reductions, workspace_bytes, &described, error));
+        const cublasStatus_t result = cublasLtMatmulAlgoGetHeuristic(
+            handle, &described.operation, &described.weights, &described.x, &described.y,
+            &described.y, &described.preference, 1, &best, &found);
+        if (result == CUBLAS_STATUS_NOT_SUPPORTED) {
+            found = 0;
+            return QC_OK;
+        }
+        CUBLAS_TRY(result);
+        return QC_OK;
+    }
+
+    qc_status choose(const Fp8Product &product, qc_error *error) {
+        TRY(describe_fp8(product, &described, error));
+        return choose(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, product.x.count,
+                      product.weights.count, error);
+    }
+
+    qc_status run(float unit, const void *weights, const void *x, void *y, void *workspace,
+                  void *stream, qc_error *error) {
+        const float zero = 0.0f;
+        CUBLAS_TRY(cublasLtMatmul(handle, &described.operation, &unit, weights, &described.weights,
+                                  x, &described.x, &zero, y, &described.y, y, &described.y,
+                                  found ? &best.algo : nullptr, workspace, workspace_bytes,
+                                  static_cast<cudaStream_t>(stream)));
+        return QC_OK;
+    }
+};
 
 // For a few narrow shapes, cuBLAS has only kernels that split K. A warp sums one output instead.
 __global__ void multiply_by_warps(DenseProduct product) {
@@ -164,28 +243,27 @@ size_t dense_workspace_bytes(int64_t m, int64_t n) {
 
 qc_status multiply_dense(const DenseProduct &product, void *workspace, void *stream,
                          qc_error *error) {
-    const size_t workspace_bytes = dense_workspace_bytes(product.x.count, product.n);
-    cublasLtHandle_t handle = nullptr;
-    Description described;
-    TRY(current_handle(&handle, error));
-    TRY(describe_product(product, &described, error));
-    TRY(describe_preference(allowed_reductions(product), workspace_bytes, &described, error));
-    cublasLtMatmulHeuristicResult_t best;
-    int found = 0;
-    const cublasStatus_t result = cublasLtMatmulAlgoGetHeuristic(
-        handle, &described.operation, &described.weights, &described.x, &described.y, &described.y,
-        &described.preference, 1, &best, &found);
-    if (result == CUBLAS_STATUS_NOT_SUPPORTED || (result == CUBLAS_STATUS_SUCCESS && !found)) {
+    Matmul matmul;
+    TRY(describe_product(product, &matmul.described, error));
+    TRY(matmul.choose(allowed_reductions(product), product.x.count, product.n, error));
+    if (!matmul.found) {
         return launch(multiply_by_warps, each_of(product.x.count * product.n * WARP), stream, error,
                       product);
     }
-    CUBLAS_TRY(result);
-    const float zero = 0.0f;
-    CUBLAS_TRY(cublasLtMatmul(handle, &described.operation, &product.unit, product.weights,
-                              &described.weights, product.x.data, &described.x, &zero, product.y,
-                              &described.y, product.y, &described.y, &best.algo, workspace,
-                              workspace_bytes, static_cast<cudaStream_t>(stream)));
-    return QC_OK;
+    return matmul.run(product.unit, product.weights, product.x.data, product.y, workspace, stream,
+                      error);
+}
+
+bool cublas_takes(const Fp8Product &product) {
+    Matmul matmul;
+    return matmul.choose(product, nullptr) == QC_OK && matmul.found;
+}
+
+qc_status multiply_fp8(const Fp8Product &product, void *stream, qc_error *error) {
+    Matmul matmul;
+    TRY(matmul.choose(product, error));
+    return matmul.run(1, product.weights.data, product.x.data, product.y, product.workspace, stream,
+                      error);
 }
 
 qc_status add_bias(const void *bias, qc_dtype bias_dtype, bool y_is_zero, const Outputs &y,

@@ -31,6 +31,33 @@ size_t dense_workspace_bytes(int64_t m, int64_t n);
 qc_status multiply_dense(const DenseProduct &product, void *workspace, void *stream,
                          qc_error *error);
 
+constexpr int64_t CUBLAS_SCALE_MULTIPLE = 4;
+
+// The scales that cuBLAS takes for FP8 x and FP8 weights.
+enum class Fp8Scaling {
+    NONE,    // of the others
+    TENSORS, // one for each operand
+    ROWS,    // one for each row of each
+    // One for each 128 inputs of x, as [block][row], and one for each 128 x 128 weights. x's rows
+    // are a multiple of CUBLAS_SCALE_MULTIPLE, and so is the pitch of the weights' scales.
+    BLOCKS
+};
+
+// Its sums go to f32 after every 128 terms.
+struct Fp8Product {
+    Fp8Scaling scaling;
+    qc_dtype y_dtype;
+    Rows x, weights;
+    const float *x_scales, *weight_scales;
+    const void *bias; // may be NULL; in y's type
+    void *y;
+    void *workspace; // of dense_workspace_bytes
+};
+
+// False if this cuBLAS has no kernel for it.
+bool cublas_takes(const Fp8Product &product);
+qc_status multiply_fp8(const Fp8Product &product, void *stream, qc_error *error);
+
 struct Outputs {
     void *data;
     qc_dtype dtype;

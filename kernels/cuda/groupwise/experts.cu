@@ -1,4 +1,4 @@
-// `gemm_experts`: one fused product works through a list of tiles, each with its expert's weights.
+// `gemm_experts`: one fused product works through tiles of rows, each with its expert's weights.
 // The host never sees the routing, so a captured call can be replayed with another.
 #include "kernels/cuda/codec/divide.cuh"
 #include "kernels/cuda/groupwise/dense.cuh"
@@ -56,14 +56,44 @@ __global__ void combine_slots(Slots slots, const float *weights, const float *su
 }
 
 struct ExpertsPlan {
+    Path path;
     Routing routing;
     Batch batch;
     bool gathers; // into the batch's x
     size_t workspace_bytes;
 };
 
+// Real routings are uneven. This is a number of rows that few experts exceed, if the tokens choose
+// at random: the mean and two standard deviations. A masked call may be full or nearly empty, so it
+// gets a height that is fair for both.
+int64_t likely_most_rows(const qc_call *call, int64_t rows) {
+    constexpr int64_t most_masked_rows = 64;
+    if (const int64_t capacity = row_layout_of(call).capacity) {
+        return min(capacity, most_masked_rows);
+    }
+    const double mean = static_cast<double>(rows) / call->experts;
+    return std::clamp(static_cast<int64_t>(ceil(mean + 2 * sqrt(mean))), int64_t{1},
+                      max(call->m, int64_t{1}));
+}
+
+Path path_of(const qc_call *call) {
+    const Layer &layer = prepared_of(call).layer;
+    if (!layer.tiled) {
+        return Path::GENERAL;
+    }
+    const int64_t rows = call->m * slots_per_row(call);
+    // The wgmma kernel is faster once its shortest tile is more than a quarter full.
+    const int most_gemv_rows = wgmma_height(layer, 1) / 4;
+    return has_wgmma(layer, rows) && likely_most_rows(call, rows) > most_gemv_rows ? Path::WGMMA
+                                                                                   : Path::GEMV;
+}
+
 // The GEMV's kernels for half their most rows are faster, if few experts have more than that.
-int choose_tile_rows(const qc_call *call, const Layer &layer, int64_t rows) {
+int choose_tile_rows(const qc_call *call, Path path, int64_t rows) {
+    const Layer &layer = prepared_of(call).layer;
+    if (path == Path::WGMMA) {
+        return wgmma_height(layer, likely_most_rows(call, rows));
+    }
     int height = GENERAL_ROWS;
     if (layer.tiled && layer.dtype == QC_F32) {
         height = F32_GEMV_ROWS;
@@ -74,7 +104,7 @@ int choose_tile_rows(const qc_call *call, const Layer &layer, int64_t rows) {
     return static_cast<int>(std::clamp(call->m, int64_t{1}, int64_t{height}));
 }
 
-Routing plan_routing(const qc_call *call, const Layer &layer, Workspace *workspace) {
+Routing plan_routing(const qc_call *call, Path path, Workspace *workspace) {
     Routing routing = {call->experts, call->m, row_layout_of(call),
                        input_data<int32_t>(call, "expert_counts")};
     if (routing_of(call) == ROUTING_TOP_K) {
@@ -87,7 +117,7 @@ Routing plan_routing(const qc_call *call, const Layer &layer, Workspace *workspa
         slots.token_of_row = workspace->take<int64_t>(routing.rows);
         slots.tallies = workspace->take<unsigned long long>(call->experts);
     }
-    const int height = routing.tile_rows = choose_tile_rows(call, layer, routing.rows);
+    const int height = routing.tile_rows = choose_tile_rows(call, path, routing.rows);
     // Each expert leaves at most one tile part empty.
     routing.tile_count = min(routing.rows, (routing.rows + call->experts * (height - 1)) / height);
     routing.tiles = workspace->take<RowTile>(routing.tile_count);
@@ -95,11 +125,20 @@ Routing plan_routing(const qc_call *call, const Layer &layer, Workspace *workspa
     return routing;
 }
 
+// Whether the product's blocks can find their tiles without a list.
+bool suits_row_counts(const Routing &routing) {
+    const int64_t alignment = routing.layout.alignment;
+    return routing.experts <= RowCounts::MOST_EXPERTS && routing.rows > 0 &&
+           max(routing.rows, alignment) <= RowCounts::MOST_ROWS &&
+           (alignment & (alignment - 1)) == 0;
+}
+
 ExpertsPlan plan_experts(const qc_call *call) {
     const Layer &layer = prepared_of(call).layer;
     const bool is_top_k = routing_of(call) == ROUTING_TOP_K;
     Workspace workspace(call->workspace);
-    const Routing routing = plan_routing(call, layer, &workspace);
+    const Path path = path_of(call);
+    const Routing routing = plan_routing(call, path, &workspace);
     Rows x = rows_of_x(call);
     const bool gathers = is_top_k || layer.input_at || !has_aligned_rows(layer, x);
     if (gathers) {
@@ -108,10 +147,17 @@ ExpertsPlan plan_experts(const qc_call *call) {
              routing.rows, layer.length, pitch};
     }
     void *y = is_top_k ? workspace.take<float>(routing.rows * layer.n) : output_data(call, "y");
-    return {routing,
-            {x, y, is_top_k, routing.tiles, routing.tile_count, routing.tile_rows},
-            gathers,
-            workspace.used};
+    Batch batch = {x, y, is_top_k, routing.tile_rows, routing.tile_count, routing.tiles};
+    if (layer.tiled && !gathers && suits_row_counts(routing)) {
+        batch.row_tiles = nullptr;
+        batch.counts = {routing.counts, static_cast<int>(routing.experts),
+                        static_cast<int>(routing.layout.alignment),
+                        static_cast<int>(routing.layout.capacity), routing.refused};
+    }
+    const int64_t mean_rows = ceil_div(routing.rows, call->experts);
+    batch.usual_rows = static_cast<int>(min(mean_rows, int64_t{routing.tile_rows}));
+    batch.usual_tiles = min(routing.rows, call->experts) * ceil_div(mean_rows, routing.tile_rows);
+    return {path, routing, batch, gathers, workspace.used};
 }
 
 template <typename Element>
@@ -136,10 +182,6 @@ qc_status gather(const qc_call *call, const ExpertsPlan &plan, qc_error *error) 
                                  : gather_tiles_as<uint16_t>(call, plan, error);
 }
 
-Path path_of(const Layer &layer) {
-    return layer.tiled ? Path::GEMV : Path::GENERAL;
-}
-
 qc_status run_experts(const qc_call *call, qc_error *error) {
     TRY(check_prepared_dtype(call, error));
     const PreparedLayer &prepared = prepared_of(call);
@@ -150,14 +192,17 @@ qc_status run_experts(const qc_call *call, qc_error *error) {
         return QC_OK;
     }
     const unsigned threads = slots.ids ? ROUTING_THREADS : WARP;
-    TRY(launch(route_rows, Launch{1, threads}.overlapping(), call->stream, error, plan.routing));
+    if (!plan.batch.counts.of_expert) {
+        TRY(launch(route_rows, Launch{1, threads}.overlapping(), call->stream, error,
+                   plan.routing));
+    }
     if (call->m == 0) {
         return QC_OK;
     }
     if (plan.gathers) {
         TRY(gather(call, plan, error));
     }
-    TRY(multiply_fused(prepared, path_of(layer), plan.batch, call->stream, error));
+    TRY(multiply_fused(prepared, plan.path, plan.batch, call->stream, error));
     if (!slots.ids) {
         return QC_OK;
     }
@@ -171,10 +216,9 @@ qc_status run_experts(const qc_call *call, qc_error *error) {
 
 void add_expert_products(KernelTable &table) {
     const auto path = [](const qc_call *call) {
-        const Layer &layer = prepared_of(call).layer;
-        return path_name(layer, path_of(layer));
+        return path_name(prepared_of(call).layer, path_of(call));
     };
-    add_derived_product<run_experts>(table, EXPERTS_OP, path, [](const qc_call *call) {
-        return plan_experts(call).workspace_bytes;
-    });
+    add_derived_product<ProductState<Gaps::ALLOWED>, run_experts>(
+        table, EXPERTS_OP, path,
+        [](const qc_call *call) { return plan_experts(call).workspace_bytes; });
 }

@@ -1,4 +1,5 @@
 // Brings x into the order of positions, with zeros in the gaps and rows at a chosen pitch.
+// Gathering inside the GEMV would be no faster, since every block would repeat it.
 #include "kernels/cuda/async.cuh"
 #include "kernels/cuda/groupwise/layer.cuh"
 

@@ -2,33 +2,39 @@
 #include "kernels/cuda/groupwise/gemv_f32.cuh"
 #include "kernels/cuda/groupwise/gemv_mma.cuh"
 
+#include <algorithm>
+
 namespace {
 
-constexpr int MOST_SHARING = 4;
 constexpr int64_t MOST_GRID_HEIGHT = 65535;
 
 struct Rings {
     int warps, stages;
 };
 
-// As many warps as let a multiprocessor hold all of its blocks at once. A third stage is worth the
-// loss of one warp, but no more.
+// A multiprocessor is fastest with some 32 records in flight. With many more, all its warps wait
+// for memory at once, and then all compute at once. A long K makes up for that, since its last wave
+// of blocks is then shorter with more warps in each.
 Rings size_rings(const GemvKernel &kernel, int64_t blocks, int k_blocks, int stage_bytes) {
+    constexpr int few_warps = 4, long_ring = 3, long_turns = 6, long_k = 64;
     const Gpu &gpu = current_gpu();
     const int64_t load = ceil_div(blocks, gpu.multiprocessors);
-    // Blocks that cannot all be resident are better few and large: the last wave is then short.
-    const int sharing = load > MOST_SHARING ? 2 : static_cast<int>(load);
-    const int stages = gpu.shared_bytes_for_each(sharing) / stage_bytes;
-    const int by_registers = (kernel.lean ? 2 : 1) * MOST_GEMV_WARPS / (sharing == 3 ? 4 : sharing);
-    const int warps = min(min(by_registers, MOST_GEMV_WARPS), k_blocks);
-    const bool deep = k_blocks > 2 * warps && stages / 3 >= max(warps - 1, 1);
-    return {max(min(warps, stages / (deep ? 3 : 2)), 1), deep ? 3 : 2};
+    const int fitting = (gpu.shared_bytes - kernel.table_bytes) / stage_bytes;
+    const int warps = std::min(
+        {load > 2 && k_blocks < long_k ? few_warps : MOST_GEMV_WARPS, k_blocks, fitting / 2});
+    const bool wants_depth = k_blocks > long_turns * warps || kernel.rows > OCTET;
+    return {warps, load == 1 && wants_depth && fitting >= long_ring * warps ? long_ring : 2};
 }
 
 // One kernel for each width takes anything. Common layers get one that does less work.
 template <typename T> GemvKernel mma_gemv_of(const Tiles &tiles, int64_t m) {
     return with_bits(tiles.bits, [&](auto width) {
         constexpr int BITS = width.value;
+        if constexpr (BITS == NIBBLE) {
+            if (m > OCTET && tiles.one_segment() && !tiles.fractional) {
+                return gemv_with<MmaSums<T, BITS, MMA_GEMV_ROWS / OCTET, QUARTERS, false>>();
+            }
+        }
         if constexpr (is_common_width(BITS)) {
             if (m <= OCTET && !tiles.one_segment()) {
                 return tiles.fractional ? gemv_with<MmaSums<T, BITS, 1, 1, true>>()
@@ -68,7 +74,7 @@ GemvKernel choose_kernel(const Layer &layer, int64_t m) {
 
 qc_status multiply_gemv(const Layer &layer, const Batch &batch, void *stream, qc_error *error) {
     const Tiles &tiles = layer.tiles;
-    const int64_t m = batch.row_tiles ? batch.tile_rows : batch.x.count;
+    const int64_t m = batch.is_routed() ? batch.tile_rows : batch.x.count;
     const GemvKernel kernel = choose_kernel(layer, m);
     const int64_t row_tiles = batch.count_tiles(kernel.rows), strips = ceil_div(layer.n, STRIP);
     const int rows = min(m, int64_t{kernel.rows});
@@ -76,15 +82,20 @@ qc_status multiply_gemv(const Layer &layer, const Batch &batch, void *stream, qc
     job.batch = batch;
     job.tiles = tiles;
     job.last_rows = static_cast<int>(batch.x.count - (row_tiles - 1) * kernel.rows);
-    job.stage_bytes = tiles.record_bytes + rows * staged_row_bytes(element_bytes(layer.dtype));
-    const Rings rings = size_rings(kernel, strips * row_tiles, tiles.blocks, job.stage_bytes);
+    // Copies to a stage that starts within a line of shared memory are slower.
+    constexpr int line_bytes = 128;
+    job.stage_bytes = round_up(
+        tiles.record_bytes + rows * staged_row_bytes(element_bytes(layer.dtype)), line_bytes);
+    const int64_t busy_tiles = batch.is_routed() ? batch.usual_tiles : row_tiles;
+    const Rings rings = size_rings(kernel, strips * busy_tiles, tiles.blocks, job.stage_bytes);
     job.stages = rings.stages;
     job.turns = tiles.blocks / rings.warps;
     job.longer_warps = tiles.blocks % rings.warps;
     const int64_t layers = ceil_div(strips, MOST_GRID_HEIGHT);
-    const Launch shape = {dim3(row_tiles, ceil_div(strips, layers), layers),
-                          static_cast<unsigned>(rings.warps * WARP),
-                          static_cast<size_t>(rings.warps * rings.stages * job.stage_bytes), 1,
-                          true};
+    const Launch shape = {
+        dim3(row_tiles, ceil_div(strips, layers), layers),
+        static_cast<unsigned>(rings.warps * WARP),
+        static_cast<size_t>(rings.warps * rings.stages * job.stage_bytes + kernel.table_bytes), 1,
+        true};
     return launch(kernel.function, shape, stream, error, job);
 }

@@ -1,35 +1,62 @@
 // The GEMV's arithmetic for coded layers. One kernel for each type and height takes any coding, and
-// branches on it once a quarter. The commonest codings get kernels in which it is a constant.
+// branches on it once a quarter. The commonest codings get kernels in which it is a constant, and
+// FP4 has arithmetic of its own.
 #include "kernels/cuda/groupwise/coded.cuh"
+#include "kernels/cuda/groupwise/fp4.cuh"
 #include "kernels/cuda/groupwise/gemv_f32.cuh"
-#include "kernels/cuda/groupwise/gemv_mma.cuh"
+#include "kernels/cuda/groupwise/gemv_spread.cuh"
 
 namespace {
 
 // The Fetcher copies the codes of WIDTH bits, and then as many of its TAIL_SWEEPS as the record
 // has.
-struct AnyCoding {
-    static constexpr int WIDTH = 1, TAIL_SWEEPS = 12, UNROLLED_QUARTERS = 1;
-
-    __device__ static Coding coding(const Tiles &tiles) {
-        return tiles.coding;
-    }
+template <typename Known> struct RecordSize {
+    static constexpr int WIDTH = Known::coding().bits, TAIL_SWEEPS = 1;
 };
 
-template <int BITS, Levels LEVELS, ScaleStorage SCALES, bool MINIMA = false, bool HALVES = false>
-struct FixedCoding {
-    static constexpr int WIDTH = BITS, TAIL_SWEEPS = 1, UNROLLED_QUARTERS = QUARTERS;
+template <> struct RecordSize<AnyCoding> { static constexpr int WIDTH = 1, TAIL_SWEEPS = 12; };
 
-    __host__ __device__ static Coding coding(const Tiles &) {
-        return {BITS, LEVELS, SCALES, MINIMA, HALVES};
+// The tensor cores see scaled weights, and keep the totals themselves.
+template <typename Decoder, int OCTETS>
+struct Fp4Sums : MmaTotals<typename Decoder::Element, OCTETS> {
+    using T = typename Decoder::Element;
+    using Totals = MmaTotals<T, OCTETS>;
+    static constexpr int WIDTH = NIBBLE, TAIL_SWEEPS = 1;
+
+    Decoder decoder;
+
+    __device__ Fp4Sums(const Tiles &tiles, int rows, int lane)
+        : Totals(tiles, rows, lane), decoder(tiles, 1, lane) {}
+
+    __device__ void add_record(const Tiles &, const uint8_t *record) {
+#pragma unroll
+        for (int quarter = 0; quarter < QUARTERS; quarter++) {
+            decoder.fetch(record, quarter);
+            uint32_t weights[PAIRS];
+#pragma unroll
+            for (int pair = 0; pair < PAIRS; pair++) {
+                weights[pair] = decoder.weight(pair);
+            }
+            this->multiply_quarter(record, quarter, weights, this->totals);
+        }
+    }
+
+    __device__ void store(float *to) {
+#pragma unroll
+        for (int i = 0; i < 8 * OCTETS; i++) {
+            float &total = this->totals[i / 8][i / 4 % 2][i % 4];
+            total = total * decoder.tensor_scale() * decoder.unit();
+        }
+        Totals::store(to);
     }
 };
 
 // The tensor cores see levels. A group's minimum multiplies its sum of x, which they also find.
-template <typename T, int OCTETS, typename Known> struct CodedMmaSums : MmaTotals<T, OCTETS> {
+template <typename T, int OCTETS, typename Known>
+struct CodedMmaSums : MmaTotals<T, OCTETS>, RecordSize<Known> {
     using Totals = MmaTotals<T, OCTETS>;
     using Fragments = typename Totals::Fragments;
-    static constexpr int WIDTH = Known::WIDTH, TAIL_SWEEPS = Known::TAIL_SWEEPS;
+    static constexpr int UNROLLED_QUARTERS = std::is_same_v<Known, AnyCoding> ? 1 : QUARTERS;
 
     LevelDecoder<T> decoder;
     ScaleReader groups;
@@ -40,7 +67,7 @@ template <typename T, int OCTETS, typename Known> struct CodedMmaSums : MmaTotal
     __device__ void add_record(const Tiles &tiles, const uint8_t *record) {
         const Coding coding = Known::coding(tiles);
         groups.enter(tiles, coding, record);
-#pragma unroll Known::UNROLLED_QUARTERS
+#pragma unroll UNROLLED_QUARTERS
         for (int quarter = 0; quarter < QUARTERS; quarter++) {
             uint32_t levels[PAIRS], inputs[OCTETS][4];
             decoder.decode(coding, record, quarter, this->lane, levels);
@@ -79,14 +106,12 @@ template <typename T, int OCTETS, typename Known> struct CodedMmaSums : MmaTotal
 
     template <int FIRST, int END>
     __device__ void subtract_minima(const uint32_t (&inputs)[OCTETS][4]) {
-        const uint32_t minus_one = twin_power_of_two<T>(0) | TWIN_SIGNS;
-        const uint32_t weights[] = {minus_one, minus_one, minus_one, minus_one};
         Fragments sums = {};
 #pragma unroll
         for (int octet = 0; octet < OCTETS; octet++) {
 #pragma unroll
             for (int half = FIRST; half < END; half++) {
-                mma(T{}, sums[octet][0], weights, inputs[octet] + 2 * half);
+                subtract_inputs<T>(sums[octet][0], inputs[octet] + 2 * half);
             }
 #pragma unroll
             for (int i = 0; i < 4; i++) {
@@ -97,9 +122,7 @@ template <typename T, int OCTETS, typename Known> struct CodedMmaSums : MmaTotal
     }
 };
 
-template <int ROWS, typename Known> struct CodedFloatSums : FloatTotals<ROWS> {
-    static constexpr int WIDTH = Known::WIDTH, TAIL_SWEEPS = Known::TAIL_SWEEPS;
-
+template <int ROWS, typename Known> struct CodedFloatSums : FloatTotals<ROWS>, RecordSize<Known> {
     WeightDecoder decoder;
 
     __device__ CodedFloatSums(const Tiles &tiles, int rows, int lane)
@@ -129,35 +152,40 @@ template <int ROWS, typename Known> struct CodedFloatSums : FloatTotals<ROWS> {
     }
 };
 
-template <typename Known> GemvKernel gemv_for(const Layer &layer, int64_t m) {
-    if (layer.dtype == QC_F32) {
-        return m == 1 ? gemv_with<CodedFloatSums<1, Known>>()
-                      : gemv_with<CodedFloatSums<F32_GEMV_ROWS, AnyCoding>>();
+GemvKernel float_gemv(const Tiles &tiles, int64_t m) {
+    if (m > 1) {
+        return gemv_with<CodedFloatSums<F32_GEMV_ROWS, AnyCoding>>();
     }
-    return with_half_type(layer.dtype, [&](auto type) {
-        using T = decltype(type);
-        return m <= OCTET ? gemv_with<CodedMmaSums<T, 1, Known>>()
-                          : gemv_with<CodedMmaSums<T, MMA_GEMV_ROWS / OCTET, Known>>();
-    });
-}
-
-// The kernel of the first of these that has the layer's coding, or else of the last.
-template <typename Known, typename... Others> GemvKernel first_gemv(const Layer &layer, int64_t m) {
-    if constexpr (sizeof...(Others) > 0) {
-        if (!(layer.tiles.coding == Known::coding(layer.tiles))) {
-            return first_gemv<Others...>(layer, m);
-        }
-    }
-    return gemv_for<Known>(layer, m);
+    using Mxfp4Coding = FixedCoding<NIBBLE, Levels::E2M1, ScaleStorage::E8M0>;
+    using Nvfp4Coding = FixedCoding<NIBBLE, Levels::E2M1, ScaleStorage::E5M3, false, true>;
+    return with_coding<Mxfp4Coding, Nvfp4Coding, Nf4Coding, Q4kCoding, Fp8Coding>(
+        tiles, [](auto known) { return gemv_with<CodedFloatSums<1, decltype(known)>>(); });
 }
 
 } // namespace
 
 GemvKernel coded_gemv(const Layer &layer, int64_t m) {
-    using Mxfp4 = FixedCoding<NIBBLE, Levels::E2M1, ScaleStorage::E8M0>;
-    using Nvfp4 = FixedCoding<NIBBLE, Levels::E2M1, ScaleStorage::E4M3, false, true>;
-    using Nf4 = FixedCoding<NIBBLE, Levels::TABLE, ScaleStorage::F32>;
-    using Q4k = FixedCoding<NIBBLE, Levels::WHOLE, ScaleStorage::INTEGER, true>;
-    using Fp8 = FixedCoding<MOST_CODE_BITS, Levels::E4M3, ScaleStorage::F32>;
-    return first_gemv<Mxfp4, Nvfp4, Nf4, Q4k, Fp8, AnyCoding>(layer, m);
+    constexpr int most_octets = MMA_GEMV_ROWS / OCTET;
+    if (layer.dtype == QC_F32) {
+        return float_gemv(layer.tiles, m);
+    }
+    if (layer.tiles.fp4_boost) {
+        return with_fp4_decoder(layer.dtype, layer.tiles, [&](auto *decoder) {
+            using Decoder = std::remove_pointer_t<decltype(decoder)>;
+            return m <= OCTET ? gemv_with<Fp4Sums<Decoder, 1>>()
+                              : gemv_with<Fp4Sums<Decoder, most_octets>>();
+        });
+    }
+    return with_half_type(layer.dtype, [&](auto type) {
+        return with_coding<Nf4Coding, Q4kCoding, Fp8Coding>(layer.tiles, [&](auto known) {
+            using T = decltype(type);
+            if constexpr (!std::is_same_v<decltype(known), AnyCoding>) {
+                if (m <= SPREAD_ROWS) {
+                    return gemv_with<SpreadSums<T, decltype(known)>>();
+                }
+            }
+            return m <= OCTET ? gemv_with<CodedMmaSums<T, 1, decltype(known)>>()
+                              : gemv_with<CodedMmaSums<T, most_octets, decltype(known)>>();
+        });
+    });
 }

@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/groupwise/gemv_kernel.cuh"
 
-template <int ROW_COUNT> struct FloatTotals {
+template <int ROW_COUNT> struct FloatTotals : NoTable {
     using Element = float;
     static constexpr int ROWS = ROW_COUNT;
     static constexpr bool LEAN = ROWS == 1;

@@ -1,4 +1,5 @@
-// The product for few rows. A block owns one strip and a few rows of x. Its warps take turns along
+// The product for few rows. A block owns one strip and a few rows of x, so that a layer of 4096
+// columns already fills the GPU and no sum crosses blocks. Its warps take turns along
 // K, each fetching records and x into a ring of its own, so they meet only to add up their sums.
 // A `Sums` type does the arithmetic; it multiplies by a scale after summing the segment in f32.
 #ifndef KERNELS_CUDA_GROUPWISE_GEMV_KERNEL_CUH
@@ -8,7 +9,7 @@
 #include "kernels/cuda/groupwise/layer.cuh"
 #include "kernels/cuda/groupwise/segment.cuh"
 
-constexpr int MOST_GEMV_WARPS = 16;
+constexpr int MOST_GEMV_WARPS = 8;
 constexpr int COPY_BYTES = 16;
 
 // A stage is a record and then rows of x, padded so that they start in different banks.
@@ -72,24 +73,37 @@ template <typename T, int BITS, int TAIL_SWEEPS> struct Fetcher {
     }
 };
 
+// A `Sums` type may keep a table in shared memory, after the rings. This is for those that do not.
+struct NoTable {
+    static constexpr int TABLE_BYTES = 0;
+
+    __device__ static void fill_table(const Tiles &, uint32_t) {}
+};
+
 // Every block waits for its arguments, so those that all kernels read lie together at the front.
 struct GemvJob {
     const float *bias;
     int64_t n;
     uint32_t strips;
-    int last_rows;           // of the last block along x, unless the batch has a list of tiles
+    int last_rows;           // of the last block along x, unless the batch is routed
     int turns, longer_warps; // blocks of K for each warp; that many warps have one more
     int stage_bytes, stages; // 2 or 3
     Batch batch;
     Tiles tiles;
 
-    __device__ RowTile own_rows(int height) const {
-        if (batch.row_tiles) {
-            // The list says which weights to fetch, and a kernel ahead of this one writes it.
-            wait_for_previous_kernel();
-            return batch.row_tiles[blockIdx.x];
+    // The whole block calls it, while its shared memory is still free.
+    __device__ RowTile own_rows(int height, RowTile *shared) const {
+        if (!batch.is_routed()) {
+            return {int64_t{blockIdx.x} * height, 0,
+                    blockIdx.x + 1 < gridDim.x ? height : last_rows};
         }
-        return {int64_t{blockIdx.x} * height, 0, blockIdx.x + 1 < gridDim.x ? height : last_rows};
+        if (threadIdx.x < WARP) {
+            batch.find_routed_tile(blockIdx.x, shared);
+        }
+        __syncthreads();
+        const RowTile tile = *shared;
+        __syncthreads();
+        return tile;
     }
 };
 
@@ -110,7 +124,7 @@ __device__ void write_outputs(const uint8_t *rings, int ring_bytes, float bias, 
 }
 
 template <typename Sums>
-__global__ void __launch_bounds__(MOST_GEMV_WARPS *WARP, Sums::LEAN ? 2 : 1)
+__global__ void __launch_bounds__(MOST_GEMV_WARPS *WARP, Sums::LEAN ? 4 : 2)
     gemv(const __grid_constant__ GemvJob job) {
     using T = typename Sums::Element;
     extern __shared__ __align__(COPY_BYTES) uint8_t rings[];
@@ -118,7 +132,7 @@ __global__ void __launch_bounds__(MOST_GEMV_WARPS *WARP, Sums::LEAN ? 2 : 1)
     const int lane = kept(threadIdx.x % WARP), warp = kept_for_warp(threadIdx.x / WARP);
     const int warps = blockDim.x / WARP, ring_bytes = job.stages * job.stage_bytes;
     const uint32_t strip = blockIdx.z * gridDim.y + blockIdx.y;
-    const RowTile tile = job.own_rows(Sums::ROWS);
+    const RowTile tile = job.own_rows(Sums::ROWS, reinterpret_cast<RowTile *>(rings));
     if (strip >= job.strips || tile.count == 0) {
         return;
     }
@@ -132,21 +146,23 @@ __global__ void __launch_bounds__(MOST_GEMV_WARPS *WARP, Sums::LEAN ? 2 : 1)
     Fetcher<T, Sums::WIDTH, Sums::TAIL_SWEEPS> fetcher(tiles, stacked_strip, x, warp, warps, lane);
     Sums sums(tiles, tile.count, lane);
 
-    // The ring's first weights are on their way while the kernel that makes x still runs.
-#pragma unroll 1
-    for (int i = 0; i < min(job.stages, turns); i++) {
-        fetcher.next_record(ring + i * job.stage_bytes);
-    }
+    // The first weights are on their way while the kernel that makes x still runs. Any more
+    // would hold up the first x.
+    fetcher.next_record(ring);
     const float bias = job.bias[uint64_t{stacked_strip} * STRIP + lane];
     wait_for_previous_kernel();
     let_next_kernel_start();
 #pragma unroll 1
     for (int i = 0; i < job.stages; i++) {
         if (i < turns) {
+            if (i > 0) {
+                fetcher.next_record(ring + i * job.stage_bytes);
+            }
             fetcher.next_inputs(ring + i * job.stage_bytes);
         }
         commit_copies();
     }
+    sums.fill_table(tiles, shared_address(rings) + warps * ring_bytes);
 
     uint32_t stage = ring;
 #pragma unroll 1
@@ -176,12 +192,11 @@ __global__ void __launch_bounds__(MOST_GEMV_WARPS *WARP, Sums::LEAN ? 2 : 1)
 
 struct GemvKernel {
     void (*function)(GemvJob);
-    int rows;
-    bool lean; // in registers: a multiprocessor holds twice MOST_GEMV_WARPS warps
+    int rows, table_bytes;
 };
 
 template <typename Sums> GemvKernel gemv_with() {
-    return {gemv<Sums>, Sums::ROWS, Sums::LEAN};
+    return {gemv<Sums>, Sums::ROWS, Sums::TABLE_BYTES};
 }
 
 GemvKernel coded_gemv(const Layer &layer, int64_t m);

@@ -6,10 +6,15 @@
 #include "kernels/cuda/groupwise/gemv_kernel.cuh"
 #include "kernels/cuda/mma.cuh"
 
-constexpr int OCTET = 8;
+// Takes each row's sum of 16 inputs from the sums of all columns.
+template <typename T> __device__ void subtract_inputs(float (&sums)[4], const uint32_t *inputs) {
+    const uint32_t minus_one = twin_power_of_two<T>(0) | TWIN_SIGNS;
+    const uint32_t weights[] = {minus_one, minus_one, minus_one, minus_one};
+    mma(T{}, sums, weights, inputs);
+}
 
 // A lane's totals for OCTETS sets of eight rows.
-template <typename T, int OCTETS> struct MmaTotals {
+template <typename T, int OCTETS> struct MmaTotals : NoTable {
     using Element = T;
     static constexpr int ROWS = OCTET * OCTETS;
     static constexpr bool LEAN = OCTETS == 1;
@@ -33,6 +38,19 @@ template <typename T, int OCTETS> struct MmaTotals {
     __device__ void load_inputs(const uint8_t *record, int quarter, int octet,
                                 uint32_t (&inputs)[4]) const {
         load_matrices(inputs, shared_address(record) + x_offsets[octet] + quarter * QUARTER * 2);
+    }
+
+    __device__ void multiply_quarter(const uint8_t *record, int quarter,
+                                     const uint32_t (&weights)[PAIRS], Fragments &sums) const {
+#pragma unroll
+        for (int octet = 0; octet < OCTETS; octet++) {
+            uint32_t inputs[4];
+            load_inputs(record, quarter, octet, inputs);
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                mma(T{}, sums[octet][i % 2], weights + 4 * i, inputs + i / 2 * 2);
+            }
+        }
     }
 
     __device__ void add_scaled(const Fragments &sums, const float (&scales)[LANE_COLUMNS]) {
@@ -90,15 +108,7 @@ struct MmaSums : MmaTotals<T, OCTETS> {
                                 const uint32_t (&zeros)[LANE_COLUMNS], Fragments &sums) const {
         uint32_t weights[PAIRS];
         Codes<BITS>(record, quarter, this->lane).template subtract<T, FRACTIONAL>(zeros, weights);
-#pragma unroll
-        for (int octet = 0; octet < OCTETS; octet++) {
-            uint32_t inputs[4];
-            this->load_inputs(record, quarter, octet, inputs);
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                mma(T{}, sums[octet][i % 2], weights + 4 * i, inputs + i / 2 * 2);
-            }
-        }
+        this->multiply_quarter(record, quarter, weights, sums);
     }
 };
 

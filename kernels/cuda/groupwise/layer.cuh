@@ -5,6 +5,7 @@
 #ifndef KERNELS_CUDA_GROUPWISE_LAYER_CUH
 #define KERNELS_CUDA_GROUPWISE_LAYER_CUH
 
+#include "kernels/cuda/groupwise/batch.cuh"
 #include "kernels/cuda/groupwise/tiles.cuh"
 
 struct Source;
@@ -42,50 +43,6 @@ struct Layer {
     }
 };
 
-// Rows of 16-bit or f32 values, `pitch` elements apart.
-struct Rows {
-    const void *data;
-    int64_t count, width, pitch;
-};
-
-// Neighbouring rows of x and y that belong to one expert.
-struct RowTile {
-    int64_t first;
-    int32_t expert, count;
-};
-
-// The rows that a fused product works on.
-struct Batch {
-    Rows x;
-    void *y;
-    bool wants_sums; // y is f32, and gets no bias
-    // For a stack of experts, a list in device memory. Each tile has from 0 to `tile_rows` rows.
-    const RowTile *row_tiles;
-    int64_t tile_count;
-    int tile_rows;
-
-    // Without a list, x is cut into tiles of `height` rows.
-    __host__ __device__ int64_t count_tiles(int height) const {
-        return row_tiles ? tile_count : ceil_div(x.count, height);
-    }
-
-    __device__ RowTile tile(int64_t index, int height) const {
-        if (row_tiles) {
-            return row_tiles[index];
-        }
-        const int64_t first = index * height;
-        return {first, 0, static_cast<int32_t>(min(x.count - first, int64_t{height}))};
-    }
-
-    template <typename T> __device__ void store(int64_t index, float sum, float bias) const {
-        if (wants_sums) {
-            static_cast<float *>(y)[index] = sum;
-        } else {
-            static_cast<T *>(y)[index] = narrow<T>(sum + bias);
-        }
-    }
-};
-
 // Copies x to `to` in the order of positions, and fills each row up to `pitch` with zeros.
 qc_status gather_inputs(const Layer &layer, const Rows &x, void *to, int64_t pitch, void *stream,
                         qc_error *error);
@@ -104,7 +61,10 @@ qc_status multiply_general(const Layer &layer, const Source &source, const Batch
 
 qc_status multiply_gemv(const Layer &layer, const Batch &batch, void *stream, qc_error *error);
 
-// It needs Gpu::hopper, a 16-bit type, and an affine layer of a common width.
-qc_status multiply_wgmma(const Layer &layer, const Rows &x, void *y, void *stream, qc_error *error);
+// These two need Gpu::hopper and a 16-bit type. The height is that of the layer's shortest tile
+// that holds the rows, or else of its tallest; 0 if it has no kernel. Experts' tiles must have one.
+constexpr int64_t MOST_WGMMA_ROWS = 1 << 30;
+int wgmma_height(const Layer &layer, int64_t rows);
+qc_status multiply_wgmma(const Layer &layer, const Batch &batch, void *stream, qc_error *error);
 
 #endif

@@ -4,9 +4,8 @@
 
 #include "kernels/cuda/groupwise/decode.cuh"
 
+#include <climits>
 #include <type_traits>
-
-constexpr uint32_t TWIN_SIGNS = 0x80008000;
 
 // Two E4M3 bytes, as two f16 values.
 __device__ inline uint32_t widen_e4m3_pair(uint16_t bytes) {
@@ -24,6 +23,26 @@ __device__ inline uint32_t widen_e4m3_pair(uint16_t bytes) {
     return Twin<f16>::multiply(mask_into(spread, TWIN_SIGNS, magnitudes | nans),
                                twin_power_of_two<f16>(Twin<f16>::BIAS - bias));
 #endif
+}
+
+// A pair of E2M1 codes as values of type T that are 2^(BIAS - 1) times too small. Their exponents
+// start where T's does, so that E2M1's subnormals stay subnormal.
+template <typename T> __device__ uint32_t tiny_e2m1(const Codes<NIBBLE> &codes, int pair) {
+    const uint32_t word = codes.words[pair / 4];
+    uint32_t tiny;
+    if (pair % 4 == E2M1_ROTATED_PAIRS) {
+        tiny = mask_into(word >> CHAR_BIT, TINY_LOWEST_BITS, word & (TINY_BITS ^ TINY_LOWEST_BITS));
+    } else if (const int turn = e2m1_rotation(pair % 4); turn <= E2M1_LOWEST_BIT) {
+        // No bit that is wanted wraps around, and a shift can run on a less busy unit.
+        tiny = word << turn & TINY_BITS;
+    } else {
+        tiny = __funnelshift_l(word, word, turn) & TINY_BITS;
+    }
+    if constexpr (std::is_same_v<T, f16>) {
+        constexpr int further = Twin<f16>::FRACTION - Twin<bf16>::FRACTION;
+        tiny = (tiny + (tiny << further)) & (TWIN_SIGNS | (TINY_BITS ^ TWIN_SIGNS) << further);
+    }
+    return tiny;
 }
 
 // Gives a lane's pairs of one quarter in the 16-bit type T. All are exact but a table's.
@@ -91,22 +110,11 @@ template <typename T> class LevelDecoder {
         Codes<BITS>(record, quarter, lane).template subtract<T, false>(zeros, levels);
     }
 
-    // A code's three low bits move to where T's exponent meets its fraction, so that subnormals
-    // stay subnormal. A multiplication then corrects the exponent's bias.
     __device__ static void widen_e2m1(const Codes<NIBBLE> &codes, uint32_t (&levels)[PAIRS]) {
-        constexpr int target = Twin<T>::FRACTION - 1;
-        constexpr uint32_t magnitudes = twice(((1 << E2M1_MAGNITUDE_BITS) - 1) << target);
 #pragma unroll
         for (int pair = 0; pair < PAIRS; pair++) {
-            const E2m1Place place = e2m1_place(pair);
-            const uint32_t word = codes.words[pair / 4];
-            const int sign_shift = HALF_WORD_BITS - 1 - place.sign,
-                      shift = target - place.magnitude;
-            const uint32_t moved = shift >= 0 ? word << shift : word >> -shift;
-            const uint32_t tiny =
-                shift == sign_shift ? moved & (TWIN_SIGNS | magnitudes)
-                                    : mask_into(word << sign_shift, TWIN_SIGNS, moved & magnitudes);
-            levels[pair] = Twin<T>::multiply(tiny, twin_power_of_two<T>(Twin<T>::BIAS - 1));
+            levels[pair] = Twin<T>::multiply(tiny_e2m1<T>(codes, pair),
+                                             twin_power_of_two<T>(Twin<T>::BIAS - 1));
         }
     }
 

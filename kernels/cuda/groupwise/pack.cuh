@@ -20,10 +20,6 @@ struct RecordPlace {
         start = int64_t{block} * BLOCK + quarter * QUARTER;
     }
 
-    __device__ bool starts_segment(const Tiles &tiles) const {
-        return quarter % (1 << tiles.segment_shift) == 0;
-    }
-
     __device__ uint8_t *segment(const Tiles &tiles) const {
         return record + code_bytes(tiles.bits) + tiles.segment_offset(quarter);
     }
@@ -54,7 +50,14 @@ __device__ uint32_t code_at(const Layer &layer, const Reader &reader, int64_t co
     return column < layer.n && input >= 0 ? reader.code(column, input) : 0;
 }
 
-// `codes` has the pair's first code in its low half, and its second in the high one.
+// A pair has its first code in its low half, and its second in the high one.
+template <typename Reader>
+__device__ uint32_t pair_at(const Layer &layer, const Reader &reader, int64_t column,
+                            int64_t position) {
+    return code_at(layer, reader, column, position) | code_at(layer, reader, column, position + 1)
+                                                          << HALF_WORD_BITS;
+}
+
 __device__ inline void place_pair(int bits, int pair, uint32_t codes, uint32_t *words) {
     // A pair that lies in the leftover bits is placed one bit at a time.
     const int width = pair < whole_pairs(bits) ? bits : 1;
@@ -65,16 +68,24 @@ __device__ inline void place_pair(int bits, int pair, uint32_t codes, uint32_t *
     }
 }
 
+constexpr uint32_t E2M1_SIGNS = (1 | 1 << HALF_WORD_BITS) << E2M1_MAGNITUDE_BITS;
+
+__device__ inline uint32_t place_e2m1_pair(int in_word, uint32_t codes) {
+    const uint32_t tiny = (codes & E2M1_SIGNS) << (HALF_WORD_BITS - NIBBLE) |
+                          (codes & ~E2M1_SIGNS) << E2M1_LOWEST_BIT;
+    if (in_word < E2M1_ROTATED_PAIRS) {
+        return __funnelshift_r(tiny, tiny, e2m1_rotation(in_word));
+    }
+    return (tiny & ~TINY_LOWEST_BITS) | (tiny & TINY_LOWEST_BITS) << BYTE_BITS;
+}
+
 // The instructions that decode a table or E4M3 take a pair's codes side by side.
 __device__ inline void place_coded_pair(Levels levels, int bits, int pair, uint32_t codes,
                                         uint32_t *words) {
     if (levels == Levels::WHOLE) {
         place_pair(bits, pair, codes, words);
     } else if (levels == Levels::E2M1) {
-        const E2m1Place place = e2m1_place(pair);
-        const uint32_t signs = codes >> E2M1_MAGNITUDE_BITS & (1 | 1 << HALF_WORD_BITS);
-        const uint32_t magnitudes = codes ^ signs << E2M1_MAGNITUDE_BITS;
-        words[pair / 4] |= signs << place.sign | magnitudes << place.magnitude;
+        words[pair / 4] |= place_e2m1_pair(pair % 4, codes);
     } else {
         const uint32_t both = (codes & UINT16_MAX) | codes >> HALF_WORD_BITS << bits;
         const int bit = 2 * pair * bits;
@@ -82,19 +93,17 @@ __device__ inline void place_coded_pair(Levels levels, int bits, int pair, uint3
     }
 }
 
-// Writes one lane's words of a quarter.
-template <typename Reader>
-__device__ void pack_codes(const Layer &layer, const Reader &reader, const RecordPlace &to) {
+// Writes one lane's words of a quarter. codes_at(column, position) gives a pair.
+template <typename CodesAt>
+__device__ void pack_codes(const Layer &layer, Levels levels, const RecordPlace &to,
+                           CodesAt codes_at) {
     const int bits = layer.tiles.bits;
-    const Levels levels = IS_ANY_READER<Reader> ? layer.tiles.coding.levels : Levels::WHOLE;
     uint32_t words[MOST_CODE_BITS] = {};
 #pragma unroll 1
     for (int pair = 0; pair < PAIRS; pair++) {
         const int64_t column = to.first_column + to.lane / 4 * LANE_COLUMNS + pair_column(pair);
         const int64_t position = to.start + pair_position(pair) + to.lane % 4 * 2;
-        const uint32_t codes = code_at(layer, reader, column, position) |
-                               code_at(layer, reader, column, position + 1) << HALF_WORD_BITS;
-        place_coded_pair(levels, bits, pair, codes, words);
+        place_coded_pair(levels, bits, pair, codes_at(column, position), words);
     }
     for (int word = 0; word < bits; word++) {
         *reinterpret_cast<uint32_t *>(to.record + word_offset(bits, to.quarter, to.lane, word)) =
@@ -129,8 +138,10 @@ __global__ void pack_records(Layer layer, const __grid_constant__ Reader reader)
     const Tiles &tiles = layer.tiles;
     const RecordPlace place(tiles);
     clear_padding(tiles, place.record);
-    pack_codes(layer, reader, place);
-    if (place.starts_segment(tiles)) {
+    pack_codes(layer, Levels::WHOLE, place, [&](int64_t column, int64_t position) {
+        return pair_at(layer, reader, column, position);
+    });
+    if (tiles.starts_segment(place.quarter)) {
         pack_segment(layer, reader, place.first_column + place.lane, place.start,
                      place.segment(tiles));
     }

@@ -18,7 +18,6 @@ __device__ inline Factors factors_at(const Layer &layer, const AnyReader &reader
 // level.
 __device__ inline void store_scale(const Tiles &tiles, uint8_t *plane, int index, float stored,
                                    float whole) {
-    constexpr int f32_fraction = 23;
     switch (tiles.coding.scales) {
     case ScaleStorage::F32:
         return store_float(plane, QC_F32, index, whole);
@@ -26,10 +25,11 @@ __device__ inline void store_scale(const Tiles &tiles, uint8_t *plane, int index
         return store_float(plane, QC_F16, index, whole);
     case ScaleStorage::E8M0:
         // The table is a multiple of E2M1, whose code 2 is 1.
-        plane[index] = __float_as_uint(whole * tiles.table[2]) >> f32_fraction;
+        plane[index] = __float_as_uint(whole == 0 ? tiles.padding_scale : whole * tiles.table[2]) >>
+                       F32_FRACTION;
         return;
-    case ScaleStorage::E4M3:
-        plane[index] = f32_to_e4m3(stored);
+    case ScaleStorage::E5M3:
+        plane[index] = (max(__float_as_uint(fabsf(stored)), LEAST_E5M3) - LEAST_E5M3) >> E5M3_SHIFT;
         return;
     case ScaleStorage::INTEGER:
         plane[index] = static_cast<int>(stored - tiles.least_integer);
@@ -48,7 +48,7 @@ __device__ inline void pack_group(const Tiles &tiles, const Factors &factors, in
 
 __device__ inline void pack_supers(const Coding &coding, const Factors &factors, int lane,
                                    uint8_t *to) {
-    if (coding.scales == ScaleStorage::E4M3 && lane == 0) {
+    if (coding.scales == ScaleStorage::E5M3 && lane == 0) {
         store_float(to, QC_F32, 0, factors.of[ROLE_SUPER_SCALE]);
     } else if (coding.scales == ScaleStorage::INTEGER) {
         store_float(to, QC_F16, lane, factors.of[ROLE_SUPER_SCALE]);
@@ -65,8 +65,16 @@ static __global__ void pack_coded_records(const __grid_constant__ Layer layer,
     const RecordPlace place(tiles);
     const int lane = place.lane;
     clear_padding(tiles, place.record);
-    pack_codes(layer, reader, place);
-    if (!place.starts_segment(tiles)) {
+    pack_codes(layer, coding.levels, place, [&](int64_t column, int64_t position) {
+        const uint32_t codes = pair_at(layer, reader, column, position);
+        if (coding.scales != ScaleStorage::E5M3) {
+            return codes;
+        }
+        const float scale = factors_at(layer, reader, column, position).of[ROLE_SCALE];
+        const uint32_t with_sign = scale < 0 ? codes ^ E2M1_SIGNS : codes;
+        return scale == 0 ? 0 : with_sign;
+    });
+    if (!tiles.starts_segment(place.quarter)) {
         return;
     }
     const int groups = coding.has_halves ? 2 : 1;

@@ -78,8 +78,9 @@ inline ScaleStorage choose_storage(const layer_layout &layout, const Order &orde
                            field_least(&scales) == field_least(&fields[ROLE_MIN]);
         return alike ? storage : ScaleStorage::F32;
     }
-    if (is_float_field(scales, QC_E4M3) && supers.rows * supers.columns == 1) {
-        return ScaleStorage::E4M3;
+    if (is_float_field(scales, QC_E4M3) && supers.rows * supers.columns == 1 &&
+        multiple_of_e2m1(layout) == 1 && !survey.has_odd_scales) {
+        return ScaleStorage::E5M3;
     }
     return scales_suit_e8m0(layout, survey) ? ScaleStorage::E8M0 : storage;
 }
@@ -103,12 +104,47 @@ inline void plan_table(const layer_layout &layout, Tiles *tiles) {
     }
 }
 
+// The scale of fp4.cuh is finite if the true one, times the boost, is below 4.
+inline float boost_for_scales_below(int exponent) {
+    return ldexpf(1, 2 - exponent);
+}
+
+// In bf16 the boost is the least at which the smallest weight is exact. In f16 it follows the
+// layer's scales, and the smallest weight must be a multiple of f16's least value.
+inline float boost_for_e8m0(qc_dtype dtype, float least, float largest) {
+    constexpr int bf16_limit = 7, most_f16_shift = 100;
+    constexpr float least_f16_scale = 0x1p-23f;
+    const int limit = dtype == QC_BF16 ? bf16_limit : ilogbf(largest) + 1;
+    const float boost = boost_for_scales_below(limit);
+    if (dtype == QC_BF16) {
+        return ilogbf(largest) < limit ? boost : 0;
+    }
+    return abs(limit) <= most_f16_shift && least * boost >= least_f16_scale ? boost : 0;
+}
+
+inline void plan_fp4(const layer_layout &layout, const Order &order, const Survey &survey,
+                     Tiles *tiles) {
+    constexpr int e4m3_limit = 9;
+    const float multiple = multiple_of_e2m1(layout);
+    tiles->padding_scale = survey.scales.largest() * multiple;
+    if (layout.dims.dtype == QC_F32) {
+        return;
+    }
+    if (tiles->coding.scales == ScaleStorage::E5M3 && order.segment == HALF_QUARTER) {
+        tiles->fp4_boost = boost_for_scales_below(e4m3_limit);
+    } else if (tiles->coding.scales == ScaleStorage::E8M0 && order.segment == QUARTER) {
+        tiles->fp4_boost = boost_for_e8m0(layout.dims.dtype, survey.scales.least() * multiple,
+                                          tiles->padding_scale);
+    }
+}
+
 inline void plan_coding(const layer_layout &layout, const Order &order, const Survey &survey,
                         Tiles *tiles) {
     const ScaleStorage storage = choose_storage(layout, order, survey);
     tiles->coding = {layout.dims.bits, choose_levels(layout, storage), storage, has_minima(layout),
                      order.segment == HALF_QUARTER};
     plan_table(layout, tiles);
+    plan_fp4(layout, order, survey, tiles);
     if (storage == ScaleStorage::INTEGER) {
         tiles->least_integer = field_least(&layout.fields[ROLE_SCALE]);
     }

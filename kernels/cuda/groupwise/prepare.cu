@@ -18,8 +18,7 @@ qc_status find_expert(const qc_call *call, int64_t index, Expert *expert, qc_err
     const qc_call own = layer_call(call, index);
     TRY(find_layer(&own, &expert->stored, error));
     expert->source = source_of(expert->stored);
-    expert->bias = {input_data(&own, "bias"), qc_input(&own, "bias")->dtype,
-                    expert->stored.layout.step_dtype};
+    expert->bias = bias_of(&own, expert->stored.layout);
     return QC_OK;
 }
 
@@ -75,7 +74,7 @@ qc_status take_survey(const qc_call *call, Survey *survey, qc_error *error) {
     return device->copy(device, survey, found, sizeof *found, call->stream, error);
 }
 
-__global__ void copy_bias(Layer layer, Bias bias) {
+__global__ void write_bias(Layer layer, Bias bias) {
     FOR_EACH(column, layer.padded_columns()) {
         layer.bias[column] = column < layer.n ? bias.of(column) : 0.0f;
         if (layer.narrow_bias) {
@@ -104,6 +103,14 @@ qc_status keep_source(const qc_call *call, packed_layer stored, uint8_t *weights
 }
 
 } // namespace
+
+Bias bias_of(const qc_call *call, const layer_layout &layout) {
+    return {input_data(call, "bias"), qc_input(call, "bias")->dtype, layout.step_dtype};
+}
+
+qc_status copy_bias(const Layer &layer, const Bias &bias, void *stream, qc_error *error) {
+    return launch(write_bias, each_of(layer.padded_columns()), stream, error, layer, bias);
+}
 
 qc_status PreparedLayer::build(const qc_call *call, Gaps gaps, qc_error *error) {
     TRY(prepare_dense(error));
@@ -147,7 +154,7 @@ qc_status PreparedLayer::build(const qc_call *call, Gaps gaps, qc_error *error) 
     }
     return for_each_expert(call, error, [&](int64_t index, const Expert &expert) {
         const Layer part = part_of(layer, index, weights + index * weight_bytes);
-        TRY(launch(copy_bias, each_of(columns), call->stream, error, part, expert.bias));
+        TRY(copy_bias(part, expert.bias, call->stream, error));
         if (!layer.tiled) {
             return keep_source(call, expert.stored, part.tiles.records, &source,
                                readers ? readers + index : nullptr, error);

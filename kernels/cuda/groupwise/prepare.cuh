@@ -3,7 +3,7 @@
 #define KERNELS_CUDA_GROUPWISE_PREPARE_CUH
 
 #include "kernels/cuda/groupwise/layer.cuh"
-#include "kernels/cuda/groupwise/source.cuh"
+#include "kernels/cuda/groupwise/survey.cuh"
 #include "kernels/cuda/prepared.cuh"
 
 // Whether a group may be followed by a gap, so that the next one starts on a segment. If not, a
@@ -12,6 +12,10 @@ enum class Gaps {
     ALLOWED,
     FORBIDDEN
 };
+
+Bias bias_of(const qc_call *call, const layer_layout &layout);
+// Fills the layer's `bias`, and its `narrow_bias` if it has one.
+qc_status copy_bias(const Layer &layer, const Bias &bias, void *stream, qc_error *error);
 
 struct PreparedLayer {
     Layer layer = {};

@@ -8,16 +8,8 @@ namespace {
 constexpr int64_t ROW_ALIGNMENT = 16, COLUMN_MULTIPLE = 8;
 constexpr size_t PART_ALIGNMENT = 256;
 constexpr int64_t MOST_EXPANDED_BYTES = 128 << 20;
-constexpr int64_t MOST_WGMMA_ROWS = 1 << 30;
 // Above these, decoding once for cuBLAS is faster than decoding for every few rows.
-constexpr int64_t MOST_MMA_ROWS = 64, MOST_SCALAR_ROWS = 32, MOST_ODD_WIDTH_ROWS = 256;
-
-// Each strip of the GEMV fetches x for itself, so the more strips a multiprocessor has, the sooner
-// the wgmma kernel's 16-row tile is faster. Past the last of these limits it always is.
-struct GemvLimit {
-    int strips, rows;
-};
-constexpr GemvLimit GEMV_LIMITS[] = {{2, 8}, {4, 4}};
+constexpr int64_t MOST_MMA_ROWS = 64, MOST_SCALAR_ROWS = 32, MOST_SLOWLY_DECODED_TILES = 4;
 
 // The workspace holds cuBLAS's part, then gathered x, then expanded weights.
 struct Plan {
@@ -27,15 +19,15 @@ struct Plan {
     size_t x_start, weight_start, workspace_bytes;
 };
 
+// Each strip of the GEMV fetches x for itself, so above eight rows it is faster only on a small
+// layer, or if the wgmma kernel has no short tile for a coded layer.
 int most_gemv_rows(const Layer &layer, const Gpu &gpu) {
-    const bool has_short_tile = layer.tiles.bits == NIBBLE && layer.tiles.one_segment();
-    const int64_t strips = ceil_div(layer.n, STRIP * gpu.multiprocessors);
-    for (const GemvLimit &limit : GEMV_LIMITS) {
-        if (strips <= limit.strips || !has_short_tile) {
-            return limit.rows;
-        }
-    }
-    return 0;
+    constexpr int most_blocks = 32;
+    const bool is_small =
+        ceil_div(layer.n, STRIP) <= gpu.multiprocessors && layer.tiles.blocks <= most_blocks;
+    const bool has_short_tile = wgmma_height(layer, 1) <= MMA_GEMV_ROWS;
+    const bool is_faster = has_short_tile ? is_small : layer.tiles.coded;
+    return is_faster ? MMA_GEMV_ROWS : OCTET;
 }
 
 bool is_faster_expanded(const Layer &layer, Path fused, int64_t m) {
@@ -43,7 +35,9 @@ bool is_faster_expanded(const Layer &layer, Path fused, int64_t m) {
         return false;
     }
     if (fused == Path::WGMMA) {
-        return layer.tiles.bits != NIBBLE && m > MOST_ODD_WIDTH_ROWS;
+        const Tiles &tiles = layer.tiles;
+        const bool decodes_quickly = tiles.coded ? tiles.fp4_boost != 0 : tiles.bits == NIBBLE;
+        return !decodes_quickly && m > MOST_SLOWLY_DECODED_TILES * wgmma_height(layer, m);
     }
     const bool on_tensor_cores = layer.tiled && layer.dtype != QC_F32;
     return m > (on_tensor_cores ? MOST_MMA_ROWS : MOST_SCALAR_ROWS);
@@ -117,16 +111,19 @@ Batch batch_of(const qc_call *call) {
     return {rows_of_x(call), output_data(call, "y")};
 }
 
+bool has_wgmma(const Layer &layer, int64_t m) {
+    const bool is_in_range = layer.may_round_weights || layer.tiles.fp4_boost;
+    return layer.tiled && layer.dtype != QC_F32 && is_in_range && m <= MOST_WGMMA_ROWS &&
+           current_gpu().hopper && wgmma_height(layer, 1) > 0;
+}
+
 Path fused_path(const Layer &layer, const Batch &batch) {
     if (!layer.tiled) {
         return Path::GENERAL;
     }
-    const Gpu gpu = current_gpu();
     const int64_t m = batch.x.count;
-    const bool suits_wgmma = layer.dtype != QC_F32 && layer.may_round_weights &&
-                             !layer.tiles.coded && is_common_width(layer.tiles.bits);
-    const bool has_wgmma = gpu.hopper && suits_wgmma && !batch.wants_sums && m <= MOST_WGMMA_ROWS;
-    return has_wgmma && m > most_gemv_rows(layer, gpu) ? Path::WGMMA : Path::GEMV;
+    return has_wgmma(layer, m) && m > most_gemv_rows(layer, current_gpu()) ? Path::WGMMA
+                                                                           : Path::GEMV;
 }
 
 Route fastest_route(const Layer &layer, const Batch &batch) {
@@ -173,7 +170,7 @@ qc_status multiply_fused(const PreparedLayer &prepared, Path path, const Batch &
         return multiply_gemv(prepared.layer, batch, stream, error);
     }
     if (path == Path::WGMMA) {
-        return multiply_wgmma(prepared.layer, batch.x, batch.y, stream, error);
+        return multiply_wgmma(prepared.layer, batch, stream, error);
     }
     return multiply_general(prepared.layer, prepared.source, batch, stream, error);
 }

@@ -38,6 +38,7 @@ struct Product {
 // The call's own x and y.
 Batch batch_of(const qc_call *call);
 
+bool has_wgmma(const Layer &layer, int64_t m);
 // The best of the paths that do not write the weights out.
 Path fused_path(const Layer &layer, const Batch &batch);
 Route fastest_route(const Layer &layer, const Batch &batch);
@@ -60,10 +61,10 @@ template <Gaps GAPS> struct ProductState : PreparedLayer {
     }
 };
 
-template <Gaps GAPS, decltype(qc_kernel::run) RUN>
+template <typename State, decltype(qc_kernel::run) RUN>
 void add_layer_row(KernelTable &table, const char *format, const char *op,
                    decltype(qc_kernel::path) path, decltype(qc_kernel::workspace_bytes) bytes) {
-    qc_kernel &row = add_prepared<ProductState<GAPS>, RUN>(table, format, op, path);
+    qc_kernel &row = add_prepared<State, RUN>(table, format, op, path);
     row.contract.owns_weights = true;
     row.contract.strided = true;
     row.supports = supports_layer;
@@ -75,17 +76,18 @@ void add_product(KernelTable &table, const char *format, const char *op) {
     const auto path = [](const qc_call *call) {
         return path_name(prepared_of(call).layer, PRODUCT_OF(call).route.path);
     };
-    add_layer_row<GAPS, RUN>(table, format, op, path,
-                             [](const qc_call *call) { return workspace_bytes(PRODUCT_OF(call)); });
+    add_layer_row<ProductState<GAPS>, RUN>(table, format, op, path, [](const qc_call *call) {
+        return workspace_bytes(PRODUCT_OF(call));
+    });
 }
 
 // An operation that every groupwise format has.
-template <decltype(qc_kernel::run) RUN>
+template <typename State, decltype(qc_kernel::run) RUN>
 void add_derived_product(KernelTable &table, const char *op, decltype(qc_kernel::path) path,
                          decltype(qc_kernel::workspace_bytes) bytes) {
     for (size_t i = 0; const weight_format *format = format_at(i); i++) {
         if (format_underlying_product(format, op)) {
-            add_layer_row<Gaps::ALLOWED, RUN>(table, format->name, op, path, bytes);
+            add_layer_row<State, RUN>(table, format->name, op, path, bytes);
         }
     }
 }

@@ -1,10 +1,12 @@
-// `gemm_quantized`: x is decoded to the type of y, and the ordinary product does the rest.
+// `gemm_quantized`. Unless both operands suit the 8-bit tensor cores, x is decoded to the type of
+// y, and the ordinary product does the rest.
 //
 // Scales can take x far outside the range of f16. So each f16 row is moved by a power of two to the
 // top of that range, and its sums are moved back before they are rounded.
 #include "formats/activations.h"
 #include "kernels/cuda/async.cuh"
 #include "kernels/cuda/codec/divide.cuh"
+#include "kernels/cuda/groupwise/fp8_product.cuh"
 #include "kernels/cuda/groupwise/product.cuh"
 
 namespace {
@@ -22,16 +24,9 @@ struct QuantizedRows {
         const int64_t index = activation_scale_index(&scheme, codes.width, row, column);
         const uint8_t *bytes = static_cast<const uint8_t *>(codes.data) + row * codes.pitch;
         const float level = activation_level(&scheme, activation_code_at(&scheme, bytes, column));
-        const float scale = load_scale(index) * (tensor_scale ? *tensor_scale : 1.0f);
+        const float scale =
+            load_scale(scales, scheme.scale_dtype, index) * (tensor_scale ? *tensor_scale : 1.0f);
         return (level - (zeros ? zeros[index] : 0)) * scale;
-    }
-
-    __device__ float load_scale(int64_t index) const {
-        if (!is_float8_dtype(scheme.scale_dtype)) {
-            return load_float(scales, scheme.scale_dtype, index);
-        }
-        const uint8_t byte = static_cast<const uint8_t *>(scales)[index];
-        return scheme.scale_dtype == QC_E4M3 ? e4m3_to_f32(byte) : e8m0_to_f32(byte);
     }
 };
 
@@ -85,6 +80,24 @@ __global__ void finish_rows(const float *sums, const int32_t *shifts, const floa
     }
 }
 
+struct QuantizedState : PreparedLayer {
+    Fp8Layer fp8;
+
+    qc_status fill(const qc_call *call, qc_error *error) {
+        if (!suits_fp8_product(call)) {
+            return build(call, Gaps::ALLOWED, error);
+        }
+        layer.dtype = call->dtype;
+        return fp8.build(call, &arrays, error);
+    }
+};
+
+// NULL if the layer was not prepared for the 8-bit tensor cores.
+const Fp8Layer *fp8_layer_of(const qc_call *call) {
+    const Fp8Layer &fp8 = static_cast<const QuantizedState &>(prepared_of(call)).fp8;
+    return fp8.codes.data ? &fp8 : nullptr;
+}
+
 struct QuantizedPlan {
     Product product;
     void *x;
@@ -107,6 +120,9 @@ QuantizedPlan plan_quantized(const qc_call *call) {
 
 qc_status run_quantized(const qc_call *call, qc_error *error) {
     TRY(check_prepared_dtype(call, error));
+    if (const Fp8Layer *fp8 = fp8_layer_of(call)) {
+        return fp8->run(call, error);
+    }
     quantized_x x;
     TRY(quantized_x_of(call, &x, error));
     const QuantizedRows rows = {x.scheme,
@@ -128,13 +144,30 @@ qc_status run_quantized(const qc_call *call, qc_error *error) {
                   output_data<f16>(call, "y"));
 }
 
+const char *quantized_path(const qc_call *call) {
+    const Fp8Layer *fp8 = fp8_layer_of(call);
+    return fp8 ? fp8->path(call)
+               : path_name(prepared_of(call).layer, plan_quantized(call).product.route.path);
+}
+
+size_t quantized_workspace_bytes(const qc_call *call) {
+    const Fp8Layer *fp8 = fp8_layer_of(call);
+    return fp8 ? fp8->workspace_bytes(call) : plan_quantized(call).workspace_bytes;
+}
+
 } // namespace
 
 void add_quantized_products(KernelTable &table) {
-    add_derived_product<run_quantized>(
-        table, "gemm_quantized",
-        [](const qc_call *call) {
-            return path_name(prepared_of(call).layer, plan_quantized(call).product.route.path);
-        },
-        [](const qc_call *call) { return plan_quantized(call).workspace_bytes; });
+    const size_t first = table.rows.size();
+    add_derived_product<QuantizedState, run_quantized>(table, "gemm_quantized", quantized_path,
+                                                       quantized_workspace_bytes);
+    // Only the 8-bit tensor cores keep fewer bits of a sum than f32 has.
+    for (size_t i = first; i < table.rows.size(); i++) {
+        qc_kernel &row = table.rows[i];
+        if (strcmp(row.format, "fp8") == 0) {
+            row.contract.sum_span = BLOCK;
+        } else {
+            row.contract.sum_bits = F32_FRACTION + 1;
+        }
+    }
 }

@@ -33,13 +33,8 @@ struct Routing {
 
 // The sum of the earlier lanes' values, plus `total`, to which all of them are then added.
 __device__ inline int64_t take_next(int64_t value, int64_t *total) {
-    int64_t sum = value;
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        const int64_t earlier = __shfl_up_sync(ALL_LANES, sum, distance);
-        sum += threadIdx.x % WARP >= distance ? earlier : 0;
-    }
-    const int64_t start = *total + sum - value;
-    *total += __shfl_sync(ALL_LANES, sum, WARP - 1);
+    const int64_t start = *total + sum_of_earlier_lanes(value);
+    *total = __shfl_sync(ALL_LANES, start + value, WARP - 1);
     return start;
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/cuda/groupwise/dequantize.cu"
 #include "kernels/cuda/groupwise/exllama.cu"
 #include "kernels/cuda/groupwise/experts.cu"
+#include "kernels/cuda/groupwise/fp8_product.cu"
 #include "kernels/cuda/groupwise/gather.cu"
 #include "kernels/cuda/groupwise/prepare.cu"
 #include "kernels/cuda/groupwise/product.cu"

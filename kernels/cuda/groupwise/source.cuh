@@ -25,6 +25,15 @@ struct Source {
     }
 };
 
+// A scale of x or of W, in any type that it may have.
+__device__ inline float load_scale(const void *scales, qc_dtype dtype, int64_t index) {
+    if (!is_float8_dtype(dtype)) {
+        return load_float(scales, dtype, index);
+    }
+    const uint8_t byte = static_cast<const uint8_t *>(scales)[index];
+    return dtype == QC_E4M3 ? e4m3_to_f32(byte) : e8m0_to_f32(byte);
+}
+
 inline bool is_constant(const layout_field &field, float value) {
     return field.kind == FIELD_CONSTANT && field.constant == value;
 }

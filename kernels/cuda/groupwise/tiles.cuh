@@ -1,11 +1,13 @@
-// The packed layout that every fast kernel reads; docs/cuda-groupwise.md has the reasons.
+// The packed layout that every fast kernel reads.
 //
 // A record holds a strip of 32 columns by a block of 128 positions along K: four quarters of
 // codes, then 32 scales and 32 zeros for each segment. Four strips make a panel, and records lie
 // as [panel][block][strip]. That is an affine layer's record; coding.cuh describes the others.
 //
 // In a quarter, lane 4g + t of a warp owns columns 4g .. 4g + 3 and 16 pairs of codes. Pair
-// 8 * step + 4 * tile + r is register r of the A operand of an m16k16 matrix instruction.
+// 8 * step + 4 * tile + r is register r of the A operand of an m16k16 matrix instruction. Weights
+// take that wide side of the instruction and x the narrow one, so that few rows waste little. A
+// lane's columns are neighbours, so it reads their scales and writes their outputs all at once.
 #ifndef KERNELS_CUDA_GROUPWISE_TILES_CUH
 #define KERNELS_CUDA_GROUPWISE_TILES_CUH
 
@@ -21,6 +23,7 @@ constexpr int HALF_QUARTER = QUARTER / 2;
 constexpr int QUARTERS = 4;
 constexpr int BLOCK = QUARTER * QUARTERS;
 constexpr int LANE_COLUMNS = 4;
+constexpr int OCTET = 8; // the rows of x on the narrow side of an instruction
 constexpr int PAIRS = 16;
 constexpr int NIBBLE = 4;
 constexpr int TABLE_ENTRIES = 1 << NIBBLE;
@@ -77,7 +80,7 @@ __host__ __device__ constexpr int super_bytes(const Coding &coding) {
     if (coding.scales == ScaleStorage::INTEGER) {
         return coding.planes() * STRIP * sizeof(f16);
     }
-    return coding.scales == ScaleStorage::E4M3 ? sizeof(float) : 0;
+    return coding.scales == ScaleStorage::E5M3 ? sizeof(float) : 0;
 }
 
 // Each kernel costs build time, so only the widths that most models use get specialised ones.
@@ -102,12 +105,19 @@ struct Tiles {
     Coding coding;
     int super_offset;    // in a record
     float least_integer; // the scale or minimum that the byte 0 stands for
+    // If it is not 0, the layer suits fp4.cuh, whose weights are that many times too large.
+    float fp4_boost;
+    float padding_scale; // where there is no weight; fp4.cuh needs one within the layer's range
     float table[TABLE_ENTRIES];
     // With 16-bit x, the table in that type: its entries' low bytes, and then their high ones.
     uint32_t table_bytes[2][TABLE_ENTRIES / 4];
 
     __host__ __device__ bool one_segment() const {
         return (1 << segment_shift) == QUARTERS;
+    }
+
+    __device__ bool starts_segment(int quarter) const {
+        return quarter % (1 << segment_shift) == 0;
     }
 
     __device__ uint8_t *record(uint32_t strip, uint32_t block) const {

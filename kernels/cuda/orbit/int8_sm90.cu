@@ -307,7 +307,7 @@ template <int TOKENS> struct Consumer {
             }
         }
         if (schedule.splits > 1) {
-            leave_cluster();
+            meet_cluster();
         }
     }
 

@@ -11,19 +11,14 @@ from typing import Any
 
 from matplotlib import pyplot
 
-COLOURS = {
-    "quantcheck": "#0b62c4",
-    "Humming": "#e08a1e",
-    "GemLite": "#4c9f70",
-    "PyTorch int4": "#9a9a9a",
-    "OrbitQuant": "#b0619c",
-}
-TITLES = {"W4A16": "W4A16, groups of 128", "W4A4": "W4A4, whole layer"}
+COLOURS = {"quantcheck": "#0b62c4", "Humming": "#e08a1e"}
+TITLES = {"GPTQ": "GPTQ, 4 bits", "MXFP4": "MXFP4", "W4A4": "W4A4, whole layer"}
+SIZES = [1, 16, 64, 256, 512, 4096]
 
 
 def draw(axes: Any, rows: list[dict[str, Any]]) -> None:
     """A bar is the geometric mean over the layers."""
-    sizes = sorted({row["m"] for row in rows})
+    sizes = [m for m in SIZES if any(row["m"] == m for row in rows)]
     names = [name for name in COLOURS if any(row["kernel"] == name for row in rows)]
     width = 0.8 / len(names)
     for index, name in enumerate(names):
@@ -48,7 +43,7 @@ def main(results: str, picture: str) -> None:
         sys.exit(f"{results} holds no results of this version of peers.py; run that again")
     pyplot.rcParams["svg.fonttype"] = "none"
     figure, panels = pyplot.subplots(
-        1, 2, figsize=(10, 3.4), sharey=True, width_ratios=[7, 2], layout="constrained"
+        1, len(TITLES), figsize=(11, 3.4), sharey=True, width_ratios=[6, 4, 2], layout="constrained"
     )
     for axes, (weights, title) in zip(panels, TITLES.items(), strict=True):
         if chosen := [row for row in rows if row["weights"] == weights]:

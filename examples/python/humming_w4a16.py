@@ -24,11 +24,13 @@ def prepare(layer: dict[str, Any]) -> HummingLayer:
     return linear
 
 
-def kernel(x: torch.Tensor, linear: HummingLayer) -> torch.Tensor:
+def kernel(x: torch.Tensor, linear: HummingLayer, input_scale: Any = None) -> torch.Tensor:
     # linear(x) would choose the same kernel, but only after compiling those for every other M.
     choices = get_heuristics_config(linear.humming_config)
     return linear(
-        x, tuning_config=[choice for choice in choices if choice[0] < len(x) <= choice[1]]
+        x,
+        input_scale=input_scale,
+        tuning_config=[choice for choice in choices if choice[0] < len(x) <= choice[1]],
     )
 
 

@@ -5,13 +5,6 @@
 
 #include "kernels/cuda/gpu.cuh"
 
-// True while compiling for sm_90a. Elsewhere a Hopper kernel's body is left empty.
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define HOPPER_CODE 1
-#else
-#define HOPPER_CODE 0
-#endif
-
 __device__ inline uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }

@@ -10,7 +10,7 @@ constexpr size_t DEFAULT_SHARED_BYTES = 48 << 10;
 constexpr const char *LEVEL_VARIABLE = "QUANTCHECK_CUDA_LEVEL";
 
 // Never launched. Its launch bound tells the host which of the module's images the driver chose.
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#if HOPPER_CODE
 __global__ void __launch_bounds__(HOPPER_MARK) image_marker() {}
 #else
 __global__ void __launch_bounds__(2 * HOPPER_MARK) image_marker() {}

@@ -7,6 +7,14 @@
 #include <cuda_runtime.h>
 #include <quantcheck/device.h>
 
+// True while compiling for sm_90a with a toolkit that has `st.async`. Elsewhere a Hopper kernel's
+// body is left empty.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) && CUDART_VERSION >= 12010
+#define HOPPER_CODE 1
+#else
+#define HOPPER_CODE 0
+#endif
+
 // Describes a failure of the CUDA runtime and clears it, so that later calls do not inherit it.
 qc_status cuda_failure(cudaError_t result, const char *what, qc_error *error);
 

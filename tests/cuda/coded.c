@@ -143,6 +143,31 @@ START_TEST(scales_far_apart_neither_overflow_nor_vanish_in_f16) {
 }
 END_TEST
 
+static float large_for_f16(const layer_layout *layout, int64_t k) {
+    (void)layout, (void)k;
+    return 0x1p15f;
+}
+
+/* The small rows' weights are within f16's range once the layer is scaled, but their scale is not.
+ */
+START_TEST(a_tiny_scale_of_large_levels_is_kept_in_f16) {
+    open_cuda();
+    for (int64_t m = 8; m <= 200; m *= 5) {
+        const layer_case c = {QC_F16, m, 40, 256, 128};
+        layer_dims dims = dims_of(&c, BYTE_BITS);
+        dims.block_rows = 1;
+        dims.scale_dtype = QC_F32;
+        packed_layer layer = exact_layer(format_find("fp8"), dims);
+        planes p;
+        ASSERT_OK(planes_read(&layer, &p, &error));
+        for (int64_t i = 0; i < c.n * c.k / c.group_size; i++) {
+            p.values[ROLE_SCALE][i] = i < c.n ? 0x1p-4f : 0x1p-36f;
+        }
+        check_single_terms(&p, &layer, m, large_for_f16);
+    }
+}
+END_TEST
+
 static float large(const layer_layout *layout, int64_t k) {
     (void)layout, (void)k;
     return 0x1p100f;
@@ -215,6 +240,7 @@ END_TEST
 int main(void) {
     return RUN_TESTS(
         each_kind_of_layer_takes_its_path, every_code_and_narrow_scale_is_decoded,
-        scales_far_apart_neither_overflow_nor_vanish_in_f16, the_least_power_of_two_is_not_flushed,
+        scales_far_apart_neither_overflow_nor_vanish_in_f16,
+        a_tiny_scale_of_large_levels_is_kept_in_f16, the_least_power_of_two_is_not_flushed,
         powers_of_two_at_the_limits_of_the_fp4_kernels_are_exact, tiles_of_every_height_are_right);
 }

@@ -1,4 +1,4 @@
-// Dense products through cuBLASLt, with every partial sum in f32 and no TF32.
+// Products through cuBLASLt. The dense ones keep every partial sum in f32, and use no TF32.
 #ifndef KERNELS_CUDA_GROUPWISE_DENSE_CUH
 #define KERNELS_CUDA_GROUPWISE_DENSE_CUH
 

@@ -26,7 +26,9 @@ int blocks_with_one_scale(int64_t group_size, int64_t k) {
 __global__ void write_wide_scales(const void *from, qc_dtype dtype, int64_t rows,
                                   IndexDivisor by_columns, float *to, int64_t row_step,
                                   int64_t column_step) {
-    follow_previous_kernel();
+    // The next kernel may not start early: it may be one of cuBLAS's, which need not wait for
+    // scales.
+    wait_for_previous_kernel();
     const int64_t columns = by_columns.value;
     FOR_EACH(index, rows * columns) {
         const int64_t row = by_columns.quotient(index), column = index - row * columns;

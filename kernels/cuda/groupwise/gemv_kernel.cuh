@@ -1,7 +1,7 @@
 // The product for few rows. A block owns one strip and a few rows of x, so that a layer of 4096
 // columns already fills the GPU and no sum crosses blocks. Its warps take turns along
 // K, each fetching records and x into a ring of its own, so they meet only to add up their sums.
-// A `Sums` type does the arithmetic; it multiplies by a scale after summing the segment in f32.
+// A `Sums` type does the arithmetic, in f32 sums.
 #ifndef KERNELS_CUDA_GROUPWISE_GEMV_KERNEL_CUH
 #define KERNELS_CUDA_GROUPWISE_GEMV_KERNEL_CUH
 

@@ -24,7 +24,7 @@ struct Layer {
     uint8_t *narrow_bias;    // the same in x's type; NULL if there is none, or that would round it
     bool has_bias;
     float boost;            // a power of two that brings weights into the range of x's type
-    bool may_round_weights; // that range then holds them all; if not, only sums may be scaled
+    bool may_round_weights; // that range then holds them all; if not, only fp4.cuh may scale them
     bool tiled;             // if not, the weights are read from a Source
     Tiles tiles;
     int64_t order_step; // from one expert's part of `input_at` to the next's; 0 if they share it

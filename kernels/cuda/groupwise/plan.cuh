@@ -196,8 +196,9 @@ inline Span span_of_levels(const layer_layout &layout) {
 }
 
 // The boost brings the largest weight that the scales allow to just under f16's top: then none
-// overflows, and small ones keep their precision. The smallest may still become subnormal, which is
-// harmless only if the boost is so large that each loses under 2^-35.
+// overflows, and small ones keep their precision. The smallest may still become subnormal, and so
+// may their scales, whose error the largest level multiplies. That is harmless only if the boost is
+// so large that each weight loses under 2^-35.
 inline void plan_f16_range(const layer_layout &layout, const Survey &survey, Layer *layer) {
     constexpr int top_exponent = 15, most_shift = 64, least_shift = -126;
     constexpr double least_normal = 0x1p-14, harmless_boost = 0x1p10;
@@ -207,8 +208,8 @@ inline void plan_f16_range(const layer_layout &layout, const Survey &survey, Lay
     int exponent;
     frexp(largest, &exponent);
     layer->boost = ldexpf(1.0f, std::clamp(top_exponent - exponent, least_shift, most_shift));
-    layer->may_round_weights =
-        least * layer->boost >= least_normal || layer->boost >= harmless_boost;
+    layer->may_round_weights = least * layer->boost >= least_normal ||
+                               layer->boost >= harmless_boost * fmax(levels.largest, 1);
 }
 
 // All of the layer but its pointers.

@@ -52,8 +52,8 @@ template <typename T, int BITS, Scaling SCALING> class AffineDecoder {
 
   private:
     static constexpr bool ANY = SCALING == Scaling::ANY;
-    static constexpr bool WIDE = SCALING == Scaling::WIDE_SCALE || ANY;
-    static constexpr bool FRACTIONAL = SCALING == Scaling::FRACTIONAL_ZERO;
+    [[maybe_unused]] static constexpr bool WIDE = SCALING == Scaling::WIDE_SCALE || ANY;
+    [[maybe_unused]] static constexpr bool FRACTIONAL = SCALING == Scaling::FRACTIONAL_ZERO;
     static_assert(ANY || BITS == NIBBLE, "all of a column's pairs must have one offset");
 
     const Tiles &tiles;
@@ -106,7 +106,7 @@ template <typename T, int BITS, Scaling SCALING> class AffineDecoder {
 // weights. That waits until the next block's first quarter is decoded, by when the sums are ready.
 template <typename T, bool FRACTIONAL> struct ScaledSums {
     using Element = T;
-    static constexpr int ROWS = 16, X_BYTES = sizeof(T);
+    [[maybe_unused]] static constexpr int ROWS = 16, X_BYTES = sizeof(T);
 #if HOPPER_CODE
     using Stream = RecordStream;
 

@@ -4,7 +4,8 @@
 
 namespace {
 
-// A scale is the sum of two values of type T, so that little but the weight itself is rounded.
+// A scale is the sum of two values of type T, so that its rounding adds little to the weight's. A
+// minimum is rounded to that type, since splitting it too would cost half as much again.
 template <typename T, typename Known> class CodedDecoder {
   public:
     using Element = T;

@@ -83,7 +83,7 @@ template <int COUNT> struct ScaleWalk {
 template <typename T> struct Fp8 {
     template <int HEIGHT> struct Math {
         using Element = T;
-        static constexpr int ROWS = HEIGHT, X_BYTES = 1;
+        [[maybe_unused]] static constexpr int ROWS = HEIGHT, X_BYTES = 1;
 #if HOPPER_CODE
         using Stream = MatrixStream;
 

@@ -2,8 +2,6 @@
 #include "kernels/cuda/groupwise/segment.cuh"
 #include "kernels/cuda/groupwise/wgmma_decoded.cuh"
 
-namespace {
-
 enum class Scaling {
     PLAIN,           // a whole zero, and a scale of x's type
     FRACTIONAL_ZERO, // a zero that need not be whole, and a scale of x's type
@@ -52,8 +50,8 @@ template <typename T, int BITS, Scaling SCALING> class AffineDecoder {
 
   private:
     static constexpr bool ANY = SCALING == Scaling::ANY;
-    [[maybe_unused]] static constexpr bool WIDE = SCALING == Scaling::WIDE_SCALE || ANY;
-    [[maybe_unused]] static constexpr bool FRACTIONAL = SCALING == Scaling::FRACTIONAL_ZERO;
+    static constexpr bool WIDE = SCALING == Scaling::WIDE_SCALE || ANY;
+    static constexpr bool FRACTIONAL = SCALING == Scaling::FRACTIONAL_ZERO;
     static_assert(ANY || BITS == NIBBLE, "all of a column's pairs must have one offset");
 
     const Tiles &tiles;
@@ -106,7 +104,7 @@ template <typename T, int BITS, Scaling SCALING> class AffineDecoder {
 // weights. That waits until the next block's first quarter is decoded, by when the sums are ready.
 template <typename T, bool FRACTIONAL> struct ScaledSums {
     using Element = T;
-    [[maybe_unused]] static constexpr int ROWS = 16, X_BYTES = sizeof(T);
+    static constexpr int ROWS = 16, X_BYTES = sizeof(T);
 #if HOPPER_CODE
     using Stream = RecordStream;
 
@@ -159,6 +157,8 @@ template <typename T, bool FRACTIONAL> struct ScaledSums {
 
 template <typename T, int BITS, Scaling SCALING>
 using Affine = Decoded<AffineDecoder<T, BITS, SCALING>>;
+
+namespace {
 
 // Each kernel costs build time, so only the layers that most models use have every height. Those of
 // 104 and 136 rows are for one row more than a multiple of 128.

@@ -80,10 +80,12 @@ template <int COUNT> struct ScaleWalk {
 
 #endif
 
+} // namespace
+
 template <typename T> struct Fp8 {
     template <int HEIGHT> struct Math {
         using Element = T;
-        [[maybe_unused]] static constexpr int ROWS = HEIGHT, X_BYTES = 1;
+        static constexpr int ROWS = HEIGHT, X_BYTES = 1;
 #if HOPPER_CODE
         using Stream = MatrixStream;
 
@@ -164,8 +166,6 @@ template <typename T> struct Fp8 {
 #endif
     };
 };
-
-} // namespace
 
 WgmmaKernel fp8_wgmma_kernel(const Layer &layer, int rows) {
     return with_half_type(layer.dtype, [&](auto type) {

@@ -189,8 +189,8 @@ class Scheduler {
         Schedule best = {};
         for (int i = 0; i < height_count; i++) {
             const int rows = heights[i];
-            for (WgmmaShape shape :
-                 {WgmmaShape{rows, 1, 1}, {rows, 2, 1}, {rows, 1, product.most_ways}}) {
+            const WgmmaShape shapes[] = {{rows, 1, 1}, {rows, 2, 1}, {rows, 1, product.most_ways}};
+            for (WgmmaShape shape : shapes) {
                 const int64_t count = row_tiles(shape) * ceil_div(panels, shape.panels);
                 // Only tiles that are too few to fill the GPU gain from a split.
                 const int64_t most_split = ceil_div(MOST_RESIDENT * gpu.multiprocessors, count);

@@ -81,6 +81,11 @@ __device__ inline void sync_threads(int number, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
+// The same for warps that reach the barrier in different branches, which bar.sync does not allow.
+__device__ inline void sync_branches(int number, int threads) {
+    asm volatile("barrier.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
 // Counts towards such a barrier without waiting for it.
 __device__ inline void release_threads(int number, int threads) {
     asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");

@@ -47,12 +47,12 @@ __device__ void join_ways(const Share &share, const TileSums<ROWS> &sums,
                           TileSums<rows_of_a_way(ROWS)> &half) {
     constexpr int octets = rows_of_a_way(ROWS) / OCTET, fours = 2 * octets;
     float4 *parts = shared_pointer<float4>(share.shared) + threadIdx.x % WARPGROUP;
-    sync_threads(WAYS_BARRIER, 2 * WARPGROUP);
+    sync_branches(WAYS_BARRIER, 2 * WARPGROUP);
 #pragma unroll
     for (int i = 0; i < fours; i++) {
         parts[(WAY * fours + i) * WARPGROUP] = sums.four(i % 2, (1 - WAY) * octets + i / 2);
     }
-    sync_threads(WAYS_BARRIER, 2 * WARPGROUP);
+    sync_branches(WAYS_BARRIER, 2 * WARPGROUP);
 #pragma unroll
     for (int i = 0; i < fours; i++) {
         const float4 own = sums.four(i % 2, WAY * octets + i / 2);

@@ -119,6 +119,10 @@ START_TEST(fp8_operands_take_the_8_bit_tensor_cores) {
         {{QC_BF16, 200, 17000, 256, 128, "fp8-wgmma"}, 128, "e4m3/128", false},
         {{QC_BF16, 256, 256, 640, 128, "fp8-wgmma fp8-cublas"}, 128, "e4m3/128", true},
         {{QC_BF16, 71, 144, 384, 384, "fp8-cublas"}, 1, "e4m3/row", true},
+        {{QC_BF16, 40, 1, 128, 128, "fp8-wgmma"}, 1, "e4m3/row", false}, /* y is not aligned */
+        {{QC_BF16, 64, 1, 256, 256, "fp8-wgmma"}, 1, "e4m3/tensor", false},
+        {{QC_F16, 48, 12, 256, 256, "fp8-wgmma"}, 1, "e4m3/row", false},
+        {{QC_F16, 48, 8, 256, 256, "fp8-wgmma fp8-cublas"}, 1, "e4m3/row", false},
         {{QC_F16, 71, 144, 384, 384, "fp8-cublas"}, 144, "e4m3/tensor", true},
         {{QC_F16, 71, 144, 384, 384, "fp8-wgmma"}, 1, "e4m3/tensor", false},
         {{QC_BF16, 256, 256, 640, 128, "fp8-cublas"}, 128, "e4m3/128", false},

@@ -92,8 +92,13 @@ Fp8Scaling scaling_of(const Fp8Layer &weights, const Fp8Plan &plan) {
     return has_blocks && !x_has_one ? Fp8Scaling::BLOCKS : Fp8Scaling::NONE;
 }
 
-// The rows that cuBLAS should take, which may be none. K is in whole blocks, since some of its
-// kernels drop the terms after their last one.
+// K is in whole blocks, since some of cuBLAS's kernels drop the terms after their last one. cuBLAS
+// also needs aligned rows of y, but accepts a y of one column and then scales it wrongly.
+bool shape_suits_cublas(const qc_call *call) {
+    return call->k % BLOCK == 0 && call->n * element_bytes(call->dtype) % TMA_ALIGNMENT == 0;
+}
+
+// The rows that cuBLAS should take, which may be none.
 Fp8Product part_for_cublas(const Fp8Layer &weights, const Fp8Plan &plan, const qc_call *call,
                            Workspace *workspace) {
     const Fp8Scaling scaling = scaling_of(weights, plan);
@@ -101,7 +106,7 @@ Fp8Product part_for_cublas(const Fp8Layer &weights, const Fp8Plan &plan, const q
     Rows x = plan.x;
     x.count -= has_blocks ? x.count % CUBLAS_SCALE_MULTIPLE : 0;
     const int64_t least = x.count == call->m ? LEAST_CUBLAS_ROWS : LEAST_UNEVEN_CUBLAS_ROWS;
-    if (scaling == Fp8Scaling::NONE || x.width % BLOCK != 0 || x.count < least ||
+    if (scaling == Fp8Scaling::NONE || !shape_suits_cublas(call) || x.count < least ||
         (weights.layer.has_bias && !weights.layer.narrow_bias)) {
         return {};
     }

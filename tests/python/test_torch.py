@@ -130,8 +130,11 @@ def test_bench_replays_a_graph(gemm):
 @pytest.mark.parametrize("format", ["sym4", "gptq", "dashq", "orbit"])
 def test_every_operation_passes_through_the_binding(format):
     operations = getattr(quantcheck, format)
+    facts = {"gemm_quantized": {"activations": "int8/row"}, "gemm_experts": {"experts": "counts"}}
     for op in set(dir(operations)) - {"shard", "rotation_from_seed", "codebook", "int8_surrogate"}:
-        report = quantcheck.verify(getattr(operations, op), format, op=op, shapes=[(2, 32, 128)])
+        report = quantcheck.verify(
+            getattr(operations, op), format, op=op, shapes=[(2, 32, 128)], **facts.get(op, {})
+        )
         assert report.passed, report
 
 

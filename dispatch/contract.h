@@ -20,4 +20,8 @@ qc_status contract_validate(const qc_contract *contract, const qc_format_info *f
  * need only apply to some operation of the format. */
 qc_status kernel_validate(const qc_kernel *kernel, qc_error *error);
 
+/* The name of a declared limit that a planned call lies outside, or NULL. The kernel may still
+ * decline the call for a rule of its format, or in `supports`. */
+const char *contract_excluding_fact(const qc_contract *contract, const qc_call *call);
+
 #endif

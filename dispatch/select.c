@@ -1,5 +1,6 @@
 /* Which kernel takes a call. */
 #include "base/float_mode.h"
+#include "dispatch/contract.h"
 #include "dispatch/formats.h"
 #include "formats/activations.h"
 #include "formats/experts.h"
@@ -102,6 +103,25 @@ static bool defaults_admitted(const qc_contract *contract, const qc_format_info 
            open_dtypes_admitted(contract, call) && x_scales_admitted(contract, call);
 }
 
+const char *contract_excluding_fact(const qc_contract *contract, const qc_call *call) {
+    const struct {
+        const char *name;
+        bool admits;
+    } facts[] = {{"bits", mask_admits(contract->bits, call->bits)},
+                 {"dtype", mask_admits(contract->dtypes, call->dtype)},
+                 {"group_sizes", group_size_admitted(contract, call)},
+                 {"block_n", block_rows_admitted(contract, call)},
+                 {"bias", bias_admitted(contract, call)},
+                 {"activations", activations_admitted(contract, call)},
+                 {"experts", routing_admitted(contract, call)}};
+    for (size_t i = 0; i < LENGTH(facts); i++) {
+        if (!facts[i].admits) {
+            return facts[i].name;
+        }
+    }
+    return NULL;
+}
+
 bool qc_kernel_takes(const qc_kernel *kernel, const qc_call *call) {
     const qc_contract *contract = &kernel->contract;
     const qc_format_info *format = NULL;
@@ -110,10 +130,7 @@ bool qc_kernel_takes(const qc_kernel *kernel, const qc_call *call) {
         strcmp(format->family, call->format) != 0) {
         return false;
     }
-    if (!mask_admits(contract->bits, call->bits) || !mask_admits(contract->dtypes, call->dtype) ||
-        !group_size_admitted(contract, call) || !block_rows_admitted(contract, call) ||
-        !bias_admitted(contract, call) || !activations_admitted(contract, call) ||
-        !routing_admitted(contract, call)) {
+    if (contract_excluding_fact(contract, call)) {
         return false;
     }
     if (!contract->complete && !defaults_admitted(contract, format, call)) {

@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "base/status.h"
 #include "base/tensor.h"
+#include "dispatch/contract.h"
 #include "dispatch/facts.h"
 #include "formats/activations.h"
 #include "verify/memory_limit.h"
@@ -39,6 +40,9 @@ qc_call call_as_declared(const target *t, qc_call call) {
             qc_set_text(&call, fact->name,
                         fact_word(fact, declared) ? fact_word(fact, declared) : usual);
         }
+    }
+    if (!declared->complete && qc_parameter(&call, "expert_alignment")->name) {
+        qc_set_int(&call, "expert_alignment", max_i64(declared->expert_alignment, 1));
     }
     if (declared->activations && qc_parameter(&call, "divisor")->name) {
         activation_facts facts;
@@ -207,13 +211,24 @@ static qc_status build_and_run(const target *t, attempt *a, qc_error *error) {
     return status == QC_OK ? reach_verdict(t, a, error) : status;
 }
 
+/* A `supports` that says no gives no reason. */
+static qc_status decline(const target *t, qc_call call, qc_error *reason) {
+    const qc_call own = call_as_declared(t, call);
+    const char *limit =
+        contract_excluding_fact(&subject_backend(t->subject)->kernels[t->row].contract, &own);
+    if (limit) {
+        qc_describe(reason, "the case is outside what the kernel declares as `%s`", limit);
+    }
+    return QC_ERROR_UNSUPPORTED;
+}
+
 static qc_status run_once(const target *t, const check_case *c, attempt *a, qc_error *error) {
     *a = (attempt){.c = *c};
     qc_call call;
     TRY(case_plan(t, c, &call, error));
     qc_error reason = {""};
     qc_status status = kernel_takes(t, call) ? require_memory(bytes_needed(t, &call), &reason)
-                                             : QC_ERROR_UNSUPPORTED;
+                                             : decline(t, call, &reason);
     if (status == QC_OK) {
         status = build_and_run(t, a, &reason);
     }

@@ -64,7 +64,8 @@ static bool takes_cases_of_other_parts(const kernel_run *run) {
 static qc_status add_breach(kernel_run *run, verdict kind, const case_result *declined,
                             qc_error *message, qc_error *error) {
     if (declined && *declined->message) {
-        error_append(message, "; it said: %s", declined->message);
+        error_append(message, "; %s%s", declined->declined_when_called ? "it said: " : "",
+                     declined->message);
     }
     for (int i = 0; i < MAX_NOTES && run->notes.notes[i]; i++) {
         const char *note = run->notes.notes[i];

@@ -103,6 +103,20 @@ static void add_contract_gaps(cJSON *gaps, const char *name, const target *t) {
     }
 }
 
+/* A read outside a tensor may leave the result right. Only a guard page shows it then. */
+static void add_unguarded_reads(cJSON *gaps, const target *t) {
+    const char *remedy = NULL;
+    if (strcmp(subject_backend(t->subject)->device, "cpu") != 0) {
+        remedy = "compute-sanitizer";
+    } else if (!subject_is_isolated(t->subject)) {
+        remedy = t->options->python_keywords ? "isolate=True" : "a run as a plug-in";
+    }
+    if (remedy) {
+        add_gap(gaps, "Reads outside a tensor that leave the result right: %s finds those.",
+                remedy);
+    }
+}
+
 void gaps_add_kernel(cJSON *gaps, const kernel_run *run) {
     const target *t = &run->target;
     const qc_verify_options *options = t->options;
@@ -125,6 +139,7 @@ void gaps_add_kernel(cJSON *gaps, const kernel_run *run) {
                 name.message);
     }
     add_contract_gaps(gaps, name.message, t);
+    add_unguarded_reads(gaps, t);
     bool has_full_plan = plan_depth_of(options) >= DEPTH_DEFAULT && !options->checkpoint;
     if (has_full_plan && !subject_has_streams(t->subject)) {
         add_gap(gaps,

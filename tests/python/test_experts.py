@@ -145,3 +145,16 @@ def test_a_whole_swiglu_layer_is_exact(swiglu):
 )
 def test_a_wrong_swiglu_layer_is_not(swiglu, mistake):
     assert swiglu.check_layer(lambda x, *rest: swiglu.swiglu_layer(x, *mistake(*rest))) > 100
+
+
+def test_rows_that_are_padded_for_each_expert_can_be_declared():
+    def kernel(x, layer):
+        y = np.zeros((len(x), layer["q"].shape[1]), np.float32)
+        start = 0
+        for e, count in enumerate(layer["expert_counts"]):
+            y[start : start + count] = expert(x[start : start + count], layer, e)
+            start += count + -count % 4
+        return y
+
+    report = quantcheck.verify(kernel, experts="counts", fail_fast=True, **SMALL)
+    assert report.data.findings[0].declaration.facts == {"expert_alignment": 4}, report

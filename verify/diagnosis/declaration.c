@@ -1,9 +1,14 @@
 /* Whether the kernel is right and its contract wrong. A declaration is named only after the kernel
  * has passed under it the small cases of a quick run, and the small ones that had failed. */
 #include "base/status.h"
+#include "dispatch/contract.h"
 #include "dispatch/facts.h"
 #include "verify/diagnosis/offer.h"
 #include "verify/diagnosis/steps.h"
+
+enum {
+    LARGEST_TILE = 256 /* of rows, to which a kernel may pad each expert's */
+};
 
 /* `smallest` may be NULL, for a contract that need not have that case. */
 static bool declare(diagnosis_run *run, const qc_contract *contract, const check_case *smallest) {
@@ -80,6 +85,62 @@ static bool try_accumulators(diagnosis_run *run) {
     return strcmp(cause, "early-overflow") == 0 && try_accumulator(run, QC_BF16);
 }
 
+static bool has_cause(const diagnosis_run *run, const char *id) {
+    return run->diagnosis->cause.id && strcmp(run->diagnosis->cause.id, id) == 0;
+}
+
+/* Whether a case passed that the kernel could not pass by ignoring what `narrower` leaves out. */
+static bool ever_serves_more(const diagnosis_run *run, const qc_contract *narrower) {
+    const failure *f = run->failure;
+    const uint32_t left_out = options_left_out(run, narrower);
+    case_space space;
+    run->target->suite->describe_space(run->target, &space);
+    for (const case_result *r = f->results; r < f->results + f->result_count; r++) {
+        const check_case *c = &r->c;
+        bool has_groups = c->group_size > 0 && c->k > c->group_size;
+        bool is_telling = left_out & space.bias_option
+                              ? c->probe == space.bias_probe || c->probe == space.plain_probe
+                              : c->probe == space.every_term_probe && has_groups;
+        if (r->verdict == VERDICT_PASSED && c->options & left_out && is_telling) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Leaving out the bias would hide any fault in it. So that is offered only for a kernel that
+ * ignores it wherever it was tried, and likewise with g_idx and the zero points. */
+static bool try_without_ignored_tensor(diagnosis_run *run) {
+    const qc_contract *declared = &run->target->contract;
+    qc_contract other = *declared;
+    if (has_cause(run, "bias-missing") && declared->bias == QC_EITHER) {
+        other.bias = QC_NEVER;
+    } else if (has_cause(run, "g-idx-ignored") && declared->act_order == QC_EITHER) {
+        other.act_order = QC_NEVER;
+    } else if (has_cause(run, "zero-ignored") && declared->symmetric == QC_EITHER) {
+        other.symmetric = QC_ALWAYS;
+    } else {
+        return false;
+    }
+    return !declared->complete && !ever_serves_more(run, &other) && declare(run, &other, NULL);
+}
+
+static bool try_expert_alignments(diagnosis_run *run) {
+    const target *t = run->target;
+    qc_contract other = t->contract;
+    if (!has_cause(run, "expert-offset") || other.complete) {
+        return false;
+    }
+    for (other.expert_alignment = 1; other.expert_alignment <= LARGEST_TILE;
+         other.expert_alignment *= 2) {
+        if (contract_validate(&other, t->format, t->suite->op, NULL) == QC_OK &&
+            declare(run, &other, NULL)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void find_declaration(diagnosis_run *run, const check_case *smallest) {
     const qc_contract *declared = &run->target->contract;
     qc_contract erratic = *declared;
@@ -95,7 +156,8 @@ void find_declaration(diagnosis_run *run, const check_case *smallest) {
     }
     found =
         found || (!declared->zeroed_workspace && !run->erratic && declare(run, &zeroed, smallest));
-    found = found || try_rules(run, smallest) || try_alignments(run, smallest);
+    found = found || try_rules(run, smallest) || try_alignments(run, smallest) ||
+            try_without_ignored_tensor(run) || try_expert_alignments(run);
     if (!found && !run->erratic && !find_other_facts(run, smallest)) {
         try_accumulators(run);
     }

@@ -1,5 +1,6 @@
 #include "verify/diagnosis/offer.h"
 
+#include "base/status.h"
 #include "dispatch/facts.h"
 #include "dispatch/formats.h"
 #include "verify/plan/plan.h"
@@ -24,6 +25,15 @@ target target_declaring(const diagnosis_run *run, const qc_contract *contract) {
     return other;
 }
 
+uint32_t options_left_out(const diagnosis_run *run, const qc_contract *narrower) {
+    const target other = target_declaring(run, narrower);
+    case_space declared;
+    case_space rest;
+    other.suite->describe_space(run->target, &declared);
+    other.suite->describe_space(&other, &rest);
+    return declared.tensor_options & ~rest.tensor_options;
+}
+
 /* The kernel is asked about its own contract, which may have more group sizes than the one tried.
  */
 static bool has_other_group_size(const qc_contract *contract, const check_case *c) {
@@ -35,7 +45,8 @@ static bool has_other_group_size(const qc_contract *contract, const check_case *
 static answer ask(diagnosis_run *run, const target *t, const check_case *c, bool *is_absent) {
     target own = *t;
     own.layer = c->layer ? t->layer : NULL;
-    *is_absent = has_other_group_size(&t->contract, c) || !case_is_taken(&own, c);
+    *is_absent = has_other_group_size(&t->contract, c) ||
+                 c->options & options_left_out(run, &t->contract) || !case_is_taken(&own, c);
     if (*is_absent) {
         return ANSWER_NONE;
     }
@@ -152,6 +163,31 @@ static bool is_left_out(const contract_fact *fact, const qc_contract *contract) 
            !fact_is_declared(fact, contract);
 }
 
+/* Appends whether a bias, act-order and symmetry are allowed, where that has changed. */
+static void append_choices(const diagnosis_run *run, const qc_contract *contract, message *line,
+                           message *json) {
+    static const char *const in_c[] = {"QC_NEVER", "QC_ALWAYS"};
+    static const char *const in_python[] = {"False", "True"};
+    const qc_contract *declared = &run->target->contract;
+    const bool is_python = run->target->options->python_keywords;
+    const struct {
+        const char *name;
+        qc_choice before, after;
+    } choices[] = {{"bias", declared->bias, contract->bias},
+                   {"act_order", declared->act_order, contract->act_order},
+                   {"symmetric", declared->symmetric, contract->symmetric}};
+    for (size_t i = 0; i < LENGTH(choices); i++) {
+        const bool always = choices[i].after == QC_ALWAYS;
+        if (choices[i].after != choices[i].before) {
+            line->id = line->id ? line->id : choices[i].name;
+            append_setting(line, is_python, choices[i].name,
+                           (is_python ? in_python : in_c)[always]);
+            append_message(json, "%s\"%s\":%s", *json->text ? "," : "", choices[i].name,
+                           always ? "true" : "false");
+        }
+    }
+}
+
 void offer_contract(diagnosis_run *run, const qc_contract *contract, const confirmation *evidence) {
     const qc_contract *declared = &run->target->contract;
     bool in_python = run->target->options->python_keywords;
@@ -175,6 +211,7 @@ void offer_contract(diagnosis_run *run, const qc_contract *contract, const confi
             append_message(&json, "%s", fact_value_text(fact, contract, SPELL_JSON).text);
         }
     }
+    append_choices(run, contract, &line, &json);
     if (memcmp(contract->group_sizes, declared->group_sizes, sizeof declared->group_sizes) != 0) {
         message sizes = {0};
         append_message(&sizes, in_python ? "[%" PRId64 "]" : "{%" PRId64 "}",

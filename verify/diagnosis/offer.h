@@ -6,6 +6,8 @@
 
 /* The run's target with another contract. */
 target target_declaring(const diagnosis_run *run, const qc_contract *contract);
+/* The options of a case, such as a bias, that the kernel's contract has and `narrower` lacks. */
+uint32_t options_left_out(const diagnosis_run *run, const qc_contract *narrower);
 
 /* ANSWER_NONE if the contract has no such case, the kernel declines it, or the time is up. */
 answer ask_as(diagnosis_run *run, const target *t, const check_case *c);

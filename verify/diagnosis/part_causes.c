@@ -302,7 +302,7 @@ bool find_cause_in_part(diagnosis_run *run, const check_case *large) {
     /* A search that was cut short may have missed a rival. */
     bool named = explained && diagnosis_run_goes_on(run);
     if (named) {
-        append_message(&cause, " That accounts for the wrong %s that were read one by one, in ",
+        append_message(&cause, " That accounts for the errors when %s were read one by one, in ",
                        explained == &x ? "values of x" : "weights");
         wrong_part_describe(explained, &cause);
         append_message(&cause, ".");

@@ -47,12 +47,25 @@ static void narrow_view(diagnosis_run *run, attempt *best) {
     }
 }
 
+/* Only the second call's output is judged, but the first may crash, hang or give an error. */
+static void try_larger_call_alone(diagnosis_run *run, attempt *best) {
+    if (best->c.scenario == SCENARIO_AFTER_LARGE && best->outcome.verdict != VERDICT_WRONG) {
+        check_case larger = case_earlier(run->target, &best->c);
+        check_case with_own_seed = larger;
+        with_own_seed.seed = best->c.seed;
+        if (!adopt_if_it_fails(run, best, &with_own_seed)) {
+            adopt_if_it_fails(run, best, &larger);
+        }
+    }
+}
+
 static void simplify(diagnosis_run *run, attempt *best) {
     check_case c = best->c;
     /* A failure that comes and goes needs its repeats in order to be replayed. */
     if (!run->erratic && best->outcome.verdict != VERDICT_UNREPEATABLE) {
         c.scenario = SCENARIO_PLAIN;
         adopt_if_it_fails(run, best, &c);
+        try_larger_call_alone(run, best);
     }
     c = best->c;
     c.strided = false;

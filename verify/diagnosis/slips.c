@@ -36,11 +36,22 @@ static const struct {
     {"its mirror image", MIRRORED, 1},
     {"its place among 8 with even ones first", EVEN_FIRST_AMONG, 8},
     {"its place among 8 with the halves interleaved", INTERLEAVED_AMONG, 8},
+    /* Just past a wrap, every smaller power of two fits the wrong outputs too. So none is missing.
+     */
     {"its index mod 8", MODULO, 8},
     {"its index mod 16", MODULO, 16},
     {"its index mod 32", MODULO, 32},
     {"its index mod 64", MODULO, 64},
     {"its index mod 128", MODULO, 128},
+    {"its index mod 256", MODULO, 256},
+    {"its index mod 512", MODULO, 512},
+    {"its index mod 1024", MODULO, 1024},
+    {"its index mod 2048", MODULO, 2048},
+    {"its index mod 4096", MODULO, 4096},
+    {"its index mod 8192", MODULO, 8192},
+    {"its index mod 16384", MODULO, 16384},
+    {"its index mod 32768", MODULO, 32768},
+    {"its index mod 65536", MODULO, 65536},
 };
 
 int32_t slip_count(void) {

@@ -70,6 +70,7 @@ DECODER = NF4 | {"op": "dequantize"}
 if DEVICE == "cuda":
     # Up to 32 rows it rounds each product to the type of x. An odd N causes a device fault.
     PRODUCT |= {"dtype": "bf16", "accumulate": "bf16", "supports": lambda n: n % 2 == 0}
+if DEVICE == "cuda" or functional.has_avx512bf16():
     DECODER |= {"scale_range": (-100, 127)}  # it flushes subnormal weights
 REPACKED = NF4 | {"device": "cpu", "prepare": repack, "dtype": "bf16"}
 REPACKED["supports"] = lambda n, k, group_size: n % 32 == 0 and k % group_size == 0

@@ -32,8 +32,12 @@ qc_status case_plan(const target *t, const check_case *c, qc_call *call, qc_erro
     return qc_plan(call, error);
 }
 
+const qc_contract *target_own_contract(const target *t) {
+    return &subject_backend(t->subject)->kernels[t->row].contract;
+}
+
 qc_call call_as_declared(const target *t, qc_call call) {
-    const qc_contract *declared = &subject_backend(t->subject)->kernels[t->row].contract;
+    const qc_contract *declared = target_own_contract(t);
     FOR_EACH_FACT(fact) {
         const char *usual = fact_usual_choice(fact, t->format);
         if (usual && !declared->complete && qc_parameter(&call, fact->name)->name) {
@@ -214,8 +218,7 @@ static qc_status build_and_run(const target *t, attempt *a, qc_error *error) {
 /* A `supports` that says no gives no reason. */
 static qc_status decline(const target *t, qc_call call, qc_error *reason) {
     const qc_call own = call_as_declared(t, call);
-    const char *limit =
-        contract_excluding_fact(&subject_backend(t->subject)->kernels[t->row].contract, &own);
+    const char *limit = contract_excluding_fact(target_own_contract(t), &own);
     if (limit) {
         qc_describe(reason, "the case is outside what the kernel declares as `%s`", limit);
     }

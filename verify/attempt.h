@@ -19,6 +19,8 @@ qc_status case_plan(const target *t, const check_case *c, qc_call *call, qc_erro
 /* The call, with the kernel's own declared values in the parameters that are facts of a contract,
  * such as `zero_rule`. */
 qc_call call_as_declared(const target *t, qc_call call);
+/* As the kernel declares it. `t->contract` may be filled in, narrowed, or another that is tried. */
+const qc_contract *target_own_contract(const target *t);
 /* Cheap: the case exists, and the kernel takes it. */
 bool case_is_taken(const target *t, const check_case *c);
 

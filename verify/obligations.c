@@ -133,10 +133,6 @@ static qc_status check_something_ran(sibling_runs siblings, kernel_run *run, qc_
 
 /* Requirements */
 
-static const qc_contract *declared_contract(const target *t) {
-    return &subject_backend(t->subject)->kernels[t->row].contract;
-}
-
 /* The suite's option that stands for the fact, or 0 if the operation lacks it. */
 static uint32_t option_of(const target *t, fact which) {
     static const char *const names[FACT_COUNT] = {
@@ -207,7 +203,7 @@ static bool has_scale_dtype(const target *t, qc_dtype wanted) {
 }
 
 static bool contract_meets(const target *t, const requirement *r) {
-    const qc_contract *declared = declared_contract(t);
+    const qc_contract *declared = target_own_contract(t);
     const qc_contract *filled = &t->contract;
     case_space space = target_whole_space(t);
     switch (r->fact) {

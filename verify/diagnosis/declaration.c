@@ -64,6 +64,10 @@ static bool try_alignments(diagnosis_run *run, const check_case *smallest) {
     return false;
 }
 
+static bool has_cause(const diagnosis_run *run, const char *id) {
+    return run->diagnosis->cause.id && strcmp(run->diagnosis->cause.id, id) == 0;
+}
+
 static bool try_accumulator(diagnosis_run *run, qc_dtype accumulate) {
     qc_contract other = run->target->contract;
     other.accumulate = accumulate;
@@ -73,20 +77,15 @@ static bool try_accumulator(diagnosis_run *run, qc_dtype accumulate) {
 /* A narrower accumulator drops probes and widens the bound, which would also hide other faults. So
  * it is offered only where a model of a narrow sum has given the kernel's very output. */
 static bool try_accumulators(diagnosis_run *run) {
-    const char *cause = run->diagnosis->cause.id;
-    if (!cause || run->unwritten || run->placed) {
+    if (run->unwritten || run->placed) {
         return false;
     }
-    if (strcmp(cause, "narrow-accumulator") == 0) {
+    if (has_cause(run, "narrow-accumulator")) {
         return try_accumulator(run, QC_F16) || try_accumulator(run, QC_BF16);
     }
     /* Under f16 the probes would shrink until the unscaled sum fits, but real data does not. bf16
      * has the range of f32, so it excuses only the lost bits. */
-    return strcmp(cause, "early-overflow") == 0 && try_accumulator(run, QC_BF16);
-}
-
-static bool has_cause(const diagnosis_run *run, const char *id) {
-    return run->diagnosis->cause.id && strcmp(run->diagnosis->cause.id, id) == 0;
+    return has_cause(run, "early-overflow") && try_accumulator(run, QC_BF16);
 }
 
 /* Whether a case passed that the kernel could not pass by ignoring what `narrower` leaves out. */

@@ -36,8 +36,8 @@ static const struct {
     {"its mirror image", MIRRORED, 1},
     {"its place among 8 with even ones first", EVEN_FIRST_AMONG, 8},
     {"its place among 8 with the halves interleaved", INTERLEAVED_AMONG, 8},
-    /* Just past a wrap, every smaller power of two fits the wrong outputs too. So none is missing.
-     */
+    /* Just past a wrap, each smaller power of two fits the wrong outputs too, and would be named
+     * if the true one were missing here. */
     {"its index mod 8", MODULO, 8},
     {"its index mod 16", MODULO, 16},
     {"its index mod 32", MODULO, 32},

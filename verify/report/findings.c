@@ -109,8 +109,7 @@ static void print_replay(FILE *out, const target *t, const char *name, verdict s
     if (t->layer && options->checkpoint_format) {
         print_shell_word(out, "--checkpoint-format ", options->checkpoint_format);
     }
-    if (t->contract.activations &&
-        !subject_backend(t->subject)->kernels[t->row].contract.activations) {
+    if (t->contract.activations && !target_own_contract(t)->activations) {
         print_shell_word(out, "--activations ", t->contract.activations);
     }
     if (options->threads) {

@@ -70,7 +70,7 @@ static void append_item(qc_error *list, bool present, const char *item) {
 }
 
 static void add_contract_gaps(cJSON *gaps, const char *name, const target *t) {
-    const qc_contract *contract = &subject_backend(t->subject)->kernels[t->row].contract;
+    const qc_contract *contract = target_own_contract(t);
     case_space whole = target_whole_space(t);
     case_space own;
     t->suite->describe_space(t, &own);
@@ -121,7 +121,7 @@ void gaps_add_kernel(cJSON *gaps, const kernel_run *run) {
     const target *t = &run->target;
     const qc_verify_options *options = t->options;
     if (t->contract.activations && !options->activations && !options->only_case &&
-        !subject_backend(t->subject)->kernels[t->row].contract.activations) {
+        !target_own_contract(t)->activations) {
         add_gap(gaps, "Products with other activations than are usual for their format: "
                       "--activations chooses others.");
     }

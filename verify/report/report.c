@@ -126,7 +126,7 @@ static void add_contract(cJSON *kernel, const target *t) {
 
 /* As sets of widths, 4 and 8 are valid too, so only the failures can give the slip away. */
 static void add_hint(cJSON *kernel, const target *t, qc_tally tally) {
-    uint32_t bits = subject_backend(t->subject)->kernels[t->row].contract.bits;
+    uint32_t bits = target_own_contract(t)->bits;
     if (t->options->plugin && tally.failed > tally.passed && (bits == 4 || bits == 8)) {
         qc_error hint;
         qc_describe(&hint, "contract.bits is QC_BIT(%d); if %u bits were meant, write QC_BIT(%u)",
